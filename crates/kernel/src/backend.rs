@@ -1,0 +1,139 @@
+//! What a device must provide: memory, and a way to turn an [`Op`] into something that runs.
+//!
+//! Preparing and running are separate steps. Eager mode takes both for every op; a compiled plan
+//! prepares once and runs many times.
+
+use alloc::boxed::Box;
+use core::fmt;
+
+use crate::{Op, Result, Spec};
+
+/// One device. It lives as long as the program, and may be called from many threads.
+pub trait Backend: Send + Sync {
+    /// The name as users spell it: `cpu`, `cuda:0`.
+    fn name(&self) -> &str;
+
+    /// Reserves uninitialised memory and returns its handle. `bytes` may be 0.
+    fn allocate(&self, bytes: usize) -> Result<usize>;
+
+    /// Takes back memory, once the work already launched has finished with it.
+    ///
+    /// # Safety
+    /// `handle` came from `allocate(bytes)` on this backend, and is not used again.
+    unsafe fn release(&self, handle: usize, bytes: usize);
+
+    /// Copies `bytes` to the start of a buffer.
+    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()>;
+
+    /// Waits for earlier work, then fills `bytes` from `start` bytes into a buffer.
+    fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()>;
+
+    /// Whether this backend takes on optional work: a named op, or a kernel that fusion has
+    /// grown. The answer may not depend on `call.in_place`.
+    ///
+    /// The core does not ask about the nine kernels as it first builds them, where an epilogue
+    /// at most adds a bias.
+    fn accepts(&self, call: &Call) -> bool;
+
+    /// Does all the work that depends on shapes alone.
+    fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>>;
+
+    /// Waits for all launched work, and reports any error that it met.
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What the allocator holds.
+    fn memory(&self) -> MemoryUse {
+        MemoryUse::default()
+    }
+
+    /// Returns cached memory to the system.
+    fn empty_cache(&self) {}
+}
+
+/// An op with the dtypes and layouts of its operands, already checked against each other.
+///
+/// Inputs may be any view. Outputs are dense, start at offset 0, and nest their dimensions in any
+/// order. Inputs may be empty; at least one output is not.
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    /// What to compute.
+    pub op: &'a Op,
+    /// The inputs, in the order that the op documents.
+    pub inputs: &'a [Spec],
+    /// The outputs, likewise.
+    pub outputs: &'a [Spec],
+    /// Pairs of an input and an output that are one buffer, with one dtype and layout. Only the
+    /// inputs of [`Op::overwritable`] appear here. If the buffer is also another input, it is
+    /// the same view of it. Every other output has a buffer to itself.
+    pub in_place: &'a [(usize, usize)],
+}
+
+/// A prepared [`Call`].
+pub trait Launch: Send + Sync {
+    /// Runs it. A device may return before it has finished, and report errors at the next read.
+    ///
+    /// The buffers must be this backend's and as large as their specs, and nothing else may use
+    /// the outputs meanwhile. Backends rely on that without checking, which is one reason why
+    /// this trait is not part of Rushlight's public interface.
+    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()>;
+}
+
+/// Owned memory on one device.
+pub struct Buffer {
+    backend: &'static dyn Backend,
+    handle: usize,
+    bytes: usize,
+}
+
+impl Buffer {
+    /// Allocates uninitialised memory.
+    pub fn new(backend: &'static dyn Backend, bytes: usize) -> Result<Self> {
+        Ok(Self { backend, handle: backend.allocate(bytes)?, bytes })
+    }
+
+    /// Allocates a copy of `bytes`.
+    pub fn from_bytes(backend: &'static dyn Backend, bytes: &[u8]) -> Result<Self> {
+        let mut buffer = Self::new(backend, bytes.len())?;
+        backend.write(&mut buffer, bytes)?;
+        Ok(buffer)
+    }
+
+    /// What [`Backend::allocate`] returned: for most backends, an address.
+    #[inline]
+    pub fn handle(&self) -> usize {
+        self.handle
+    }
+
+    /// The size asked for.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: `new` got the handle from this backend, and a buffer is dropped once.
+        unsafe { self.backend.release(self.handle, self.bytes) }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes on {}", self.bytes, self.backend.name())
+    }
+}
+
+/// A device's memory, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUse {
+    /// Held by live tensors and compiled plans.
+    pub in_use: usize,
+    /// Free, but kept for reuse.
+    pub cached: usize,
+    /// The most that has been in use at once.
+    pub peak: usize,
+}

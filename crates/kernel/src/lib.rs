@@ -1,0 +1,32 @@
+//! The vocabulary that Rushlight shares with its backends: dtypes, layouts, scalar programs and
+//! kernels. It knows nothing of tensors or gradients, and it is not a stable interface.
+//!
+//! Read [`Layout`], [`Program`], [`Op`] and [`Backend`], in that order.
+
+#![no_std]
+
+extern crate alloc;
+#[cfg(any(feature = "std", test))]
+extern crate std;
+
+mod backend;
+mod dtype;
+mod error;
+mod layout;
+mod lock;
+pub mod named;
+pub mod op;
+pub mod program;
+mod reference;
+mod scalar;
+
+pub use backend::{Backend, Buffer, Call, Launch, MemoryUse};
+pub use dtype::DType;
+pub use error::{Error, Result};
+pub use layout::{Layout, Shape, Spec, Strides};
+pub use lock::{Guard, Lock};
+pub use named::Named;
+pub use op::{Map, Op, Reduction};
+pub use program::Program;
+pub use reference::Reference;
+pub use scalar::Scalar;

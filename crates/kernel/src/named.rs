@@ -1,0 +1,127 @@
+//! Fused ops that a backend may take or decline, call by call. The core can decompose each into
+//! the nine kernels, and asks for a forward only if the backend also accepts its backward.
+//!
+//! Unless stated, operands share one floating-point dtype. *Statistics* are contiguous and of
+//! the widened dtype. No operand is empty.
+
+use crate::Map;
+
+/// A fused op. Each variant lists its inputs, then its outputs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Named {
+    /// `x [n, c, h, w]`, `weight [o, c / groups, kh, kw]` → `[n, o, oh, ow]`, with an epilogue as
+    /// [`Op::Matmul`](crate::Op::Matmul) has. The core asks for channels-last outputs.
+    Conv(Conv, Map),
+    /// `grad [n, o, oh, ow]`, `weight` → `[n, c, h, w]`, with an epilogue, channels-last.
+    ConvBackwardInput(Conv, Map),
+    /// `grad [n, o, oh, ow]`, `x` → `[o, c / groups, kh, kw]`.
+    ConvBackwardWeight(Conv),
+
+    /// `x [n, c, h, w]` → `[n, c, oh, ow]`, and a u8 `choice` of that shape and layout: the
+    /// winner's row-major position in its window. The first greatest wins, and NaN beats all.
+    /// Positions outside the input never win. A window has at most 256 positions.
+    MaxPool(Window),
+    /// `grad [n, c, oh, ow]`, `choice` → `[n, c, h, w]`.
+    MaxPoolBackward(Window),
+
+    /// `q [b, h, l, d]`, `k [b, hk, s, d]`, `v [b, hk, s, e]`, and perhaps an additive
+    /// `mask [b, h, l, s]` → `out [b, h, l, e]`, and the statistic `logsumexp [b, h, l]`.
+    ///
+    /// Query head `i` uses key head `i / (h / hk)`. A query that sees no key gives zeros, has a
+    /// `logsumexp` of minus infinity, and passes on no gradient.
+    Attention(Attention),
+    /// `grad`, `out`, `logsumexp`, `q`, `k`, `v`, and perhaps `mask` → `dq`, `dk`, `dv`.
+    AttentionBackward(Attention),
+
+    /// `x [rows, cols]`, `weight [cols]`, `bias [cols]` → `y`, and the statistics `mean [rows]`
+    /// and `rstd [rows]`, where `y = (x - mean) * rstd * weight + bias`.
+    Norm(Norm),
+    /// `grad`, `x`, `weight`, `mean`, `rstd` → `dx`, `dweight`, `dbias`.
+    NormBackward(Norm),
+
+    /// `x [rows, cols]` → the softmax of each row, or its logarithm.
+    Softmax {
+        /// Whether to give the logarithm.
+        log: bool,
+    },
+    /// `grad`, `y` → `dx`.
+    SoftmaxBackward {
+        /// Whether `y` is the logarithm.
+        log: bool,
+    },
+
+    /// `logits [rows, classes]`, i64 `target [rows]` → the statistics `loss [rows]` and
+    /// `logsumexp [rows]`. A target outside the classes is out of range.
+    CrossEntropy {
+        /// A target that makes its row's loss and gradient zero.
+        ignore_index: i64,
+    },
+    /// `grad [rows]` of the widened dtype, `logits`, `target`, `logsumexp` → `dlogits`.
+    CrossEntropyBackward {
+        /// As in the forward.
+        ignore_index: i64,
+    },
+}
+
+impl Named {
+    /// The op's name, for profiles and listings.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Conv(..) => "conv",
+            Self::ConvBackwardInput(..) => "conv_backward_input",
+            Self::ConvBackwardWeight(_) => "conv_backward_weight",
+            Self::MaxPool(_) => "max_pool",
+            Self::MaxPoolBackward(_) => "max_pool_backward",
+            Self::Attention(_) => "attention",
+            Self::AttentionBackward(_) => "attention_backward",
+            Self::Norm(_) => "norm",
+            Self::NormBackward(_) => "norm_backward",
+            Self::Softmax { .. } => "softmax",
+            Self::SoftmaxBackward { .. } => "softmax_backward",
+            Self::CrossEntropy { .. } => "cross_entropy",
+            Self::CrossEntropyBackward { .. } => "cross_entropy_backward",
+        }
+    }
+}
+
+/// A window sliding over height and width. Position `k` of window `i` is at
+/// `i * stride + k * dilation - padding`. The output's shape says how many windows there are, and
+/// so how far they reach past the far edge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    /// The positions in one window.
+    pub size: [usize; 2],
+    /// The distance between windows.
+    pub stride: [usize; 2],
+    /// How far before the input the first window starts.
+    pub padding: [usize; 2],
+    /// The distance between the positions of one window.
+    pub dilation: [usize; 2],
+}
+
+/// The geometry of a two-dimensional convolution. Outside the input all is zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Conv {
+    /// How the weight slides.
+    pub window: Window,
+    /// The number of independent groups of channels.
+    pub groups: usize,
+}
+
+/// The options of scaled dot-product attention.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attention {
+    /// What multiplies `q · k`.
+    pub scale: f64,
+    /// Whether query `i` sees only keys `0..=i`.
+    pub causal: bool,
+}
+
+/// The options of layer and RMS normalisation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Norm {
+    /// Whether the mean is subtracted. RMS normalisation takes it as zero.
+    pub centered: bool,
+    /// What is added to the variance.
+    pub eps: f64,
+}
