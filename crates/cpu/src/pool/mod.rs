@@ -1,0 +1,63 @@
+//! Runs the tasks of one kernel on many threads. Without `std`, and on the web, it is a loop.
+//!
+//! A kernel whose result depends on how it is split, as a sum's does, must choose its tasks from
+//! its shapes alone. Then results do not depend on scheduling or on the number of threads.
+
+#[cfg(all(feature = "std", not(target_family = "wasm")))]
+mod workers;
+
+#[cfg(not(all(feature = "std", not(target_family = "wasm"))))]
+mod workers {
+    /// The number of threads that kernels use: here, always 1.
+    pub fn threads() -> usize {
+        1
+    }
+
+    /// Does nothing, since this target has no threads.
+    pub fn set_threads(_count: usize) {}
+
+    pub(super) fn share(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        (0..tasks).for_each(task);
+    }
+}
+
+use core::ops::Range;
+
+use rushlight_kernel::{Lock, Result};
+pub use workers::{set_threads, threads};
+
+/// Calls `task` once with each number below `tasks`, and returns when all have finished. A single
+/// task, which is what a small op should be, runs at once and disturbs no other thread.
+///
+/// Each thread starts on its own run of consecutive tasks, so data that successive kernels split
+/// alike stays in one core's cache. A task may call `run`; the inner tasks stay on its thread.
+#[inline]
+pub fn run(tasks: usize, task: impl Fn(usize) + Sync) {
+    if tasks == 1 { task(0) } else { workers::share(tasks, &task) }
+}
+
+/// As [`run`], giving the error of the lowest-numbered task that failed.
+#[inline]
+pub fn try_run(tasks: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    if tasks == 1 { task(0) } else { try_share(tasks, &task) }
+}
+
+fn try_share(tasks: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
+    let failure = Lock::new((tasks, Ok(())));
+    workers::share(tasks, &|number| {
+        if let Err(error) = task(number) {
+            let mut failure = failure.lock();
+            if number < failure.0 {
+                *failure = (number, Err(error));
+            }
+        }
+    });
+    failure.lock().1.clone()
+}
+
+/// Part number `part` of `0..len`, cut into `parts` ranges whose lengths differ by at most 1.
+#[inline]
+pub fn split(len: usize, parts: usize, part: usize) -> Range<usize> {
+    let start = |part: usize| part * (len / parts) + part.min(len % parts);
+    start(part)..start(part + 1)
+}
