@@ -10,12 +10,15 @@ extern crate std;
 pub mod memory;
 pub mod pool;
 pub mod scratch;
+#[allow(unused, reason = "not every kernel needs every operation")]
+mod simd;
 
 use alloc::boxed::Box;
 use core::ptr;
 
 pub use pool::{set_threads, threads};
 use rushlight_kernel::{Backend, Buffer, Call, Launch, MemoryUse, Op, Reference, Result};
+pub use simd::Level;
 
 /// The CPU, using the best instructions that it has.
 pub fn backend() -> &'static dyn Backend {
