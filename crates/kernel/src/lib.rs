@@ -17,6 +17,7 @@ mod lock;
 pub mod named;
 pub mod op;
 pub mod program;
+pub mod quant;
 mod reference;
 mod scalar;
 
@@ -28,5 +29,6 @@ pub use lock::{Guard, Lock};
 pub use named::Named;
 pub use op::{Map, Op, Reduction};
 pub use program::Program;
+pub use quant::Quant;
 pub use reference::Reference;
 pub use scalar::Scalar;

@@ -1,0 +1,200 @@
+//! One stored tensor. Every format describes its tensors this way, so sizes are checked against
+//! the file, and strides and byte order undone, in this one place.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rushlight_kernel::{DType, Layout, Quant, Shape, Strides};
+
+use crate::bytes::zeroed;
+use crate::error::{quoted, refuse};
+use crate::{Bytes, Element, Error, Result};
+
+/// The most dimensions that a stored tensor may have, as in NumPy and PyTorch.
+pub(crate) const MAX_RANK: usize = 64;
+
+/// The most elements that strides may conjure by repeating stored ones.
+const MAX_REPEATED: usize = 1 << 24;
+
+/// A tensor in a file. It is cheap to clone, and keeps the file open.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub(crate) name: String,
+    pub(crate) file: Option<Arc<Path>>,
+    element: Element,
+    layout: Layout,
+    source: Source,
+    big_endian: bool,
+}
+
+/// The bytes that a layout counts from. There may be more than it needs.
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    Plain(Bytes),
+    /// What follows the first `skip` bytes of a member that is unpacked only when it is read.
+    #[cfg(any(feature = "numpy", feature = "torch"))]
+    Zipped {
+        member: crate::zipped::Member,
+        skip: u64,
+    },
+}
+
+impl Source {
+    fn len(&self) -> u64 {
+        match self {
+            Self::Plain(bytes) => bytes.len() as u64,
+            #[cfg(any(feature = "numpy", feature = "torch"))]
+            Self::Zipped { member, skip } => member.len.saturating_sub(*skip),
+        }
+    }
+
+    fn bytes(&self) -> Result<Bytes> {
+        match self {
+            Self::Plain(bytes) => Ok(bytes.clone()),
+            #[cfg(any(feature = "numpy", feature = "torch"))]
+            Self::Zipped { member, skip } => member.read()?.skip(*skip),
+        }
+    }
+}
+
+/// A shape from a file, if it is small enough for arithmetic on it not to overflow.
+pub(crate) fn checked_shape(sizes: &[u64]) -> Result<Shape> {
+    if sizes.len() > MAX_RANK {
+        refuse!("it has {} dimensions, and the limit is {MAX_RANK}", sizes.len());
+    }
+    let product = sizes.iter().fold(1u64, |product, &size| product.saturating_mul(size.max(1)));
+    if product > isize::MAX as u64 / 8 {
+        refuse!("the shape {sizes:?} is too large for any memory");
+    }
+    Ok(sizes.iter().map(|&size| size as usize).collect())
+}
+
+impl Entry {
+    /// Checks that `source` holds every element. The layout's shape comes from [`checked_shape`],
+    /// and its strides are not negative.
+    pub(crate) fn new(
+        name: String,
+        element: Element,
+        layout: Layout,
+        source: Source,
+        big_endian: bool,
+    ) -> Result<Self> {
+        let (block_len, block_bytes) = element.block();
+        let (shape, extent) = (&layout.shape, layout.extent());
+        if !shape.last().unwrap_or(&1).is_multiple_of(block_len) {
+            refuse!("rows of {shape:?} are not whole {element} blocks of {block_len}");
+        }
+        let (needed, held) = ((extent / block_len) as u128 * block_bytes as u128, source.len());
+        if needed > held.into() {
+            refuse!("truncated or damaged: {element} {shape:?} needs {needed} bytes, not {held}");
+        }
+        if layout.numel() > extent.max(MAX_REPEATED) {
+            refuse!(
+                "it stretches {extent} stored values to the shape {shape:?}, past the limit of \
+                 {MAX_REPEATED}; save it after `.contiguous()`"
+            );
+        }
+        Ok(Self { name, file: None, element, layout, source, big_endian })
+    }
+
+    /// The tensor's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The type of its elements in the file.
+    pub fn element(&self) -> &Element {
+        &self.element
+    }
+
+    /// Its shape, outermost dimension first.
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// The size of [`Self::stored`], or 0 for an unsupported element type.
+    pub fn stored_len(&self) -> usize {
+        let (block_len, block_bytes) = self.element.block();
+        self.layout.numel() / block_len * block_bytes
+    }
+
+    /// The values in row-major, little-endian order, widened or dequantised to a dtype that
+    /// tensors have. Where the file holds just that, nothing is copied.
+    pub fn read(&self) -> Result<(DType, Bytes)> {
+        let read = || {
+            let (dtype, stored) = (self.element.dtype()?, self.pack()?);
+            let widened = self.element.widen(&stored)?.inspect(|_| stored.release());
+            Ok((dtype, widened.map_or(stored, Bytes::new)))
+        };
+        read().map_err(|error| self.blame(error))
+    }
+
+    /// As [`Self::read`], but still in the file's element type or quantised blocks.
+    pub fn stored(&self) -> Result<Bytes> {
+        self.element.dtype().and_then(|_| self.pack()).map_err(|error| self.blame(error))
+    }
+
+    fn blame(&self, error: Error) -> Error {
+        let error = error.within(format_args!("tensor {}", quoted(&self.name)));
+        self.file.iter().fold(error, |error, path| error.in_file(path))
+    }
+
+    fn pack(&self) -> Result<Bytes> {
+        let (size, len) = (self.element.block().1, self.stored_len());
+        if len == 0 {
+            return Ok(Bytes::new([]));
+        }
+        let mut packed = self.source.bytes()?;
+        packed = match self.layout.is_contiguous() {
+            true => packed.part((self.layout.offset * size) as u64, len as u64)?,
+            false => Bytes::new(gather(&packed, &self.layout, size)?),
+        };
+        if self.big_endian {
+            packed = Bytes::new(swap_bytes(&packed, &self.element)?);
+        }
+        Ok(packed)
+    }
+}
+
+/// Copies a strided view into row-major order, a row at a time.
+fn gather(stored: &[u8], layout: &Layout, size: usize) -> Result<Vec<u8>> {
+    fn copy_row<const SIZE: usize>(row: &mut [u8], stored: &[u8], stride: usize) {
+        let stored = stored.as_chunks::<SIZE>().0;
+        row.as_chunks_mut().0.iter_mut().enumerate().for_each(|(i, to)| *to = stored[i * stride]);
+    }
+    let copy_row =
+        [copy_row::<1>, copy_row::<2>, copy_row::<4>, copy_row::<8>][size.ilog2() as usize];
+
+    let last = layout.rank() - 1;
+    let starts = Layout {
+        shape: Shape::from_slice(&layout.shape[..last]),
+        strides: Strides::from_slice(&layout.strides[..last]),
+        offset: layout.offset,
+    };
+    let mut packed = zeroed(layout.numel() * size)?;
+    let mut rows = packed.chunks_exact_mut(layout.shape[last] * size);
+    starts.for_each_index(|index| {
+        let row = rows.next().expect("a row for each start");
+        copy_row(row, &stored[starts.address(index) * size..], layout.strides[last] as usize);
+    });
+    Ok(packed)
+}
+
+fn swap_bytes(stored: &[u8], element: &Element) -> Result<Vec<u8>> {
+    let size = element.block().1;
+    // Where the numbers of several bytes start. These are the blocks that GGUF's tools can swap.
+    let (starts, len): (&[usize], _) = match element {
+        Element::Quantized(Quant::Q4_0 | Quant::Q8_0) => (&[0], 2),
+        Element::Quantized(Quant::Q4K) => (&[0, 2], 2),
+        Element::Quantized(Quant::Q6K) => (&[208], 2),
+        Element::Quantized(Quant::Mxfp4) => (&[], 0),
+        Element::Quantized(other) => refuse!("big-endian {other} blocks are not supported"),
+        _ => (&[0], size),
+    };
+    let mut swapped = zeroed(stored.len())?;
+    swapped.copy_from_slice(stored);
+    for block in swapped.chunks_exact_mut(size) {
+        starts.iter().for_each(|&start| block[start..start + len].reverse());
+    }
+    Ok(swapped)
+}

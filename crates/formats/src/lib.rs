@@ -1,0 +1,35 @@
+//! Byte-level readers and writers. They know dtypes and layouts but no tensors, and they are not
+//! a stable interface.
+//!
+//! Every file of tensors opens as an [`Archive`]: a list of [`Entry`]s, whose bytes stay on disk
+//! until they are read, and some metadata. No reader panics on a damaged file, or allocates for a
+//! size that the file only claims.
+
+mod archive;
+mod atomic;
+mod bytes;
+mod element;
+mod entry;
+mod error;
+#[cfg(feature = "gguf")]
+mod gguf;
+mod idx;
+#[cfg(feature = "numpy")]
+pub mod npy;
+#[cfg(feature = "torch")]
+mod pickle;
+pub mod safetensors;
+mod shards;
+#[cfg(feature = "torch")]
+mod torch;
+mod value;
+#[cfg(any(feature = "numpy", feature = "torch"))]
+mod zipped;
+
+pub use archive::{Archive, Format};
+pub use atomic::{AtomicFile, write_atomically};
+pub use bytes::Bytes;
+pub use element::{Element, Float8};
+pub use entry::Entry;
+pub use error::{Error, Result};
+pub use value::Value;
