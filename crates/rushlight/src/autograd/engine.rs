@@ -1,0 +1,185 @@
+//! The backward walk: order the nodes, then run each rule once all its gradients have arrived.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use smallvec::SmallVec;
+
+use super::sum::Sum;
+use super::{Edge, Gradients, Node, Part, Parts, Step};
+use crate::context::{self, Modes, Site};
+use crate::error::{bail, ensure};
+use crate::{Result, Tensor};
+
+/// How to walk a graph.
+#[derive(Default)]
+pub(crate) struct Walk<'a> {
+    /// Whose gradients to find, if not those of all leaves.
+    pub targets: Option<&'a [&'a Edge]>,
+    /// Whether no target lies behind another, so that the walk can stop at each.
+    pub stop_at_targets: bool,
+    pub retain_graph: bool,
+    pub create_graph: bool,
+}
+
+/// A node that the walk reaches.
+struct Visit {
+    node: Arc<Node>,
+    /// For each input that leads to a target, the visit behind it.
+    inputs: SmallVec<[Option<usize>; 3]>,
+    sums: SmallVec<[Sum; 1]>,
+}
+
+impl Walk<'_> {
+    /// Walks back from each root, which comes with its gradient unless it is a single number.
+    pub fn run(&self, roots: &[(&Tensor, Option<&Tensor>)]) -> Result<Gradients> {
+        let modes = Modes { grad: self.create_graph, autocast: None, ..context::modes() };
+        context::scoped(|context| &mut context.modes, modes, || self.walk(roots))
+    }
+
+    fn walk(&self, roots: &[(&Tensor, Option<&Tensor>)]) -> Result<Gradients> {
+        let targets: Option<BTreeSet<_>> =
+            self.targets.map(|all| all.iter().map(|t| t.id()).collect());
+        let is_target = |node: &Arc<Node>, output| match &targets {
+            Some(targets) => targets.contains(&(Arc::as_ptr(node) as usize, output)),
+            None => node.inputs.is_empty(),
+        };
+        let (mut visits, mut places) = (Vec::new(), BTreeMap::new());
+        for &(root, gradient) in roots {
+            let (edge, seed) = seed(root, gradient)?;
+            if let Some(place) = self.order(&edge.node, &is_target, &mut visits, &mut places) {
+                visits[place].sums[edge.output].add(Part::Whole(seed))?;
+            }
+        }
+
+        let mut found = Gradients::default();
+        while let Some(Visit { node, inputs, sums }) = visits.pop() {
+            let site = node.site.map(|site| Site { backward: true, ..site });
+            context::at(site.or(context::site()), || {
+                let grads =
+                    sums.into_iter().map(Sum::finish).collect::<Result<SmallVec<[_; 2]>>>()?;
+                for (output, grad) in grads.iter().enumerate() {
+                    if let Some(grad) = grad.as_ref().filter(|_| is_target(&node, output)) {
+                        found.insert(Edge { node: node.clone(), output }, grad.clone());
+                    }
+                }
+                if grads.iter().any(Option::is_some) && inputs.iter().any(Option::is_some) {
+                    self.step(&node, &grads, &inputs, &mut visits)?;
+                }
+                Ok::<_, crate::Error>(())
+            })?;
+        }
+        Ok(found)
+    }
+
+    /// Appends the nodes between `root` and the targets, each after all those behind it, and
+    /// returns the place of `root` if it is one of them.
+    fn order(
+        &self,
+        root: &Arc<Node>,
+        is_target: &dyn Fn(&Arc<Node>, usize) -> bool,
+        visits: &mut Vec<Visit>,
+        places: &mut BTreeMap<*const Node, Option<usize>>,
+    ) -> Option<usize> {
+        let mut stack = alloc::vec![(root, false)];
+        while let Some((node, expanded)) = stack.pop() {
+            if !expanded && places.contains_key(&Arc::as_ptr(node)) {
+                continue;
+            }
+            let target = (0..node.outputs.lock().len()).any(|output| is_target(node, output));
+            let behind = if target && self.stop_at_targets { &[] } else { &node.inputs[..] };
+            if !expanded && !behind.is_empty() {
+                stack.push((node, true));
+                stack.extend(behind.iter().rev().flatten().map(|edge| (&edge.node, false)));
+                continue;
+            }
+            let place = |edge: &Option<Edge>| places[&Arc::as_ptr(&edge.as_ref()?.node)];
+            let inputs: SmallVec<_> = behind.iter().map(place).collect();
+            let needed = target || inputs.iter().any(Option::is_some);
+            places.insert(Arc::as_ptr(node), needed.then_some(visits.len()));
+            if needed {
+                let sums = node.outputs.lock().iter().map(Sum::new).collect();
+                visits.push(Visit { node: node.clone(), inputs, sums });
+            }
+        }
+        places[&Arc::as_ptr(root)]
+    }
+
+    /// Runs one node's rule, and hands its answers to the nodes behind it.
+    fn step(
+        &self,
+        node: &Arc<Node>,
+        grads: &[Option<Tensor>],
+        inputs: &[Option<usize>],
+        visits: &mut [Visit],
+    ) -> Result<()> {
+        let retain = self.retain_graph || self.create_graph;
+        let rule = if retain { node.rule.lock().clone() } else { node.rule.lock().take() };
+        let Some(rule) = rule else {
+            bail!(
+                Gradient,
+                "an earlier backward pass freed this part of the graph; add the losses and call \
+                 `backward` once, `detach` what is carried between steps, or use `grad` with \
+                 `retain_graph`"
+            );
+        };
+        let wanted: SmallVec<[bool; 8]> = inputs.iter().map(Option::is_some).collect();
+        let parts = rule(&Step { node, grads, wanted: &wanted })?;
+        drop(rule);
+        for ((part, place), edge) in parts.into_iter().zip(inputs).zip(&node.inputs) {
+            if let (Some(part), Some(place), Some(edge)) = (part, place, edge) {
+                visits[*place].sums[edge.output].add(part)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Where a walk starts, and the gradient that it starts with.
+fn seed<'a>(root: &'a Tensor, gradient: Option<&Tensor>) -> Result<(&'a Edge, Tensor)> {
+    root.check()?;
+    let Some(edge) = root.edge() else {
+        bail!(
+            Gradient,
+            "this tensor depends on no trainable parameter and on no tensor marked `with_grad`, \
+             or it was computed under `no_grad`"
+        );
+    };
+    let shape = root.shape();
+    let Some(gradient) = gradient else {
+        let single = root.numel() == 1;
+        ensure!(
+            single,
+            Shape,
+            "expected one number, not {shape:?}; reduce it, or give its gradient"
+        );
+        return Ok((edge, root.ones_like()));
+    };
+    let given = gradient.shape();
+    ensure!(given == shape, Shape, "a gradient of {given:?} for a tensor of {shape:?}");
+    Ok((edge, gradient.clone()))
+}
+
+/// A rule's answer, found by running `forward` on the op's `inputs` again and walking back
+/// through whatever it recorded.
+pub(crate) fn through(
+    step: &Step,
+    inputs: &[Tensor],
+    forward: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Parts> {
+    let create_graph = super::is_grad_enabled();
+    // Fresh nodes keep apart inputs that are one tensor, or that depend on each other.
+    let (inputs, outputs) = super::set_grad_enabled(true, || {
+        let inputs: Vec<_> = inputs.iter().map(|x| x.detach().standing_for(x)).collect();
+        forward(&inputs).map(|outputs| (inputs, outputs))
+    })?;
+    let wanted = inputs.iter().enumerate().filter(|(input, _)| step.wants(*input));
+    let targets: Vec<_> = wanted.filter_map(|(_, input)| input.edge()).collect();
+    let roots = outputs.iter().zip(step.grads).map(|(output, grad)| (output, grad.as_ref()));
+    let roots: Vec<_> = roots.filter(|(y, grad)| y.requires_grad() && grad.is_some()).collect();
+    let walk =
+        Walk { targets: Some(&targets), stop_at_targets: true, create_graph, ..Walk::default() };
+    let found = walk.run(&roots)?;
+    Ok(inputs.iter().map(|input| found.get(input).cloned().map(Part::Whole)).collect())
+}

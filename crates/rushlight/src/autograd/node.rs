@@ -1,0 +1,166 @@
+//! The graph: a node for each op, with an edge to the node behind each of its inputs. Edges
+//! point at nodes rather than tensors, so values stay alive only if a rule saves them.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use rushlight_kernel::{Lock, Spec};
+use smallvec::SmallVec;
+
+use super::{Part, is_grad_enabled};
+use crate::context::{self, Site};
+use crate::{Result, Tensor};
+
+/// A rule's answer: for each input of the op, what to add to its gradient.
+///
+/// A part may keep the shape that its input was broadcast to, and have any float dtype. It is
+/// summed and cast to fit.
+pub(crate) type Parts = SmallVec<[Option<Part>; 3]>;
+
+/// The [`Parts`] for some tensors, or options of them.
+macro_rules! parts {
+    ($($part:expr),* $(,)?) => {
+        [$(Option::<$crate::Tensor>::from($part).map($crate::autograd::Part::Whole)),*]
+            .into_iter()
+            .collect::<$crate::autograd::Parts>()
+    };
+}
+pub(crate) use parts;
+
+pub(super) type Rule = Arc<dyn Fn(&Step) -> Result<Parts> + Send + Sync>;
+
+pub(crate) struct Node {
+    pub site: Option<Site>,
+    /// Empty for a leaf.
+    pub inputs: SmallVec<[Option<Edge>; 3]>,
+    /// Locked because a variable keeps its leaf when it changes dtype.
+    pub outputs: Lock<SmallVec<[Spec; 1]>>,
+    /// Gone once a walk has used it, which frees the tensors that it saved.
+    pub(super) rule: Lock<Option<Rule>>,
+}
+
+/// One output of a node.
+#[derive(Clone)]
+pub(crate) struct Edge {
+    pub node: Arc<Node>,
+    pub output: usize,
+}
+
+impl Edge {
+    /// Its identity, for as long as it lives.
+    pub fn id(&self) -> (usize, usize) {
+        (Arc::as_ptr(&self.node) as usize, self.output)
+    }
+}
+
+impl Node {
+    /// A starting point for gradients shaped like `value`.
+    pub fn leaf(value: &Tensor) -> Edge {
+        let (inputs, outputs) = (SmallVec::new(), Lock::new([value.spec().clone()].into()));
+        let node = Self { site: context::site(), inputs, outputs, rule: Lock::new(None) };
+        Edge { node: Arc::new(node), output: 0 }
+    }
+
+    /// Lets go of everything behind this node, leaving the nodes that may now be dead in `rest`.
+    fn dismantle(&mut self, rest: &mut Vec<Arc<Node>>) {
+        // The rule's saved inputs point at these same nodes, so it must not be their last owner.
+        rest.extend(self.inputs.drain(..).flatten().map(|edge| edge.node));
+        self.rule = Lock::new(None);
+    }
+}
+
+// The default would recurse, and overflow the stack on a long chain.
+impl Drop for Node {
+    fn drop(&mut self) {
+        let mut rest = Vec::new();
+        self.dismantle(&mut rest);
+        while let Some(node) = rest.pop() {
+            if let Some(mut node) = Arc::into_inner(node) {
+                node.dismantle(&mut rest);
+            }
+        }
+    }
+}
+
+/// What a rule is told when the walk reaches its node.
+pub(crate) struct Step<'a> {
+    pub(super) node: &'a Arc<Node>,
+    /// The gradient of each output; at least one is present.
+    pub grads: &'a [Option<Tensor>],
+    pub(super) wanted: &'a [bool],
+}
+
+impl Step<'_> {
+    /// The gradient of the output, for an op with only one that has any.
+    pub fn grad(&self) -> &Tensor {
+        self.grads.iter().flatten().next().expect("a step has a gradient")
+    }
+
+    /// Whether the gradient of input number `input` leads anywhere.
+    pub fn wants(&self, input: usize) -> bool {
+        self.wanted[input]
+    }
+
+    /// The result of `compute`, if the gradient of that input is wanted.
+    pub fn when(
+        &self,
+        input: usize,
+        compute: impl FnOnce() -> Result<Tensor>,
+    ) -> Result<Option<Tensor>> {
+        self.wants(input).then(compute).transpose()
+    }
+
+    /// Output number `output`, from a copy `saved` before the rule was attached. A rule that held
+    /// the output itself would own its own node, and never be freed.
+    pub fn output(&self, output: usize, saved: &Tensor) -> Tensor {
+        let tracked = is_grad_enabled() && saved.dtype().is_floating_point();
+        saved.clone().with_edge(tracked.then(|| Edge { node: self.node.clone(), output }))
+    }
+}
+
+/// Whether an op on `inputs` needs a rule.
+pub(crate) fn wanted(inputs: &[&Tensor]) -> bool {
+    inputs.iter().any(|input| input.requires_grad()) && is_grad_enabled()
+}
+
+/// Makes `rule` the way back from the float `outputs` to `inputs`, if any is [`wanted`].
+pub(crate) fn record(
+    inputs: &[&Tensor],
+    outputs: &mut [Tensor],
+    rule: impl Fn(&Step) -> Result<Parts> + Send + Sync + 'static,
+) {
+    if wanted(inputs) {
+        attach(inputs, outputs, Arc::new(rule));
+    }
+}
+
+fn attach(inputs: &[&Tensor], outputs: &mut [Tensor], rule: Rule) {
+    let node = Arc::new(Node {
+        site: context::site(),
+        inputs: inputs.iter().map(|input| input.edge().cloned()).collect(),
+        outputs: Lock::new(outputs.iter().map(|output| output.spec().clone()).collect()),
+        rule: Lock::new(Some(rule)),
+    });
+    for (output, tensor) in outputs.iter_mut().enumerate() {
+        if tensor.dtype().is_floating_point() {
+            tensor.set_edge(Some(Edge { node: node.clone(), output }));
+        }
+    }
+}
+
+impl Tensor {
+    /// [`record`], for an op with one output.
+    pub(crate) fn with_rule(
+        mut self,
+        inputs: &[&Tensor],
+        rule: impl Fn(&Step) -> Result<Parts> + Send + Sync + 'static,
+    ) -> Self {
+        record(inputs, core::slice::from_mut(&mut self), rule);
+        self
+    }
+
+    /// Marks this as `input` in another form: broadcast, cast or copied.
+    pub(crate) fn standing_for(self, input: &Tensor) -> Self {
+        self.with_rule(&[input], |step| Ok(parts![step.grad().clone()]))
+    }
+}

@@ -1,0 +1,162 @@
+//! Running a function on stand-ins for its tensors, to learn what it does. Dispatch, variables
+//! and flags each report here.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicUsize, Ordering};
+
+use super::graph::{Graph, Node, Source, ValueId, View};
+use crate::context::{self, Context};
+use crate::dispatch::Kernel;
+use crate::tensor::{Data, Tensors};
+use crate::variable::Flag;
+use crate::{Error, ErrorKind, Generator, Result, Tensor, Variable};
+
+/// Which value of which trace a tensor stands for.
+#[derive(Clone, Copy)]
+pub(crate) struct Traced {
+    trace: usize,
+    value: ValueId,
+}
+
+#[derive(Default)]
+pub(crate) struct Trace {
+    id: usize,
+    pub graph: Graph,
+    /// Each variable that was used, by its identity.
+    pub variables: BTreeMap<usize, Used>,
+    pub flags: BTreeMap<usize, (Flag, bool)>,
+    /// The generator that was current at the call, and whether anything was drawn from it.
+    pub generator: (Option<usize>, bool),
+    /// The value for each constant buffer, by address.
+    constants: BTreeMap<usize, ValueId>,
+}
+
+pub(crate) struct Used {
+    pub variable: Variable,
+    /// Its value at the call.
+    pub initial: ValueId,
+    /// What reading it would give now.
+    pub current: View,
+}
+
+impl Trace {
+    /// Runs `f` with kernels being recorded.
+    pub fn capture<T>(f: impl FnOnce() -> Result<T>) -> Result<(Self, T)> {
+        static TRACES: AtomicUsize = AtomicUsize::new(0);
+        let generator = (context::with(|c| c.generator.as_ref().map(Generator::id)), false);
+        let trace =
+            Self { id: TRACES.fetch_add(1, Ordering::Relaxed), generator, ..Self::default() };
+        let field: fn(&mut Context) -> &mut _ = |context| &mut context.trace;
+        context::scoped(field, Some(Box::new(trace)), || {
+            let result = f()?;
+            Ok((*context::with(|context| context.trace.take()).expect("this trace"), result))
+        })
+    }
+
+    /// What `tensor` is a view of, unless it comes from another trace.
+    pub fn view(&mut self, tensor: &Tensor) -> Option<View> {
+        let value = match tensor.data() {
+            Data::Traced(traced) if traced.trace == self.id => traced.value,
+            Data::Buffer(buffer) => {
+                *self.constants.entry(Arc::as_ptr(buffer) as usize).or_insert_with(|| {
+                    let source = Source::Constant(buffer.clone());
+                    self.graph.add_value(source, tensor.spec().clone(), tensor.device()).value
+                })
+            }
+            _ => return None,
+        };
+        Some(View { value, spec: tensor.spec().clone() })
+    }
+
+    fn tensor(&self, view: View) -> Tensor {
+        let data = Data::Traced(Traced { trace: self.id, value: view.value });
+        Tensor::of(view.spec, self.graph.values[view.value].device, data)
+    }
+
+    fn used(&mut self, variable: &Variable, stored: &Tensor) -> &mut Used {
+        self.variables.entry(variable.id()).or_insert_with(|| {
+            let source = Source::Variable(variable.id());
+            let current = self.graph.add_value(source, stored.spec().clone(), stored.device());
+            Used { variable: variable.clone(), initial: current.value, current }
+        })
+    }
+}
+
+fn with_trace<T>(f: impl FnOnce(&mut Trace) -> T) -> Option<T> {
+    context::with(|context| context.trace.as_deref_mut().map(f))
+}
+
+pub(super) fn escaped() -> Error {
+    let message = "this tensor was made while a function was being compiled, and has no values \
+                   outside it or on another thread; return it from the function, or keep it in a \
+                   `Variable`";
+    Error::new(ErrorKind::Compile, message)
+}
+
+pub(crate) fn is_tracing() -> bool {
+    with_trace(|_| ()).is_some()
+}
+
+/// The stand-in for argument number `number`.
+pub(super) fn argument(number: usize, given: &Tensor) -> Tensor {
+    let stand_in = with_trace(|trace| {
+        let view =
+            trace.graph.add_value(Source::Argument(number), given.spec().clone(), given.device());
+        trace.tensor(view)
+    });
+    stand_in.expect("a trace")
+}
+
+/// Adds a kernel to the graph, and returns stand-ins for its outputs.
+pub(crate) fn record(kernel: Kernel) -> Result<Tensors> {
+    let site = context::site();
+    let outputs = with_trace(|trace| {
+        let views = kernel.inputs.iter().zip(kernel.views);
+        let inputs = views.map(|(input, spec)| Some(View { spec, ..trace.view(input)? }));
+        let inputs = inputs.collect::<Option<_>>()?;
+        let add = |spec| trace.graph.add_value(Source::Computed, spec, kernel.device);
+        let outputs: Vec<_> = kernel.outputs.into_iter().map(add).collect();
+        let tensors = outputs.iter().map(|view| trace.tensor(view.clone())).collect();
+        trace.graph.nodes.push(Node { op: kernel.op, inputs, outputs, site });
+        Some(tensors)
+    });
+    outputs.flatten().ok_or_else(escaped)
+}
+
+/// The stand-in for what `variable` holds, if tracing.
+pub(crate) fn read(variable: &Variable) -> Option<Tensor> {
+    with_trace(|trace| {
+        let view = trace.used(variable, &variable.stored()).current.clone();
+        trace.tensor(view)
+    })
+}
+
+/// Records a write to `variable`; or, if not tracing, hands `value` back to be stored.
+pub(crate) fn write(variable: &Variable, value: Tensor) -> Result<Option<Tensor>> {
+    let recorded = with_trace(|trace| {
+        trace.view(&value).map(|view| trace.used(variable, &variable.stored()).current = view)
+    });
+    match recorded {
+        Some(Some(())) => Ok(None),
+        None if value.buffer().is_some() => Ok(Some(value)),
+        _ => Err(escaped()),
+    }
+}
+
+/// Whether a trace in progress has read or written `variable`.
+pub(crate) fn has_used(variable: &Variable) -> bool {
+    with_trace(|trace| trace.variables.contains_key(&variable.id())).unwrap_or(false)
+}
+
+/// Notes that the function being traced saw `flag` with this `value`.
+pub(crate) fn depend_on(flag: &Flag, value: bool) {
+    with_trace(|trace| _ = trace.flags.entry(flag.id()).or_insert_with(|| (flag.clone(), value)));
+}
+
+/// Notes that the function being traced uses `generator`.
+pub(crate) fn draw_from(generator: &Generator) {
+    with_trace(|trace| trace.generator.1 |= trace.generator.0 == Some(generator.id()));
+}

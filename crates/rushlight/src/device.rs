@@ -1,0 +1,113 @@
+//! Where tensors live. This is the only file that names a backend.
+
+use core::fmt;
+use core::hash::{Hash, Hasher};
+use core::str::FromStr;
+
+use rushlight_kernel::{Backend, MemoryUse, Reference};
+
+use crate::error::bail;
+use crate::{Error, Result, context};
+
+/// A processor and its memory. It parses from, and prints as, names such as `cpu` and `cuda:0`.
+#[derive(Clone, Copy)]
+pub struct Device(pub(crate) &'static dyn Backend);
+
+impl Device {
+    /// The CPU.
+    pub fn cpu() -> Self {
+        Self(rushlight_cpu::backend())
+    }
+
+    /// The CPU through plain loops, with no fused ops: very slow, and a second opinion on any
+    /// result that looks wrong.
+    pub fn reference() -> Self {
+        Self(&Reference)
+    }
+
+    /// The fastest device that this machine has.
+    pub fn best() -> Self {
+        Self::cpu()
+    }
+
+    /// Where new tensors and layers go: the CPU, unless inside [`scope`](Self::scope).
+    pub fn current() -> Self {
+        context::modes().device.unwrap_or_else(Self::cpu)
+    }
+
+    /// Runs `f` with this as the device for new tensors and layers.
+    pub fn scope<T>(self, f: impl FnOnce() -> T) -> T {
+        context::scoped(|context| &mut context.modes.device, Some(self), f)
+    }
+
+    /// Whether this is [`Device::cpu`].
+    pub fn is_cpu(self) -> bool {
+        self == Self::cpu()
+    }
+
+    /// Waits for all work on the device, and reports any error that it met.
+    pub fn synchronize(self) -> Result<()> {
+        self.0.synchronize().map_err(Error::from_backend)
+    }
+
+    /// The bytes in use, cached and at their peak.
+    pub fn memory(self) -> MemoryUse {
+        self.0.memory()
+    }
+
+    /// Returns cached memory to the system.
+    pub fn empty_cache(self) {
+        self.0.empty_cache();
+    }
+}
+
+/// Sets how many threads the CPU's kernels use. Results do not depend on it.
+pub fn set_num_threads(threads: usize) {
+    rushlight_cpu::set_threads(threads);
+}
+
+/// How many threads the CPU's kernels use: one for each core, unless set.
+pub fn num_threads() -> usize {
+    rushlight_cpu::threads()
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.trim().to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::best()),
+            "cpu" => Ok(Self::cpu()),
+            "reference" => Ok(Self::reference()),
+            _ => bail!(Device, "unknown device {name:?}: expected auto, cpu, cuda[:N] or wgpu[:N]"),
+        }
+    }
+}
+
+// A backend without fields has no address of its own, so the name settles it.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        core::ptr::eq(self.0, other.0)
+            || (core::ptr::addr_eq(self.0, other.0) && self.0.name() == other.0.name())
+    }
+}
+
+impl Eq for Device {}
+
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.name().hash(state);
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.0.name())
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

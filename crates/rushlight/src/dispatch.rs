@@ -1,0 +1,97 @@
+//! The one road from an op to a backend. An op checks its arguments, describes a [`Kernel`] and
+//! runs it; while a function is being compiled, the kernel joins the graph instead.
+
+use alloc::sync::Arc;
+
+use rushlight_kernel::{Buffer, Call, Op, Spec};
+use smallvec::SmallVec;
+
+use crate::error::ensure;
+use crate::tensor::{Data, Tensors};
+use crate::{Device, Error, Result, Tensor, compile};
+
+pub(crate) type Specs = SmallVec<[Spec; 3]>;
+
+/// A call of a backend's [`Op`] on tensors. Its results have no gradient rule yet.
+pub(crate) struct Kernel<'a> {
+    pub op: Op,
+    pub device: Device,
+    pub inputs: &'a [&'a Tensor],
+    /// How each input is seen, which starts as its own spec. Changing it here saves making a view.
+    pub views: Specs,
+    pub outputs: Specs,
+}
+
+impl<'a> Kernel<'a> {
+    /// A kernel on the device of its inputs, of which there is at least one.
+    pub fn new(op: Op, inputs: &'a [&'a Tensor], outputs: impl IntoIterator<Item = Spec>) -> Self {
+        Self::on(inputs[0].device(), op, inputs, outputs)
+    }
+
+    pub fn on(
+        device: Device,
+        op: Op,
+        inputs: &'a [&'a Tensor],
+        outputs: impl IntoIterator<Item = Spec>,
+    ) -> Self {
+        let views = inputs.iter().map(|input| input.spec().clone()).collect();
+        Self { op, device, inputs, views, outputs: outputs.into_iter().collect() }
+    }
+
+    /// Whether the backend takes this on, if it is a named op.
+    pub fn is_accepted(&self) -> bool {
+        self.device.0.accepts(&self.call(&[]))
+    }
+
+    /// Runs a kernel that has one output.
+    pub fn one(self) -> Result<Tensor> {
+        Ok(self.run()?.swap_remove(0))
+    }
+
+    pub fn run(self) -> Result<Tensors> {
+        self.run_in_place(&[])
+    }
+
+    /// Runs it, with each pair of an input and an output sharing a buffer. Nothing but the caller
+    /// may hold those inputs; see [`Tensor::is_reusable`].
+    pub fn run_in_place(self, in_place: &[(usize, usize)]) -> Result<Tensors> {
+        for input in self.inputs {
+            input.check()?;
+            ensure!(
+                input.device() == self.device,
+                Device,
+                "expected all tensors on one device, but found {} and {}",
+                self.device,
+                input.device()
+            );
+        }
+        let buffers: Option<SmallVec<[&Buffer; 4]>> =
+            self.inputs.iter().map(|input| input.buffer().map(|buffer| &**buffer)).collect();
+        // What depends on no traced tensor is a constant, so even in a trace it runs now.
+        let Some(inputs) = buffers else { return compile::record(self) };
+
+        let mut outputs = SmallVec::<[Arc<Buffer>; 3]>::new();
+        for (output, spec) in self.outputs.iter().enumerate() {
+            let reused = in_place.iter().find(|pair| pair.1 == output);
+            outputs.push(match reused.and_then(|pair| self.inputs[pair.0].buffer()) {
+                Some(buffer) => buffer.clone(),
+                None => allocate(self.device, spec.bytes())?,
+            });
+        }
+        if self.outputs.iter().any(|spec| spec.layout.numel() > 0) {
+            let outputs: SmallVec<[&Buffer; 3]> = outputs.iter().map(|buffer| &**buffer).collect();
+            let launch = self.device.0.prepare(&self.call(in_place));
+            launch.and_then(|launch| launch.run(&inputs, &outputs)).map_err(Error::from_backend)?;
+        }
+        let results = self.outputs.into_iter().zip(outputs);
+        Ok(results.map(|(spec, data)| Tensor::of(spec, self.device, Data::Buffer(data))).collect())
+    }
+
+    fn call<'b>(&'b self, in_place: &'b [(usize, usize)]) -> Call<'b> {
+        Call { op: &self.op, inputs: &self.views, outputs: &self.outputs, in_place }
+    }
+}
+
+pub(crate) fn allocate(device: Device, bytes: usize) -> Result<Arc<Buffer>> {
+    Buffer::new(device.0, bytes).map(Arc::new).map_err(Error::from_backend)
+}

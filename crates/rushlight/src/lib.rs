@@ -1,0 +1,39 @@
+//! Deep learning with PyTorch's results, from a microcontroller to a GPU.
+//!
+//! Start with [`Tensor`], then [`autograd`], [`nn`] and [`Variable`].
+
+#![no_std]
+
+extern crate alloc;
+// The derive names this crate, and is used inside it.
+extern crate self as rushlight;
+#[cfg(any(feature = "std", test))]
+extern crate std;
+
+pub mod autograd;
+mod compile;
+mod context;
+mod device;
+mod dispatch;
+mod error;
+pub mod nn;
+mod ops;
+mod random;
+mod tensor;
+mod variable;
+
+pub use autograd::{Gradients, no_grad};
+pub use device::{Device, num_threads, set_num_threads};
+pub use error::{Error, ErrorKind, Result};
+pub use ops::{Operand, Target, autocast};
+pub use random::{Generator, manual_seed};
+pub use rushlight_kernel::program::{Expr, IntoExpr};
+pub use rushlight_kernel::{DType, MemoryUse, Scalar};
+pub use tensor::{Dims, Element, IntoShape, Keep, Literal, Size, Tensor};
+pub use variable::Variable;
+
+/// What most programs use: `use rushlight::prelude::*;`.
+pub mod prelude {
+    pub use crate::nn::{self, Layer, Module};
+    pub use crate::{DType, Device, Keep, Result, Tensor, Variable, manual_seed, no_grad, tensor};
+}

@@ -1,0 +1,114 @@
+//! Copies: to another dtype, device or order in memory. And mixed precision, which makes some
+//! of them by itself.
+
+use rushlight_kernel::{Layout, Map, Op, Spec};
+
+use crate::autograd::parts;
+use crate::context::{self, op};
+use crate::dispatch::Kernel;
+use crate::error::ensure;
+use crate::{DType, Device, Result, Tensor};
+
+/// Where [`Tensor::to`] can go: a [`DType`] or a [`Device`].
+pub trait Target: Copy {
+    #[doc(hidden)]
+    fn split(self) -> (Option<DType>, Option<Device>);
+}
+
+impl Target for DType {
+    fn split(self) -> (Option<DType>, Option<Device>) {
+        (Some(self), None)
+    }
+}
+
+impl Target for Device {
+    fn split(self) -> (Option<DType>, Option<Device>) {
+        (None, Some(self))
+    }
+}
+
+impl<T: Target> Target for &T {
+    fn split(self) -> (Option<DType>, Option<Device>) {
+        T::split(*self)
+    }
+}
+
+/// Runs `f` in mixed precision: matrix products, convolutions and attention cast their f32
+/// operands to `dtype`. Weights stay f32, and sums are still kept in f32. `None` turns it off.
+pub fn autocast<T>(dtype: impl Into<Option<DType>>, f: impl FnOnce() -> T) -> T {
+    context::scoped(|context| &mut context.modes.autocast, dtype.into(), f)
+}
+
+impl Tensor {
+    /// This tensor in another dtype, or on another device. Floats round towards zero to become
+    /// integers. It copies nothing if nothing changes.
+    #[track_caller]
+    pub fn to(&self, target: impl Target) -> Result<Self> {
+        let (dtype, device) = target.split();
+        op("to", || {
+            self.cast(dtype.unwrap_or(self.dtype()))?.moved(device.unwrap_or(self.device()))
+        })
+    }
+
+    /// The same values in row-major order in memory. No op needs this, but it can pay for a
+    /// transposed tensor that is used many times.
+    #[track_caller]
+    pub fn contiguous(&self) -> Self {
+        self.or_failed(op("contiguous", || self.packed()))
+    }
+
+    pub(crate) fn cast(&self, dtype: DType) -> Result<Self> {
+        match dtype == self.dtype() {
+            true => self.check().map(|()| self.clone()),
+            false => self.copied(dtype, self.layout().dense_like(self.shape())),
+        }
+    }
+
+    pub(crate) fn packed(&self) -> Result<Self> {
+        match self.is_packed() {
+            true => self.check().map(|()| self.clone()),
+            false => self.copied(self.dtype(), Layout::contiguous(self.shape())),
+        }
+    }
+
+    /// A copy as `dtype`, in a dense `layout`.
+    pub(crate) fn copied(&self, dtype: DType, layout: Layout) -> Result<Self> {
+        let copy = Op::Map(Map::identity(self.dtype()));
+        Ok(Kernel::new(copy, &[self], [Spec { dtype, layout }]).one()?.standing_for(self))
+    }
+
+    pub(crate) fn moved(&self, device: Device) -> Result<Self> {
+        let home = self.device();
+        if device == home {
+            return self.check().map(|()| self.clone());
+        }
+        self.check()?;
+        let traced = self.buffer().is_none();
+        ensure!(!traced, Compile, "cannot move from {home} to {device} in a compiled function");
+        let spec = Spec::contiguous(self.dtype(), self.shape());
+        let moved = Self::upload(&self.to_bytes()?, spec, device)?;
+        Ok(moved.with_rule(&[self], move |step| Ok(parts![step.grad().moved(home)?])))
+    }
+
+    /// This operand of a product, as [`autocast`] wants it.
+    pub(crate) fn autocast(&self) -> Result<Self> {
+        let eligible = self.dtype().is_floating_point() && self.dtype() != DType::F64;
+        let dtype = context::modes().autocast.filter(|_| eligible).unwrap_or(self.dtype());
+        let valid = dtype.is_floating_point() || !eligible;
+        ensure!(valid, DType, "autocast needs a floating-point dtype, not {dtype}");
+        self.cast(dtype)
+    }
+
+    pub(crate) fn expect_float(&self) -> Result<()> {
+        let dtype = self.dtype();
+        ensure!(dtype.is_floating_point(), DType, "expected floats, not {dtype}");
+        Ok(())
+    }
+
+    /// Checks that `other` has this tensor's dtype, for ops that do not promote.
+    pub(crate) fn expect_same_dtype(&self, other: &Self) -> Result<()> {
+        let (a, b) = (self.dtype(), other.dtype());
+        ensure!(a == b, DType, "expected one dtype, but found {a} and {b}; convert with `to`");
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! Ops that a backend may run as one kernel. Each also has a definition in plain ops, which is
+//! used when the backend declines, and for gradients of gradients.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use rushlight_kernel::{Call, Op, Spec};
+use smallvec::SmallVec;
+
+use crate::autograd::{self, Part, Parts, Step};
+use crate::dispatch::{Kernel, Specs};
+use crate::{Result, Tensor, autocast};
+
+/// A named op and its backward. Its first output is the result; any others are for the backward.
+pub(crate) struct Fused<'a> {
+    pub forward: Kernel<'a>,
+    /// The kernels that between them give the inputs' gradients. An input of an epilogue is a
+    /// bias, and needs none.
+    pub backward: SmallVec<[Backward; 2]>,
+}
+
+pub(crate) struct Backward {
+    pub op: Op,
+    pub reads: SmallVec<[Slot; 7]>,
+    /// For each output, which input's gradient it is, and its spec.
+    pub gives: SmallVec<[(usize, Spec); 3]>,
+}
+
+/// An operand of a backward kernel.
+#[derive(Clone, Copy)]
+pub(crate) enum Slot {
+    /// The gradient of the result.
+    Grad,
+    Input(usize),
+    Output(usize),
+}
+
+type Definition = Arc<dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync>;
+
+impl Fused<'_> {
+    /// The result, by the kernels or else by `definition` on the same inputs.
+    pub fn run(
+        self,
+        definition: impl Fn(&[Tensor]) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Result<Tensor> {
+        self.run_shared(Arc::new(move |inputs| autocast(None, || definition(inputs))))
+    }
+
+    fn run_shared(self, definition: Definition) -> Result<Tensor> {
+        let inputs = self.forward.inputs;
+        let saved: SmallVec<[Tensor; 4]> = inputs.iter().map(|&input| input.clone()).collect();
+        if !self.is_accepted() {
+            return definition(&saved);
+        }
+        let biases = if self.forward.op.epilogue().is_some() { 2 } else { inputs.len() };
+        let outputs = self.forward.run()?;
+        let result = outputs[0].clone();
+        let read = |output| {
+            let mut slots = self.backward.iter().flat_map(|kernel| &kernel.reads);
+            slots.any(|slot| matches!(slot, Slot::Output(read) if *read == output))
+        };
+        let outputs = outputs.into_iter().enumerate().map(|(i, y)| read(i).then_some(y)).collect();
+        let rule = Rule { kernels: self.backward, definition, inputs: saved, outputs, biases };
+        Ok(result.with_rule(inputs, move |step| rule.run(step)))
+    }
+
+    /// Whether the backend takes the forward, and a backward for each gradient that is needed.
+    fn is_accepted(&self) -> bool {
+        let Kernel { op, inputs, views, outputs, device } = &self.forward;
+        let empty = views.iter().chain(outputs).any(|spec| spec.layout.numel() == 0);
+        if empty || !self.forward.is_accepted() {
+            return false;
+        }
+        let accepted = |kernel: &Backward| {
+            let spec = |slot: &Slot| match *slot {
+                Slot::Grad => outputs[0].clone(),
+                Slot::Input(input) => views[input].clone(),
+                Slot::Output(output) => outputs[output].clone(),
+            };
+            let reads: SmallVec<[Spec; 7]> = kernel.reads.iter().map(spec).collect();
+            let gives: Specs = kernel.gives.iter().map(|given| given.1.clone()).collect();
+            device.0.accepts(&Call {
+                op: &kernel.op,
+                inputs: &reads,
+                outputs: &gives,
+                in_place: &[],
+            })
+        };
+        (0..inputs.len()).filter(|&input| autograd::wanted(&[inputs[input]])).all(|input| {
+            let gives = |kernel: &&Backward| kernel.gives.iter().any(|given| given.0 == input);
+            (input >= 2 && op.epilogue().is_some())
+                || self.backward.iter().find(gives).is_some_and(accepted)
+        })
+    }
+}
+
+struct Rule {
+    kernels: SmallVec<[Backward; 2]>,
+    definition: Definition,
+    inputs: SmallVec<[Tensor; 4]>,
+    outputs: SmallVec<[Option<Tensor>; 3]>,
+    /// The first input that is a bias.
+    biases: usize,
+}
+
+impl Rule {
+    fn run(&self, step: &Step) -> Result<Parts> {
+        let mut kernels = SmallVec::<[_; 2]>::new();
+        for kernel in
+            self.kernels.iter().filter(|k| k.gives.iter().any(|given| step.wants(given.0)))
+        {
+            let operand = |slot: &Slot| match *slot {
+                Slot::Grad => step.grad(),
+                Slot::Input(input) => &self.inputs[input],
+                Slot::Output(output) => self.outputs[output].as_ref().expect("a saved output"),
+            };
+            kernels.push((kernel, kernel.reads.iter().map(operand).collect::<SmallVec<[_; 7]>>()));
+        }
+        let calls = kernels.iter().map(|(kernel, operands)| {
+            Kernel::new(
+                kernel.op.clone(),
+                operands,
+                kernel.gives.iter().map(|given| given.1.clone()),
+            )
+        });
+        let calls: Vec<_> = calls.collect();
+        // The gradient's layout was not known when the backend was first asked.
+        if autograd::is_grad_enabled() || !calls.iter().all(Kernel::is_accepted) {
+            return autograd::through(step, &self.inputs, |x| {
+                Ok(alloc::vec![(self.definition)(x)?])
+            });
+        }
+        let bias = |input| (input >= self.biases).then(|| Part::Whole(step.grad().clone()));
+        let mut parts: Parts = (0..self.inputs.len()).map(bias).collect();
+        for ((kernel, _), call) in kernels.iter().zip(calls) {
+            for (given, grad) in kernel.gives.iter().zip(call.run()?) {
+                parts[given.0] = Some(Part::Whole(grad));
+            }
+        }
+        Ok(parts)
+    }
+}

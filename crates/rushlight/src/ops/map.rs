@@ -1,0 +1,213 @@
+//! Elementwise work. A closure records a scalar program, which runs as one kernel; its gradient
+//! is another program, and so another map.
+
+use rushlight_kernel::program::{Builder, Expr, Opcode, Unary};
+use rushlight_kernel::{Layout, Op, Program, Shape, Spec};
+use smallvec::SmallVec;
+
+use super::{Value, result_type};
+use crate::autograd::{self, Part, Parts, Step};
+use crate::context::op;
+use crate::dispatch::Kernel;
+use crate::error::ensure;
+use crate::tensor::{Tensors, shape};
+use crate::{DType, Result, Tensor};
+
+type List<T> = SmallVec<[T; 6]>;
+
+impl Tensor {
+    /// `f` of each element, in one pass and with gradients, on any device.
+    ///
+    /// `f` runs once, on an [`Expr`] that stands for every element. A result keeps this tensor's
+    /// dtype if it is of the same kind, and is otherwise bool, i64 or f32.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// let y = tensor![-2.0, 3.0].map(|x| x.gt(0).select(x * x, x * 0.5));
+    /// assert_eq!(y.to_vec::<f32>()?, [-1.0, 9.0]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn map(&self, f: impl for<'a> FnOnce(Expr<'a>) -> Expr<'a>) -> Tensor {
+        self.unary("map", f)
+    }
+
+    /// As [`map`](Self::map), from several tensors that broadcast together to several results.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// let (x, y) = (tensor![3.0], tensor![4.0]);
+    /// let [radius, _angle] = Tensor::zip_map([&x, &y], |[x, y]| [(x * x + y * y).sqrt(), y.atan2(x)])?;
+    /// assert_eq!(radius.item::<f32>()?, 5.0);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn zip_map<const N: usize, const M: usize>(
+        inputs: [&Tensor; N],
+        f: impl for<'a> FnOnce([Expr<'a>; N]) -> [Expr<'a>; M],
+    ) -> Result<[Tensor; M]> {
+        op("zip_map", || {
+            ensure!(N > 0 && M > 0, Argument, "a map needs an input and an output");
+            let common = result_type(&inputs.map(Value::Tensor));
+            let builder = Builder::default();
+            let results = f(inputs.map(|input| builder.input(input.dtype())));
+            let dtypes = results.map(|result| stored_as(result.dtype(), common));
+            let mut outputs = Self::apply(builder.finish(results), &inputs, &dtypes)?.into_iter();
+            Ok(core::array::from_fn(|_| outputs.next().expect("an output for each result")))
+        })
+    }
+
+    /// A whole elementwise op of one input.
+    #[track_caller]
+    pub(crate) fn unary(
+        &self,
+        name: &'static str,
+        f: impl for<'a> FnOnce(Expr<'a>) -> Expr<'a>,
+    ) -> Tensor {
+        self.or_failed(op(name, || Self::zip_map([self], |[x]| [f(x)]).map(|[y]| y)))
+    }
+
+    /// A map whose one result is stored as `dtype`.
+    pub(crate) fn map_as<const N: usize>(
+        inputs: [&Tensor; N],
+        dtype: DType,
+        f: impl for<'a> FnOnce([Expr<'a>; N]) -> Expr<'a>,
+    ) -> Result<Tensor> {
+        let builder = Builder::default();
+        let result = f(inputs.map(|input| builder.input(input.dtype())));
+        Ok(Self::apply(builder.finish([result]), &inputs, &[dtype])?.swap_remove(0))
+    }
+
+    /// Runs `program` on broadcast `inputs`, stores its results as `dtypes`, and records its rule.
+    pub(crate) fn apply(program: Program, inputs: &[&Tensor], dtypes: &[DType]) -> Result<Tensors> {
+        // As in PyTorch, a single number on the CPU may stand beside tensors on any device.
+        let device = inputs.iter().map(|input| input.device()).find(|device| !device.is_cpu());
+        let strays = |input: &&Tensor| input.rank() == 0 && input.device().is_cpu();
+        if let Some(device) = device.filter(|_| inputs.iter().any(strays)) {
+            let moved = |x: &&Tensor| if strays(x) { x.moved(device) } else { Ok((*x).clone()) };
+            let moved = inputs.iter().map(moved).collect::<Result<Tensors>>()?;
+            return Self::apply(program, &moved.iter().collect::<List<_>>(), dtypes);
+        }
+
+        let shape = broadcast_all(inputs)?;
+        let tracked = autograd::wanted(inputs) && dtypes.iter().any(|d| d.is_floating_point());
+        let rule = tracked.then(|| Rule::new(&program, inputs, dtypes));
+        let mut outputs = map_kernel(program, inputs, &shape, dtypes).run()?;
+        if let Some(mut rule) = rule {
+            let operands = inputs.iter().copied().chain(&outputs).enumerate();
+            rule.saved = operands.map(|(i, x)| rule.program.reads(i).then(|| x.clone())).collect();
+            autograd::record(inputs, &mut outputs, move |step| rule.run(step));
+        }
+        Ok(outputs)
+    }
+}
+
+/// The dtype for a result computed as `computed`, from inputs that promote to `common`.
+fn stored_as(computed: DType, common: DType) -> DType {
+    match (computed, common) {
+        (DType::Bool, _) | (DType::I64, DType::Bool) => computed,
+        _ if computed.is_floating_point() == common.is_floating_point() => common,
+        _ => computed,
+    }
+}
+
+/// The shape that all `inputs` broadcast to.
+pub(crate) fn broadcast_all(inputs: &[&Tensor]) -> Result<Shape> {
+    let first = Shape::from_slice(inputs[0].shape());
+    inputs[1..].iter().try_fold(first, |all, input| shape::broadcast(&all, input.shape()))
+}
+
+/// The kernel for `program` over `shape`. Outputs nest their dimensions as the first input that
+/// is not broadcast does, so a chain of maps keeps channels-last order.
+pub(crate) fn map_kernel<'a>(
+    program: Program,
+    inputs: &'a [&'a Tensor],
+    shape: &[usize],
+    dtypes: &[DType],
+) -> Kernel<'a> {
+    let mut kernel = Kernel::new(Op::Map(program.into()), inputs, []);
+    for view in kernel.views.iter_mut().filter(|view| view.layout.shape[..] != *shape) {
+        view.layout = view.layout.expand(shape);
+    }
+    let model = kernel.views.iter().find(|view| !view.layout.is_broadcast());
+    let layout = model.map_or_else(|| Layout::contiguous(shape), |v| v.layout.dense_like(shape));
+    kernel.outputs.extend(dtypes.iter().map(|&dtype| Spec { dtype, layout: layout.clone() }));
+    kernel
+}
+
+/// The backward of a map. It is derived at once, so that only what it reads is kept alive.
+struct Rule {
+    /// From the map's inputs, outputs and their gradients, to a gradient for each of `targets`.
+    program: Program,
+    /// The number, dtype and element count of each input that has a gradient.
+    targets: SmallVec<[(usize, DType, usize); 3]>,
+    inputs: usize,
+    /// The inputs and then the outputs, where the program reads them.
+    saved: List<Option<Tensor>>,
+}
+
+impl Rule {
+    fn new(forward: &Program, inputs: &[&Tensor], dtypes: &[DType]) -> Self {
+        let tracked: List<_> = (0..inputs.len()).filter(|&i| inputs[i].requires_grad()).collect();
+        // A rounded result would spoil most derivatives, but ReLU's needs only the sign.
+        let stored = |output: usize| {
+            dtypes[output] == forward.output_dtype(output)
+                || forward.instructions[forward.outputs[output]].opcode
+                    == Opcode::Unary(Unary::Relu)
+        };
+        Self {
+            program: forward.gradient(&tracked, stored),
+            targets: tracked.iter().map(|&i| (i, inputs[i].dtype(), inputs[i].numel())).collect(),
+            inputs: inputs.len(),
+            saved: List::new(),
+        }
+    }
+
+    fn run(&self, step: &Step) -> Result<Parts> {
+        let mut parts: Parts = (0..self.inputs).map(|_| None).collect();
+        let mut together = List::new();
+        for (result, &(input, dtype, numel)) in self.targets.iter().enumerate() {
+            if !step.wants(input) {
+                continue;
+            } else if let Some(operand) = self.program.passes_on(result) {
+                parts[input] = Some(Part::Whole(self.operand(step, operand)));
+            } else if numel == step.grad().numel() {
+                together.push((result, dtype));
+            } else {
+                // It is about to be summed. Alone and unrounded, it can fuse into that sum.
+                self.compute(step, &[(result, dtype.widened())], &mut parts)?;
+            }
+        }
+        if !together.is_empty() {
+            self.compute(step, &together, &mut parts)?;
+        }
+        Ok(parts)
+    }
+
+    /// Fills in the parts for some of the program's `results`, in one map.
+    fn compute(&self, step: &Step, results: &[(usize, DType)], parts: &mut Parts) -> Result<()> {
+        let mut program = self.program.with_outputs(results.iter().map(|result| result.0));
+        // The first gradient is kept even if unread, since it has the full shape.
+        let kept = |&operand: &usize| operand == self.saved.len() || program.reads(operand);
+        let kept: List<_> = (0..program.inputs).filter(kept).collect();
+        program.keep_inputs(&kept);
+        let operands: List<_> = kept.iter().map(|&operand| self.operand(step, operand)).collect();
+        let dtypes: List<_> = results.iter().map(|result| result.1).collect();
+        let grads = Tensor::apply(program, &operands.iter().collect::<List<_>>(), &dtypes)?;
+        for (result, grad) in results.iter().zip(grads) {
+            parts[self.targets[result.0].0] = Some(Part::Whole(grad));
+        }
+        Ok(())
+    }
+
+    fn operand(&self, step: &Step, operand: usize) -> Tensor {
+        match self.saved.get(operand) {
+            Some(Some(input)) if operand < self.inputs => input.clone(),
+            Some(Some(output)) => step.output(operand - self.inputs, output),
+            _ => match &step.grads[operand - self.saved.len()] {
+                Some(grad) => grad.clone(),
+                None => step.grad().zeros_like(),
+            },
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Making tensors from the host's data, and filling them with one value or a count.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use rushlight_kernel::program::{Builder, Expr};
+use rushlight_kernel::{Buffer, Layout, Map, Op, Shape, Spec};
+
+use super::shape::sizes;
+use super::{Data, Element, IntoShape, Literal};
+use crate::context::op;
+use crate::dispatch::Kernel;
+use crate::error::ensure;
+use crate::{DType, Device, Error, Result, Scalar, Tensor};
+
+impl Tensor {
+    /// A number, or nested arrays of numbers. [`tensor!`](crate::tensor!) is short for this.
+    #[track_caller]
+    pub fn new<L: Literal>(literal: L) -> Self {
+        let (mut shape, mut values) = (Shape::new(), Vec::new());
+        L::extend_shape(&mut shape);
+        literal.flatten_into(&mut values);
+        op("tensor", || Self::from_slice(&values, &shape[..])).unwrap_or_else(|error| {
+            let spec = Spec::contiguous(L::Element::DTYPE, &shape);
+            Self::of(spec, Device::current(), Data::Failed(error))
+        })
+    }
+
+    /// A copy of `values`, which are in row-major order.
+    #[track_caller]
+    pub fn from_slice<T: Element>(values: &[T], shape: impl IntoShape) -> Result<Self> {
+        op("from_slice", || {
+            let (shape, len) = (sizes(&shape.signed_sizes())?, values.len());
+            let numel: usize = shape.iter().product();
+            ensure!(len == numel, Shape, "the shape {shape:?} needs {numel} values, not {len}");
+            Self::upload(T::as_bytes(values), Spec::contiguous(T::DTYPE, &shape), Device::current())
+        })
+    }
+
+    /// A copy of little-endian elements in row-major order. Any byte but 0 is a true bool.
+    #[track_caller]
+    pub fn from_bytes(bytes: &[u8], shape: impl IntoShape, dtype: DType) -> Result<Self> {
+        op("from_bytes", || {
+            let shape = sizes(&shape.signed_sizes())?;
+            let stored = if dtype == DType::Bool { DType::U8 } else { dtype };
+            let spec = Spec::contiguous(stored, &shape);
+            let (len, needed) = (bytes.len(), spec.bytes());
+            ensure!(len == needed, Shape, "{dtype} {shape:?} needs {needed} bytes, not {len}");
+            Self::upload(bytes, spec, Device::current())?.cast(dtype)
+        })
+    }
+
+    /// f32 zeros.
+    #[track_caller]
+    pub fn zeros(shape: impl IntoShape) -> Result<Self> {
+        op("zeros", || Self::full(shape, 0.0))
+    }
+
+    /// f32 ones.
+    #[track_caller]
+    pub fn ones(shape: impl IntoShape) -> Result<Self> {
+        op("ones", || Self::full(shape, 1.0))
+    }
+
+    /// `value` everywhere: as f32, i64 or bool, according to its kind.
+    #[track_caller]
+    pub fn full(shape: impl IntoShape, value: impl Into<Scalar>) -> Result<Self> {
+        let value = value.into();
+        Self::full_as(shape, value, value.dtype())
+    }
+
+    /// `value` everywhere, as `dtype`.
+    #[track_caller]
+    pub fn full_as(shape: impl IntoShape, value: impl Into<Scalar>, dtype: DType) -> Result<Self> {
+        op("full", || {
+            Self::filled(&sizes(&shape.signed_sizes())?, value.into(), dtype, Device::current())
+        })
+    }
+
+    /// `value` everywhere, with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn full_like(&self, value: impl Into<Scalar>) -> Self {
+        let filled = || Self::filled(self.shape(), value.into(), self.dtype(), self.device());
+        self.or_failed(op("full_like", filled))
+    }
+
+    /// Zeros with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn zeros_like(&self) -> Self {
+        self.full_like(0)
+    }
+
+    /// Ones with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn ones_like(&self) -> Self {
+        self.full_like(1)
+    }
+
+    /// `0, 1, ..` up to but not including `end`: i64 for an integer, and f32 for a float.
+    #[track_caller]
+    pub fn arange(end: impl Into<Scalar>) -> Result<Self> {
+        let end = end.into();
+        Self::arange_as(0, end, 1, end.dtype())
+    }
+
+    /// `start, start + step, ..` up to but not including `end`, as `dtype`.
+    #[track_caller]
+    pub fn arange_as(
+        start: impl Into<Scalar>,
+        end: impl Into<Scalar>,
+        step: impl Into<Scalar>,
+        dtype: DType,
+    ) -> Result<Self> {
+        op("arange", || arange(start.into(), end.into(), step.into(), dtype))
+    }
+
+    pub(crate) fn upload(bytes: &[u8], spec: Spec, device: Device) -> Result<Self> {
+        let buffer = Buffer::from_bytes(device.0, bytes).map_err(Error::from_backend)?;
+        Ok(Self::of(spec, device, Data::Buffer(Arc::new(buffer))))
+    }
+
+    /// One stored element stands for them all, so a constant of any size costs nothing.
+    pub(crate) fn filled(shape: &[usize], value: Scalar, dtype: DType, on: Device) -> Result<Self> {
+        let mut bytes = [0; 8];
+        value.store(dtype, &mut bytes);
+        let layout = Layout::contiguous(&[]).expand(shape);
+        Self::upload(&bytes[..dtype.size()], Spec { dtype, layout }, on)
+    }
+
+    /// A function of each element's row-major position, and of some 0-d `inputs`.
+    pub(crate) fn tabulate<const N: usize>(
+        output: Spec,
+        device: Device,
+        inputs: [&Tensor; N],
+        f: impl for<'a> FnOnce(Expr<'a>, [Expr<'a>; N]) -> Expr<'a>,
+    ) -> Result<Self> {
+        let builder = Builder::default();
+        let value = f(builder.counter(0), inputs.map(|input| builder.input(input.dtype())));
+        let shape = output.layout.shape.clone();
+        let counters = alloc::vec![Layout::contiguous(&shape)];
+        let map = Map { program: builder.finish([value]), counters };
+        let mut kernel = Kernel::on(device, Op::Map(map), &inputs, [output]);
+        kernel.views.iter_mut().for_each(|view| view.layout = view.layout.expand(&shape));
+        kernel.one()
+    }
+
+    /// The i64 positions `0..len`.
+    pub(crate) fn positions(len: usize, device: Device) -> Result<Self> {
+        Self::tabulate(Spec::contiguous(DType::I64, &[len]), device, [], |position, []| position)
+    }
+}
+
+fn arange(start: Scalar, end: Scalar, step: Scalar, dtype: DType) -> Result<Tensor> {
+    ensure!(dtype != DType::Bool, DType, "cannot count in bool");
+    let steps = (end.to_f64() - start.to_f64()) / step.to_f64();
+    let reaches = steps.is_finite() && steps >= 0.0;
+    ensure!(reaches, Argument, "cannot go from {start} to {end} in steps of {step}");
+    if let [Scalar::Int(start), Scalar::Int(end), Scalar::Int(step)] = [start, end, step] {
+        let len = end.abs_diff(start).div_ceil(step.unsigned_abs());
+        let spec = Spec::contiguous(dtype, &sizes(&[len.try_into().unwrap_or(isize::MAX)])?);
+        return Tensor::tabulate(spec, Device::current(), [], |i, []| i * step + start);
+    }
+    // PyTorch counts in f64, which not every device has.
+    let spec = Spec::contiguous(dtype, &sizes(&[libm::ceil(steps) as isize])?);
+    Tensor::tabulate(spec, Device::cpu(), [], |i, []| i.cast(DType::F64) * step + start)?
+        .moved(Device::current())
+}

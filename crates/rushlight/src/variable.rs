@@ -1,0 +1,310 @@
+//! The only things that change: variables, which hold a tensor, and flags, which hold a mode.
+//! Keeping all state in these is what lets `compile` find it.
+
+use alloc::sync::Arc;
+use core::fmt;
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use rushlight_kernel::op::{Background, Shift, WriteSlice};
+use rushlight_kernel::program::{Builder, Expr};
+use rushlight_kernel::{Guard, Lock, Op, Spec};
+use smallvec::SmallVec;
+
+use crate::autograd::{Edge, Node, is_grad_enabled};
+use crate::context::{self, op};
+use crate::dispatch::Kernel;
+use crate::error::ensure;
+use crate::ops::map_kernel;
+use crate::tensor::shape::{expands_to, resized};
+use crate::{DType, Device, Result, Target, Tensor, compile};
+
+/// A cell that holds a tensor: a weight, a running mean, an optimiser's moment, a cache.
+///
+/// Clones are the same cell, which is how weights are tied. A tensor that was read from it keeps
+/// its values whatever is written later; a write reuses the memory only if no such tensor lives.
+///
+/// ```
+/// # use rushlight::prelude::*;
+/// let w = Variable::parameter(tensor![3.0])?;
+/// let gradients = w.get().square().sum(..)?.backward()?;
+/// Variable::update([&w], [gradients.of(&w)?], |[w], [grad]| [w - grad * 0.25])?;
+/// assert_eq!(w.get().item::<f32>()?, 1.5);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Variable(Arc<Cell>);
+
+struct Cell {
+    /// Has no edge, and is packed unless it is waiting to be loaded.
+    value: Lock<Tensor>,
+    leaf: Edge,
+    /// Only a parameter has this.
+    trainable: Option<Flag>,
+}
+
+impl Variable {
+    /// A variable that gets gradients.
+    #[track_caller]
+    pub fn parameter(value: Tensor) -> Result<Self> {
+        op("parameter", || {
+            value.expect_float()?;
+            Self::new(value, Some(Flag::new(true)))
+        })
+    }
+
+    /// A variable that never gets gradients.
+    #[track_caller]
+    pub fn buffer(value: Tensor) -> Result<Self> {
+        op("buffer", || Self::new(value, None))
+    }
+
+    fn new(value: Tensor, trainable: Option<Flag>) -> Result<Self> {
+        value.check()?;
+        let traced = value.buffer().is_none();
+        ensure!(
+            !traced,
+            Compile,
+            "make variables outside the compiled function, and `set` them inside"
+        );
+        let waiting = context::with(|context| context.uninitialized);
+        let value = if waiting { value.detach() } else { value.detach().packed()? };
+        Ok(Self(Arc::new(Cell { leaf: Node::leaf(&value), value: Lock::new(value), trainable })))
+    }
+
+    /// The value now. Gradients flow from it to this variable, if that is trainable.
+    pub fn get(&self) -> Tensor {
+        let tracked = is_grad_enabled() && self.is_trainable();
+        self.current().with_edge(tracked.then(|| self.0.leaf.clone()))
+    }
+
+    /// Replaces the value by another of the same shape, dtype and device.
+    #[track_caller]
+    pub fn set(&self, value: &Tensor) -> Result<()> {
+        op("set", || {
+            self.stored().expect_like(value)?;
+            self.store(value.detach().packed()?)
+        })
+    }
+
+    /// Rewrites variables of one shape, element by element, from themselves and from `inputs`
+    /// that broadcast to it. It is one pass, in place, and records no gradient: an optimiser's step.
+    #[track_caller]
+    pub fn update<const V: usize, const N: usize>(
+        variables: [&Variable; V],
+        inputs: [&Tensor; N],
+        f: impl for<'a> FnOnce([Expr<'a>; V], [Expr<'a>; N]) -> [Expr<'a>; V],
+    ) -> Result<()> {
+        op("update", || {
+            ensure!(V > 0, Argument, "there are no variables to update");
+            let (builder, dtypes) = (Builder::default(), variables.map(Variable::dtype));
+            let old = dtypes.map(|dtype| builder.input(dtype));
+            let program = builder.finish(f(old, inputs.map(|input| builder.input(input.dtype()))));
+            rewrite(&variables, &inputs, |operands| {
+                let shape = operands[0].shape();
+                for (i, found) in operands.iter().map(|operand| operand.shape()).enumerate() {
+                    let fits = if i < V { found == shape } else { expands_to(found, shape) };
+                    ensure!(fits, Shape, "cannot update a variable of {shape:?} with {found:?}");
+                }
+                let mut kernel = map_kernel(program, operands, shape, &[]);
+                kernel.outputs.extend(dtypes.map(|dtype| Spec::contiguous(dtype, shape)));
+                Ok(kernel)
+            })
+        })
+    }
+
+    /// Writes `values` along `dim` from position `start`, a single i64, in place: a KV cache's
+    /// step. The position is a tensor so that one compiled plan serves them all.
+    #[track_caller]
+    pub fn write_slice(&self, dim: isize, start: &Tensor, values: &Tensor) -> Result<()> {
+        op("write_slice", || {
+            let start = start.as_index()?.reshape(())?;
+            rewrite(&[self], &[values, &start], |operands| {
+                let (whole, found) = (operands[0].shape(), values.shape());
+                let dim = operands[0].axis_among(dim, whole.len())?;
+                let len = found.get(dim).copied().unwrap_or(0);
+                let fits = len <= whole[dim] && resized(whole, dim, len)[..] == *found;
+                ensure!(fits, Shape, "cannot write {found:?} along dimension {dim} of {whole:?}");
+                operands[0].expect_same_dtype(values)?;
+                let output = Spec::contiguous(values.dtype(), whole);
+                let write = WriteSlice {
+                    background: Background::Input,
+                    regions: alloc::vec![output.layout.slice(dim, 0, len, 1)],
+                    add: false,
+                    shift: Some(Shift {
+                        stride: output.layout.strides[dim] as usize,
+                        size: whole[dim] - len + 1,
+                    }),
+                };
+                Ok(Kernel::new(Op::WriteSlice(write), operands, [output]))
+            })
+        })
+    }
+
+    /// Moves the value to another device or dtype. It stays the same variable.
+    #[track_caller]
+    pub fn to(&self, target: impl Target) -> Result<()> {
+        op("to", || {
+            let (old, (dtype, device)) = (self.stored(), target.split());
+            if dtype.is_none_or(|d| d == old.dtype()) && device.is_none_or(|d| d == old.device()) {
+                return Ok(());
+            }
+            let used = compile::has_used(self);
+            ensure!(!used, Compile, "move variables before calling the compiled function");
+            let new = old.to(target)?;
+            if self.is_parameter() {
+                new.expect_float()?;
+            }
+            self.0.leaf.node.outputs.lock()[0] = new.spec().clone();
+            *self.lock() = new;
+            Ok(())
+        })
+    }
+
+    /// The shape of the value.
+    pub fn shape(&self) -> alloc::vec::Vec<usize> {
+        self.lock().shape().into()
+    }
+
+    /// The dtype of the value.
+    pub fn dtype(&self) -> DType {
+        self.lock().dtype()
+    }
+
+    /// The device of the value.
+    pub fn device(&self) -> Device {
+        self.lock().device()
+    }
+
+    /// Whether this was made by [`parameter`](Self::parameter), even if it is now frozen.
+    pub fn is_parameter(&self) -> bool {
+        self.0.trainable.is_some()
+    }
+
+    /// Whether this is a parameter that is not frozen.
+    pub fn is_trainable(&self) -> bool {
+        self.0.trainable.as_ref().is_some_and(Flag::get)
+    }
+
+    /// Freezes or thaws a parameter. A buffer is left as it is.
+    #[track_caller]
+    pub fn set_trainable(&self, trainable: bool) -> Result<()> {
+        op("set_trainable", || self.0.trainable.iter().try_for_each(|flag| flag.set(trainable)))
+    }
+
+    pub(crate) fn leaf(&self) -> &Edge {
+        &self.0.leaf
+    }
+
+    /// Its identity. Whoever locks several variables does so in this order.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0) as usize
+    }
+
+    pub(crate) fn lock(&self) -> Guard<'_, Tensor> {
+        self.0.value.lock()
+    }
+
+    /// The real value, even while tracing.
+    pub(crate) fn stored(&self) -> Tensor {
+        self.lock().clone()
+    }
+
+    fn current(&self) -> Tensor {
+        compile::read(self).unwrap_or_else(|| self.stored())
+    }
+
+    fn store(&self, value: Tensor) -> Result<()> {
+        if let Some(value) = compile::write(self, value)? {
+            *self.lock() = value;
+        }
+        Ok(())
+    }
+}
+
+/// Replaces `variables` by the outputs of a kernel whose inputs are their values, then `others`.
+fn rewrite(
+    variables: &[&Variable],
+    others: &[&Tensor],
+    describe: impl for<'a> FnOnce(&'a [&'a Tensor]) -> Result<Kernel<'a>>,
+) -> Result<()> {
+    type List<T> = SmallVec<[T; 8]>;
+    let mut order: List<usize> = (0..variables.len()).collect();
+    order.sort_unstable_by_key(|&i| variables[i].id());
+    let repeats = order.windows(2).any(|pair| variables[pair[0]] == variables[pair[1]]);
+    ensure!(!repeats, Argument, "one variable is listed twice");
+
+    if compile::is_tracing() {
+        let values: List<_> = variables.iter().map(|variable| variable.current()).collect();
+        let operands: List<_> = values.iter().chain(others.iter().copied()).collect();
+        let results = describe(&operands)?.run()?;
+        return variables.iter().zip(results).try_for_each(|(variable, new)| variable.store(new));
+    }
+    let mut values: List<_> = order.iter().map(|&i| (i, variables[i].lock())).collect();
+    values.sort_unstable_by_key(|value| value.0);
+    let operands: List<_> =
+        values.iter().map(|value| &*value.1).chain(others.iter().copied()).collect();
+    let in_place: List<_> =
+        (0..values.len()).filter(|&i| operands[i].is_reusable()).map(|i| (i, i)).collect();
+    let results = describe(&operands)?.run_in_place(&in_place)?;
+    drop(operands);
+    values.iter_mut().zip(results).for_each(|(value, new)| *value.1 = new);
+    Ok(())
+}
+
+/// Variables are equal if they are the same cell.
+impl PartialEq for Variable {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for Variable {}
+
+impl core::hash::Hash for Variable {
+    fn hash<H: core::hash::Hasher>(&self, state: &mut H) {
+        self.id().hash(state);
+    }
+}
+
+impl fmt::Debug for Variable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (value, role) =
+            (self.stored(), if self.is_parameter() { "parameter" } else { "buffer" });
+        write!(f, "{role}({} {:?} on {})", value.dtype(), value.shape(), value.device())
+    }
+}
+
+/// A shared switch. A plan that read it is reused only while it has the same setting.
+#[derive(Clone, Debug)]
+pub(crate) struct Flag(Arc<AtomicBool>);
+
+impl Flag {
+    pub fn new(value: bool) -> Self {
+        Self(Arc::new(value.into()))
+    }
+
+    pub fn get(&self) -> bool {
+        let value = self.peek();
+        compile::depend_on(self, value);
+        value
+    }
+
+    /// The setting, without a trace learning of it.
+    pub fn peek(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn set(&self, value: bool) -> Result<()> {
+        ensure!(
+            !compile::is_tracing(),
+            Compile,
+            "a replay would not repeat this change of mode; make it outside the compiled function"
+        );
+        self.0.store(value, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0) as usize
+    }
+}

@@ -1,0 +1,41 @@
+//! The library through its public API. It is one binary, since each costs a link.
+
+mod autograd;
+mod tensor;
+
+use rushlight::prelude::*;
+
+/// Runs `check` with new tensors on the tuned CPU backend, and then on the reference, which
+/// declines every fused op.
+fn on_each_device(check: impl Fn() -> Result<()>) -> Result<()> {
+    [Device::cpu(), Device::reference()].into_iter().try_for_each(|device| device.scope(&check))
+}
+
+/// Asserts that `found`, flattened, equals `expected` to about four figures. NaN equals NaN.
+#[track_caller]
+fn assert_close(found: &Tensor, expected: &[f64]) {
+    let values = found.to_vec::<f64>().unwrap();
+    let close = |(a, b): (&f64, &f64)| {
+        a == b
+            || (a.is_nan() && b.is_nan())
+            || (b.is_finite() && (a - b).abs() <= 1e-4 * b.abs() + 1e-5)
+    };
+    let agree = values.len() == expected.len() && values.iter().zip(expected).all(close);
+    assert!(agree, "found {values:?} on {}, expected {expected:?}", found.device());
+}
+
+/// Asserts that a call failed with a message holding `text`, and that the message points at the
+/// line of this assertion.
+#[track_caller]
+fn assert_refused<T>(result: Result<T>, text: &str) {
+    let Err(error) = result else { panic!("expected an error about {text:?}") };
+    let (message, here) = (error.to_string(), std::panic::Location::caller());
+    assert!(message.contains(text), "expected {text:?} in: {message}");
+    assert!(message.contains(&format!("at {}:{}:", here.file(), here.line())), "{message}");
+}
+
+/// The gradient of the sum of `y` with respect to `x`.
+fn gradient(y: &Tensor, x: &Tensor) -> Result<Tensor> {
+    let options = rushlight::autograd::GradOptions::default().retain_graph(true);
+    Ok(rushlight::autograd::grad(&[&y.sum(..)?], &[x], options)?.remove(0))
+}
