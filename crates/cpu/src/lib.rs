@@ -7,7 +7,9 @@ extern crate alloc;
 #[cfg(feature = "std")]
 extern crate std;
 
+mod map;
 pub mod memory;
+mod nest;
 pub mod pool;
 pub mod scratch;
 #[allow(unused, reason = "not every kernel needs every operation")]
@@ -22,16 +24,24 @@ pub use simd::Level;
 
 /// The CPU, using the best instructions that it has.
 pub fn backend() -> &'static dyn Backend {
-    &Cpu
+    static BEST: spin::Once<Cpu> = spin::Once::new();
+    BEST.call_once(|| Cpu { level: Level::best() })
+}
+
+/// The CPU, held to one level of instructions. Each call leaks a few bytes.
+pub fn backend_at(level: Level) -> &'static dyn Backend {
+    Box::leak(Box::new(Cpu { level }))
 }
 
 /// What the backend runs on, for people to read.
 pub fn description() -> &'static str {
-    "portable"
+    Level::best().name()
 }
 
 /// Handles are addresses, aligned to [`memory::ALIGNMENT`].
-struct Cpu;
+struct Cpu {
+    level: Level,
+}
 
 impl Backend for Cpu {
     fn name(&self) -> &str {
@@ -67,7 +77,11 @@ impl Backend for Cpu {
     }
 
     fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
-        Reference.prepare(call)
+        let level = self.level;
+        match call.op {
+            Op::Map(map) => Ok(map::prepare(level, map, call)),
+            _ => Reference.prepare(call),
+        }
     }
 
     fn memory(&self) -> MemoryUse {

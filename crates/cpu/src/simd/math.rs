@@ -64,6 +64,24 @@ pub(crate) trait Math: Vector {
         self + Self::splat(ROUNDER) - Self::splat(ROUNDER)
     }
 
+    /// Rounds to nearest, ties to even.
+    #[inline(always)]
+    fn round(self) -> Self {
+        let (x, whole) = (self.abs(), Self::splat((1 << 23) as f32));
+        Self::select(x.lt(whole), (x + whole - whole).xor(sign(self)), self)
+    }
+
+    #[inline(always)]
+    fn floor(self) -> Self {
+        let nearest = self.round();
+        Self::select(self.lt(nearest), nearest - Self::splat(1.0), nearest)
+    }
+
+    #[inline(always)]
+    fn trunc(self) -> Self {
+        self.abs().floor().xor(sign(self))
+    }
+
     /// Two to this whole power, from -126 to 127.
     #[inline(always)]
     fn power_of_two(self) -> Self {

@@ -39,6 +39,14 @@ pub(crate) use math::{Lanes, Math};
 /// The most lanes that any vector has.
 pub(crate) const MAX_LANES: usize = 16;
 
+/// Whether the target has a vector unit. If not, every level has one lane.
+pub(crate) const HAS_VECTORS: bool = cfg!(any(
+    target_arch = "x86_64",
+    target_feature = "sse2",
+    target_feature = "simd128",
+    target_feature = "neon"
+));
+
 /// Compiles a block with the instructions of a [`Vector`], as a function of its own.
 macro_rules! vectorized {
     ($vector:ty, $body:expr) => {

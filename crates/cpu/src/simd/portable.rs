@@ -3,10 +3,8 @@
 
 use core::array::from_fn;
 
-use super::{Vector, intrinsics, operators};
+use super::{HAS_VECTORS, Vector, intrinsics, operators};
 
-const HAS_VECTORS: bool =
-    cfg!(any(target_feature = "sse2", target_feature = "simd128", target_feature = "neon"));
 const LANES: usize = if HAS_VECTORS { 4 } else { 1 };
 
 #[derive(Clone, Copy)]

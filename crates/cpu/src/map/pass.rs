@@ -1,0 +1,176 @@
+//! One map over whole arrays: the order of its loops, and how they are cut into blocks.
+
+use core::ops::Range;
+
+use rushlight_kernel::{Buffer, Launch, Map, Result, Spec};
+
+use super::{Code, Frame, Lowering, addresses, task_count};
+use crate::nest::{COLS, Nest, Operands, ROWS, inside_out, operand};
+use crate::{Level, pool};
+
+/// A plane this small costs more to reach than to compute.
+const SMALL_PLANE: usize = 256;
+
+pub(crate) struct Pass {
+    nest: Nest,
+    code: Code,
+    /// The rows and columns of a whole block.
+    block: (usize, usize),
+    /// The blocks down and across one plane.
+    grid: (usize, usize),
+    blocks: usize,
+    work: usize,
+}
+
+impl Pass {
+    /// Unlike a call's, the outputs may be any views that do not overlap themselves.
+    #[inline]
+    pub fn new(
+        level: Level,
+        map: &Map,
+        inputs: &[Spec],
+        outputs: &[Spec],
+        in_place: &[(usize, usize)],
+    ) -> Self {
+        let mut operands = Operands::new();
+        operands.extend(inputs.iter().chain(outputs).map(operand));
+        operands.extend(map.counters.iter().map(|layout| (layout, 1)));
+        let mut nest = Nest::new(&operands, inside_out(&outputs[0].layout), 0);
+        let transposes = nest.sizes()[ROWS] > 1 && choose_rows(&mut nest);
+
+        let dtypes = inputs.iter().chain(outputs).map(|spec| spec.dtype);
+        let shares = |input, output| may_share(inputs, outputs, in_place, input, output);
+        let code = Lowering::new(level, &nest, dtypes).map(map, outputs, shares);
+
+        let (rows, cols, capacity) = (nest.sizes()[ROWS], nest.sizes()[COLS], code.capacity());
+        let (block, grid) = if rows * cols <= capacity {
+            ((rows, cols), (1, 1))
+        } else {
+            // A transpose needs enough rows to use the whole of each cache line that it reads.
+            let width = cols.min(if transposes { capacity / rows.min(32) } else { capacity });
+            let height = if transposes && capacity / width > 16 {
+                (capacity / width) & !15
+            } else {
+                capacity / width
+            };
+            ((height, width), (rows.div_ceil(height), cols.div_ceil(width)))
+        };
+        let numel: usize = nest.sizes().iter().product();
+        let blocks = if numel == 0 { 0 } else { nest.planes() * grid.0 * grid.1 };
+        Self { work: numel.saturating_mul(code.cost()), nest, code, block, grid, blocks }
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.blocks
+    }
+
+    /// The whole cost, in the units of [`Code::cost`].
+    pub fn work(&self) -> usize {
+        self.work
+    }
+
+    /// Runs all blocks, on as many threads as they are worth.
+    ///
+    /// # Safety
+    /// `addresses` are those of buffers that hold the inputs and then the outputs, and nothing
+    /// else is using the outputs.
+    #[inline]
+    pub unsafe fn run_at(
+        &self,
+        addresses: impl Iterator<Item = usize> + Clone + Sync,
+    ) -> Result<()> {
+        let tasks = task_count(self.work, self.blocks);
+        // SAFETY: the caller vouches for the buffers, and each block goes to one task.
+        unsafe {
+            if tasks == 1 {
+                return self.run_blocks(addresses, 0..self.blocks);
+            }
+            pool::try_run(tasks, |task| {
+                self.run_blocks(addresses.clone(), pool::split(self.blocks, tasks, task))
+            })
+        }
+    }
+
+    /// # Safety
+    /// As [`Self::run_at`], for these blocks of the outputs.
+    #[inline]
+    pub unsafe fn run_blocks(
+        &self,
+        addresses: impl Iterator<Item = usize>,
+        blocks: Range<usize>,
+    ) -> Result<()> {
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.drive(&mut Frame::new(&self.code, &self.nest, addresses)?, blocks) }
+    }
+
+    unsafe fn drive(&self, frame: &mut Frame, blocks: Range<usize>) -> Result<()> {
+        let ((height, width), (down, across)) = (self.block, self.grid);
+        let (rows, cols) = (self.nest.sizes()[ROWS], self.nest.sizes()[COLS]);
+        let (mut plane, mut row, mut col) = match blocks.start {
+            0 => (0, 0, 0),
+            first => {
+                (first / (down * across), first / across % down * height, first % across * width)
+            }
+        };
+        for _ in blocks {
+            frame.seek(plane, row..rows.min(row + height), col..cols.min(col + width));
+            // SAFETY: the block is one of the caller's.
+            unsafe { frame.run() }?;
+            col += width;
+            if col >= cols {
+                (row, col) = (row + height, 0);
+            }
+            if row >= rows {
+                (plane, row) = (plane + 1, 0);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Launch for Pass {
+    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+        // SAFETY: these are the buffers of the call that was prepared.
+        unsafe { self.run_at(addresses(inputs).chain(addresses(outputs))) }
+    }
+}
+
+/// Picks the loop that gives a block its rows, and says whether some operand is transposed.
+fn choose_rows(nest: &mut Nest) -> bool {
+    let outer = ROWS..nest.depth();
+    let transposed = (0..nest.operands()).find_map(|operand| {
+        let stride = |level| nest.strides(level)[operand].unsigned_abs();
+        let closest =
+            outer.clone().filter(|&level| stride(level) != 0).min_by_key(|&l| stride(l))?;
+        (stride(closest) < stride(COLS)).then_some(closest)
+    });
+    if let Some(level) = transposed {
+        nest.move_in(level, ROWS);
+    }
+    let sizes = nest.sizes();
+    if sizes[ROWS] * sizes[COLS] < SMALL_PLANE
+        && let Some(longest) = outer.rev().max_by_key(|&level| sizes[level])
+    {
+        nest.move_in(longest, ROWS);
+    }
+    transposed.is_some()
+}
+
+/// Whether an input may be the buffer of an output. A call need not list every such input, but
+/// any other is the same view, and is not the buffer of a different output.
+pub(super) fn may_share(
+    inputs: &[Spec],
+    outputs: &[Spec],
+    in_place: &[(usize, usize)],
+    input: usize,
+    output: usize,
+) -> bool {
+    match in_place.iter().find(|pair| pair.0 == input) {
+        Some(pair) => pair.1 == output,
+        None => {
+            in_place.iter().any(|pair| pair.1 == output)
+                && inputs[input].dtype == outputs[output].dtype
+                && inputs[input].layout.matches(&outputs[output].layout)
+        }
+    }
+}

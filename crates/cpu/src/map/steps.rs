@@ -1,0 +1,275 @@
+//! The table of kernels: one for each operation and dtype. What is common has a vector loop, and
+//! the rest takes its meaning, element by element, from the vocabulary's own evaluator.
+
+use half::{bf16, f16};
+use rushlight_kernel::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8};
+use rushlight_kernel::program::{Binary, Function, Unary, threefry};
+
+use super::code::{Operation, Then};
+use super::copy;
+use super::sweep::{Kernel, Sweep, each, in_lanes, numbers, vectors, walk};
+use crate::simd::{Float, Lanes, MAX_LANES, Math, Vector, vectorized};
+
+/// The kernel for an operation whose last argument is of `dtype`.
+pub(super) fn kernel<V: Vector>(operation: Operation, dtype: DType) -> Kernel {
+    match (operation, dtype) {
+        (Operation::Copy, _) => Kernel::Plain(copy::kernel::<V>(dtype.size())),
+        (Operation::Count, _) => Kernel::Plain(copy::count::<V>),
+        (Operation::Convert(to), _) => convert::<V>(dtype, to),
+        (Operation::Unary(op), F32) => unary::<V>(op),
+        (Operation::Unary(_), F64) => Kernel::Plain(any_unary::<f64>),
+        (Operation::Unary(_), I64) => Kernel::Plain(any_integer_unary),
+        (Operation::Unary(_), _) => numbers!(|x: u8| -> bool { x == 0 }),
+        (Operation::Binary(op), F32) => binary::<V>(op),
+        (Operation::Binary(op), F64) => double_binary::<V>(op),
+        (Operation::Binary(op), I64) => integer_binary::<V>(op),
+        (Operation::Binary(op), _) => bool_binary::<V>(op),
+        (Operation::Select, F32) => numbers!(|c: u8, a: u32, b: u32| -> u32 { pick(c, a, b) }),
+        (Operation::Select, Bool) => numbers!(|c: u8, a: u8, b: u8| -> u8 { pick(c, a, b) }),
+        (Operation::Select, _) => numbers!(|c: u8, a: u64, b: u64| -> u64 { pick(c, a, b) }),
+        (Operation::Call(function), F32) => call::<V>(function),
+        (Operation::Call(_), _) => Kernel::Plain(any_call),
+        (Operation::Chain(first, then), _) => chain::<V>(first, then),
+        (Operation::Choose(Binary::Lt), _) => vectors!(|a, b, x, y| V::select(a.lt(b), x, y)),
+        (Operation::Choose(Binary::Le), _) => vectors!(|a, b, x, y| V::select(a.le(b), x, y)),
+        (Operation::Choose(Binary::Eq), _) => vectors!(|a, b, x, y| V::select(a.eq(b), x, y)),
+        (Operation::Choose(_), _) => vectors!(|a, b, x, y| V::select(a.eq(b), y, x)),
+    }
+}
+
+/// Roughly the time for one element, where 1 is a load, a store or an addition.
+pub(super) fn cost(operation: Operation, dtype: DType) -> usize {
+    match operation {
+        Operation::Unary(Unary::Not | Unary::Neg | Unary::Abs | Unary::Relu) => 1,
+        Operation::Binary(Binary::Rem | Binary::Pow | Binary::Atan2) => 32,
+        Operation::Unary(_) | Operation::Call(_) if dtype == F64 => 128,
+        Operation::Call(Function::Blend) => 1,
+        Operation::Unary(_) | Operation::Call(_) | Operation::Binary(Binary::Threefry) => 8,
+        _ => 1,
+    }
+}
+
+#[inline(always)]
+fn pick<T>(condition: u8, then: T, otherwise: T) -> T {
+    if condition != 0 { then } else { otherwise }
+}
+
+fn convert<V: Vector>(from: DType, to: DType) -> Kernel {
+    match (from, to) {
+        (F16, _) => vectors!(f16 => f32, |x| x),
+        (BF16, _) => vectors!(bf16 => f32, |x| x),
+        (_, F16) => vectors!(f32 => f16, |x| x),
+        (_, BF16) => vectors!(f32 => bf16, |x| x),
+        (U8, _) => numbers!(|x: u8| -> i64 { x.into() }),
+        (I32, _) => numbers!(|x: i32| -> i64 { x.into() }),
+        (_, U8) => numbers!(|x: i64| -> u8 { x as u8 }),
+        (_, I32) => numbers!(|x: i64| -> i32 { x as i32 }),
+        (Bool, I64) => numbers!(|x: u8| -> i64 { pick(x, 1, 0) }),
+        (Bool, F32) => numbers!(|x: u8| -> f32 { pick(x, 1.0, 0.0) }),
+        (Bool, _) => numbers!(|x: u8| -> f64 { pick(x, 1.0, 0.0) }),
+        (I64, Bool) => numbers!(|x: i64| -> bool { x != 0 }),
+        (I64, F32) => numbers!(|x: i64| -> f32 { x as f32 }),
+        (I64, _) => numbers!(|x: i64| -> f64 { x as f64 }),
+        (F32, Bool) => numbers!(|x: f32| -> bool { x != 0.0 }),
+        (F32, I64) => Kernel::Plain(|sweep| each!(sweep, |x: f32| -> i64 { x as i64 })),
+        (F32, _) => numbers!(|x: f32| -> f64 { x.into() }),
+        (_, Bool) => numbers!(|x: f64| -> bool { x != 0.0 }),
+        (_, I64) => Kernel::Plain(|sweep| each!(sweep, |x: f64| -> i64 { x as i64 })),
+        _ => numbers!(|x: f64| -> f32 { x as f32 }),
+    }
+}
+
+fn unary<V: Vector>(op: Unary) -> Kernel {
+    match op {
+        Unary::Neg => vectors!(|x| -x),
+        Unary::Abs => vectors!(|x| x.abs()),
+        Unary::Relu => vectors!(|x| V::zero().max(x)),
+        Unary::Floor => vectors!(|x| x.floor()),
+        Unary::Ceil => vectors!(|x| -(-x).floor()),
+        Unary::Round => vectors!(|x| x.round()),
+        Unary::Trunc => vectors!(|x| x.trunc()),
+        Unary::Sqrt => vectors!(|x| x.sqrt()),
+        Unary::Exp => vectors!(|x| x.exp()),
+        Unary::Expm1 => vectors!(|x| x.expm1()),
+        Unary::Log => vectors!(|x| x.log()),
+        Unary::Log1p => vectors!(|x| x.log1p()),
+        Unary::Sin => vectors!(|x| x.sin()),
+        Unary::Cos => vectors!(|x| x.cos()),
+        Unary::Tanh => vectors!(|x| x.tanh()),
+        Unary::Erf => vectors!(|x| x.erf()),
+        _ => Kernel::Plain(any_unary::<f32>),
+    }
+}
+
+fn binary<V: Vector>(op: Binary) -> Kernel {
+    match op {
+        Binary::Add => vectors!(|a, b| a + b),
+        Binary::Sub => vectors!(|a, b| a - b),
+        Binary::Mul => vectors!(|a, b| a * b),
+        Binary::Div => vectors!(|a, b| a / b),
+        Binary::Max => vectors!(|a, b| a.maximum(b)),
+        Binary::Min => vectors!(|a, b| a.minimum(b)),
+        Binary::Lt => numbers!(|a: f32, b: f32| -> bool { a < b }),
+        Binary::Le => numbers!(|a: f32, b: f32| -> bool { a <= b }),
+        Binary::Eq => numbers!(|a: f32, b: f32| -> bool { a == b }),
+        Binary::Ne => numbers!(|a: f32, b: f32| -> bool { a != b }),
+        Binary::Pow => Kernel::Plain(power::<V>),
+        _ => Kernel::Plain(any_binary::<f32>),
+    }
+}
+
+/// Small whole exponents are the usual ones, but a gradient computes its own, so they only show
+/// as the step runs.
+unsafe fn power<V: Vector>(sweep: &mut Sweep) {
+    let exponent = sweep.views[2];
+    // SAFETY: the caller vouches for the views, each of which has at least one f32.
+    let kernel = match (exponent.row, exponent.col, unsafe { *exponent.start.cast::<f32>() }) {
+        (0, 0, 1.0) => vectors!(|x| x),
+        (0, 0, 2.0) => vectors!(|x| x * x),
+        (0, 0, 3.0) => vectors!(|x| x * x * x),
+        _ => return each!(sweep, |a: f32, b: f32| -> f32 { libm::powf(a, b) }),
+    };
+    let (Kernel::Lanes(kernel) | Kernel::Plain(kernel)) = kernel;
+    // SAFETY: as above.
+    unsafe { in_lanes::<V>(kernel, sweep) }
+}
+
+fn chain<V: Vector>(first: Binary, then: Then) -> Kernel {
+    macro_rules! after {
+        ($op:tt) => {
+            match then {
+                Then::Add => vectors!(|a, b, c| (a $op b) + c),
+                Then::Sub => vectors!(|a, b, c| (a $op b) - c),
+                Then::SubFrom => vectors!(|a, b, c| c - (a $op b)),
+                Then::Mul => vectors!(|a, b, c| (a $op b) * c),
+                Then::Relu => vectors!(|a, b| V::zero().max(a $op b)),
+            }
+        };
+    }
+    match first {
+        Binary::Add => after!(+),
+        Binary::Sub => after!(-),
+        _ => after!(*),
+    }
+}
+
+fn call<V: Vector>(function: Function) -> Kernel {
+    macro_rules! table {
+        ($($name:ident($($arg:ident),*)),*) => {
+            match function {
+                $(Function::$name => vectors!(|$($arg),*| {
+                    let args = [$(Lanes($arg)),*];
+                    Function::$name.apply(#[inline(always)] |i| args[i]).0
+                }),)*
+            }
+        };
+    }
+    table! {
+        Sigmoid(x), Silu(x), SiluSlope(x), Gelu(x), GeluSlope(x), GeluTanh(x), GeluTanhSlope(x),
+        Blend(average, value, weight), AdamStep(weight, mean, square, decay, rate, eps)
+    }
+}
+
+fn double_binary<V: Vector>(op: Binary) -> Kernel {
+    match op {
+        Binary::Add => numbers!(|a: f64, b: f64| -> f64 { a + b }),
+        Binary::Sub => numbers!(|a: f64, b: f64| -> f64 { a - b }),
+        Binary::Mul => numbers!(|a: f64, b: f64| -> f64 { a * b }),
+        Binary::Div => numbers!(|a: f64, b: f64| -> f64 { a / b }),
+        op if op.compares() => Kernel::Plain(any_comparison::<f64>),
+        _ => Kernel::Plain(any_binary::<f64>),
+    }
+}
+
+/// Those that masks and random numbers are made of have vector loops.
+fn integer_binary<V: Vector>(op: Binary) -> Kernel {
+    match op {
+        Binary::Add => numbers!(|a: i64, b: i64| -> i64 { a.wrapping_add(b) }),
+        Binary::Sub => numbers!(|a: i64, b: i64| -> i64 { a.wrapping_sub(b) }),
+        Binary::Mul => numbers!(|a: i64, b: i64| -> i64 { a.wrapping_mul(b) }),
+        Binary::And => numbers!(|a: i64, b: i64| -> i64 { a & b }),
+        Binary::Shr => numbers!(|a: i64, b: i64| -> i64 { a.wrapping_shr(b as u32) }),
+        Binary::Threefry => numbers!(|key: i64, counter: i64| -> i64 { threefry(key, counter) }),
+        Binary::Lt => numbers!(|a: i64, b: i64| -> bool { a < b }),
+        Binary::Le => numbers!(|a: i64, b: i64| -> bool { a <= b }),
+        Binary::Eq => numbers!(|a: i64, b: i64| -> bool { a == b }),
+        Binary::Ne => Kernel::Plain(any_comparison::<i64>),
+        _ => Kernel::Plain(any_integer_binary),
+    }
+}
+
+/// Any byte but 0 is true, as it is to the reference.
+fn bool_binary<V: Vector>(op: Binary) -> Kernel {
+    match op {
+        Binary::And | Binary::Min => numbers!(|a: u8, b: u8| -> bool { (a != 0) & (b != 0) }),
+        Binary::Or | Binary::Max => numbers!(|a: u8, b: u8| -> bool { a | b != 0 }),
+        Binary::Xor => numbers!(|a: u8, b: u8| -> bool { (a != 0) != (b != 0) }),
+        _ => Kernel::Plain(|sweep| {
+            let op = binary_of(sweep);
+            each!(sweep, |a: u8, b: u8| -> bool { op.compare(a != 0, b != 0) })
+        }),
+    }
+}
+
+/// A float that the evaluator's f64 results are rounded to.
+trait Rounded: Copy + Into<f64> {
+    fn of(value: f64) -> Self;
+}
+
+impl Rounded for f32 {
+    fn of(value: f64) -> Self {
+        value as f32
+    }
+}
+
+impl Rounded for f64 {
+    fn of(value: f64) -> Self {
+        value
+    }
+}
+
+fn unary_of(sweep: &Sweep) -> Unary {
+    let Operation::Unary(op) = sweep.operation else { unreachable!("a unary kernel's step") };
+    op
+}
+
+fn binary_of(sweep: &Sweep) -> Binary {
+    let Operation::Binary(op) = sweep.operation else { unreachable!("a binary kernel's step") };
+    op
+}
+
+unsafe fn any_unary<T: Rounded>(sweep: &mut Sweep) {
+    let op = unary_of(sweep);
+    each!(sweep, |x: T| -> T { T::of(op.on_float(x.into())) })
+}
+
+unsafe fn any_binary<T: Rounded>(sweep: &mut Sweep) {
+    let op = binary_of(sweep);
+    each!(sweep, |a: T, b: T| -> T { T::of(op.on_floats(a.into(), b.into())) })
+}
+
+unsafe fn any_comparison<T: Copy + PartialOrd>(sweep: &mut Sweep) {
+    let op = binary_of(sweep);
+    each!(sweep, |a: T, b: T| -> bool { op.compare(a, b) })
+}
+
+unsafe fn any_integer_unary(sweep: &mut Sweep) {
+    let op = unary_of(sweep);
+    each!(sweep, |x: i64| -> i64 { op.on_integer(x) })
+}
+
+unsafe fn any_integer_binary(sweep: &mut Sweep) {
+    let op = binary_of(sweep);
+    each!(sweep, |a: i64, b: i64| -> i64 {
+        op.on_integers(a, b).inspect_err(|_| sweep.divided_by_zero.set(true)).unwrap_or(0)
+    })
+}
+
+unsafe fn any_call(sweep: &mut Sweep) {
+    let Operation::Call(function) = sweep.operation else { unreachable!("a call's step") };
+    for (row, col) in (0..sweep.rows).flat_map(|row| (0..sweep.cols).map(move |col| (row, col))) {
+        let at = |i: usize| sweep.views[i].at(row, col).cast::<f64>();
+        // SAFETY: the caller vouches for the views, which are of f64.
+        unsafe { *at(0) = function.apply(|arg| *at(1 + arg)) };
+    }
+}

@@ -1,0 +1,232 @@
+//! One step on one block. There are hundreds of vector kernels, so each is a bare loop over whole
+//! vectors, and one driver deals with broadcast arguments and with the ends of rows.
+
+use core::cell::Cell;
+use core::ptr;
+
+use rushlight_kernel::program::MAX_ARGS;
+
+use super::View;
+use super::code::Operation;
+use crate::simd::{HAS_VECTORS, MAX_LANES, Vector, vectorized};
+
+/// The rows that are staged at a time.
+const STAGED_ROWS: usize = 8;
+/// The bytes in which one operand is staged: its rows, and a vector of padding.
+const STAGE: usize = (STAGED_ROWS + 1) * MAX_LANES * size_of::<u64>();
+/// The bytes that [`Sweep::stages`] must have. A single lane never needs them.
+pub(super) const STAGES: usize = if HAS_VECTORS { (MAX_ARGS + 1) * STAGE } else { 0 };
+
+/// The work for a kernel.
+pub(super) struct Sweep {
+    pub operation: Operation,
+    pub rows: usize,
+    pub cols: usize,
+    /// The result, then the arguments.
+    pub views: [View; MAX_ARGS + 1],
+    /// The size of each one's elements, and 0 after the last.
+    pub sizes: [u8; MAX_ARGS + 2],
+    pub stages: *mut u8,
+    pub divided_by_zero: Cell<bool>,
+}
+
+/// # Safety
+/// The views must reach the sweep's rows and columns, in the dtypes that the loop is for.
+pub(super) type Loop = unsafe fn(&mut Sweep);
+
+#[derive(Clone, Copy)]
+pub(super) enum Kernel {
+    /// Takes any strides and sizes.
+    Plain(Loop),
+    /// Must be run by [`in_lanes`].
+    Lanes(Loop),
+}
+
+/// Runs a loop over whole vectors on any number of columns, which are adjacent or broadcast.
+///
+/// # Safety
+/// As for a [`Loop`].
+pub(super) unsafe fn in_lanes<V: Vector>(kernel: Loop, sweep: &mut Sweep) {
+    // SAFETY: the loop is given parts of the caller's views, or stages that were just filled.
+    vectorized!(V, unsafe {
+        let mut ready = sweep.cols % V::LANES == 0;
+        let mut arg = 1;
+        while V::LANES > 1 && sweep.sizes[arg] != 0 {
+            match sweep.views[arg] {
+                view @ View { col: 0, row: 0, .. } => {
+                    let (to, size) = (sweep.stages.add(arg * STAGE), sweep.sizes[arg].into());
+                    stage::<V>(view.start, 0, V::LANES, size, to);
+                    sweep.views[arg].start = to;
+                }
+                view => ready &= view.col != 0,
+            }
+            arg += 1;
+        }
+        if V::LANES == 1 || ready { kernel(sweep) } else { in_stages::<V>(kernel, sweep, arg) }
+    })
+}
+
+/// Goes a few rows at a time. Arguments with one value to a row are spread over a vector each.
+/// The ends of the rows are packed side by side, so that short rows fill the lanes too.
+unsafe fn in_stages<V: Vector>(kernel: Loop, sweep: &mut Sweep, operands: usize) {
+    // SAFETY: as in `in_lanes`. A stage has room for its rows, and for a vector after them.
+    vectorized!(V, unsafe {
+        let (views, rows, stages, sizes) = (sweep.views, sweep.rows, sweep.stages, sweep.sizes);
+        let (end, whole) = (sweep.cols % V::LANES, sweep.cols / V::LANES * V::LANES);
+        let changes = |view: View| view.row != 0 || view.col != 0;
+        let mut first = 0;
+        while first < rows {
+            let height = STAGED_ROWS.min(rows - first);
+            if whole > 0 {
+                for (i, &view) in views[..operands].iter().enumerate() {
+                    let (to, size) = (stages.add(i * STAGE), usize::from(sizes[i]));
+                    sweep.views[i] = View { start: view.at(first, 0), ..view };
+                    if view.col == 0 && changes(view) {
+                        let pitch = V::LANES * size;
+                        for row in 0..height {
+                            stage::<V>(
+                                view.at(first + row, 0),
+                                0,
+                                V::LANES,
+                                size,
+                                to.add(row * pitch),
+                            );
+                        }
+                        sweep.views[i] = View { start: to, row: pitch as isize, col: 0 };
+                    }
+                }
+                (sweep.rows, sweep.cols) = (height, whole);
+                kernel(sweep);
+            }
+            if end > 0 {
+                for (i, &view) in views[..operands].iter().enumerate() {
+                    let (to, size) = (stages.add(i * STAGE), usize::from(sizes[i]));
+                    if i > 0 && changes(view) {
+                        for row in 0..height {
+                            stage::<V>(
+                                view.at(first + row, whole),
+                                view.col,
+                                end,
+                                size,
+                                to.add(row * end * size),
+                            );
+                        }
+                        stage::<V>(view.start, 0, V::LANES, size, to.add(height * end * size));
+                    }
+                    if i == 0 || changes(view) {
+                        sweep.views[i] = View { start: to, row: 0, col: size as isize };
+                    }
+                }
+                (sweep.rows, sweep.cols) = (1, (height * end).next_multiple_of(V::LANES));
+                kernel(sweep);
+                let bytes = end * usize::from(sizes[0]);
+                for row in 0..height {
+                    let (from, to) = (stages.add(row * bytes), views[0].at(first + row, whole));
+                    match (sizes[0], end) {
+                        (4, 1) => *to.cast::<u32>() = *from.cast(),
+                        (4, _) => V::load(from.cast()).store_first(to.cast(), end),
+                        _ => ptr::copy_nonoverlapping(from, to, bytes),
+                    }
+                }
+            }
+            first += height;
+        }
+    })
+}
+
+/// Copies `count` elements of `size` bytes, which are adjacent or else all one. It may write a
+/// whole vector of them.
+#[inline(always)]
+unsafe fn stage<V: Vector>(from: *const u8, stride: isize, count: usize, size: usize, to: *mut u8) {
+    #[inline(always)]
+    unsafe fn spread<T: Copy>(from: *const u8, to: *mut u8, lanes: usize) {
+        // SAFETY: the caller vouches for one element, and for room for a vector.
+        unsafe {
+            let value = *from.cast::<T>();
+            for lane in 0..lanes {
+                *to.cast::<T>().add(lane) = value;
+            }
+        }
+    }
+    // SAFETY: the caller vouches for `count` elements, and for room for a vector.
+    unsafe {
+        match (size, stride) {
+            (4, 0) => V::splat(*from.cast()).store(to.cast()),
+            (4, _) => V::load_first(from.cast(), count).store(to.cast()),
+            (1, 0) => spread::<u8>(from, to, V::LANES),
+            (2, 0) => spread::<u16>(from, to, V::LANES),
+            (_, 0) => spread::<u64>(from, to, V::LANES),
+            _ => ptr::copy_nonoverlapping(from, to, count * size),
+        }
+    }
+}
+
+/// Runs `$body` at every `$lanes` columns, with each name bound to the address in one view.
+macro_rules! walk {
+    ($sweep:ident, $lanes:expr, |$($name:ident),*| $body:block) => {{
+        let ([$(mut $name),*, ..], vectors) = ($sweep.views, $sweep.cols / $lanes);
+        for _ in 0..$sweep.rows {
+            {
+                $(let mut $name = $name;)*
+                for _ in 0..vectors {
+                    {
+                        $(let $name = $name.start;)*
+                        $body
+                    }
+                    $($name.start = $name.start.wrapping_offset($lanes as isize * $name.col);)*
+                }
+            }
+            $($name.start = $name.start.wrapping_offset($name.row);)*
+        }
+    }};
+}
+pub(super) use walk;
+
+/// The kernel for an expression on vectors `V`. Arguments and result are stored as f32, or as the
+/// [`Float`](crate::simd::Float) types given first.
+macro_rules! vectors {
+    (|$($arg:ident),*| $body:expr) => { vectors!(f32 => f32, |$($arg),*| $body) };
+    ($from:ty => $to:ty, |$($arg:ident),*| $body:expr) => {
+        // SAFETY: a loop's caller vouches for the views, and `walk` stays within them.
+        Kernel::Lanes(|sweep| vectorized!(V, unsafe {
+            walk!(sweep, V::LANES, |to, $($arg),*| {
+                $(let $arg: V = <$from>::load($arg.cast());)*
+                <$to>::store::<V>($body, to.cast());
+            })
+        }))
+    };
+}
+pub(super) use vectors;
+
+/// The kernel for an expression on plain numbers, which the compiler vectorises for `V`.
+macro_rules! numbers {
+    (|$($arg:ident: $type:ty),*| -> $result:ty $body:block) => {
+        // SAFETY: as in `vectors`.
+        Kernel::Lanes(|sweep| vectorized!(V, unsafe {
+            walk!(sweep, V::LANES, |to, $($arg),*| {
+                // Results wait here until all is read, since they may replace an argument.
+                let mut results = [<$result>::default(); MAX_LANES];
+                for lane in 0..V::LANES {
+                    $(let $arg = *$arg.cast::<$type>().add(lane);)*
+                    results[lane] = $body;
+                }
+                to.cast::<$result>().copy_from_nonoverlapping(results.as_ptr(), V::LANES);
+            })
+        }))
+    };
+}
+pub(super) use numbers;
+
+/// Runs an expression on plain numbers over a sweep, one element at a time.
+macro_rules! each {
+    ($sweep:ident, |$($arg:ident: $type:ty),*| -> $result:ty $body:block) => {
+        // SAFETY: as in `vectors`.
+        unsafe {
+            walk!($sweep, 1usize, |to, $($arg),*| {
+                $(let $arg = *$arg.cast::<$type>();)*
+                *to.cast::<$result>() = $body;
+            })
+        }
+    };
+}
+pub(super) use each;

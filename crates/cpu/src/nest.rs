@@ -1,0 +1,117 @@
+//! The nested loops that visit several arrays of one shape together, with as few levels as their
+//! strides allow. The two innermost loops are called columns and rows; the rest count planes.
+
+use rushlight_kernel::{Layout, Shape, Spec};
+use smallvec::SmallVec;
+
+/// The innermost loop.
+pub(crate) const COLS: usize = 0;
+/// The loop around [`COLS`].
+pub(crate) const ROWS: usize = 1;
+
+/// An array's layout, and the size of its elements.
+pub(crate) type Operand<'a> = (&'a Layout, usize);
+pub(crate) type Operands<'a> = SmallVec<[Operand<'a>; 16]>;
+
+pub(crate) fn operand(spec: &Spec) -> Operand<'_> {
+    (&spec.layout, spec.dtype.size())
+}
+
+/// The dimensions of `layout` from innermost in memory to outermost.
+pub(crate) fn inside_out(layout: &Layout) -> impl Iterator<Item = usize> + use<> {
+    let (rank, order) = (layout.rank(), (!layout.is_contiguous()).then(|| layout.order()));
+    (0..rank).rev().map(move |place| order.as_ref().map_or(place, |order| order[place]))
+}
+
+/// Loops, innermost first. There are always at least two. Offsets and strides are in bytes.
+#[derive(Clone, Default)]
+pub(crate) struct Nest {
+    operands: usize,
+    sizes: Shape,
+    /// A row of offsets, then a row of strides for each loop, with a column for each operand.
+    table: SmallVec<[isize; 12]>,
+}
+
+impl Nest {
+    /// Loops over `dims`, innermost first. Those that every operand steps through evenly are
+    /// merged, except that the first `apart` stay as they are.
+    pub fn new(operands: &[Operand], dims: impl Iterator<Item = usize>, apart: usize) -> Self {
+        let mut nest = Self { operands: operands.len(), ..Self::default() };
+        nest.table.extend(operands.iter().map(|(layout, size)| (layout.offset * size) as isize));
+        for dim in dims {
+            let (size, depth) = (operands[0].0.shape[dim], nest.depth());
+            let strides = operands.iter().map(|&(layout, element)| match size {
+                1 => 0,
+                _ => layout.strides[dim] * element as isize,
+            });
+            if depth >= apart && size == 1 {
+                continue;
+            }
+            let reach = |stride| stride * nest.sizes[depth - 1] as isize;
+            if depth > apart && nest.strides(depth - 1).iter().map(reach).eq(strides.clone()) {
+                nest.sizes[depth - 1] *= size;
+            } else {
+                nest.sizes.push(size);
+                nest.table.extend(strides);
+            }
+        }
+        while nest.depth() < 2 {
+            nest.add_unit_loop();
+        }
+        nest
+    }
+
+    /// Adds an outermost loop that runs once.
+    pub fn add_unit_loop(&mut self) {
+        self.sizes.push(1);
+        self.table.extend((0..self.operands).map(|_| 0));
+    }
+
+    /// Moves loop `from` inwards, to be loop `to`.
+    pub fn move_in(&mut self, from: usize, to: usize) {
+        self.sizes[to..=from].rotate_right(1);
+        let width = self.operands;
+        self.table[(to + 1) * width..(from + 2) * width].rotate_right(width);
+    }
+
+    pub fn operands(&self) -> usize {
+        self.operands
+    }
+
+    /// The number of loops.
+    pub fn depth(&self) -> usize {
+        self.sizes.len()
+    }
+
+    pub fn sizes(&self) -> &[usize] {
+        &self.sizes
+    }
+
+    /// The number of times that the rows and columns are visited.
+    pub fn planes(&self) -> usize {
+        self.sizes[2..].iter().product()
+    }
+
+    /// Where each operand's first element lies.
+    pub fn offsets(&self) -> &[isize] {
+        &self.table[..self.operands]
+    }
+
+    /// Each operand's stride in one loop, which is 0 if it runs once.
+    pub fn strides(&self, level: usize) -> &[isize] {
+        &self.table[(level + 1) * self.operands..][..self.operands]
+    }
+
+    /// Where an operand is at step number `step` of the loops from `level` outwards.
+    pub fn offset(&self, operand: usize, level: usize, mut step: usize) -> isize {
+        let mut offset = self.offsets()[operand];
+        for (level, &size) in self.sizes.iter().enumerate().skip(level) {
+            if step == 0 {
+                break;
+            }
+            offset += (step % size) as isize * self.strides(level)[operand];
+            step /= size;
+        }
+        offset
+    }
+}
