@@ -145,6 +145,10 @@ impl Value<'_> {
         if epsilons > 0.0 && x != 0.0 && x.abs() < least_normal(self.dtype) {
             error = least_normal(self.dtype);
         }
+        // A fused multiply-add sees a term that f64 loses, and that term can break a tie.
+        if self.fused && opcode == Opcode::Binary(Add) {
+            error = error.max(f64::EPSILON * x.abs());
+        }
         let bounds = Bounds::around(x, error);
         let fused = self.fused || opcode == Opcode::Binary(Mul);
         let kept = if fused { bounds } else { bounds.cast(self.dtype) };

@@ -6,6 +6,7 @@
 
 mod code;
 mod copy;
+#[allow(dead_code, reason = "the products call it")]
 mod epilogue;
 mod frame;
 mod lower;
