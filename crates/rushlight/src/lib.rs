@@ -21,6 +21,7 @@ mod ops;
 mod random;
 mod tensor;
 mod variable;
+mod warning;
 
 pub use autograd::{Gradients, no_grad};
 pub use device::{Device, num_threads, set_num_threads};
@@ -31,6 +32,7 @@ pub use rushlight_kernel::program::{Expr, IntoExpr};
 pub use rushlight_kernel::{DType, MemoryUse, Scalar};
 pub use tensor::{Dims, Element, IntoShape, Keep, Literal, Size, Tensor};
 pub use variable::Variable;
+pub use warning::{Warning, set_warning_handler};
 
 /// What most programs use: `use rushlight::prelude::*;`.
 pub mod prelude {

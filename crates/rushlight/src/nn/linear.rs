@@ -1,7 +1,7 @@
 //! The fully connected layer.
 
-use super::{Layer, Module};
-use crate::context::{self, op};
+use super::{Layer, Module, init};
+use crate::context::op;
 use crate::{Result, Tensor, Variable};
 
 /// `x · weightᵀ + bias` over the last dimension.
@@ -18,14 +18,22 @@ impl Linear {
     /// A layer with a bias, initialised as PyTorch's is.
     #[track_caller]
     pub fn new(inputs: usize, outputs: usize) -> Result<Self> {
-        let bound = 1.0 / libm::sqrt(inputs.max(1) as f64);
-        let draw = |shape: &[usize]| match context::with(|context| context.uninitialized) {
-            true => Variable::parameter(Tensor::zeros(shape)?),
-            false => Variable::parameter(Tensor::rand(shape)?.map(|x| (x * 2 - 1) * bound)),
-        };
+        Self::with_bias(inputs, outputs, true)
+    }
+
+    /// As [`new`](Self::new), with or without the bias.
+    #[track_caller]
+    pub fn with_bias(inputs: usize, outputs: usize, bias: bool) -> Result<Self> {
+        let draw = |shape: &[usize]| Variable::parameter(init::fan_in_uniform(shape, inputs)?);
         op("Linear::new", || {
-            Ok(Self { weight: draw(&[outputs, inputs])?, bias: Some(draw(&[outputs])?) })
+            let weight = draw(&[outputs, inputs])?;
+            Ok(Self { weight, bias: bias.then(|| draw(&[outputs])).transpose()? })
         })
+    }
+
+    /// A layer on variables that exist. Given a clone of an embedding's weight, it ties the two.
+    pub fn from_variables(weight: Variable, bias: Option<Variable>) -> Self {
+        Self { weight, bias }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Layers and losses. A model is a struct of layers that derives [`Module`], with a `forward`
 //! method of whatever signature suits it.
 
+pub mod init;
 mod linear;
 mod module;
 

@@ -39,3 +39,11 @@ fn gradient(y: &Tensor, x: &Tensor) -> Result<Tensor> {
     let options = rushlight::autograd::GradOptions::default().retain_graph(true);
     Ok(rushlight::autograd::grad(&[&y.sum(..)?], &[x], options)?.remove(0))
 }
+
+/// The warnings that `run` raises on this thread, as they would be printed.
+fn warnings_of(run: impl FnOnce() -> Result<()>) -> Result<Vec<String>> {
+    thread_local!(static RAISED: std::cell::RefCell<Vec<String>> = Default::default());
+    rushlight::set_warning_handler(|w| RAISED.with_borrow_mut(|all| all.push(w.to_string())));
+    RAISED.take();
+    run().map(|()| RAISED.take())
+}
