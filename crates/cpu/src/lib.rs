@@ -7,19 +7,29 @@ extern crate alloc;
 #[cfg(feature = "std")]
 extern crate std;
 
+mod index;
+mod lines;
 mod map;
+mod max_pool;
 pub mod memory;
 mod nest;
 pub mod pool;
+mod reduce;
+mod rows;
 pub mod scratch;
 #[allow(unused, reason = "not every kernel needs every operation")]
 mod simd;
+mod staged;
+mod wide;
+mod write;
 
 use alloc::boxed::Box;
 use core::ptr;
 
 pub use pool::{set_threads, threads};
-use rushlight_kernel::{Backend, Buffer, Call, Launch, MemoryUse, Op, Reference, Result};
+use rushlight_kernel::{
+    Backend, Buffer, Call, DType, Launch, MemoryUse, Named, Op, Reference, Result,
+};
 pub use simd::Level;
 
 /// The CPU, using the best instructions that it has.
@@ -73,15 +83,33 @@ impl Backend for Cpu {
     }
 
     fn accepts(&self, call: &Call) -> bool {
-        !matches!(call.op, Op::Named(_))
+        match call.op {
+            Op::Named(
+                Named::Conv(..) | Named::ConvBackwardInput(..) | Named::ConvBackwardWeight(_),
+            ) => false,
+            Op::Named(Named::Attention(_) | Named::AttentionBackward(_)) => false,
+            Op::Named(_) => call.inputs[0].dtype != DType::F64,
+            _ => true,
+        }
     }
 
     fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
         let level = self.level;
-        match call.op {
-            Op::Map(map) => Ok(map::prepare(level, map, call)),
-            _ => Reference.prepare(call),
-        }
+        Ok(match *call.op {
+            Op::Map(ref map) => map::prepare(level, map, call),
+            Op::Reduce(reduction, ref map) => reduce::prepare(level, reduction, map, call),
+            Op::Scan { reduction, dim } => lines::scan(reduction, dim, call),
+            Op::Matmul(_) => Reference.prepare(call)?,
+            Op::Gather { dim } => index::gather(dim, call),
+            Op::Scatter { dim, reduction } => index::scatter(level, dim, reduction, call),
+            Op::WriteSlice(ref write) => write::write_slice(level, write, call),
+            Op::Sort { dim, descending } => lines::sort(dim, descending, call),
+            Op::Fold { dim, step, dilation } => write::fold(level, dim, step, dilation, call),
+            Op::Named(Named::MaxPool(window) | Named::MaxPoolBackward(window)) => {
+                max_pool::prepare(level, window, call)
+            }
+            Op::Named(ref named) => rows::prepare(level, named, call),
+        })
     }
 
     fn memory(&self) -> MemoryUse {

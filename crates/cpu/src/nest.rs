@@ -1,7 +1,10 @@
 //! The nested loops that visit several arrays of one shape together, with as few levels as their
 //! strides allow. The two innermost loops are called columns and rows; the rest count planes.
 
-use rushlight_kernel::{Layout, Shape, Spec};
+use core::array::from_fn;
+use core::ops::Range;
+
+use rushlight_kernel::{Layout, Result, Shape, Spec};
 use smallvec::SmallVec;
 
 /// The innermost loop.
@@ -113,5 +116,47 @@ impl Nest {
             step /= size;
         }
         offset
+    }
+
+    /// The number of elements.
+    pub fn numel(&self) -> usize {
+        self.sizes.iter().product()
+    }
+
+    /// Calls `visit` for each row that has some of `elements`, which count in the loops' order.
+    /// It gets the address of the first of those in each of the `buffers`, and their number.
+    #[inline(always)]
+    pub fn for_each_run<const N: usize>(
+        &self,
+        buffers: [usize; N],
+        elements: Range<usize>,
+        mut visit: impl FnMut([*mut u8; N], usize) -> Result<()>,
+    ) -> Result<()> {
+        let (cols, rows, mut next) = (self.sizes[COLS], self.sizes[ROWS], elements.start);
+        while next < elements.end {
+            let (row, mut col) = (next / cols, next % cols);
+            let mut starts: [*mut u8; N] =
+                from_fn(|i| buffers[i].wrapping_add_signed(self.offset(i, ROWS, row)) as _);
+            let end = elements.end.min((row / rows + 1) * rows * cols);
+            while next < end {
+                let len = (cols - col).min(end - next);
+                let skipped = |i: usize| col as isize * self.strides(COLS)[i];
+                visit(from_fn(|i| starts[i].wrapping_offset(skipped(i))), len)?;
+                starts = from_fn(|i| starts[i].wrapping_offset(self.strides(ROWS)[i]));
+                (next, col) = (next + len, 0);
+            }
+        }
+        Ok(())
+    }
+
+    /// The strides of the first `N` operands from column to column.
+    pub fn steps<const N: usize>(&self) -> [isize; N] {
+        from_fn(|i| self.strides(COLS)[i])
+    }
+
+    /// Loops whose rows are the lines along `dim`.
+    pub fn along(dim: usize, operands: &[Operand]) -> Self {
+        let others = inside_out(operands[0].0).filter(|&other| other != dim);
+        Self::new(operands, [dim].into_iter().chain(others), 1)
     }
 }

@@ -83,9 +83,16 @@ impl<'a> Lowering<'a> {
         self.allocate(&last_reads)
     }
 
-    /// Ends with `results` left in values whose columns are adjacent or broadcast.
+    /// Ends with `results` left in values whose columns are adjacent.
     pub fn finish(mut self, results: &mut [Slot]) -> Code {
-        results.iter_mut().for_each(|result| *result = self.readable(*result));
+        for result in results.iter_mut() {
+            *result = self.widen(*result);
+            let Value { dtype, varies, .. } = self.value(*result);
+            if !varies.along(Varies::COLS) {
+                let spread = self.add_value(dtype, Varies::ALWAYS, Place::Unplaced);
+                self.store(core::mem::replace(result, spread), spread);
+            }
+        }
         let last_reads = self.prune(results);
         self.allocate(&last_reads)
     }
@@ -104,9 +111,7 @@ impl<'a> Lowering<'a> {
             };
             let slot = match step.opcode {
                 Opcode::Input(input) => self.widen(input as Slot),
-                Opcode::Counter(i) => {
-                    self.push(Operation::Count, DType::I64, &[(counters + i) as _])
-                }
+                Opcode::Counter(counter) => self.count(counters + counter),
                 Opcode::Constant(_) => {
                     self.constant(step.constant().expect("a constant"), step.dtype)
                 }
@@ -161,8 +166,13 @@ impl<'a> Lowering<'a> {
         Some(self.push(Operation::Chain(op, sides[side]), step.dtype, &args[..=sides.len()]))
     }
 
+    /// The addresses of an operand that has no buffer.
+    pub fn count(&mut self, operand: usize) -> Slot {
+        self.push(Operation::Count, DType::I64, &[operand as Slot])
+    }
+
     /// `slot` as `dtype`, by the path that [`Scalar::cast`] takes.
-    pub fn convert(&mut self, slot: Slot, dtype: DType) -> Slot {
+    fn convert(&mut self, slot: Slot, dtype: DType) -> Slot {
         if self.value(slot).dtype == dtype {
             return slot;
         }

@@ -15,14 +15,13 @@ mod steps;
 mod sweep;
 
 use alloc::boxed::Box;
-use alloc::vec::Vec;
 
 pub(crate) use code::Code;
 #[allow(unused_imports, reason = "the products name it")]
 pub(crate) use epilogue::Epilogue;
 pub(crate) use frame::{Frame, View};
-pub(crate) use lower::Lowering;
-pub(crate) use pass::Pass;
+pub(crate) use lower::{Lowering, Slots};
+pub(crate) use pass::{Pass, Passes};
 use rushlight_kernel::{Buffer, Call, Launch, Map, Result};
 use smallvec::SmallVec;
 
@@ -52,48 +51,29 @@ pub(crate) fn prepare(level: Level, map: &Map, call: &Call) -> Box<dyn Launch> {
     if call.outputs.len() == outputs {
         return Box::new(Pass::new(level, map, call.inputs, call.outputs, call.in_place));
     }
-    let mut batch = Batch { inputs, outputs, passes: Vec::new(), ends: Vec::new(), work: 0 };
-    for (group, results) in call.outputs.chunks(outputs).enumerate() {
+    let groups = call.outputs.chunks(outputs).enumerate().map(|(group, results)| {
         let pairs = call.in_place.iter().filter(|(_, output)| output / outputs == group);
         let pairs: SmallVec<[_; 4]> = pairs.map(|(i, o)| (i % inputs, o % outputs)).collect();
-        let pass = Pass::new(level, map, &call.inputs[group * inputs..][..inputs], results, &pairs);
-        batch.work += pass.work();
-        batch.ends.push(batch.ends.last().unwrap_or(&0) + pass.blocks());
-        batch.passes.push(pass);
-    }
-    Box::new(batch)
+        Pass::new(level, map, &call.inputs[group * inputs..][..inputs], results, &pairs)
+    });
+    Box::new(Batch { inputs, outputs, passes: groups.collect() })
 }
 
-/// One program on several groups of operands, whose blocks are shared out as one sequence.
+/// One program on several groups of operands.
 struct Batch {
     /// The inputs and outputs of each group.
     inputs: usize,
     outputs: usize,
-    passes: Vec<Pass>,
-    /// The number of blocks up to the end of each group.
-    ends: Vec<usize>,
-    work: usize,
+    passes: Passes,
 }
 
 impl Launch for Batch {
     fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
-        let blocks = self.ends.last().copied().unwrap_or(0);
-        let tasks = task_count(self.work, blocks);
-        pool::try_run(tasks, |task| {
-            let mut share = pool::split(blocks, tasks, task);
-            while !share.is_empty() {
-                let group = self.ends.partition_point(|&end| end <= share.start);
-                let (pass, end) = (&self.passes[group], self.ends[group].min(share.end));
-                let first = self.ends[group] - pass.blocks();
-                let inputs = addresses(&inputs[group * self.inputs..][..self.inputs]);
-                let outputs = addresses(&outputs[group * self.outputs..][..self.outputs]);
-                // SAFETY: the buffers are the call's, and no other task has these blocks.
-                unsafe {
-                    pass.run_blocks(inputs.chain(outputs), share.start - first..end - first)
-                }?;
-                share.start = end;
-            }
-            Ok(())
-        })
+        let operands = |group: usize| {
+            let inputs = addresses(&inputs[group * self.inputs..][..self.inputs]);
+            inputs.chain(addresses(&outputs[group * self.outputs..][..self.outputs]))
+        };
+        // SAFETY: the buffers are the call's, and each group has its outputs to itself.
+        unsafe { self.passes.run_together(operands) }
     }
 }

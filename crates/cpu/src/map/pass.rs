@@ -1,5 +1,6 @@
 //! One map over whole arrays: the order of its loops, and how they are cut into blocks.
 
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use rushlight_kernel::{Buffer, Launch, Map, Result, Spec};
@@ -19,6 +20,7 @@ pub(crate) struct Pass {
     /// The blocks down and across one plane.
     grid: (usize, usize),
     blocks: usize,
+    /// The whole cost, in the units of [`Code::cost`].
     work: usize,
 }
 
@@ -55,18 +57,9 @@ impl Pass {
             };
             ((height, width), (rows.div_ceil(height), cols.div_ceil(width)))
         };
-        let numel: usize = nest.sizes().iter().product();
+        let numel = nest.numel();
         let blocks = if numel == 0 { 0 } else { nest.planes() * grid.0 * grid.1 };
         Self { work: numel.saturating_mul(code.cost()), nest, code, block, grid, blocks }
-    }
-
-    pub fn blocks(&self) -> usize {
-        self.blocks
-    }
-
-    /// The whole cost, in the units of [`Code::cost`].
-    pub fn work(&self) -> usize {
-        self.work
     }
 
     /// Runs all blocks, on as many threads as they are worth.
@@ -94,7 +87,7 @@ impl Pass {
     /// # Safety
     /// As [`Self::run_at`], for these blocks of the outputs.
     #[inline]
-    pub unsafe fn run_blocks(
+    unsafe fn run_blocks(
         &self,
         addresses: impl Iterator<Item = usize>,
         blocks: Range<usize>,
@@ -132,6 +125,53 @@ impl Launch for Pass {
     fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         // SAFETY: these are the buffers of the call that was prepared.
         unsafe { self.run_at(addresses(inputs).chain(addresses(outputs))) }
+    }
+}
+
+/// Several passes, each with the number of blocks up to its end.
+pub(crate) struct Passes {
+    passes: Vec<(Pass, usize)>,
+    work: usize,
+}
+
+impl FromIterator<Pass> for Passes {
+    fn from_iter<I: IntoIterator<Item = Pass>>(passes: I) -> Self {
+        let (mut end, mut work) = (0, 0usize);
+        let passes = passes.into_iter().map(|pass| {
+            (end, work) = (end + pass.blocks, work.saturating_add(pass.work));
+            (pass, end)
+        });
+        Self { passes: passes.collect(), work }
+    }
+}
+
+impl Passes {
+    pub fn iter(&self) -> impl Iterator<Item = &Pass> {
+        self.passes.iter().map(|(pass, _)| pass)
+    }
+
+    /// Shares out the blocks of all passes as one sequence.
+    ///
+    /// # Safety
+    /// `addresses` gives each pass what [`Pass::run_at`] needs, and none touches another's outputs.
+    pub unsafe fn run_together<I: Iterator<Item = usize>>(
+        &self,
+        addresses: impl Fn(usize) -> I + Sync,
+    ) -> Result<()> {
+        let blocks = self.passes.last().map_or(0, |&(_, end)| end);
+        let tasks = task_count(self.work, blocks);
+        pool::try_run(tasks, |task| {
+            let mut share = pool::split(blocks, tasks, task);
+            while !share.is_empty() {
+                let number = self.passes.partition_point(|&(_, end)| end <= share.start);
+                let (pass, end) = &self.passes[number];
+                let (first, end) = (end - pass.blocks, share.end.min(*end));
+                // SAFETY: the caller vouches for the buffers, and no other task has these blocks.
+                unsafe { pass.run_blocks(addresses(number), share.start - first..end - first) }?;
+                share.start = end;
+            }
+            Ok(())
+        })
     }
 }
 

@@ -49,7 +49,7 @@ pub(super) enum Kernel {
 pub(super) unsafe fn in_lanes<V: Vector>(kernel: Loop, sweep: &mut Sweep) {
     // SAFETY: the loop is given parts of the caller's views, or stages that were just filled.
     vectorized!(V, unsafe {
-        let mut ready = sweep.cols % V::LANES == 0;
+        let mut ready = sweep.cols.is_multiple_of(V::LANES);
         let mut arg = 1;
         while V::LANES > 1 && sweep.sizes[arg] != 0 {
             match sweep.views[arg] {

@@ -115,6 +115,33 @@ impl Float for bf16 {
     }
 }
 
+/// Only for whole numbers from 0 to 255.
+impl Float for u8 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self.into()
+    }
+    #[inline(always)]
+    fn narrow(value: f32) -> Self {
+        // Unlike `as`, which saturates, this vectorises.
+        (value + (1 << 23) as f32).to_bits() as u8
+    }
+    forward! {
+        fn load(from: *const Self) -> V = {
+            let mut lanes = [0.0; MAX_LANES];
+            for (lane, value) in lanes[..V::LANES].iter_mut().enumerate() {
+                *value = (*from.add(lane)).widen();
+            }
+            V::read(&lanes)
+        };
+        fn store(value: V, to: *mut Self) = {
+            for (lane, &value) in value.to_array()[..V::LANES].iter().enumerate() {
+                *to.add(lane) = Self::narrow(value);
+            }
+        };
+    }
+}
+
 /// Leaves the nearest bf16, ties to even, in the upper half of each lane.
 #[inline(always)]
 fn round_to_upper<V: Vector>(x: V) -> V {

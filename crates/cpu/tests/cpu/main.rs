@@ -4,7 +4,16 @@ use rushlight_cpu::{Level, backend_at};
 use rushlight_suite::Options;
 
 /// The named ops that this backend is meant to take.
-const TAKES: &[&str] = &[];
+const TAKES: &[&str] = &[
+    "max_pool",
+    "max_pool_backward",
+    "norm",
+    "norm_backward",
+    "softmax",
+    "softmax_backward",
+    "cross_entropy",
+    "cross_entropy_backward",
+];
 
 macro_rules! on_every_level {
     ($($family:ident)*) => {$(

@@ -1,0 +1,121 @@
+//! Softmax and cross-entropy. Each subtracts the row's greatest value, so that nothing overflows.
+
+use rushlight_kernel::{Error, Named, Result};
+
+use super::{Operands, Span, for_spans, sums};
+use crate::simd::{Math, Vector, vectorized};
+
+/// The cost of an element, where a map's load or store is 1.
+const COST: usize = 12;
+
+/// A NaN may be missed here, but not by the sum that follows.
+#[inline(always)]
+fn greatest<V: Vector>(x: &[f32]) -> f32 {
+    let mut lanes = V::splat(f32::NEG_INFINITY);
+    for_spans!(span in 0..x.len() => lanes = lanes.max(span.or(span.read(x), f32::NEG_INFINITY)));
+    lanes.greatest()
+}
+
+/// Two numbers whose sum is `log(sum(exp(x)))`. Kept apart, the smaller keeps its precision.
+#[inline(always)]
+fn log_sum_exp<V: Vector>(x: &[f32]) -> (f32, f32) {
+    let top = greatest::<V>(x);
+    let [sum] = sums!(span in x.len() => [span.or(span.read::<V>(x) - V::splat(top), 0.0).exp()]);
+    (top, V::splat(sum).log().to_array()[0])
+}
+
+pub(super) unsafe fn forward<V: Vector>(call: &Operands) -> Result<()> {
+    let log = *call.named == Named::Softmax { log: true };
+    call.share(COST, &|rows| vectorized!(V, {
+        for row in rows {
+            // SAFETY: these are `x` and `y`, and the row is this task's.
+            let (x, y) = unsafe { (call.row(0, row), call.row_mut(1, row)) };
+            if log {
+                let (top, rest) = log_sum_exp::<V>(x);
+                let (top, rest) = (V::splat(top), V::splat(rest));
+                for_spans!(span in 0..x.len() => span.write(y, span.read::<V>(x) - top - rest));
+                continue;
+            }
+            let top = V::splat(greatest::<V>(x));
+            let [sum] = sums!(span in x.len() => {
+                let power = span.or(span.read::<V>(x) - top, 0.0).exp();
+                span.write(y, power);
+                [power]
+            });
+            let scale = V::splat(1.0 / sum);
+            for_spans!(span in 0..x.len() => { let power: V = span.read(y); span.write(y, power * scale) });
+        }
+        Ok(())
+    }))
+}
+
+pub(super) unsafe fn backward<V: Vector>(call: &Operands) -> Result<()> {
+    let log = *call.named == Named::SoftmaxBackward { log: true };
+    call.share(COST, &|rows| vectorized!(V, {
+        for row in rows {
+            // SAFETY: these are `grad`, `y` and `dx`, and the row is this task's.
+            let (grad, y, dx) = unsafe { (call.row(0, row), call.row(1, row), call.row_mut(2, row)) };
+            if log {
+                let [sum] = sums!(span in y.len() => [span.read::<V>(grad)]);
+                for_spans!(span in 0..y.len() => {
+                    span.write(dx, span.read::<V>(y).exp().mul_add(V::splat(-sum), span.read(grad)))
+                });
+            } else {
+                let [dot] = sums!(span in y.len() => [span.read::<V>(grad) * span.read(y)]);
+                for_spans!(span in 0..y.len() => {
+                    span.write(dx, (span.read::<V>(grad) - V::splat(dot)) * span.read(y))
+                });
+            }
+        }
+        Ok(())
+    }))
+}
+
+/// The class that a target names, unless it is to be ignored.
+#[inline(always)]
+fn class(call: &Operands, target: i64) -> Result<Option<usize>> {
+    match *call.named {
+        Named::CrossEntropy { ignore_index } | Named::CrossEntropyBackward { ignore_index }
+            if target == ignore_index =>
+        {
+            Ok(None)
+        }
+        _ => Error::check_index(target, call.cols).map(Some),
+    }
+}
+
+pub(super) unsafe fn cross_entropy<V: Vector>(call: &Operands) -> Result<()> {
+    call.share(COST, &|rows| {
+        // SAFETY: these are the op's four operands in order, and the rows are this task's.
+        vectorized!(V, unsafe {
+            for row in rows {
+                let (logits, class) = (call.row(0, row), class(call, *call.at(1, row))?);
+                let (top, rest) = log_sum_exp::<V>(logits);
+                *call.at(2, row) = class.map_or(0.0, |class| top - logits[class] + rest);
+                *call.at(3, row) = top + rest;
+            }
+            Ok(())
+        })
+    })
+}
+
+pub(super) unsafe fn cross_entropy_backward<V: Vector>(call: &Operands) -> Result<()> {
+    call.share(COST, &|rows| vectorized!(V, {
+        for row in rows {
+            // SAFETY: these are the op's five operands in order, and the row is this task's.
+            let (grad, logits, target, total, dlogits): (f32, _, _, _, _) = unsafe {
+                (*call.at(0, row), call.row(1, row), *call.at(2, row), *call.at(3, row), call.row_mut(4, row))
+            };
+            let Some(class) = class(call, target)? else {
+                dlogits.fill(0.0);
+                continue;
+            };
+            for_spans!(span in 0..logits.len() => {
+                let chance = span.or(span.read::<V>(logits) - V::splat(total), 0.0).exp();
+                let is_class = V::iota().eq(V::splat((class as isize - span.start as isize) as f32));
+                span.write(dlogits, V::select(is_class, chance - V::splat(1.0), chance) * V::splat(grad))
+            });
+        }
+        Ok(())
+    }))
+}
