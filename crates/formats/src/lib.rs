@@ -20,6 +20,10 @@ pub mod npy;
 mod pickle;
 pub mod safetensors;
 mod shards;
+#[cfg(feature = "csv")]
+pub mod table;
+#[cfg(feature = "text")]
+pub mod text;
 #[cfg(feature = "torch")]
 mod torch;
 mod value;
