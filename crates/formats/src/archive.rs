@@ -1,7 +1,6 @@
 //! Any file of tensors. Its first bytes tell its format; its name does not matter.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -25,16 +24,17 @@ pub enum Format {
     Npz,
 }
 
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl Format {
+    /// Its name in lower case.
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Safetensors => "safetensors",
-            Self::Idx => "IDX",
-            Self::Gguf => "GGUF",
-            Self::Torch => "PyTorch",
+            Self::Idx => "idx",
+            Self::Gguf => "gguf",
+            Self::Torch => "torch",
             Self::Npy => "npy",
             Self::Npz => "npz",
-        })
+        }
     }
 }
 

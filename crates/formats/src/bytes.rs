@@ -145,7 +145,7 @@ impl<'a> Cursor<'a> {
 pub(crate) fn zeroed(len: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if bytes.try_reserve_exact(len).is_err() {
-        refuse!("out of memory: cannot allocate {len} bytes");
+        refuse!(OutOfMemory, "out of memory: cannot allocate {len} bytes");
     }
     bytes.resize(len, 0);
     Ok(bytes)

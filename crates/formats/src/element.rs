@@ -85,7 +85,9 @@ impl Element {
             Self::U32 | Self::U64 => DType::I64,
             Self::Float8(_) => DType::BF16,
             Self::Quantized(_) => DType::F32,
-            Self::Unsupported(name) => refuse!("elements of type {name} are not supported"),
+            Self::Unsupported(name) => {
+                refuse!(Unsupported, "elements of type {name} are not supported")
+            }
         })
     }
 

@@ -188,7 +188,9 @@ fn swap_bytes(stored: &[u8], element: &Element) -> Result<Vec<u8>> {
         Element::Quantized(Quant::Q4K) => (&[0, 2], 2),
         Element::Quantized(Quant::Q6K) => (&[208], 2),
         Element::Quantized(Quant::Mxfp4) => (&[], 0),
-        Element::Quantized(other) => refuse!("big-endian {other} blocks are not supported"),
+        Element::Quantized(other) => {
+            refuse!(Unsupported, "big-endian {other} blocks are not supported")
+        }
         _ => (&[0], size),
     };
     let mut swapped = zeroed(stored.len())?;

@@ -20,6 +20,11 @@ impl Error {
         Self { message: message.into(), path: None, io_kind: None }
     }
 
+    /// A valid file that cannot be served, or that memory cannot hold.
+    pub(crate) fn of_kind(kind: io::ErrorKind, message: String) -> Self {
+        Self { io_kind: Some(kind), ..Self::new(message) }
+    }
+
     /// Names the file, unless one is named already.
     pub fn in_file(mut self, path: &Path) -> Self {
         self.path.get_or_insert_with(|| path.into());
@@ -32,7 +37,7 @@ impl Error {
         self
     }
 
-    /// The system's reason, or `None` if the contents are at fault.
+    /// The kind of failure, or `None` if the contents are damaged.
     pub fn io_kind(&self) -> Option<io::ErrorKind> {
         self.io_kind
     }
@@ -40,7 +45,7 @@ impl Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        Self { io_kind: Some(error.kind()), ..Self::new(error.to_string()) }
+        Self::of_kind(error.kind(), error.to_string())
     }
 }
 
@@ -63,8 +68,11 @@ pub(crate) fn quoted(text: &str) -> String {
     }
 }
 
-/// Returns early with a formatted [`Error`].
+/// Returns early with a formatted [`Error`], perhaps of an [`io::ErrorKind`].
 macro_rules! refuse {
+    ($kind:ident, $($message:tt)*) => {
+        return Err($crate::Error::of_kind(std::io::ErrorKind::$kind, format!($($message)*)).into())
+    };
     ($($message:tt)*) => {
         return Err($crate::Error::new(format!($($message)*)).into())
     };

@@ -38,7 +38,7 @@ pub(crate) fn parse(bytes: &Bytes) -> Result<Archive> {
     let width = match cursor.unsigned(4)? {
         1 => 4,
         2 | 3 => 8,
-        other => refuse!("GGUF version {other} is not supported, only 1 to 3"),
+        other => refuse!(Unsupported, "GGUF version {other} is not supported, only 1 to 3"),
     };
     let mut reader = Reader { cursor, width, items: 0 };
     let (tensor_count, key_count) = (reader.count("tensors")?, reader.count("metadata keys")?);

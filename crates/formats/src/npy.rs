@@ -24,7 +24,10 @@ pub fn write(out: &mut dyn Write, dtype: DType, shape: &[usize], data: &[u8]) ->
         DType::F16 => "<f2",
         DType::F32 => "<f4",
         DType::F64 => "<f8",
-        other => refuse!("NumPy has no {other}; convert the tensor to f32, or save safetensors"),
+        other => refuse!(
+            Unsupported,
+            "NumPy has no {other}; convert the tensor to f32, or save safetensors"
+        ),
     };
     checked_shape(&shape.iter().map(|&size| size as u64).collect::<Vec<_>>())?;
     if data.len() != shape.iter().product::<usize>() * dtype.size() {
@@ -71,7 +74,7 @@ fn entry(name: String, head: &[u8], data: impl Fn(u64) -> Result<Source>) -> Res
     let len = match cursor.take(2)?[0] {
         1 => cursor.unsigned(2)?,
         2 | 3 => cursor.unsigned(4)?,
-        other => refuse!(".npy version {other} is not supported, only 1 to 3"),
+        other => refuse!(Unsupported, ".npy version {other} is not supported, only 1 to 3"),
     };
     if len > MAX_HEADER {
         refuse!("the header's size is given as {len} bytes, and the limit is {MAX_HEADER}");

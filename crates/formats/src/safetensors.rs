@@ -69,7 +69,11 @@ fn write_header(
             refuse!("the name {} is taken, by another tensor or by the format", quoted(name));
         }
         if let Element::Quantized(_) | Element::Unsupported(_) = element {
-            refuse!("tensor {}: elements of type {element} cannot be written", quoted(name));
+            refuse!(
+                Unsupported,
+                "tensor {}: elements of type {element} cannot be written",
+                quoted(name)
+            );
         }
         let len = shape.iter().product::<usize>() * element.block().1;
         let (dtype, shape) = (element.name().to_uppercase(), Json::from(&shape[..]));

@@ -279,7 +279,11 @@ impl Pickle {
                         _ => break,
                     }
                 }
-                _ => refuse!("it is made by {}, and only dense tensors can be read", quoted(name)),
+                _ => refuse!(
+                    Unsupported,
+                    "it is made by {}, and only dense tensors can be read",
+                    quoted(name)
+                ),
             };
             (function, id) = (self.global(inner.0)?, inner.1);
         }

@@ -50,11 +50,14 @@ pub(crate) fn parse(bytes: &Bytes, unnamed: &str) -> Result<Archive> {
         #[cfg(feature = "torch")]
         Some(folder) => crate::torch::parse_zip(&members, folder, unnamed),
         #[cfg(not(feature = "torch"))]
-        Some(_) => refuse!("reading PyTorch's files needs the `torch` feature"),
+        Some(_) => refuse!(Unsupported, "reading PyTorch's files needs the `torch` feature"),
         #[cfg(feature = "numpy")]
         None => crate::npy::parse_zip(&members),
         #[cfg(not(feature = "numpy"))]
-        None => refuse!("this zip is not PyTorch's, and reading .npz needs the `numpy` feature"),
+        None => refuse!(
+            Unsupported,
+            "this zip is not PyTorch's, and reading .npz needs the `numpy` feature"
+        ),
     }
 }
 

@@ -16,6 +16,8 @@ mod context;
 mod device;
 mod dispatch;
 mod error;
+#[cfg(feature = "std")]
+pub mod io;
 pub mod nn;
 mod ops;
 mod random;

@@ -13,7 +13,7 @@ use std::path::Path;
 
 use column::{Builder, Census};
 pub use number::DecimalMark;
-pub use schema::{Field, Schema};
+pub use schema::{Field, Schema, find_name, loosen};
 use sheet::Sheet;
 pub use writer::Writer;
 
@@ -74,11 +74,6 @@ impl Table {
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.columns.first().map_or(0, |column| column.values.len())
-    }
-
-    /// Where the column called `name` is, in any letter case and with spaces for underscores.
-    pub fn position(&self, name: &str) -> Result<usize> {
-        schema::Names::new(self.columns.iter().map(|column| &*column.field.name)).find(name)
     }
 
     /// What it takes to read more rows in the same way.

@@ -60,6 +60,11 @@ impl Schema {
     }
 }
 
+/// The position of `name` among a table's `names`.
+pub fn find_name<'a>(names: impl Iterator<Item = &'a str>, name: &str) -> Result<usize> {
+    Names::new(names).find(name)
+}
+
 /// Finds columns by name: exactly if possible, or else loosely.
 pub(super) struct Names<'a> {
     names: Vec<&'a str>,
@@ -94,7 +99,7 @@ impl<'a> Names<'a> {
 }
 
 /// `Sepal Length`, `sepalLength` and `sepal_length` are one name.
-fn loosen(name: &str) -> String {
+pub fn loosen(name: &str) -> String {
     let letters = name.nfkc().filter(|&c| !c.is_whitespace() && !matches!(c, '_' | '-'));
     letters.collect::<String>().to_uppercase().to_lowercase()
 }

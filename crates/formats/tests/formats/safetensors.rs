@@ -118,7 +118,7 @@ fn a_header_of_any_length_is_recognised() {
     for len in [0x7b, 0x7b20, 0x08_8b1f, 0x01_0280, 0x08_0000] {
         let path = folder.path().join(len.to_string());
         fs::write(&path, safetensors(&("{}".to_string() + &" ".repeat(len - 2)), &[])).unwrap();
-        assert_eq!(Archive::open(&path).unwrap().format().to_string(), "safetensors");
+        assert_eq!(Archive::open(&path).unwrap().format().name(), "safetensors");
     }
 }
 

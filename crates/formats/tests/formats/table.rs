@@ -21,7 +21,7 @@ fn text_columns_become_sorted_categories() {
     assert_eq!(table.columns[1].values, [1200., 3., 45000.5]);
     assert_eq!(table.columns[2].values, [1., 0., 1.]);
     assert_eq!(table.columns[2].field.categories.as_deref().unwrap(), ["rosé", "setosa"]);
-    assert_eq!((table.rows(), table.position("KIND").unwrap()), (3, 2));
+    assert_eq!(table.rows(), 3);
 }
 
 #[test]
