@@ -1,0 +1,101 @@
+//! A few rows times a column-major matrix, as when a linear layer gets one input. Packing the
+//! matrix would cost more than multiplying it, so each result is a dot product of the two in place.
+
+use half::{bf16, f16};
+use rushlight_kernel::DType;
+
+use super::{Matrix, Target};
+use crate::simd::{Float, Vector, vectorized};
+
+/// Multiplies f32 rows by a matrix of floats whose columns' elements are adjacent.
+///
+/// # Safety
+/// There is a row for each of the target's, and all that the arguments describe is in bounds.
+pub(crate) type Dots<T> = unsafe fn(&[*mut T], &Matrix, &Target<T>);
+
+pub(super) unsafe fn dots<V: Vector>(rows: &[*mut f32], right: &Matrix, target: &Target<f32>) {
+    // SAFETY: the caller makes the promises of `Dots`.
+    unsafe {
+        match right.dtype {
+            DType::F16 => typed::<V, f16>(rows, right, target),
+            DType::BF16 => typed::<V, bf16>(rows, right, target),
+            _ => typed::<V, f32>(rows, right, target),
+        }
+    }
+}
+
+/// The columns that are read side by side.
+const COLUMNS: usize = 4;
+
+unsafe fn typed<V: Vector, F: Float>(rows: &[*mut f32], right: &Matrix, target: &Target<f32>) {
+    // Each group of columns is fetched once, and serves all rows from the cache.
+    for cols in (0..target.cols).step_by(4 * COLUMNS) {
+        let (cols, mut row) = (cols..target.cols.min(cols + 4 * COLUMNS), 0);
+        while row < rows.len() {
+            // SAFETY: each tile stays within the rows and columns that there are.
+            row += unsafe {
+                match rows.len() - row {
+                    1 => tiles::<V, F, 1>(rows, right, target, row, cols.clone()),
+                    4.. if V::REGISTERS == 32 => tiles::<V, F, 4>(rows, right, target, row, cols.clone()),
+                    _ => tiles::<V, F, 2>(rows, right, target, row, cols.clone()),
+                }
+            };
+        }
+    }
+}
+
+/// Computes `ROWS` rows from `row`, and returns that number.
+#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+unsafe fn tiles<V: Vector, F: Float, const ROWS: usize>(
+    rows: &[*mut f32],
+    right: &Matrix,
+    target: &Target<f32>,
+    row: usize,
+    cols: core::ops::Range<usize>,
+) -> usize {
+    let depth = right.shape[0];
+    // SAFETY: loads stop at `depth`, and columns past the last repeat it.
+    vectorized!(V, unsafe {
+        let rows = *rows.as_ptr().add(row).cast::<[*const f32; ROWS]>();
+        for col in cols.clone().step_by(COLUMNS) {
+            let columns: [*const F; COLUMNS] =
+                core::array::from_fn(|j| right.at(0, (col + j).min(cols.end - 1)));
+            let mut sums = [[V::zero(); COLUMNS]; ROWS];
+            let whole = depth - depth % V::LANES;
+            for at in (0..whole).step_by(V::LANES) {
+                step(&mut sums, &rows, &columns, at, V::LANES);
+            }
+            if whole < depth {
+                step(&mut sums, &rows, &columns, whole, depth - whole);
+            }
+            for i in 0..ROWS {
+                for j in 0..COLUMNS {
+                    if col + j < cols.end {
+                        target.write(row + i, col + j, sums[i][j].sum());
+                    }
+                }
+            }
+        }
+    });
+    ROWS
+}
+
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+unsafe fn step<V: Vector, F: Float, const ROWS: usize>(
+    sums: &mut [[V; COLUMNS]; ROWS],
+    rows: &[*const f32; ROWS],
+    columns: &[*const F; COLUMNS],
+    at: usize,
+    count: usize,
+) {
+    for j in 0..COLUMNS {
+        // SAFETY: the caller's rows and columns have `count` more elements from `at`.
+        let column = unsafe { F::load_up_to::<V>(columns[j].add(at), count) };
+        for i in 0..ROWS {
+            // SAFETY: as above.
+            let row = unsafe { f32::load_up_to::<V>(rows[i].add(at), count) };
+            sums[i][j] = row.mul_add(column, sums[i][j]);
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! From sums to outputs. A bias or residual and a ReLU are applied in the microkernel's registers;
+//! any other epilogue is interpreted over each band of sums while that is still in the cache.
+
+use alloc::boxed::Box;
+
+use rushlight_kernel::program::{Binary, Opcode, Unary};
+use rushlight_kernel::{Buffer, Call, DType, Layout, Map, Op, Program, Result, Shape, Spec};
+use smallvec::SmallVec;
+
+use super::{Axis, Kernels, Matrix, Part, Rows, Sum, Target};
+use crate::Level;
+use crate::map::{Epilogue, Tiles};
+
+/// The buffers of a call.
+#[derive(Clone, Copy)]
+pub(crate) struct Operands<'a> {
+    pub inputs: &'a [&'a Buffer],
+    pub outputs: &'a [&'a Buffer],
+}
+
+/// Rearranges the layout of an output, or of an epilogue's input, to suit a product.
+pub(crate) type View<'a> = Option<&'a dyn Fn(&Layout) -> Layout>;
+
+/// What becomes of a product's sums.
+pub(crate) struct Finish {
+    /// An output in which they can gather. Its cache misses then overlap the arithmetic.
+    home: Option<Place>,
+    then: Then,
+}
+
+enum Then {
+    /// The microkernel completes the output.
+    InRegisters { addend: Option<Place>, relu: bool },
+    /// They are copied to an output that lies the other way.
+    Transposed(Place),
+    /// The interpreter counts rows on through the batches, which each have `rows`.
+    Mapped { epilogue: Box<Epilogue>, rows: usize },
+}
+
+/// Where the elements of a product lie in one input or output.
+struct Place {
+    operand: usize,
+    offset: usize,
+    batch: Axis,
+    rows: Axis,
+    col_stride: isize,
+}
+
+impl Place {
+    /// `None` unless the operand holds sums as they are.
+    fn new<T: Sum>(specs: &[Spec], operand: usize, batch_dims: usize, view: View) -> Option<Self> {
+        let spec = &specs[operand];
+        let place = |layout: &Layout| {
+            let last = layout.rank() - 1;
+            let (batch, rows) = (Axis::of(layout, 0..batch_dims), Axis::of(layout, batch_dims..last));
+            let col_stride = if layout.shape[last] > 1 { layout.strides[last] } else { 1 };
+            Self { operand, offset: layout.offset, batch, rows, col_stride }
+        };
+        (spec.dtype == T::DTYPE).then(|| match view {
+            Some(view) => place(&view(&spec.layout)),
+            None => place(&spec.layout),
+        })
+    }
+
+    /// The first of the part's columns, in the product's first row.
+    #[inline]
+    fn origin<T>(&self, buffers: &[&Buffer], part: &Part) -> *mut T {
+        let offset = self.batch.offset(part.batch) + part.cols.start as isize * self.col_stride;
+        (buffers[self.operand].handle() as *mut T).wrapping_add(self.offset).wrapping_offset(offset)
+    }
+}
+
+/// Whether a program adds its second input, and whether it then takes a ReLU, if that is all.
+fn add_and_relu(program: &Program, dtype: DType) -> Option<(bool, bool)> {
+    let &[result] = &program.outputs[..] else { return None };
+    let step = |register: usize| Some(&program.instructions[register]).filter(|s| s.dtype == dtype);
+    let relu = step(result)?.opcode == Opcode::Unary(Unary::Relu);
+    let sum = step(if relu { step(result)?.arg(0) } else { result })?;
+    match sum.opcode {
+        Opcode::Input(0) => Some((false, relu)),
+        Opcode::Binary(Binary::Add) => match [step(sum.arg(0))?.opcode, step(sum.arg(1))?.opcode] {
+            [Opcode::Input(0), Opcode::Input(1)] | [Opcode::Input(1), Opcode::Input(0)] => {
+                Some((true, relu))
+            }
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+impl Finish {
+    /// Through `view`, each operand has `batch_dims` dimensions of batch, then some of rows, then
+    /// one of columns.
+    pub fn new<T: Sum>(level: Level, map: &Map, call: &Call, batch_dims: usize, view: View) -> Self {
+        let place = |specs, operand| Place::new::<T>(specs, operand, batch_dims, view);
+        if let Some((adds, relu)) = add_and_relu(&map.program, T::DTYPE)
+            && let Some(output) = place(call.outputs, 0)
+        {
+            let addend = adds.then(|| place(call.inputs, 2).filter(|it| it.col_stride == 1)).flatten();
+            if output.col_stride == 1 && addend.is_some() == adds {
+                return Self { home: Some(output), then: Then::InRegisters { addend, relu } };
+            } else if output.rows.stride() == Some(1) && !adds && !relu {
+                return Self { home: None, then: Then::Transposed(output) };
+            }
+        }
+        let home = (0..call.outputs.len())
+            .filter(|&output| call.in_place.iter().all(|pair| pair.1 != output))
+            .filter_map(|output| place(call.outputs, output))
+            .find(|place| place.col_stride == 1 && place.rows.stride().is_some());
+        let mapped = |call: &Call| {
+            let shape = &call.outputs[0].layout.shape;
+            let epilogue = Box::new(Epilogue::new(level, call, &(0..shape.len()).collect::<Shape>()));
+            Then::Mapped { epilogue, rows: shape[batch_dims..shape.len() - 1].iter().product() }
+        };
+        let Some(view) = view else { return Self { home, then: mapped(call) } };
+        let viewed = |spec: &Spec| Spec { dtype: spec.dtype, layout: view(&spec.layout) };
+        let (factors, others) = call.inputs.split_at(2);
+        let inputs: SmallVec<[_; 4]> = factors.iter().cloned().chain(others.iter().map(viewed)).collect();
+        let outputs: SmallVec<[_; 2]> = call.outputs.iter().map(viewed).collect();
+        let counters = map.counters.iter().map(view).collect();
+        let op = Op::Matmul(Map { program: map.program.clone(), counters });
+        Self { home, then: mapped(&Call { op: &op, inputs: &inputs, outputs: &outputs, ..*call }) }
+    }
+
+    #[inline]
+    pub(super) fn has_home(&self) -> bool {
+        self.home.is_some()
+    }
+
+    /// Gets ready for one task.
+    #[inline]
+    pub(crate) fn start<'a>(&'a self, operands: Operands<'a>) -> Finishing<'a> {
+        Finishing { finish: self, operands, tiles: None }
+    }
+}
+
+/// A [`Finish`] at work on one thread.
+pub(crate) struct Finishing<'a> {
+    finish: &'a Finish,
+    operands: Operands<'a>,
+    tiles: Option<Tiles<'a>>,
+}
+
+impl Finishing<'_> {
+    /// The target that puts `part` in its home, which must exist.
+    #[inline]
+    pub(super) fn target<'r, T>(&self, part: &Part, to: &'r mut Rows<T>, from: &'r mut Rows<T>) -> Target<'r, T> {
+        let rows = |room: &'r mut Rows<T>, place: &Place, buffers| {
+            room.add_along(place.origin(buffers, part), &place.rows, part.rows.clone())
+        };
+        let home = self.finish.home.as_ref().expect("a home for the sums");
+        let mut target = Target::plain(rows(to, home, self.operands.outputs), part.cols.len());
+        if let Then::InRegisters { addend, relu } = &self.finish.then {
+            target.addend = addend.as_ref().map(|addend| rows(from, addend, self.operands.inputs));
+            target.relu = *relu;
+        }
+        target
+    }
+
+    /// Finishes a part that was summed into its [target](Self::target), which starts at `sums`.
+    ///
+    /// # Safety
+    /// As [`Self::apply`].
+    #[inline]
+    pub(super) unsafe fn apply_at_home<T>(&mut self, part: &Part, sums: *mut T) -> Result<()> {
+        let pitch = self.finish.home.as_ref().and_then(|home| home.rows.stride()).unwrap_or(0);
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.interpret(part, sums, pitch as usize) }
+    }
+
+    /// Finishes `part` from sums elsewhere, whose rows are `pitch` apart.
+    ///
+    /// # Safety
+    /// The operands are those planned for, and nothing else uses this part of the outputs.
+    pub(crate) unsafe fn apply<T: Sum>(&mut self, kernels: &Kernels<T>, part: &Part, sums: *mut T, pitch: usize) -> Result<()> {
+        let (rows, cols) = (part.rows.len(), part.cols.len());
+        // SAFETY: the caller vouches for the part, in both the sums and the operands.
+        unsafe {
+            match &self.finish.then {
+                Then::InRegisters { .. } => {
+                    let [to, addend] = &mut [Rows::new(), Rows::new()];
+                    let target = self.target(part, to, addend);
+                    (0..rows).for_each(|row| target.write_row(row, sums.add(row * pitch)));
+                }
+                Then::Transposed(output) => {
+                    let (shape, strides) = ([cols, rows], [1, pitch as isize]);
+                    let sums = Matrix { start: sums as usize, dtype: T::DTYPE, shape, strides };
+                    let to = output.origin::<T>(self.operands.outputs, part).add(part.rows.start);
+                    kernels.copy(&sums, to, output.col_stride);
+                }
+                Then::Mapped { .. } => self.interpret(part, sums, pitch)?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    unsafe fn interpret<T>(&mut self, part: &Part, sums: *mut T, pitch: usize) -> Result<()> {
+        let Then::Mapped { epilogue, rows } = &self.finish.then else { return Ok(()) };
+        let tiles = match &mut self.tiles {
+            Some(tiles) => tiles,
+            none => none.insert(epilogue.start(self.operands.inputs, self.operands.outputs)?),
+        };
+        let first = part.batch * rows + part.rows.start;
+        // SAFETY: the caller makes the promises of `apply`.
+        unsafe { tiles.apply(sums, pitch, first..first + part.rows.len(), part.cols.clone()) }
+    }
+}

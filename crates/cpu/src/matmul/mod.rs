@@ -1,0 +1,204 @@
+//! Matrix products. [`tile`] is the microkernel, [`pack`] prepares its operands, [`blocked`] loops
+//! over it and [`finish`] applies epilogues; convolution and attention use these too. This file
+//! decides how a matmul feeds them.
+
+mod blocked;
+mod dot;
+mod finish;
+mod axis;
+mod pack;
+mod register;
+mod tile;
+
+use alloc::boxed::Box;
+use core::ops::Range;
+
+pub(crate) use blocked::{BAND, Block, Blocked, Factors, Part, Size, tune};
+pub(crate) use finish::{Finish, Operands};
+pub(crate) use axis::{Axis, Rows};
+pub(crate) use pack::Matrix;
+pub(crate) use register::Sum;
+use rushlight_kernel::{Buffer, Call, DType, Launch, Map, Result, Spec};
+pub(crate) use tile::{Kernels, Left, Right, TILE_ROWS, Target};
+
+use crate::simd::Level;
+
+/// The depth of a block.
+pub(crate) const DEPTH: usize = 512;
+
+pub(crate) fn prepare(level: Level, epilogue: &Map, call: &Call) -> Box<dyn Launch> {
+    match call.inputs[0].dtype.widened() {
+        DType::F32 => Matmul::<f32>::prepare(level, epilogue, call),
+        DType::F64 => Matmul::<f64>::prepare(level, epilogue, call),
+        _ => Matmul::<i64>::prepare(level, epilogue, call),
+    }
+}
+
+struct Matmul<T: 'static> {
+    left: Side,
+    right: Side,
+    /// Whether the left side is packed, rather than read where it lies.
+    packs_left: bool,
+    reading: Reading,
+    /// The depth of each block but the last.
+    depth: usize,
+    product: Blocked<T>,
+}
+
+/// How the right side is read.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    Packed,
+    /// Where it lies, apart from columns that end within a vector.
+    InPlace,
+    /// Column by column; see [`dot`].
+    Dots,
+}
+
+/// A batch of matrices.
+struct Side {
+    input: usize,
+    batch: Axis,
+    /// The first matrix, in a buffer at address 0.
+    matrix: Matrix,
+}
+
+impl Side {
+    fn new(input: usize, spec: &Spec) -> Self {
+        let batch = spec.layout.rank() - 2;
+        Self { input, batch: Axis::of(&spec.layout, 0..batch), matrix: Matrix::new(spec, [batch, batch + 1]) }
+    }
+
+    fn transposed(self) -> Self {
+        Self { matrix: self.matrix.transposed(), ..self }
+    }
+
+    #[inline]
+    fn at(&self, inputs: &[&Buffer], batch: usize) -> Matrix {
+        self.matrix.within(inputs[self.input]).moved(self.batch.offset(batch))
+    }
+}
+
+/// Whether to compute the transposed product, from the sides swapped and transposed. Vectors run
+/// along the rows of a product, so those should be long, and adjacent in the output.
+fn should_transpose(left: &Matrix, right: &Matrix, output: &Matrix) -> bool {
+    let ([rows, depth], cols) = (left.shape, right.shape[1]);
+    match cols {
+        1 => rows > 1,
+        2..=4 if rows > 16 && depth >= 128 && left.is_row_major() => true,
+        _ => !output.is_row_major() && rows > 4,
+    }
+}
+
+impl<T: Sum> Matmul<T> {
+    fn prepare(level: Level, epilogue: &Map, call: &Call) -> Box<dyn Launch> {
+        let kernels = T::kernels(level);
+        let (left, right) = (Side::new(0, &call.inputs[0]), Side::new(1, &call.inputs[1]));
+        let rank = call.outputs[0].layout.rank();
+        let output = Matrix::new(&call.outputs[0], [rank - 2, rank - 1]);
+        let transpose = should_transpose(&left.matrix, &right.matrix, &output);
+        let (left, right) = if transpose { (right.transposed(), left.transposed()) } else { (left, right) };
+
+        let ([rows, whole_depth], cols) = (left.matrix.shape, right.matrix.shape[1]);
+        let (reading, deepest) = Self::choose_reading(kernels, rows, &right.matrix);
+        let blocks = if whole_depth <= deepest { 1 } else { whole_depth.div_ceil(deepest) };
+        let depth = if blocks == 1 { whole_depth } else { whole_depth.div_ceil(blocks).next_multiple_of(16) };
+        let blocks = if blocks == 1 { 1 } else { whole_depth.div_ceil(depth) };
+
+        // Steps of many cache lines would crowd a few sets of the cache.
+        let step = left.matrix.strides[1];
+        let scattered = step.unsigned_abs() > tune("LSTEP", 64) && depth > tune("LDEPTH", 64) && cols > kernels.width;
+        let packs_left = left.matrix.dtype != T::DTYPE || if reading == Reading::Dots { step != 1 } else { scattered };
+        let packs_right = match reading {
+            Reading::Packed => true,
+            Reading::InPlace => kernels.in_place(&right.matrix).is_none(),
+            Reading::Dots => false,
+        };
+        let room = [usize::from(packs_left) * depth * rows.min(BAND), usize::from(packs_right) * depth];
+
+        let batches = call.outputs[0].layout.shape[..rank - 2].iter().product();
+        let finish = Finish::new::<T>(level, epilogue, call, rank - 2, transpose.then_some(&|layout| {
+            let mut layout = layout.clone();
+            layout.shape.swap(rank - 2, rank - 1);
+            layout.strides.swap(rank - 2, rank - 1);
+            layout
+        }));
+        let product = Blocked::new(kernels, Size { batches, rows, cols, blocks, depth, room }, finish);
+        Box::new(Self { left, right, packs_left, reading, depth, product })
+    }
+
+    /// How to read the right side, and the most depth to give a block.
+    fn choose_reading(kernels: &Kernels<T>, rows: usize, right: &Matrix) -> (Reading, usize) {
+        let [depth, cols] = right.shape;
+        let by_columns = right.strides[0] == 1 && (cols == 1 || right.strides[1] != 1);
+        if by_columns && kernels.dots.is_some() && rows <= tune("DOTS", 16) && depth >= 8 * rows {
+            return (Reading::Dots, 8 * DEPTH);
+        }
+        let cached = depth * cols <= 1 << 19;
+        // A matrix that is used once and comes from memory is best read a few whole rows at a time.
+        let deepest = if rows <= TILE_ROWS && !cached && cols >= 512 { tune("KS", 16) } else { tune("KC", DEPTH) };
+        let compact = right.strides[0].unsigned_abs() <= kernels.width || depth * cols <= 4096;
+        let pays = !compact && rows > if cached { tune("INPLACE", BAND) } else { TILE_ROWS };
+        let readable = right.dtype == T::DTYPE && right.is_row_major();
+        (if readable && !pays { Reading::InPlace } else { Reading::Packed }, deepest)
+    }
+}
+
+impl<T: Sum> Launch for Matmul<T> {
+    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+        // SAFETY: the buffers match the specs that the product was planned from.
+        unsafe { self.product.run(&Running { plan: self, inputs }, Operands { inputs, outputs }) }
+    }
+}
+
+struct Running<'a, T: 'static> {
+    plan: &'a Matmul<T>,
+    inputs: &'a [&'a Buffer],
+}
+
+impl<T> Running<'_, T> {
+    fn depth(&self, part: &Part) -> Range<usize> {
+        let start = part.block * self.plan.depth;
+        start..self.plan.left.matrix.shape[1].min(start + self.plan.depth)
+    }
+
+    fn right_matrix(&self, part: &Part) -> Matrix {
+        self.plan.right.at(self.inputs, part.batch).part(self.depth(part), part.cols.clone())
+    }
+}
+
+impl<T: Sum> Factors<T> for Running<'_, T> {
+    unsafe fn right(&self, part: &Part, room: *mut T) -> Right<T> {
+        let (kernels, matrix) = (self.plan.product.kernels, self.right_matrix(part));
+        match (self.plan.reading, kernels.in_place(&matrix)) {
+            (Reading::Dots, _) => Right { start: room, row_step: 0, panel_step: 0 },
+            (Reading::InPlace, Some(right)) => right,
+            // SAFETY: the part is in bounds, and `prepare` asked for room to pack it.
+            _ => unsafe { kernels.pack(&matrix, room) },
+        }
+    }
+
+    unsafe fn multiply(&self, part: &Part, block: &mut Block<T>, target: &Target<T>) {
+        let (plan, kernels, room) = (self.plan, self.plan.product.kernels, block.room);
+        let matrix = plan.left.at(self.inputs, part.batch).part(part.rows.clone(), self.depth(part));
+        let ([count, len], mut rows) = (matrix.shape, Rows::new());
+        // SAFETY: the part is in bounds, and `prepare` asked for room to pack it.
+        unsafe {
+            let (first, [down, step]) = if !plan.packs_left {
+                (matrix.at(0, 0), matrix.strides)
+            } else if matrix.is_row_major() || plan.reading == Reading::Dots {
+                kernels.copy(&matrix, room, len as isize);
+                (room.cast_const(), [len as isize, 1])
+            } else {
+                kernels.copy(&matrix.transposed(), room, count as isize);
+                (room.cast_const(), [1, count as isize])
+            };
+            let rows = rows.add(first, down, count);
+            let cold = plan.product.large && !plan.packs_left && step == 1;
+            match (plan.reading, kernels.dots) {
+                (Reading::Dots, Some(dots)) => dots(rows, &self.right_matrix(part), target),
+                _ => kernels.multiply(&Left { cold, ..Left::plain(rows, len, step) }, &block.right, target),
+            }
+        }
+    }
+}
