@@ -7,9 +7,12 @@ extern crate alloc;
 #[cfg(feature = "std")]
 extern crate std;
 
+mod attention;
+mod conv;
 mod index;
 mod lines;
 mod map;
+mod matmul;
 mod max_pool;
 pub mod memory;
 mod nest;
@@ -27,9 +30,7 @@ use alloc::boxed::Box;
 use core::ptr;
 
 pub use pool::{set_threads, threads};
-use rushlight_kernel::{
-    Backend, Buffer, Call, DType, Launch, MemoryUse, Named, Op, Reference, Result,
-};
+use rushlight_kernel::{Backend, Buffer, Call, DType, Launch, MemoryUse, Named, Op, Result};
 pub use simd::Level;
 
 /// The CPU, using the best instructions that it has.
@@ -83,14 +84,8 @@ impl Backend for Cpu {
     }
 
     fn accepts(&self, call: &Call) -> bool {
-        match call.op {
-            Op::Named(
-                Named::Conv(..) | Named::ConvBackwardInput(..) | Named::ConvBackwardWeight(_),
-            ) => false,
-            Op::Named(Named::Attention(_) | Named::AttentionBackward(_)) => false,
-            Op::Named(_) => call.inputs[0].dtype != DType::F64,
-            _ => true,
-        }
+        // Doubles are for checking gradients, and the decompositions serve for that.
+        !matches!(call.op, Op::Named(_)) || call.inputs[0].dtype != DType::F64
     }
 
     fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
@@ -99,12 +94,21 @@ impl Backend for Cpu {
             Op::Map(ref map) => map::prepare(level, map, call),
             Op::Reduce(reduction, ref map) => reduce::prepare(level, reduction, map, call),
             Op::Scan { reduction, dim } => lines::scan(reduction, dim, call),
-            Op::Matmul(_) => Reference.prepare(call)?,
+            Op::Matmul(ref map) => matmul::prepare(level, map, call),
             Op::Gather { dim } => index::gather(dim, call),
             Op::Scatter { dim, reduction } => index::scatter(level, dim, reduction, call),
             Op::WriteSlice(ref write) => write::write_slice(level, write, call),
             Op::Sort { dim, descending } => lines::sort(dim, descending, call),
             Op::Fold { dim, step, dilation } => write::fold(level, dim, step, dilation, call),
+            Op::Named(Named::Conv(conv, ref map)) => conv::forward(level, &conv, map, call),
+            Op::Named(Named::ConvBackwardInput(conv, ref map)) => {
+                conv::backward_input(level, &conv, map, call)
+            }
+            Op::Named(Named::ConvBackwardWeight(conv)) => conv::backward_weight(level, &conv, call),
+            Op::Named(Named::Attention(options)) => attention::forward(level, &options, call),
+            Op::Named(Named::AttentionBackward(options)) => {
+                attention::backward(level, &options, call)
+            }
             Op::Named(Named::MaxPool(window) | Named::MaxPoolBackward(window)) => {
                 max_pool::prepare(level, window, call)
             }

@@ -6,7 +6,6 @@
 
 mod code;
 mod copy;
-#[allow(dead_code, reason = "the products call it")]
 mod epilogue;
 mod frame;
 mod lower;
@@ -17,8 +16,7 @@ mod sweep;
 use alloc::boxed::Box;
 
 pub(crate) use code::Code;
-#[allow(unused_imports, reason = "the products name it")]
-pub(crate) use epilogue::Epilogue;
+pub(crate) use epilogue::{Epilogue, Tiles};
 pub(crate) use frame::{Frame, View};
 pub(crate) use lower::{Lowering, Slots};
 pub(crate) use pass::{Pass, Passes};

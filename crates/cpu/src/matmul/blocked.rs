@@ -20,12 +20,6 @@ const TASK_WORK: usize = 1 << 18;
 /// Fetching an element of either side takes about as long as this many multiply-adds.
 const FETCH: usize = 8;
 
-pub(crate) fn tune(name: &str, default: usize) -> usize {
-    static ON: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
-    if !*ON.get_or_init(|| std::env::var("TUNE").is_ok()) { return default; }
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
-
 /// A piece of a product.
 #[derive(Clone)]
 pub(crate) struct Part {
@@ -89,7 +83,7 @@ pub(crate) struct Blocked<T: 'static> {
 impl<T: Sum> Blocked<T> {
     pub fn new(kernels: &'static Kernels<T>, size: Size, finish: Finish) -> Self {
         let task = [size.rows, size.cols];
-        let large = size.work() >= 2 * TASK_WORK;
+        let large = size.work(&finish) >= 2 * TASK_WORK;
         let mut product = Self { kernels, size, task, grid: [1, 1], splits: 1, large, finish };
         if large {
             product.cut();
@@ -99,13 +93,15 @@ impl<T: Sum> Blocked<T> {
 
     /// Chooses the tasks that should finish soonest.
     fn cut(&mut self) {
-        let (Size { batches, rows, cols, blocks, depth, .. }, width) = (self.size, self.kernels.width);
-        let worthwhile = self.size.work() / TASK_WORK;
+        let (Size { batches, rows, cols, blocks, depth, .. }, width) =
+            (self.size, self.kernels.width);
+        let worthwhile = self.size.work(&self.finish) / TASK_WORK;
         // An output too small to give 64 threads a few tiles each is split in depth too.
         let pieces = batches * rows.div_ceil(BAND) * cols.div_ceil(width);
-        self.splits = (tune("PIECES", 64) / pieces).min(blocks / 2).min(worthwhile / 4).max(1);
+        self.splits = (64 / pieces).min(blocks / 2).min(worthwhile / 4).max(1);
+        self.splits = 1 << self.splits.ilog2();
 
-        let cached = tune("L2", 1536) * width;
+        let cached = 1536 * width;
         let widest = (cached / depth.max(1) / width).max(1) * width;
         let sums_wait = blocks > 1 && self.splits == 1 && !self.finish.has_home();
         let threads = pool::threads().min(worthwhile);
@@ -139,10 +135,7 @@ impl<T: Sum> Blocked<T> {
         if self.splits == 1 {
             // SAFETY: the caller vouches for the operands, and tasks write disjoint parts.
             let task = |task| unsafe { self.sum(factors, operands, self.part(task), 0, None) };
-            return match self.large {
-                true => pool::try_run(tasks, task),
-                false => (0..tasks).try_for_each(task),
-            };
+            return pool::try_run_if(self.large, tasks, task);
         }
         let len = batches * rows * cols;
         let partials = Scratch::new::<T>(self.splits * len)?;
@@ -166,7 +159,8 @@ impl<T: Sum> Blocked<T> {
             // SAFETY: all partial sums are written, and these rows of them are this task's.
             unsafe {
                 for other in (1..self.splits).map(|split| partial(split, &part)) {
-                    (0..part.rows.len() * cols).for_each(|i| *total.add(i) = (*total.add(i)).plus(*other.add(i)));
+                    (0..part.rows.len() * cols)
+                        .for_each(|i| *total.add(i) = (*total.add(i)).plus(*other.add(i)));
                 }
                 self.finish.start(operands).apply(self.kernels, &part, total, cols)
             }
@@ -178,7 +172,9 @@ impl<T: Sum> Blocked<T> {
         let [down, across] = self.grid;
         let (batch, row, col) = match down * across {
             1 => (task, 0, 0),
-            both => (task / both, task / across % down * self.task[0], task % across * self.task[1]),
+            both => {
+                (task / both, task / across % down * self.task[0], task % across * self.task[1])
+            }
         };
         let rows = row..self.size.rows.min(row + self.task[0]);
         Part { batch, block: 0, rows, cols: col..self.size.cols.min(col + self.task[1]) }
@@ -198,7 +194,13 @@ impl<T: Sum> Blocked<T> {
         let home = partial.is_none() && self.finish.has_home();
         // Without a home, sums wait in scratch: one band of them, or all if more blocks follow.
         let keeps_all = blocks.len() > 1 || partial.is_some();
-        let held = if home || partial.is_some() { 0 } else if keeps_all { rows } else { rows.min(BAND) };
+        let held = if home || partial.is_some() {
+            0
+        } else if keeps_all {
+            rows
+        } else {
+            rows.min(BAND)
+        };
         let rooms = [self.kernels.room(self.size.room[1], cols), self.size.room[0]];
         let rooms = rooms.map(|room| room.next_multiple_of(16));
         let scratch = Scratch::new::<T>(rooms[0] + rooms[1] + held * cols)?;
@@ -218,14 +220,16 @@ impl<T: Sum> Blocked<T> {
             let mut block = Block { right, room: left_room, held: 0..0 };
             for row in task.rows.clone().step_by(BAND) {
                 part.rows = row..task.rows.end.min(row + BAND);
-                let sums = sums.wrapping_add(if keeps_all { (row - task.rows.start) * pitch } else { 0 });
+                let sums =
+                    sums.wrapping_add(if keeps_all { (row - task.rows.start) * pitch } else { 0 });
                 let [to, addend] = &mut [Rows::new(), Rows::new()];
                 let mut target = match home {
                     true => finishing.target(&part, to, addend),
                     false => Target::plain(to.add(sums, pitch as isize, part.rows.len()), cols),
                 };
                 target.addend = if first { target.addend } else { Some(target.rows) };
-                (target.relu, target.cold) = (target.relu && last, self.large && (home || keeps_all));
+                (target.relu, target.cold) =
+                    (target.relu && last, self.large && (home || keeps_all));
                 // SAFETY: as above; and the target is this task's alone.
                 unsafe {
                     factors.multiply(&part, &mut block, &target);
@@ -243,8 +247,8 @@ impl<T: Sum> Blocked<T> {
 
 impl Size {
     /// Roughly the multiply-adds that would take as long.
-    fn work(&self) -> usize {
+    fn work(&self, finish: &Finish) -> usize {
         let area = (self.rows + FETCH).saturating_mul(self.cols + FETCH);
-        area.saturating_mul(self.batches).saturating_mul(self.blocks * self.depth + FETCH)
+        area.saturating_mul(self.batches).saturating_mul(self.blocks * self.depth + finish.cost())
     }
 }

@@ -36,7 +36,9 @@ unsafe fn typed<V: Vector, F: Float>(rows: &[*mut f32], right: &Matrix, target: 
             row += unsafe {
                 match rows.len() - row {
                     1 => tiles::<V, F, 1>(rows, right, target, row, cols.clone()),
-                    4.. if V::REGISTERS == 32 => tiles::<V, F, 4>(rows, right, target, row, cols.clone()),
+                    4.. if V::REGISTERS == 32 => {
+                        tiles::<V, F, 4>(rows, right, target, row, cols.clone())
+                    }
                     _ => tiles::<V, F, 2>(rows, right, target, row, cols.clone()),
                 }
             };
@@ -81,7 +83,6 @@ unsafe fn tiles<V: Vector, F: Float, const ROWS: usize>(
 }
 
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 unsafe fn step<V: Vector, F: Float, const ROWS: usize>(
     sums: &mut [[V; COLUMNS]; ROWS],
     rows: &[*const f32; ROWS],

@@ -52,7 +52,8 @@ impl Place {
         let spec = &specs[operand];
         let place = |layout: &Layout| {
             let last = layout.rank() - 1;
-            let (batch, rows) = (Axis::of(layout, 0..batch_dims), Axis::of(layout, batch_dims..last));
+            let (batch, rows) =
+                (Axis::of(layout, 0..batch_dims), Axis::of(layout, batch_dims..last));
             let col_stride = if layout.shape[last] > 1 { layout.strides[last] } else { 1 };
             Self { operand, offset: layout.offset, batch, rows, col_stride }
         };
@@ -91,12 +92,19 @@ fn add_and_relu(program: &Program, dtype: DType) -> Option<(bool, bool)> {
 impl Finish {
     /// Through `view`, each operand has `batch_dims` dimensions of batch, then some of rows, then
     /// one of columns.
-    pub fn new<T: Sum>(level: Level, map: &Map, call: &Call, batch_dims: usize, view: View) -> Self {
+    pub fn new<T: Sum>(
+        level: Level,
+        map: &Map,
+        call: &Call,
+        batch_dims: usize,
+        view: View,
+    ) -> Self {
         let place = |specs, operand| Place::new::<T>(specs, operand, batch_dims, view);
         if let Some((adds, relu)) = add_and_relu(&map.program, T::DTYPE)
             && let Some(output) = place(call.outputs, 0)
         {
-            let addend = adds.then(|| place(call.inputs, 2).filter(|it| it.col_stride == 1)).flatten();
+            let addend =
+                adds.then(|| place(call.inputs, 2).filter(|it| it.col_stride == 1)).flatten();
             if output.col_stride == 1 && addend.is_some() == adds {
                 return Self { home: Some(output), then: Then::InRegisters { addend, relu } };
             } else if output.rows.stride() == Some(1) && !adds && !relu {
@@ -109,13 +117,15 @@ impl Finish {
             .find(|place| place.col_stride == 1 && place.rows.stride().is_some());
         let mapped = |call: &Call| {
             let shape = &call.outputs[0].layout.shape;
-            let epilogue = Box::new(Epilogue::new(level, call, &(0..shape.len()).collect::<Shape>()));
+            let epilogue =
+                Box::new(Epilogue::new(level, call, &(0..shape.len()).collect::<Shape>()));
             Then::Mapped { epilogue, rows: shape[batch_dims..shape.len() - 1].iter().product() }
         };
         let Some(view) = view else { return Self { home, then: mapped(call) } };
         let viewed = |spec: &Spec| Spec { dtype: spec.dtype, layout: view(&spec.layout) };
         let (factors, others) = call.inputs.split_at(2);
-        let inputs: SmallVec<[_; 4]> = factors.iter().cloned().chain(others.iter().map(viewed)).collect();
+        let inputs: SmallVec<[_; 4]> =
+            factors.iter().cloned().chain(others.iter().map(viewed)).collect();
         let outputs: SmallVec<[_; 2]> = call.outputs.iter().map(viewed).collect();
         let counters = map.counters.iter().map(view).collect();
         let op = Op::Matmul(Map { program: map.program.clone(), counters });
@@ -125,6 +135,12 @@ impl Finish {
     #[inline]
     pub(super) fn has_home(&self) -> bool {
         self.home.is_some()
+    }
+
+    /// Roughly the multiply-adds that take as long as finishing one element.
+    #[inline]
+    pub(super) fn cost(&self) -> usize {
+        if let Then::Mapped { epilogue, .. } = &self.then { 4 * epilogue.cost() } else { 8 }
     }
 
     /// Gets ready for one task.
@@ -144,7 +160,12 @@ pub(crate) struct Finishing<'a> {
 impl Finishing<'_> {
     /// The target that puts `part` in its home, which must exist.
     #[inline]
-    pub(super) fn target<'r, T>(&self, part: &Part, to: &'r mut Rows<T>, from: &'r mut Rows<T>) -> Target<'r, T> {
+    pub(super) fn target<'r, T>(
+        &self,
+        part: &Part,
+        to: &'r mut Rows<T>,
+        from: &'r mut Rows<T>,
+    ) -> Target<'r, T> {
         let rows = |room: &'r mut Rows<T>, place: &Place, buffers| {
             room.add_along(place.origin(buffers, part), &place.rows, part.rows.clone())
         };
@@ -172,7 +193,13 @@ impl Finishing<'_> {
     ///
     /// # Safety
     /// The operands are those planned for, and nothing else uses this part of the outputs.
-    pub(crate) unsafe fn apply<T: Sum>(&mut self, kernels: &Kernels<T>, part: &Part, sums: *mut T, pitch: usize) -> Result<()> {
+    pub(crate) unsafe fn apply<T: Sum>(
+        &mut self,
+        kernels: &Kernels<T>,
+        part: &Part,
+        sums: *mut T,
+        pitch: usize,
+    ) -> Result<()> {
         let (rows, cols) = (part.rows.len(), part.cols.len());
         // SAFETY: the caller vouches for the part, in both the sums and the operands.
         unsafe {

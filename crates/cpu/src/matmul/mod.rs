@@ -2,10 +2,10 @@
 //! over it and [`finish`] applies epilogues; convolution and attention use these too. This file
 //! decides how a matmul feeds them.
 
+mod axis;
 mod blocked;
 mod dot;
 mod finish;
-mod axis;
 mod pack;
 mod register;
 mod tile;
@@ -13,13 +13,13 @@ mod tile;
 use alloc::boxed::Box;
 use core::ops::Range;
 
-pub(crate) use blocked::{BAND, Block, Blocked, Factors, Part, Size, tune};
-pub(crate) use finish::{Finish, Operands};
 pub(crate) use axis::{Axis, Rows};
+pub(crate) use blocked::{BAND, Block, Blocked, Factors, Part, Size};
+pub(crate) use finish::{Finish, Operands};
 pub(crate) use pack::Matrix;
 pub(crate) use register::Sum;
 use rushlight_kernel::{Buffer, Call, DType, Launch, Map, Result, Spec};
-pub(crate) use tile::{Kernels, Left, Right, TILE_ROWS, Target};
+pub(crate) use tile::{Kernels, Left, Right, TILE_ROWS, Target, panel_width};
 
 use crate::simd::Level;
 
@@ -66,7 +66,11 @@ struct Side {
 impl Side {
     fn new(input: usize, spec: &Spec) -> Self {
         let batch = spec.layout.rank() - 2;
-        Self { input, batch: Axis::of(&spec.layout, 0..batch), matrix: Matrix::new(spec, [batch, batch + 1]) }
+        Self {
+            input,
+            batch: Axis::of(&spec.layout, 0..batch),
+            matrix: Matrix::new(spec, [batch, batch + 1]),
+        }
     }
 
     fn transposed(self) -> Self {
@@ -97,33 +101,47 @@ impl<T: Sum> Matmul<T> {
         let rank = call.outputs[0].layout.rank();
         let output = Matrix::new(&call.outputs[0], [rank - 2, rank - 1]);
         let transpose = should_transpose(&left.matrix, &right.matrix, &output);
-        let (left, right) = if transpose { (right.transposed(), left.transposed()) } else { (left, right) };
+        let (left, right) =
+            if transpose { (right.transposed(), left.transposed()) } else { (left, right) };
 
         let ([rows, whole_depth], cols) = (left.matrix.shape, right.matrix.shape[1]);
         let (reading, deepest) = Self::choose_reading(kernels, rows, &right.matrix);
         let blocks = if whole_depth <= deepest { 1 } else { whole_depth.div_ceil(deepest) };
-        let depth = if blocks == 1 { whole_depth } else { whole_depth.div_ceil(blocks).next_multiple_of(16) };
+        let depth = if blocks == 1 {
+            whole_depth
+        } else {
+            whole_depth.div_ceil(blocks).next_multiple_of(16)
+        };
         let blocks = if blocks == 1 { 1 } else { whole_depth.div_ceil(depth) };
 
         // Steps of many cache lines would crowd a few sets of the cache.
         let step = left.matrix.strides[1];
-        let scattered = step.unsigned_abs() > tune("LSTEP", 64) && depth > tune("LDEPTH", 64) && cols > kernels.width;
-        let packs_left = left.matrix.dtype != T::DTYPE || if reading == Reading::Dots { step != 1 } else { scattered };
+        let scattered = step.unsigned_abs() > 64 && depth > 64 && cols > kernels.width;
+        let packs_left = left.matrix.dtype != T::DTYPE
+            || if reading == Reading::Dots { step != 1 } else { scattered };
         let packs_right = match reading {
             Reading::Packed => true,
             Reading::InPlace => kernels.in_place(&right.matrix).is_none(),
             Reading::Dots => false,
         };
-        let room = [usize::from(packs_left) * depth * rows.min(BAND), usize::from(packs_right) * depth];
+        let room =
+            [usize::from(packs_left) * depth * rows.min(BAND), usize::from(packs_right) * depth];
 
         let batches = call.outputs[0].layout.shape[..rank - 2].iter().product();
-        let finish = Finish::new::<T>(level, epilogue, call, rank - 2, transpose.then_some(&|layout| {
-            let mut layout = layout.clone();
-            layout.shape.swap(rank - 2, rank - 1);
-            layout.strides.swap(rank - 2, rank - 1);
-            layout
-        }));
-        let product = Blocked::new(kernels, Size { batches, rows, cols, blocks, depth, room }, finish);
+        let finish = Finish::new::<T>(
+            level,
+            epilogue,
+            call,
+            rank - 2,
+            transpose.then_some(&|layout| {
+                let mut layout = layout.clone();
+                layout.shape.swap(rank - 2, rank - 1);
+                layout.strides.swap(rank - 2, rank - 1);
+                layout
+            }),
+        );
+        let product =
+            Blocked::new(kernels, Size { batches, rows, cols, blocks, depth, room }, finish);
         Box::new(Self { left, right, packs_left, reading, depth, product })
     }
 
@@ -131,14 +149,14 @@ impl<T: Sum> Matmul<T> {
     fn choose_reading(kernels: &Kernels<T>, rows: usize, right: &Matrix) -> (Reading, usize) {
         let [depth, cols] = right.shape;
         let by_columns = right.strides[0] == 1 && (cols == 1 || right.strides[1] != 1);
-        if by_columns && kernels.dots.is_some() && rows <= tune("DOTS", 16) && depth >= 8 * rows {
+        if by_columns && kernels.dots.is_some() && rows <= 16 && depth >= 8 * rows {
             return (Reading::Dots, 8 * DEPTH);
         }
         let cached = depth * cols <= 1 << 19;
         // A matrix that is used once and comes from memory is best read a few whole rows at a time.
-        let deepest = if rows <= TILE_ROWS && !cached && cols >= 512 { tune("KS", 16) } else { tune("KC", DEPTH) };
+        let deepest = if rows <= TILE_ROWS && !cached && cols >= 512 { 16 } else { DEPTH };
         let compact = right.strides[0].unsigned_abs() <= kernels.width || depth * cols <= 4096;
-        let pays = !compact && rows > if cached { tune("INPLACE", BAND) } else { TILE_ROWS };
+        let pays = !compact && rows > if cached { BAND } else { TILE_ROWS };
         let readable = right.dtype == T::DTYPE && right.is_row_major();
         (if readable && !pays { Reading::InPlace } else { Reading::Packed }, deepest)
     }
@@ -180,7 +198,8 @@ impl<T: Sum> Factors<T> for Running<'_, T> {
 
     unsafe fn multiply(&self, part: &Part, block: &mut Block<T>, target: &Target<T>) {
         let (plan, kernels, room) = (self.plan, self.plan.product.kernels, block.room);
-        let matrix = plan.left.at(self.inputs, part.batch).part(part.rows.clone(), self.depth(part));
+        let matrix =
+            plan.left.at(self.inputs, part.batch).part(part.rows.clone(), self.depth(part));
         let ([count, len], mut rows) = (matrix.shape, Rows::new());
         // SAFETY: the part is in bounds, and `prepare` asked for room to pack it.
         unsafe {
@@ -197,7 +216,11 @@ impl<T: Sum> Factors<T> for Running<'_, T> {
             let cold = plan.product.large && !plan.packs_left && step == 1;
             match (plan.reading, kernels.dots) {
                 (Reading::Dots, Some(dots)) => dots(rows, &self.right_matrix(part), target),
-                _ => kernels.multiply(&Left { cold, ..Left::plain(rows, len, step) }, &block.right, target),
+                _ => kernels.multiply(
+                    &Left { cold, ..Left::plain(rows, len, step) },
+                    &block.right,
+                    target,
+                ),
             }
         }
     }

@@ -36,7 +36,11 @@ impl Matrix {
     /// With the rows replaced by one of an [`Axis`](super::Axis)'s runs.
     #[inline]
     pub fn with_rows(self, (offset, stride, count): (isize, isize, usize)) -> Self {
-        Self { shape: [count, self.shape[1]], strides: [stride, self.strides[1]], ..self.moved(offset) }
+        Self {
+            shape: [count, self.shape[1]],
+            strides: [stride, self.strides[1]],
+            ..self.moved(offset)
+        }
     }
 
     /// The same shape, this many elements further on.
@@ -120,7 +124,10 @@ impl<T: Sum> Kernels<T> {
         // A few rows at a time go across all panels, so that the source is read in order.
         let band = if source.is_row_major() && cols > self.width { 8 } else { rows.max(1) };
         for row in (0..rows).step_by(band) {
-            let mut to = panels.start.cast_mut().wrapping_offset((first as isize + row as isize * step) * pitch);
+            let mut to = panels
+                .start
+                .cast_mut()
+                .wrapping_offset((first as isize + row as isize * step) * pitch);
             for col in (0..cols).step_by(self.width) {
                 let part = source.part(row..rows.min(row + band), col..cols.min(col + self.width));
                 // SAFETY: the part is in bounds, and its panel has room for it.
@@ -188,10 +195,13 @@ unsafe fn widen<V: Vector, F: Float>(source: &Matrix, to: *mut f32, pitch: isize
         } else if source.strides[0] == 1 && rows > 2 && cols > 2 {
             for col in (0..cols).step_by(V::LANES) {
                 for row in (0..rows).step_by(V::LANES) {
-                    let (from, to) = (source.at::<F>(row, col), to.offset(row as isize * pitch).add(col));
+                    let (from, to) =
+                        (source.at::<F>(row, col), to.offset(row as isize * pitch).add(col));
                     let steps = (source.strides[1], pitch);
                     match [rows - row, cols - col] {
-                        rest if rest[0].min(rest[1]) < V::LANES => turn::<V, F>(from, to, steps, rest),
+                        rest if rest[0].min(rest[1]) < V::LANES => {
+                            turn::<V, F>(from, to, steps, rest)
+                        }
                         _ => turn::<V, F>(from, to, steps, [V::LANES; 2]),
                     }
                 }
@@ -213,7 +223,8 @@ unsafe fn turn<V: Vector, F: Float>(
     let mut square = [V::zero(); MAX_LANES];
     for (col, vector) in square[..V::LANES].iter_mut().enumerate() {
         // SAFETY: the caller's columns each have `rows` elements. Spare vectors repeat the last.
-        *vector = unsafe { F::load_up_to(from.offset(col.min(cols - 1) as isize * from_step), rows) };
+        *vector =
+            unsafe { F::load_up_to(from.offset(col.min(cols - 1) as isize * from_step), rows) };
     }
     V::transpose(&mut square);
     for (row, &vector) in square[..V::LANES].iter().enumerate() {

@@ -50,7 +50,7 @@ sum!(i64, I64, i64::wrapping_add, i64::wrapping_mul, |_| {
 ///
 /// # Safety
 /// Each method's pointer must reach the values that it moves: `WIDTH`, or `count` if fewer.
-pub(super) trait Register: Copy {
+pub(crate) trait Register: Copy {
     type Sum: Sum;
     /// The vector whose instructions it is compiled with.
     type Vector: Vector;

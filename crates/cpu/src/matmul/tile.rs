@@ -82,6 +82,22 @@ impl<'a, T> Target<'a, T> {
         (0..self.cols).for_each(|col| unsafe { target.write(0, col, *sums.add(col)) });
     }
 
+    /// Finishes a register's columns from `col`, or as many as there are.
+    ///
+    /// # Safety
+    /// The first element is one of the target's.
+    #[inline(always)]
+    pub unsafe fn write_vector<R: Register<Sum = T>>(&self, row: usize, col: usize, mut sums: R) {
+        // SAFETY: accesses stop at the target's last column.
+        unsafe {
+            if let Some(addend) = self.addend {
+                sums = sums.plus(R::get(addend[row].add(col), self.cols - col));
+            }
+            if self.relu { sums.relu() } else { sums }
+                .put(self.rows[row].add(col), self.cols - col);
+        }
+    }
+
     /// Finishes one element.
     ///
     /// # Safety
@@ -94,7 +110,8 @@ impl<'a, T> Target<'a, T> {
         // SAFETY: the caller vouches for the element.
         unsafe {
             let sum = self.addend.map_or(sum, |addend| sum.plus(*addend[row].add(col)));
-            *self.rows[row].add(col) = if self.relu && sum < T::default() { T::default() } else { sum };
+            *self.rows[row].add(col) =
+                if self.relu && sum < T::default() { T::default() } else { sum };
         }
     }
 }
@@ -114,8 +131,20 @@ pub(crate) struct Kernels<T> {
     tiles: [[Tile<T>; TILE_ROWS]; 4],
 }
 
+/// The columns in the widest tile of f32.
+pub(crate) const fn panel_width<V: Vector>() -> usize {
+    V::LANES * V::REGISTERS / 8
+}
+
 const fn tiles<R: Register, const N: usize>() -> [Tile<R::Sum>; TILE_ROWS] {
-    [tile::<R, 1, N>, tile::<R, 2, N>, tile::<R, 3, N>, tile::<R, 4, N>, tile::<R, 5, N>, tile::<R, 6, N>]
+    [
+        tile::<R, 1, N>,
+        tile::<R, 2, N>,
+        tile::<R, 3, N>,
+        tile::<R, 4, N>,
+        tile::<R, 5, N>,
+        tile::<R, 6, N>,
+    ]
 }
 
 impl Kernels<f32> {
@@ -125,7 +154,7 @@ impl Kernels<f32> {
             32 => [one, two, tiles::<V, 3>(), tiles::<V, 4>()],
             _ => [one, two, two, two],
         };
-        let width = V::LANES * V::REGISTERS / 8;
+        let width = panel_width::<V>();
         Self { lanes: V::LANES, width, dots: Some(dots::<V>), pack: pack::floats::<V>, tiles }
     }
 }
@@ -136,7 +165,13 @@ impl<T: Sum> Kernels<T> {
     where
         T: pack::Wide,
     {
-        Self { lanes: R::WIDTH, width: R::WIDTH, dots: None, pack: T::pack, tiles: [tiles::<R, 1>(); 4] }
+        Self {
+            lanes: R::WIDTH,
+            width: R::WIDTH,
+            dots: None,
+            pack: T::pack,
+            tiles: [tiles::<R, 1>(); 4],
+        }
     }
 
     /// Multiplies, tile by tile. There are few enough rows for `left` to stay in the cache.
@@ -161,7 +196,9 @@ impl<T: Sum> Kernels<T> {
                     next.for_each(|&from| prefetch(from, left.len));
                 }
                 if target.cold {
-                    target.rows[row..row + height].iter().for_each(|to| prefetch(to.wrapping_add(col), cols));
+                    target.rows[row..row + height]
+                        .iter()
+                        .for_each(|to| prefetch(to.wrapping_add(col), cols));
                 }
                 // SAFETY: the tile is part of what the caller vouches for.
                 unsafe { tiles[height - 1](left, (panel, right.row_step), target, [row, col]) };

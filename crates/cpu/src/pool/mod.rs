@@ -42,6 +42,16 @@ pub fn try_run(tasks: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Resul
     if tasks == 1 { task(0) } else { try_share(tasks, &task) }
 }
 
+/// As [`try_run`], but on this thread alone unless the work is `worthwhile`.
+#[inline]
+pub fn try_run_if(
+    worthwhile: bool,
+    tasks: usize,
+    task: impl Fn(usize) -> Result<()> + Sync,
+) -> Result<()> {
+    if worthwhile { try_run(tasks, task) } else { (0..tasks).try_for_each(task) }
+}
+
 fn try_share(tasks: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
     let failure = Lock::new((tasks, Ok(())));
     workers::share(tasks, &|number| {

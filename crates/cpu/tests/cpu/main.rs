@@ -1,19 +1,7 @@
 //! The tuned backend against the reference, at every level of SIMD that this machine has.
 
 use rushlight_cpu::{Level, backend_at};
-use rushlight_suite::Options;
-
-/// The named ops that this backend is meant to take.
-const TAKES: &[&str] = &[
-    "max_pool",
-    "max_pool_backward",
-    "norm",
-    "norm_backward",
-    "softmax",
-    "softmax_backward",
-    "cross_entropy",
-    "cross_entropy_backward",
-];
+use rushlight_suite::{NAMED_OPS, Options};
 
 macro_rules! on_every_level {
     ($($family:ident)*) => {$(
@@ -21,7 +9,7 @@ macro_rules! on_every_level {
         fn $family() {
             for level in Level::available() {
                 println!("{level}");
-                let options = Options { takes: TAKES, ..Options::default() };
+                let options = Options { takes: NAMED_OPS, ..Options::default() };
                 println!("{:?}", rushlight_suite::$family(backend_at(level), &options));
             }
         }

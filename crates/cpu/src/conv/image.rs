@@ -1,0 +1,202 @@
+//! Stages the part of an image that some windows cover: as f32, channels last, padded with zeros.
+//!
+//! The copy has a plane for each row of the window, holding the input that slides under that row.
+//! Where neighbouring windows share nothing along the width, it has a plane for each tap instead.
+
+use core::ops::Range;
+
+use rushlight_kernel::named::Conv;
+use rushlight_kernel::{Buffer, Spec};
+
+use crate::matmul::{Kernels, Matrix};
+
+/// Along one dimension, tap `k` of window `i` is at `origin + i * stride + k * dilation`.
+#[derive(Clone, Copy)]
+pub(super) struct Slide {
+    pub size: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub origin: isize,
+}
+
+impl Slide {
+    pub fn pair(Conv { window, .. }: &Conv) -> [Self; 2] {
+        [0, 1].map(|dim| Self {
+            size: window.size[dim],
+            stride: window.stride[dim],
+            dilation: window.dilation[dim],
+            origin: -(window.padding[dim] as isize),
+        })
+    }
+
+    fn at(&self, window: usize, tap: usize) -> isize {
+        self.origin + (window * self.stride + tap * self.dilation) as isize
+    }
+}
+
+/// A batch of images, and the windows over them. Windows are numbered by image, line and column.
+pub(super) struct Image {
+    /// The first line, as pixels by channels.
+    line: Matrix,
+    height: usize,
+    /// The distances between images, and between lines.
+    strides: [isize; 2],
+    slides: [Slide; 2],
+    images: usize,
+    /// The number of windows down and across.
+    pub windows: [usize; 2],
+    /// The taps of one window that lie side by side in a plane.
+    pub adjacent: usize,
+    /// The pixels from one window to the next in a plane.
+    pub advance: usize,
+}
+
+impl Image {
+    pub fn new(spec: &Spec, slides: [Slide; 2], windows: &[usize]) -> Self {
+        let (layout, across) = (&spec.layout, slides[1]);
+        let overlap = across.dilation == 1 && across.stride <= across.size;
+        let (adjacent, advance) = if overlap { (across.size, across.stride) } else { (1, 1) };
+        Self {
+            line: Matrix::new(spec, [3, 1]),
+            height: layout.shape[2],
+            strides: [layout.strides[0], layout.strides[2]],
+            slides,
+            images: layout.shape[0],
+            windows: [windows[0], windows[1]],
+            adjacent,
+            advance,
+        }
+    }
+
+    /// The number of windows.
+    pub fn count(&self) -> usize {
+        self.images * self.windows[0] * self.windows[1]
+    }
+
+    pub fn taps(&self) -> usize {
+        self.slides[0].size * self.slides[1].size
+    }
+
+    pub fn planes(&self) -> usize {
+        self.taps() / self.adjacent
+    }
+
+    /// The pixels in a plane for this many windows on this many lines.
+    fn pixels(&self, windows: usize, lines: usize) -> usize {
+        windows * self.advance + lines * (self.adjacent - self.advance)
+    }
+
+    /// The elements that staging any `windows` consecutive windows may need.
+    pub fn room(&self, windows: usize, channels: usize) -> usize {
+        self.planes() * self.pixels(windows, windows.div_ceil(self.windows[1]) + 1) * channels
+    }
+
+    /// How `windows` are laid out when they are staged with this many channels.
+    pub fn staged(&self, windows: Range<usize>, channels: usize) -> Staged<'_> {
+        let lines = (windows.end - 1) / self.windows[1] + 1 - windows.start / self.windows[1];
+        Staged {
+            image: self,
+            plane: self.pixels(windows.len(), lines) * channels,
+            windows,
+            channels,
+        }
+    }
+}
+
+/// The layout of one staged copy. Its offsets count elements.
+pub(super) struct Staged<'a> {
+    image: &'a Image,
+    windows: Range<usize>,
+    channels: usize,
+    /// The size of a plane.
+    pub plane: usize,
+}
+
+/// Windows that lie on one line.
+pub(super) struct Stretch {
+    /// Where the first starts in a plane.
+    pub offset: usize,
+    pub len: usize,
+    line: usize,
+    column: usize,
+}
+
+impl Staged<'_> {
+    /// The offset from one window of a stretch to the next.
+    pub fn step(&self) -> isize {
+        (self.image.advance * self.channels) as isize
+    }
+
+    /// The offset from the start of a window to the first channel of each tap.
+    pub fn tap(&self, tap: usize) -> usize {
+        tap / self.image.adjacent * self.plane + tap % self.image.adjacent * self.channels
+    }
+
+    pub fn stretches(&self) -> impl Iterator<Item = Stretch> {
+        let (width, mut left) = (self.image.windows[1], self.windows.len());
+        let (mut line, mut column, mut offset) =
+            (self.windows.start / width, self.windows.start % width, 0);
+        core::iter::from_fn(move || {
+            let stretch = Stretch { offset, len: left.min(width - column), line, column };
+            offset += self.image.pixels(stretch.len, 1) * self.channels;
+            (line, column, left) = (line + 1, 0, left - stretch.len);
+            (stretch.len > 0).then_some(stretch)
+        })
+    }
+
+    /// Makes the copy, of the channels from `first`.
+    ///
+    /// # Safety
+    /// `buffer` holds the image, which has those channels, and `room` has [`Image::room`].
+    pub unsafe fn fill(
+        &self,
+        kernels: &Kernels<f32>,
+        buffer: &Buffer,
+        first: usize,
+        room: *mut f32,
+    ) {
+        let (image, [down, across], channels) = (self.image, self.image.slides, self.channels);
+        let width = image.line.shape[0];
+        let pixels = image.line.within(buffer).part(0..width, first..first + channels);
+        let step = if image.adjacent > 1 { 1 } else { across.stride };
+        for stretch in self.stretches() {
+            let (number, line) = (stretch.line / image.windows[0], stretch.line % image.windows[0]);
+            let (count, mut to) = (image.pixels(stretch.len, 1), room.wrapping_add(stretch.offset));
+            for tap_row in 0..down.size {
+                let y = down.at(line, tap_row);
+                for tap in (0..across.size).step_by(image.adjacent) {
+                    let x = across.at(stretch.column, tap);
+                    let before = |edge: usize| {
+                        ((edge as isize - x).max(0) as usize).div_ceil(step).min(count)
+                    };
+                    let inside = if (0..image.height as isize).contains(&y) {
+                        before(0)..before(width)
+                    } else {
+                        0..0
+                    };
+                    let offset = number as isize * image.strides[0]
+                        + y * image.strides[1]
+                        + (x + (inside.start * step) as isize) * pixels.strides[0];
+                    let source =
+                        pixels.with_rows((offset, step as isize * pixels.strides[0], inside.len()));
+                    // SAFETY: only pixels inside the image are read, and `count` are written.
+                    unsafe {
+                        zero(to, inside.start * channels);
+                        kernels.copy(&source, to.add(inside.start * channels), channels as isize);
+                        zero(to.add(inside.end * channels), (count - inside.end) * channels);
+                    }
+                    to = to.wrapping_add(self.plane);
+                }
+            }
+        }
+    }
+}
+
+/// Spares the call to `memset` where there is no padding.
+#[inline]
+unsafe fn zero(start: *mut f32, len: usize) {
+    if len > 0 {
+        // SAFETY: the caller has room for them.
+        unsafe { start.write_bytes(0, len) }
+    }
+}
