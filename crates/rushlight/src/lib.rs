@@ -26,6 +26,7 @@ mod variable;
 mod warning;
 
 pub use autograd::{Gradients, no_grad};
+pub use compile::{Compiled, Function, Outputs, compile};
 pub use device::{Device, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
 pub use ops::{Operand, Target, autocast};
@@ -39,5 +40,7 @@ pub use warning::{Warning, set_warning_handler};
 /// What most programs use: `use rushlight::prelude::*;`.
 pub mod prelude {
     pub use crate::nn::{self, Layer, Module};
-    pub use crate::{DType, Device, Keep, Result, Tensor, Variable, manual_seed, no_grad, tensor};
+    pub use crate::{
+        DType, Device, Keep, Result, Tensor, Variable, compile, manual_seed, no_grad, tensor,
+    };
 }

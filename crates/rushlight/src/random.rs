@@ -67,11 +67,19 @@ impl Generator {
         self.count.id()
     }
 
+    pub(crate) fn device(&self) -> Device {
+        self.count.device()
+    }
+
+    /// The state follows the draws, so that a plan on a GPU needs nothing from the host.
+    pub(crate) fn move_to(&self, device: Device) -> Result<()> {
+        self.seed.to(device).and_then(|()| self.count.to(device))
+    }
+
     /// The key for the next draw.
     fn next_key(&self, device: Device) -> Result<Tensor> {
         let _turn = self.turn.lock();
-        self.seed.to(device)?;
-        self.count.to(device)?;
+        self.move_to(device)?;
         let state = [&self.seed.get(), &self.count.get()];
         let [key, count] = Tensor::zip_map(state, |[seed, count]| {
             [seed.binary(Binary::Threefry, count), count + 1]

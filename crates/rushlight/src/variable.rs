@@ -66,7 +66,8 @@ impl Variable {
             Compile,
             "make variables outside the compiled function, and `set` them inside"
         );
-        let waiting = context::with(|context| context.uninitialized);
+        let constant = value.layout().strides.iter().all(|&stride| stride == 0);
+        let waiting = constant && context::with(|context| context.uninitialized);
         let value = if waiting { value.detach() } else { value.detach().packed()? };
         Ok(Self(Arc::new(Cell { leaf: Node::leaf(&value), value: Lock::new(value), trainable })))
     }
@@ -198,6 +199,10 @@ impl Variable {
     /// Its identity. Whoever locks several variables does so in this order.
     pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0) as usize
+    }
+
+    pub(crate) fn is_unique(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
     }
 
     pub(crate) fn lock(&self) -> Guard<'_, Tensor> {

@@ -61,6 +61,11 @@ impl Node {
         Edge { node: Arc::new(node), output: 0 }
     }
 
+    /// Whether a walk has been through here, and freed the way back.
+    pub fn is_spent(&self) -> bool {
+        !self.inputs.is_empty() && self.rule.lock().is_none()
+    }
+
     /// Lets go of everything behind this node, leaving the nodes that may now be dead in `rest`.
     fn dismantle(&mut self, rest: &mut Vec<Arc<Node>>) {
         // The rule's saved inputs point at these same nodes, so it must not be their last owner.

@@ -4,7 +4,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use rushlight_kernel::{Buffer, Call, Op, Spec};
+use rushlight_kernel::{Buffer, Call, Map, Op, Spec};
 
 use crate::Device;
 use crate::context::Site;
@@ -18,8 +18,8 @@ pub(crate) struct Graph {
     pub nodes: Vec<Node>,
     /// What the function returns.
     pub results: Vec<View>,
-    /// Each variable that is written, by number, with its last value.
-    pub writes: Vec<(usize, View)>,
+    /// For each variable that is written, its value at the call and its last value.
+    pub writes: Vec<(ValueId, View)>,
 }
 
 /// The contents of one buffer.
@@ -32,7 +32,7 @@ pub(crate) struct Value {
 #[derive(Clone)]
 pub(crate) enum Source {
     Argument(usize),
-    /// What the variable with this number holds when the function is called.
+    /// What the variable with this identity holds when the function is called.
     Variable(usize),
     Constant(Arc<Buffer>),
     /// An output of a node.
@@ -65,6 +65,19 @@ impl Graph {
         self.values[node.outputs[0].value].device
     }
 
+    /// Whether the backend takes on a node that a pass has made.
+    pub fn accepts(&self, node: &Node) -> bool {
+        node.with_call(&[], |call| self.device_of(node).0.accepts(call))
+    }
+
+    /// For each value, how many views of it are read or escape.
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut counts = alloc::vec![0; self.values.len()];
+        let views = self.nodes.iter().flat_map(|node| &node.inputs).chain(self.escaping());
+        views.for_each(|view| counts[view.value] += 1);
+        counts
+    }
+
     /// The views that outlive a call.
     pub fn escaping(&self) -> impl Iterator<Item = &View> {
         self.results.iter().chain(self.writes.iter().map(|write| &write.1))
@@ -72,6 +85,31 @@ impl Graph {
 }
 
 impl Node {
+    /// The scalar program that this node runs on each element, if it has one.
+    pub fn map(&self) -> Option<&Map> {
+        match &self.op {
+            Op::Map(map) | Op::Reduce(_, map) => Some(map),
+            other => other.epilogue(),
+        }
+    }
+
+    pub fn map_mut(&mut self) -> Option<&mut Map> {
+        match &mut self.op {
+            Op::Map(map) | Op::Reduce(_, map) => Some(map),
+            other => other.epilogue_mut(),
+        }
+    }
+
+    /// How many leading inputs are multiplied together, to be the program's first input.
+    pub fn factors(&self) -> usize {
+        if self.op.epilogue().is_some() { 2 } else { 0 }
+    }
+
+    /// Whether there is nothing to compute.
+    pub fn is_empty(&self) -> bool {
+        self.outputs.iter().all(|output| output.spec.layout.numel() == 0)
+    }
+
     /// Lends `f` this node as a backend sees it.
     pub fn with_call<T>(&self, in_place: &[(usize, usize)], f: impl FnOnce(&Call) -> T) -> T {
         let specs = |views: &[View]| views.iter().map(|view| view.spec.clone()).collect::<Vec<_>>();

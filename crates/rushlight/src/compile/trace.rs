@@ -28,8 +28,10 @@ pub(crate) struct Trace {
     /// Each variable that was used, by its identity.
     pub variables: BTreeMap<usize, Used>,
     pub flags: BTreeMap<usize, (Flag, bool)>,
-    /// The generator that was current at the call, and whether anything was drawn from it.
-    pub generator: (Option<usize>, bool),
+    /// The generator that was current at the call.
+    generator: usize,
+    /// Whether anything was drawn from it.
+    pub draws: bool,
     /// The value for each constant buffer, by address.
     constants: BTreeMap<usize, ValueId>,
 }
@@ -46,7 +48,7 @@ impl Trace {
     /// Runs `f` with kernels being recorded.
     pub fn capture<T>(f: impl FnOnce() -> Result<T>) -> Result<(Self, T)> {
         static TRACES: AtomicUsize = AtomicUsize::new(0);
-        let generator = (context::with(|c| c.generator.as_ref().map(Generator::id)), false);
+        let generator = Generator::current()?.id();
         let trace =
             Self { id: TRACES.fetch_add(1, Ordering::Relaxed), generator, ..Self::default() };
         let field: fn(&mut Context) -> &mut _ = |context| &mut context.trace;
@@ -158,5 +160,5 @@ pub(crate) fn depend_on(flag: &Flag, value: bool) {
 
 /// Notes that the function being traced uses `generator`.
 pub(crate) fn draw_from(generator: &Generator) {
-    with_trace(|trace| trace.generator.1 |= trace.generator.0 == Some(generator.id()));
+    with_trace(|trace| trace.draws |= trace.generator == generator.id());
 }

@@ -1,6 +1,7 @@
 //! The library through its public API. It is one binary, since each costs a link.
 
 mod autograd;
+mod compile;
 mod io;
 mod tensor;
 

@@ -1,0 +1,134 @@
+//! The signatures that can be compiled: how arguments and results become flat lists of tensors.
+
+use alloc::vec::Vec;
+
+use super::Flat;
+use crate::tensor::Tensors;
+use crate::{Result, Tensor};
+
+/// A closure or function that [`compile`](super::compile) takes: from up to six `&Tensor`s, or
+/// one `&[Tensor]`, to a `Result` of [`Outputs`]. `Signature` is inferred.
+pub trait Function<Signature> {
+    /// What [`Compiled::call`](super::Compiled::call) takes.
+    type Arguments<'a>;
+    /// What it returns.
+    type Output: Outputs;
+
+    #[doc(hidden)]
+    fn flatten(arguments: Self::Arguments<'_>) -> Tensors;
+    #[doc(hidden)]
+    fn invoke(&self, arguments: &[Tensor]) -> Result<Self::Output>;
+}
+
+impl<F: Fn(&[Tensor]) -> Result<O>, O: Outputs> Function<fn(Vec<Tensor>) -> O> for F {
+    type Arguments<'a> = &'a [Tensor];
+    type Output = O;
+
+    fn flatten(arguments: &[Tensor]) -> Tensors {
+        arguments.into()
+    }
+
+    fn invoke(&self, arguments: &[Tensor]) -> Result<O> {
+        self(arguments)
+    }
+}
+
+macro_rules! functions {
+    ($(($($name:ident: $tensor:ty),*))*) => {$(
+        #[allow(unused_parens, reason = "one argument needs no tuple")]
+        impl<F: Fn($(&$tensor),*) -> Result<O>, O: Outputs> Function<fn($($tensor),*) -> O> for F {
+            type Arguments<'a> = ($(&'a $tensor),*);
+            type Output = O;
+
+            fn flatten(($($name),*): Self::Arguments<'_>) -> Tensors {
+                [$($name),*].into_iter().map(Tensor::clone).collect()
+            }
+
+            fn invoke(&self, arguments: &[Tensor]) -> Result<O> {
+                let [$($name),*] = arguments else { unreachable!("these were flattened above") };
+                self($($name),*)
+            }
+        }
+    )*};
+}
+functions! {
+    ()
+    (a: Tensor)
+    (a: Tensor, b: Tensor)
+    (a: Tensor, b: Tensor, c: Tensor)
+    (a: Tensor, b: Tensor, c: Tensor, d: Tensor)
+    (a: Tensor, b: Tensor, c: Tensor, d: Tensor, e: Tensor)
+    (a: Tensor, b: Tensor, c: Tensor, d: Tensor, e: Tensor, f: Tensor)
+}
+
+/// What a compiled function can return: a tensor, `()`, or tuples, arrays, vectors and options
+/// of these.
+pub trait Outputs: Sized {
+    #[doc(hidden)]
+    fn flatten(self, flat: &mut Flat);
+    #[doc(hidden)]
+    fn unflatten(flat: &mut Flat) -> Self;
+}
+
+impl Outputs for Tensor {
+    fn flatten(self, flat: &mut Flat) {
+        flat.tensors.push(self);
+    }
+
+    fn unflatten(flat: &mut Flat) -> Self {
+        flat.tensors.pop().expect("as many tensors as were flattened")
+    }
+}
+
+impl<T: Outputs> Outputs for Vec<T> {
+    fn flatten(self, flat: &mut Flat) {
+        flat.lengths.push(self.len());
+        self.into_iter().for_each(|item| item.flatten(flat));
+    }
+
+    fn unflatten(flat: &mut Flat) -> Self {
+        let len = flat.lengths.pop().expect("as many lists as were flattened");
+        (0..len).map(|_| T::unflatten(flat)).collect()
+    }
+}
+
+impl<T: Outputs> Outputs for Option<T> {
+    fn flatten(self, flat: &mut Flat) {
+        Vec::from_iter(self).flatten(flat);
+    }
+
+    fn unflatten(flat: &mut Flat) -> Self {
+        Vec::unflatten(flat).pop()
+    }
+}
+
+impl<T: Outputs, const N: usize> Outputs for [T; N] {
+    fn flatten(self, flat: &mut Flat) {
+        self.into_iter().for_each(|item| item.flatten(flat));
+    }
+
+    fn unflatten(flat: &mut Flat) -> Self {
+        core::array::from_fn(|_| T::unflatten(flat))
+    }
+}
+
+impl Outputs for () {
+    fn flatten(self, _: &mut Flat) {}
+    fn unflatten(_: &mut Flat) {}
+}
+
+macro_rules! tuples {
+    ($(($($item:ident $at:tt),*))*) => {$(
+        impl<$($item: Outputs),*> Outputs for ($($item,)*) {
+            fn flatten(self, flat: &mut Flat) {
+                $(self.$at.flatten(flat);)*
+            }
+
+            fn unflatten(flat: &mut Flat) -> Self {
+                ($($item::unflatten(flat),)*)
+            }
+        }
+    )*};
+}
+tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4));
+tuples!((A 0, B 1, C 2, D 3, E 4, F 5));
