@@ -72,6 +72,12 @@ impl Error {
         Self::new(kind, error)
     }
 
+    /// The same error, saying in which part of a larger whole it arose.
+    #[cold]
+    pub(crate) fn within(self, part: fmt::Arguments) -> Self {
+        Self::at(self.0.site, self.0.kind, alloc::format!("in {part}: {}", self.0.message))
+    }
+
     /// The broad cause.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

@@ -127,10 +127,14 @@ pub fn orthogonal(shape: impl IntoShape, gain: f64) -> Result<Tensor> {
     })
 }
 
+/// Whether weights are about to be loaded, so that none need be drawn.
+pub(super) fn is_skipped() -> bool {
+    context::with(|context| context.uninitialized)
+}
+
 fn drawn(shape: &dyn IntoShape, draw: impl FnOnce(&[usize]) -> Result<Tensor>) -> Result<Tensor> {
     let shape = sizes(&shape.signed_sizes())?;
-    let skip = context::with(|context| context.uninitialized);
-    let values = if skip { Tensor::zeros(&shape[..]) } else { draw(&shape) }?;
+    let values = if is_skipped() { Tensor::zeros(&shape[..]) } else { draw(&shape) }?;
     values.check().map(|()| values)
 }
 

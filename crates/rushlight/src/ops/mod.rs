@@ -7,6 +7,8 @@
 mod activation;
 mod binary;
 mod cast;
+mod dropout;
+mod embedding;
 mod fused;
 mod gather;
 mod join;
@@ -20,6 +22,8 @@ mod unary;
 mod view;
 
 pub use cast::{Target, autocast};
+pub(crate) use dropout::check_dropout;
+pub(crate) use embedding::padding_row;
 pub(crate) use fused::{Backward, Fused, Slot};
 pub(crate) use map::map_kernel;
 pub use operand::Operand;

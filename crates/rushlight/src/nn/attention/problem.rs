@@ -1,0 +1,130 @@
+//! Checks attention's operands, and brings them to four dimensions.
+
+use rushlight_kernel::Shape;
+use rushlight_kernel::named::Attention;
+
+use super::AttentionOptions;
+use crate::error::{bail, ensure};
+use crate::ops::check_dropout;
+use crate::tensor::shape::{broadcast, check_size};
+use crate::{Result, Tensor};
+
+/// Checked operands, in the shapes that the named kernel takes; but the mask may broadcast.
+pub(super) struct Problem {
+    pub q: Tensor,
+    pub k: Tensor,
+    pub v: Tensor,
+    pub mask: Option<Tensor>,
+    pub sinks: Option<Tensor>,
+    pub attention: Attention,
+    pub dropout: f64,
+}
+
+impl Problem {
+    /// The problem, and the shape in which the caller expects its result.
+    pub fn new([q, k, v]: [&Tensor; 3], options: AttentionOptions) -> Result<(Self, Shape)> {
+        check_dropout(options.dropout_p)?;
+        let (q, mut k, mut v) = (q.autocast()?, k.autocast()?, v.autocast()?);
+        q.expect_float()?;
+        q.expect_same_dtype(&k).and(q.expect_same_dtype(&v))?;
+        let mut start = None;
+        if let Some(cache) = options.cache.clone().transpose()? {
+            start = Some(cache.position());
+            [k, v] = cache.extended([&k, &v], q.dtype())?;
+        }
+        let (leading, shared_heads) = leading_shape([&q, &k, &v], options.enable_gqa)?;
+        let ([queries, width], [keys, value_width]) = (matrix_of(&q), matrix_of(&v));
+        let with_matrix = |matrix| leading.iter().copied().chain(matrix).collect::<Shape>();
+        let (scores, result) = (with_matrix([queries, keys]), with_matrix([queries, value_width]));
+        check_size(&scores).and(check_size(&result))?;
+
+        let (heads, batch) = leading.split_last().map_or((1, &[][..]), |(&h, batch)| (h, batch));
+        let sinks = options.sinks.as_ref().map(|sinks| {
+            let found = sinks.shape();
+            ensure!(
+                found == [heads],
+                Shape,
+                "expected a sink for each of {heads} heads, not {found:?}"
+            );
+            sinks.cast(q.dtype().widened())?.reshaped(&[heads, 1, 1])
+        });
+        let mask = options.mask(&q, &scores, start.as_ref())?;
+        let default_scale = || 1.0 / libm::sqrt(width.max(1) as f64);
+        let attention = Attention {
+            scale: options.scale.unwrap_or_else(default_scale),
+            causal: options.is_causal && start.is_none(),
+        };
+        let problem = Self {
+            k: with_heads(&k, batch, shared_heads)?,
+            v: with_heads(&v, batch, shared_heads)?,
+            q: with_heads(&q, batch, heads)?,
+            mask: mask.map(|mask| mask_in_four(&mask, batch)).transpose()?,
+            sinks: sinks.transpose()?,
+            attention,
+            dropout: options.dropout_p,
+        };
+        Ok((problem, result))
+    }
+}
+
+fn matrix_of(x: &Tensor) -> [usize; 2] {
+    [x.shape()[x.rank() - 2], x.shape()[x.rank() - 1]]
+}
+
+/// The result's shape before its last two dimensions, and the heads that keys and values need.
+fn leading_shape(operands: [&Tensor; 3], grouped: bool) -> Result<(Shape, usize)> {
+    let [q, k, v] = operands.map(Tensor::shape);
+    let refuse = |why: &str| {
+        bail!(Shape, "cannot attend from queries {q:?} to keys {k:?} and values {v:?}: {why}")
+    };
+    let ([qs @ .., _, width], [ks @ .., keys, key_width], [vs @ .., values, _]) = (q, k, v) else {
+        return refuse("each needs positions and features");
+    };
+    let [heads, key_heads, value_heads] = [qs, ks, vs].map(|s| s.last().copied().unwrap_or(1));
+    let divides = |shared: usize| shared > 0 && heads.is_multiple_of(shared);
+    let groups = heads > 0 && divides(key_heads) && divides(value_heads);
+    let as_queries = |shape: &[usize]| {
+        let mut shape = Shape::from_slice(shape);
+        shape.last_mut().filter(|_| grouped && groups).into_iter().for_each(|size| *size = heads);
+        shape
+    };
+    match broadcast(qs, &as_queries(ks)).and_then(|all| broadcast(&all, &as_queries(vs))) {
+        _ if width != key_width => refuse("queries and keys differ in width"),
+        _ if keys != values => refuse("keys and values differ in number"),
+        Err(_) if groups && !grouped && key_heads < heads => {
+            refuse("fewer heads need `enable_gqa`")
+        }
+        Err(_) => refuse("their batches or heads differ"),
+        Ok(all) => {
+            let heads = all.last().copied().unwrap_or(1);
+            let shared = if key_heads == value_heads && heads > 0 { key_heads } else { heads };
+            Ok((all, shared))
+        }
+    }
+}
+
+/// `x` as `[batch, heads, rows, columns]`, with each of its own heads repeated if they are fewer.
+fn with_heads(x: &Tensor, batch: &[usize], heads: usize) -> Result<Tensor> {
+    let (&[.., own, _, _], [rows, columns]) = (x.shape(), matrix_of(x)) else {
+        return with_heads(&x.unsqueeze(0)?, batch, heads);
+    };
+    let four = [batch.iter().product(), heads, rows, columns];
+    if x.shape() == four && batch.len() == 1 {
+        return Ok(x.clone());
+    }
+    let repeated = [own, heads.checked_div(own).unwrap_or(1), rows, columns];
+    let whole: Shape = batch.iter().copied().chain(repeated).collect();
+    check_size(&whole)?;
+    x.unsqueeze(-3)?.expanded(&whole)?.reshaped(&four)
+}
+
+/// A mask in four dimensions, which stays broadcast wherever it can.
+fn mask_in_four(mask: &Tensor, batch: &[usize]) -> Result<Tensor> {
+    let mut shape = Shape::from_slice(mask.shape());
+    shape.insert_many(0, (mask.rank()..4).map(|_| 1));
+    let (own, rest) = shape.split_at(shape.len() - 3);
+    match own.iter().all(|&size| size == 1) {
+        true => mask.reshaped(&[1, rest[0], rest[1], rest[2]]),
+        false => with_heads(mask, batch, rest[0]),
+    }
+}

@@ -1,0 +1,243 @@
+//! Losses between real-valued predictions and targets.
+
+use core::f64::consts::TAU;
+
+use super::{Reduction, check_target, found_any};
+use crate::context::op;
+use crate::error::ensure;
+use crate::nn::setters;
+use crate::{Expr, Result, Tensor};
+
+/// The mean of `(input - target)²`.
+#[track_caller]
+pub fn mse_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
+    mse_loss_with(input, target, Reduction::Mean)
+}
+
+/// [`mse_loss`], with any reduction.
+#[track_caller]
+pub fn mse_loss_with(input: &Tensor, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
+    op("mse_loss", || of_error(input, target, reduction, |error| error * error))
+}
+
+/// The mean of `|input - target|`.
+#[track_caller]
+pub fn l1_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
+    l1_loss_with(input, target, Reduction::Mean)
+}
+
+/// [`l1_loss`], with any reduction.
+#[track_caller]
+pub fn l1_loss_with(input: &Tensor, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
+    op("l1_loss", || of_error(input, target, reduction, |error| error.abs()))
+}
+
+/// The mean of half the squared error where that is within 1, and of `|error| - 0.5` elsewhere.
+#[track_caller]
+pub fn huber_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
+    huber_loss_with(input, target, 1.0, Reduction::Mean)
+}
+
+/// [`huber_loss`], turning from a parabola to a line at an error of `delta`.
+#[track_caller]
+pub fn huber_loss_with(
+    input: &Tensor,
+    target: &Tensor,
+    delta: f64,
+    reduction: Reduction,
+) -> Result<Tensor> {
+    op("huber_loss", || {
+        ensure!(delta > 0.0, Argument, "delta must be positive, not {delta}");
+        of_error(input, target, reduction, |error| huber(error, delta))
+    })
+}
+
+/// The same as [`huber_loss`], from which it differs only in what its threshold does.
+#[track_caller]
+pub fn smooth_l1_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
+    smooth_l1_loss_with(input, target, 1.0, Reduction::Mean)
+}
+
+/// [`huber_loss_with`] divided by its threshold `beta`, so that the line has slope 1.
+#[track_caller]
+pub fn smooth_l1_loss_with(
+    input: &Tensor,
+    target: &Tensor,
+    beta: f64,
+    reduction: Reduction,
+) -> Result<Tensor> {
+    op("smooth_l1_loss", || {
+        ensure!(beta >= 0.0, Argument, "beta must not be negative, but is {beta}");
+        of_error(input, target, reduction, |error| match beta > 0.0 {
+            true => huber(error, beta) / beta,
+            false => error.abs(),
+        })
+    })
+}
+
+fn of_error(
+    input: &Tensor,
+    target: &Tensor,
+    reduction: Reduction,
+    f: impl for<'a> FnOnce(Expr<'a>) -> Expr<'a>,
+) -> Result<Tensor> {
+    check_target(input, target)?;
+    reduction.over([input, target], |[x, target]| f(x - target))
+}
+
+fn huber(error: Expr<'_>, delta: f64) -> Expr<'_> {
+    let size = error.abs();
+    size.ge(delta).select((size - 0.5 * delta) * delta, error * error * 0.5)
+}
+
+/// The options of [`poisson_nll_loss_with`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct PoissonNllOptions {
+    log_input: bool,
+    full: bool,
+    eps: f64,
+    reduction: Reduction,
+}
+
+impl Default for PoissonNllOptions {
+    fn default() -> Self {
+        Self { log_input: true, full: false, eps: 1e-8, reduction: Reduction::Mean }
+    }
+}
+
+setters! { PoissonNllOptions:
+    /// Whether the input is the logarithm of the rate, as by default, or the rate itself.
+    log_input: bool;
+    /// Adds Stirling's approximation of `ln(target!)`.
+    full: bool;
+    /// What is added to a rate before its logarithm is taken: 1e-8.
+    eps: f64;
+    /// The mean, by default.
+    reduction: Reduction;
+}
+
+/// The mean negative log-likelihood of counts `target`, given the logarithms of Poisson rates.
+#[track_caller]
+pub fn poisson_nll_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
+    poisson_nll_loss_with(input, target, PoissonNllOptions::default())
+}
+
+/// [`poisson_nll_loss`], with options.
+#[track_caller]
+pub fn poisson_nll_loss_with(
+    input: &Tensor,
+    target: &Tensor,
+    options: PoissonNllOptions,
+) -> Result<Tensor> {
+    let PoissonNllOptions { log_input, full, eps, reduction } = options;
+    op("poisson_nll_loss", || {
+        check_target(input, target)?;
+        reduction.over([input, target], |[x, count]| {
+            let loss = if log_input { x.exp() - count * x } else { x - count * (x + eps).log() };
+            let stirling = count * count.log() - count + (count * TAU).log() * 0.5;
+            if full { loss + count.le(1).select(0, stirling) } else { loss }
+        })
+    })
+}
+
+/// The options of [`gaussian_nll_loss_with`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct GaussianNllOptions {
+    full: bool,
+    eps: f64,
+    reduction: Reduction,
+}
+
+impl Default for GaussianNllOptions {
+    fn default() -> Self {
+        Self { full: false, eps: 1e-6, reduction: Reduction::Mean }
+    }
+}
+
+setters! { GaussianNllOptions:
+    /// Adds the constant `ln(2π) / 2`.
+    full: bool;
+    /// The least variance: 1e-6.
+    eps: f64;
+    /// The mean, by default.
+    reduction: Reduction;
+}
+
+/// The mean negative log-likelihood of `target` under normal distributions with means `input`.
+///
+/// The variances `var` have the input's shape, or that with one size 1, or without the last.
+/// A negative one is an error on the CPU, and gives NaN on other devices and when compiled.
+#[track_caller]
+pub fn gaussian_nll_loss(input: &Tensor, target: &Tensor, var: &Tensor) -> Result<Tensor> {
+    gaussian_nll_loss_with(input, target, var, GaussianNllOptions::default())
+}
+
+/// [`gaussian_nll_loss`], with options.
+#[track_caller]
+pub fn gaussian_nll_loss_with(
+    input: &Tensor,
+    target: &Tensor,
+    var: &Tensor,
+    options: GaussianNllOptions,
+) -> Result<Tensor> {
+    let GaussianNllOptions { full, eps, reduction } = options;
+    op("gaussian_nll_loss", || {
+        check_target(input, target)?;
+        let (shape, given) = (input.shape(), var.shape());
+        let lacks_last = shape.split_last().is_some_and(|(_, rest)| rest == given);
+        let mut differing = given.iter().zip(shape).filter(|(a, b)| a != b).map(|(&size, _)| size);
+        let fits = given.len() == shape.len()
+            && matches!([differing.next(), differing.next()], [None | Some(1), None]);
+        ensure!(
+            fits || lacks_last,
+            Shape,
+            "variances of {given:?} do not fit an input of {shape:?}"
+        );
+        ensure!(!found_any(var, |var| var.lt(0))?, Argument, "a variance is negative");
+        let var = if lacks_last { var.unsqueeze(-1)? } else { var.clone() };
+        reduction.over([input, target, &var, &var.detach()], |[x, target, var, fixed]| {
+            // A variance that is raised to `eps` keeps its gradient.
+            let raised = var.lt(0).select(f64::NAN, var - fixed + eps);
+            let (var, error) = (var.lt(eps).select(raised, var), x - target);
+            let loss = (var.log() + error * error / var) * 0.5;
+            if full { loss + 0.5 * libm::log(TAU) } else { loss }
+        })
+    })
+}
+
+/// The options of [`kl_div_with`].
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct KlDivOptions {
+    log_target: bool,
+    reduction: Reduction,
+}
+
+setters! { KlDivOptions:
+    /// Whether the target, like the input, holds logarithms.
+    log_target: bool;
+    /// The mean over all elements by default; [`Reduction::BatchMean`] gives the divergence itself.
+    reduction: Reduction;
+}
+
+/// The mean of `target · (ln target - input)`, where the input holds log-probabilities.
+#[track_caller]
+pub fn kl_div(input: &Tensor, target: &Tensor) -> Result<Tensor> {
+    kl_div_with(input, target, KlDivOptions::default())
+}
+
+/// [`kl_div`], with options.
+#[track_caller]
+pub fn kl_div_with(input: &Tensor, target: &Tensor, options: KlDivOptions) -> Result<Tensor> {
+    op("kl_div", || {
+        check_target(input, target)?;
+        input.expect_float()?;
+        target.expect_float()?;
+        options.reduction.over([input, target], |[x, target]| match options.log_target {
+            true => target.exp() * (target - x),
+            false => target.eq(0).select(0, target * target.log()) - target * x,
+        })
+    })
+}

@@ -1,0 +1,155 @@
+//! Layers, activations and closures, applied one after another.
+
+use alloc::string::ToString;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::any::type_name;
+use core::fmt;
+
+use super::{Layer, Module, Visitor};
+use crate::context::op;
+use crate::{Result, Tensor};
+
+/// Layers applied in order, and named by their positions: `0.weight`, `2.bias`. An empty one is
+/// the identity.
+///
+/// ```
+/// # use rushlight::prelude::*;
+/// let model = nn::sequential![
+///     nn::Linear::new(4, 8)?,
+///     Tensor::relu,
+///     nn::Linear::new(8, 2)?,
+///     |x: &Tensor| x.log_softmax(-1),
+/// ];
+/// assert_eq!(model.forward(&Tensor::ones([5, 4])?)?.shape(), [5, 2]);
+/// assert_eq!(model.state()[2].0, "2.weight");
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[doc(alias = "Identity")]
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Sequential(Vec<(&'static str, Arc<dyn Layer>)>);
+
+/// A [`Sequential`] of the listed layers and functions.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __sequential {
+    ($($layer:expr),* $(,)?) => {
+        $crate::nn::Sequential::new()$(.then($layer))*
+    };
+}
+
+impl Sequential {
+    /// No layers yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a [`Layer`], or a function from `&Tensor` to `Tensor` or `Result<Tensor>`. A function
+    /// is taken to hold no variables: any that it captures are neither listed nor saved.
+    pub fn then<Kind, L: IntoLayer<Kind>>(mut self, layer: L) -> Self {
+        self.0.push((short_name::<L>(), layer.into_layer()));
+        self
+    }
+
+    /// The number of layers.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no layers.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each layer, in order.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &dyn Layer> + ExactSizeIterator {
+        self.0.iter().map(|(_, layer)| &**layer)
+    }
+}
+
+impl Layer for Sequential {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        input.check()?;
+        let mut x = input.clone();
+        for (number, (name, layer)) in self.0.iter().enumerate() {
+            let output = layer.forward(&x).and_then(|y| y.check().map(|()| y));
+            x = output.map_err(|error| error.within(format_args!("layer {number} ({name})")))?;
+        }
+        Ok(x)
+    }
+}
+
+impl Module for Sequential {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.iter().enumerate().for_each(|(i, layer)| visitor.child(&i.to_string(), layer));
+    }
+}
+
+impl<L: Layer + 'static> FromIterator<L> for Sequential {
+    fn from_iter<I: IntoIterator<Item = L>>(layers: I) -> Self {
+        layers.into_iter().fold(Self::new(), Self::then::<(), L>)
+    }
+}
+
+impl fmt::Debug for Sequential {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut list = f.debug_tuple("Sequential");
+        self.0.iter().for_each(|(name, _)| _ = list.field(&format_args!("{name}")));
+        list.finish()
+    }
+}
+
+/// What can stand in a [`Sequential`]. `Kind` only tells layers from functions, and is inferred.
+pub trait IntoLayer<Kind> {
+    #[doc(hidden)]
+    fn into_layer(self) -> Arc<dyn Layer>;
+}
+
+impl<L: Layer + 'static> IntoLayer<()> for L {
+    fn into_layer(self) -> Arc<dyn Layer> {
+        Arc::new(self)
+    }
+}
+
+impl<F: Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static> IntoLayer<Result<Tensor>> for F {
+    fn into_layer(self) -> Arc<dyn Layer> {
+        Arc::new(Function { call: self, op: op_name::<F>() })
+    }
+}
+
+impl<F: Fn(&Tensor) -> Tensor + Send + Sync + 'static> IntoLayer<Tensor> for F {
+    fn into_layer(self) -> Arc<dyn Layer> {
+        Arc::new(Function { call: move |x: &Tensor| Ok(self(x)), op: op_name::<F>() })
+    }
+}
+
+struct Function<F> {
+    call: F,
+    /// An op that is passed by name has no line of the user's, so it takes the sequence's.
+    op: Option<&'static str>,
+}
+
+impl<F> Module for Function<F> {
+    fn visit(&self, _: &mut Visitor<'_>) {}
+}
+
+impl<F: Fn(&Tensor) -> Result<Tensor> + Send + Sync> Layer for Function<F> {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        match self.op {
+            Some(name) => op(name, || (self.call)(input)),
+            None => (self.call)(input),
+        }
+    }
+}
+
+fn op_name<F>() -> Option<&'static str> {
+    type_name::<F>().starts_with("rushlight::ops::").then(short_name::<F>)
+}
+
+/// The name of a type or function, without its path or its generic arguments.
+fn short_name<T>() -> &'static str {
+    let name = type_name::<T>();
+    let path = if name.ends_with('>') { name.split('<').next().unwrap_or(name) } else { name };
+    path.rsplit("::").next().unwrap_or(path).trim_matches(['{', '}'])
+}
