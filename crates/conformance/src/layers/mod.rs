@@ -1,6 +1,7 @@
 //! The `layers` suite: a table for each family, whose lines build a layer from `init`.
 
 mod linear;
+mod vision;
 
 use std::rc::Rc;
 
@@ -13,6 +14,7 @@ use crate::table::{Answer, Table, find};
 #[rustfmt::skip]
 const TABLES: &[Table<Built>] = &[
     linear::TABLE,
+    vision::TABLE,
 ];
 
 type Forward = Box<dyn Fn(&Args) -> Result<Vec<Tensor>>>;

@@ -1,6 +1,7 @@
 //! The `ops` suite: a table for each family, whose lines give the outputs.
 
 mod matrices;
+pub mod vision;
 
 use rushlight::{Result, Tensor};
 
@@ -10,6 +11,7 @@ use crate::table::{Table, find};
 #[rustfmt::skip]
 const TABLES: &[Table<Vec<Tensor>>] = &[
     matrices::TABLE,
+    vision::TABLE,
 ];
 
 pub fn run(case: &Case) -> Result<Results> {

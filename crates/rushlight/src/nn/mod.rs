@@ -2,6 +2,8 @@
 //! method of whatever signature suits it.
 
 mod attention;
+mod batch_norm;
+mod conv;
 mod dropout;
 mod embedding;
 pub mod init;
@@ -15,11 +17,31 @@ mod sequential;
 pub use attention::*;
 pub use dropout::Dropout;
 pub use embedding::Embedding;
+mod norm;
+mod pool;
+mod reshape;
+
+pub use crate::ops::{
+    ConvOptions, GridPadding, GridSampleOptions, InterpolateOptions, Interpolation, NormOptions,
+    PadMode, PoolOptions,
+};
+pub use batch_norm::{
+    BatchNorm, BatchNorm1d, BatchNorm2d, BatchNorm3d, InstanceNorm, InstanceNorm1d, InstanceNorm2d,
+    InstanceNorm3d,
+};
+pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use linear::Linear;
 pub use loss::*;
 pub use module::{Layer, Mode, Module, Visitor, uninitialized};
+pub use norm::{GroupNorm, LayerNorm, RMSNorm};
 pub(crate) use options::setters;
+pub use pool::{
+    AdaptiveAvgPool, AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AdaptiveMaxPool,
+    AdaptiveMaxPool1d, AdaptiveMaxPool2d, AdaptiveMaxPool3d, AvgPool, AvgPool1d, AvgPool2d,
+    AvgPool3d, MaxPool, MaxPool1d, MaxPool2d, MaxPool3d,
+};
 pub use recurrent::*;
+pub use reshape::{Flatten, PixelShuffle, Upsample};
 /// Implements [`Module`](trait@Module) by visiting each field under its name.
 ///
 /// A field may be marked `#[module(skip)]`, `#[module(rename = "name")]` or `#[module(flatten)]`.

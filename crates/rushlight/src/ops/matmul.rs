@@ -92,7 +92,7 @@ fn joined(first: &[usize], second: &[usize]) -> Shape {
 }
 
 /// The kernel, on matrices with one batch shape.
-fn product(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+pub(super) fn product(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
     let last = a.rank() - 1;
     let shape = joined(&a.shape()[..last], &b.shape()[last..]);
     let builder = Builder::default();

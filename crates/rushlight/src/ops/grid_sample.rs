@@ -1,0 +1,178 @@
+//! Sampling an image or a volume wherever a grid of coordinates says.
+
+use rushlight_kernel::{Shape, Spec};
+
+use super::Interpolation;
+use super::interpolate::filter;
+use crate::context::op;
+use crate::error::{bail, ensure};
+use crate::tensor::shape::{check_size, resized, sizes};
+use crate::{DType, Expr, IntoShape, Result, Tensor};
+
+/// What [`Tensor::grid_sample`] finds outside its input.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GridPadding {
+    /// Zeros.
+    #[default]
+    Zeros,
+    /// The nearest edge.
+    Border,
+    /// Mirror images, without end.
+    Reflection,
+}
+
+/// The options of [`Tensor::grid_sample`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct GridSampleOptions {
+    mode: Interpolation,
+    padding_mode: GridPadding,
+    align_corners: bool,
+}
+
+impl Default for GridSampleOptions {
+    fn default() -> Self {
+        Self {
+            mode: Interpolation::Bilinear,
+            padding_mode: GridPadding::Zeros,
+            align_corners: false,
+        }
+    }
+}
+
+impl GridSampleOptions {
+    /// `Nearest`, `Bicubic` for images, or the default `Bilinear`, which also serves volumes.
+    pub fn mode(self, mode: Interpolation) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// What lies outside; zeros by default.
+    pub fn padding_mode(self, padding_mode: GridPadding) -> Self {
+        Self { padding_mode, ..self }
+    }
+
+    /// Whether -1 and 1 are the centres of the corner elements, rather than their outer edges,
+    /// as they are by default.
+    pub fn align_corners(self, align_corners: bool) -> Self {
+        Self { align_corners, ..self }
+    }
+
+    /// A position among `len`, brought inside as the padding says.
+    fn bounded<'a>(&self, mut at: Expr<'a>, len: usize) -> Expr<'a> {
+        let last = (len - 1) as f64;
+        let (low, span) = if self.align_corners { (0.0, last) } else { (-0.5, last + 1.0) };
+        match self.padding_mode {
+            GridPadding::Zeros => return at,
+            GridPadding::Reflection if span > 0.0 => {
+                let along = at.lt(low).select(low - at, at - low) % (2.0 * span);
+                at = along.lt(span).select(along, 2.0 * span - along) + low;
+            }
+            _ => {}
+        }
+        at.gt(0).select(at.lt(last).select(at, last), 0)
+    }
+
+    /// The position and weight of one of `taps` around a `coordinate` in a dimension of `len`.
+    fn tap<'a>(
+        &self,
+        coordinate: Expr<'a>,
+        tap: Expr<'a>,
+        taps: usize,
+        len: usize,
+    ) -> [Expr<'a>; 2] {
+        let at = match self.align_corners {
+            true => (coordinate + 1) * ((len - 1) as f64 / 2.0),
+            false => (coordinate + 1) * (len as f64 / 2.0) - 0.5,
+        };
+        let (inside, cubic) = (self.bounded(at, len), at.floor() + tap - 1);
+        let fraction = inside - inside.floor();
+        match taps {
+            1 => [inside.round(), at.constant(1)],
+            2 => [inside.floor() + tap, tap.eq(0).select(1 - fraction, fraction)],
+            _ => [self.bounded(cubic, len), filter(taps, -0.75, cubic - at)],
+        }
+    }
+}
+
+impl Tensor {
+    /// Samples `[batch, channels, height, width]` at each `(x, y)` of a `grid`, which is
+    /// `[batch, rows, columns, 2]` and runs from -1 to 1 across the input. A volume takes a grid
+    /// of `(x, y, z)`.
+    #[track_caller]
+    pub fn grid_sample(&self, grid: &Tensor, options: GridSampleOptions) -> Result<Self> {
+        op("grid_sample", || sample(self, grid, options))
+    }
+
+    /// The grid that applies these `[batch, 2, 3]` or `[batch, 3, 4]` affine transforms in
+    /// [`grid_sample`](Self::grid_sample), for an output of `shape`.
+    #[track_caller]
+    pub fn affine_grid(&self, shape: impl IntoShape, align_corners: bool) -> Result<Self> {
+        op("affine_grid", || {
+            self.expect_float()?;
+            let (shape, own) = (sizes(&shape.signed_sizes())?, self.shape());
+            let dims = shape.len().saturating_sub(2);
+            let fits = matches!(dims, 2 | 3) && own == [shape[0], dims, dims + 1];
+            ensure!(fits, Shape, "transforms of {own:?} do not suit an output of {shape:?}");
+            let lens = &shape[2..];
+            let points = Spec::contiguous(self.dtype(), &[lens.iter().product(), dims + 1]);
+            check_size(&points.layout.shape)?;
+            let points = Self::tabulate(points, self.device(), [], |i, []| {
+                let (mut place, mut value) = (i / (dims + 1), i.constant(1));
+                for (column, &len) in lens.iter().rev().enumerate() {
+                    let twice = (place % len * 2 - (len as i64 - 1)).cast(self.dtype().widened());
+                    let across = len.saturating_sub(align_corners.into()).max(1);
+                    value = (i % (dims + 1)).eq(column).select(twice / across, value);
+                    place = place / len;
+                }
+                value
+            })?;
+            let shape: Shape = shape[..1].iter().chain(lens).copied().chain([dims]).collect();
+            crate::autocast(None, || points.matmul(&self.transposed(1, 2)))?.reshaped(&shape)
+        })
+    }
+}
+
+fn sample(x: &Tensor, grid: &Tensor, options: GridSampleOptions) -> Result<Tensor> {
+    x.expect_float()?;
+    x.expect_same_dtype(grid)?;
+    let (shape, found, dims) = (x.shape(), grid.shape(), x.rank().saturating_sub(2));
+    let fits = matches!(dims, 2 | 3) && found.len() == dims + 2 && found[dims + 1] == dims;
+    let fits = fits && found[0] == shape[0] && !shape[2..].contains(&0);
+    ensure!(fits, Shape, "cannot sample an image or volume of {shape:?} at a grid of {found:?}");
+    let taps = match (options.mode, dims) {
+        (Interpolation::Nearest, _) => 1usize,
+        (Interpolation::Bilinear, _) | (Interpolation::Trilinear, 3) => 2,
+        (Interpolation::Bicubic, 2) => 4,
+        (mode, _) => bail!(Argument, "cannot sample {shape:?} by {mode:?} interpolation"),
+    };
+    let (batch, channels, wide) = (shape[0], shape[1], x.dtype().widened());
+    let (corners, points) = (taps.pow(dims as u32), found[1..=dims].iter().product());
+    let all = [batch, channels, corners, points];
+    check_size(&all)?;
+    let result: Shape = shape[..2].iter().chain(&found[1..=dims]).copied().collect();
+
+    // Each dimension adds to every corner's index and multiplies its weight.
+    let constant = |value: i32, dtype| Tensor::filled(&[], value.into(), dtype, x.device());
+    let mut found = [constant(0, DType::I64)?, constant(1, wide)?, constant(1, DType::Bool)?];
+    let corner = Tensor::positions(corners, x.device())?.reshaped(&[corners, 1])?;
+    let grid = grid.cast(wide)?.reshaped(&[batch, 1, 1, points, dims])?;
+    for (dim, &len) in shape[2..].iter().enumerate() {
+        let inputs = [&grid.select(-1, dims - 1 - dim)?, &corner, &found[0], &found[1], &found[2]];
+        found = Tensor::zip_map(inputs, |[coordinate, corner, index, weight, inside]| {
+            let tap = corner / taps.pow(dim as u32) % taps;
+            let [at, share] = options.tap(coordinate, tap, taps, len);
+            let within = at.ge(0) & at.lt(len);
+            let at = within.select(at, 0).cast(DType::I64).minimum(len - 1);
+            [index * len + at, weight * share, inside & within]
+        })?;
+    }
+    let [index, weight, inside] = found;
+    let flat = [batch, channels, corners * points];
+    let index = index.reshaped(&resized(&flat, 1, 1))?.expanded(&flat)?;
+    let values = x.cast(wide)?.flatten(2, -1)?.gathered_in_order(2, &index)?.reshaped(&all)?;
+    let terms = Tensor::map_as([&values, &weight, &inside], wide, |[value, weight, inside]| {
+        inside.select(value * weight, 0)
+    })?;
+    terms.summed(&[2], x.dtype())?.reshaped(&result)
+}

@@ -1,0 +1,127 @@
+//! Normalising over any dimensions in any stride order: the work of batch, instance and group
+//! norm. Each direction is one reduce and one map, so whatever comes next fuses into the map.
+
+use rushlight_kernel::named::Norm;
+use rushlight_kernel::program::{Builder, Expr};
+use rushlight_kernel::{Op, Reduction, Shape, Spec};
+
+use super::layer_norm::definition;
+use crate::autograd::{self, Parts, Step, parts};
+use crate::dispatch::Kernel;
+use crate::{Result, Tensor};
+
+/// A rough mean is taken from one part in this many.
+const SAMPLE: usize = 16;
+
+/// The mean and biased variance, widened and without gradients.
+pub(super) struct Moments {
+    pub mean: Tensor,
+    pub variance: Tensor,
+}
+
+/// `(x - mean) / sqrt(variance + eps) · weight + bias`, by the moments over `axes`. There is at
+/// least one axis and one element, and the weight and bias have one shape, of the rank of `x`.
+pub(super) fn standardize(
+    inputs: [&Tensor; 3],
+    axes: &[usize],
+    eps: f64,
+) -> Result<(Tensor, Moments)> {
+    let [x, weight, bias] = inputs.map(Tensor::detach);
+    let moments = moments(&x, axes)?;
+    let y = rescale([&x, &weight, &bias], &moments, eps)?;
+    let saved = Moments { mean: moments.mean.clone(), variance: moments.variance.clone() };
+    let rule = Rule { inputs: inputs.map(Tensor::clone), moments: saved, axes: axes.into(), eps };
+    Ok((y.with_rule(&inputs, move |step| rule.run(step)), moments))
+}
+
+/// As [`standardize`], by moments that are given.
+pub(super) fn rescale([x, weight, bias]: [&Tensor; 3], by: &Moments, eps: f64) -> Result<Tensor> {
+    let scale =
+        Tensor::map_as([&by.variance, weight], x.dtype().widened(), |[variance, weight]| {
+            weight / (variance + eps).sqrt()
+        })?;
+    Tensor::map_as([x, &by.mean, &scale, bias], x.dtype(), |[x, mean, scale, bias]| {
+        (x - mean) * scale + bias
+    })
+}
+
+/// Sums of squares lose as many digits as the origin is deviations from the mean. The mean of any
+/// sixteenth of the elements is within four, so with that as the origin one full pass is enough.
+fn moments(x: &Tensor, axes: &[usize]) -> Result<Moments> {
+    let longest = axes.iter().copied().rev().max_by_key(|&axis| x.shape()[axis]).unwrap_or(0);
+    let sample = x.sliced(longest, 0, x.shape()[longest].div_ceil(SAMPLE), 1);
+    let [origin] = sums([&sample], axes, |[x]| [x * (1.0 / sample.count(axes) as f64)])?;
+    let [first, second] =
+        sums([x, &origin], axes, |[x, origin]| [x - origin, (x - origin) * (x - origin)])?;
+    let [mean, variance] =
+        Tensor::zip_map([&origin, &first, &second], |[origin, first, second]| {
+            let offset = first / x.count(axes);
+            [origin + offset, (second / x.count(axes) - offset * offset).maximum(0)]
+        })?;
+    Ok(Moments { mean, variance })
+}
+
+/// The widened sums over `axes` of `terms`, in one pass. Inputs broadcast to the first.
+fn sums<const N: usize, const M: usize>(
+    inputs: [&Tensor; N],
+    axes: &[usize],
+    terms: impl for<'a> FnOnce([Expr<'a>; N]) -> [Expr<'a>; M],
+) -> Result<[Tensor; M]> {
+    let (builder, all) = (Builder::default(), inputs[0]);
+    let program = builder.finish(terms(inputs.map(|input| builder.input(input.dtype()))));
+    let mut shape = Shape::from_slice(all.shape());
+    axes.iter().for_each(|&axis| shape[axis] = 1);
+    let spec = Spec { dtype: all.dtype().widened(), layout: all.layout().dense_like(&shape) };
+    let outputs = core::iter::repeat_n(spec, M);
+    let mut kernel = Kernel::new(Op::Reduce(Reduction::Sum, program.into()), &inputs, outputs);
+    kernel.views.iter_mut().for_each(|view| view.layout = view.layout.expand(all.shape()));
+    let outputs = kernel.run()?;
+    Ok(core::array::from_fn(|output| outputs[output].clone()))
+}
+
+struct Rule {
+    inputs: [Tensor; 3],
+    moments: Moments,
+    axes: Shape,
+    eps: f64,
+}
+
+impl Rule {
+    fn run(&self, step: &Step) -> Result<Parts> {
+        let Self { inputs: [x, weight, _], moments: Moments { mean, variance }, axes, eps } = self;
+        if autograd::is_grad_enabled() {
+            let norm = Norm { centered: true, eps: *eps };
+            return autograd::through(step, &self.inputs, |x| {
+                Ok(alloc::vec![definition(x, axes, norm)?])
+            });
+        }
+        // Summed first where the weight is constant, which is everywhere but in a group norm.
+        let (inner, outer): (Shape, Shape) =
+            axes.iter().copied().partition(|&axis| weight.shape()[axis] == 1);
+        let grad = step.grad();
+        let [total, moment] =
+            sums([x, grad, mean], &inner, |[x, grad, mean]| [grad, grad * (x - mean)])?;
+        let weighted = match outer[..] {
+            [] => None,
+            _ => Some(sums([&total, &moment, weight], &outer, |[a, b, weight]| {
+                [a * weight, b * weight]
+            })?),
+        };
+        let [a, b] = weighted.as_ref().map_or([&total, &moment], |sums| sums.each_ref());
+        let [dweight, scale, slope, shift] = Tensor::zip_map(
+            [&moment, a, b, variance, weight],
+            |[moment, a, b, variance, weight]| {
+                let rstd = 1.0 / (variance + *eps).sqrt();
+                let share = if outer.is_empty() { rstd * weight } else { rstd } / x.count(axes);
+                [moment * rstd, rstd * weight, b * rstd * rstd * share, a * share]
+            },
+        )?;
+        let dx = step.when(0, || {
+            let operands = [x, grad, mean, &scale, &slope, &shift];
+            Tensor::map_as(operands, x.dtype(), |[x, grad, mean, scale, slope, shift]| {
+                grad * scale - ((x - mean) * slope + shift)
+            })
+        })?;
+        Ok(parts![dx, dweight, total])
+    }
+}
