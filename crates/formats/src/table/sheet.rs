@@ -33,12 +33,14 @@ impl<'a> Sheet<'a> {
         if rows.iter().any(|row| row.len() > MAX_COLUMNS) {
             refuse!("the table has more columns than the limit of {MAX_COLUMNS}");
         }
-        let has_fields = |row: &&StringRecord| {
-            let names = Names::new(cells(row));
-            schema.is_some_and(|schema| schema.fields.iter().all(|field| names.has(&field.name)))
-        };
+        let known_header = schema.and_then(|schema| {
+            rows.iter().find(|row| {
+                let names = Names::new(cells(row));
+                schema.fields.iter().all(|field| names.has(&field.name))
+            })
+        });
         let locate = |row| start + offset(row);
-        let header = match rows.iter().find(has_fields) {
+        let header = match known_header {
             Some(header) => header,
             None => find_header(&rows, |row| row_number(text, locate(row)))?,
         };
