@@ -20,6 +20,8 @@ mod error;
 pub mod io;
 pub mod nn;
 mod ops;
+pub mod optim;
+mod options;
 mod random;
 mod tensor;
 mod variable;
@@ -40,6 +42,7 @@ pub use warning::{Warning, set_warning_handler};
 /// What most programs use: `use rushlight::prelude::*;`.
 pub mod prelude {
     pub use crate::nn::{self, Layer, Module};
+    pub use crate::optim::{self, Optimizer};
     pub use crate::{
         DType, Device, Keep, Result, Tensor, Variable, compile, manual_seed, no_grad, tensor,
     };

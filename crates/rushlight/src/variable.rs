@@ -2,6 +2,7 @@
 //! Keeping all state in these is what lets `compile` find it.
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::fmt;
 use core::sync::atomic::{AtomicBool, Ordering};
 
@@ -17,6 +18,8 @@ use crate::error::ensure;
 use crate::ops::map_kernel;
 use crate::tensor::shape::{expands_to, resized};
 use crate::{DType, Device, Result, Target, Tensor, compile};
+
+type List<T> = SmallVec<[T; 8]>;
 
 /// A cell that holds a tensor: a weight, a running mean, an optimiser's moment, a cache.
 ///
@@ -96,20 +99,33 @@ impl Variable {
         f: impl for<'a> FnOnce([Expr<'a>; V], [Expr<'a>; N]) -> [Expr<'a>; V],
     ) -> Result<()> {
         op("update", || {
-            ensure!(V > 0, Argument, "there are no variables to update");
-            let (builder, dtypes) = (Builder::default(), variables.map(Variable::dtype));
-            let old = dtypes.map(|dtype| builder.input(dtype));
-            let program = builder.finish(f(old, inputs.map(|input| builder.input(input.dtype()))));
-            rewrite(&variables, &inputs, |operands| {
-                let shape = operands[0].shape();
-                for (i, found) in operands.iter().map(|operand| operand.shape()).enumerate() {
-                    let fits = if i < V { found == shape } else { expands_to(found, shape) };
-                    ensure!(fits, Shape, "cannot update a variable of {shape:?} with {found:?}");
-                }
-                let mut kernel = map_kernel(program, operands, shape, &[]);
-                kernel.outputs.extend(dtypes.map(|dtype| Spec::contiguous(dtype, shape)));
-                Ok(kernel)
+            Self::update_all(&variables, &inputs, |old, inputs| {
+                f(core::array::from_fn(|i| old[i]), core::array::from_fn(|i| inputs[i])).into()
             })
+        })
+    }
+
+    /// [`update`](Self::update), for lists of any length.
+    pub(crate) fn update_all(
+        variables: &[&Variable],
+        inputs: &[&Tensor],
+        f: impl for<'a> FnOnce(Vec<Expr<'a>>, &[Expr<'a>]) -> Vec<Expr<'a>>,
+    ) -> Result<()> {
+        ensure!(!variables.is_empty(), Argument, "there are no variables to update");
+        let builder = Builder::default();
+        let dtypes: List<_> = variables.iter().map(|variable| variable.dtype()).collect();
+        let old = dtypes.iter().map(|&dtype| builder.input(dtype)).collect();
+        let elements: List<_> = inputs.iter().map(|input| builder.input(input.dtype())).collect();
+        let program = builder.finish(f(old, &elements));
+        rewrite(variables, inputs, |operands| {
+            let shape = operands[0].shape();
+            for (i, found) in operands.iter().map(|operand| operand.shape()).enumerate() {
+                let fits = if i < dtypes.len() { found == shape } else { expands_to(found, shape) };
+                ensure!(fits, Shape, "cannot update a variable of {shape:?} with {found:?}");
+            }
+            let mut kernel = map_kernel(program, operands, shape, &[]);
+            kernel.outputs.extend(dtypes.iter().map(|&dtype| Spec::contiguous(dtype, shape)));
+            Ok(kernel)
         })
     }
 
@@ -162,7 +178,7 @@ impl Variable {
     }
 
     /// The shape of the value.
-    pub fn shape(&self) -> alloc::vec::Vec<usize> {
+    pub fn shape(&self) -> Vec<usize> {
         self.lock().shape().into()
     }
 
@@ -232,7 +248,6 @@ fn rewrite(
     others: &[&Tensor],
     describe: impl for<'a> FnOnce(&'a [&'a Tensor]) -> Result<Kernel<'a>>,
 ) -> Result<()> {
-    type List<T> = SmallVec<[T; 8]>;
     let mut order: List<usize> = (0..variables.len()).collect();
     order.sort_unstable_by_key(|&i| variables[i].id());
     let repeats = order.windows(2).any(|pair| variables[pair[0]] == variables[pair[1]]);

@@ -3,6 +3,7 @@
 mod autograd;
 mod compile;
 mod io;
+mod optim;
 mod tensor;
 
 use rushlight::prelude::*;

@@ -1,0 +1,82 @@
+//! Schedules.
+
+use rushlight::optim::*;
+use rushlight::{Device, Result, Tensor, Variable};
+
+use crate::args::Args;
+use crate::table::table;
+
+table! { |a| -> Vec<Tensor>;
+    "StepLR" => rates(a, StepLr::new(a.size("step_size")?, a.float("gamma")))?;
+    "MultiStepLR" => rates(a, MultiStepLr::new(a.sizes("milestones")?, a.float("gamma")))?;
+    "ExponentialLR" => rates(a, ExponentialLr::new(a.float("gamma")))?;
+    "LinearLR" => rates(a, LinearLr::new(a.float("start_factor"), a.float("end_factor"), a.size("total_iters")?))?;
+    "CosineAnnealingLR" => rates(a, CosineAnnealingLr::new(a.size("T_max")?).eta_min(a.float("eta_min")))?;
+    "CosineAnnealingWarmRestarts" => rates(a, CosineAnnealingWarmRestarts::new(a.size("T_0")?).t_mult(a.size("T_mult")?).eta_min(a.float("eta_min")))?;
+    "OneCycleLR" => one_cycle(a)?;
+    "ReduceLROnPlateau" => plateau(a)?;
+}
+
+fn optimizer(lr: f64) -> Result<Adam> {
+    Adam::new([Variable::parameter(Tensor::zeros([1])?)?], lr)
+}
+
+/// The rates and the momenta, at the start and after each of `steps` calls of `step`.
+fn history(
+    optimizer: &Adam,
+    steps: usize,
+    step: impl Fn(usize) -> Result<()>,
+) -> Result<Vec<Tensor>> {
+    let (mut rates, mut momenta) = (Vec::new(), Vec::new());
+    for done in 0..=steps {
+        done.checked_sub(1).map(&step).transpose()?;
+        rates.push(optimizer.learning_rate()?);
+        momenta.extend(optimizer.groups()[0].momentum()?);
+    }
+    Device::cpu()
+        .scope(|| [rates, momenta].iter().map(|all| Tensor::from_slice(all, all.len())).collect())
+}
+
+fn scheduled(a: &Args, lr: f64, schedule: impl Schedule) -> Result<Vec<Tensor>> {
+    let optimizer = optimizer(lr)?;
+    let scheduler = Scheduler::new(&optimizer, schedule)?;
+    history(&optimizer, a.size("steps")?, |_| scheduler.step())
+}
+
+fn rates(a: &Args, schedule: impl Schedule) -> Result<Tensor> {
+    Ok(scheduled(a, a.float("lr"), schedule)?.remove(0))
+}
+
+fn one_cycle(a: &Args) -> Result<Vec<Tensor>> {
+    let schedule = OneCycleLr::new(a.float("max_lr"), a.size("total_steps")?)
+        .pct_start(a.float("pct_start"))
+        .anneal_strategy(if a.text("anneal_strategy") == "cos" {
+            Anneal::Cos
+        } else {
+            Anneal::Linear
+        })
+        .cycle_momentum(a.flag("cycle_momentum"))
+        .base_momentum(a.float("base_momentum"))
+        .max_momentum(a.float("max_momentum"))
+        .div_factor(a.float("div_factor"))
+        .final_div_factor(a.float("final_div_factor"))
+        .three_phase(a.flag("three_phase"));
+    let mut outputs = scheduled(a, 0.0, schedule)?;
+    outputs.truncate(if a.flag("cycle_momentum") { 2 } else { 1 });
+    Ok(outputs)
+}
+
+fn plateau(a: &Args) -> Result<Tensor> {
+    let options = PlateauOptions::default()
+        .maximize(a.text("mode") == "max")
+        .factor(a.float("factor"))
+        .patience(a.size("patience")?)
+        .threshold(a.float("threshold"))
+        .relative(a.text("threshold_mode") == "rel")
+        .cooldown(a.size("cooldown")?)
+        .min_lr(a.float("min_lr"))
+        .eps(a.float("eps"));
+    let (optimizer, metrics) = (optimizer(a.float("lr"))?, a.floats("metrics"));
+    let scheduler = ReduceLrOnPlateau::with(&optimizer, options)?;
+    Ok(history(&optimizer, metrics.len(), |i| scheduler.step(metrics[i]))?.remove(0))
+}

@@ -1,0 +1,297 @@
+//! Learning rates as functions of the step. They hold no state, so resuming needs only the count.
+
+use alloc::vec::Vec;
+use core::f64::consts::PI;
+
+use libm::{cos, pow};
+
+use crate::Result;
+use crate::error::ensure;
+use crate::options::setters;
+
+/// A learning rate for each step, which a [`Scheduler`](super::Scheduler) applies.
+///
+/// A closure from the step to a factor is one, as PyTorch's `LambdaLR`.
+pub trait Schedule {
+    /// The rate after `step` steps, for a group that was made with the rate `base`.
+    fn rate(&self, base: f64, step: usize) -> Result<f64>;
+
+    /// The momentum then, if this schedule changes it.
+    fn momentum(&self, _step: usize) -> Option<f64> {
+        None
+    }
+}
+
+impl<F: Fn(usize) -> f64> Schedule for F {
+    fn rate(&self, base: f64, step: usize) -> Result<f64> {
+        Ok(base * self(step))
+    }
+}
+
+/// Multiplies the rate by `gamma` every `step_size` steps.
+#[derive(Clone, Debug)]
+pub struct StepLr {
+    step_size: usize,
+    gamma: f64,
+}
+
+impl StepLr {
+    /// The schedule.
+    pub fn new(step_size: usize, gamma: f64) -> Self {
+        Self { step_size, gamma }
+    }
+}
+
+impl Schedule for StepLr {
+    fn rate(&self, base: f64, step: usize) -> Result<f64> {
+        Ok(base * pow(self.gamma, (step / positive("step_size", self.step_size)?) as f64))
+    }
+}
+
+/// Multiplies the rate by `gamma` at each milestone.
+#[derive(Clone, Debug)]
+pub struct MultiStepLr {
+    milestones: Vec<usize>,
+    gamma: f64,
+}
+
+impl MultiStepLr {
+    /// The schedule.
+    pub fn new(milestones: impl IntoIterator<Item = usize>, gamma: f64) -> Self {
+        Self { milestones: milestones.into_iter().collect(), gamma }
+    }
+}
+
+impl Schedule for MultiStepLr {
+    fn rate(&self, base: f64, step: usize) -> Result<f64> {
+        Ok(base * pow(self.gamma, self.milestones.iter().filter(|&&at| at <= step).count() as f64))
+    }
+}
+
+/// Multiplies the rate by `gamma` at every step.
+#[derive(Clone, Debug)]
+pub struct ExponentialLr {
+    gamma: f64,
+}
+
+impl ExponentialLr {
+    /// The schedule.
+    pub fn new(gamma: f64) -> Self {
+        Self { gamma }
+    }
+}
+
+impl Schedule for ExponentialLr {
+    fn rate(&self, base: f64, step: usize) -> Result<f64> {
+        Ok(base * pow(self.gamma, step as f64))
+    }
+}
+
+/// Scales the rate by a factor that moves in a line, and then stays.
+#[derive(Clone, Debug)]
+pub struct LinearLr {
+    factors: [f64; 2],
+    total_iters: usize,
+}
+
+impl LinearLr {
+    /// From `start_factor` to `end_factor` in `total_iters` steps.
+    pub fn new(start_factor: f64, end_factor: f64, total_iters: usize) -> Self {
+        Self { factors: [start_factor, end_factor], total_iters }
+    }
+}
+
+impl Schedule for LinearLr {
+    fn rate(&self, base: f64, step: usize) -> Result<f64> {
+        let progress = step.min(self.total_iters) as f64 / self.total_iters.max(1) as f64;
+        Ok(base * Anneal::Linear.between(self.factors, progress))
+    }
+}
+
+/// Lowers the rate along half a cosine in `t_max` steps. After that it rises again.
+#[derive(Clone, Debug)]
+pub struct CosineAnnealingLr {
+    t_max: usize,
+    eta_min: f64,
+}
+
+impl CosineAnnealingLr {
+    /// Down to 0.
+    pub fn new(t_max: usize) -> Self {
+        Self { t_max, eta_min: 0.0 }
+    }
+
+    setters! {
+        /// The lowest rate.
+        eta_min: f64,
+    }
+}
+
+impl Schedule for CosineAnnealingLr {
+    fn rate(&self, base: f64, step: usize) -> Result<f64> {
+        Ok(Anneal::Cos
+            .between([base, self.eta_min], step as f64 / positive("t_max", self.t_max)? as f64))
+    }
+}
+
+/// Lowers the rate along half a cosine, and starts again, first after `t_0` steps.
+#[derive(Clone, Debug)]
+pub struct CosineAnnealingWarmRestarts {
+    t_0: usize,
+    t_mult: usize,
+    eta_min: f64,
+}
+
+impl CosineAnnealingWarmRestarts {
+    /// Down to 0, in cycles of one length.
+    pub fn new(t_0: usize) -> Self {
+        Self { t_0, t_mult: 1, eta_min: 0.0 }
+    }
+
+    setters! {
+        /// How many times longer each cycle is than the last.
+        t_mult: usize,
+        /// The lowest rate.
+        eta_min: f64,
+    }
+}
+
+impl Schedule for CosineAnnealingWarmRestarts {
+    fn rate(&self, base: f64, mut step: usize) -> Result<f64> {
+        let mut length = positive("t_0", self.t_0)?;
+        while positive("t_mult", self.t_mult)? > 1 && step >= length {
+            (step, length) = (step - length, length.saturating_mul(self.t_mult));
+        }
+        Ok(Anneal::Cos.between([base, self.eta_min], (step % length) as f64 / length as f64))
+    }
+}
+
+/// The shape of a move from one value to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Anneal {
+    /// Half a cosine.
+    Cos,
+    /// A line.
+    Linear,
+}
+
+impl Anneal {
+    fn between(self, [start, end]: [f64; 2], progress: f64) -> f64 {
+        match self {
+            Self::Cos => end + (start - end) * (1.0 + cos(PI * progress)) / 2.0,
+            Self::Linear => start + (end - start) * progress,
+        }
+    }
+}
+
+/// Raises the rate to `max_lr` and lowers it to almost nothing, while momentum does the opposite.
+/// It ignores the rate that the optimiser was made with.
+#[derive(Clone, Debug)]
+pub struct OneCycleLr {
+    max_lr: f64,
+    total_steps: usize,
+    pct_start: f64,
+    anneal_strategy: Anneal,
+    cycle_momentum: bool,
+    base_momentum: f64,
+    max_momentum: f64,
+    div_factor: f64,
+    final_div_factor: f64,
+    three_phase: bool,
+}
+
+impl OneCycleLr {
+    /// A cycle of `total_steps`, with PyTorch's defaults.
+    pub fn new(max_lr: f64, total_steps: usize) -> Self {
+        Self {
+            max_lr,
+            total_steps,
+            pct_start: 0.3,
+            anneal_strategy: Anneal::Cos,
+            cycle_momentum: true,
+            base_momentum: 0.85,
+            max_momentum: 0.95,
+            div_factor: 25.0,
+            final_div_factor: 1e4,
+            three_phase: false,
+        }
+    }
+
+    setters! {
+        /// The share of the cycle in which the rate rises.
+        pct_start: f64,
+        /// The shape of each phase.
+        anneal_strategy: Anneal,
+        /// Whether momentum is scheduled too.
+        cycle_momentum: bool,
+        /// The momentum when the rate is highest.
+        base_momentum: f64,
+        /// The momentum at the start and the end.
+        max_momentum: f64,
+        /// `max_lr` over the first rate.
+        div_factor: f64,
+        /// The first rate over the last.
+        final_div_factor: f64,
+        /// Whether the rate falls back as quickly as it rose, before the last descent.
+        three_phase: bool,
+    }
+
+    /// The value at `step` of what goes from `first` to `peak`, and on to `last`.
+    fn value(&self, step: usize, [first, peak, last]: [f64; 3]) -> f64 {
+        let (step, top) = (step as f64, self.pct_start * self.total_steps as f64 - 1.0);
+        let end = self.total_steps as f64 - 1.0;
+        let (values, from, to) = match self.three_phase {
+            _ if step <= top => ([first, peak], 0.0, top),
+            false => ([peak, last], top, end),
+            true if step <= 2.0 * top => ([peak, first], top, 2.0 * top),
+            true => ([first, last], 2.0 * top, end),
+        };
+        self.anneal_strategy
+            .between(values, if to == from { 1.0 } else { (step - from) / (to - from) })
+    }
+}
+
+impl Schedule for OneCycleLr {
+    fn rate(&self, _: f64, step: usize) -> Result<f64> {
+        let (total, share) = (positive("total_steps", self.total_steps)?, self.pct_start);
+        ensure!((0.0..=1.0).contains(&share), Argument, "pct_start must be in [0, 1], not {share}");
+        ensure!(step <= total, Argument, "step {step} is past the cycle's {total} steps");
+        let first = self.max_lr / self.div_factor;
+        Ok(self.value(step, [first, self.max_lr, first / self.final_div_factor]))
+    }
+
+    fn momentum(&self, step: usize) -> Option<f64> {
+        let values = [self.max_momentum, self.base_momentum, self.max_momentum];
+        self.cycle_momentum.then(|| self.value(step, values))
+    }
+}
+
+/// Another schedule's rate, times `(step + 1) / steps` for the first `steps` steps.
+#[derive(Clone, Debug)]
+pub struct Warmup<S> {
+    inner: S,
+    steps: usize,
+}
+
+impl<S: Schedule> Warmup<S> {
+    /// The schedule.
+    pub fn new(inner: S, steps: usize) -> Self {
+        Self { inner, steps }
+    }
+}
+
+impl<S: Schedule> Schedule for Warmup<S> {
+    fn rate(&self, base: f64, step: usize) -> Result<f64> {
+        Ok(self.inner.rate(base, step)? * ((step + 1) as f64 / self.steps as f64).min(1.0))
+    }
+
+    fn momentum(&self, step: usize) -> Option<f64> {
+        self.inner.momentum(step)
+    }
+}
+
+fn positive(name: &str, value: usize) -> Result<usize> {
+    ensure!(value > 0, Argument, "{name} must be positive");
+    Ok(value)
+}
