@@ -16,6 +16,7 @@ mod context;
 mod device;
 mod dispatch;
 mod error;
+pub mod index;
 #[cfg(feature = "std")]
 pub mod io;
 pub mod nn;
@@ -31,6 +32,7 @@ pub use autograd::{Gradients, no_grad};
 pub use compile::{Compiled, Function, Outputs, compile};
 pub use device::{Device, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
+pub use ops::{AddmmOptions, CloseOptions, DistanceOptions, NanToNumOptions, Reduce};
 pub use ops::{Operand, Target, autocast};
 pub use random::{Generator, manual_seed};
 pub use rushlight_kernel::program::{Expr, IntoExpr};

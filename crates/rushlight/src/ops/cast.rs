@@ -105,6 +105,12 @@ impl Tensor {
         Ok(())
     }
 
+    pub(crate) fn expect_mask(&self) -> Result<()> {
+        let dtype = self.dtype();
+        ensure!(dtype == DType::Bool, DType, "a mask must be bool, not {dtype}");
+        Ok(())
+    }
+
     /// Checks that `other` has this tensor's dtype, for ops that do not promote.
     pub(crate) fn expect_same_dtype(&self, other: &Self) -> Result<()> {
         let (a, b) = (self.dtype(), other.dtype());

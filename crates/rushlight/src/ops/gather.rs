@@ -7,7 +7,7 @@ use crate::autograd::{Part, parts};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::ensure;
-use crate::tensor::shape::{check_size, resized};
+use crate::tensor::shape::{broadcast, check_size, resized};
 use crate::{DType, Result, Tensor};
 
 impl Tensor {
@@ -32,6 +32,26 @@ impl Tensor {
             let picked = source.gathered(dim, &index.spread_along(dim, source.shape())?)?;
             if self.rank() == 0 { picked.reshape(()) } else { Ok(picked) }
         })
+    }
+
+    /// As [`gather`](Self::gather), but the other dimensions broadcast, and positions may count
+    /// from the end.
+    #[track_caller]
+    pub fn take_along_dim(&self, index: &Tensor, dim: isize) -> Result<Self> {
+        op("take_along_dim", || {
+            let (dim, own, found) =
+                (self.axis_among(dim, self.rank())?, self.shape(), index.shape());
+            ensure!(own.len() == found.len(), Shape, "an index of {found:?} does not fit {own:?}");
+            let common = broadcast(&resized(own, dim, 1), &resized(found, dim, 1))?;
+            let index = index.wrapped(own[dim])?.expand(&resized(&common, dim, found[dim])[..])?;
+            self.expand(&resized(&common, dim, own[dim])[..])?.gathered(dim, &index)
+        })
+    }
+
+    /// These indices as i64, with negative ones counted back from `size`. Those out of range are
+    /// left for the kernel to report.
+    pub(crate) fn wrapped(&self, size: usize) -> Result<Self> {
+        Ok(self.as_index()?.map(|i| (i.lt(0) & (i + size).ge(0)).select(i + size, i)))
     }
 
     /// These indices as i64.
@@ -60,11 +80,16 @@ impl Tensor {
 
     /// The leading part that has the shape of `index`, in every dimension `but` one.
     pub(crate) fn trimmed_to(&self, index: &Tensor, but: Option<usize>) -> Result<Self> {
+        Ok(self.spanned(self.leading(index, but)?))
+    }
+
+    /// Where [`trimmed_to`](Self::trimmed_to) lies.
+    pub(super) fn leading(&self, index: &Tensor, but: Option<usize>) -> Result<Span> {
         let (own, wanted) = (self.shape(), index.shape());
         let others = || (0..own.len()).filter(|&dim| Some(dim) != but);
         let fits = own.len() == wanted.len() && others().all(|dim| wanted[dim] <= own[dim]);
         ensure!(fits, Shape, "an index of {wanted:?} does not fit within {own:?}");
-        Ok(self.spanned(others().fold(Span::default(), |all, dim| all.and(dim, 0, wanted[dim], 1))))
+        Ok(others().fold(Span::default(), |all, dim| all.and(dim, 0, wanted[dim], 1)))
     }
 
     /// The gather kernel: `index` is i64, and differs from this shape only in `dim`.

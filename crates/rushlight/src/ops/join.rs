@@ -66,6 +66,14 @@ impl Tensor {
         }))
     }
 
+    /// This tensor with `part` in place of `span`, whose shape it has.
+    pub(crate) fn replaced(&self, span: Span, part: Self) -> Result<Self> {
+        if part.shape() == self.shape() && part.device() == self.device() {
+            return self.check().map(|()| part);
+        }
+        Self::assembled(self.layout().dense_like(self.shape()), Some(self), &[(span, part)], false)
+    }
+
     /// This tensor with zeros in `spans`.
     fn blanked(&self, spans: &[Span]) -> Result<Self> {
         let zeros = self.zeros_like();

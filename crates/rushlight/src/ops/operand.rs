@@ -3,6 +3,7 @@
 use rushlight_kernel::program::{Builder, Expr};
 use smallvec::SmallVec;
 
+use crate::error::{bail, ensure};
 use crate::{DType, Result, Scalar, Tensor};
 
 /// A tensor, a reference to one, or a plain number.
@@ -49,6 +50,32 @@ impl Value<'_> {
             Self::Scalar(scalar) => scalar.dtype(),
         }
     }
+
+    /// This as something to write into `target`: a number fills `shape`, and a tensor must
+    /// already have the dtype.
+    pub(crate) fn to_write(self, target: &Tensor, shape: &[usize]) -> Result<Tensor> {
+        let dtype = target.dtype();
+        match self {
+            Self::Tensor(tensor) => target.expect_same_dtype(tensor).map(|()| tensor.clone()),
+            Self::Scalar(value) => {
+                Tensor::filled(shape, representable(value, dtype)?, dtype, target.device())
+            }
+        }
+    }
+}
+
+/// `value` as `dtype`, which may round it but must have the range for it.
+pub(crate) fn representable(value: Scalar, dtype: DType) -> Result<Scalar> {
+    let (given, held) = (value.to_f64(), value.cast(dtype));
+    let fits = match dtype {
+        DType::Bool => true,
+        // As in PyTorch, -1 may stand for 255.
+        DType::U8 if value.dtype() == DType::I64 => given.abs() <= 255.0,
+        _ if dtype.is_floating_point() => held.to_f64().is_finite() == given.is_finite(),
+        _ => held.to_f64() == libm::trunc(given),
+    };
+    ensure!(fits, Argument, "{value} is outside the range of {dtype}");
+    Ok(held)
 }
 
 /// The dtype that `values` promote to, as `torch.result_type`. Plain numbers yield to 0-d tensors,
@@ -69,6 +96,10 @@ pub(crate) fn result_type(values: &[Value]) -> DType {
 pub(crate) enum Yields {
     /// The promoted dtype.
     Promoted,
+    /// The promoted dtype, which must not be bool.
+    Number,
+    /// The promoted dtype, which must not be a float.
+    Bits,
     /// The promoted dtype if it is a float, or else f32.
     Float,
     /// Bool, from comparing values that were rounded to the promoted dtype.
@@ -82,6 +113,13 @@ pub(crate) fn elementwise<const N: usize>(
     f: impl for<'a> FnOnce([Expr<'a>; N]) -> Expr<'a>,
 ) -> Result<Tensor> {
     let mut common = result_type(&values);
+    match yields {
+        Yields::Number if common == DType::Bool => bail!(DType, "expected numbers, not bool"),
+        Yields::Bits if common.is_floating_point() => {
+            bail!(DType, "expected integers or bools, not {common}")
+        }
+        _ => {}
+    }
     if yields == Yields::Float && !common.is_floating_point() {
         common = DType::F32;
     }

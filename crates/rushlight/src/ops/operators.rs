@@ -1,7 +1,7 @@
-//! `+ - * /` on tensors, references and numbers. Like indexing a slice, they panic when misused,
+//! `+ - * / % & | ^ !` on tensors, references and numbers. Like indexing a slice, they panic when misused,
 //! with the message that `try_add` and its twins return.
 
-use core::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
+use core::ops;
 
 use super::binary::subtract;
 use super::{Operand, Value, Yields, elementwise};
@@ -21,8 +21,8 @@ fn or_panic(like: &Tensor, other: Value, result: Result<Tensor>) -> Tensor {
 }
 
 macro_rules! operators {
-    ($($trait:ident $method:ident, $assign:ident $assign_method:ident, $try:ident, $reversed:expr;)*) => {$(
-        impl<T: Operand> $trait<T> for &Tensor {
+    ($($trait:ident $method:ident, $assign:ident $assign_method:ident, $try:ident $(, $reversed:expr)?;)*) => {$(
+        impl<T: Operand> ops::$trait<T> for &Tensor {
             type Output = Tensor;
             #[track_caller]
             fn $method(self, other: T) -> Tensor {
@@ -31,27 +31,29 @@ macro_rules! operators {
             }
         }
 
-        impl<T: Operand> $trait<T> for Tensor {
+        impl<T: Operand> ops::$trait<T> for Tensor {
             type Output = Tensor;
             #[track_caller]
             fn $method(self, other: T) -> Tensor {
-                (&self).$method(other)
+                ops::$trait::$method(&self, other)
             }
         }
 
-        impl<T: Operand> $assign<T> for Tensor {
+        impl<T: Operand> ops::$assign<T> for Tensor {
             #[track_caller]
             fn $assign_method(&mut self, other: T) {
-                *self = (&*self).$method(other);
+                *self = ops::$trait::$method(&*self, other);
             }
         }
 
         // One float type and one integer type, so that `(1.0 - &x).log()` needs no annotation.
-        operators!(@left f64, $trait $method, $reversed);
-        operators!(@left i64, $trait $method, $reversed);
+        $(
+            operators!(@left f64, $trait $method, $reversed);
+            operators!(@left i64, $trait $method, $reversed);
+        )?
     )*};
     (@left $number:ty, $trait:ident $method:ident, $reversed:expr) => {
-        impl $trait<&Tensor> for $number {
+        impl ops::$trait<&Tensor> for $number {
             type Output = Tensor;
             #[track_caller]
             fn $method(self, other: &Tensor) -> Tensor {
@@ -61,11 +63,11 @@ macro_rules! operators {
             }
         }
 
-        impl $trait<Tensor> for $number {
+        impl ops::$trait<Tensor> for $number {
             type Output = Tensor;
             #[track_caller]
             fn $method(self, other: Tensor) -> Tensor {
-                self.$method(&other)
+                ops::$trait::$method(self, &other)
             }
         }
     };
@@ -76,20 +78,27 @@ operators! {
     Sub sub, SubAssign sub_assign, try_sub, subtract;
     Mul mul, MulAssign mul_assign, try_mul, |a, b| elementwise([a, b], Yields::Promoted, |[a, b]| a * b);
     Div div, DivAssign div_assign, try_div, |a, b| elementwise([a, b], Yields::Float, |[a, b]| a / b);
+    Rem rem, RemAssign rem_assign, remainder;
+    BitAnd bitand, BitAndAssign bitand_assign, bitwise_and;
+    BitOr bitor, BitOrAssign bitor_assign, bitwise_or;
+    BitXor bitxor, BitXorAssign bitxor_assign, bitwise_xor;
 }
 
-impl Neg for &Tensor {
-    type Output = Tensor;
-    #[track_caller]
-    fn neg(self) -> Tensor {
-        self.numeric("neg", |x| -x)
-    }
+macro_rules! prefixes {
+    ($($trait:ident $method:ident for $operand:ty, $op:ident;)*) => {$(
+        impl ops::$trait for $operand {
+            type Output = Tensor;
+            #[track_caller]
+            fn $method(self) -> Tensor {
+                Tensor::$op(self.as_ref())
+            }
+        }
+    )*};
 }
 
-impl Neg for Tensor {
-    type Output = Tensor;
-    #[track_caller]
-    fn neg(self) -> Tensor {
-        -&self
-    }
+prefixes! {
+    Neg neg for Tensor, neg;
+    Neg neg for &Tensor, neg;
+    Not not for Tensor, bitwise_not;
+    Not not for &Tensor, bitwise_not;
 }

@@ -1,4 +1,4 @@
-//! Sums, means and extremes over any dimensions.
+//! Sums, products, means and extremes over any dimensions.
 
 use rushlight_kernel::program::Builder;
 use rushlight_kernel::{Op, Reduction, Shape, Spec};
@@ -6,7 +6,7 @@ use rushlight_kernel::{Op, Reduction, Shape, Spec};
 use crate::autograd::parts;
 use crate::context::op;
 use crate::dispatch::Kernel;
-use crate::error::ensure;
+use crate::error::{bail, ensure};
 use crate::{DType, Dims, Result, Tensor};
 
 impl Tensor {
@@ -22,8 +22,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn sum(&self, dims: impl Dims) -> Result<Self> {
-        let dtype = if self.dtype().is_floating_point() { self.dtype() } else { DType::I64 };
-        op("sum", || self.reducing(&dims, |axes| self.summed(axes, dtype)))
+        op("sum", || self.reducing(&dims, |axes| self.summed(axes, self.total_dtype())))
     }
 
     /// The mean over `dims`.
@@ -42,6 +41,61 @@ impl Tensor {
     #[track_caller]
     pub fn amin(&self, dims: impl Dims) -> Result<Self> {
         op("amin", || self.reducing(&dims, |axes| self.extreme(Reduction::Min, axes)))
+    }
+
+    /// The greatest of all the elements: [`amax(..)`](Self::amax).
+    #[track_caller]
+    pub fn max(&self) -> Result<Self> {
+        op("max", || self.amax(..))
+    }
+
+    /// The least of all the elements: [`amin(..)`](Self::amin).
+    #[track_caller]
+    pub fn min(&self) -> Result<Self> {
+        op("min", || self.amin(..))
+    }
+
+    /// The greatest along one dimension and its position, as `torch.max(x, dim)`. Of several
+    /// that tie, the first gets the whole gradient.
+    #[track_caller]
+    pub fn max_dim(&self, dim: impl Dims) -> Result<(Self, Self)> {
+        op("max_dim", || self.winner(Reduction::ArgMax, &dim))
+    }
+
+    /// As [`max_dim`](Self::max_dim), for the least.
+    #[track_caller]
+    pub fn min_dim(&self, dim: impl Dims) -> Result<(Self, Self)> {
+        op("min_dim", || self.winner(Reduction::ArgMin, &dim))
+    }
+
+    /// The product over `dims`. Integers and bools give i64.
+    #[track_caller]
+    pub fn prod(&self, dims: impl Dims) -> Result<Self> {
+        let dtype = self.total_dtype();
+        op("prod", || {
+            self.reducing(&dims, |axes| {
+                let wide = self.cast(dtype.widened())?;
+                axes.iter().try_fold(wide, |x, &axis| x.multiplied(axis))?.cast(dtype)
+            })
+        })
+    }
+
+    /// Whether no element is zero, over `dims`. As in PyTorch, u8 gives u8.
+    #[track_caller]
+    pub fn all(&self, dims: impl Dims) -> Result<Self> {
+        op("all", || self.quantified(Reduction::Min, &dims))
+    }
+
+    /// Whether some element is not zero, over `dims`. As in PyTorch, u8 gives u8.
+    #[track_caller]
+    pub fn any(&self, dims: impl Dims) -> Result<Self> {
+        op("any", || self.quantified(Reduction::Max, &dims))
+    }
+
+    /// How many elements are not zero, over `dims`.
+    #[track_caller]
+    pub fn count_nonzero(&self, dims: impl Dims) -> Result<Self> {
+        op("count_nonzero", || self.cast(DType::Bool)?.sum(dims))
     }
 
     /// The position of the first NaN, or else of the first greatest. Over several dimensions,
@@ -70,6 +124,11 @@ impl Tensor {
         let axes = self.axes(if dims.list() == Some(&[]) { &.. } else { dims })?;
         let result = reduce(&axes)?;
         if dims.keeps() { Ok(result) } else { result.without(&axes) }
+    }
+
+    /// The dtype of sums and products of these elements.
+    pub(crate) fn total_dtype(&self) -> DType {
+        if self.dtype().is_floating_point() { self.dtype() } else { DType::I64 }
     }
 
     /// The number of elements that a reduction over `axes` combines.
@@ -123,7 +182,41 @@ impl Tensor {
         self.summed(&axes.collect::<Shape>(), self.dtype())?.reshaped(shape)
     }
 
-    fn extreme(&self, reduction: Reduction, axes: &[usize]) -> Result<Self> {
+    /// The product. Its gradient multiplies what lies on either side, since dividing fails at 0.
+    fn multiplied(&self, axis: usize) -> Result<Self> {
+        let (product, x) = (self.reduced(Reduction::Prod, &[axis], self.dtype())?, self.clone());
+        Ok(product.with_rule(&[self], move |step| {
+            let (before, after) =
+                (x.products_before(axis)?, x.reversed(axis).products_before(axis)?.reversed(axis));
+            let inputs = [step.grad(), &before, &after];
+            Ok(parts![Self::map_as(inputs, x.dtype(), |[grad, a, b]| grad * (a * b))?])
+        }))
+    }
+
+    fn quantified(&self, reduction: Reduction, dims: &dyn Dims) -> Result<Self> {
+        let dtype = if self.dtype() == DType::U8 { DType::U8 } else { DType::Bool };
+        // Unlike the other reductions, these take an empty list at its word.
+        let (truths, axes) = (self.cast(DType::Bool)?, self.axes(dims)?);
+        let result = match self.count(&axes) {
+            0 => truths.summed(&axes, DType::I64)?.full_like(reduction == Reduction::Min),
+            _ => truths.reduced(reduction, &axes, DType::Bool)?,
+        };
+        result.without(if dims.keeps() { &[] } else { &axes })?.cast(dtype)
+    }
+
+    fn winner(&self, reduction: Reduction, dim: &dyn Dims) -> Result<(Self, Self)> {
+        let Some(&[only]) = dim.list() else {
+            bail!(Argument, "expected one dimension; `amax` and `amin` take several");
+        };
+        let axes = self.axes(dim)?;
+        let positions = self.reduced(reduction, &axes, DType::I64)?;
+        let dropped = if dim.keeps() { &[] } else { &axes[..] };
+        let values = self.at_least_1d()?.gathered(self.axis(only)?, &positions.at_least_1d()?)?;
+        let positions = positions.without(dropped)?;
+        Ok((values.reshaped(positions.shape())?, positions))
+    }
+
+    pub(crate) fn extreme(&self, reduction: Reduction, axes: &[usize]) -> Result<Self> {
         let extreme = self.reduced(reduction, axes, self.dtype())?;
         let (x, y, axes) = (self.detach(), extreme.clone(), Shape::from_slice(axes));
         Ok(extreme.with_rule(&[self], move |step| {

@@ -23,6 +23,14 @@ pub(super) use unary_ops;
 unary_ops! {
     /// The absolute value.
     abs: numeric |x| x.abs();
+    /// `-x`.
+    neg: numeric |x| -x;
+    /// -1, 0 or 1; and 0 for NaN.
+    sign: unary |x| if x.dtype() == DType::Bool { x } else { x.sign() };
+    /// `1 / x`.
+    reciprocal: unary |x| 1.0 / x;
+    /// What is left after rounding towards zero.
+    frac: floating |x| x - x.trunc();
     /// `x · x`.
     square: unary |x| x * x;
     /// Rounds down.
@@ -41,10 +49,38 @@ unary_ops! {
     exp: unary |x| x.exp();
     /// The natural logarithm.
     log: unary |x| x.log();
+    /// 2 to this power.
+    exp2: unary |x| x.constant(2.0).pow(x);
+    /// `exp(x) - 1`, accurate near 0.
+    expm1: unary |x| x.expm1();
+    /// `log(1 + x)`, accurate near 0.
+    log1p: unary |x| x.log1p();
+    /// The logarithm in base 2.
+    log2: unary |x| logarithm(x, 2.0);
+    /// The logarithm in base 10.
+    log10: unary |x| logarithm(x, 10.0);
     /// The sine.
     sin: unary |x| x.sin();
     /// The cosine.
     cos: unary |x| x.cos();
+    /// The tangent.
+    tan: unary |x| x.tan();
+    /// The inverse sine.
+    asin: unary |x| x.asin();
+    /// The inverse cosine.
+    acos: unary |x| x.acos();
+    /// The inverse tangent.
+    atan: unary |x| x.atan();
+    /// The hyperbolic sine.
+    sinh: unary |x| x.sinh();
+    /// The hyperbolic cosine.
+    cosh: unary |x| x.cosh();
+    /// The inverse hyperbolic sine.
+    asinh: unary |x| x.asinh();
+    /// The inverse hyperbolic cosine.
+    acosh: unary |x| x.acosh();
+    /// The inverse hyperbolic tangent.
+    atanh: unary |x| x.atanh();
     /// The hyperbolic tangent.
     tanh: unary |x| x.tanh();
     /// The error function.
@@ -80,4 +116,14 @@ impl Tensor {
     fn rounding(&self, name: &'static str, f: impl for<'a> FnOnce(Expr<'a>) -> Expr<'a>) -> Self {
         self.numeric(name, |x| if x.dtype().is_floating_point() { f(x) } else { x })
     }
+}
+
+/// The nearest whole power is taken out first, so that exact powers give exact results.
+fn logarithm(x: Expr<'_>, base: f64) -> Expr<'_> {
+    let scale = 1.0 / libm::log(base);
+    // Further out, the power would not be a normal f32.
+    let limit = libm::floor(126.0 / libm::log2(base));
+    let whole = (x.log() * scale).round();
+    let whole = whole.abs().le(limit).select(whole, 0);
+    whole + (x / whole.constant(base).pow(whole)).log() * scale
 }

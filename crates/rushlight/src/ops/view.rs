@@ -43,7 +43,13 @@ impl Tensor {
     #[doc(alias = "view")]
     #[track_caller]
     pub fn reshape(&self, shape: impl IntoShape) -> Result<Self> {
-        op("reshape", || self.reshaped(&self.fit(&shape.signed_sizes())?))
+        op("reshape", || {
+            let (own, numel, sizes) = (self.shape(), self.numel(), shape.signed_sizes());
+            match fit(numel, &sizes) {
+                Some(shape) => self.reshaped(&shape),
+                None => bail!(Shape, "cannot fit {own:?}, of {numel} elements, to {sizes:?}"),
+            }
+        })
     }
 
     /// Dimension `i` of the result is dimension `dims[i]` of this tensor.
@@ -161,25 +167,17 @@ impl Tensor {
             })
         })
     }
+}
 
-    /// The shape that `sizes` describes for this tensor's elements.
-    fn fit(&self, sizes: &[isize]) -> Result<Shape> {
-        let unknown = sizes.iter().position(|&size| size == -1);
-        let known = sizes.iter().enumerate().map(|(i, &n)| if Some(i) == unknown { 1 } else { n });
-        let (shape, numel) = (shape::sizes(&known.collect::<shape::Signed>()).ok(), self.numel());
-        let fitted = shape.and_then(|mut shape| {
-            if let Some(unknown) = unknown {
-                shape[unknown] = numel.checked_div(shape.iter().product())?;
-            }
-            (shape.iter().product::<usize>() == numel).then_some(shape)
-        });
-        match fitted {
-            Some(shape) => Ok(shape),
-            None => {
-                bail!(Shape, "cannot fit {:?}, of {numel} elements, to {sizes:?}", self.shape())
-            }
-        }
+/// The shape of `numel` elements that `sizes` describes, where one may be -1.
+pub(super) fn fit(numel: usize, sizes: &[isize]) -> Option<Shape> {
+    let unknown = sizes.iter().position(|&size| size == -1);
+    let known = sizes.iter().enumerate().map(|(i, &n)| if Some(i) == unknown { 1 } else { n });
+    let mut shape = shape::sizes(&known.collect::<shape::Signed>()).ok()?;
+    if let Some(unknown) = unknown {
+        shape[unknown] = numel.checked_div(shape.iter().product())?;
     }
+    (shape.iter().product::<usize>() == numel).then_some(shape)
 }
 
 // The views themselves, on arguments that have been checked.

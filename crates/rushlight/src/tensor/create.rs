@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use rushlight_kernel::program::{Builder, Expr};
 use rushlight_kernel::{Buffer, Layout, Map, Op, Shape, Spec};
 
-use super::shape::sizes;
+use super::shape::{check_size, sizes};
 use super::{Data, Element, IntoShape, Literal};
 use crate::context::op;
 use crate::dispatch::Kernel;
@@ -114,6 +114,47 @@ impl Tensor {
         op("arange", || arange(start.into(), end.into(), step.into(), dtype))
     }
 
+    /// `steps` evenly spaced f32 values, from `start` to `end` inclusive.
+    #[track_caller]
+    pub fn linspace(start: f64, end: f64, steps: usize) -> Result<Self> {
+        Self::linspace_as(start, end, steps, DType::F32)
+    }
+
+    /// [`linspace`](Self::linspace), as `dtype`.
+    #[track_caller]
+    pub fn linspace_as(start: f64, end: f64, steps: usize, dtype: DType) -> Result<Self> {
+        op("linspace", || {
+            ensure!(dtype != DType::Bool, DType, "cannot count in bool");
+            check_size(&[steps])?;
+            let end_point = |x: f64| if dtype.is_floating_point() { x } else { libm::trunc(x) };
+            let (start, end, last) = (end_point(start), end_point(end), steps.max(2) - 1);
+            let step = (end - start) / last as f64;
+            // Counting from the nearer end makes both exact. Not every device has f64.
+            let values =
+                Self::tabulate(Spec::contiguous(dtype, &[steps]), Device::cpu(), [], |i, []| {
+                    let x = i.cast(DType::F64);
+                    i.lt((steps / 2).max(1)).select(x * step + start, (x - last) * step + end)
+                });
+            values?.moved(Device::current())
+        })
+    }
+
+    /// The f32 identity matrix.
+    #[track_caller]
+    pub fn eye(size: usize) -> Result<Self> {
+        Self::eye_as(size, size, DType::F32)
+    }
+
+    /// A matrix of `dtype` with ones on its diagonal and zeros elsewhere.
+    #[track_caller]
+    pub fn eye_as(rows: usize, columns: usize, dtype: DType) -> Result<Self> {
+        op("eye", || {
+            check_size(&[rows, columns])?;
+            let [row, column] = Self::coordinates(rows, columns, Device::current())?;
+            Self::map_as([&row, &column], dtype, |[row, column]| row.eq(column))
+        })
+    }
+
     pub(crate) fn upload(bytes: &[u8], spec: Spec, device: Device) -> Result<Self> {
         let buffer = Buffer::from_bytes(device.0, bytes).map_err(Error::from_backend)?;
         Ok(Self::of(spec, device, Data::Buffer(Arc::new(buffer))))
@@ -147,6 +188,14 @@ impl Tensor {
     /// The i64 positions `0..len`.
     pub(crate) fn positions(len: usize, device: Device) -> Result<Self> {
         Self::tabulate(Spec::contiguous(DType::I64, &[len]), device, [], |position, []| position)
+    }
+
+    /// The row and the column of each element of a matrix, ready to broadcast.
+    pub(crate) fn coordinates(rows: usize, columns: usize, device: Device) -> Result<[Self; 2]> {
+        Ok([
+            Self::positions(rows, device)?.reshaped(&[rows, 1])?,
+            Self::positions(columns, device)?,
+        ])
     }
 }
 

@@ -3,6 +3,8 @@
 mod create;
 mod display;
 mod element;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod read;
 pub(crate) mod shape;
 

@@ -1,0 +1,123 @@
+//! Holding values within bounds.
+
+use rushlight_kernel::program::Expr;
+
+use super::{Operand, Value, Yields, elementwise};
+use crate::context::op;
+use crate::{DType, Result, Tensor};
+
+/// What [`Tensor::nan_to_num_with`] puts in place of the values that are not finite.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct NanToNumOptions {
+    nan: f64,
+    posinf: Option<f64>,
+    neginf: Option<f64>,
+}
+
+impl NanToNumOptions {
+    /// For NaN: 0 unless set.
+    pub fn nan(self, nan: f64) -> Self {
+        Self { nan, ..self }
+    }
+
+    /// For infinity: the dtype's greatest finite value unless set.
+    pub fn posinf(self, posinf: impl Into<Option<f64>>) -> Self {
+        Self { posinf: posinf.into(), ..self }
+    }
+
+    /// For minus infinity: the dtype's least finite value unless set.
+    pub fn neginf(self, neginf: impl Into<Option<f64>>) -> Self {
+        Self { neginf: neginf.into(), ..self }
+    }
+}
+
+impl Tensor {
+    /// Each element held between `min` and `max`; or `max`, where that is the lower.
+    ///
+    /// An element that equals a bound gets no gradient if the bounds are numbers, and shares it
+    /// with the bound if they are tensors.
+    #[doc(alias = "clip")]
+    #[track_caller]
+    pub fn clamp(&self, min: impl Operand, max: impl Operand) -> Result<Self> {
+        op("clamp", || clamp(self, min.value(), max.value()))
+    }
+
+    /// [`clamp`](Self::clamp), from below alone.
+    #[track_caller]
+    pub fn clamp_min(&self, min: impl Operand) -> Result<Self> {
+        op("clamp_min", || clamp_one_side(self, min.value(), false))
+    }
+
+    /// [`clamp`](Self::clamp), from above alone.
+    #[track_caller]
+    pub fn clamp_max(&self, max: impl Operand) -> Result<Self> {
+        op("clamp_max", || clamp_one_side(self, max.value(), true))
+    }
+
+    /// Zero for NaN, and the dtype's extreme finite values for the infinities.
+    #[track_caller]
+    pub fn nan_to_num(&self) -> Self {
+        self.nan_to_num_with(NanToNumOptions::default())
+    }
+
+    /// [`nan_to_num`](Self::nan_to_num), with other replacements.
+    #[track_caller]
+    pub fn nan_to_num_with(&self, options: NanToNumOptions) -> Self {
+        let greatest = match self.dtype() {
+            DType::F16 => 65504.0,
+            DType::BF16 => f32::from_bits(0x7f7f_0000).into(),
+            DType::F32 => f32::MAX.into(),
+            DType::F64 => f64::MAX,
+            _ => return self.clone(),
+        };
+        let (high, low) = (options.posinf.unwrap_or(greatest), options.neginf.unwrap_or(-greatest));
+        self.unary("nan_to_num", |x| {
+            let other = x.isnan().select(options.nan, x.gt(0).select(x.constant(high), low));
+            x.abs().lt(f64::INFINITY).select(x, other)
+        })
+    }
+}
+
+fn is_plain(bound: Value) -> bool {
+    matches!(bound, Value::Scalar(number) if !number.to_f64().is_nan())
+}
+
+fn clamp(x: &Tensor, min: Value, max: Value) -> Result<Tensor> {
+    elementwise([Value::Tensor(x), min, max], Yields::Number, |[x, low, high]| {
+        if is_plain(min) && is_plain(max) {
+            return clamped(x, Some(low), Some(high));
+        }
+        let held = x.maximum(low).minimum(high);
+        if !x.dtype().is_floating_point() {
+            return held;
+        }
+        // The same value, with the gradient going where PyTorch sends it.
+        let pinned = x.lt(low).select(low, x.gt(high).select(high, x));
+        held.isnan().select(x + f64::NAN, low.eq(high).select(pinned, held))
+    })
+}
+
+fn clamp_one_side(x: &Tensor, bound: Value, above: bool) -> Result<Tensor> {
+    let (values, plain) = ([Value::Tensor(x), bound], is_plain(bound));
+    elementwise(values, Yields::Promoted, |[x, bound]| match (plain, above) {
+        (true, true) => clamped(x, None, Some(bound)),
+        (true, false) => clamped(x, Some(bound), None),
+        (false, true) => x.minimum(bound),
+        (false, false) => x.maximum(bound),
+    })
+}
+
+/// `x` held within constant bounds, with a gradient only strictly between them.
+pub(crate) fn clamped<'a>(x: Expr<'a>, low: Option<Expr<'a>>, high: Option<Expr<'a>>) -> Expr<'a> {
+    let (inside, edge) = match (low, high) {
+        (Some(low), Some(high)) => {
+            (x.gt(low) & x.lt(high), x.gt(low).select(high, low.minimum(high)))
+        }
+        (Some(low), None) => (x.gt(low), low),
+        (None, Some(high)) => (x.lt(high), high),
+        (None, None) => return x,
+    };
+    let floats = x.dtype().is_floating_point();
+    inside.select(x, if floats { x.isnan().select(f64::NAN, edge) } else { edge })
+}

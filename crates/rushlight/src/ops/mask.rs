@@ -1,0 +1,106 @@
+//! Going between masks, positions and counts. Where the result's shape depends on the values, they
+//! are read, and so the op cannot be compiled.
+
+use alloc::vec::Vec;
+
+use rushlight_kernel::Shape;
+
+use crate::context::op;
+use crate::error::{bail, ensure};
+use crate::tensor::shape::{check_size, sizes};
+use crate::{DType, Result, Size, Tensor};
+
+impl Tensor {
+    /// The coordinates of each element that is not zero, a row for each, in row-major order.
+    #[doc(alias = "argwhere")]
+    #[track_caller]
+    pub fn nonzero(&self) -> Result<Self> {
+        op("nonzero", || {
+            let (shape, positions) = (self.shape(), self.true_positions()?);
+            let mut coordinates = alloc::vec![0i64; positions.len() * shape.len()];
+            for (row, mut position) in
+                coordinates.chunks_mut(shape.len().max(1)).zip(positions.iter().copied())
+            {
+                for (coordinate, &size) in row.iter_mut().zip(shape).rev() {
+                    (position, *coordinate) = (position / size as i64, position % size as i64);
+                }
+            }
+            self.device().scope(|| Self::from_slice(&coordinates, [positions.len(), shape.len()]))
+        })
+    }
+
+    /// A vector of the elements where `mask` is true, after broadcasting.
+    #[track_caller]
+    pub fn masked_select(&self, mask: &Tensor) -> Result<Self> {
+        op("masked_select", || {
+            mask.expect_mask()?;
+            let pair = Self::broadcast_tensors(&[self, mask])?;
+            let positions = pair[1].true_positions()?;
+            let index = self.device().scope(|| Self::from_slice(&positions, positions.len()))?;
+            pair[0].flatten(0, -1)?.gathered(0, &index)
+        })
+    }
+
+    /// A copy in which the places where `mask` is true take the elements of `source` in turn.
+    #[track_caller]
+    pub fn masked_scatter(&self, mask: &Tensor, source: &Tensor) -> Result<Self> {
+        op("masked_scatter", || {
+            mask.expect_mask()?;
+            self.expect_same_dtype(source)?;
+            let pair = Self::broadcast_tensors(&[self, mask])?;
+            let turns = pair[1].flatten(0, -1)?.cumsum(0)?;
+            let short = turns.gt(source.numel())?.is_ever_true()?;
+            ensure!(!short, Shape, "the mask has more places than {:?} can fill", source.shape());
+            // Turns count from 1, and the zero in front serves the places before the first.
+            let zero = Self::filled(&[1], 0.into(), self.dtype(), self.device())?;
+            let taken = Self::cat(&[zero, source.flatten(0, -1)?], 0)?.gathered(0, &turns)?;
+            pair[1].where_(taken.reshaped(pair[0].shape())?, &pair[0])
+        })
+    }
+
+    /// How often each of `0, 1, ..` occurs in this vector, for at least `minlength` values.
+    #[track_caller]
+    pub fn bincount(&self, minlength: usize) -> Result<Self> {
+        op("bincount", || {
+            let (dtype, [len]) = (self.dtype(), self.sizes()?);
+            let whole = len == 0 || matches!(dtype, DType::U8 | DType::I32 | DType::I64);
+            ensure!(whole, DType, "expected integers, not {dtype}");
+            let index = self.cast(DType::I64)?;
+            let bins = if len == 0 { minlength } else { minlength.max(index.class_count()?) };
+            check_size(&[bins])?;
+            let zeros = Self::filled(&[bins], 0.into(), DType::I64, self.device())?;
+            zeros.scatter_added(0, &index, &index.ones_like())
+        })
+    }
+
+    /// Each class number as an i64 row with a 1 at that position. If `classes` is -1, the rows are
+    /// just long enough.
+    #[track_caller]
+    pub fn one_hot(&self, classes: impl Size) -> Result<Self> {
+        op("one_hot", || {
+            let index = self.as_index()?.unsqueeze(-1)?;
+            let mut shape = Shape::from_slice(self.shape());
+            shape.push(match classes.signed() {
+                -1 => index.class_count()?,
+                0 => bail!(Argument, "there must be at least one class"),
+                classes => sizes(&[classes])?[0],
+            });
+            check_size(&shape)?;
+            let zeros = Self::filled(&shape, 0.into(), DType::I64, self.device())?;
+            zeros.scattered(self.rank(), &index, &index.ones_like(), None)
+        })
+    }
+
+    /// One more than the greatest of these class numbers.
+    fn class_count(&self) -> Result<usize> {
+        let (least, greatest) = (self.min()?.item::<i64>()?, self.max()?.item::<i64>()?);
+        ensure!(least >= 0, Index, "expected no negative values, but found {least}");
+        Ok(usize::try_from(greatest).unwrap_or(usize::MAX).saturating_add(1))
+    }
+
+    /// The row-major position of each element that is not zero.
+    fn true_positions(&self) -> Result<Vec<i64>> {
+        let truths = self.cast(DType::Bool)?.to_vec::<bool>()?;
+        Ok((0..).zip(truths).filter_map(|(position, truth)| truth.then_some(position)).collect())
+    }
+}

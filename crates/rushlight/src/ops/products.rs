@@ -1,0 +1,113 @@
+//! The special cases of [`matmul`](Tensor::matmul) that PyTorch names. They do not broadcast.
+
+use crate::context::op;
+use crate::error::ensure;
+use crate::{Result, Scalar, Tensor};
+
+/// The factors in `beta · self + alpha · product`, which are 1 unless set.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct AddmmOptions {
+    beta: f64,
+    alpha: f64,
+}
+
+impl Default for AddmmOptions {
+    fn default() -> Self {
+        Self { beta: 1.0, alpha: 1.0 }
+    }
+}
+
+impl AddmmOptions {
+    /// The factor of what is added. If it is 0, even NaN there has no effect.
+    pub fn beta(self, beta: f64) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// The factor of the product.
+    pub fn alpha(self, alpha: f64) -> Self {
+        Self { alpha, ..self }
+    }
+}
+
+impl Tensor {
+    /// The dot product of two vectors.
+    #[track_caller]
+    pub fn dot(&self, other: &Tensor) -> Result<Self> {
+        op("dot", || product(self, other, [1, 1], "two vectors"))
+    }
+
+    /// A matrix times a vector.
+    #[track_caller]
+    pub fn mv(&self, vector: &Tensor) -> Result<Self> {
+        op("mv", || product(self, vector, [2, 1], "a matrix and a vector"))
+    }
+
+    /// The product of two matrices.
+    #[track_caller]
+    pub fn mm(&self, other: &Tensor) -> Result<Self> {
+        op("mm", || product(self, other, [2, 2], "two matrices"))
+    }
+
+    /// The products of two batches of matrices.
+    #[track_caller]
+    pub fn bmm(&self, other: &Tensor) -> Result<Self> {
+        op("bmm", || product(self, other, [3, 3], "two batches of as many matrices"))
+    }
+
+    /// The matrix of each element of this vector times each of another.
+    #[track_caller]
+    pub fn outer(&self, other: &Tensor) -> Result<Self> {
+        op("outer", || {
+            expect_ranks(self, other, [1, 1], "two vectors")?;
+            self.unsqueeze(1)?.try_mul(other)
+        })
+    }
+
+    /// `self + a.mm(b)`, where this tensor broadcasts to the product.
+    #[track_caller]
+    pub fn addmm(&self, a: &Tensor, b: &Tensor) -> Result<Self> {
+        self.addmm_with(a, b, AddmmOptions::default())
+    }
+
+    /// [`addmm`](Self::addmm), with a factor for each term.
+    #[track_caller]
+    pub fn addmm_with(&self, a: &Tensor, b: &Tensor, options: AddmmOptions) -> Result<Self> {
+        op("addmm", || self.added_to(&a.mm(b)?, options))
+    }
+
+    /// `self + a.bmm(b)`, where this tensor broadcasts to the product.
+    #[track_caller]
+    pub fn baddbmm(&self, a: &Tensor, b: &Tensor) -> Result<Self> {
+        self.baddbmm_with(a, b, AddmmOptions::default())
+    }
+
+    /// [`baddbmm`](Self::baddbmm), with a factor for each term.
+    #[track_caller]
+    pub fn baddbmm_with(&self, a: &Tensor, b: &Tensor, options: AddmmOptions) -> Result<Self> {
+        op("baddbmm", || self.added_to(&a.bmm(b)?, options))
+    }
+
+    fn added_to(&self, product: &Tensor, options: AddmmOptions) -> Result<Self> {
+        let (addend, dtype) = (self.autocast()?.expanded(product.shape())?, product.dtype());
+        addend.expect_same_dtype(product)?;
+        let [beta, alpha] =
+            [options.beta, options.alpha].map(|x| Scalar::from(x).cast(dtype.widened()));
+        Self::map_as([product, &addend], dtype, |[product, addend]| match beta.to_bool() {
+            true => product * alpha + addend * beta,
+            false => product * alpha,
+        })
+    }
+}
+
+fn product(a: &Tensor, b: &Tensor, ranks: [usize; 2], expected: &str) -> Result<Tensor> {
+    expect_ranks(a, b, ranks, expected)?;
+    a.matmul(b)
+}
+
+fn expect_ranks(a: &Tensor, b: &Tensor, ranks: [usize; 2], expected: &str) -> Result<()> {
+    let (a, b) = (a.shape(), b.shape());
+    let fits = [a.len(), b.len()] == ranks && (a.len() < 3 || a[0] == b[0]);
+    ensure!(fits, Shape, "expected {expected}, not {a:?} and {b:?}");
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! Random choices. Bad probabilities are an error, except in a compiled function, which cannot look.
+
+use rushlight_kernel::Spec;
+
+use crate::context::op;
+use crate::error::ensure;
+use crate::random::uniform;
+use crate::tensor::shape::{check_size, resized};
+use crate::{DType, Device, Keep, Result, Tensor};
+
+impl Tensor {
+    /// The i64 values `0..len` in random order.
+    #[track_caller]
+    pub fn randperm(len: usize) -> Result<Self> {
+        op("randperm", || {
+            check_size(&[len])?;
+            Self::drawn(Spec::contiguous(DType::I64, &[len]), Device::current(), |bits| bits)?
+                .argsort(0)
+        })
+    }
+
+    /// 1 with each of these probabilities, and otherwise 0.
+    #[track_caller]
+    pub fn bernoulli(&self) -> Result<Self> {
+        op("bernoulli", || {
+            self.expect_float()?;
+            let p = self.detach();
+            let stray = p.map(|p| !(p.ge(0) & p.le(1))).is_ever_true()?;
+            ensure!(!stray, Argument, "probabilities must lie between 0 and 1");
+            Self::map_as([&p, &p.chances(p.shape())?], p.dtype(), |[p, chance]| chance.lt(p))
+        })
+    }
+
+    /// `count` different positions from each row of a vector or a matrix, each drawn in proportion
+    /// to its weight among those that are left.
+    #[track_caller]
+    pub fn multinomial(&self, count: usize) -> Result<Self> {
+        op("multinomial", || {
+            let weights = self.weights(count, count)?;
+            // Each position arrives after an exponential wait at its own rate; the first ones win.
+            let inputs = [&weights, &weights.chances(weights.shape())?];
+            let haste = Self::map_as(inputs, weights.dtype(), |[weight, chance]| {
+                weight.gt(0).select(weight.log() - (-(-chance).log1p()).log(), f64::NEG_INFINITY)
+            })?;
+            Ok(haste.topk(count, -1)?.1)
+        })
+    }
+
+    /// As [`multinomial`](Self::multinomial), but each draw is from all the positions.
+    #[track_caller]
+    pub fn multinomial_with_replacement(&self, count: usize) -> Result<Self> {
+        op("multinomial", || {
+            let weights = self.weights(count, 1)?;
+            let totals = weights.try_div(weights.amax(Keep(-1))?)?.cumsum(-1)?;
+            let shape = resized(self.shape(), self.rank() - 1, count);
+            check_size(&shape)?;
+            let points = totals.chances(&shape)?.try_mul(totals.narrow(-1, -1, 1)?)?;
+            totals.searchsorted_right(&points)
+        })
+    }
+
+    /// Uniform values in `[0, 1)`, of this tensor's widened dtype.
+    fn chances(&self, shape: &[usize]) -> Result<Self> {
+        let dtype = self.dtype().widened();
+        Self::drawn(Spec::contiguous(dtype, shape), self.device(), |bits| uniform(bits, dtype))
+    }
+
+    /// These weights widened, if `count` draws can be made that need `distinct` positions.
+    fn weights(&self, count: usize, distinct: usize) -> Result<Self> {
+        self.expect_float()?;
+        let shape = self.shape();
+        ensure!(
+            matches!(shape.len(), 1 | 2),
+            Shape,
+            "expected a vector or a matrix, not {shape:?}"
+        );
+        let fits = count > 0 && distinct <= shape[shape.len() - 1];
+        ensure!(fits, Argument, "cannot draw {count} from each row of {shape:?}");
+        let weights = self.detach().cast(self.dtype().widened())?;
+        let stray = weights.map(|w| !(w.ge(0) & w.lt(f64::INFINITY))).is_ever_true()?;
+        ensure!(!stray, Argument, "weights must be finite, and not negative");
+        let scarce = weights.count_nonzero(-1)?.lt(distinct)?.is_ever_true()?;
+        ensure!(!scarce, Argument, "each row needs {distinct} or more weights above 0");
+        Ok(weights)
+    }
+}

@@ -1,0 +1,106 @@
+//! Running sums, products and extremes along one dimension.
+
+use rushlight_kernel::{Op, Reduction, Shape, Spec};
+
+use crate::autograd::parts;
+use crate::context::op;
+use crate::dispatch::Kernel;
+use crate::{DType, Result, Scalar, Tensor};
+
+impl Tensor {
+    /// The running sum along `dim`. Integers and bools give i64.
+    #[track_caller]
+    pub fn cumsum(&self, dim: isize) -> Result<Self> {
+        op("cumsum", || self.running(dim, running_sum))
+    }
+
+    /// The running product along `dim`. Integers and bools give i64.
+    #[track_caller]
+    pub fn cumprod(&self, dim: isize) -> Result<Self> {
+        op("cumprod", || self.running(dim, running_product))
+    }
+
+    /// The greatest so far along `dim`, and its last position.
+    #[track_caller]
+    pub fn cummax(&self, dim: isize) -> Result<(Self, Self)> {
+        op("cummax", || self.running_winner(Reduction::ArgMax, dim))
+    }
+
+    /// The least so far along `dim`, and its last position.
+    #[track_caller]
+    pub fn cummin(&self, dim: isize) -> Result<(Self, Self)> {
+        op("cummin", || self.running_winner(Reduction::ArgMin, dim))
+    }
+
+    /// Each position of `dim` less the one before it.
+    #[track_caller]
+    pub fn diff(&self, dim: isize) -> Result<Self> {
+        op("diff", || {
+            let (axis, size) = (self.axis(dim)?, self.size(dim)?);
+            let len = size.saturating_sub(1);
+            let [later, earlier] = [size - len, 0].map(|start| self.sliced(axis, start, len, 1));
+            if self.dtype() == DType::Bool { later.ne(earlier) } else { later.try_sub(earlier) }
+        })
+    }
+
+    /// The product of all that comes before each element along `axis`.
+    pub(super) fn products_before(&self, axis: usize) -> Result<Self> {
+        running_product(&self.shifted(axis, 1, 1.into())?, axis)
+    }
+
+    fn running(&self, dim: isize, scan: fn(&Self, usize) -> Result<Self>) -> Result<Self> {
+        scan(&self.at_least_1d()?.cast(self.total_dtype())?, self.axis(dim)?)?
+            .reshaped(self.shape())
+    }
+
+    fn running_winner(&self, reduction: Reduction, dim: isize) -> Result<(Self, Self)> {
+        let (axis, x) = (self.axis(dim)?, self.at_least_1d()?);
+        let positions = x.scanned(reduction, axis, DType::I64)?;
+        Ok((
+            x.gathered(axis, &positions)?.reshaped(self.shape())?,
+            positions.reshaped(self.shape())?,
+        ))
+    }
+
+    /// The kernel alone, with no gradient.
+    fn scanned(&self, reduction: Reduction, dim: usize, dtype: DType) -> Result<Self> {
+        let output = Spec { dtype, layout: self.layout().dense_like(self.shape()) };
+        Kernel::new(Op::Scan { reduction, dim }, &[self], [output]).one()
+    }
+
+    /// The elements moved `by` positions later along `axis`, with `fill` before them.
+    fn shifted(&self, axis: usize, by: usize, fill: Scalar) -> Result<Self> {
+        let len = self.shape()[axis];
+        let by = by.min(len);
+        let pieces =
+            [self.sliced(axis, 0, by, 1).full_like(fill), self.sliced(axis, 0, len - by, 1)];
+        Self::cat(&pieces, axis as isize)
+    }
+
+    pub(super) fn reversed(&self, axis: usize) -> Self {
+        self.flipped(Shape::from_slice(&[axis]))
+    }
+}
+
+fn running_sum(x: &Tensor, axis: usize) -> Result<Tensor> {
+    Ok(x.scanned(Reduction::Sum, axis, x.dtype())?.with_rule(&[x], move |step| {
+        Ok(parts![running_sum(&step.grad().reversed(axis), axis)?.reversed(axis)])
+    }))
+}
+
+/// An element's gradient is the product before it, times `s[i] = grad[i] + x[i + 1] · s[i + 1]`.
+/// That recurrence is solved by doubling, which never divides, and so is right at zeros.
+fn running_product(x: &Tensor, axis: usize) -> Result<Tensor> {
+    let saved = x.clone();
+    Ok(x.scanned(Reduction::Prod, axis, x.dtype())?.with_rule(&[x], move |step| {
+        let x = saved.cast(saved.dtype().widened())?;
+        let mut sums = step.grad().cast(x.dtype())?.reversed(axis);
+        let (mut factors, mut reach) = (x.reversed(axis).shifted(axis, 1, 0.into())?, 1);
+        while reach < x.shape()[axis] {
+            sums = sums.addcmul(&factors, &sums.shifted(axis, reach, 0.into())?, 1)?;
+            factors = factors.try_mul(factors.shifted(axis, reach, 0.into())?)?;
+            reach *= 2;
+        }
+        Ok(parts![x.products_before(axis)?.try_mul(sums.reversed(axis))?])
+    }))
+}
