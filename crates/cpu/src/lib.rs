@@ -44,11 +44,6 @@ pub fn backend_at(level: Level) -> &'static dyn Backend {
     Box::leak(Box::new(Cpu { level }))
 }
 
-/// What the backend runs on, for people to read.
-pub fn description() -> &'static str {
-    Level::best().name()
-}
-
 /// Handles are addresses, aligned to [`memory::ALIGNMENT`].
 struct Cpu {
     level: Level,
@@ -57,6 +52,10 @@ struct Cpu {
 impl Backend for Cpu {
     fn name(&self) -> &str {
         "cpu"
+    }
+
+    fn description(&self) -> &str {
+        self.level.name()
     }
 
     fn allocate(&self, bytes: usize) -> Result<usize> {

@@ -13,6 +13,11 @@ pub trait Backend: Send + Sync {
     /// The name as users spell it: `cpu`, `cuda:0`.
     fn name(&self) -> &str;
 
+    /// What the hardware is, for people to read.
+    fn description(&self) -> &str {
+        self.name()
+    }
+
     /// Reserves uninitialised memory and returns its handle. `bytes` may be 0.
     fn allocate(&self, bytes: usize) -> Result<usize>;
 

@@ -45,6 +45,11 @@ impl Device {
         self == Self::cpu()
     }
 
+    /// What the hardware is, for people to read: a GPU's model, or the CPU's vector instructions.
+    pub fn description(self) -> &'static str {
+        self.0.description()
+    }
+
     /// Waits for all work on the device, and reports any error that it met.
     pub fn synchronize(self) -> Result<()> {
         self.0.synchronize().map_err(Error::from_backend)

@@ -7,11 +7,11 @@ use crate::args::Args;
 use crate::table::table;
 
 table! { |a| -> Vec<Tensor>;
-    "SGD" => steps(a, SgdOptions::default().momentum(a.float("momentum")).dampening(a.float("dampening")).weight_decay(a.float("weight_decay")).nesterov(a.flag("nesterov")).maximize(a.flag("maximize")))?;
+    "SGD" => steps(a, SGDOptions::default().momentum(a.float("momentum")).dampening(a.float("dampening")).weight_decay(a.float("weight_decay")).nesterov(a.flag("nesterov")).maximize(a.flag("maximize")))?;
     "Adam" => steps(a, AdamOptions::default().betas(betas(a)).eps(a.float("eps")).weight_decay(a.float("weight_decay")).amsgrad(a.flag("amsgrad")).maximize(a.flag("maximize")))?;
     "AdamW" => steps(a, AdamWOptions::default().betas(betas(a)).eps(a.float("eps")).weight_decay(a.float("weight_decay")).amsgrad(a.flag("amsgrad")).maximize(a.flag("maximize")))?;
     "RAdam" => steps(a, RAdamOptions::default().betas(betas(a)).eps(a.float("eps")).weight_decay(a.float("weight_decay")).decoupled_weight_decay(a.flag("decoupled_weight_decay")).maximize(a.flag("maximize")))?;
-    "RMSprop" => steps(a, RmsPropOptions::default().alpha(a.float("alpha")).eps(a.float("eps")).weight_decay(a.float("weight_decay")).momentum(a.float("momentum")).centered(a.flag("centered")).maximize(a.flag("maximize")))?;
+    "RMSprop" => steps(a, RMSpropOptions::default().alpha(a.float("alpha")).eps(a.float("eps")).weight_decay(a.float("weight_decay")).momentum(a.float("momentum")).centered(a.flag("centered")).maximize(a.flag("maximize")))?;
     "Adagrad" => steps(a, AdagradOptions::default().lr_decay(a.float("lr_decay")).weight_decay(a.float("weight_decay")).initial_accumulator_value(a.float("initial_accumulator_value")).eps(a.float("eps")).maximize(a.flag("maximize")))?;
     "Adadelta" => steps(a, AdadeltaOptions::default().rho(a.float("rho")).eps(a.float("eps")).weight_decay(a.float("weight_decay")).maximize(a.flag("maximize")))?;
     "clip_grad_norm" => clip(a, |g| g.clip_norm_with(a.float("max_norm"), a.float("norm_type")).map(Some))?;

@@ -7,11 +7,11 @@ use crate::args::Args;
 use crate::table::table;
 
 table! { |a| -> Vec<Tensor>;
-    "StepLR" => rates(a, StepLr::new(a.size("step_size")?, a.float("gamma")))?;
-    "MultiStepLR" => rates(a, MultiStepLr::new(a.sizes("milestones")?, a.float("gamma")))?;
-    "ExponentialLR" => rates(a, ExponentialLr::new(a.float("gamma")))?;
-    "LinearLR" => rates(a, LinearLr::new(a.float("start_factor"), a.float("end_factor"), a.size("total_iters")?))?;
-    "CosineAnnealingLR" => rates(a, CosineAnnealingLr::new(a.size("T_max")?).eta_min(a.float("eta_min")))?;
+    "StepLR" => rates(a, StepLR::new(a.size("step_size")?, a.float("gamma")))?;
+    "MultiStepLR" => rates(a, MultiStepLR::new(a.sizes("milestones")?, a.float("gamma")))?;
+    "ExponentialLR" => rates(a, ExponentialLR::new(a.float("gamma")))?;
+    "LinearLR" => rates(a, LinearLR::new(a.float("start_factor"), a.float("end_factor"), a.size("total_iters")?))?;
+    "CosineAnnealingLR" => rates(a, CosineAnnealingLR::new(a.size("T_max")?).eta_min(a.float("eta_min")))?;
     "CosineAnnealingWarmRestarts" => rates(a, CosineAnnealingWarmRestarts::new(a.size("T_0")?).t_mult(a.size("T_mult")?).eta_min(a.float("eta_min")))?;
     "OneCycleLR" => one_cycle(a)?;
     "ReduceLROnPlateau" => plateau(a)?;
@@ -48,7 +48,7 @@ fn rates(a: &Args, schedule: impl Schedule) -> Result<Tensor> {
 }
 
 fn one_cycle(a: &Args) -> Result<Vec<Tensor>> {
-    let schedule = OneCycleLr::new(a.float("max_lr"), a.size("total_steps")?)
+    let schedule = OneCycleLR::new(a.float("max_lr"), a.size("total_steps")?)
         .pct_start(a.float("pct_start"))
         .anneal_strategy(if a.text("anneal_strategy") == "cos" {
             Anneal::Cos
@@ -77,6 +77,6 @@ fn plateau(a: &Args) -> Result<Tensor> {
         .min_lr(a.float("min_lr"))
         .eps(a.float("eps"));
     let (optimizer, metrics) = (optimizer(a.float("lr"))?, a.floats("metrics"));
-    let scheduler = ReduceLrOnPlateau::with(&optimizer, options)?;
+    let scheduler = ReduceLROnPlateau::with(&optimizer, options)?;
     Ok(history(&optimizer, metrics.len(), |i| scheduler.step(metrics[i]))?.remove(0))
 }

@@ -3,7 +3,7 @@
 //! ```
 //! # use rushlight::prelude::*;
 //! let w = Variable::parameter(tensor![5.0])?;
-//! let optimizer = optim::Sgd::new([w.clone()], 0.25)?;
+//! let optimizer = optim::SGD::new([w.clone()], 0.25)?;
 //! for _ in 0..20 {
 //!     optimizer.step((w.get() - 1.0).square().backward()?)?;
 //! }
@@ -28,11 +28,11 @@ pub use adam::{Adam, AdamOptions, AdamW, AdamWOptions, RAdam, RAdamOptions};
 pub use averaging::{Ema, Lookahead};
 pub use group::Group;
 pub use rules::{Adadelta, AdadeltaOptions, Adagrad, AdagradOptions, Lion, LionOptions};
-pub use rules::{RmsProp, RmsPropOptions, Sgd, SgdOptions};
+pub use rules::{RMSprop, RMSpropOptions, SGD, SGDOptions};
 pub use scaler::{GradScaler, GradScalerOptions};
-pub use schedule::{Anneal, CosineAnnealingLr, CosineAnnealingWarmRestarts, ExponentialLr};
-pub use schedule::{LinearLr, MultiStepLr, OneCycleLr, Schedule, StepLr, Warmup};
-pub use scheduler::{PlateauOptions, ReduceLrOnPlateau, Scheduler};
+pub use schedule::{Anneal, CosineAnnealingLR, CosineAnnealingWarmRestarts, ExponentialLR};
+pub use schedule::{LinearLR, MultiStepLR, OneCycleLR, Schedule, StepLR, Warmup};
+pub use scheduler::{PlateauOptions, ReduceLROnPlateau, Scheduler};
 pub use update::{Elementwise, Rule, Update};
 
 use crate::context::op;

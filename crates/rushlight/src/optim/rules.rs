@@ -10,9 +10,9 @@ use crate::options::options;
 use crate::{Expr, Result};
 
 /// Stochastic gradient descent, with momentum if that is set.
-pub type Sgd = Elementwise<SgdOptions>;
+pub type SGD = Elementwise<SGDOptions>;
 /// Divides by a moving root mean square of the gradient.
-pub type RmsProp = Elementwise<RmsPropOptions>;
+pub type RMSprop = Elementwise<RMSpropOptions>;
 /// Divides by the root of the sum of all squared gradients so far.
 pub type Adagrad = Elementwise<AdagradOptions>;
 /// Scales by the ratio of recent steps to recent gradients.
@@ -31,8 +31,8 @@ fn all_non_negative<const N: usize>(options: [(&str, f64); N]) -> Result<()> {
 }
 
 options! {
-    /// The options of [`Sgd`].
-    pub struct SgdOptions {
+    /// The options of [`SGD`].
+    pub struct SGDOptions {
         /// The share of the last step's velocity that is kept.
         momentum: f64 = 0.0,
         /// The share of the gradient that is kept out of the velocity.
@@ -46,7 +46,7 @@ options! {
     }
 }
 
-impl Rule for SgdOptions {
+impl Rule for SGDOptions {
     fn update<'a>(&self, at: Update<'a>, state: &mut [Expr<'a>]) -> Expr<'a> {
         let mut step = descent(at, self.weight_decay, self.maximize);
         if let [velocity] = state {
@@ -74,8 +74,8 @@ impl Rule for SgdOptions {
 }
 
 options! {
-    /// The options of [`RmsProp`].
-    pub struct RmsPropOptions {
+    /// The options of [`RMSprop`].
+    pub struct RMSpropOptions {
         /// How slowly the average square moves.
         alpha: f64 = 0.99,
         /// What is added to the denominator.
@@ -91,7 +91,7 @@ options! {
     }
 }
 
-impl Rule for RmsPropOptions {
+impl Rule for RMSpropOptions {
     fn update<'a>(&self, at: Update<'a>, state: &mut [Expr<'a>]) -> Expr<'a> {
         let grad = descent(at, self.weight_decay, self.maximize);
         state[0] = state[0] * self.alpha + grad * grad * (1.0 - self.alpha);

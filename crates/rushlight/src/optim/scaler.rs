@@ -26,7 +26,7 @@ options! {
 /// ```
 /// # use rushlight::prelude::*;
 /// # let (model, x) = (nn::Linear::new(2, 1)?, Tensor::ones([4, 2])?);
-/// # let optimizer = optim::Sgd::new(model.parameters(), 0.1)?;
+/// # let optimizer = optim::SGD::new(model.parameters(), 0.1)?;
 /// let scaler = optim::GradScaler::new()?;
 /// let loss = rushlight::autocast(DType::F16, || model.forward(&x))?.to(DType::F32)?.mean(..)?;
 /// scaler.step(&optimizer, scaler.backward(&loss)?)?;

@@ -30,19 +30,19 @@ impl<F: Fn(usize) -> f64> Schedule for F {
 
 /// Multiplies the rate by `gamma` every `step_size` steps.
 #[derive(Clone, Debug)]
-pub struct StepLr {
+pub struct StepLR {
     step_size: usize,
     gamma: f64,
 }
 
-impl StepLr {
+impl StepLR {
     /// The schedule.
     pub fn new(step_size: usize, gamma: f64) -> Self {
         Self { step_size, gamma }
     }
 }
 
-impl Schedule for StepLr {
+impl Schedule for StepLR {
     fn rate(&self, base: f64, step: usize) -> Result<f64> {
         Ok(base * pow(self.gamma, (step / positive("step_size", self.step_size)?) as f64))
     }
@@ -50,19 +50,19 @@ impl Schedule for StepLr {
 
 /// Multiplies the rate by `gamma` at each milestone.
 #[derive(Clone, Debug)]
-pub struct MultiStepLr {
+pub struct MultiStepLR {
     milestones: Vec<usize>,
     gamma: f64,
 }
 
-impl MultiStepLr {
+impl MultiStepLR {
     /// The schedule.
     pub fn new(milestones: impl IntoIterator<Item = usize>, gamma: f64) -> Self {
         Self { milestones: milestones.into_iter().collect(), gamma }
     }
 }
 
-impl Schedule for MultiStepLr {
+impl Schedule for MultiStepLR {
     fn rate(&self, base: f64, step: usize) -> Result<f64> {
         Ok(base * pow(self.gamma, self.milestones.iter().filter(|&&at| at <= step).count() as f64))
     }
@@ -70,18 +70,18 @@ impl Schedule for MultiStepLr {
 
 /// Multiplies the rate by `gamma` at every step.
 #[derive(Clone, Debug)]
-pub struct ExponentialLr {
+pub struct ExponentialLR {
     gamma: f64,
 }
 
-impl ExponentialLr {
+impl ExponentialLR {
     /// The schedule.
     pub fn new(gamma: f64) -> Self {
         Self { gamma }
     }
 }
 
-impl Schedule for ExponentialLr {
+impl Schedule for ExponentialLR {
     fn rate(&self, base: f64, step: usize) -> Result<f64> {
         Ok(base * pow(self.gamma, step as f64))
     }
@@ -89,19 +89,19 @@ impl Schedule for ExponentialLr {
 
 /// Scales the rate by a factor that moves in a line, and then stays.
 #[derive(Clone, Debug)]
-pub struct LinearLr {
+pub struct LinearLR {
     factors: [f64; 2],
     total_iters: usize,
 }
 
-impl LinearLr {
+impl LinearLR {
     /// From `start_factor` to `end_factor` in `total_iters` steps.
     pub fn new(start_factor: f64, end_factor: f64, total_iters: usize) -> Self {
         Self { factors: [start_factor, end_factor], total_iters }
     }
 }
 
-impl Schedule for LinearLr {
+impl Schedule for LinearLR {
     fn rate(&self, base: f64, step: usize) -> Result<f64> {
         let progress = step.min(self.total_iters) as f64 / self.total_iters.max(1) as f64;
         Ok(base * Anneal::Linear.between(self.factors, progress))
@@ -110,12 +110,12 @@ impl Schedule for LinearLr {
 
 /// Lowers the rate along half a cosine in `t_max` steps. After that it rises again.
 #[derive(Clone, Debug)]
-pub struct CosineAnnealingLr {
+pub struct CosineAnnealingLR {
     t_max: usize,
     eta_min: f64,
 }
 
-impl CosineAnnealingLr {
+impl CosineAnnealingLR {
     /// Down to 0.
     pub fn new(t_max: usize) -> Self {
         Self { t_max, eta_min: 0.0 }
@@ -127,7 +127,7 @@ impl CosineAnnealingLr {
     }
 }
 
-impl Schedule for CosineAnnealingLr {
+impl Schedule for CosineAnnealingLR {
     fn rate(&self, base: f64, step: usize) -> Result<f64> {
         Ok(Anneal::Cos
             .between([base, self.eta_min], step as f64 / positive("t_max", self.t_max)? as f64))
@@ -188,7 +188,7 @@ impl Anneal {
 /// Raises the rate to `max_lr` and lowers it to almost nothing, while momentum does the opposite.
 /// It ignores the rate that the optimiser was made with.
 #[derive(Clone, Debug)]
-pub struct OneCycleLr {
+pub struct OneCycleLR {
     max_lr: f64,
     total_steps: usize,
     pct_start: f64,
@@ -201,7 +201,7 @@ pub struct OneCycleLr {
     three_phase: bool,
 }
 
-impl OneCycleLr {
+impl OneCycleLR {
     /// A cycle of `total_steps`, with PyTorch's defaults.
     pub fn new(max_lr: f64, total_steps: usize) -> Self {
         Self {
@@ -252,7 +252,7 @@ impl OneCycleLr {
     }
 }
 
-impl Schedule for OneCycleLr {
+impl Schedule for OneCycleLR {
     fn rate(&self, _: f64, step: usize) -> Result<f64> {
         let (total, share) = (positive("total_steps", self.total_steps)?, self.pct_start);
         ensure!((0.0..=1.0).contains(&share), Argument, "pct_start must be in [0, 1], not {share}");

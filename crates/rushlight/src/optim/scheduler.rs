@@ -17,7 +17,7 @@ use crate::options::options;
 /// # use rushlight::prelude::*;
 /// # let model = nn::Linear::new(2, 1)?;
 /// let optimizer = optim::AdamW::new(model.parameters(), 0.01)?;
-/// let schedule = optim::Warmup::new(optim::CosineAnnealingLr::new(1000), 10);
+/// let schedule = optim::Warmup::new(optim::CosineAnnealingLR::new(1000), 10);
 /// let scheduler = optim::Scheduler::new(&optimizer, schedule)?;
 /// assert_eq!(optimizer.learning_rate()?, 0.001);
 /// scheduler.step()?;
@@ -75,7 +75,7 @@ impl<S: Schedule> Scheduler<S> {
 }
 
 options! {
-    /// The options of [`ReduceLrOnPlateau`].
+    /// The options of [`ReduceLROnPlateau`].
     pub struct PlateauOptions {
         /// Whether a greater metric is the better, as PyTorch's `mode="max"`.
         maximize: bool = false,
@@ -98,7 +98,7 @@ options! {
 
 /// Lowers the learning rate when a metric stops improving.
 #[derive(Debug, Module)]
-pub struct ReduceLrOnPlateau {
+pub struct ReduceLROnPlateau {
     #[module(skip)]
     groups: Vec<Group>,
     #[module(skip)]
@@ -108,7 +108,7 @@ pub struct ReduceLrOnPlateau {
     cooldown: Number,
 }
 
-impl ReduceLrOnPlateau {
+impl ReduceLROnPlateau {
     /// With PyTorch's defaults, for a metric that should fall.
     #[track_caller]
     pub fn new(optimizer: &(impl Optimizer + ?Sized)) -> Result<Self> {
@@ -118,7 +118,7 @@ impl ReduceLrOnPlateau {
     /// With these options.
     #[track_caller]
     pub fn with(optimizer: &(impl Optimizer + ?Sized), options: PlateauOptions) -> Result<Self> {
-        op("ReduceLrOnPlateau::new", || {
+        op("ReduceLROnPlateau::new", || {
             super::group::fraction("the factor", options.factor)?;
             let best =
                 Number::new(if options.maximize { f64::NEG_INFINITY } else { f64::INFINITY })?;
@@ -130,7 +130,7 @@ impl ReduceLrOnPlateau {
     /// Takes note of the latest `metric`.
     #[track_caller]
     pub fn step(&self, metric: f64) -> Result<()> {
-        op("ReduceLrOnPlateau::step", || {
+        op("ReduceLROnPlateau::step", || {
             let PlateauOptions { maximize, factor, threshold, relative, min_lr, eps, .. } =
                 self.options;
             let (best, margin) = (self.best.get()?, if maximize { threshold } else { -threshold });

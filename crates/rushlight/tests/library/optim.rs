@@ -2,7 +2,7 @@
 
 use rushlight::Gradients;
 use rushlight::optim::{Adam, AdamW, Ema, GradScaler, GradScalerOptions, Lion, LionOptions};
-use rushlight::optim::{Lookahead, Scheduler, Sgd, SgdOptions, StepLr, Warmup};
+use rushlight::optim::{Lookahead, SGD, SGDOptions, Scheduler, StepLR, Warmup};
 use rushlight::prelude::*;
 
 use crate::{assert_close, assert_refused, warnings_of};
@@ -27,7 +27,7 @@ fn a_compiled_training_step_matches_eager_and_follows_its_schedule() -> Result<(
         let (model, x) =
             ([nn::Linear::new(5, 33)?, nn::Linear::new(33, 1)?], Tensor::randn([7, 5])?);
         let optimizer = AdamW::new(model.parameters(), 0.01)?;
-        let scheduler = Scheduler::new(&optimizer, StepLr::new(2, 0.5))?;
+        let scheduler = Scheduler::new(&optimizer, StepLR::new(2, 0.5))?;
         let eager = |x: &Tensor| {
             let loss = model[1].forward(&model[0].forward(x)?.relu())?.square().mean(..)?;
             optimizer.step(loss.backward()?).map(|()| loss)
@@ -48,23 +48,23 @@ fn a_compiled_training_step_matches_eager_and_follows_its_schedule() -> Result<(
 #[test]
 fn groups_have_their_own_rates_and_options() -> Result<()> {
     let [a, b] = [1.0, 1.0].map(|value| Variable::parameter(tensor![value]).unwrap());
-    let optimizer = Sgd::new([a.clone()], 0.1)?.and(
+    let optimizer = SGD::new([a.clone()], 0.1)?.and(
         [b.clone()],
         0.5,
-        SgdOptions::default().weight_decay(1.0),
+        SGDOptions::default().weight_decay(1.0),
     )?;
     optimizer.step((a.get() + b.get()).backward()?)?;
     assert_close(&Tensor::cat(&[a.get(), b.get()], 0)?, &[0.9, 0.0]);
-    assert_refused(optimizer.and([a], 0.1, SgdOptions::default()), "is in two groups");
-    assert_refused(Sgd::new([b], -1.0), "must be 0 or more");
-    assert_refused(Sgd::new([], 0.1), "no parameters");
+    assert_refused(optimizer.and([a], 0.1, SGDOptions::default()), "is in two groups");
+    assert_refused(SGD::new([b], -1.0), "must be 0 or more");
+    assert_refused(SGD::new([], 0.1), "no parameters");
     Ok(())
 }
 
 #[test]
 fn a_parameter_without_a_gradient_speaks_up_once_unless_frozen() -> Result<()> {
     let model = [nn::Linear::new(1, 1)?, nn::Linear::new(2, 3)?];
-    let (optimizer, x) = (Sgd::new(model.parameters(), 0.1)?, tensor![1.0]);
+    let (optimizer, x) = (SGD::new(model.parameters(), 0.1)?, tensor![1.0]);
     model[1].freeze()?;
     assert!(warnings_of(|| optimizer.step(model[0].forward(&x)?.backward()?))?.is_empty());
     model[1].unfreeze()?;
@@ -111,7 +111,7 @@ fn lion_steps_by_the_sign_of_its_blend() -> Result<()> {
 #[test]
 fn lookahead_pulls_back_every_k_steps_in_one_plan() -> Result<()> {
     let w = Variable::parameter(tensor![0.0])?;
-    let optimizer = Lookahead::new(Sgd::new([w.clone()], 1.0)?, 2, 0.25)?;
+    let optimizer = Lookahead::new(SGD::new([w.clone()], 1.0)?, 2, 0.25)?;
     let step = compile(|| optimizer.step(w.get().backward()?).map(|()| w.get()));
     let path = (0..5).map(|_| step.call(())).collect::<Result<Vec<_>>>()?;
     assert_close(&Tensor::cat(&path, 0)?, &[-1.0, -0.5, -1.5, -1.0, -2.0]);
@@ -158,7 +158,7 @@ fn a_range_may_be_open_at_one_end() -> Result<()> {
 
 #[test]
 fn warmup_scales_another_schedule_outside_compiled_code() -> Result<()> {
-    let optimizer = Sgd::new([Variable::parameter(tensor![0.0])?], 8.0)?;
+    let optimizer = SGD::new([Variable::parameter(tensor![0.0])?], 8.0)?;
     let scheduler = Scheduler::new(&optimizer, Warmup::new(|step| 1.0 / (step + 1) as f64, 2))?;
     let rate = || scheduler.step().and_then(|()| optimizer.learning_rate());
     assert_eq!([optimizer.learning_rate()?, rate()?, rate()?, rate()?], [4.0, 4.0, 8.0 / 3.0, 2.0]);

@@ -1,0 +1,114 @@
+//! `rushlight bench`: the time of a training step, which is the forward pass, the loss, the
+//! backward pass and AdamW on one fixed random batch.
+
+mod workloads;
+
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use clap::{Args, ValueEnum};
+use rushlight::autocast;
+use rushlight::prelude::*;
+use serde_json::json;
+use workloads::Workload;
+
+use crate::output::Output;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// [default: all but resnet18-large and gpt2]
+    #[arg(value_name = "WORKLOAD")]
+    workloads: Vec<Workload>,
+    /// bf16 runs in mixed precision
+    #[arg(long, default_value = "f32")]
+    dtype: Precision,
+    /// Run op by op, without compiling
+    #[arg(long)]
+    eager: bool,
+    /// Examples in a batch [default: the workload's own]
+    #[arg(long, value_name = "N")]
+    batch_size: Option<NonZeroUsize>,
+    /// How long to measure each workload
+    #[arg(long, value_name = "X", default_value = "3", value_parser = seconds)]
+    seconds: Duration,
+    /// List the compiled kernels on standard error
+    #[arg(long, conflicts_with = "eager")]
+    plan: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Precision {
+    F32,
+    Bf16,
+}
+
+fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    let chosen =
+        if arguments.workloads.is_empty() { Workload::SMALL } else { &arguments.workloads[..] };
+    chosen.iter().try_for_each(|&workload| measure(workload, &arguments, output))
+}
+
+fn measure(workload: Workload, arguments: &Arguments, output: Output) -> Result<()> {
+    Device::current().empty_cache();
+    manual_seed(0)?;
+    let task = workload.build(arguments.batch_size.map(NonZeroUsize::get))?;
+    let optimizer = optim::AdamW::new(task.model.parameters(), 1e-3)?;
+    let precision = (arguments.dtype == Precision::Bf16).then_some(DType::BF16);
+    let eager = |x: &Tensor, y: &Tensor| {
+        let loss = autocast(precision, || (task.loss)(&task.model.forward(x)?, y))?;
+        optimizer.step(loss.backward()?)?;
+        Ok(loss)
+    };
+    let compiled = compile(eager);
+    let step = || {
+        let (started, batch) = (Instant::now(), (&task.input, &task.target));
+        let loss = if arguments.eager { eager(batch.0, batch.1) } else { compiled.call(batch) };
+        Ok::<_, rushlight::Error>((loss?.item::<f32>()?, started.elapsed().as_secs_f64()))
+    };
+
+    let (first_loss, first_step_s) = step()?;
+    let (mut last_loss, _) = step()?;
+    let (mut times, started) = (Vec::new(), Instant::now());
+    while times.len() < 3 || started.elapsed() < arguments.seconds {
+        let (loss, time) = step()?;
+        last_loss = loss;
+        times.push(time);
+    }
+    times.sort_by(f64::total_cmp);
+    if arguments.plan {
+        eprint!("{compiled:#}");
+    }
+
+    let name =
+        workload.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+    let (ms, parameters) = (1e3 * times[times.len() / 2], task.model.parameter_count());
+    let rounded = |value: f64| (value * 1e4).round() / 1e4;
+    let json = json!({
+        "workload": name,
+        "ms": rounded(ms),
+        "first_step_s": rounded(first_step_s),
+        "first_loss": rounded(first_loss.into()),
+        "last_loss": rounded(last_loss.into()),
+        "parameters": parameters,
+        "peak_mib": peak_bytes() >> 20,
+    });
+    let losses = format!("loss {first_loss:.4} to {last_loss:.4}");
+    output
+        .line(json, format_args!("{name:<14} {ms:>10.4} ms  {parameters:>9} parameters  {losses}"))
+}
+
+/// The whole process's peak for the CPU, where the system tells it; or else the allocator's.
+fn peak_bytes() -> usize {
+    let resident = || {
+        let status = std::fs::read_to_string("/proc/self/status").ok()?;
+        let kib =
+            status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+        Some(kib.trim().parse::<usize>().ok()? << 10)
+    };
+    let device = Device::current();
+    device.is_cpu().then(resident).flatten().unwrap_or(device.memory().peak)
+}

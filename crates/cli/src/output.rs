@@ -1,0 +1,24 @@
+//! Results on standard output, for people or as JSON.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use rushlight::Result;
+use serde_json::Value;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// Writes one result, in whichever form was asked for.
+    pub fn line(self, json: Value, text: impl Display) -> Result<()> {
+        let line: &dyn Display = if self.json { &json } else { &text };
+        match writeln!(io::stdout(), "{line}") {
+            // The reader, such as `head`, has seen enough. Files may still have to be written.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => Ok(written?),
+        }
+    }
+}
