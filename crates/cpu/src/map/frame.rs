@@ -51,7 +51,7 @@ pub(crate) struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// A frame for the buffers at `addresses`. Any operands left over are counters.
-    #[inline]
+    #[inline(always)]
     pub fn new(
         code: &'a Code,
         nest: &'a Nest,

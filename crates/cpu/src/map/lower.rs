@@ -8,6 +8,7 @@ use rushlight_kernel::{DType, Map, Program, Scalar, Spec};
 use smallvec::{SmallVec, smallvec};
 
 use super::code::{Code, Operation, Place, Slot, Step, Then, Value, Varies};
+use super::sweep::WIDEST;
 use super::{BLOCK, steps, sweep};
 use crate::Level;
 use crate::nest::{COLS, Nest, ROWS};
@@ -298,7 +299,7 @@ impl<'a> Lowering<'a> {
             }
             // The extra cache line staggers the registers over the cache's sets.
             let single = !step.varies.along(Varies::COLS) && !step.varies.along(Varies::ROWS);
-            *register_bytes += 64 + if single { 0 } else { size * BLOCK };
+            *register_bytes += if single { WIDEST } else { size * BLOCK + 64 };
         }
         self.code
     }

@@ -10,10 +10,12 @@ use super::View;
 use super::code::Operation;
 use crate::simd::{HAS_VECTORS, MAX_LANES, Vector, vectorized};
 
+/// The bytes in a vector of the largest elements.
+pub(super) const WIDEST: usize = if HAS_VECTORS { MAX_LANES * size_of::<u64>() } else { 8 };
 /// The rows that are staged at a time.
 const STAGED_ROWS: usize = 8;
 /// The bytes in which one operand is staged: its rows, and a vector of padding.
-const STAGE: usize = (STAGED_ROWS + 1) * MAX_LANES * size_of::<u64>();
+const STAGE: usize = (STAGED_ROWS + 1) * WIDEST;
 /// The bytes that [`Sweep::stages`] must have. A single lane never needs them.
 pub(super) const STAGES: usize = if HAS_VECTORS { (MAX_ARGS + 1) * STAGE } else { 0 };
 
@@ -49,6 +51,10 @@ pub(super) enum Kernel {
 pub(super) unsafe fn in_lanes<V: Vector>(kernel: Loop, sweep: &mut Sweep) {
     // SAFETY: the loop is given parts of the caller's views, or stages that were just filled.
     vectorized!(V, unsafe {
+        // A result that is one number has a register with room for a whole vector.
+        if let View { col: 0, row: 0, .. } = sweep.views[0] {
+            sweep.cols = V::LANES;
+        }
         let mut ready = sweep.cols.is_multiple_of(V::LANES);
         let mut arg = 1;
         while V::LANES > 1 && sweep.sizes[arg] != 0 {

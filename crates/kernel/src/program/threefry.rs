@@ -9,7 +9,8 @@ pub fn threefry(key: i64, counter: i64) -> i64 {
     let keys = [low, high, 0x1BD1_1BDA ^ low ^ high];
     let mut a = (counter as u32).wrapping_add(low);
     let mut b = ((counter >> 32) as u32).wrapping_add(high);
-    for group in 1..=5 {
+    // An inclusive range would stop this from being unrolled, and so from being vectorised.
+    for group in 1..6 {
         for rotation in ROTATIONS[(group - 1) % 2] {
             a = a.wrapping_add(b);
             b = b.rotate_left(rotation) ^ a;
