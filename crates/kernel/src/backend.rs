@@ -43,6 +43,13 @@ pub trait Backend: Send + Sync {
     /// Does all the work that depends on shapes alone.
     fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>>;
 
+    /// Notes the launches that `run` makes, without running them, so that they can be repeated
+    /// for less than it costs to launch each. `run` may not read, write or wait. A backend that
+    /// cannot do this gives `None`, and does not call `run`.
+    fn record(&self, _run: &mut dyn FnMut() -> Result<()>) -> Result<Option<Box<dyn Replay>>> {
+        Ok(None)
+    }
+
     /// Waits for all launched work, and reports any error that it met.
     fn synchronize(&self) -> Result<()> {
         Ok(())
@@ -83,6 +90,13 @@ pub trait Launch: Send + Sync {
     /// the outputs meanwhile. Backends rely on that without checking, which is one reason why
     /// this trait is not part of Rushlight's public interface.
     fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()>;
+}
+
+/// The launches that [`Backend::record`] noted.
+pub trait Replay: Send {
+    /// Runs them in order. Each handle that they were given must again be that of a buffer which
+    /// meets the terms of [`Launch::run`].
+    fn run(&mut self) -> Result<()>;
 }
 
 /// Owned memory on one device.

@@ -1,0 +1,125 @@
+// What the three flash attention kernels share (Dao, "FlashAttention-2", 2023).
+//
+// A block owns 64 rows, 16 to a warp, and streams the other side past them through shared memory
+// in tiles of 64, loading the next while it computes on this one. Scores never leave registers.
+// DEPTH is the size of a head, rounded up to 16; the padding is zeros.
+
+constexpr int ROWS = 64, PITCH = DEPTH <= 64 ? 64 : 128;
+
+// A warp's 16 rows of results, as the tensor cores deal them out: [n][i] is this thread's part of
+// columns 8n to 8n + 7, at `row_of(i / 2)` and `column_of(n, i)`.
+using Scores = f32[ROWS / 8][4];
+using Sums = f32[DEPTH / 8][4];
+
+DEVICE int lane() { return threadIdx.x % 32; }
+DEVICE int row_of(int half) { return threadIdx.x / 32 * 16 + lane() / 4 + half * 8; }
+DEVICE int column_of(int n, int i) { return n * 8 + lane() % 4 * 2 + i % 2; }
+
+// Merges the parts of a row, which four neighbouring lanes hold.
+template <class F> DEVICE f32 over_row(f32 part, F merge) { return across(part, 1, 4, merge); }
+DEVICE f32 row_sum(f32 part) { return over_row(part, [](f32 x, f32 y) { return x + y; }); }
+
+struct Tile {
+    T* data;
+
+    DEVICE explicit Tile(int number) : data((T*)dynamic_shared() + number * ROWS * PITCH) {}
+
+    // Each row shuffles its 16-byte pieces, so that eight rows of one column lie in different banks.
+    DEVICE T* at(int row, int column) const { return data + row * PITCH + (column ^ row % 8 * 8); }
+
+    // Starts to load one head's rows from `first`, of `rows` in all.
+    DEVICE void start(const Array<T, 4>& x, idx batch, idx head, idx first, idx rows, idx depth) const {
+        const T* corner = x.at(batch, head, first);
+        UNROLL for (int turn = 0; turn < ROWS * DEPTH / 8 / THREADS; turn++) {
+            const int piece = turn * THREADS + threadIdx.x;
+            const int row = piece / (DEPTH / 8), column = piece % (DEPTH / 8) * 8;
+            const bool wanted = first + row < rows && column < depth;
+            start_copy(at(row, column), wanted ? corner + row * x.strides[2] + column : corner, wanted);
+        }
+    }
+};
+
+// After this the tiles last started are whole, and no thread still reads the ones before them.
+DEVICE void await_tiles() {
+    finish_copies();
+    __syncthreads();
+}
+
+// The dot product of each of the warp's rows of `own` with each row of `other`.
+DEVICE void dot_rows(Scores& scores, Tile own, Tile other) {
+    UNROLL for (int n = 0; n < ROWS / 2; n++) scores[n / 4][n % 4] = 0;
+    UNROLL for (int k = 0; k < DEPTH; k += 16) {
+        u32 left[4], right[4];
+        load_matrices<false>(left, own.at(threadIdx.x / 32 * 16 + lane() % 16, k + lane() / 16 * 8));
+        UNROLL for (int n = 0; n < ROWS / 8; n += 2) {
+            load_matrices<false>(right, other.at(n * 8 + lane() % 8 + lane() / 16 * 8, k + (lane() & 8)));
+            multiply<T>(scores[n], left, right[0], right[1]);
+            multiply<T>(scores[n + 1], left, right[2], right[3]);
+        }
+    }
+}
+
+// Adds the rows of `other`, weighted. Two results side by side have just the layout of an operand.
+DEVICE void add_weighted(Sums& sums, const Scores& weights, Tile other) {
+    UNROLL for (int k = 0; k < ROWS / 8; k += 2) {
+        u32 left[4], right[4];
+        UNROLL for (int i = 0; i < 4; i++) {
+            left[i] = pack_pair<T>(weights[k + i / 2][i % 2 * 2], weights[k + i / 2][i % 2 * 2 + 1]);
+        }
+        UNROLL for (int n = 0; n < DEPTH / 8; n += 2) {
+            load_matrices<true>(right, other.at(k * 8 + lane() % 16, n * 8 + lane() / 16 * 8));
+            multiply<T>(sums[n], left, right[0], right[1]);
+            multiply<T>(sums[n + 1], left, right[2], right[3]);
+        }
+    }
+}
+
+// Scales and masks the products of the tiles that start at `query` and `key`.
+template <bool ROWS_ARE_KEYS>
+DEVICE void finish_scores(Scores& scores, const Args& a, idx batch, idx head, idx query, idx key) {
+    UNROLL for (int n = 0; n < ROWS / 2; n++) scores[n / 4][n % 4] *= a.scale;
+    const bool inside = query + ROWS <= a.queries && key + ROWS <= a.keys;
+    if (!MASKED && inside && !(a.causal && key + ROWS > query)) return;
+    UNROLL for (int n = 0; n < ROWS / 8; n++) {
+        UNROLL for (int i = 0; i < 4; i++) {
+            const idx q = query + (ROWS_ARE_KEYS ? column_of(n, i) : row_of(i / 2));
+            const idx k = key + (ROWS_ARE_KEYS ? row_of(i / 2) : column_of(n, i));
+            if (q >= a.queries || k >= a.keys || (a.causal && k > q)) scores[n][i] = -infinity();
+            else if (MASKED) scores[n][i] += widen(*a.mask.at(batch, head, q, k));
+        }
+    }
+}
+
+// What to subtract from scores before exp. A query that sees no key would make NaN of infinities.
+DEVICE f32 usable(f32 offset) { return offset == -infinity() ? 0 : offset; }
+
+// Writes one of this thread's two rows, scaled.
+DEVICE void write_row(T* to, idx depth, const Sums& sums, int half, f32 scale) {
+    UNROLL for (int n = 0; n < DEPTH / 8; n++) {
+        const u32 pair = pack_pair<T>(sums[n][2 * half] * scale, sums[n][2 * half + 1] * scale);
+        if (n * 8 < depth) *(u32*)(to + column_of(n, 0)) = pair;
+    }
+}
+
+// A block that owns a tile of queries, and streams keys and values past it.
+struct QueryBlock {
+    idx batch, head, query, end;
+
+    DEVICE explicit QueryBlock(const Args& a) {
+        // Later queries see more keys, so they start first.
+        const idx tiles = (a.queries + ROWS - 1) / ROWS, block = blockIdx.x;
+        query = (tiles - 1 - block % tiles) * ROWS;
+        head = block / tiles % a.heads;
+        batch = block / tiles / a.heads;
+        end = a.causal ? minimum(a.keys, query + ROWS) : a.keys;
+    }
+
+    static DEVICE Tile keys(idx key) { return Tile(key / ROWS % 2 * 2); }
+    static DEVICE Tile values(idx key) { return Tile(key / ROWS % 2 * 2 + 1); }
+
+    DEVICE void start(const Args& a, idx key) const {
+        if (key >= end) return;
+        keys(key).start(a.k, batch, head / a.group, key, end, a.key_depth);
+        values(key).start(a.v, batch, head / a.group, key, end, a.value_depth);
+    }
+};

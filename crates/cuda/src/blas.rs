@@ -1,0 +1,381 @@
+//! Matmul through cuBLASLt.
+//!
+//! The library's matrices are column-major. A row-major matrix is its own transpose read that way,
+//! so `y = a · b` is asked for as `yᵀ = bᵀ · aᵀ`, and a bias along the rows of `y` is the library's
+//! bias down the columns of `yᵀ`.
+
+use std::ffi::c_void;
+
+use cudarc::cublaslt::sys::cublasLtEpilogue_t::*;
+use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::*;
+use cudarc::cublaslt::sys::cublasLtMatmulPreferenceAttributes_t::*;
+use cudarc::cublaslt::sys::cublasLtMatrixLayoutAttribute_t::*;
+use cudarc::cublaslt::sys::*;
+use cudarc::driver::sys::CUstream;
+use rushlight_kernel::{DType, Lock, Result, Scalar};
+
+use crate::api::cublas_lt::CublasLt;
+use crate::api::{Handle, Owned, written};
+use crate::plan::{ALIGNMENT, Address, Addresses, Routine, Target, View};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activation {
+    Relu,
+    /// The approximation by tanh.
+    Gelu,
+}
+
+/// `y = activation(a · b + addends)`.
+pub struct Product {
+    a: View,
+    b: View,
+    y: View,
+    /// Each with whether it shares its buffer with `y`.
+    pub addends: Vec<(View, bool)>,
+    pub activation: Option<Activation>,
+    /// A second output, for the activation's argument.
+    pub before_activation: Option<View>,
+}
+
+impl Product {
+    pub fn plain(a: &View, b: &View, y: &View) -> Self {
+        let (a, b, y) = (a.clone(), b.clone(), y.clone());
+        Self { a, b, y, addends: Vec::new(), activation: None, before_activation: None }
+    }
+
+    fn transposed(&self) -> Self {
+        Self {
+            addends: self.addends.iter().map(|(x, shared)| (x.transposed(), *shared)).collect(),
+            activation: self.activation,
+            before_activation: self.before_activation.as_ref().map(View::transposed),
+            ..Self::plain(&self.b.transposed(), &self.a.transposed(), &self.y.transposed())
+        }
+    }
+}
+
+/// A batch of matrices, in the library's terms.
+#[derive(Clone, Copy)]
+struct Matrix {
+    address: Address,
+    dtype: DType,
+    rows: usize,
+    columns: usize,
+    /// The distance between columns.
+    pitch: usize,
+    batch: usize,
+    batch_stride: usize,
+}
+
+impl Matrix {
+    /// The transpose of a view whose rows are packed and do not overlap.
+    fn transpose_of(view: &View) -> Option<Self> {
+        let (outer, &[columns, rows]) = view.shape().split_last_chunk()?;
+        let batch = outer.iter().product();
+        let strides = view.layout.reshape(&[batch, columns, rows])?.strides;
+        let pitch = if columns == 1 { rows } else { strides[1].try_into().ok()? };
+        let batch_stride = if batch == 1 { 0 } else { strides[0].try_into().ok()? };
+        let small = [batch, rows, columns, pitch].iter().all(|&size| size <= i32::MAX as usize);
+        let (address, dtype) = (view.address(), view.dtype);
+        let matrix = Self { address, dtype, rows, columns, pitch, batch, batch_stride };
+        ((rows == 1 || strides[2] == 1) && pitch >= rows && small).then_some(matrix)
+    }
+
+    /// A matrix, and whether the library must transpose it to get the view's transpose.
+    fn operand(view: &View) -> Option<(Self, bool)> {
+        let flipped = || Self::transpose_of(&view.transposed()).map(|matrix| (matrix, true));
+        Self::transpose_of(view).map(|matrix| (matrix, false)).or_else(flipped)
+    }
+
+    /// What the start of every matrix in the batch is a multiple of.
+    fn alignment(&self) -> u32 {
+        1 << (self.address.bytes | (self.batch_stride * self.dtype.size()) | ALIGNMENT)
+            .trailing_zeros()
+    }
+}
+
+/// Whether the view can be an operand as it lies.
+pub fn can_read(view: &View) -> bool {
+    Matrix::operand(view).is_some()
+}
+
+fn is_bias(view: &View) -> bool {
+    let mut dims = view.layout.dims().rev();
+    dims.next().is_some_and(|(size, stride)| size == 1 || stride == 1)
+        && dims.all(|(size, stride)| size == 1 || stride == 0)
+        && view.address().bytes.is_multiple_of(16)
+}
+
+fn data_type(dtype: DType) -> cudaDataType {
+    match dtype {
+        DType::F16 => cudaDataType::CUDA_R_16F,
+        DType::BF16 => cudaDataType::CUDA_R_16BF,
+        DType::F32 => cudaDataType::CUDA_R_32F,
+        _ => cudaDataType::CUDA_R_64F,
+    }
+}
+
+/// A product as the library can take it.
+struct Problem {
+    /// The library's A, B, C and D.
+    matrices: [Matrix; 4],
+    transposed: [bool; 2],
+    /// Whether C is added.
+    adds: bool,
+    bias: Option<Address>,
+    auxiliary: Option<Matrix>,
+    epilogue: u32,
+}
+
+impl Problem {
+    fn new(product: Product) -> Option<Self> {
+        let product =
+            if Matrix::transpose_of(&product.y).is_some() { product } else { product.transposed() };
+        let d = Matrix::transpose_of(&product.y)?;
+        let ((a, flip_a), (b, flip_b)) =
+            (Matrix::operand(&product.b)?, Matrix::operand(&product.a)?);
+        (d.dtype == a.dtype || d.dtype == a.dtype.widened()).then_some(())?;
+
+        let (mut bias, mut c) = (None, None);
+        for (addend, shared) in &product.addends {
+            (addend.dtype == d.dtype).then_some(())?;
+            if bias.is_none() && !shared && is_bias(addend) {
+                bias = Some(addend.address());
+            } else if c.replace(Matrix::transpose_of(addend)?).is_some() {
+                return None;
+            }
+        }
+        let auxiliary = match &product.before_activation {
+            Some(view) => Some(Matrix::transpose_of(view).filter(|x| {
+                x.dtype == d.dtype && x.pitch.is_multiple_of(8) && x.batch_stride.is_multiple_of(8)
+            })?),
+            None => None,
+        };
+        // The library's values for epilogues are unions of bits.
+        let epilogue = match (product.activation, auxiliary) {
+            (None, None) if bias.is_some() => 0,
+            (None, None) => CUBLASLT_EPILOGUE_DEFAULT as u32,
+            (Some(Activation::Relu), None) => CUBLASLT_EPILOGUE_RELU as u32,
+            (Some(Activation::Gelu), None) => CUBLASLT_EPILOGUE_GELU as u32,
+            (Some(Activation::Gelu), Some(_)) => CUBLASLT_EPILOGUE_GELU_AUX as u32,
+            (_, Some(_)) => return None,
+        } | bias.map_or(0, |_| CUBLASLT_EPILOGUE_BIAS as u32);
+        let (matrices, transposed) = ([a, b, c.unwrap_or(d), d], [flip_a, flip_b]);
+        Some(Self { matrices, transposed, adds: c.is_some(), bias, auxiliary, epilogue })
+    }
+}
+
+/// Sets an attribute of a descriptor to a value, whose type gives its size.
+macro_rules! set {
+    ($api:ident.$function:ident($descriptor:expr, $attribute:expr, $value:expr)) => {{
+        let value = $value;
+        $api.$function($descriptor, $attribute, (&raw const value).cast(), size_of_val(&value))
+    }};
+}
+
+#[derive(Clone, Copy)]
+pub struct Blas {
+    api: &'static CublasLt,
+    handle: Handle<cublasLtHandle_t>,
+    most_workspace: u64,
+}
+
+impl Blas {
+    /// For the current context.
+    pub fn new(api: &'static CublasLt, target: &Target) -> Option<Self> {
+        // SAFETY: this only writes the handle.
+        let handle = Handle(unsafe { written(|to| api.cublasLtCreate(to)) }.ok()?);
+        // As NVIDIA recommends.
+        let most_workspace = if target.architecture >= 90 { 32 << 20 } else { 4 << 20 };
+        Some(Self { api, handle, most_workspace })
+    }
+
+    /// The library's best algorithm for a product, if it has one. `workspace` reserves bytes.
+    pub fn prepare(
+        &self,
+        product: Product,
+        workspace: &mut dyn FnMut(usize) -> Address,
+    ) -> Option<Box<dyn Routine>> {
+        let problem = Problem::new(product)?;
+        let desc = self.describe(&problem).ok()?;
+        let [a, b, c, d] = problem.matrices.map(|matrix| self.layout(&matrix).ok());
+        let layouts = [a?, b?, c?, d?];
+        let choice = self.choose(&problem, &desc, &layouts).ok()??;
+        let (desc, workspace) = (Lock::new(desc), workspace(choice.workspaceSize));
+        Some(Box::new(Matmul { blas: *self, problem, desc, layouts, choice, workspace }))
+    }
+
+    fn describe(&self, problem: &Problem) -> Result<Owned<cublasLtMatmulDescOpaque_t>> {
+        let (api, dtype) = (self.api, problem.matrices[0].dtype);
+        let compute = match dtype {
+            DType::F64 => cublasComputeType_t::CUBLAS_COMPUTE_64F,
+            DType::F32 if crate::tf32_allowed() => {
+                cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32
+            }
+            _ => cublasComputeType_t::CUBLAS_COMPUTE_32F,
+        };
+        // SAFETY: each value has the type that `cublasLt.h` gives its attribute.
+        unsafe {
+            let raw = written(|to| {
+                api.cublasLtMatmulDescCreate(to, compute, data_type(dtype.widened()))
+            })?;
+            let desc = Owned::new(raw, move |raw| api.cublasLtMatmulDescDestroy(raw));
+            let [a, b] = problem.transposed.map(i32::from);
+            set!(api.cublasLtMatmulDescSetAttribute(raw, CUBLASLT_MATMUL_DESC_TRANSA, a))?;
+            set!(api.cublasLtMatmulDescSetAttribute(raw, CUBLASLT_MATMUL_DESC_TRANSB, b))?;
+            set!(api.cublasLtMatmulDescSetAttribute(
+                raw,
+                CUBLASLT_MATMUL_DESC_EPILOGUE,
+                problem.epilogue
+            ))?;
+            for (attribute, value) in problem.auxiliary.iter().flat_map(|x| {
+                let batch_stride = CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_BATCH_STRIDE;
+                [(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, x.pitch), (batch_stride, x.batch_stride)]
+            }) {
+                set!(api.cublasLtMatmulDescSetAttribute(raw, attribute, value as i64))?;
+            }
+            // The heuristic looks at these pointers only for their alignment.
+            self.point(&desc, problem, |address| (ALIGNMENT + address.bytes) as u64)?;
+            Ok(desc)
+        }
+    }
+
+    fn point(
+        &self,
+        desc: &Owned<cublasLtMatmulDescOpaque_t>,
+        problem: &Problem,
+        locate: impl Fn(Address) -> u64,
+    ) -> Result<()> {
+        let (api, auxiliary) = (self.api, problem.auxiliary.map(|x| x.address));
+        let pointers = [
+            (CUBLASLT_MATMUL_DESC_BIAS_POINTER, problem.bias),
+            (CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, auxiliary),
+        ];
+        for (attribute, address) in pointers {
+            if let Some(address) = address {
+                // SAFETY: both attributes are pointers.
+                unsafe {
+                    set!(api.cublasLtMatmulDescSetAttribute(desc.raw(), attribute, locate(address)))
+                }?;
+            }
+        }
+        Ok(())
+    }
+
+    fn layout(&self, matrix: &Matrix) -> Result<Owned<cublasLtMatrixLayoutOpaque_t>> {
+        let (api, dtype) = (self.api, data_type(matrix.dtype));
+        let (rows, columns, pitch) =
+            (matrix.rows as u64, matrix.columns as u64, matrix.pitch as i64);
+        let (batch, stride) = (matrix.batch as i32, matrix.batch_stride as i64);
+        // SAFETY: each value has the type that `cublasLt.h` gives its attribute.
+        unsafe {
+            let raw =
+                written(|to| api.cublasLtMatrixLayoutCreate(to, dtype, rows, columns, pitch))?;
+            let layout = Owned::new(raw, move |raw| api.cublasLtMatrixLayoutDestroy(raw));
+            set!(api.cublasLtMatrixLayoutSetAttribute(
+                raw,
+                CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+                batch
+            ))?;
+            set!(api.cublasLtMatrixLayoutSetAttribute(
+                raw,
+                CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                stride
+            ))?;
+            Ok(layout)
+        }
+    }
+
+    fn choose(
+        &self,
+        problem: &Problem,
+        desc: &Owned<cublasLtMatmulDescOpaque_t>,
+        layouts: &[Owned<cublasLtMatrixLayoutOpaque_t>; 4],
+    ) -> Result<Option<cublasLtMatmulHeuristicResult_t>> {
+        let (api, [a, b, c, d]) = (self.api, layouts.each_ref().map(Owned::raw));
+        let alignments = problem.matrices.map(|matrix| matrix.alignment());
+        // Partial sums stay in the widened type.
+        let sums = cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32;
+        let wishes = [
+            (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignments[0]),
+            (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignments[1]),
+            (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignments[2]),
+            (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignments[3]),
+            (CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, sums),
+        ];
+        // SAFETY: each value has its attribute's type, and zeros are a valid result.
+        unsafe {
+            let raw = written(|to| api.cublasLtMatmulPreferenceCreate(to))?;
+            let _preference = Owned::new(raw, move |raw| api.cublasLtMatmulPreferenceDestroy(raw));
+            let workspace = CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES;
+            set!(api.cublasLtMatmulPreferenceSetAttribute(raw, workspace, self.most_workspace))?;
+            for (attribute, value) in wishes {
+                set!(api.cublasLtMatmulPreferenceSetAttribute(raw, attribute, value))?;
+            }
+            let (mut best, handle) = (std::mem::zeroed(), self.handle.0);
+            let found = written(|to| {
+                api.cublasLtMatmulAlgoGetHeuristic(
+                    handle,
+                    desc.raw(),
+                    a,
+                    b,
+                    c,
+                    d,
+                    raw,
+                    1,
+                    &mut best,
+                    to,
+                )
+            })?;
+            Ok((found > 0).then_some(best))
+        }
+    }
+}
+
+struct Matmul {
+    blas: Blas,
+    problem: Problem,
+    /// Each run writes its pointers into this.
+    desc: Lock<Owned<cublasLtMatmulDescOpaque_t>>,
+    layouts: [Owned<cublasLtMatrixLayoutOpaque_t>; 4],
+    choice: cublasLtMatmulHeuristicResult_t,
+    workspace: Address,
+}
+
+impl Routine for Matmul {
+    unsafe fn enqueue(&self, stream: CUstream, addresses: &Addresses) -> Result<()> {
+        let (problem, desc) = (&self.problem, self.desc.lock());
+        self.blas.point(&desc, problem, |address| addresses.of(address))?;
+        let pointer = |address| addresses.of(address) as *mut c_void;
+        let [a, b, c, d] = problem.matrices.map(|matrix| pointer(matrix.address));
+        let [of_a, of_b, of_c, of_d] = self.layouts.each_ref().map(Owned::raw);
+        let scales = [true, problem.adds].map(|one| {
+            let mut bytes = [0; 8];
+            Scalar::Bool(one).store(problem.matrices[0].dtype.widened(), &mut bytes);
+            u64::from_ne_bytes(bytes)
+        });
+        let [alpha, beta] = scales.each_ref().map(|scale| std::ptr::from_ref(scale).cast());
+        let (algorithm, bytes) = (&self.choice.algo, self.choice.workspaceSize);
+        let (Blas { api, handle, .. }, workspace) = (self.blas, pointer(self.workspace));
+        // SAFETY: the layouts describe the plan's views, and the caller vouches for the buffers.
+        Ok(unsafe {
+            api.cublasLtMatmul(
+                handle.0,
+                desc.raw(),
+                alpha,
+                a,
+                of_a,
+                b,
+                of_b,
+                beta,
+                c,
+                of_c,
+                d,
+                of_d,
+                algorithm,
+                workspace,
+                bytes,
+                stream.cast(),
+            )
+        }?)
+    }
+}

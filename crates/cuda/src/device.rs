@@ -1,0 +1,166 @@
+//! One GPU, as a [`Backend`].
+
+use std::sync::OnceLock;
+
+use rushlight_kernel::{Backend, Buffer, Call, Launch, Lock, MemoryUse, Op, Replay, Result};
+
+use crate::Options;
+use crate::allocator::Allocator;
+use crate::blas::Blas;
+use crate::dnn::Dnn;
+use crate::graph::{self, Recorder};
+use crate::launch::{Plans, Prepared};
+use crate::modules::Modules;
+use crate::plan::{Libraries, Target};
+use crate::stream::Stream;
+use crate::system::System;
+use crate::upload::Uploader;
+
+/// Fusion stops here, well inside the least room for a kernel's arguments.
+const MOST_OPERANDS: usize = 24;
+const MOST_CONSTANTS: usize = 96;
+
+/// The parts of a device that prepared calls and compiling threads keep hold of.
+pub struct Gpu {
+    system: &'static System,
+    pub target: Target,
+    pub stream: Stream,
+    pub modules: Modules,
+    pub recorder: Recorder,
+    allocator: Lock<Allocator>,
+    blas: OnceLock<Option<Blas>>,
+    dnn: OnceLock<Option<Dnn>>,
+}
+
+/// Memory that the backend holds for itself.
+pub struct Scratch {
+    gpu: &'static Gpu,
+    pub address: u64,
+}
+
+impl Gpu {
+    pub fn scratch(&'static self, bytes: usize) -> Result<Scratch> {
+        let address =
+            if bytes == 0 { 0 } else { self.allocator.lock().allocate(bytes, &self.stream)? };
+        Ok(Scratch { gpu: self, address: address as u64 })
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if self.address != 0 {
+            self.gpu.allocator.lock().release(self.address as usize, &self.gpu.stream);
+        }
+    }
+}
+
+// Planning asks for a library just before it calls it, which is when the context must be current.
+impl Libraries for Gpu {
+    fn blas(&self) -> Option<&Blas> {
+        self.stream.enter().ok()?;
+        self.blas.get_or_init(|| Blas::new(self.system.cublas_lt().ok()?, &self.target)).as_ref()
+    }
+
+    fn dnn(&self) -> Option<&Dnn> {
+        self.stream.enter().ok()?;
+        self.dnn.get_or_init(|| Dnn::new(self.system.cudnn().ok()?)).as_ref()
+    }
+}
+
+pub struct Device {
+    name: String,
+    gpu: &'static Gpu,
+    plans: Plans,
+    uploader: Uploader,
+}
+
+impl Device {
+    pub fn open(ordinal: usize, options: Options) -> Result<Self> {
+        let system = System::get()?;
+        let target = Target { always_wide: options.always_wide, ..system.target(ordinal)? };
+        let stream = Stream::new(&system.driver, system.device(ordinal)?)?;
+        let (uploader, recorder) = (Uploader::new(&stream)?, Recorder::new(&stream)?);
+        let modules = Modules::new(system.compiler()?, target.architecture);
+        let allocator = Lock::new(Allocator::new(options.without_caching));
+        let (blas, dnn) = match options.without_libraries {
+            true => (None.into(), None.into()),
+            false => Default::default(),
+        };
+        let gpu = Box::leak(Box::new(Gpu {
+            system,
+            target,
+            stream,
+            modules,
+            recorder,
+            allocator,
+            blas,
+            dnn,
+        }));
+        Ok(Self { name: format!("cuda:{ordinal}"), gpu, plans: Plans::default(), uploader })
+    }
+}
+
+impl Backend for Device {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<usize> {
+        self.gpu.allocator.lock().allocate(bytes, &self.gpu.stream)
+    }
+
+    unsafe fn release(&self, handle: usize, _: usize) {
+        self.gpu.allocator.lock().release(handle, &self.gpu.stream);
+    }
+
+    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
+        assert!(bytes.len() <= buffer.bytes(), "a write past the end of {buffer:?}");
+        graph::refuse_while_recording("write to")?;
+        // SAFETY: the handle is the buffer's address, and the bytes fit.
+        unsafe { self.uploader.write(&self.gpu.stream, buffer.handle() as u64, bytes) }
+    }
+
+    fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
+        assert!(start + bytes.len() <= buffer.bytes(), "a read past the end of {buffer:?}");
+        graph::refuse_while_recording("read from")?;
+        // SAFETY: the handle is the buffer's address, and the range lies within it.
+        unsafe { self.gpu.stream.read((buffer.handle() + start) as u64, bytes) }
+    }
+
+    fn accepts(&self, call: &Call) -> bool {
+        match call.op {
+            Op::Map(map) | Op::Reduce(_, map) => {
+                let program = &map.program;
+                let constants = program.instructions.iter().filter_map(|step| step.constant());
+                program.inputs + program.outputs.len() + map.counters.len() <= MOST_OPERANDS
+                    && constants.count() <= MOST_CONSTANTS
+            }
+            _ => self
+                .plans
+                .get(self.gpu, &Call { in_place: &[], ..*call })
+                .is_ok_and(|plan| plan.is_fused()),
+        }
+    }
+
+    fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
+        Ok(Box::new(Prepared::new(self.gpu, self.plans.get(self.gpu, call)?)))
+    }
+
+    fn record(&self, run: &mut dyn FnMut() -> Result<()>) -> Result<Option<Box<dyn Replay>>> {
+        Ok(Some(Box::new(graph::record(self.gpu, run)?)))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        graph::refuse_while_recording("wait for")?;
+        // SAFETY: nothing is read.
+        unsafe { self.gpu.stream.read(0, &mut []) }
+    }
+
+    fn memory(&self) -> MemoryUse {
+        self.gpu.allocator.lock().figures()
+    }
+
+    fn empty_cache(&self) {
+        self.gpu.allocator.lock().trim(&self.gpu.stream);
+    }
+}

@@ -1,0 +1,92 @@
+//! Compiled kernels, kept between runs. Processes share it without locks: a file gets its name
+//! only when it is whole, and carries a checksum in case of a crash. It is safe to delete, and
+//! any fault in it only costs a compilation.
+
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use rushlight_kernel::Result;
+
+pub struct DiskCache(PathBuf);
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl DiskCache {
+    /// In `RUSHLIGHT_CACHE`, or else among the user's caches.
+    pub fn for_user() -> Option<Self> {
+        let variable =
+            |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let caches = variable(if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_CACHE_HOME" });
+        let caches = caches.or_else(|| Some(env::home_dir()?.join(".cache")));
+        let root = variable("RUSHLIGHT_CACHE").or_else(|| Some(caches?.join("rushlight")))?;
+        Some(Self(root.join("cuda")))
+    }
+
+    pub fn get_or_make(
+        &self,
+        key: &impl Hash,
+        make: impl FnOnce() -> Result<Vec<u8>>,
+    ) -> Result<Vec<u8>> {
+        let path = self.0.join(format!("{:016x}{:016x}.v1", hash((0, key)), hash((1, key))));
+        if let Ok(file) = fs::read(&path)
+            && let Some((contents, checksum)) = file.split_last_chunk()
+            && hash(contents).to_le_bytes() == *checksum
+        {
+            return Ok(contents.to_vec());
+        }
+        let contents = make()?;
+        // The name is random, since processes in different containers may share an id.
+        let partial = path.with_extension(format!("{:016x}", RandomState::new().hash_one(0)));
+        if self.save(&contents, &partial, &path).is_err() {
+            _ = fs::remove_file(partial);
+        }
+        Ok(contents)
+    }
+
+    fn save(&self, contents: &[u8], partial: &Path, path: &Path) -> std::io::Result<()> {
+        fs::create_dir_all(&self.0)?;
+        fs::File::create_new(partial)?
+            .write_all(&[contents, &hash(contents).to_le_bytes()].concat())?;
+        fs::rename(partial, path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn folder(name: &str) -> PathBuf {
+        env::temp_dir().join(format!("rushlight-cache-{name}-{}", std::process::id()))
+    }
+
+    #[test]
+    fn racing_writers_leave_one_whole_file_and_a_damaged_one_is_made_again() {
+        let (cache, contents) = (DiskCache(folder("race")), vec![7; 100_000]);
+        let get = |made: &[u8]| cache.get_or_make(&"key", || Ok(made.to_vec())).unwrap();
+        std::thread::scope(|scope| {
+            (0..8).for_each(|_| _ = scope.spawn(|| assert!(get(&contents) == contents)));
+        });
+        assert!(get(b"not asked for") == contents);
+
+        let files: Vec<_> =
+            cache.0.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        assert_eq!(files.len(), 1);
+        fs::write(&files[0], &contents[..5000]).unwrap();
+        assert_eq!((get(b"again"), get(b"not asked for")), (b"again".into(), b"again".into()));
+        fs::remove_dir_all(&cache.0).unwrap();
+    }
+
+    #[test]
+    fn a_folder_that_cannot_be_made_is_no_error() {
+        let file = folder("file");
+        fs::write(&file, "").unwrap();
+        assert_eq!(DiskCache(file.join("cuda")).get_or_make(&1, || Ok(vec![1])), Ok(vec![1]));
+        fs::remove_file(file).unwrap();
+    }
+}

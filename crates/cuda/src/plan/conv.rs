@@ -1,0 +1,62 @@
+//! Convolution, through cuDNN on channels-last operands. Without cuDNN it is declined, and the
+//! core turns it into a matmul.
+
+use rushlight_kernel::named::Conv;
+use rushlight_kernel::{Layout, Map, Result};
+
+use super::epilogue::Reader;
+use super::{Planner, Step, View, declined};
+use crate::dnn::Pass;
+
+fn channels_last(view: &View) -> Layout {
+    Layout::dense(view.shape(), [0, 2, 3, 1].into_iter())
+}
+
+fn suits(view: &View) -> bool {
+    let aligned = view.address().bytes.is_multiple_of(16);
+    aligned && view.layout.permute(&[0, 2, 3, 1]).is_contiguous()
+}
+
+impl Planner<'_> {
+    pub(super) fn conv(
+        &mut self,
+        pass: Pass,
+        conv: &Conv,
+        epilogue: Option<&Map>,
+        inputs: &[View],
+        outputs: &[View],
+    ) -> Result<()> {
+        let dnn = self.libraries.and_then(|libraries| libraries.dnn());
+        let dnn = dnn.ok_or_else(|| declined("convolution", "without cuDNN"))?;
+        let first = self.readable(&inputs[0], suits(&inputs[0]), channels_last(&inputs[0]))?;
+        let second = self.readable(&inputs[1], suits(&inputs[1]), channels_last(&inputs[1]))?;
+
+        let (y, dtype) = (&outputs[0], first.dtype);
+        let addends = epilogue.map_or(Some(Vec::new()), |Map { program, .. }| {
+            Reader { program, dtype }.addends(program.outputs[0])
+        });
+        let addends = addends.filter(|addends| {
+            let alike = addends.iter().all(|&input| inputs[2 + input].dtype == dtype);
+            alike && addends.len() < 2 && outputs.len() == 1 && y.dtype == dtype
+        });
+        let result = match addends {
+            Some(_) => self.writable(y, suits(y), channels_last(y)),
+            None if dtype == dtype.widened() => self.scratch(dtype, channels_last(y)),
+            // cuDNN would round the product before the epilogue saw it.
+            None => return Err(declined("convolution", "of halves with this epilogue")),
+        };
+        // A bias goes in first, and cuDNN adds to it.
+        let bias = addends.as_ref().and_then(|addends| addends.first());
+        bias.map_or(Ok(()), |&input| self.copy(&inputs[2 + input], &result))?;
+
+        let workspace = &mut |bytes| self.scratch_bytes(bytes).address();
+        let routine =
+            dnn.prepare(pass, conv, [&first, &second, &result], bias.is_some(), workspace);
+        let routine = routine.ok_or_else(|| declined("convolution", "of this shape and dtype"))?;
+        self.plan.steps.push(Step::Routine(routine));
+        match epilogue.filter(|_| addends.is_none()) {
+            Some(epilogue) => self.map(epilogue, &[&[result], &inputs[2..]].concat(), outputs),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Turns a call into the steps that compute it: kernels with their source and arguments, and calls
+//! of NVIDIA's libraries. Planning needs no device, so all of it can be checked without one.
+
+mod attention;
+mod conv;
+mod dialect;
+mod element;
+mod epilogue;
+mod fields;
+mod index;
+mod kernel;
+mod map;
+mod matmul;
+mod pool;
+mod reduce;
+mod rows;
+mod view;
+mod write_slice;
+
+use cudarc::driver::sys::CUstream;
+pub use kernel::{Kernel, Source};
+pub use reduce::TICKETS;
+use rushlight_kernel::{Call, DType, Error, Layout, Named, Op, Result, Spec};
+pub use view::{Address, Addresses, Slot, View};
+
+use crate::blas::Blas;
+use crate::dnn::Dnn;
+
+/// Every buffer, and every piece of scratch, starts on a multiple of this many bytes.
+pub const ALIGNMENT: usize = 256;
+
+/// What planning must know of a device.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    /// The compute capability, as in `sm_90`.
+    pub architecture: u32,
+    /// The number of multiprocessors.
+    pub processors: usize,
+    /// The most shared memory that a block may ask for.
+    pub shared_bytes: usize,
+    /// The most that a kernel's arguments may take.
+    pub argument_bytes: usize,
+    /// Whether to index with 64 bits even where 32 would do.
+    pub always_wide: bool,
+}
+
+/// NVIDIA's optional libraries, opened when a plan first asks for them.
+pub trait Libraries {
+    fn blas(&self) -> Option<&Blas>;
+    fn dnn(&self) -> Option<&Dnn>;
+}
+
+/// A prepared call of a library.
+pub trait Routine: Send + Sync {
+    /// # Safety
+    /// The stream's context is current, and the addresses are of buffers that fit the plan.
+    unsafe fn enqueue(&self, stream: CUstream, addresses: &Addresses) -> Result<()>;
+}
+
+pub enum Step {
+    Kernel(Kernel),
+    Routine(Box<dyn Routine>),
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// The bytes of temporary memory that the steps share.
+    pub scratch: usize,
+    /// Whether a matmul's epilogue needs a pass of its own, so that fusing it gained nothing.
+    pub unfused: bool,
+}
+
+/// Plans `call`. A named op that has no kernel here is [`Error::Unsupported`].
+pub fn plan(call: &Call, target: &Target, libraries: Option<&dyn Libraries>) -> Result<Plan> {
+    let views = |specs: &[Spec], slot: fn(usize) -> Slot| -> Vec<View> {
+        specs.iter().enumerate().map(|(i, spec)| View::new(slot(i), spec)).collect()
+    };
+    let (inputs, outputs) = (views(call.inputs, Slot::Input), views(call.outputs, Slot::Output));
+    let mut planner = Planner {
+        target,
+        libraries,
+        in_place: call.in_place,
+        wide: target.always_wide || needs_wide_indices(call),
+        plan: Plan::default(),
+        afterwards: Vec::new(),
+    };
+    planner.op(call.op, &inputs, &outputs)?;
+    for (from, to) in std::mem::take(&mut planner.afterwards) {
+        planner.copy(&from, &to)?;
+    }
+    Ok(planner.plan)
+}
+
+/// Kernels step a little past their last element, so 32-bit indices keep a bit to spare.
+fn needs_wide_indices(call: &Call) -> bool {
+    let counters = match call.op {
+        Op::Map(map) | Op::Reduce(_, map) => &map.counters[..],
+        op => op.epilogue().map_or(&[][..], |map| &map.counters),
+    };
+    let operands = call.inputs.iter().chain(call.outputs).map(|spec| &spec.layout);
+    operands.chain(counters).any(|layout| {
+        let reach = |(size, stride): (usize, isize)| {
+            size.saturating_sub(1).saturating_mul(stride.unsigned_abs())
+        };
+        layout.dims().map(reach).fold(0, usize::saturating_add).max(layout.numel()) >= 1 << 30
+    })
+}
+
+fn declined(op: &str, reason: &str) -> Error {
+    Error::Unsupported(format!("CUDA has no fused {op} {reason}"))
+}
+
+struct Planner<'a> {
+    target: &'a Target,
+    libraries: Option<&'a dyn Libraries>,
+    in_place: &'a [(usize, usize)],
+    wide: bool,
+    plan: Plan,
+    /// Copies from scratch to outputs, to follow all other steps.
+    afterwards: Vec<(View, View)>,
+}
+
+impl Planner<'_> {
+    fn op(&mut self, op: &Op, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let output = &outputs[0];
+        match *op {
+            Op::Map(ref map) => self.map(map, inputs, outputs),
+            Op::Reduce(reduction, ref map) => self.reduce(reduction, map, inputs, outputs),
+            Op::Scan { reduction, dim } => self.scan(reduction, dim, &inputs[0], output),
+            Op::Matmul(ref epilogue) => self.matmul(epilogue, inputs, outputs),
+            Op::Gather { dim } => self.gather(dim, &inputs[0], &inputs[1], output),
+            Op::Scatter { dim, reduction } => self.scatter(dim, reduction, inputs, output),
+            Op::WriteSlice(ref write) => self.write_slice(write, inputs, output),
+            Op::Sort { dim, descending } => self.sort(dim, descending, &inputs[0], outputs),
+            Op::Fold { dim, step, dilation } => self.fold(dim, step, dilation, &inputs[0], output),
+            Op::Named(ref named) => self.named(named, inputs, outputs),
+        }
+    }
+
+    fn named(&mut self, named: &Named, inputs: &[View], outputs: &[View]) -> Result<()> {
+        use crate::dnn::Pass;
+        match *named {
+            Named::Conv(ref conv, ref epilogue) => {
+                self.conv(Pass::Forward, conv, Some(epilogue), inputs, outputs)
+            }
+            Named::ConvBackwardInput(ref conv, ref epilogue) => {
+                self.conv(Pass::Input, conv, Some(epilogue), inputs, outputs)
+            }
+            Named::ConvBackwardWeight(ref conv) => {
+                self.conv(Pass::Weight, conv, None, inputs, outputs)
+            }
+            Named::MaxPool(ref window) => self.max_pool(window, inputs, outputs),
+            Named::MaxPoolBackward(ref window) => self.max_pool_backward(window, inputs, outputs),
+            Named::Attention(options) => self.attention(options, inputs, outputs),
+            Named::AttentionBackward(options) => self.attention_backward(options, inputs, outputs),
+            Named::Norm(options) => self.norm(options, inputs, outputs),
+            Named::NormBackward(options) => self.norm_backward(options, inputs, outputs),
+            Named::Softmax { log } => self.softmax(log, inputs, outputs),
+            Named::SoftmaxBackward { log } => self.softmax_backward(log, inputs, outputs),
+            Named::CrossEntropy { ignore_index } => {
+                self.cross_entropy(ignore_index, inputs, outputs)
+            }
+            Named::CrossEntropyBackward { ignore_index } => {
+                self.cross_entropy_backward(ignore_index, inputs, outputs)
+            }
+        }
+    }
+
+    fn scratch(&mut self, dtype: DType, layout: Layout) -> View {
+        let spec = Spec { dtype, layout };
+        let start = self.plan.scratch.next_multiple_of(ALIGNMENT);
+        self.plan.scratch = start + spec.bytes();
+        View::new(Slot::Scratch(start), &spec)
+    }
+
+    fn scratch_bytes(&mut self, bytes: usize) -> View {
+        self.scratch(DType::U8, Layout::contiguous(&[bytes]))
+    }
+
+    /// `input` itself if it `suits` a kernel, or else a copy laid out as `layout`.
+    fn readable(&mut self, input: &View, suits: bool, layout: Layout) -> Result<View> {
+        if suits {
+            return Ok(input.clone());
+        }
+        let copy = self.scratch(input.dtype, layout);
+        self.copy(input, &copy)?;
+        Ok(copy)
+    }
+
+    /// `output` itself if it `suits` a kernel, or else a stand-in that is copied to it at the end.
+    fn writable(&mut self, output: &View, suits: bool, layout: Layout) -> View {
+        if suits {
+            return output.clone();
+        }
+        let stand_in = self.scratch(output.dtype, layout);
+        self.afterwards.push((stand_in.clone(), output.clone()));
+        stand_in
+    }
+
+    /// Makes the output a copy of the first input, unless they are one buffer.
+    fn start_from(&mut self, first: &View, output: &View) -> Result<()> {
+        if self.in_place.contains(&(0, 0)) { Ok(()) } else { self.copy(first, output) }
+    }
+}

@@ -1,0 +1,196 @@
+//! What this machine has: the driver and its devices, and the libraries that suit that driver.
+
+use std::ffi::{CStr, c_int};
+use std::fmt;
+use std::sync::OnceLock;
+
+use cudarc::driver::sys::CUdevice_attribute::{self, *};
+use cudarc::driver::sys::{CUdevice, CUresult};
+use rushlight_kernel::{Error, Result};
+
+use crate::api::cublas_lt::CublasLt;
+use crate::api::cudnn::Cudnn;
+use crate::api::driver::Driver;
+use crate::api::{self, written};
+use crate::compiler::Compiler;
+use crate::plan::Target;
+
+pub struct System {
+    pub driver: Driver,
+    /// The newest CUDA that the driver supports, as major and minor.
+    version: (u32, u32),
+    devices: usize,
+    compiler: OnceLock<Result<Compiler>>,
+    cublas_lt: OnceLock<Result<CublasLt>>,
+    cudnn: OnceLock<Result<Cudnn>>,
+}
+
+/// A library's file name on Windows, or else on Linux.
+pub fn file_name(windows: String, linux: String) -> String {
+    if cfg!(windows) { windows } else { linux }
+}
+
+/// The error for a library that cannot be loaded. The wheels of CUDA 13 have no suffix.
+pub fn missing(library: &str, reason: &str, wheel: &str, major: u32) -> Error {
+    let suffix = if major == 12 { "-cu12" } else { "" };
+    Error::Device(format!(
+        "{library} is missing: {reason}; get it with `pip install {wheel}{suffix}`, or with the \
+        CUDA {major} toolkit"
+    ))
+}
+
+impl System {
+    pub fn get() -> Result<&'static Self> {
+        static SYSTEM: OnceLock<Result<System>> = OnceLock::new();
+        SYSTEM.get_or_init(Self::load).as_ref().map_err(Error::clone)
+    }
+
+    fn load() -> Result<Self> {
+        let file = file_name("nvcuda.dll".into(), "libcuda.so.1".into());
+        let driver = api::open(&[file], Driver::load).map_err(|reason| {
+            Error::Device(format!(
+                "the NVIDIA driver is missing: {reason}; install driver 525 or later, or start \
+                the container with `--gpus all`"
+            ))
+        })?;
+        // SAFETY: these only write to the numbers that they are given.
+        let (version, devices) = unsafe {
+            driver.cuInit(0).map_err(|failure| {
+                Error::Device(match failure.code == CUresult::CUDA_ERROR_NO_DEVICE as u32 {
+                    true => "the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES".into(),
+                    false => format!("the NVIDIA driver cannot start: {}", Error::from(failure)),
+                })
+            })?;
+            let version = written(|to| driver.cuDriverGetVersion(to))? as u32;
+            ((version / 1000, version % 1000 / 10), written(|to| driver.cuDeviceGetCount(to))?)
+        };
+        if let (major @ ..12, minor) = version {
+            return Err(Error::Device(format!(
+                "the NVIDIA driver supports only CUDA {major}.{minor}; install driver 525 or later"
+            )));
+        }
+        let (compiler, cublas_lt, cudnn) = Default::default();
+        Ok(Self { driver, version, devices: devices as usize, compiler, cublas_lt, cudnn })
+    }
+
+    /// The newest major version that both the driver and we can use.
+    fn major(&self) -> u32 {
+        self.version.0.min(13)
+    }
+
+    pub fn compiler(&self) -> Result<&Compiler> {
+        self.compiler.get_or_init(|| Compiler::load(self.major())).as_ref().map_err(Error::clone)
+    }
+
+    pub fn cublas_lt(&self) -> Result<&CublasLt> {
+        let file = |n| file_name(format!("cublasLt64_{n}.dll"), format!("libcublasLt.so.{n}"));
+        let load = || {
+            let files: Vec<_> = (12..=self.major()).rev().map(file).collect();
+            api::open(&files, CublasLt::load)
+                .map_err(|reason| missing("cuBLASLt", &reason, "nvidia-cublas", self.major()))
+        };
+        self.cublas_lt.get_or_init(load).as_ref().map_err(Error::clone)
+    }
+
+    pub fn cudnn(&self) -> Result<&Cudnn> {
+        let load = || {
+            // cuDNN opens cuBLASLt by bare name, and aborts the process if it cannot.
+            self.cublas_lt()?;
+            let file = file_name("cudnn64_9.dll".into(), "libcudnn.so.9".into());
+            api::open(&[file], Cudnn::load).map_err(|reason| {
+                let wheel = format!("nvidia-cudnn-cu{}", self.major());
+                Error::Device(format!(
+                    "cuDNN is missing: {reason}; get it with `pip install {wheel}`"
+                ))
+            })
+        };
+        self.cudnn.get_or_init(load).as_ref().map_err(Error::clone)
+    }
+
+    pub fn device(&self, ordinal: usize) -> Result<CUdevice> {
+        if ordinal >= self.devices {
+            let count = self.devices;
+            return Err(Error::Device(format!(
+                "there is no cuda:{ordinal}: the GPUs number {count}"
+            )));
+        }
+        // SAFETY: this only writes to the number that it is given.
+        Ok(unsafe { written(|to| self.driver.cuDeviceGet(to, ordinal as c_int)) }?)
+    }
+
+    fn attribute(&self, device: CUdevice, attribute: CUdevice_attribute) -> Result<usize> {
+        // SAFETY: this only writes to the number that it is given.
+        Ok(unsafe { written(|to| self.driver.cuDeviceGetAttribute(to, attribute, device)) }?
+            as usize)
+    }
+
+    /// What planning must know of a device, or the reason that it cannot be used.
+    pub fn target(&self, ordinal: usize) -> Result<Target> {
+        let device = self.device(ordinal)?;
+        let major = self.attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = self.attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let architecture = (major * 10 + minor) as u32;
+        if architecture < 75 {
+            let text =
+                format!("cuda:{ordinal} is sm_{architecture}, and the oldest supported is sm_75");
+            return Err(Error::Unsupported(text));
+        }
+        let compiler = self.compiler()?;
+        compiler.check_supports(architecture)?;
+        Ok(Target {
+            architecture,
+            processors: self.attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            shared_bytes: self
+                .attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            argument_bytes: if self.version.min(compiler.version()) >= (12, 1) {
+                32764
+            } else {
+                4096
+            },
+            always_wide: false,
+        })
+    }
+}
+
+/// The number of GPUs, or the reason that CUDA cannot be used at all.
+pub fn device_count() -> Result<usize> {
+    Ok(System::get()?.devices)
+}
+
+/// What a GPU is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Description {
+    /// The product's name.
+    pub name: String,
+    /// The compute capability, as in `sm_90`.
+    pub architecture: u32,
+    /// The size of its memory in bytes.
+    pub memory: usize,
+    /// Each optional library that is missing, and how to get it. Work is slower without them.
+    pub missing: Vec<String>,
+}
+
+impl fmt::Display for Description {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (sm_{}, {} MiB)", self.name, self.architecture, self.memory >> 20)?;
+        self.missing.iter().try_for_each(|missing| write!(f, "; {missing}"))
+    }
+}
+
+/// Describes GPU number `ordinal` without taking any of its memory, or says why it cannot be used.
+pub fn describe(ordinal: usize) -> Result<Description> {
+    let system = System::get()?;
+    let (device, target) = (system.device(ordinal)?, system.target(ordinal)?);
+    let mut name = [0u8; 256];
+    // SAFETY: the name has room for as many bytes as the driver is told.
+    let memory = unsafe {
+        system.driver.cuDeviceGetName(name.as_mut_ptr().cast(), 255, device)?;
+        written(|to| system.driver.cuDeviceTotalMem_v2(to, device))?
+    };
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+    let missing = [system.cublas_lt().err(), system.cudnn().err()];
+    let mut missing: Vec<_> = missing.iter().flatten().map(Error::to_string).collect();
+    missing.dedup();
+    Ok(Description { name, architecture: target.architecture, memory, missing })
+}

@@ -1,0 +1,117 @@
+//! NVIDIA's own compiler accepts our kernels, for the oldest architecture and for Hopper. The sample
+//! is the calls that the suite makes from fixed seeds.
+
+use std::collections::BTreeSet;
+
+use rushlight_cuda::{Compiler, Options, sources};
+use rushlight_kernel::program::{Builder, Opcode};
+use rushlight_kernel::{Backend, Buffer, Call, Launch, Lock, Op, Reference, Result, Spec};
+use rushlight_suite as suite;
+
+/// An op with its inputs and outputs.
+type Noted = (Op, Vec<Spec>, Vec<Spec>);
+
+/// The reference, noting each call that it is offered.
+#[derive(Default)]
+struct Noting(Lock<Vec<Noted>>);
+
+impl Backend for Noting {
+    fn name(&self) -> &str {
+        "noting"
+    }
+    fn allocate(&self, bytes: usize) -> Result<usize> {
+        Reference.allocate(bytes)
+    }
+    unsafe fn release(&self, handle: usize, bytes: usize) {
+        // SAFETY: the handle came from the reference, through `allocate`.
+        unsafe { Reference.release(handle, bytes) }
+    }
+    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
+        Reference.write(buffer, bytes)
+    }
+    fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
+        Reference.read(buffer, start, bytes)
+    }
+    fn accepts(&self, call: &Call) -> bool {
+        self.prepare(call).is_ok() && Reference.accepts(call)
+    }
+    fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
+        self.0.lock().push((call.op.clone(), call.inputs.into(), call.outputs.into()));
+        Reference.prepare(call)
+    }
+}
+
+type Family = fn(&'static dyn Backend, &suite::Options) -> suite::Report;
+
+fn calls(family: Family, cases: usize) -> Vec<Noted> {
+    let noting = Box::leak(Box::<Noting>::default());
+    family(noting, &suite::Options { cases, elements: 2000, ..suite::Options::default() });
+    std::mem::take(&mut noting.0.lock())
+}
+
+/// One map that does the work of several, since each compilation has a large fixed cost.
+fn joined(maps: &[Noted]) -> Noted {
+    let flat = |spec: &Spec| Spec::contiguous(spec.dtype, &[1000]);
+    let (builder, mut results) = (Builder::default(), Vec::new());
+    for (op, inputs, _) in maps {
+        let Op::Map(map) = op else { panic!("{op:?} is no map") };
+        let values: Vec<_> = inputs.iter().map(|input| builder.input(input.dtype)).collect();
+        results.extend(builder.replay(&map.program, |step, _| match step.opcode {
+            Opcode::Input(input) => Some(values[input]),
+            _ => None,
+        }));
+    }
+    let inputs = maps.iter().flat_map(|map| &map.1).map(flat).collect();
+    let outputs = maps.iter().flat_map(|map| &map.2).map(flat).collect();
+    (Op::Map(builder.finish(results).into()), inputs, outputs)
+}
+
+/// Compiles every kernel of the calls, and returns the names of their entry points.
+fn compile(calls: &[Noted], architecture: u32, always_wide: bool) -> BTreeSet<String> {
+    let options = Options { always_wide, ..Options::default() };
+    let texts = calls.iter().flat_map(|(op, inputs, outputs)| {
+        match sources(&Call { op, inputs, outputs, in_place: &[] }, architecture, options) {
+            Err(_) if matches!(op, Op::Named(_)) => Vec::new(),
+            planned => planned.unwrap(),
+        }
+    });
+    let compiler = Compiler::load(13).unwrap();
+    let compiled = |text: String| match compiler.compile(&text, architecture) {
+        Ok(cubin) => {
+            assert!(cubin.starts_with(b"\x7fELF"), "this is not NVIDIA's compiler");
+            text.split_whitespace().nth(2).unwrap().replace("rushlight_", "")
+        }
+        Err(error) => panic!("{text}\nfor sm_{architecture}: {error}"),
+    };
+    texts.collect::<BTreeSet<_>>().into_iter().map(compiled).collect()
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn every_opcode_and_conversion_compiles() {
+    let maps = [calls(suite::opcodes, 0), calls(suite::casts, 0)].concat();
+    let maps: Vec<_> = maps.chunks(24).map(joined).collect();
+    for architecture in [75, 90] {
+        assert_eq!(compile(&maps, architecture, false), ["map".into()].into());
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn every_kernel_compiles() {
+    use suite::*;
+    let kernels = [map, reduce, scan, matmul, gather, scatter, write_slice, sort, fold];
+    let families = kernels.into_iter().chain([errors, max_pool, norm, softmax, cross_entropy]);
+    let count = std::env::var("RUSHLIGHT_CASES").map_or(6, |count| count.parse().unwrap());
+    let mut sample: Vec<_> = families.flat_map(|family| calls(family, count)).collect();
+    sample.extend(calls(attention, count.max(24)));
+
+    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")).unwrap();
+    let files = folder.map(|entry| entry.unwrap().path());
+    let files = files.filter(|file| std::fs::read_to_string(file).unwrap().contains("\nKERNEL(a)"));
+    let mut all: BTreeSet<_> =
+        files.map(|f| f.file_stem().unwrap().to_string_lossy().into()).collect();
+    assert_eq!(compile(&sample, 90, false), all);
+    all.retain(|name| !name.starts_with("attention"));
+    assert_eq!(compile(&sample, 75, true), all);
+}
