@@ -25,7 +25,19 @@ impl Device {
         Self(&Reference)
     }
 
-    /// The fastest device that this machine has.
+    /// NVIDIA GPU number `ordinal`. If it cannot be used, the error says what is missing and how to
+    /// get it.
+    ///
+    /// This backend has been tested against an emulator, and not yet on a GPU.
+    #[track_caller]
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        return rushlight_cuda::backend(ordinal).map(Self).map_err(Error::from_backend);
+        #[cfg(not(feature = "cuda"))]
+        bail!(Device, "there is no cuda:{ordinal}: Rushlight was built without its `cuda` feature")
+    }
+
+    /// The fastest device that this machine has, of those whose backend has run on hardware.
     pub fn best() -> Self {
         Self::cpu()
     }
@@ -80,10 +92,14 @@ impl FromStr for Device {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name.trim().to_ascii_lowercase().as_str() {
-            "auto" => Ok(Self::best()),
-            "cpu" => Ok(Self::cpu()),
-            "reference" => Ok(Self::reference()),
+        let lowered = name.trim().to_ascii_lowercase();
+        let numbered = lowered.split_once(':').map(|(kind, number)| (kind, Some(number.parse())));
+        match numbered.unwrap_or((&lowered, None)) {
+            ("auto", None) => Ok(Self::best()),
+            ("cpu", None) => Ok(Self::cpu()),
+            ("reference", None) => Ok(Self::reference()),
+            ("cuda", None) => Self::cuda(0),
+            ("cuda", Some(Ok(ordinal))) => Self::cuda(ordinal),
             _ => bail!(Device, "unknown device {name:?}: expected auto, cpu, cuda[:N] or wgpu[:N]"),
         }
     }

@@ -6,6 +6,7 @@ mod listing;
 mod memory;
 mod passes;
 mod plan;
+mod recordings;
 mod trace;
 
 use alloc::sync::Arc;

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::graph::{Graph, Source, Value, ValueId};
 use super::memory::{self, Kind, Memory};
+use super::recordings::Recordings;
 use super::trace::{self, Trace};
 use super::{Flat, passes};
 use crate::context::{self, Modes, op};
@@ -34,6 +35,7 @@ pub(crate) struct Plan {
     lengths: Vec<usize>,
     /// The buffer of each scratch slot, while no call is using them.
     scratch: Lock<Vec<Buffer>>,
+    recordings: Recordings,
 }
 
 /// What the trace assumed, besides the shapes of arguments and variables.
@@ -131,6 +133,7 @@ impl Plan {
         let alive = |&i: &usize| flat.tensors[i].edge().is_some_and(|edge| !edge.node.is_spent());
         let tracked = (0..flat.tensors.len()).filter(alive).collect();
         let (lengths, scratch) = (flat.lengths, Lock::default());
+        let recordings = Recordings::new(memory.slots.iter().map(|slot| slot.device));
         Ok(Self {
             graph,
             memory,
@@ -141,6 +144,7 @@ impl Plan {
             tracked,
             lengths,
             scratch,
+            recordings,
         })
     }
 
@@ -161,6 +165,7 @@ impl Plan {
 
     pub fn release_memory(&self) {
         self.scratch.lock().clear();
+        self.recordings.clear();
     }
 
     fn applies(&self, arguments: &[Tensor]) -> Result<bool> {
@@ -229,7 +234,8 @@ impl Plan {
         let buffer = |&slot: &usize| {
             shared.get(slot).map_or_else(|| &scratch[slot - shared.len()], |b| &***b)
         };
-        self.launch(&self.operands.iter().map(buffer).collect::<Vec<_>>())?;
+        let operands: Vec<_> = self.operands.iter().map(buffer).collect();
+        self.recordings.run(&operands, || self.launch(&operands))?;
         *self.scratch.lock() = scratch;
 
         let results = self.graph.results.iter().map(|view| {
