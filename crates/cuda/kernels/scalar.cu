@@ -52,7 +52,8 @@ DEVICE i64 mul_add(i64 x, i64 y, i64 z) { return add(mul(x, y), z); }
 template <class T> DEVICE T maximum(T x, T y) { return x != x || x > y ? x : y; }
 template <class T> DEVICE T minimum(T x, T y) { return x != x || x < y ? x : y; }
 
-DEVICE f32 sigmoid(f32 x) { return __fdividef(1.0f, 1.0f + expf(-x)); }
+// The fast division gives zero for divisors above 2^126, so both sides are quartered.
+DEVICE f32 sigmoid(f32 x) { return __fdividef(0.25f, fmaf(expf(-x), 0.25f, 0.25f)); }
 DEVICE f64 sigmoid(f64 x) { return 1.0 / (1.0 + exp(-x)); }
 
 enum Fault : u32 { BAD_INDEX = 1, ZERO_DIVISOR = 2 };

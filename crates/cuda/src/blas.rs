@@ -379,3 +379,32 @@ impl Routine for Matmul {
         }?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rushlight_kernel::{Layout, Spec};
+
+    use super::*;
+    use crate::plan::Slot;
+
+    /// Descriptors need no GPU, and the library refuses an attribute of the wrong size.
+    #[test]
+    #[ignore = "needs cuBLASLt"]
+    fn the_real_library_takes_our_descriptors() {
+        let api = Box::leak(Box::new(crate::system::load_cublas_lt(13).unwrap()));
+        let blas = Blas { api, handle: Handle(std::ptr::null_mut()), most_workspace: 0 };
+        let x = View::new(Slot::Input(0), &Spec::contiguous(DType::BF16, &[2, 16, 16]));
+        let problem = Problem::new(Product {
+            addends: vec![(x.with(Layout::contiguous(&[16]).expand(x.shape())), false)],
+            activation: Some(Activation::Gelu),
+            before_activation: Some(x.clone()),
+            ..Product::plain(&x, &x.transposed(), &x)
+        });
+        let problem = problem.unwrap();
+        let desc = blas.describe(&problem).unwrap();
+        let layouts = problem.matrices.map(|matrix| blas.layout(&matrix).unwrap());
+        // Only the last call of all needs the handle that we lack.
+        let refusal = blas.choose(&problem, &desc, &layouts).unwrap_err().to_string();
+        assert!(refusal.starts_with("cublasLtMatmulAlgoGetHeuristic"), "{refusal}");
+    }
+}

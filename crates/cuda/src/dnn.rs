@@ -226,3 +226,29 @@ impl Routine for Convolution {
         }?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rushlight_kernel::Spec;
+    use rushlight_kernel::named::Window;
+
+    use super::*;
+    use crate::plan::Slot;
+
+    #[test]
+    #[ignore = "needs cuDNN"]
+    fn the_real_library_takes_our_descriptors() {
+        crate::system::load_cublas_lt(13).unwrap();
+        let api = Box::leak(Box::new(crate::system::load_cudnn(13).unwrap()));
+        let dnn = Dnn { api, handle: Arc::new(Lock::new(Handle(std::ptr::null_mut()))) };
+        let window = Window { size: [3, 1], stride: [2, 1], padding: [1, 0], dilation: [1, 1] };
+        let views = [[2, 8, 9, 5], [6, 4, 3, 1], [2, 6, 5, 5]]
+            .map(|shape| View::new(Slot::Input(0), &Spec::contiguous(DType::BF16, &shape)));
+        let describe = |groups| {
+            let dtype = cudnnDataType_t::CUDNN_DATA_BFLOAT16;
+            dnn.describe(&Conv { window, groups }, views.each_ref(), dtype).map(drop)
+        };
+        assert_eq!(describe(2), Ok(()));
+        assert!(describe(0).unwrap_err().to_string().contains("BAD_PARAM"));
+    }
+}

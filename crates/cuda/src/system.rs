@@ -39,6 +39,22 @@ pub fn missing(library: &str, reason: &str, wheel: &str, major: u32) -> Error {
     ))
 }
 
+/// cuBLASLt, of CUDA `newest` or else an earlier one.
+pub fn load_cublas_lt(newest: u32) -> Result<CublasLt> {
+    let file = |n| file_name(format!("cublasLt64_{n}.dll"), format!("libcublasLt.so.{n}"));
+    let files: Vec<_> = (12..=newest).rev().map(file).collect();
+    api::open(&files, CublasLt::load)
+        .map_err(|reason| missing("cuBLASLt", &reason, "nvidia-cublas", newest))
+}
+
+pub fn load_cudnn(major: u32) -> Result<Cudnn> {
+    let file = file_name("cudnn64_9.dll".into(), "libcudnn.so.9".into());
+    api::open(&[file], Cudnn::load).map_err(|reason| {
+        let advice = format!("get it with `pip install nvidia-cudnn-cu{major}`");
+        Error::Device(format!("cuDNN is missing: {reason}; {advice}"))
+    })
+}
+
 impl System {
     pub fn get() -> Result<&'static Self> {
         static SYSTEM: OnceLock<Result<System>> = OnceLock::new();
@@ -83,28 +99,13 @@ impl System {
     }
 
     pub fn cublas_lt(&self) -> Result<&CublasLt> {
-        let file = |n| file_name(format!("cublasLt64_{n}.dll"), format!("libcublasLt.so.{n}"));
-        let load = || {
-            let files: Vec<_> = (12..=self.major()).rev().map(file).collect();
-            api::open(&files, CublasLt::load)
-                .map_err(|reason| missing("cuBLASLt", &reason, "nvidia-cublas", self.major()))
-        };
-        self.cublas_lt.get_or_init(load).as_ref().map_err(Error::clone)
+        self.cublas_lt.get_or_init(|| load_cublas_lt(self.major())).as_ref().map_err(Error::clone)
     }
 
     pub fn cudnn(&self) -> Result<&Cudnn> {
-        let load = || {
-            // cuDNN opens cuBLASLt by bare name, and aborts the process if it cannot.
-            self.cublas_lt()?;
-            let file = file_name("cudnn64_9.dll".into(), "libcudnn.so.9".into());
-            api::open(&[file], Cudnn::load).map_err(|reason| {
-                let wheel = format!("nvidia-cudnn-cu{}", self.major());
-                Error::Device(format!(
-                    "cuDNN is missing: {reason}; get it with `pip install {wheel}`"
-                ))
-            })
-        };
-        self.cudnn.get_or_init(load).as_ref().map_err(Error::clone)
+        // cuDNN opens cuBLASLt by bare name, so we must have found that first.
+        self.cublas_lt()?;
+        self.cudnn.get_or_init(|| load_cudnn(self.major())).as_ref().map_err(Error::clone)
     }
 
     pub fn device(&self, ordinal: usize) -> Result<CUdevice> {

@@ -29,7 +29,6 @@ impl Device {
     /// get it.
     ///
     /// This backend has been tested against an emulator, and not yet on a GPU.
-    #[track_caller]
     pub fn cuda(ordinal: usize) -> Result<Self> {
         #[cfg(feature = "cuda")]
         return rushlight_cuda::backend(ordinal).map(Self).map_err(Error::from_backend);
@@ -86,6 +85,13 @@ pub fn set_num_threads(threads: usize) {
 /// How many threads the CPU's kernels use: one for each core, unless set.
 pub fn num_threads() -> usize {
     rushlight_cpu::threads()
+}
+
+/// Lets f32 matmuls and convolutions on NVIDIA GPUs round their operands to 10 bits and use the
+/// tensor cores. It is off at first. A compiled plan keeps the setting that it was made with.
+#[cfg(feature = "cuda")]
+pub fn allow_tf32(allowed: bool) {
+    rushlight_cuda::allow_tf32(allowed);
 }
 
 impl FromStr for Device {

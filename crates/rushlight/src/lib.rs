@@ -30,6 +30,8 @@ mod warning;
 
 pub use autograd::{Gradients, no_grad};
 pub use compile::{Compiled, Function, Outputs, compile};
+#[cfg(feature = "cuda")]
+pub use device::allow_tf32;
 pub use device::{Device, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
 pub use ops::{AddmmOptions, CloseOptions, DistanceOptions, NanToNumOptions, Reduce};

@@ -54,7 +54,9 @@ impl Planner<'_> {
             if along_kept { (accesses.width, 1) } else { (1, accesses.width) };
         let (points, runs) = (kept.numel() / kept_width, reduced.numel().div_ceil(reduced_width));
 
-        let most_lanes = THREADS / if along_kept { points.next_power_of_two().min(32) } else { 1 };
+        // Enough neighbours to fill a 128-byte line. More would leave fewer lanes to merge parts.
+        let neighbours = points.next_power_of_two().min(if kept_width > 1 { 8 } else { 32 });
+        let most_lanes = if along_kept { THREADS / neighbours } else { THREADS };
         let lanes = runs.div_ceil(4).next_power_of_two().min(most_lanes);
         let groups = points.div_ceil(THREADS / lanes);
         let room = (self.target.processors * BLOCKS_EACH).min(TICKETS) / groups;

@@ -53,10 +53,11 @@ impl Recordings {
         if recording.is_none() {
             let failure = |error: Error| rushlight_kernel::Error::Device(alloc::format!("{error}"));
             // Recording runs nothing, so after a failure the kernels can still be launched.
-            *recording = device.0.record(&mut || launch().map_err(failure)).unwrap_or_else(|error| {
-                warn("recording", format_args!("kernels will be launched one by one: {error}"));
-                None
-            });
+            *recording =
+                device.0.record(&mut || launch().map_err(failure)).unwrap_or_else(|error| {
+                    warn("recording", format_args!("kernels will be launched one by one: {error}"));
+                    None
+                });
         }
         let replayed = recording.as_mut().map(|recording| recording.run());
         if replayed.is_none() {

@@ -2,6 +2,7 @@
 
 mod autograd;
 mod compile;
+mod cuda;
 mod io;
 mod optim;
 mod tensor;
