@@ -37,6 +37,7 @@ template <class P> DEVICE Totals sweep(const Args& a, const P& kept, idx point, 
     Totals totals;
     while (point < a.reduced.count) {
         Totals batch;
+#pragma unroll 2
         for (int taken = 0; taken < BATCH && point < a.reduced.count; taken++, point += step) {
             const P reduced = a.reduced.at(point);
             const P at = ALONG_KEPT ? kept.moved_by(reduced) : reduced.moved_by(kept);
