@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use rushlight::{DType, Error, ErrorKind, Result, Scalar, Tensor};
+use rushlight::{DType, Dims, Error, ErrorKind, Keep, Result, Scalar, Tensor};
 use serde_json::Value;
 
 pub struct Args<'a> {
@@ -20,8 +20,11 @@ pub type Function<'a> = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + 'a>;
 impl Args<'_> {
     /// `f`, compiled if the run is.
     pub fn function<'f>(&self, f: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + 'f) -> Function<'f> {
-        assert!(!self.compiled, "this build cannot compile");
-        Box::new(f)
+        if !self.compiled {
+            return Box::new(f);
+        }
+        let compiled = rushlight::compile(f);
+        Box::new(move |inputs| compiled.call(inputs))
     }
 
     /// An argument that may be null, as in `a.maybe("bias", Args::tensor)`.
@@ -40,6 +43,20 @@ impl Args<'_> {
 
     pub fn tensors(&self, name: &str) -> Vec<&Tensor> {
         (0..self.list(name).len()).map(|i| self.tensor(&format!("{name}.{i}"))).collect()
+    }
+
+    /// The dimensions of a reduction: `dim`, which is one, a list or null for all, and `keepdim`.
+    pub fn dims(&self) -> Box<dyn Dims> {
+        let list = match self.value("dim") {
+            Value::Array(_) => Some(self.ints("dim")),
+            _ => self.maybe("dim", Self::int).map(|dim| vec![dim]),
+        };
+        match (list, self.json["keepdim"] == true) {
+            (Some(list), true) => Box::new(Keep(list)),
+            (Some(list), false) => Box::new(list),
+            (None, true) => Box::new(Keep(..)),
+            (None, false) => Box::new(..),
+        }
     }
 
     pub fn flag(&self, name: &str) -> bool {

@@ -1,19 +1,39 @@
 //! The `ops` suite: a table for each family, whose lines give the outputs.
 
+mod elementwise;
+mod indexing;
 mod matrices;
+mod reductions;
+mod shapes;
 pub mod vision;
 
-use rushlight::{Result, Tensor};
+use rushlight::{DType, Result, Tensor};
 
 use crate::case::{Case, Results};
 use crate::table::{Table, find};
 
 #[rustfmt::skip]
 const TABLES: &[Table<Vec<Tensor>>] = &[
+    elementwise::TABLE,
+    indexing::TABLE,
     matrices::TABLE,
+    reductions::TABLE,
+    shapes::TABLE,
     vision::TABLE,
 ];
 
 pub fn run(case: &Case) -> Result<Results> {
-    case.differentiate(&[], &find(TABLES, case.name)?)
+    let compiled = case.compiled && !shape_depends_on_data(case)?;
+    Case { compiled, ..*case }.differentiate(&[], &find(TABLES, case.name)?)
+}
+
+/// Such a call cannot be traced.
+fn shape_depends_on_data(case: &Case) -> Result<bool> {
+    let is_mask = |index: &&Tensor| index.dtype() == DType::Bool;
+    Ok(match case.name {
+        "bincount" | "masked_select" | "nonzero" | "repeat_interleave.tensor" => true,
+        "index" | "index_put" => case.args("args")?.tensors("indices").iter().any(is_mask),
+        "one_hot" => case.args("args")?.int("num_classes") == -1,
+        _ => false,
+    })
 }
