@@ -18,6 +18,9 @@ pub(crate) struct Context {
     pub generator: Option<Generator>,
     /// Whether new layers skip initialisation, because their weights are about to be loaded.
     pub uninitialized: bool,
+    pub detect_anomaly: bool,
+    #[cfg(feature = "std")]
+    pub profile: Option<Box<crate::inspect::Recorder>>,
 }
 
 /// The settings that change what ops compute, and so tell compiled plans apart.
@@ -46,7 +49,16 @@ impl fmt::Display for Site {
 impl Context {
     const fn new() -> Self {
         let modes = Modes { grad: true, autocast: None, device: None };
-        Self { modes, site: None, trace: None, generator: None, uninitialized: false }
+        Self {
+            modes,
+            site: None,
+            trace: None,
+            generator: None,
+            uninitialized: false,
+            detect_anomaly: false,
+            #[cfg(feature = "std")]
+            profile: None,
+        }
     }
 }
 

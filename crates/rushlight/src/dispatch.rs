@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::error::ensure;
 use crate::tensor::{Data, Tensors};
-use crate::{Device, Error, Result, Tensor, compile};
+use crate::{Device, Error, Result, Tensor, compile, inspect};
 
 pub(crate) type Specs = SmallVec<[Spec; 3]>;
 
@@ -80,11 +80,17 @@ impl<'a> Kernel<'a> {
         }
         if self.outputs.iter().any(|spec| spec.layout.numel() > 0) {
             let outputs: SmallVec<[&Buffer; 3]> = outputs.iter().map(|buffer| &**buffer).collect();
-            let launch = self.device.0.prepare(&self.call(in_place));
-            launch.and_then(|launch| launch.run(&inputs, &outputs)).map_err(Error::from_backend)?;
+            let call = self.call(in_place);
+            let launch = || self.device.0.prepare(&call)?.run(&inputs, &outputs);
+            inspect::timed(self.device, &call, launch).map_err(Error::from_backend)?;
         }
         let results = self.outputs.into_iter().zip(outputs);
-        Ok(results.map(|(spec, data)| Tensor::of(spec, self.device, Data::Buffer(data))).collect())
+        let results: Tensors =
+            results.map(|(spec, data)| Tensor::of(spec, self.device, Data::Buffer(data))).collect();
+        if inspect::is_detecting() {
+            inspect::check_outputs(&self.op, self.inputs, &results)?;
+        }
+        Ok(results)
     }
 
     fn call<'b>(&'b self, in_place: &'b [(usize, usize)]) -> Call<'b> {

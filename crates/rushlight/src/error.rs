@@ -38,6 +38,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A gradient that cannot be computed, or is wrong.
     Gradient,
+    /// A NaN or an infinity that anomaly detection found.
+    Anomaly,
     /// Something that a compiled function cannot do.
     Compile,
     /// A file that cannot be read or written.

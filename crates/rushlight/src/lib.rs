@@ -17,6 +17,7 @@ mod device;
 mod dispatch;
 mod error;
 pub mod index;
+pub mod inspect;
 #[cfg(feature = "std")]
 pub mod io;
 pub mod nn;

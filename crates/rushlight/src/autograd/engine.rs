@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use smallvec::SmallVec;
 
 use super::sum::Sum;
-use super::{Edge, Gradients, Node, Part, Parts, Step};
+use super::{Edge, Gradients, Node, Part, Parts, Step, nodes_behind};
 use crate::context::{self, Modes, Site};
 use crate::error::{bail, ensure};
 use crate::{Result, Tensor};
@@ -45,10 +45,27 @@ impl Walk<'_> {
             Some(targets) => targets.contains(&(Arc::as_ptr(node) as usize, output)),
             None => node.inputs.is_empty(),
         };
+        let seeds = roots.iter().map(|&(root, gradient)| seed(root, gradient));
+        let seeds = seeds.collect::<Result<SmallVec<[_; 1]>>>()?;
+        let has_target =
+            |node: &Arc<Node>| (0..node.outputs.lock().len()).any(|output| is_target(node, output));
+        let stops = |node: &Arc<Node>| self.stop_at_targets && has_target(node);
+
+        // Only the nodes that lead to a target are visited.
         let (mut visits, mut places) = (Vec::new(), BTreeMap::new());
-        for &(root, gradient) in roots {
-            let (edge, seed) = seed(root, gradient)?;
-            if let Some(place) = self.order(&edge.node, &is_target, &mut visits, &mut places) {
+        for node in nodes_behind(seeds.iter().map(|seed| seed.0), stops) {
+            let behind = if stops(node) { &[] } else { &node.inputs[..] };
+            let place =
+                |edge: &Option<Edge>| places.get(&Arc::as_ptr(&edge.as_ref()?.node)).copied();
+            let inputs: SmallVec<_> = behind.iter().map(place).collect();
+            if inputs.iter().any(Option::is_some) || has_target(node) {
+                places.insert(Arc::as_ptr(node), visits.len());
+                let sums = node.outputs.lock().iter().map(Sum::new).collect();
+                visits.push(Visit { node: node.clone(), inputs, sums });
+            }
+        }
+        for (edge, seed) in seeds {
+            if let Some(&place) = places.get(&Arc::as_ptr(&edge.node)) {
                 visits[place].sums[edge.output].add(Part::Whole(seed))?;
             }
         }
@@ -71,39 +88,6 @@ impl Walk<'_> {
             })?;
         }
         Ok(found)
-    }
-
-    /// Appends the nodes between `root` and the targets, each after all those behind it, and
-    /// returns the place of `root` if it is one of them.
-    fn order(
-        &self,
-        root: &Arc<Node>,
-        is_target: &dyn Fn(&Arc<Node>, usize) -> bool,
-        visits: &mut Vec<Visit>,
-        places: &mut BTreeMap<*const Node, Option<usize>>,
-    ) -> Option<usize> {
-        let mut stack = alloc::vec![(root, false)];
-        while let Some((node, expanded)) = stack.pop() {
-            if !expanded && places.contains_key(&Arc::as_ptr(node)) {
-                continue;
-            }
-            let target = (0..node.outputs.lock().len()).any(|output| is_target(node, output));
-            let behind = if target && self.stop_at_targets { &[] } else { &node.inputs[..] };
-            if !expanded && !behind.is_empty() {
-                stack.push((node, true));
-                stack.extend(behind.iter().rev().flatten().map(|edge| (&edge.node, false)));
-                continue;
-            }
-            let place = |edge: &Option<Edge>| places[&Arc::as_ptr(&edge.as_ref()?.node)];
-            let inputs: SmallVec<_> = behind.iter().map(place).collect();
-            let needed = target || inputs.iter().any(Option::is_some);
-            places.insert(Arc::as_ptr(node), needed.then_some(visits.len()));
-            if needed {
-                let sums = node.outputs.lock().iter().map(Sum::new).collect();
-                visits.push(Visit { node: node.clone(), inputs, sums });
-            }
-        }
-        places[&Arc::as_ptr(root)]
     }
 
     /// Runs one node's rule, and hands its answers to the nodes behind it.
@@ -168,18 +152,30 @@ pub(crate) fn through(
     inputs: &[Tensor],
     forward: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Parts> {
+    through_leaves(step, inputs, &[], forward)
+}
+
+/// [`through`], for an op whose last inputs are `leaves` that `forward` reads by itself.
+pub(super) fn through_leaves(
+    step: &Step,
+    inputs: &[Tensor],
+    leaves: &[Edge],
+    forward: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Parts> {
     let create_graph = super::is_grad_enabled();
     // Fresh nodes keep apart inputs that are one tensor, or that depend on each other.
     let (inputs, outputs) = super::set_grad_enabled(true, || {
         let inputs: Vec<_> = inputs.iter().map(|x| x.detach().standing_for(x)).collect();
         forward(&inputs).map(|outputs| (inputs, outputs))
     })?;
-    let wanted = inputs.iter().enumerate().filter(|(input, _)| step.wants(*input));
-    let targets: Vec<_> = wanted.filter_map(|(_, input)| input.edge()).collect();
+    let edges = || inputs.iter().map(Tensor::edge).chain(leaves.iter().map(Some));
+    let targets: Vec<_> =
+        edges().enumerate().filter_map(|(i, edge)| edge.filter(|_| step.wants(i))).collect();
     let roots = outputs.iter().zip(step.grads).map(|(output, grad)| (output, grad.as_ref()));
     let roots: Vec<_> = roots.filter(|(y, grad)| y.requires_grad() && grad.is_some()).collect();
-    let walk =
-        Walk { targets: Some(&targets), stop_at_targets: true, create_graph, ..Walk::default() };
-    let found = walk.run(&roots)?;
-    Ok(inputs.iter().map(|input| found.get(input).cloned().map(Part::Whole)).collect())
+    // The way to a leaf may lead through a tensor that `forward` captured, and that others use.
+    let retain_graph = !leaves.is_empty();
+    let found = Walk { targets: Some(&targets), stop_at_targets: true, retain_graph, create_graph }
+        .run(&roots)?;
+    Ok(edges().map(|edge| found.at(edge?).cloned().map(Part::Whole)).collect())
 }

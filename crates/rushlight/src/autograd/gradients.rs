@@ -53,7 +53,7 @@ pub struct Gradients {
 impl Gradients {
     /// The gradient of `source`, if it has one.
     pub fn get(&self, source: &(impl Source + ?Sized)) -> Option<&Tensor> {
-        Some(&self.entries[*self.places.get(&source.key().0?.id())?].1)
+        self.at(source.key().0?)
     }
 
     /// The gradient of `source`, or an error that says why it has none.
@@ -112,6 +112,10 @@ impl Gradients {
     /// Each gradient, in an order that is the same on every run.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Tensor> {
         self.entries.iter().map(|(_, gradient)| gradient)
+    }
+
+    pub(crate) fn at(&self, edge: &Edge) -> Option<&Tensor> {
+        Some(&self.entries[*self.places.get(&edge.id())?].1)
     }
 
     pub(crate) fn insert(&mut self, edge: Edge, gradient: Tensor) {

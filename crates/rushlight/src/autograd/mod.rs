@@ -9,6 +9,7 @@
 //! # Ok::<(), rushlight::Error>(())
 //! ```
 
+mod checkpoint;
 mod custom;
 mod engine;
 mod gradcheck;
@@ -18,11 +19,12 @@ mod sum;
 
 use alloc::vec::Vec;
 
+pub use checkpoint::checkpoint;
 pub use custom::custom;
 pub(crate) use engine::{Walk, through};
 pub use gradcheck::gradcheck;
 pub use gradients::{Gradients, Source};
-pub(crate) use node::{Edge, Node, Parts, Step, parts, record, wanted};
+pub(crate) use node::{Edge, Node, Parts, Step, nodes_behind, parts, record, wanted};
 pub(crate) use sum::Part;
 
 use crate::context::{self, op};

@@ -1,6 +1,7 @@
 //! The graph: a node for each op, with an edge to the node behind each of its inputs. Edges
 //! point at nodes rather than tensors, so values stay alive only if a rule saves them.
 
+use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -47,6 +48,10 @@ pub(crate) struct Edge {
 }
 
 impl Edge {
+    pub fn leads_to(&self, node: &Arc<Node>) -> bool {
+        Arc::ptr_eq(&self.node, node)
+    }
+
     /// Its identity, for as long as it lives.
     pub fn id(&self) -> (usize, usize) {
         (Arc::as_ptr(&self.node) as usize, self.output)
@@ -85,6 +90,26 @@ impl Drop for Node {
             }
         }
     }
+}
+
+/// The nodes that `roots` lead back to, each after those behind it, going no further than any for
+/// which `stops` holds.
+pub(crate) fn nodes_behind<'a>(
+    roots: impl IntoIterator<Item = &'a Edge>,
+    stops: impl Fn(&Arc<Node>) -> bool,
+) -> Vec<&'a Arc<Node>> {
+    let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut stack: Vec<_> = roots.into_iter().map(|edge| (&edge.node, false)).collect();
+    while let Some((node, expanded)) = stack.pop() {
+        if expanded {
+            order.push(node);
+        } else if seen.insert(Arc::as_ptr(node)) {
+            stack.push((node, true));
+            let behind = node.inputs.iter().rev().flatten().filter(|_| !stops(node));
+            stack.extend(behind.map(|edge| (&edge.node, false)));
+        }
+    }
+    order
 }
 
 /// What a rule is told when the walk reaches its node.

@@ -53,6 +53,8 @@ pub(crate) struct Node {
     /// Each is dense, though after fusion perhaps in another shape than its value's.
     pub outputs: Vec<View>,
     pub site: Option<Site>,
+    /// Whether this repeats earlier work on purpose, so that its results need not be kept.
+    pub recomputed: bool,
 }
 
 impl Graph {

@@ -1,10 +1,46 @@
-//! A compiled function as text: a line for each kernel of each plan.
+//! A compiled function's plans, as text and as a diagram.
 
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
 use core::fmt;
 
-use super::graph::View;
+use super::graph::{Graph, Source, View};
 use super::memory::Kind;
 use super::{Compiled, Plan};
+use crate::inspect::Diagram;
+
+impl<Signature, F> Compiled<Signature, F> {
+    /// The kernels of the plan that ran last, and what each reads. It is empty before any call.
+    pub fn diagram(&self) -> Diagram {
+        self.plans.0.lock().first().map(|plan| diagram(&plan.graph)).unwrap_or_default()
+    }
+}
+
+fn diagram(graph: &Graph) -> Diagram {
+    let (mut diagram, mut steps) = (Diagram::default(), BTreeMap::new());
+    for node in &graph.nodes {
+        let step = |view: &View| {
+            let value = &graph.values[view.value];
+            let name = match value.source {
+                Source::Argument(_) => "argument",
+                Source::Variable(_) => "variable",
+                _ => "constant",
+            };
+            *steps
+                .entry(view.value)
+                .or_insert_with(|| diagram.add(name, [&value.spec], Vec::new(), None))
+        };
+        let inputs = node.inputs.iter().map(step).collect();
+        let step = diagram.add(
+            node.op.name(),
+            node.outputs.iter().map(|view| &view.spec),
+            inputs,
+            node.site,
+        );
+        steps.extend(node.outputs.iter().map(|view| (view.value, step)));
+    }
+    diagram
+}
 
 impl<Signature, F> fmt::Display for Compiled<Signature, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

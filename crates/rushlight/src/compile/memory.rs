@@ -191,6 +191,7 @@ fn copy(graph: &mut Graph, view: &View) -> View {
         inputs: alloc::vec![view.clone()],
         outputs: alloc::vec![output.clone()],
         site: None,
+        recomputed: false,
     });
     output
 }

@@ -17,7 +17,7 @@ pub use function::{Function, Outputs};
 use plan::Plan;
 use rushlight_kernel::Lock;
 pub(crate) use trace::{
-    Trace, Traced, depend_on, draw_from, has_used, is_tracing, read, record, write,
+    Trace, Traced, depend_on, draw_from, has_used, is_tracing, read, recomputing, record, write,
 };
 
 use crate::context::op;
@@ -66,7 +66,7 @@ impl<Signature, F: Function<Signature>> Compiled<Signature, F> {
     #[track_caller]
     pub fn call(&self, arguments: F::Arguments<'_>) -> Result<F::Output> {
         let arguments = F::flatten(arguments);
-        if is_tracing() {
+        if is_tracing() || crate::inspect::is_detecting() {
             return self.function.invoke(&arguments);
         }
         let flat = self.plans.call(arguments, &|arguments| {

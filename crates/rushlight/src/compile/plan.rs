@@ -19,7 +19,7 @@ use crate::dispatch::allocate;
 use crate::error::bail;
 use crate::tensor::Data;
 use crate::variable::Flag;
-use crate::{Device, Error, Generator, Result, Tensor, Variable, autograd};
+use crate::{Device, Error, Generator, Result, Tensor, Variable, autograd, inspect};
 
 pub(crate) struct Plan {
     pub graph: Graph,
@@ -235,7 +235,10 @@ impl Plan {
             shared.get(slot).map_or_else(|| &scratch[slot - shared.len()], |b| &***b)
         };
         let operands: Vec<_> = self.operands.iter().map(buffer).collect();
-        self.recordings.run(&operands, || self.launch(&operands))?;
+        match inspect::is_profiling() {
+            true => self.launch(&operands, true)?,
+            false => self.recordings.run(&operands, || self.launch(&operands, false))?,
+        }
         *self.scratch.lock() = scratch;
 
         let results = self.graph.results.iter().map(|view| {
@@ -245,13 +248,16 @@ impl Plan {
         Ok(Flat { tensors: results.collect(), lengths: self.lengths.clone() })
     }
 
-    fn launch(&self, operands: &[&Buffer]) -> Result<()> {
+    fn launch(&self, operands: &[&Buffer], profiling: bool) -> Result<()> {
         self.steps.iter().try_for_each(|step| {
-            let done =
-                step.launch.run(&operands[step.inputs.clone()], &operands[step.outputs.clone()]);
-            done.map_err(|error| {
-                context::at(self.graph.nodes[step.node].site, || Error::from_backend(error))
-            })
+            let node = &self.graph.nodes[step.node];
+            let run =
+                || step.launch.run(&operands[step.inputs.clone()], &operands[step.outputs.clone()]);
+            let timed = || {
+                node.with_call(&[], |call| inspect::timed(self.graph.device_of(node), call, run))
+            };
+            let done = if profiling { context::at(node.site, timed) } else { run() };
+            done.map_err(|error| context::at(node.site, || Error::from_backend(error)))
         })
     }
 

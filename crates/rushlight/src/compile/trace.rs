@@ -32,6 +32,7 @@ pub(crate) struct Trace {
     generator: usize,
     /// Whether anything was drawn from it.
     pub draws: bool,
+    recomputing: bool,
     /// The value for each constant buffer, by address.
     constants: BTreeMap<usize, ValueId>,
 }
@@ -122,10 +123,24 @@ pub(crate) fn record(kernel: Kernel) -> Result<Tensors> {
         let add = |spec| trace.graph.add_value(Source::Computed, spec, kernel.device);
         let outputs: Vec<_> = kernel.outputs.into_iter().map(add).collect();
         let tensors = outputs.iter().map(|view| trace.tensor(view.clone())).collect();
-        trace.graph.nodes.push(Node { op: kernel.op, inputs, outputs, site });
+        trace.graph.nodes.push(Node {
+            op: kernel.op,
+            inputs,
+            outputs,
+            site,
+            recomputed: trace.recomputing,
+        });
         Some(tensors)
     });
     outputs.flatten().ok_or_else(escaped)
+}
+
+/// Runs `f`, whose kernels no pass may share with, or move back to, their first run.
+pub(crate) fn recomputing<T>(f: impl FnOnce() -> T) -> T {
+    let before = with_trace(|trace| core::mem::replace(&mut trace.recomputing, true));
+    let result = f();
+    with_trace(|trace| trace.recomputing = before == Some(true));
+    result
 }
 
 /// The stand-in for what `variable` holds, if tracing.

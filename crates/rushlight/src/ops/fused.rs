@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::autograd::{self, Part, Parts, Step};
 use crate::dispatch::{Kernel, Specs};
-use crate::{Result, Tensor, autocast};
+use crate::{Result, Tensor, autocast, inspect};
 
 /// A named op and its backward. Its first output is the result; any others are for the backward.
 pub(crate) struct Fused<'a> {
@@ -50,6 +50,7 @@ impl Fused<'_> {
         let inputs = self.forward.inputs;
         let saved: SmallVec<[Tensor; 4]> = inputs.iter().map(|&input| input.clone()).collect();
         if !self.is_accepted() {
+            inspect::note_fallback();
             return definition(&saved);
         }
         let biases = if self.forward.op.epilogue().is_some() { 2 } else { inputs.len() };
@@ -126,6 +127,7 @@ impl Rule {
         let calls: Vec<_> = calls.collect();
         // The gradient's layout was not known when the backend was first asked.
         if autograd::is_grad_enabled() || !calls.iter().all(Kernel::is_accepted) {
+            inspect::note_fallback();
             return autograd::through(step, &self.inputs, |x| {
                 Ok(alloc::vec![(self.definition)(x)?])
             });

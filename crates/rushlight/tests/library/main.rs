@@ -3,6 +3,7 @@
 mod autograd;
 mod compile;
 mod cuda;
+mod inspect;
 mod io;
 mod optim;
 mod tensor;

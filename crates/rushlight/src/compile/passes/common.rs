@@ -15,6 +15,7 @@ pub(super) fn share(graph: &mut Graph) {
         let same = |other: &&Node| {
             let specs = other.outputs.iter().map(|output| &output.spec);
             other.op == node.op
+                && other.recomputed == node.recomputed
                 && specs.eq(node.outputs.iter().map(|output| &output.spec))
                 && graph.device_of(other) == graph.device_of(&node)
         };

@@ -20,7 +20,8 @@ pub(super) fn merge(producer: &Node, consumer: &Node, uses: &[usize]) -> Option<
         producer.map()?.program.instructions.len() + consumer.map()?.program.instructions.len();
     let feeds_a_product =
         consumer.inputs[..consumer.factors()].iter().any(|v| written(v).is_some());
-    if size > MAX_INSTRUCTIONS || feeds_a_product || producer.is_empty() {
+    let too_early = consumer.recomputed && !producer.recomputed;
+    if size > MAX_INSTRUCTIONS || feeds_a_product || too_early || producer.is_empty() {
         return None;
     }
     let read_elsewhere =
@@ -125,7 +126,13 @@ fn compose(producer: &Node, consumer: &Node) -> Option<Node> {
     }
 
     let outputs = producer.outputs.iter().chain(&consumer.outputs).cloned().collect();
-    let mut merged = Node { op: anchor.op.clone(), inputs, outputs, site: anchor.site };
+    let mut merged = Node {
+        op: anchor.op.clone(),
+        inputs,
+        outputs,
+        site: anchor.site,
+        recomputed: producer.recomputed,
+    };
     *merged.map_mut()? = Map { program: builder.finish(results), counters };
     Some(merged)
 }

@@ -1,0 +1,31 @@
+//! Looking inside: where the time goes, where a NaN came from, and what a graph holds.
+
+mod anomaly;
+mod diagram;
+#[cfg(feature = "std")]
+mod profile;
+
+pub use anomaly::detect_anomaly;
+pub(crate) use anomaly::{check_outputs, is_detecting};
+pub use diagram::Diagram;
+#[cfg(feature = "std")]
+pub use profile::{Profile, Row, profile, span};
+#[cfg(feature = "std")]
+pub(crate) use profile::{Recorder, is_profiling, note_fallback, timed};
+#[cfg(not(feature = "std"))]
+pub(crate) use without_a_clock::*;
+
+#[cfg(not(feature = "std"))]
+mod without_a_clock {
+    use rushlight_kernel::{Call, Result};
+
+    pub fn is_profiling() -> bool {
+        false
+    }
+
+    pub fn note_fallback() {}
+
+    pub fn timed(_: crate::Device, _: &Call, run: impl FnOnce() -> Result<()>) -> Result<()> {
+        run()
+    }
+}
