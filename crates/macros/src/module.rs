@@ -32,6 +32,7 @@ pub fn derive(input: DeriveInput) -> Result<TokenStream> {
         }
     }
 
+    let (arms, unsharing): (Vec<_>, Vec<_>) = arms.into_iter().unzip();
     let name = &input.ident;
     let (parameters, arguments, clause) = input.generics.split_for_impl();
     let written = clause.iter().flat_map(|clause| &clause.predicates);
@@ -45,18 +46,30 @@ pub fn derive(input: DeriveInput) -> Result<TokenStream> {
             fn visit(&self, #visitor: &mut ::rushlight::nn::Visitor<'_>) {
                 match *self { #(#arms)* }
             }
+
+            fn try_clone(&self) -> ::core::option::Option<Self> where Self: ::core::marker::Sized {
+                #[allow(unused_imports)]
+                use ::rushlight::nn::NotClone as _;
+                ::rushlight::nn::Probe(self).cloned()
+            }
+
+            fn unshare(&mut self, __copies: &::rushlight::nn::Copies) {
+                match *self { #(#unsharing)* }
+            }
         }
     })
 }
 
-/// The arm for one struct or variant. Adds the types of the fields that it visits to `visited`.
+/// The arms of `visit` and `unshare` for one struct or variant. Adds the types of the fields that
+/// they reach to `visited`.
 fn arm<'a>(
     path: TokenStream,
     fields: &'a Fields,
     wrapper: bool,
     visited: &mut Vec<&'a Type>,
-) -> Result<TokenStream> {
-    let (mut bindings, mut calls, mut names) = (Vec::new(), Vec::new(), Vec::new());
+) -> Result<(TokenStream, TokenStream)> {
+    let (mut members, mut values) = (Vec::new(), Vec::new());
+    let (mut calls, mut names) = (Vec::new(), Vec::new());
     let visitor = visitor();
     for (index, (field, member)) in fields.iter().zip(fields.members()).enumerate() {
         // With the span of the field's type, "does not implement `Module`" points at that field.
@@ -80,10 +93,15 @@ fn arm<'a>(
                 quote_spanned!(span=> #visitor.child(#name, #value))
             }
         });
-        bindings.push(quote!(#member: ref #value));
+        members.push(member);
+        values.push(value);
         visited.push(&field.ty);
     }
-    Ok(quote!(#path { #(#bindings,)* .. } => { #(#calls;)* }))
+    let visit = quote!(#path { #(#members: ref #values,)* .. } => { #(#calls;)* });
+    let unshare = quote!(#path { #(#members: ref mut #values,)* .. } => {
+        #(::rushlight::nn::Module::unshare(#values, __copies);)*
+    });
+    Ok((visit, unshare))
 }
 
 fn visitor() -> Ident {

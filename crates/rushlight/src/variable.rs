@@ -208,6 +208,11 @@ impl Variable {
         op("set_trainable", || self.0.trainable.iter().try_for_each(|flag| flag.set(trainable)))
     }
 
+    /// Another cell with the same value and role.
+    pub(crate) fn copy(&self) -> Result<Self> {
+        Self::new(self.current(), self.0.trainable.as_ref().map(|flag| Flag::new(flag.peek())))
+    }
+
     pub(crate) fn leaf(&self) -> &Edge {
         &self.0.leaf
     }

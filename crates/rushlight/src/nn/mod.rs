@@ -4,6 +4,7 @@
 mod attention;
 mod batch_norm;
 mod conv;
+mod copy;
 mod dropout;
 mod embedding;
 pub mod init;
@@ -13,6 +14,8 @@ mod module;
 mod options;
 mod recurrent;
 mod sequential;
+mod state_dict;
+mod summary;
 
 pub use attention::*;
 pub use dropout::Dropout;
@@ -47,6 +50,10 @@ pub use reshape::{Flatten, PixelShuffle, Upsample};
 /// A field may be marked `#[module(skip)]`, `#[module(rename = "name")]` or `#[module(flatten)]`.
 pub use rushlight_macros::Module;
 pub use sequential::{IntoLayer, Sequential};
+pub use state_dict::{LoadReport, Misshapen, StateDict};
+
+#[doc(hidden)]
+pub use copy::{Copies, NotClone, Probe};
 
 #[doc(inline)]
 pub use crate::__sequential as sequential;

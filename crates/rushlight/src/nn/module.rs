@@ -6,7 +6,11 @@ use alloc::collections::BTreeSet;
 use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+#[cfg(feature = "std")]
+use std::path::Path;
 
+use super::sequential::short_name;
+use super::{Copies, LoadReport, StateDict};
 use crate::context::{self, op};
 use crate::variable::Flag;
 use crate::{Result, Target, Tensor, Variable};
@@ -31,9 +35,7 @@ pub trait Module {
 
     /// Each parameter, frozen or not, under its first name.
     fn named_parameters(&self) -> Vec<(String, Variable)> {
-        let (mut state, mut seen) = (self.state(), BTreeSet::new());
-        state.retain(|(_, variable)| variable.is_parameter() && seen.insert(variable.id()));
-        state
+        distinct(self).into_iter().filter(|(_, variable)| variable.is_parameter()).collect()
     }
 
     /// Each parameter, frozen or not. One that is shared appears once.
@@ -81,6 +83,82 @@ pub trait Module {
     fn unfreeze(&self) -> Result<()> {
         op("unfreeze", || self.parameters().iter().try_for_each(|p| p.set_trainable(true)))
     }
+
+    /// The values now, under every name. They keep these values however training goes on.
+    fn state_dict(&self) -> StateDict {
+        self.state().into_iter().map(|(name, variable)| (name, variable.get().detach())).collect()
+    }
+
+    /// Sets every variable, converting to its dtype and device. Tied variables need only one of
+    /// their names. A missing, unexpected or misshapen name is an error, and then nothing changes.
+    #[track_caller]
+    fn load_state_dict(&self, values: &StateDict) -> Result<()> {
+        op("load_state_dict", || values.load_into(&self.state(), true).map(drop))
+    }
+
+    /// Sets the variables whose names and shapes match, and reports the rest.
+    #[track_caller]
+    fn load_partial(&self, values: &StateDict) -> Result<LoadReport> {
+        op("load_partial", || values.load_into(&self.state(), false))
+    }
+
+    /// Saves every variable as safetensors, a tied one under its first name only.
+    #[cfg(feature = "std")]
+    #[track_caller]
+    fn save(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        crate::io::save(path, distinct(self).into_iter().map(|(name, it)| (name, it.get())))
+    }
+
+    /// [`load_state_dict`](Self::load_state_dict), from a file in any supported format.
+    #[cfg(feature = "std")]
+    #[track_caller]
+    fn load(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        op("load", || {
+            let loaded = StateDict::open(&path)?.load_into(&self.state(), true);
+            loaded.map(drop).map_err(|e| e.within(format_args!("{}", path.as_ref().display())))
+        })
+    }
+
+    /// A copy with variables and modes of its own, where `clone` shares them. What was tied stays
+    /// tied within the copy. The values take no more memory until one side changes them.
+    #[doc(alias = "deepcopy")]
+    #[track_caller]
+    fn deep_clone(&self) -> Result<Self>
+    where
+        Self: Clone,
+    {
+        op("deep_clone", || super::copy::deep_clone(self))
+    }
+
+    /// A table of the layers and variables: shapes, parameter counts, and which are frozen.
+    fn summary(&self) -> String {
+        super::summary::summary(self)
+    }
+
+    /// The type's name, for the summary.
+    #[doc(hidden)]
+    fn kind(&self) -> &'static str {
+        short_name::<Self>()
+    }
+
+    /// A clone, if the type has one.
+    #[doc(hidden)]
+    fn try_clone(&self) -> Option<Self>
+    where
+        Self: Sized,
+    {
+        None
+    }
+
+    /// Swaps each variable and mode for its copy.
+    #[doc(hidden)]
+    fn unshare(&mut self, _copies: &Copies) {}
 }
 
 /// A module that takes one tensor to another, and so can stand in a sequence.
@@ -105,6 +183,9 @@ pub struct Visitor<'a> {
 pub(crate) enum Item<'a> {
     Variable(&'a Variable),
     Mode(&'a Mode),
+    /// A part of this kind begins.
+    Enter(&'static str),
+    Leave,
 }
 
 impl Visitor<'_> {
@@ -115,13 +196,22 @@ impl Visitor<'_> {
             self.path.push('.');
         }
         self.path.push_str(name);
+        (self.found)(&self.path, Item::Enter(child.kind()));
         child.visit(self);
+        (self.found)(&self.path, Item::Leave);
         self.path.truncate(parent);
     }
 }
 
 pub(crate) fn walk(module: &(impl Module + ?Sized), mut found: impl FnMut(&str, Item)) {
     module.visit(&mut Visitor { path: String::new(), found: &mut found });
+}
+
+/// Each variable under its first name.
+pub(crate) fn distinct(module: &(impl Module + ?Sized)) -> Vec<(String, Variable)> {
+    let (mut state, mut seen) = (module.state(), BTreeSet::new());
+    state.retain(|(_, variable)| seen.insert(variable.id()));
+    state
 }
 
 fn set_mode(module: &(impl Module + ?Sized), training: bool) -> Result<()> {
@@ -144,6 +234,14 @@ impl Mode {
     pub fn is_training(&self) -> bool {
         self.0.get()
     }
+
+    pub(super) fn id(&self) -> usize {
+        self.0.id()
+    }
+
+    pub(super) fn copy(&self) -> Self {
+        Self(Flag::new(self.0.peek()))
+    }
 }
 
 impl Default for Mode {
@@ -156,11 +254,19 @@ impl Module for Mode {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         (visitor.found)(&visitor.path, Item::Mode(self));
     }
+
+    fn unshare(&mut self, copies: &Copies) {
+        copies.modes.get(&self.id()).inspect(|copy| self.clone_from(copy));
+    }
 }
 
 impl Module for Variable {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         (visitor.found)(&visitor.path, Item::Variable(self));
+    }
+
+    fn unshare(&mut self, copies: &Copies) {
+        copies.variables.get(&self.id()).inspect(|copy| self.clone_from(copy));
     }
 }
 
@@ -168,11 +274,23 @@ impl<M: Module> Module for [M] {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         self.iter().enumerate().for_each(|(i, module)| visitor.child(&i.to_string(), module));
     }
+
+    fn unshare(&mut self, copies: &Copies) {
+        self.iter_mut().for_each(|module| module.unshare(copies));
+    }
 }
 
 impl<M: Module, const N: usize> Module for [M; N] {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         self[..].visit(visitor);
+    }
+
+    fn kind(&self) -> &'static str {
+        "Array"
+    }
+
+    fn unshare(&mut self, copies: &Copies) {
+        self[..].unshare(copies);
     }
 }
 
@@ -180,24 +298,50 @@ impl<M: Module> Module for Vec<M> {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         self[..].visit(visitor);
     }
+
+    fn unshare(&mut self, copies: &Copies) {
+        self[..].unshare(copies);
+    }
 }
 
 impl<M: Module> Module for Option<M> {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         self.iter().for_each(|module| module.visit(visitor));
     }
+
+    fn kind(&self) -> &'static str {
+        self.as_ref().map_or("None", M::kind)
+    }
+
+    fn unshare(&mut self, copies: &Copies) {
+        self.as_mut_slice().unshare(copies);
+    }
 }
 
 macro_rules! pointers {
-    ($($pointer:ty),*) => {$(
+    ($($pointer:ty { $($more:item)* })*) => {$(
         impl<M: Module + ?Sized> Module for $pointer {
             fn visit(&self, visitor: &mut Visitor<'_>) {
                 M::visit(self, visitor);
             }
+
+            fn kind(&self) -> &'static str {
+                M::kind(self)
+            }
+
+            $($more)*
         }
     )*};
 }
-pointers!(&M, Box<M>, Arc<M>);
+pointers! {
+    &M {}
+    Arc<M> {}
+    Box<M> {
+        fn unshare(&mut self, copies: &Copies) {
+            M::unshare(self, copies);
+        }
+    }
+}
 
 // Settings may stand beside layers in a derived module without being marked `skip`.
 macro_rules! stateless {

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use core::any::type_name;
 use core::fmt;
 
-use super::{Layer, Module, Visitor};
+use super::{Copies, Layer, Module, Visitor};
 use crate::context::op;
 use crate::{Result, Tensor};
 
@@ -28,7 +28,20 @@ use crate::{Result, Tensor};
 #[doc(alias = "Identity")]
 #[derive(Clone, Default)]
 #[must_use]
-pub struct Sequential(Vec<(&'static str, Arc<dyn Layer>)>);
+pub struct Sequential(Vec<(&'static str, Arc<dyn Stage>)>);
+
+/// A layer whose type is forgotten, but which can still be copied.
+pub trait Stage: Layer {
+    fn unshared(&self, copies: &Copies) -> Option<Arc<dyn Stage>>;
+}
+
+impl<L: Layer + 'static> Stage for L {
+    fn unshared(&self, copies: &Copies) -> Option<Arc<dyn Stage>> {
+        let mut copy = self.try_clone()?;
+        copy.unshare(copies);
+        Some(Arc::new(copy))
+    }
+}
 
 /// A [`Sequential`] of the listed layers and functions.
 #[doc(hidden)]
@@ -64,7 +77,7 @@ impl Sequential {
 
     /// Each layer, in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &dyn Layer> + ExactSizeIterator {
-        self.0.iter().map(|(_, layer)| &**layer)
+        self.0.iter().map(|(_, layer)| &**layer as &dyn Layer)
     }
 }
 
@@ -83,6 +96,16 @@ impl Layer for Sequential {
 impl Module for Sequential {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         self.iter().enumerate().for_each(|(i, layer)| visitor.child(&i.to_string(), layer));
+    }
+
+    fn try_clone(&self) -> Option<Self> {
+        Some(self.clone())
+    }
+
+    fn unshare(&mut self, copies: &Copies) {
+        for (_, layer) in &mut self.0 {
+            *layer = layer.unshared(copies).unwrap_or_else(|| layer.clone());
+        }
     }
 }
 
@@ -103,23 +126,23 @@ impl fmt::Debug for Sequential {
 /// What can stand in a [`Sequential`]. `Kind` only tells layers from functions, and is inferred.
 pub trait IntoLayer<Kind> {
     #[doc(hidden)]
-    fn into_layer(self) -> Arc<dyn Layer>;
+    fn into_layer(self) -> Arc<dyn Stage>;
 }
 
 impl<L: Layer + 'static> IntoLayer<()> for L {
-    fn into_layer(self) -> Arc<dyn Layer> {
+    fn into_layer(self) -> Arc<dyn Stage> {
         Arc::new(self)
     }
 }
 
 impl<F: Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static> IntoLayer<Result<Tensor>> for F {
-    fn into_layer(self) -> Arc<dyn Layer> {
+    fn into_layer(self) -> Arc<dyn Stage> {
         Arc::new(Function { call: self, op: op_name::<F>() })
     }
 }
 
 impl<F: Fn(&Tensor) -> Tensor + Send + Sync + 'static> IntoLayer<Tensor> for F {
-    fn into_layer(self) -> Arc<dyn Layer> {
+    fn into_layer(self) -> Arc<dyn Stage> {
         Arc::new(Function { call: move |x: &Tensor| Ok(self(x)), op: op_name::<F>() })
     }
 }
@@ -132,6 +155,10 @@ struct Function<F> {
 
 impl<F> Module for Function<F> {
     fn visit(&self, _: &mut Visitor<'_>) {}
+
+    fn kind(&self) -> &'static str {
+        self.op.unwrap_or("function")
+    }
 }
 
 impl<F: Fn(&Tensor) -> Result<Tensor> + Send + Sync> Layer for Function<F> {
@@ -148,7 +175,7 @@ fn op_name<F>() -> Option<&'static str> {
 }
 
 /// The name of a type or function, without its path or its generic arguments.
-fn short_name<T>() -> &'static str {
+pub(super) fn short_name<T: ?Sized>() -> &'static str {
     let name = type_name::<T>();
     let path = if name.ends_with('>') { name.split('<').next().unwrap_or(name) } else { name };
     path.rsplit("::").next().unwrap_or(path).trim_matches(['{', '}'])

@@ -6,6 +6,7 @@ mod cuda;
 mod inspect;
 mod io;
 mod optim;
+mod saving;
 mod tensor;
 
 use rushlight::prelude::*;

@@ -153,4 +153,9 @@ impl Module for Stack {
         }
         visitor.child("dropout", &self.dropout);
     }
+
+    fn unshare(&mut self, copies: &crate::nn::Copies) {
+        self.weights.unshare(copies);
+        self.dropout.unshare(copies);
+    }
 }

@@ -1,0 +1,62 @@
+//! Deep copies. A module is cloned, which shares its variables, and then each is swapped for a copy.
+
+use alloc::collections::BTreeMap;
+
+use super::module::{Item, walk};
+use super::{Mode, Module};
+use crate::error::bail;
+use crate::{Result, Variable};
+
+/// The copy of each variable and mode, by the original's identity, so that ties are kept.
+#[derive(Default)]
+pub struct Copies {
+    pub(super) variables: BTreeMap<usize, Variable>,
+    pub(super) modes: BTreeMap<usize, Mode>,
+}
+
+pub(super) fn deep_clone<M: Module + Clone>(module: &M) -> Result<M> {
+    let (mut copy, mut copies) = (module.clone(), Copies::default());
+    for (_, variable) in module.state() {
+        copies.variables.insert(variable.id(), variable.copy()?);
+    }
+    walk(module, |_, item| {
+        if let Item::Mode(mode) = item {
+            copies.modes.insert(mode.id(), mode.copy());
+        }
+    });
+    copy.unshare(&copies);
+
+    let mut shared = None;
+    walk(&copy, |path, item| match item {
+        Item::Variable(it) if copies.variables.contains_key(&it.id()) => shared = Some(path.into()),
+        Item::Mode(it) if copies.modes.contains_key(&it.id()) => shared = Some(path.into()),
+        _ => {}
+    });
+    let Some::<alloc::string::String>(name) = shared else { return Ok(copy) };
+    bail!(
+        Unsupported,
+        "{name} cannot be copied: each layer around it must derive `Clone` and `Module`, and not \
+         be behind a reference or an `Arc`"
+    )
+}
+
+/// Lets the derive clone a layer if it can, so that a `Sequential` need not ask that of them all.
+/// The inherent method is chosen where it applies, and otherwise the trait's.
+pub struct Probe<'a, T>(pub &'a T);
+
+impl<T: Clone> Probe<'_, T> {
+    /// A clone.
+    pub fn cloned(&self) -> Option<T> {
+        Some(self.0.clone())
+    }
+}
+
+/// See [`Probe`].
+pub trait NotClone<T> {
+    /// No clone.
+    fn cloned(&self) -> Option<T> {
+        None
+    }
+}
+
+impl<T> NotClone<T> for Probe<'_, T> {}
