@@ -25,6 +25,9 @@ pub struct Arguments {
     /// Run op by op, without compiling
     #[arg(long)]
     eager: bool,
+    /// Time the forward pass and the loss alone, in evaluation mode
+    #[arg(long)]
+    inference: bool,
     /// Examples in a batch [default: the workload's own]
     #[arg(long, value_name = "N")]
     batch_size: Option<NonZeroUsize>,
@@ -56,11 +59,16 @@ fn measure(workload: Workload, arguments: &Arguments, output: Output) -> Result<
     Device::current().empty_cache();
     manual_seed(0)?;
     let task = workload.build(arguments.batch_size.map(NonZeroUsize::get))?;
-    let optimizer = optim::AdamW::new(task.model.parameters(), 1e-3)?;
+    let optimizer = match arguments.inference {
+        true => task.model.eval().and(task.model.freeze()).map(|()| None)?,
+        false => Some(optim::AdamW::new(task.model.parameters(), 1e-3)?),
+    };
     let precision = (arguments.dtype == Precision::Bf16).then_some(DType::BF16);
     let eager = |x: &Tensor, y: &Tensor| {
         let loss = autocast(precision, || (task.loss)(&task.model.forward(x)?, y))?;
-        optimizer.step(loss.backward()?)?;
+        if let Some(optimizer) = &optimizer {
+            optimizer.step(loss.backward()?)?;
+        }
         Ok(loss)
     };
     let compiled = compile(eager);

@@ -1,0 +1,186 @@
+"""Times Rushlight and PyTorch in turns on the same threads, and prints medians as Markdown."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+BUILT = Path(os.environ.get("CARGO_TARGET_DIR", "target")) / "release"
+# The GFLOP of a training step's products, done the plain way; attention counts its causal half.
+WORKLOADS = {
+    "tiny": 0.0008,
+    "mlp": 0.31,
+    "cnn": 1.6,
+    "lstm": 12.1,
+    "gpt-mini": 41.1,
+    "resnet18": 85.5,
+}
+MATMULS = ["1024x1024x1024", "2048x1024x256", "256x1024x2048t", "128x512x784"]
+# How many arrays of 4096 x 8192 floats each reads or writes.
+STREAMS = {
+    "copy": 2,
+    "add": 3,
+    "exp": 2,
+    "gelu": 2,
+    "softmax": 2,
+    "sum": 1,
+    "sum-rows": 1,
+    "sum-columns": 1,
+}
+
+Figures = dict[str, float]
+Measure = Callable[[], Figures]
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.limits = [str(options.threads), str(options.seconds)]
+
+    def ours(self, workload: str, *flags: str) -> Measure:
+        limits = ["--threads", self.limits[0], "--seconds", self.limits[1]]
+        command = [str(BUILT / "rushlight"), "bench", workload, "--device", "cpu", "--json"]
+        return lambda: json.loads(subprocess.check_output([*command, *limits, *flags]))
+
+    def our_kernel(self, name: str) -> Measure:
+        command = [str(BUILT / "examples/kernels"), *self.limits, name]
+        return lambda: json.loads(subprocess.check_output(command))
+
+    @contextmanager
+    def pytorch(self) -> Iterator[Callable[[str], Measure]]:
+        """A new process of PyTorch, and a way to have it measure a request."""
+        command = [sys.executable, str(Path(__file__).with_name("peer.py")), *self.limits]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as peer:
+
+            def ask(request: str) -> Figures:
+                assert peer.stdin and peer.stdout
+                peer.stdin.write(f"{request}\n".encode())
+                peer.stdin.flush()
+                return json.loads(peer.stdout.readline())
+
+            yield lambda request: lambda: ask(request)
+
+    def in_turns(self, *measures: Measure) -> list[Figures]:
+        """The median of each figure, over rounds that run each measure once."""
+        rounds = [[measure() for measure in measures] for _ in range(self.options.rounds)]
+        keys = ["ms", "peak_mib", "first_step_s"]
+        return [
+            {key: statistics.median(run.get(key, 0) for run in runs) for key in keys}
+            for runs in zip(*rounds, strict=True)
+        ]
+
+    def models(self, task: str) -> dict[str, float]:
+        """Prints a table for `train` or `infer`, and returns each workload's speed-up."""
+        flags, speedups = ["--inference"] if task == "infer" else [], {}
+        peak = max(gflops(MATMULS[0], self.our_kernel(MATMULS[0])()) for _ in range(3))
+        heading = "PyTorch eager, ms|torch.compile, ms|Ours eager, ms|Ours compiled, ms|Eager ratio"
+        header(f"{task}|{heading}|Best ratio|Share of peak|First step, s|MiB, PyTorch|MiB, ours")
+        for name in self.options.workloads:
+            with self.pytorch() as first, self.pytorch() as second:
+                eager, compiled, our_eager, ours = self.in_turns(
+                    first(f"{name} {task} eager"),
+                    second(f"{name} {task} {'eager' if self.options.skip_compile else 'compiled'}"),
+                    self.ours(name, "--eager", *flags),
+                    self.ours(name, *flags),
+                )
+            speedups[name] = min(eager["ms"], compiled["ms"]) / ours["ms"]
+            times = [f"{side['ms']:.4g}" for side in (eager, compiled, our_eager, ours)]
+            times[1] = "not run" if self.options.skip_compile else times[1]
+            ratios = [f"{eager['ms'] / our_eager['ms']:.2f}x", f"**{speedups[name]:.2f}x**"]
+            share = f"{1e3 * WORKLOADS[name] / ours['ms'] / peak:.0%}" if task == "train" else ""
+            memory = [f"{side['peak_mib']:.0f}" for side in (eager, ours)]
+            row(name, *times, *ratios, share, f"{ours['first_step_s']:.2f}", *memory)
+        return speedups
+
+    def matmuls(self) -> None:
+        header("m x n x k|PyTorch, GFLOP/s|Ours, GFLOP/s|Ratio")
+        with self.pytorch() as peer:
+            for name in MATMULS:
+                sides = self.in_turns(peer(f"kernel {name}"), self.our_kernel(name))
+                theirs, ours = (gflops(name, side) for side in sides)
+                row(name, f"{theirs:.0f}", f"{ours:.0f}", f"{ours / theirs:.2f}x")
+
+    def streams(self) -> None:
+        header("Op|PyTorch, GB/s|Ours, GB/s|Ratio|Share of a plain copy")
+        with self.pytorch() as peer:
+            for name, arrays in STREAMS.items():
+                measures = peer(f"kernel {name}"), self.our_kernel(name), self.our_kernel("copy")
+                sides = zip(self.in_turns(*measures), (arrays, arrays, 2), strict=True)
+                theirs, ours, copy = (count * 2**27 / side["ms"] / 1e6 for side, count in sides)
+                row(
+                    name,
+                    f"{theirs:.1f}",
+                    f"{ours:.1f}",
+                    f"{ours / theirs:.2f}x",
+                    f"{ours / copy:.2f}",
+                )
+
+
+def gflops(shape: str, figures: Figures) -> float:
+    m, n, k = map(int, shape.removesuffix("t").split("x"))
+    return 2 * m * n * k / figures["ms"] / 1e6
+
+
+def header(names: str) -> None:
+    print()
+    row(*names.split("|"))
+    row(*("---" for _ in names.split("|")))
+
+
+def row(*cells: str) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def chart(speedups: dict[str, float]) -> str:
+    """Each workload's step time as a share of PyTorch's, in SVG."""
+    height = 64 + 32 * len(speedups)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 {height}" font-family="sans-serif" font-size="14">',
+        f'<rect width="640" height="{height}" fill="white"/>',
+        '<text x="16" y="28" font-weight="bold">Time of a training step, against PyTorch\'s best (grey)</text>',
+    ]
+    for index, (name, speedup) in enumerate(speedups.items()):
+        top = 48 + 32 * index
+        parts += [
+            f'<text x="88" y="{top + 16}" text-anchor="end">{name}</text>',
+            f'<rect x="100" y="{top}" width="420" height="22" fill="#dfe3e8"/>',
+            f'<rect x="100" y="{top}" width="{420 / speedup:.0f}" height="22" fill="#d9730d"/>',
+            f'<text x="532" y="{top + 16}">{speedup:.3g}x as fast</text>',
+        ]
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    tables = ["train", "infer", "matmul", "memory"]
+    parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=1.0, help="for each side in each round")
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
+    parser.add_argument("--skip-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--chart", type=Path, help="draw the training table in this SVG file")
+    options = parser.parse_args()
+    if options.avx2:
+        os.environ.update(RUSHLIGHT_SIMD="avx2", ATEN_CPU_CAPABILITY="avx2")
+        os.environ.update(MKL_ENABLE_INSTRUCTIONS="AVX2", ONEDNN_MAX_CPU_ISA="AVX2")
+    bench = Bench(options)
+    for table in options.tables:
+        if table == "matmul":
+            bench.matmuls()
+        elif table == "memory":
+            bench.streams()
+        else:
+            speedups = bench.models(table)
+            if table == "train" and options.chart:
+                options.chart.write_text(chart(speedups))
+
+
+if __name__ == "__main__":
+    main()
