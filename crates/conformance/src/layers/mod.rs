@@ -1,6 +1,7 @@
 //! The `layers` suite: a table for each family, whose lines build a layer from `init`.
 
 mod linear;
+mod sequence;
 mod vision;
 
 use std::rc::Rc;
@@ -14,6 +15,7 @@ use crate::table::{Answer, Table, find};
 #[rustfmt::skip]
 const TABLES: &[Table<Built>] = &[
     linear::TABLE,
+    sequence::TABLE,
     vision::TABLE,
 ];
 

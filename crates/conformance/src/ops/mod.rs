@@ -2,6 +2,7 @@
 
 mod elementwise;
 mod indexing;
+mod losses;
 mod matrices;
 mod reductions;
 mod shapes;
@@ -16,6 +17,7 @@ use crate::table::{Table, find};
 const TABLES: &[Table<Vec<Tensor>>] = &[
     elementwise::TABLE,
     indexing::TABLE,
+    losses::TABLE,
     matrices::TABLE,
     reductions::TABLE,
     shapes::TABLE,

@@ -7,32 +7,35 @@ mod conv;
 mod copy;
 mod dropout;
 mod embedding;
+mod feed_forward;
 pub mod init;
 mod linear;
 mod loss;
 mod module;
+mod norm;
 mod options;
+mod pool;
+mod position;
 mod recurrent;
+mod reshape;
 mod sequential;
 mod state_dict;
 mod summary;
-
-pub use attention::*;
-pub use dropout::Dropout;
-pub use embedding::Embedding;
-mod norm;
-mod pool;
-mod reshape;
+mod transformer;
 
 pub use crate::ops::{
     ConvOptions, GridPadding, GridSampleOptions, InterpolateOptions, Interpolation, NormOptions,
     PadMode, PoolOptions,
 };
+pub use attention::*;
 pub use batch_norm::{
     BatchNorm, BatchNorm1d, BatchNorm2d, BatchNorm3d, InstanceNorm, InstanceNorm1d, InstanceNorm2d,
     InstanceNorm3d,
 };
 pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
+pub use dropout::Dropout;
+pub use embedding::Embedding;
+pub use feed_forward::*;
 pub use linear::Linear;
 pub use loss::*;
 pub use module::{Layer, Mode, Module, Visitor, uninitialized};
@@ -43,6 +46,7 @@ pub use pool::{
     AdaptiveMaxPool1d, AdaptiveMaxPool2d, AdaptiveMaxPool3d, AvgPool, AvgPool1d, AvgPool2d,
     AvgPool3d, MaxPool, MaxPool1d, MaxPool2d, MaxPool3d,
 };
+pub use position::*;
 pub use recurrent::*;
 pub use reshape::{Flatten, PixelShuffle, Upsample};
 /// Implements [`Module`](trait@Module) by visiting each field under its name.
@@ -51,6 +55,7 @@ pub use reshape::{Flatten, PixelShuffle, Upsample};
 pub use rushlight_macros::Module;
 pub use sequential::{IntoLayer, Sequential};
 pub use state_dict::{LoadReport, Misshapen, StateDict};
+pub use transformer::*;
 
 #[doc(hidden)]
 pub use copy::{Copies, NotClone, Probe};

@@ -1,11 +1,15 @@
 //! The library through its public API. It is one binary, since each costs a link.
 
+mod attention;
 mod autograd;
 mod compile;
 mod cuda;
 mod inspect;
 mod io;
+mod layers;
+mod losses;
 mod optim;
+mod recurrent;
 mod saving;
 mod tensor;
 
@@ -52,4 +56,23 @@ fn warnings_of(run: impl FnOnce() -> Result<()>) -> Result<Vec<String>> {
     rushlight::set_warning_handler(|w| RAISED.with_borrow_mut(|all| all.push(w.to_string())));
     RAISED.take();
     run().map(|()| RAISED.take())
+}
+
+/// Asserts that two tensors have one shape, and values as [`assert_close`] wants them.
+#[track_caller]
+fn assert_same(found: &Tensor, expected: &Tensor) {
+    assert_eq!(found.shape(), expected.shape());
+    assert_close(found, &expected.to_vec().unwrap());
+}
+
+/// Checks the gradients of `f`, and theirs in turn, against finite differences.
+fn gradcheck_twice(inputs: &[&Tensor], f: impl Fn(&[Tensor]) -> Result<Tensor>) -> Result<()> {
+    use rushlight::autograd::{GradOptions, Source, grad, gradcheck};
+    gradcheck(inputs, &f)?;
+    gradcheck(inputs, |x| {
+        let sources: Vec<_> = x.iter().map(|x| x as &dyn Source).collect();
+        let options = GradOptions::default().create_graph(true).allow_unused(true);
+        let gradients = grad(&[&f(x)?.sin().sum(..)?], &sources, options)?;
+        Tensor::cat(&gradients.iter().map(|g| g.flatten(0, -1)).collect::<Result<Vec<_>>>()?, 0)
+    })
 }

@@ -3,6 +3,8 @@
 
 use alloc::vec::Vec;
 
+use rushlight_kernel::Spec;
+
 use crate::autograd::parts;
 use crate::context::op;
 use crate::error::{bail, ensure};
@@ -118,6 +120,14 @@ impl CacheLayer {
         self.position.get()
     }
 
+    pub fn positions(&self, len: usize) -> Result<Tensor> {
+        from_position(&self.position(), len)
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.stores[0].shape()[2]
+    }
+
     /// Writes the `new` keys and values, and gives the whole of each store as `dtype`.
     pub fn extended(&self, new: [&Tensor; 2], dtype: DType) -> Result<[Tensor; 2]> {
         let [keys, values] = new.map(Tensor::shape);
@@ -145,6 +155,6 @@ impl CacheLayer {
 }
 
 fn from_position(start: &Tensor, len: usize) -> Result<Tensor> {
-    let output = rushlight_kernel::Spec::contiguous(DType::I64, &[len]);
+    let output = Spec::contiguous(DType::I64, &[len]);
     Tensor::tabulate(output, start.device(), [start], |step, [start]| start + step)
 }

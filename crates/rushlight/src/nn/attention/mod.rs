@@ -2,11 +2,15 @@
 
 mod cache;
 mod compute;
+mod grouped;
 mod mask;
+mod multihead;
 mod problem;
 
 use cache::CacheLayer;
 pub use cache::KvCache;
+pub use grouped::{GroupedQueryAttention, GroupedQueryOptions};
+pub use multihead::{AttentionMasks, MultiheadAttention, MultiheadOptions};
 use problem::Problem;
 
 use super::setters;
@@ -51,8 +55,9 @@ setters! { AttentionOptions:
 impl AttentionOptions {
     /// Writes the keys and values into one `layer` of `cache` at its position, and attends
     /// causally to all that it holds. Masks then span its capacity.
+    #[track_caller]
     pub fn cache(self, cache: &KvCache, layer: usize) -> Self {
-        Self { cache: Some(cache.layer(layer)), is_causal: true, ..self }
+        Self { cache: Some(op("KvCache", || cache.layer(layer))), is_causal: true, ..self }
     }
 }
 
@@ -89,4 +94,14 @@ fn attention_and_weights(
     let (problem, _) = Problem::new(operands, options)?;
     let (output, weights) = autocast(None, || problem.by_definition())?;
     Ok((output, weights.cast(problem.q.dtype())?))
+}
+
+/// From `[batch, positions, width]` to `[batch, heads, positions, width / heads]`.
+fn split_heads(x: &Tensor, heads: usize) -> Result<Tensor> {
+    let [batch, positions, width] = x.sizes()?;
+    Ok(x.reshape([batch, positions, heads, width / heads])?.transposed(1, 2))
+}
+
+fn merge_heads(x: &Tensor) -> Result<Tensor> {
+    x.transposed(1, 2).flatten(2, 3)
 }

@@ -93,7 +93,7 @@ fn floored_logs(p: &Tensor) -> Result<[Tensor; 2]> {
         |[p]| Tensor::zip_map([p], |[p]| [p.log(), (-p).log1p()].map(|log| log.maximum(-100))),
         |[p], _, [yes, no]| {
             let slope = Tensor::zip_map([p, yes, no], |[p, yes, no]| {
-                [(yes * (1 - p) - no * p) / (p * (1 - p)).maximum(1e-12)]
+                [(yes * (1 - p) - no * p) / (p * (1 - p)).maximum(1e-12f32)]
             });
             Ok(slope?.map(Some))
         },

@@ -2,10 +2,14 @@
 
 mod binary;
 mod classes;
+mod ctc;
+mod ranking;
 mod regression;
 
 pub use binary::*;
 pub use classes::*;
+pub use ctc::*;
+pub use ranking::*;
 pub use regression::*;
 use rushlight_kernel::Shape;
 

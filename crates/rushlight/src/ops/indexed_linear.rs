@@ -1,0 +1,124 @@
+//! A linear map whose weight is chosen row by row. Rows that chose alike are multiplied together,
+//! and a weight that none chose is never read.
+
+use alloc::vec::Vec;
+
+use rushlight_kernel::{Reduction, Shape};
+
+use crate::context::op;
+use crate::error::{bail, ensure};
+use crate::tensor::shape::{check_size, expands_to};
+use crate::{DType, Result, Tensor, compile};
+
+impl Tensor {
+    /// [`linear`](Self::linear), where each row uses the weight and bias that `index` picks from
+    /// `weights [choices, outputs, inputs]` and `biases [choices, outputs]`.
+    ///
+    /// The rows broadcast to the shape of `index`, and the result is that shape and `outputs`.
+    #[doc(alias = "gather_mm", alias = "grouped_mm")]
+    #[track_caller]
+    pub fn indexed_linear(
+        &self,
+        index: &Tensor,
+        weights: &Tensor,
+        biases: Option<&Tensor>,
+    ) -> Result<Self> {
+        op("indexed_linear", || {
+            let &[choices, outputs, inputs] = weights.shape() else {
+                bail!(
+                    Shape,
+                    "expected weights of [choices, outputs, inputs], not {:?}",
+                    weights.shape()
+                );
+            };
+            let with_last = |last| index.shape().iter().copied().chain([last]).collect::<Shape>();
+            let (found, expected) = (self.shape(), with_last(inputs));
+            let fits = found.last() == Some(&inputs) && expands_to(found, &expected);
+            ensure!(
+                fits,
+                Shape,
+                "the index and the weights need rows of {expected:?}, not {found:?}"
+            );
+            if let Some(found) = biases.map(Tensor::shape) {
+                let expected = [choices, outputs];
+                ensure!(found == expected, Shape, "expected biases of {expected:?}, not {found:?}");
+            }
+            check_size(&expected).and(check_size(&with_last(outputs)))?;
+
+            let rows = self.expanded(&expected)?.reshaped(&[index.numel(), inputs])?;
+            let choice = index.as_index()?.reshaped(&[index.numel()])?;
+            let stack = Stack { weights, biases };
+            match compile::is_tracing() || index.numel() == 0 {
+                true => stack.in_blocks(&rows, &choice),
+                false => stack.in_groups(&rows, &choice),
+            }?
+            .reshaped(&with_last(outputs))
+        })
+    }
+}
+
+struct Stack<'a> {
+    weights: &'a Tensor,
+    biases: Option<&'a Tensor>,
+}
+
+impl Stack<'_> {
+    /// Reads the choices, and runs one product for each weight that is chosen, where it lies.
+    fn in_groups(&self, rows: &Tensor, choice: &Tensor) -> Result<Tensor> {
+        let (choice, choices) = (choice.to_vec::<i64>()?, self.weights.shape()[0]);
+        if let Some(wrong) = choice.iter().find(|&&i| !(0..choices as i64).contains(&i)) {
+            bail!(Index, "index {wrong} is out of range for {choices} weights");
+        }
+        let mut order: Vec<i64> = (0..choice.len() as i64).collect();
+        order.sort_by_key(|&row| choice[row as usize]);
+        let mut places = order.clone();
+        order.iter().zip(0..).for_each(|(&row, place)| places[row as usize] = place);
+        let upload = |list: &[i64]| rows.device().scope(|| Tensor::from_slice(list, list.len()));
+
+        let (sorted, mut start, mut results) =
+            (rows.index_select(0, &upload(&order)?)?, 0, Vec::new());
+        for group in order.chunk_by(|&a, &b| choice[a as usize] == choice[b as usize]) {
+            let own = |all: &Tensor| all.select(0, choice[group[0] as usize]);
+            let (weight, bias) = (own(self.weights)?, self.biases.map(own).transpose()?);
+            results.push(sorted.sliced(0, start, group.len(), 1).linear(&weight, bias.as_ref())?);
+            start += group.len();
+        }
+        Tensor::cat(&results, 0)?.index_select(0, &upload(&places)?)
+    }
+
+    /// With shapes that do not depend on the choices, as a plan needs. Rows go into blocks of one
+    /// size, each for one weight. Padding the last block of each at most doubles the work.
+    fn in_blocks(&self, rows: &Tensor, choice: &Tensor) -> Result<Tensor> {
+        let ([count, inputs], choices) = (rows.sizes()?, self.weights.shape()[0]);
+        if count <= choices || choices == 0 {
+            return self.products(&rows.unsqueeze(1)?, choice)?.without(&[1]);
+        }
+        let size = count.div_ceil(choices);
+        let (blocks, device) = ((count + choices * (size - 1)) / size, rows.device());
+        let column = choice.unsqueeze(1)?;
+        let so_far = column.eq(Tensor::positions(choices, device)?)?.cumsum(0)?;
+        let needed = so_far.select(0, -1)?.map(|total| (total + (size - 1)) / size);
+        let ends = needed.cumsum(0)?;
+        let first = ends.try_sub(&needed)?.gathered(0, choice)?;
+        let number = so_far.gathered(1, &column)?.without(&[1])?;
+        let [place] =
+            Tensor::zip_map([&first, &number], |[first, number]| [first * size + number - 1])?;
+        // Blocks that are left over use the first weight, on zeros.
+        let unfinished = Tensor::positions(blocks, device)?.unsqueeze(1)?.lt(&ends)?;
+        let owner = unfinished.reduced(Reduction::ArgMax, &[1], DType::I64)?.without(&[1])?;
+
+        let zeros = Tensor::filled(&[blocks * size, inputs], 0.into(), rows.dtype(), device)?;
+        let padded = zeros.scatter_added(0, &place.spread_along(0, rows.shape())?, rows)?;
+        let results = self.products(&padded.reshaped(&[blocks, size, inputs])?, &owner)?;
+        results.flatten(0, 1)?.index_select(0, &place)
+    }
+
+    /// Each of `blocks` through the weight of its `owner`.
+    fn products(&self, blocks: &Tensor, owner: &Tensor) -> Result<Tensor> {
+        let products = blocks.matmul(&self.weights.index_select(0, owner)?.transposed(1, 2))?;
+        let Some(biases) = self.biases else { return Ok(products) };
+        let biases = biases.index_select(0, owner)?.autocast()?;
+        products.expect_same_dtype(&biases)?;
+        products.try_add(biases.unsqueeze(1)?)
+    }
+}

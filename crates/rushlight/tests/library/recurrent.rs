@@ -1,0 +1,134 @@
+//! Recurrent layers and their cells.
+
+use rushlight::autograd::{GradOptions, Source, grad};
+use rushlight::nn::RnnOptions;
+use rushlight::prelude::*;
+
+use super::{assert_refused, assert_same, gradcheck_twice, on_each_device};
+
+type Run = Box<dyn Fn(&[Tensor]) -> Result<Tensor>>;
+
+/// Each kind of layer in f64: its parameters, and all its outputs from an input and two states.
+fn each_kind(options: RnnOptions) -> Result<Vec<(Vec<Variable>, Run)>> {
+    fn kind<M: Module + 'static>(
+        layer: M,
+        run: fn(&M, &[Tensor]) -> Result<Vec<Tensor>>,
+    ) -> Result<(Vec<Variable>, Run)> {
+        layer.to(DType::F64)?;
+        let parameters = layer.parameters();
+        let joined = move |x: &[Tensor]| {
+            let flat: Result<Vec<_>> = run(&layer, x)?.iter().map(|y| y.flatten(0, -1)).collect();
+            Tensor::cat(&flat?, 0)
+        };
+        Ok((parameters, Box::new(joined)))
+    }
+    let plain =
+        |it: &nn::RNN, x: &[Tensor]| it.forward(&x[0], Some(&x[1])).map(|(y, h)| vec![y, h]);
+    Ok(vec![
+        kind(nn::RNN::with(2, 2, options)?, plain)?,
+        kind(nn::RNN::with(2, 2, options.relu(true))?, plain)?,
+        kind(nn::GRU::with(2, 2, options)?, |it, x| {
+            it.forward(&x[0], Some(&x[1])).map(|(y, h)| vec![y, h])
+        })?,
+        kind(nn::LSTM::with(2, 2, options)?, |it, x| {
+            it.forward(&x[0], Some((&x[1], &x[2]))).map(|(y, (h, c))| vec![y, h, c])
+        })?,
+    ])
+}
+
+fn inputs(states: usize, batch: usize) -> Result<Vec<Tensor>> {
+    [3, states, states].iter().map(|&len| Tensor::randn_as([len, batch, 2], DType::F64)).collect()
+}
+
+#[test]
+fn each_kind_has_first_and_second_derivatives() -> Result<()> {
+    on_each_device(|| {
+        manual_seed(0)?;
+        let x = inputs(2, 1)?;
+        let kinds = each_kind(RnnOptions::default().bidirectional(true))?;
+        kinds.iter().try_for_each(|(_, run)| gradcheck_twice(&[&x[0], &x[1], &x[2]], run))
+    })
+}
+
+/// Recording the backward makes it go step by step through the forward's own gradients.
+#[test]
+fn the_fast_backward_agrees_with_the_derived_one_eager_and_compiled() -> Result<()> {
+    manual_seed(0)?;
+    let x = inputs(4, 3)?;
+    for (parameters, run) in each_kind(RnnOptions::default().num_layers(2).bidirectional(true))? {
+        let sources: Vec<_> = parameters.iter().map(|p| p as &dyn Source).collect();
+        let gradients = |x: &[Tensor], derived| {
+            let options = GradOptions::default().create_graph(derived);
+            grad(&[&run(x)?.sin().sum(..)?], &sources, options)
+        };
+        let compiled = compile(|x: &[Tensor]| gradients(x, false)).call(&x)?;
+        for ((fast, compiled), derived) in
+            gradients(&x, false)?.iter().zip(&compiled).zip(gradients(&x, true)?)
+        {
+            assert_same(fast, &derived);
+            assert_same(compiled, &derived);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn an_lstm_follows_its_equations_and_its_cell() -> Result<()> {
+    manual_seed(0)?;
+    let (lstm, cell) = (nn::LSTM::new(3, 4)?, nn::LSTMCell::new(3, 4)?);
+    let own = lstm.parameters().iter().map(Variable::get).collect::<Vec<_>>();
+    cell.parameters().iter().zip(&own).try_for_each(|(parameter, value)| parameter.set(value))?;
+    let x = Tensor::randn([5, 2, 3])?;
+    let (outputs, (_, last)) = lstm.forward(&x, None)?;
+    let (mut h, mut c) = (Tensor::zeros([2, 4])?, Tensor::zeros([2, 4])?);
+    for step in 0..5 {
+        let x = x.select(0, step)?;
+        let (stepped, _) = cell.forward(&x, Some((&h, &c)))?;
+        let gates = x.linear(&own[0], Some(&own[2]))? + h.linear(&own[1], Some(&own[3]))?;
+        let gate = |number: usize| gates.narrow(1, 4 * number, 4);
+        c = gate(1)?.sigmoid() * c + gate(0)?.sigmoid() * gate(2)?.tanh();
+        h = gate(3)?.sigmoid() * c.tanh();
+        assert_same(&outputs.select(0, step)?, &h);
+        assert_same(&stepped, &h);
+    }
+    assert_same(&last.squeeze(0)?, &c);
+    Ok(())
+}
+
+#[test]
+fn dropout_falls_between_layers_and_only_while_training() -> Result<()> {
+    let gru = nn::GRU::with(2, 3, RnnOptions::default().num_layers(2).dropout(1.0))?;
+    let run = |x: f64| gru.forward(&Tensor::full([4, 2], x)?, None)?.0.to_vec::<f32>();
+    assert_eq!(run(1.0)?, run(-1.0)?);
+    assert!(run(1.0)?.iter().all(|&y| y != 0.0));
+    gru.eval()?;
+    assert_ne!(run(1.0)?, run(-1.0)?);
+    Ok(())
+}
+
+#[test]
+fn autocast_runs_the_steps_in_half_and_gives_f32_gradients() -> Result<()> {
+    manual_seed(0)?;
+    let (lstm, x) = (nn::LSTM::new(3, 4)?, Tensor::randn([6, 2, 3])?);
+    let half = rushlight::autocast(DType::BF16, || lstm.forward(&x, None))?.0;
+    assert_eq!(half.dtype(), DType::BF16);
+    assert!((&half - lstm.forward(&x, None)?.0).abs().amax(..)?.item::<f32>()? < 0.02);
+    assert_eq!(half.sum(..)?.backward()?.of(&lstm.weights()[0].weight_hh)?.dtype(), DType::F32);
+    Ok(())
+}
+
+#[test]
+fn weights_have_pytorchs_names_and_misfits_are_explained() -> Result<()> {
+    let options = RnnOptions::default().num_layers(2).bidirectional(true).batch_first(true);
+    let gru = nn::GRU::with(3, 4, options)?;
+    let state = gru.state();
+    assert_eq!((&*state[12].0, state[12].1.shape()), ("weight_ih_l1_reverse", vec![12, 8]));
+    assert_eq!(nn::GRUCell::new(3, 4)?.state()[3].0, "bias_hh");
+
+    let x = Tensor::zeros([2, 5, 3])?;
+    assert_refused(gru.forward(&x.transpose(1, 2)?, None), "expected [batch, steps, 3]");
+    assert_refused(gru.forward(&x, Some(&Tensor::zeros([2, 4, 4])?)), "a state of [4, 2, 4]");
+    assert_refused(gru.forward(&x.narrow(1, 0, 0)?, None), "no steps");
+    assert_refused(nn::LSTMCell::with(3, 4, options), "one layer");
+    Ok(())
+}
