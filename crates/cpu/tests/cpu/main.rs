@@ -1,5 +1,9 @@
 //! The tuned backend against the reference, at every level of SIMD that this machine has.
 
+mod accuracy;
+mod call;
+mod large;
+
 use rushlight_cpu::{Level, backend_at};
 use rushlight_suite::{NAMED_OPS, Options};
 

@@ -1,0 +1,83 @@
+//! What only shows in large arrays: long sums, far offsets, and the order in which threads add.
+
+use rushlight_cpu::{backend, set_threads};
+use rushlight_kernel::named::Norm;
+use rushlight_kernel::{Buffer, DType, Layout, Map, Named, Op, Reduction, Spec};
+
+use crate::call::{floats, run, run_on};
+
+fn matrix(rows: usize, cols: usize) -> Spec {
+    Spec::contiguous(DType::F32, &[rows, cols])
+}
+
+fn sum() -> Op {
+    Op::Reduce(Reduction::Sum, Map::identity(DType::F32))
+}
+
+#[test]
+fn a_sum_goes_on_past_the_last_whole_f32() {
+    const LONG: usize = 20_000_000;
+    let ones = [1f32.to_le_bytes(); 2].concat();
+    let down = Spec { dtype: DType::F32, layout: Layout::contiguous(&[2]).expand(&[LONG, 2]) };
+    let across = Spec { dtype: DType::F32, layout: Layout::contiguous(&[2, 1]).expand(&[2, LONG]) };
+    for (input, output) in [(down, matrix(1, 2)), (across, matrix(2, 1))] {
+        let totals = run(backend(), &sum(), &[(&input, &ones)], &[&output]);
+        assert_eq!(floats(&totals[0]), [LONG as f32; 2]);
+    }
+}
+
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn offsets_go_past_32_bits() {
+    // Only three short rows are ever touched, so the system need not provide the rest.
+    let layout = Layout::contiguous(&[3, (1 << 31) + 8]).slice(1, 2, 4, 1);
+    let view = Spec { dtype: DType::U8, layout };
+    let buffer = Buffer::new(backend(), view.bytes()).unwrap();
+    view.layout.for_each_index(|at| {
+        let address = (buffer.handle() + view.layout.address(at)) as *mut u8;
+        // SAFETY: the CPU's handles are addresses, and the view lies in the buffer.
+        unsafe { *address = (4 * at[0] + at[1]) as u8 };
+    });
+    let (buffers, identity) = ([buffer], Map::identity(DType::U8));
+    let of = |op, shape: &[usize]| {
+        let output = Spec::contiguous(DType::U8, shape);
+        run_on(backend(), &op, (std::slice::from_ref(&view), &buffers), &[&output]).remove(0)
+    };
+    assert_eq!(of(Op::Map(identity.clone()), &[3, 4]), Vec::from_iter(0..12));
+    assert_eq!(of(Op::Reduce(Reduction::Max, identity), &[3, 1]), [3, 7, 11]);
+    assert_eq!(of(Op::Scan { reduction: Reduction::Min, dim: 0 }, &[3, 4]), [0, 1, 2, 3].repeat(3));
+}
+
+#[test]
+fn results_do_not_depend_on_the_number_of_threads() {
+    const ROWS: usize = 3001;
+    const COLS: usize = 203;
+    let scattered = |i: usize| (i as u32).wrapping_mul(2_654_435_761) >> 8;
+    let values: Vec<u8> =
+        (0..ROWS * COLS).flat_map(|i| (scattered(i) as f32 * 1e-7 - 0.8).to_le_bytes()).collect();
+    let indices: Vec<u8> =
+        (0..ROWS).flat_map(|i| i64::from(scattered(i) % 7).to_le_bytes()).collect();
+    let [row, column] = [COLS, ROWS].map(|len| Spec::contiguous(DType::F32, &[len]));
+    let (x, table) = (matrix(ROWS, COLS), matrix(7, COLS));
+    let index =
+        Spec { dtype: DType::I64, layout: Layout::contiguous(&[ROWS, 1]).expand(&[ROWS, COLS]) };
+    let filled = |spec| (spec, &values[..]);
+    let all = || {
+        let sums = [matrix(1, 1), matrix(1, COLS), matrix(ROWS, 1)]
+            .map(|output| run(backend(), &sum(), &[filled(&x)], &[&output]));
+        let norm = Op::Named(Named::NormBackward(Norm { centered: true, eps: 1e-5 }));
+        let norm =
+            run(backend(), &norm, &[&x, &x, &row, &column, &column].map(filled), &[&x, &row, &row]);
+        let scatter = Op::Scatter { dim: 0, reduction: Some(Reduction::Sum) };
+        (
+            sums,
+            norm,
+            run(backend(), &scatter, &[filled(&table), (&index, &indices), filled(&x)], &[&table]),
+        )
+    };
+    let results = [1, 2, 7, 0].map(|threads| {
+        set_threads(threads);
+        all()
+    });
+    assert!(results.iter().all(|result| *result == results[0]));
+}
