@@ -5,6 +5,7 @@ use core::ops::Range;
 
 use rushlight_kernel::named::Window;
 use rushlight_kernel::{Buffer, Call, DType, Launch, Result, Spec};
+use smallvec::SmallVec;
 
 use crate::map::task_count;
 use crate::simd::{Float, Vector, vectorized, with_vector};
@@ -109,49 +110,82 @@ impl Launch for MaxPool {
     }
 }
 
+/// A position of a window: its offset from the first that lies in the image, and its number.
+type Tap = (isize, f32);
+
 unsafe fn forward<V: Vector>(pool: &MaxPool, buffers: [usize; 3], rows: Range<usize>) {
     let ([large, small, choices], Window { size, dilation, .. }) = (pool.images, pool.window);
-    let (down, across) =
-        (dilation[0] as isize * large.strides[1], dilation[1] as isize * large.strides[2]);
+    let [down, across] = [0, 1].map(|axis| dilation[axis] as isize * large.strides[axis + 1]);
     // SAFETY: only positions inside the image are read, and only the caller's rows written.
     vectorized!(V, unsafe {
+        // The taps only change at the edges.
+        let (mut taps, mut listed) = (SmallVec::<[Tap; 32]>::new(), (0..0, 0..0));
         for (image, row) in rows.map(|row| (row / small.size[0], row % small.size[0])) {
             let (heights, top) = pool.inside(0, row);
             let x = large.row::<f32>(buffers[0], image, top);
-            let (y, choice) = (
-                small.row::<f32>(buffers[1], image, row),
-                choices.row::<u8>(buffers[2], image, row),
-            );
+            let y = small.row::<f32>(buffers[1], image, row);
+            let choice = choices.row::<u8>(buffers[2], image, row);
             for col in 0..small.size[1] {
                 let (widths, left) = pool.inside(1, col);
-                let mut channel = 0;
-                while channel < pool.channels {
-                    let (count, mut line) =
-                        (pool.channels - channel, large.pixel(x, left).wrapping_add(channel));
-                    let mut first =
-                        V::splat((heights.start * size[1] + widths.start) as i32 as f32);
-                    let (mut best, mut winner) = (V::splat(f32::NEG_INFINITY), first);
-                    for _ in heights.clone() {
-                        let (mut position, mut from) = (first, line);
-                        for _ in widths.clone() {
-                            // Once the best is NaN, nothing may replace it.
-                            let value: V = f32::load_up_to(from, count);
-                            let (loses, open) = (value.le(best), best.eq(best));
-                            winner = V::select(open, V::select(loses, winner, position), winner);
-                            best = V::select(open, V::select(loses, best, value), best);
-                            (position, from) =
-                                (position + V::splat(1.0), from.wrapping_offset(across));
-                        }
-                        (first, line) =
-                            (first + V::splat(size[1] as i32 as f32), line.wrapping_offset(down));
+                if (&heights, &widths) != (&listed.0, &listed.1) {
+                    taps.clear();
+                    for (i, height) in (0..).zip(heights.clone()) {
+                        let tap =
+                            |(j, width)| (i * down + j * across, (height * size[1] + width) as f32);
+                        taps.extend((0isize..).zip(widths.clone()).map(tap));
                     }
-                    f32::store_up_to(best, small.pixel(y, col).add(channel), count);
-                    u8::store_up_to(winner, choices.pixel(choice, col).add(channel), count);
+                    listed = (heights.clone(), widths);
+                }
+                let pixel = (large.pixel(x, left), small.pixel(y, col), choices.pixel(choice, col));
+                let (taps, mut channel) = (&taps[..], 0);
+                while channel + 2 * V::LANES <= pool.channels {
+                    choose::<V, 2>(taps, pixel, channel, V::LANES);
+                    channel += 2 * V::LANES;
+                }
+                while channel < pool.channels {
+                    choose::<V, 1>(taps, pixel, channel, pool.channels - channel);
                     channel += V::LANES;
                 }
             }
         }
     })
+}
+
+/// Pools one window, for `N` vectors of up to `count` channels each.
+#[inline(always)]
+unsafe fn choose<V: Vector, const N: usize>(
+    taps: &[Tap],
+    (x, y, choice): (*mut f32, *mut f32, *mut u8),
+    channel: usize,
+    count: usize,
+) {
+    let first = V::splat(taps.first().map_or(0.0, |tap| tap.1));
+    let (mut best, mut winner) = ([V::splat(f32::NEG_INFINITY); N], [first; N]);
+    // A NaN among the values shows in their sum, which spares the loop from looking for it.
+    let mut sum = [V::zero(); N];
+    let at =
+        |offset: isize, i: usize| x.wrapping_offset(offset).wrapping_add(channel + i * V::LANES);
+    // SAFETY: the caller vouches for these channels of each tap, and of both outputs.
+    unsafe {
+        for &(offset, number) in taps {
+            for i in 0..N {
+                let value: V = f32::load_up_to(at(offset, i), count);
+                winner[i] = V::select(best[i].lt(value), V::splat(number), winner[i]);
+                (best[i], sum[i]) = (value.max(best[i]), sum[i] + value);
+            }
+        }
+        for i in 0..N {
+            if V::any(sum[i].is_nan()) {
+                for &(offset, number) in taps.iter().rev() {
+                    let value: V = f32::load_up_to(at(offset, i), count);
+                    winner[i] = V::select(value.is_nan(), V::splat(number), winner[i]);
+                    best[i] = V::select(value.is_nan(), value, best[i]);
+                }
+            }
+            f32::store_up_to(best[i], y.add(channel + i * V::LANES), count);
+            u8::store_up_to(winner[i], choice.add(channel + i * V::LANES), count);
+        }
+    }
 }
 
 /// Each row of `dx` collects from the windows that cover it, so no two tasks write one element.

@@ -36,6 +36,11 @@ impl Varies {
     pub fn along(self, loops: Self) -> bool {
         self.0 & loops.0 != 0
     }
+
+    /// Whether a block has only one such value.
+    pub fn is_single(self) -> bool {
+        !self.along(Self::COLS) && !self.along(Self::ROWS)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -120,8 +125,12 @@ impl Code {
         self.cost
     }
 
-    /// The most elements that a block may have.
+    /// The most elements that a block may have. Only a block that is read twice must fit the cache.
     pub fn capacity(&self) -> usize {
-        if self.register_bytes == 0 && self.steps.len() <= 1 { 4 * BLOCK } else { BLOCK }
+        match (self.register_bytes, self.steps.len()) {
+            (0, 0) => 16 * BLOCK,
+            (0, 1) => 4 * BLOCK,
+            _ => BLOCK,
+        }
     }
 }

@@ -170,11 +170,16 @@ impl<'a> Frame<'a> {
 
     #[inline(always)]
     unsafe fn step(&mut self, step: &Step) {
+        // SAFETY: slots come from the frame's code, and `new` wrote a view for each.
+        let view = |slot: Slot| unsafe { *self.views.add(slot as usize) };
+        if let Kernel::Single(kernel) = step.kernel {
+            let args = [0, 1].map(|i| view(step.args[i]).start.cast_const());
+            // SAFETY: the caller vouches for the views.
+            return unsafe { kernel(view(step.result).start, args) };
+        }
         let along = |loops, size| if step.varies.along(loops) { size } else { 1 };
         let (rows, cols) = (along(Varies::ROWS, self.extent.0), along(Varies::COLS, self.extent.1));
         let sweep = &mut self.sweep;
-        // SAFETY: slots come from the frame's code, and `new` wrote a view for each.
-        let view = |slot: Slot| unsafe { *self.views.add(slot as usize) };
         sweep.views[0] = view(step.result);
         let mut flat = sweep.views[0].is_flat(cols);
         for (arg, &slot) in sweep.views[1..].iter_mut().zip(step.args()) {
@@ -188,6 +193,7 @@ impl<'a> Frame<'a> {
             match step.kernel {
                 Kernel::Plain(kernel) => kernel(sweep),
                 Kernel::Lanes(kernel) => (self.code.in_lanes)(kernel, sweep),
+                Kernel::Single(_) => {}
             }
         }
     }

@@ -3,21 +3,18 @@
 
 use alloc::vec::Vec;
 
-use rushlight_kernel::program::{Binary, Instruction, MAX_ARGS, Opcode, Unary};
+use rushlight_kernel::program::{Instruction, MAX_ARGS, Opcode};
 use rushlight_kernel::{DType, Map, Program, Scalar, Spec};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-use super::code::{Code, Operation, Place, Slot, Step, Then, Value, Varies};
-use super::sweep::WIDEST;
-use super::{BLOCK, steps, sweep};
+use super::code::{Code, Operation, Place, Slot, Step, Value, Varies};
+use super::peephole::Shortcut;
+use super::{steps, sweep};
 use crate::Level;
 use crate::nest::{COLS, Nest, ROWS};
 use crate::simd::with_vector;
 
 pub(crate) type Slots = SmallVec<[Slot; 16]>;
-
-/// For each value, one more than the number of the last step that reads it; or 0 if none does.
-type LastReads = SmallVec<[u32; 32]>;
 
 /// [`Code`] under construction.
 pub(crate) struct Lowering<'a> {
@@ -64,7 +61,7 @@ impl<'a> Lowering<'a> {
                 *result = self.push(Operation::Copy, output.dtype, &[*result]);
             }
         }
-        let last_reads = self.prune(&results);
+        let last_reads = self.code.prune(&results);
         for (output, &result) in results.iter().enumerate() {
             let slot = (inputs + output) as Slot;
             let writer = self.code.steps.iter().position(|step| step.result == result);
@@ -81,7 +78,8 @@ impl<'a> Lowering<'a> {
                 _ => self.store(result, slot),
             }
         }
-        self.allocate(&last_reads)
+        self.code.allocate(&last_reads);
+        self.code
     }
 
     /// Ends with `results` left in values whose columns are adjacent.
@@ -94,8 +92,9 @@ impl<'a> Lowering<'a> {
                 self.store(core::mem::replace(result, spread), spread);
             }
         }
-        let last_reads = self.prune(results);
-        self.allocate(&last_reads)
+        let last_reads = self.code.prune(results);
+        self.code.allocate(&last_reads);
+        self.code
     }
 
     /// Adds the steps of a map's program, and returns its results. Those that are inputs have not
@@ -106,9 +105,14 @@ impl<'a> Lowering<'a> {
         for step in &program.instructions {
             let mut args = [0; MAX_ARGS];
             step.args().zip(&mut args).for_each(|(arg, slot)| *slot = slots[arg]);
-            let mut compute = |operation| match self.fuse(program, step, &slots) {
-                Some(fused) => fused,
-                None => self.push(operation, step.dtype, &args[..step.opcode.arity()]),
+            let args = &args[..step.opcode.arity()];
+            let mut compute = |operation| {
+                let alone = |i| uses(program, step.arg(i)) == 1;
+                match self.code.shortcut(operation, args, alone) {
+                    Some(Shortcut::Same(slot)) => slot,
+                    Some(Shortcut::Fused(fused, args)) => self.push(fused, step.dtype, &args),
+                    None => self.push(operation, step.dtype, args),
+                }
             };
             let slot = match step.opcode {
                 Opcode::Input(input) => self.widen(input as Slot),
@@ -131,40 +135,6 @@ impl<'a> Lowering<'a> {
             program.passes_on(output).map_or(slots[register], |input| input as Slot)
         };
         program.outputs.iter().enumerate().map(result).collect()
-    }
-
-    /// One step for an f32 instruction and the one that gave it an argument, where there is such.
-    fn fuse(&mut self, program: &Program, step: &Instruction, slots: &[Slot]) -> Option<Slot> {
-        // The operation and arguments behind argument `i`, if that is a binary one on f32.
-        let source = |i| {
-            let source = &program.instructions[step.arg(i)];
-            let Opcode::Binary(op) = source.opcode else { return None };
-            let (a, b) = (slots[source.arg(0)], slots[source.arg(1)]);
-            (self.value(a).dtype == DType::F32 && step.dtype == DType::F32).then_some((op, a, b))
-        };
-        let arg = |i| slots[step.arg(i)];
-        let sides: &[Then] = match step.opcode {
-            Opcode::Select => {
-                let (op, a, b) = source(0)?;
-                return Some(self.push(Operation::Choose(op), step.dtype, &[a, b, arg(1), arg(2)]));
-            }
-            Opcode::Unary(Unary::Relu) => &[Then::Relu],
-            Opcode::Binary(Binary::Add) => &[Then::Add, Then::Add],
-            Opcode::Binary(Binary::Sub) => &[Then::Sub, Then::SubFrom],
-            Opcode::Binary(Binary::Mul) => &[Then::Mul, Then::Mul],
-            _ => return None,
-        };
-        let (side, (op, a, b)) = (0..sides.len()).find_map(|side| {
-            let found =
-                source(side).filter(|s| matches!(s.0, Binary::Add | Binary::Sub | Binary::Mul));
-            // A value that is hoisted, or that others read, is better computed on its own.
-            let alone = || {
-                self.value(arg(side)).varies == Varies::ALWAYS && uses(program, step.arg(side)) == 1
-            };
-            Some((side, found.filter(|_| alone())?))
-        })?;
-        let args = [a, b, arg(sides.len() - 1 - side)];
-        Some(self.push(Operation::Chain(op, sides[side]), step.dtype, &args[..=sides.len()]))
     }
 
     /// The addresses of an operand that has no buffer.
@@ -238,7 +208,8 @@ impl<'a> Lowering<'a> {
     fn push_step(&mut self, operation: Operation, from: &[Slot], result: Slot, varies: Varies) {
         let args = core::array::from_fn(|i| from.get(i).copied().unwrap_or(0));
         let dtype = self.value(from[from.len() - 1]).dtype;
-        let kernel = with_vector!(self.level, V => steps::kernel::<V>(operation, dtype));
+        let single = varies.is_single() || self.nest.sizes() == [1, 1];
+        let kernel = with_vector!(self.level, V => steps::kernel::<V>(operation, dtype, single));
         let arity = from.len() as u8;
         let mut sizes = [0; MAX_ARGS + 2];
         for (size, &slot) in sizes.iter_mut().zip([result].iter().chain(from)) {
@@ -252,56 +223,6 @@ impl<'a> Lowering<'a> {
         let old = core::mem::replace(&mut self.code.steps[writer].result, slot);
         let args = self.code.steps[writer..].iter_mut().flat_map(|step| &mut step.args);
         args.filter(|arg| **arg == old).for_each(|arg| *arg = slot);
-    }
-
-    /// Drops the steps that `results` do not need, which fusion and passed-on inputs leave behind.
-    fn prune(&mut self, results: &[Slot]) -> LastReads {
-        let mut last_reads: LastReads = smallvec![0; self.code.values.len()];
-        let (last, steps) = (&mut last_reads[..], &mut self.code.steps);
-        results.iter().for_each(|&result| last[result as usize] = u32::MAX);
-        for step in steps.iter().rev() {
-            if last[step.result as usize] != 0 {
-                step.args().iter().for_each(|&arg| last[arg as usize] |= 1);
-            }
-        }
-        steps.retain(|step| last[step.result as usize] != 0);
-        for (number, step) in (1..).zip(steps.iter()) {
-            step.args().iter().for_each(|&arg| last[arg as usize] = last[arg as usize].max(number));
-        }
-        last_reads
-    }
-
-    /// Gives a register to each result that is not an output.
-    fn allocate(mut self, last_reads: &[u32]) -> Code {
-        let Code { values, steps, register_bytes, cost, .. } = &mut self.code;
-        // The element size, offset and last reader of each register that can be used again.
-        let mut shared = SmallVec::<[(usize, usize, u32); 8]>::new();
-        for (number, step) in (1..).zip(steps.iter()) {
-            let always = step.varies == Varies::ALWAYS;
-            if always {
-                *cost += steps::cost(step.operation, values[step.args[0] as usize].dtype);
-            }
-            let (value, last_read) =
-                (&mut values[step.result as usize], last_reads[step.result as usize]);
-            if value.place != Place::Unplaced {
-                continue;
-            }
-            // Hoisted values last from block to block. Others may overwrite their own arguments.
-            let size = value.dtype.size();
-            let free = shared.iter_mut().find(|free| always && free.0 == size && free.2 <= number);
-            value.place = Place::Register(free.as_ref().map_or(*register_bytes, |free| free.1));
-            if let Some(free) = free {
-                free.2 = last_read;
-                continue;
-            }
-            if always {
-                shared.push((size, *register_bytes, last_read));
-            }
-            // The extra cache line staggers the registers over the cache's sets.
-            let single = !step.varies.along(Varies::COLS) && !step.varies.along(Varies::ROWS);
-            *register_bytes += if single { WIDEST } else { size * BLOCK + 64 };
-        }
-        self.code
     }
 }
 

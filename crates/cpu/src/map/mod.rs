@@ -10,6 +10,8 @@ mod epilogue;
 mod frame;
 mod lower;
 mod pass;
+mod peephole;
+mod registers;
 mod steps;
 mod sweep;
 

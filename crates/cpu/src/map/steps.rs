@@ -10,8 +10,12 @@ use super::copy;
 use super::sweep::{Kernel, Sweep, each, in_lanes, numbers, vectors, walk};
 use crate::simd::{Float, Lanes, MAX_LANES, Math, Vector, vectorized};
 
-/// The kernel for an operation whose last argument is of `dtype`.
-pub(super) fn kernel<V: Vector>(operation: Operation, dtype: DType) -> Kernel {
+/// The kernel for an operation whose last argument is of `dtype`, and which may have only a
+/// `single` element to compute.
+pub(super) fn kernel<V: Vector>(operation: Operation, dtype: DType, single: bool) -> Kernel {
+    if single && let Some(kernel) = self::single::<V>(operation, dtype) {
+        return kernel;
+    }
     match (operation, dtype) {
         (Operation::Copy, _) => Kernel::Plain(copy::kernel::<V>(dtype.size())),
         (Operation::Count, _) => Kernel::Plain(copy::count::<V>),
@@ -35,6 +39,36 @@ pub(super) fn kernel<V: Vector>(operation: Operation, dtype: DType) -> Kernel {
         (Operation::Choose(Binary::Eq), _) => vectors!(|a, b, x, y| V::select(a.eq(b), x, y)),
         (Operation::Choose(_), _) => vectors!(|a, b, x, y| V::select(a.eq(b), y, x)),
     }
+}
+
+/// An optimiser's update begins with some twenty steps on single numbers, which would cost more
+/// than the rest for a small tensor. These give the same bits as the vector loops.
+fn single<V: Vector>(operation: Operation, dtype: DType) -> Option<Kernel> {
+    macro_rules! one {
+        (|$($arg:ident: $type:ty),*| $body:expr) => {
+            // SAFETY: a kernel's caller vouches for the addresses.
+            Kernel::Single(|to, [$($arg),*, ..]| unsafe {
+                $(let $arg = *$arg.cast::<$type>();)*
+                *to.cast() = $body;
+            })
+        };
+        ($function:ident) => {
+            one!(|x: f32| vectorized!(V, V::splat(x).$function().to_array()[0]))
+        };
+    }
+    Some(match (operation, dtype) {
+        (Operation::Convert(F32), I64) => one!(|x: i64| x as f32),
+        (Operation::Binary(Binary::Add), I64) => one!(|a: i64, b: i64| a.wrapping_add(b)),
+        (Operation::Binary(Binary::Add), F32) => one!(|a: f32, b: f32| a + b),
+        (Operation::Binary(Binary::Sub), F32) => one!(|a: f32, b: f32| a - b),
+        (Operation::Binary(Binary::Mul), F32) => one!(|a: f32, b: f32| a * b),
+        (Operation::Binary(Binary::Div), F32) => one!(|a: f32, b: f32| a / b),
+        (Operation::Unary(Unary::Neg), F32) => one!(|x: f32| -x),
+        (Operation::Unary(Unary::Sqrt), F32) => one!(sqrt),
+        (Operation::Unary(Unary::Expm1), F32) => one!(expm1),
+        (Operation::Unary(Unary::Log), F32) => one!(log),
+        _ => return None,
+    })
 }
 
 /// Roughly the time for one element, where 1 is a load, a store or an addition.
@@ -129,9 +163,10 @@ unsafe fn power<V: Vector>(sweep: &mut Sweep) {
         (0, 0, 3.0) => vectors!(|x| x * x * x),
         _ => return each!(sweep, |a: f32, b: f32| -> f32 { libm::powf(a, b) }),
     };
-    let (Kernel::Lanes(kernel) | Kernel::Plain(kernel)) = kernel;
-    // SAFETY: as above.
-    unsafe { in_lanes::<V>(kernel, sweep) }
+    if let Kernel::Lanes(kernel) = kernel {
+        // SAFETY: as above.
+        unsafe { in_lanes::<V>(kernel, sweep) }
+    }
 }
 
 fn chain<V: Vector>(first: Binary, then: Then) -> Kernel {
@@ -157,6 +192,7 @@ fn call<V: Vector>(function: Function) -> Kernel {
     macro_rules! table {
         ($($name:ident($($arg:ident),*)),*) => {
             match function {
+                Function::Sigmoid => vectors!(|x| x.sigmoid()),
                 $(Function::$name => vectors!(|$($arg),*| {
                     let args = [$(Lanes($arg)),*];
                     Function::$name.apply(#[inline(always)] |i| args[i]).0
@@ -165,7 +201,7 @@ fn call<V: Vector>(function: Function) -> Kernel {
         };
     }
     table! {
-        Sigmoid(x), Silu(x), SiluSlope(x), Gelu(x), GeluSlope(x), GeluTanh(x), GeluTanhSlope(x),
+        Silu(x), SiluSlope(x), Gelu(x), GeluSlope(x), GeluTanh(x), GeluTanhSlope(x),
         Blend(average, value, weight), AdamStep(weight, mean, square, decay, rate, eps)
     }
 }

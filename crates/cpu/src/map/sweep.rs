@@ -2,6 +2,7 @@
 //! vectors, and one driver deals with broadcast arguments and with the ends of rows.
 
 use core::cell::Cell;
+use core::ops::Range;
 use core::ptr;
 
 use rushlight_kernel::program::MAX_ARGS;
@@ -12,8 +13,8 @@ use crate::simd::{HAS_VECTORS, MAX_LANES, Vector, vectorized};
 
 /// The bytes in a vector of the largest elements.
 pub(super) const WIDEST: usize = if HAS_VECTORS { MAX_LANES * size_of::<u64>() } else { 8 };
-/// The rows that are staged at a time.
-const STAGED_ROWS: usize = 8;
+/// The rows that are staged at a time. Side by side, they make whole vectors.
+const STAGED_ROWS: usize = MAX_LANES;
 /// The bytes in which one operand is staged: its rows, and a vector of padding.
 const STAGE: usize = (STAGED_ROWS + 1) * WIDEST;
 /// The bytes that [`Sweep::stages`] must have. A single lane never needs them.
@@ -42,6 +43,8 @@ pub(super) enum Kernel {
     Plain(Loop),
     /// Must be run by [`in_lanes`].
     Lanes(Loop),
+    /// Computes one element, given the addresses of the result and of two arguments or fewer.
+    Single(unsafe fn(*mut u8, [*const u8; 2])),
 }
 
 /// Runs a loop over whole vectors on any number of columns, which are adjacent or broadcast.
@@ -75,69 +78,97 @@ pub(super) unsafe fn in_lanes<V: Vector>(kernel: Loop, sweep: &mut Sweep) {
 /// Goes a few rows at a time. Arguments with one value to a row are spread over a vector each.
 /// The ends of the rows are packed side by side, so that short rows fill the lanes too.
 unsafe fn in_stages<V: Vector>(kernel: Loop, sweep: &mut Sweep, operands: usize) {
-    // SAFETY: as in `in_lanes`. A stage has room for its rows, and for a vector after them.
+    // SAFETY: as in `in_lanes`.
     vectorized!(V, unsafe {
-        let (views, rows, stages, sizes) = (sweep.views, sweep.rows, sweep.stages, sweep.sizes);
-        let (end, whole) = (sweep.cols % V::LANES, sweep.cols / V::LANES * V::LANES);
-        let changes = |view: View| view.row != 0 || view.col != 0;
-        let mut first = 0;
+        let (views, rows, cols, mut first) = (sweep.views, sweep.rows, sweep.cols, 0);
         while first < rows {
-            let height = STAGED_ROWS.min(rows - first);
-            if whole > 0 {
-                for (i, &view) in views[..operands].iter().enumerate() {
-                    let (to, size) = (stages.add(i * STAGE), usize::from(sizes[i]));
-                    sweep.views[i] = View { start: view.at(first, 0), ..view };
-                    if view.col == 0 && changes(view) {
-                        let pitch = V::LANES * size;
-                        for row in 0..height {
-                            stage::<V>(
-                                view.at(first + row, 0),
-                                0,
-                                V::LANES,
-                                size,
-                                to.add(row * pitch),
-                            );
-                        }
-                        sweep.views[i] = View { start: to, row: pitch as isize, col: 0 };
-                    }
-                }
-                (sweep.rows, sweep.cols) = (height, whole);
-                kernel(sweep);
+            let rows = first..rows.min(first + STAGED_ROWS);
+            if cols >= V::LANES {
+                whole_vectors::<V>(kernel, sweep, &views[..operands], rows.clone(), cols);
             }
-            if end > 0 {
-                for (i, &view) in views[..operands].iter().enumerate() {
-                    let (to, size) = (stages.add(i * STAGE), usize::from(sizes[i]));
-                    if i > 0 && changes(view) {
-                        for row in 0..height {
-                            stage::<V>(
-                                view.at(first + row, whole),
-                                view.col,
-                                end,
-                                size,
-                                to.add(row * end * size),
-                            );
-                        }
-                        stage::<V>(view.start, 0, V::LANES, size, to.add(height * end * size));
-                    }
-                    if i == 0 || changes(view) {
-                        sweep.views[i] = View { start: to, row: 0, col: size as isize };
-                    }
-                }
-                (sweep.rows, sweep.cols) = (1, (height * end).next_multiple_of(V::LANES));
-                kernel(sweep);
-                let bytes = end * usize::from(sizes[0]);
-                for row in 0..height {
-                    let (from, to) = (stages.add(row * bytes), views[0].at(first + row, whole));
-                    match (sizes[0], end) {
-                        (4, 1) => *to.cast::<u32>() = *from.cast(),
-                        (4, _) => V::load(from.cast()).store_first(to.cast(), end),
-                        _ => ptr::copy_nonoverlapping(from, to, bytes),
-                    }
-                }
+            if !cols.is_multiple_of(V::LANES) {
+                ends::<V>(kernel, sweep, &views[..operands], rows.clone(), cols);
             }
-            first += height;
+            first = rows.end;
         }
     })
+}
+
+#[inline(always)]
+unsafe fn whole_vectors<V: Vector>(
+    kernel: Loop,
+    sweep: &mut Sweep,
+    views: &[View],
+    rows: Range<usize>,
+    cols: usize,
+) {
+    // SAFETY: the caller vouches for the views, and a stage has room for a vector for each row.
+    unsafe {
+        for (i, &view) in views.iter().enumerate() {
+            sweep.views[i] = View { start: view.at(rows.start, 0), ..view };
+            if view.col == 0 && view.row != 0 {
+                let size = usize::from(sweep.sizes[i]);
+                let to = View {
+                    start: sweep.stages.add(i * STAGE),
+                    row: (V::LANES * size) as isize,
+                    col: 0,
+                };
+                for row in rows.clone() {
+                    stage::<V>(view.at(row, 0), 0, V::LANES, size, to.at(row - rows.start, 0));
+                }
+                sweep.views[i] = to;
+            }
+        }
+        (sweep.rows, sweep.cols) = (rows.len(), cols / V::LANES * V::LANES);
+        kernel(sweep);
+    }
+}
+
+#[inline(always)]
+unsafe fn ends<V: Vector>(
+    kernel: Loop,
+    sweep: &mut Sweep,
+    views: &[View],
+    rows: Range<usize>,
+    cols: usize,
+) {
+    let (count, start) = (cols % V::LANES, cols / V::LANES * V::LANES);
+    let is_packed = |view: View| rows.len() == STAGED_ROWS && view.is_flat(count);
+    // SAFETY: the caller vouches for the views. A stage has room for the ends and one vector more.
+    unsafe {
+        for (i, &view) in views.iter().enumerate() {
+            let (to, size) = (sweep.stages.add(i * STAGE), usize::from(sweep.sizes[i]));
+            if (view.row, view.col) == (0, 0) || is_packed(view) {
+                sweep.views[i] = View { start: view.at(rows.start, start), ..view };
+                continue;
+            }
+            // If all rows are alike, the stage still holds them.
+            if i > 0 && (view.row != 0 || rows.start == 0) {
+                for (place, row) in rows.clone().enumerate() {
+                    stage::<V>(
+                        view.at(row, start),
+                        view.col,
+                        count,
+                        size,
+                        to.add(place * count * size),
+                    );
+                }
+                stage::<V>(view.start, 0, V::LANES, size, to.add(rows.len() * count * size));
+            }
+            sweep.views[i] = View { start: to, row: 0, col: size as isize };
+        }
+        (sweep.rows, sweep.cols) = (1, (rows.len() * count).next_multiple_of(V::LANES));
+        kernel(sweep);
+        let bytes = count * usize::from(sweep.sizes[0]);
+        for (place, row) in rows.clone().enumerate().filter(|_| !is_packed(views[0])) {
+            let (from, to) = (sweep.stages.add(place * bytes), views[0].at(row, start));
+            match (sweep.sizes[0], count) {
+                (4, 1) => *to.cast::<u32>() = *from.cast(),
+                (4, _) => V::load(from.cast()).store_first(to.cast(), count),
+                _ => ptr::copy_nonoverlapping(from, to, bytes),
+            }
+        }
+    }
 }
 
 /// Copies `count` elements of `size` bytes, which are adjacent or else all one. It may write a

@@ -15,7 +15,7 @@ use rushlight_kernel::{Buffer, Call, DType, Launch, Layout, Map, Reduction, Resu
 use smallvec::SmallVec;
 use totals::{Fold, Tile};
 
-use crate::map::{Code, Frame, GRAIN, Lowering, Slots, View, addresses, task_count};
+use crate::map::{BLOCK, Code, Frame, GRAIN, Lowering, Slots, View, addresses, task_count};
 use crate::nest::{COLS, Nest, Operands, ROWS, inside_out, operand};
 use crate::scratch::Scratch;
 use crate::simd::with_vector;
@@ -120,9 +120,9 @@ pub(crate) fn prepare(
     });
 
     let (rows, cols, capacity) = (nest.sizes()[ROWS], nest.sizes()[COLS], code.capacity());
-    let width = cols.clamp(1, if across { capacity } else { capacity / 4 });
-    let height =
-        (capacity / width).min(if across { capacity / 4 } else { TALLEST }).min(rows.max(1));
+    let width =
+        cols.clamp(1, if across { capacity.min(4 * BLOCK) } else { BLOCK.min(capacity / 4) });
+    let height = (capacity / width).min(if across { BLOCK / 4 } else { TALLEST }).min(rows.max(1));
     let (reduced_planes, kept_planes) = nest.sizes()[2..].split_at(first_kept - 2);
     let (kept, reduced) = match across {
         true => (

@@ -33,6 +33,8 @@ pub(super) fn fold<V: Vector>(reduction: Reduction, dtype: DType) -> Fold {
         (DType::F32, Reduction::Sum) => vectors::<V, Sum>,
         (DType::F32, Reduction::Max) => vectors::<V, Max>,
         (DType::F32, Reduction::Min) => vectors::<V, Min>,
+        (DType::F32, Reduction::ArgMax) => extremes::<V, Max>,
+        (DType::F32, Reduction::ArgMin) => extremes::<V, Min>,
         (DType::F32, _) => numbers::<f32, f64>,
         (DType::Bool, _) => numbers::<Truth, i64>,
         _ => merge(dtype),
@@ -129,24 +131,8 @@ unsafe fn vectors<V: Vector, J: Join>(tile: &Tile) {
     vectorized!(V, unsafe {
         if across {
             for row in 0..rows {
-                let start = values.at(row, 0).cast::<f32>();
-                let mut lanes = join_all::<V, J>(
-                    whole / V::LANES,
-                    #[inline(always)]
-                    |i| V::load(start.add(i * V::LANES)),
-                );
-                if whole < cols {
-                    let (end, count) = (start.add(whole), cols - whole);
-                    lanes = J::join(
-                        lanes,
-                        V::select(
-                            V::first(count),
-                            V::load_first(end, count),
-                            V::splat(J::IDENTITY),
-                        ),
-                    );
-                }
-                *totals.add(row) = (*totals.add(row)).combine(J::OP, lanes.fold(J::join).into());
+                let total = join_row::<V, J>(values.at(row, 0).cast(), cols);
+                *totals.add(row) = (*totals.add(row)).combine(J::OP, total.into());
             }
             return;
         }
@@ -157,6 +143,51 @@ unsafe fn vectors<V: Vector, J: Join>(tile: &Tile) {
             down::<V, J>(values, rows, totals, whole, cols - whole);
         }
     })
+}
+
+/// Finds each row's extreme with vectors, and then the first vector that holds it. Positions rise
+/// along a row, so only that one need be looked at closely.
+unsafe fn extremes<V: Vector, J: Join>(tile: &Tile) {
+    // SAFETY: the caller vouches for the tile, and each part lies within it.
+    vectorized!(V, unsafe {
+        if !tile.across {
+            return numbers::<f32, f64>(tile);
+        }
+        for row in 0..tile.rows {
+            let (start, mut col) = (tile.values.at(row, 0).cast::<f32>(), 0);
+            let extreme = V::splat(join_row::<V, J>(start, tile.cols));
+            while col + V::LANES < tile.cols {
+                let values = V::load(start.add(col));
+                if V::any(values.eq(extreme)) || V::any(values.is_nan()) {
+                    break;
+                }
+                col += V::LANES;
+            }
+            let [values, positions] =
+                [tile.values, tile.positions].map(|view| View { start: view.at(row, col), ..view });
+            let (totals, best, cols) =
+                (tile.totals.add(row), tile.best.add(row), V::LANES.min(tile.cols - col));
+            numbers::<f32, f64>(&Tile { values, positions, rows: 1, cols, totals, best, ..*tile });
+        }
+    })
+}
+
+#[inline(always)]
+unsafe fn join_row<V: Vector, J: Join>(start: *const f32, cols: usize) -> f32 {
+    let (vectors, count) = (cols / V::LANES, cols % V::LANES);
+    // SAFETY: the caller vouches for the row.
+    unsafe {
+        let mut lanes = join_all::<V, J>(
+            vectors,
+            #[inline(always)]
+            |i| V::load(start.add(i * V::LANES)),
+        );
+        if count > 0 {
+            let end = V::load_first(start.add(cols - count), count);
+            lanes = J::join(lanes, V::select(V::first(count), end, V::splat(J::IDENTITY)));
+        }
+        lanes.fold(J::join)
+    }
 }
 
 /// Folds `count <= V::LANES` columns, from `col` on.

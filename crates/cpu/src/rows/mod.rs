@@ -15,6 +15,9 @@ use crate::map::task_count;
 use crate::simd::{Vector, with_vector};
 use crate::{Level, pool, staged};
 
+/// The most rows in a [group](Operands::groups).
+const GROUP: usize = 16;
+
 pub(crate) fn prepare(level: Level, named: &Named, call: &Call) -> Box<dyn Launch> {
     // Vectors with an element for each row may have any stride, but there is no harm in staging.
     let replace = |_, spec: &Spec| match (spec.dtype, spec.layout.rank()) {
@@ -26,7 +29,8 @@ pub(crate) fn prepare(level: Level, named: &Named, call: &Call) -> Box<dyn Launc
         let kernel = with_vector!(level, V => match named {
             Named::Norm(_) => norm::forward::<V> as Kernel,
             Named::NormBackward(_) => norm::backward::<V>,
-            Named::Softmax { .. } => softmax::forward::<V>,
+            Named::Softmax { log: false } => softmax::forward::<V>,
+            Named::Softmax { log: true } => softmax::log_forward::<V>,
             Named::SoftmaxBackward { .. } => softmax::backward::<V>,
             Named::CrossEntropy { .. } => softmax::cross_entropy::<V>,
             _ => softmax::cross_entropy_backward::<V>,
@@ -107,6 +111,14 @@ impl Operands<'_> {
     /// The work of all rows, where `cost` is that of one element and a map's load or store is 1.
     fn work(&self, cost: usize) -> usize {
         self.rows.saturating_mul((self.cols + 32) * cost)
+    }
+
+    /// Cuts rows into groups that fit the L1 cache. Each pass over a row waits long for the last,
+    /// so a kernel does better to make one pass over every row of a group before the next.
+    #[inline(always)]
+    fn groups(&self, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let height = (2048 / self.cols).clamp(1, GROUP);
+        rows.clone().step_by(height).map(move |first| first..rows.end.min(first + height))
     }
 
     /// Shares the rows among tasks.

@@ -24,28 +24,33 @@ fn options(call: &Operands) -> Norm {
 pub(super) unsafe fn forward<V: Vector>(call: &Operands) -> Result<()> {
     let (Norm { centered, eps }, cols) = (options(call), call.cols);
     call.share(COST, &|rows| {
-        vectorized!(V, {
-            for row in rows {
-                // SAFETY: these are `x`, `weight`, `bias` and `y`, and the row is this task's.
-                let (x, weight, bias, y) = unsafe {
-                    (call.row(0, row), call.row(1, 0), call.row(2, 0), call.row_mut(3, row))
-                };
-                let [sum] =
-                    if centered { sums!(span in x.len() => [span.read::<V>(x)]) } else { [0.0] };
-                let mean = V::splat(sum / cols as f32);
-                let [squares] = sums!(span in x.len() => {
-                    let offset = span.read::<V>(x) - mean;
-                    [offset * offset]
-                });
-                let rstd = V::splat(1.0) / V::splat(squares / cols as f32 + eps as f32).sqrt();
-                for_spans!(span in 0..x.len() => {
-                    let normal = (span.read::<V>(x) - mean) * rstd;
-                    span.write(y, normal.mul_add(span.read(weight), span.read(bias)))
-                });
-                // SAFETY: these are the two statistics.
-                unsafe {
-                    (*call.at(4, row), *call.at(5, row)) = (mean.to_array()[0], rstd.to_array()[0])
-                };
+        // SAFETY: these are the op's six operands in order, and the rows are this task's.
+        vectorized!(V, unsafe {
+            let (weight, bias, count) = (call.row(1, 0), call.row(2, 0), cols as f32);
+            let (mean, rstd) = (|row| call.at::<f32>(4, row), |row| call.at::<f32>(5, row));
+            for rows in call.groups(rows) {
+                for row in rows.clone() {
+                    let x = call.row(0, row);
+                    let [sum] =
+                        if centered { sums!(span in cols => [span.read::<V>(x)]) } else { [0.0] };
+                    *mean(row) = sum / count;
+                }
+                for row in rows.clone() {
+                    let (x, mean) = (call.row(0, row), V::splat(*mean(row)));
+                    let [squares] = sums!(span in cols => {
+                        let offset = span.read::<V>(x) - mean;
+                        [offset * offset]
+                    });
+                    *rstd(row) = 1.0 / V::splat(squares / count + eps as f32).sqrt().to_array()[0];
+                }
+                for row in rows {
+                    let (x, y) = (call.row(0, row), call.row_mut(3, row));
+                    let (mean, rstd) = (V::splat(*mean(row)), V::splat(*rstd(row)));
+                    for_spans!(span in 0..cols => {
+                        let normal = (span.read::<V>(x) - mean) * rstd;
+                        span.write(y, normal.mul_add(span.read(weight), span.read(bias)))
+                    });
+                }
             }
             Ok(())
         })

@@ -1,8 +1,10 @@
 //! Softmax and cross-entropy. Each subtracts the row's greatest value, so that nothing overflows.
 
+use core::ops::Range;
+
 use rushlight_kernel::{Error, Named, Result};
 
-use super::{Operands, Span, for_spans, sums};
+use super::{GROUP, Operands, Span, for_spans, sums};
 use crate::simd::{Math, Vector, vectorized};
 
 /// The cost of an element, where a map's load or store is 1.
@@ -16,37 +18,72 @@ fn greatest<V: Vector>(x: &[f32]) -> f32 {
     lanes.greatest()
 }
 
-/// Two numbers whose sum is `log(sum(exp(x)))`. Kept apart, the smaller keeps its precision.
+/// For each row of a group of the first input, two numbers whose sum is `log(sum(exp(x)))`. Kept
+/// apart, the smaller keeps its precision.
 #[inline(always)]
-fn log_sum_exp<V: Vector>(x: &[f32]) -> (f32, f32) {
-    let top = greatest::<V>(x);
-    let [sum] = sums!(span in x.len() => [span.or(span.read::<V>(x) - V::splat(top), 0.0).exp()]);
-    (top, V::splat(sum).log().to_array()[0])
+unsafe fn log_sum_exp<V: Vector>(call: &Operands, rows: Range<usize>) -> [[f32; GROUP]; 2] {
+    let (mut tops, mut rests) = ([0.0; GROUP], [1.0; GROUP]);
+    // SAFETY: the caller vouches for the rows.
+    let row = |i| unsafe { call.row(0, rows.start + i) };
+    for (i, top) in tops[..rows.len()].iter_mut().enumerate() {
+        *top = greatest::<V>(row(i));
+    }
+    for (i, rest) in rests[..rows.len()].iter_mut().enumerate() {
+        let (x, top) = (row(i), V::splat(tops[i]));
+        [*rest] = sums!(span in x.len() => [span.or(span.read::<V>(x) - top, 0.0).exp()]);
+    }
+    for sums in rests.chunks_exact_mut(V::LANES).take(rows.len().div_ceil(V::LANES)) {
+        V::read(sums).log().write(sums);
+    }
+    [tops, rests]
 }
 
 pub(super) unsafe fn forward<V: Vector>(call: &Operands) -> Result<()> {
-    let log = *call.named == Named::Softmax { log: true };
-    call.share(COST, &|rows| vectorized!(V, {
-        for row in rows {
-            // SAFETY: these are `x` and `y`, and the row is this task's.
-            let (x, y) = unsafe { (call.row(0, row), call.row_mut(1, row)) };
-            if log {
-                let (top, rest) = log_sum_exp::<V>(x);
-                let (top, rest) = (V::splat(top), V::splat(rest));
-                for_spans!(span in 0..x.len() => span.write(y, span.read::<V>(x) - top - rest));
-                continue;
+    call.share(COST, &|rows| {
+        // SAFETY: the operands are `x` and `y`, and the rows are this task's.
+        vectorized!(V, unsafe {
+            for rows in call.groups(rows) {
+                let (mut tops, mut scales) = ([0.0; GROUP], [0.0; GROUP]);
+                for (top, row) in tops.iter_mut().zip(rows.clone()) {
+                    *top = greatest::<V>(call.row(0, row));
+                }
+                for (i, row) in rows.clone().enumerate() {
+                    let (x, y, top) = (call.row(0, row), call.row_mut(1, row), V::splat(tops[i]));
+                    let [sum] = sums!(span in x.len() => {
+                        let power = span.or(span.read::<V>(x) - top, 0.0).exp();
+                        span.write(y, power);
+                        [power]
+                    });
+                    scales[i] = 1.0 / sum;
+                }
+                for (scale, row) in scales.into_iter().zip(rows) {
+                    let y = call.row_mut(1, row);
+                    for_spans!(span in 0..y.len() => {
+                        let power: V = span.read(y);
+                        span.write(y, power * V::splat(scale))
+                    });
+                }
             }
-            let top = V::splat(greatest::<V>(x));
-            let [sum] = sums!(span in x.len() => {
-                let power = span.or(span.read::<V>(x) - top, 0.0).exp();
-                span.write(y, power);
-                [power]
-            });
-            let scale = V::splat(1.0 / sum);
-            for_spans!(span in 0..x.len() => { let power: V = span.read(y); span.write(y, power * scale) });
-        }
-        Ok(())
-    }))
+            Ok(())
+        })
+    })
+}
+
+pub(super) unsafe fn log_forward<V: Vector>(call: &Operands) -> Result<()> {
+    call.share(COST, &|rows| {
+        // SAFETY: the operands are `x` and `y`, and the rows are this task's.
+        vectorized!(V, unsafe {
+            for rows in call.groups(rows) {
+                let [tops, rests] = log_sum_exp::<V>(call, rows.clone());
+                for (i, row) in rows.enumerate() {
+                    let (x, y) = (call.row(0, row), call.row_mut(1, row));
+                    let (top, rest) = (V::splat(tops[i]), V::splat(rests[i]));
+                    for_spans!(span in 0..x.len() => span.write(y, span.read::<V>(x) - top - rest));
+                }
+            }
+            Ok(())
+        })
+    })
 }
 
 pub(super) unsafe fn backward<V: Vector>(call: &Operands) -> Result<()> {
@@ -88,11 +125,14 @@ pub(super) unsafe fn cross_entropy<V: Vector>(call: &Operands) -> Result<()> {
     call.share(COST, &|rows| {
         // SAFETY: these are the op's four operands in order, and the rows are this task's.
         vectorized!(V, unsafe {
-            for row in rows {
-                let (logits, class) = (call.row(0, row), class(call, *call.at(1, row))?);
-                let (top, rest) = log_sum_exp::<V>(logits);
-                *call.at(2, row) = class.map_or(0.0, |class| top - logits[class] + rest);
-                *call.at(3, row) = top + rest;
+            for rows in call.groups(rows) {
+                let [tops, rests] = log_sum_exp::<V>(call, rows.clone());
+                for (i, row) in rows.enumerate() {
+                    let (logits, class) = (call.row(0, row), class(call, *call.at(1, row))?);
+                    *call.at(2, row) =
+                        class.map_or(0.0, |class| tops[i] - logits[class] + rests[i]);
+                    *call.at(3, row) = tops[i] + rests[i];
+                }
             }
             Ok(())
         })

@@ -57,6 +57,7 @@ impl Vector for Avx2 {
         fn lt(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0));
         fn le(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0));
         fn eq(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0));
+        fn is_nan(self) -> Self = Self(_mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0));
         fn select(mask: Self, a: Self, b: Self) -> Self = Self(_mm256_blendv_ps(b.0, a.0, mask.0));
         fn any(mask: Self) -> bool = _mm256_movemask_ps(mask.0) != 0;
 

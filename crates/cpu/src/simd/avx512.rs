@@ -69,6 +69,7 @@ impl Vector for Avx512 {
         fn lt(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
         fn le(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
         fn eq(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
+        fn is_nan(self) -> u16 = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0);
         fn select(mask: u16, a: Self, b: Self) -> Self = Self(_mm512_mask_blend_ps(mask, b.0, a.0));
         fn any(mask: u16) -> bool = mask != 0;
         fn first(count: usize) -> u16 = ((1u32 << count) - 1) as u16;

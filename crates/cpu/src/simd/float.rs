@@ -146,7 +146,7 @@ impl Float for u8 {
 #[inline(always)]
 fn round_to_upper<V: Vector>(x: V) -> V {
     let odd = x.shift_right(16).and(V::from_bits(1));
-    V::select(x.eq(x), x.add_bits(V::from_bits(0x7fff)).add_bits(odd), V::splat(f32::NAN))
+    V::select(x.is_nan(), V::splat(f32::NAN), x.add_bits(V::from_bits(0x7fff)).add_bits(odd))
 }
 
 /// Copies `count <= most` values. A constant `most` unrolls this, where `memcpy` would be a call.

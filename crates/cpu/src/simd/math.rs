@@ -49,13 +49,13 @@ pub(crate) trait Math: Vector {
     /// The greater, or NaN if either is.
     #[inline(always)]
     fn maximum(self, other: Self) -> Self {
-        Self::select(self.eq(self), self.max(other), self)
+        Self::select(self.is_nan(), self, self.max(other))
     }
 
     /// The lesser, or NaN if either is.
     #[inline(always)]
     fn minimum(self, other: Self) -> Self {
-        Self::select(self.eq(self), self.min(other), self)
+        Self::select(self.is_nan(), self, self.min(other))
     }
 
     /// Rounds to nearest, for magnitudes under `2^22`.
@@ -107,6 +107,14 @@ pub(crate) trait Math: Vector {
     }
 
     #[inline(always)]
+    fn sigmoid(self) -> Self {
+        // Beside 1, an exponential too small to need the care that `exp` takes is as good as 0.
+        let (power, rest) = split_exp(Self::splat(-20.0).max(Self::splat(89.0).min(-self)));
+        let one = Self::splat(1.0);
+        one / (one + (rest + one).scale(power))
+    }
+
+    #[inline(always)]
     fn tanh(self) -> Self {
         let x = Self::splat(10.0).min(self.abs());
         let (power, rest) = split_exp(x + x);
@@ -139,7 +147,7 @@ pub(crate) trait Math: Vector {
         let sum = self + Self::splat(1.0);
         // What the sum lost in rounding, times the logarithm's slope. It is NaN at -1 and infinity.
         let lost = (self - (sum - Self::splat(1.0))) / sum;
-        let result = sum.log() + Self::select(lost.eq(lost), lost, Self::zero());
+        let result = sum.log() + Self::select(lost.is_nan(), Self::zero(), lost);
         Self::select(self.eq(Self::zero()), self, result)
     }
 
@@ -240,6 +248,7 @@ impl<V: Vector> Real for Lanes<V> {
         fn sqrt(self) -> Self = Self(self.0.sqrt());
         fn exp(self) -> Self = Self(self.0.exp());
         fn erf(self) -> Self = Self(self.0.erf());
+        fn sigmoid(self) -> Self = Self(self.0.sigmoid());
         fn mul_add(self, factor: Self, term: Self) -> Self = Self(self.0.mul_add(factor.0, term.0));
     }
 }

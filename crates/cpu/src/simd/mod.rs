@@ -101,6 +101,7 @@ pub(crate) trait Vector:
     fn lt(self, other: Self) -> Self::Mask;
     fn le(self, other: Self) -> Self::Mask;
     fn eq(self, other: Self) -> Self::Mask;
+    fn is_nan(self) -> Self::Mask;
     fn select(mask: Self::Mask, then: Self, otherwise: Self) -> Self;
     /// Whether any lane is true.
     fn any(mask: Self::Mask) -> bool;

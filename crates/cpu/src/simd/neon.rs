@@ -33,6 +33,7 @@ impl Vector for Neon {
         fn lt(self, other: Self) -> uint32x4_t = vcltq_f32(self.0, other.0);
         fn le(self, other: Self) -> uint32x4_t = vcleq_f32(self.0, other.0);
         fn eq(self, other: Self) -> uint32x4_t = vceqq_f32(self.0, other.0);
+        fn is_nan(self) -> uint32x4_t = vmvnq_u32(self.eq(self));
         fn select(mask: uint32x4_t, a: Self, b: Self) -> Self = Self(vbslq_f32(mask, a.0, b.0));
         fn any(mask: uint32x4_t) -> bool = vmaxvq_u32(mask) != 0;
 

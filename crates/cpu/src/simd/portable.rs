@@ -53,6 +53,7 @@ impl Vector for Portable {
         fn lt(self, other: Self) -> Self::Mask = self.compare(other, f32::lt);
         fn le(self, other: Self) -> Self::Mask = self.compare(other, f32::le);
         fn eq(self, other: Self) -> Self::Mask = self.compare(other, f32::eq);
+        fn is_nan(self) -> Self::Mask = self.compare(self, f32::ne);
         fn select(mask: Self::Mask, a: Self, b: Self) -> Self =
             Self(from_fn(|lane| if mask[lane] != 0 { a.0[lane] } else { b.0[lane] }));
         fn any(mask: Self::Mask) -> bool = mask != [0; LANES];

@@ -1,0 +1,67 @@
+//! Ways to save a pass over the block. None changes a result by so much as a bit.
+
+use rushlight_kernel::DType;
+use rushlight_kernel::program::{Binary, Unary};
+use smallvec::SmallVec;
+
+use super::code::{Code, Operation, Place, Slot, Then, Varies};
+
+pub(super) enum Shortcut {
+    /// The result is this value.
+    Same(Slot),
+    /// A step that also does the work of an earlier one, which is then pruned.
+    Fused(Operation, SmallVec<[Slot; 4]>),
+}
+
+impl Code {
+    /// A cheaper way to do an operation on f32. `alone(i)` says that nothing else reads argument `i`.
+    pub(super) fn shortcut(
+        &self,
+        operation: Operation,
+        args: &[Slot],
+        alone: impl Fn(usize) -> bool,
+    ) -> Option<Shortcut> {
+        let value = |slot: Slot| self.values[slot as usize];
+        if value(args[args.len() - 1]).dtype != DType::F32 {
+            return None;
+        }
+        let fused = |operation, args: &[Slot]| Some(Shortcut::Fused(operation, args.into()));
+        let sides: &[Then] = match operation {
+            Operation::Select => {
+                let (op, a, b) = self.source(args[0])?;
+                return fused(Operation::Choose(op), &[a, b, args[1], args[2]]);
+            }
+            // Options such as a slope or a scale are most often 1.
+            Operation::Binary(Binary::Mul | Binary::Div) if self.is_one(args[1]) => {
+                return Some(Shortcut::Same(args[0]));
+            }
+            Operation::Unary(Unary::Relu) => &[Then::Relu],
+            Operation::Binary(Binary::Add) => &[Then::Add, Then::Add],
+            Operation::Binary(Binary::Sub) => &[Then::Sub, Then::SubFrom],
+            Operation::Binary(Binary::Mul) => &[Then::Mul, Then::Mul],
+            _ => return None,
+        };
+        sides.iter().enumerate().find_map(|(side, &then)| {
+            let (op, a, b) = self.source(args[side])?;
+            // A value that is hoisted, or that others read, is better computed on its own.
+            let chains = matches!(op, Binary::Add | Binary::Sub | Binary::Mul)
+                && value(args[side]).varies == Varies::ALWAYS
+                && alone(side);
+            let args = [a, b, args[sides.len() - 1 - side]];
+            fused(Operation::Chain(op, then), &args[..=sides.len()]).filter(|_| chains)
+        })
+    }
+
+    /// The operation and arguments behind a value, if that is a binary one on f32.
+    fn source(&self, slot: Slot) -> Option<(Binary, Slot, Slot)> {
+        // Steps are in the order of their results.
+        let step = &self.steps[self.steps.binary_search_by_key(&slot, |step| step.result).ok()?];
+        let (Operation::Binary(op), [a, b, ..]) = (step.operation, step.args) else { return None };
+        (self.values[a as usize].dtype == DType::F32).then_some((op, a, b))
+    }
+
+    fn is_one(&self, slot: Slot) -> bool {
+        let Place::Constant(bytes) = self.values[slot as usize].place else { return false };
+        bytes.to_ne_bytes()[..4] == 1f32.to_ne_bytes()
+    }
+}
