@@ -4,10 +4,31 @@ extern crate self as rushlight;
 
 use rushlight_macros::Module;
 
+#[allow(dead_code, reason = "deep copies are tested with the real trait")]
 mod nn {
     pub trait Module {
         fn visit(&self, visitor: &mut Visitor<'_>);
+
+        fn try_clone(&self) -> Option<Self>
+        where
+            Self: Sized,
+        {
+            None
+        }
+
+        fn unshare(&mut self, _: &Copies) {}
     }
+
+    pub struct Copies;
+    pub struct Probe<'a, T>(pub &'a T);
+
+    pub trait NotClone<T> {
+        fn cloned(&self) -> Option<T> {
+            None
+        }
+    }
+
+    impl<T> NotClone<T> for Probe<'_, T> {}
 
     pub struct Visitor<'a>(pub String, pub &'a mut Vec<String>);
 

@@ -13,6 +13,7 @@ extern crate std;
 pub mod autograd;
 mod compile;
 mod context;
+pub mod data;
 mod device;
 mod dispatch;
 mod error;
@@ -46,6 +47,7 @@ pub use warning::{Warning, set_warning_handler};
 
 /// What most programs use: `use rushlight::prelude::*;`.
 pub mod prelude {
+    pub use crate::data::{self, DataLoader, Dataset};
     pub use crate::nn::{self, Layer, Module};
     pub use crate::optim::{self, Optimizer};
     pub use crate::{

@@ -114,6 +114,11 @@ impl Module for Generator {
         visitor.child("seed", &self.seed);
         visitor.child("count", &self.count);
     }
+
+    fn unshare(&mut self, copies: &crate::nn::Copies) {
+        self.seed.unshare(copies);
+        self.count.unshare(copies);
+    }
 }
 
 impl Tensor {

@@ -15,6 +15,7 @@
 //! safetensors and IDX are always there. The features `gguf`, `torch`, `numpy`, `csv` and `text`
 //! add the rest. Every save is atomic: it replaces the old file whole, or leaves it whole.
 
+mod checkpoint;
 mod file;
 mod metadata;
 mod save;
@@ -25,6 +26,7 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use std::path::Path;
 
+pub use checkpoint::Checkpoint;
 pub use file::{StoredTensor, TensorFile};
 pub use metadata::Value;
 #[cfg(feature = "numpy")]

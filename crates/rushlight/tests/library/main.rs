@@ -2,8 +2,14 @@
 
 mod attention;
 mod autograd;
+mod checkpoint;
 mod compile;
 mod cuda;
+mod data;
+#[cfg(feature = "download")]
+mod download;
+#[cfg(feature = "image")]
+mod image;
 mod inspect;
 mod io;
 mod layers;

@@ -1,0 +1,278 @@
+//! Examples by position. Each way of deriving one data set from another passes whole batches
+//! through where it can, so that a batch of tensors in memory stays one gather.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::fmt;
+
+use rushlight_kernel::program::threefry;
+
+use super::Batch;
+use crate::context::op;
+use crate::error::ensure;
+use crate::{Result, Tensor};
+
+/// Examples that can be fetched in any order.
+pub trait Dataset: Send + Sync + 'static {
+    /// An example, such as `(Tensor, Tensor)`. A batch has the same type.
+    type Item: Batch;
+
+    /// The number of examples.
+    fn len(&self) -> usize;
+
+    /// The example at `index`.
+    #[track_caller]
+    fn get(&self, index: usize) -> Result<Self::Item>;
+
+    /// The examples at `indices`, stacked.
+    #[track_caller]
+    fn get_batch(&self, indices: &[usize]) -> Result<Self::Item> {
+        Batch::stack(indices.iter().map(|&index| self.get(index)).collect::<Result<_>>()?)
+    }
+
+    /// Whether there are no examples.
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Every example, as one batch.
+    #[track_caller]
+    fn all(&self) -> Result<Self::Item> {
+        self.get_batch(&Vec::from_iter(0..self.len()))
+    }
+
+    /// Applies `f` to each example as it is fetched.
+    fn map<T: Batch>(self, f: impl Fn(Self::Item) -> Result<T> + Send + Sync + 'static) -> Lazy<T>
+    where
+        Self: Sized,
+    {
+        from_fn(self.len(), move |index| f(self.get(index)?))
+    }
+
+    /// Applies `f` to each whole batch, which is faster than [`map`](Self::map).
+    fn map_batch<T: Batch>(
+        self,
+        f: impl Fn(Self::Item) -> Result<T> + Send + Sync + 'static,
+    ) -> Lazy<T>
+    where
+        Self: Sized,
+    {
+        Lazy::new(self.len(), move |indices| f(self.get_batch(indices)?))
+    }
+
+    /// Makes batches by `f` of their examples, to [pad](super::pad_sequence) them for instance.
+    fn collate<T: Batch>(
+        self,
+        f: impl Fn(Vec<Self::Item>) -> Result<T> + Send + Sync + 'static,
+    ) -> Lazy<T>
+    where
+        Self: Sized,
+    {
+        Lazy::new(self.len(), move |indices| {
+            f(indices.iter().map(|&index| self.get(index)).collect::<Result<_>>()?)
+        })
+    }
+
+    /// The examples at `indices`, in that order.
+    #[track_caller]
+    fn subset(self, indices: impl IntoIterator<Item = usize>) -> Result<Lazy<Self::Item>>
+    where
+        Self: Sized,
+    {
+        let indices = Vec::from_iter(indices);
+        op("subset", || within(&indices, self.len()))?;
+        Ok(part(Arc::new(self), indices))
+    }
+
+    /// Deals the examples at random into parts of these `shares`, which add up to 1.
+    #[track_caller]
+    fn random_split<const N: usize>(
+        self,
+        shares: [f64; N],
+        seed: u64,
+    ) -> Result<[Lazy<Self::Item>; N]>
+    where
+        Self: Sized,
+    {
+        op("random_split", || {
+            let whole = (shares.iter().sum::<f64>() - 1.0).abs() < 1e-9;
+            let valid = whole && shares.iter().all(|&share| share >= 0.0);
+            ensure!(valid, Argument, "the shares must add up to 1, none negative, not {shares:?}");
+            let (order, all) = (permutation(self.len(), seed as i64), Arc::new(self));
+            // As in PyTorch, the first parts take what rounding down leaves over.
+            let sizes = shares.map(|share| (share * order.len() as f64) as usize);
+            let extra = order.len().saturating_sub(sizes.iter().sum());
+            let mut order = order.into_iter();
+            Ok(core::array::from_fn(|i| {
+                part(all.clone(), order.by_ref().take(sizes[i] + usize::from(i < extra)).collect())
+            }))
+        })
+    }
+}
+
+fn part<T: Batch>(whole: Arc<dyn Dataset<Item = T>>, positions: Vec<usize>) -> Lazy<T> {
+    struct Part<T>(Arc<dyn Dataset<Item = T>>, Vec<usize>);
+    impl<T: Batch> Dataset for Part<T> {
+        type Item = T;
+
+        fn len(&self) -> usize {
+            self.1.len()
+        }
+
+        fn get(&self, index: usize) -> Result<T> {
+            self.0.get(self.1[index])
+        }
+
+        fn get_batch(&self, indices: &[usize]) -> Result<T> {
+            self.0.get_batch(&Vec::from_iter(indices.iter().map(|&index| self.1[index])))
+        }
+    }
+    Lazy(Arc::new(Part(whole, positions)))
+}
+
+/// `0..len`, by Fisher and Yates's shuffle. Resumed runs rely on its never changing.
+pub(super) fn permutation(len: usize, key: i64) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..len);
+    for last in (1..len).rev() {
+        order.swap(last, (threefry(key, last as i64) as u64 % (last as u64 + 1)) as usize);
+    }
+    order
+}
+
+fn within(indices: &[usize], len: usize) -> Result<()> {
+    indices.iter().try_for_each(|&index| {
+        ensure!(index < len, Index, "there is no example {index} among {len}");
+        Ok(())
+    })
+}
+
+/// `len` examples, each made by `f` of its position when it is needed.
+pub fn from_fn<T: Batch>(
+    len: usize,
+    f: impl Fn(usize) -> Result<T> + Send + Sync + 'static,
+) -> Lazy<T> {
+    struct Each<F>(usize, F);
+    impl<T: Batch, F: Fn(usize) -> Result<T> + Send + Sync + 'static> Dataset for Each<F> {
+        type Item = T;
+
+        fn len(&self) -> usize {
+            self.0
+        }
+
+        fn get(&self, index: usize) -> Result<T> {
+            self.1(index)
+        }
+    }
+    Lazy(Arc::new(Each(len, f)))
+}
+
+/// Any data set, whose examples are found when they are asked for. Clones are cheap.
+pub struct Lazy<T = (Tensor, Tensor)>(Arc<dyn Dataset<Item = T>>);
+
+impl<T: Batch> Lazy<T> {
+    /// A data set that makes whole batches. An example is the first row of a batch of one.
+    fn new(len: usize, f: impl Fn(&[usize]) -> Result<T> + Send + Sync + 'static) -> Self {
+        struct Whole<F>(usize, F);
+        impl<T: Batch, F: Fn(&[usize]) -> Result<T> + Send + Sync + 'static> Dataset for Whole<F> {
+            type Item = T;
+
+            fn len(&self) -> usize {
+                self.0
+            }
+
+            fn get(&self, index: usize) -> Result<T> {
+                self.1(&[index])?.map_tensors(&mut |batch| batch.select(0, 0))
+            }
+
+            fn get_batch(&self, indices: &[usize]) -> Result<T> {
+                self.1(indices)
+            }
+        }
+        Self(Arc::new(Whole(len, f)))
+    }
+}
+
+impl<T: Batch> Dataset for Lazy<T> {
+    type Item = T;
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn get(&self, index: usize) -> Result<T> {
+        op("get", || within(&[index], self.len()))?;
+        self.0.get(index)
+    }
+
+    fn get_batch(&self, indices: &[usize]) -> Result<T> {
+        op("get_batch", || within(indices, self.len()))?;
+        self.0.get_batch(indices)
+    }
+}
+
+impl<T> Clone for Lazy<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T: Batch> fmt::Debug for Lazy<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lazy").field("len", &self.len()).finish()
+    }
+}
+
+/// Tensors in memory, on any device, whose rows are the examples.
+#[derive(Clone, Debug)]
+pub struct TensorDataset<T = (Tensor, Tensor)> {
+    tensors: T,
+    len: usize,
+}
+
+impl<T: Batch> TensorDataset<T> {
+    /// From a tensor, or a tuple or vector of tensors with the same number of rows.
+    #[track_caller]
+    pub fn new(tensors: T) -> Result<Self> {
+        op("TensorDataset::new", || {
+            let mut len = None;
+            tensors.map_tensors(&mut |tensor| {
+                tensor.check()?;
+                ensure!(tensor.rank() > 0, Shape, "a tensor with no dimensions has no rows");
+                let rows = tensor.shape()[0];
+                let first = *len.get_or_insert(rows);
+                ensure!(rows == first, Shape, "one tensor has {first} rows, and another {rows}");
+                Ok(tensor.clone())
+            })?;
+            Ok(Self { tensors, len: len.unwrap_or(0) })
+        })
+    }
+
+    /// The tensors, whole.
+    pub fn into_tensors(self) -> T {
+        self.tensors
+    }
+}
+
+impl<T: Batch> Dataset for TensorDataset<T> {
+    type Item = T;
+
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn get(&self, index: usize) -> Result<T> {
+        op("get", || {
+            within(&[index], self.len)?;
+            self.tensors.map_tensors(&mut |tensor| tensor.select(0, index))
+        })
+    }
+
+    fn get_batch(&self, indices: &[usize]) -> Result<T> {
+        op("get_batch", || {
+            within(indices, self.len)?;
+            let rows = Vec::from_iter(indices.iter().map(|&index| index as i64));
+            let rows = Tensor::from_slice(&rows, rows.len())?;
+            self.tensors.map_tensors(&mut |it| it.index_select(0, &rows.moved(it.device())?))
+        })
+    }
+}

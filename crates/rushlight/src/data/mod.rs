@@ -1,0 +1,40 @@
+//! Data sets, and the loader that shuffles them into batches.
+//!
+//! ```
+//! use rushlight::prelude::*;
+//!
+//! let [train, test] = data::iris()?.random_split([0.8, 0.2], 0)?;
+//! let loader = DataLoader::new(train, 40).shuffle(0);
+//! for _epoch in 0..2 {
+//!     for batch in &loader {
+//!         let (x, y) = batch?;
+//!         assert_eq!((x.shape(), y.shape()), (&[40, 4][..], &[40][..]));
+//!     }
+//! }
+//! assert_eq!(test.all()?.0.shape(), [30, 4]);
+//! # Ok::<(), rushlight::Error>(())
+//! ```
+
+mod batch;
+mod built_in;
+mod dataset;
+#[cfg(feature = "download")]
+mod download;
+#[cfg(feature = "std")]
+mod idx;
+#[cfg(feature = "image")]
+pub mod image;
+mod loader;
+mod standardize;
+#[cfg(feature = "std")]
+mod workers;
+
+pub use batch::{Batch, pad_sequence};
+pub use built_in::{digits, iris};
+pub use dataset::{Dataset, Lazy, TensorDataset, from_fn};
+#[cfg(feature = "download")]
+pub use download::{Download, fashion_mnist, mnist};
+#[cfg(feature = "std")]
+pub use idx::idx_folder;
+pub use loader::{Batches, DataLoader};
+pub use standardize::Standardize;

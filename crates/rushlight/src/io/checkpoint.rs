@@ -1,0 +1,187 @@
+//! All the state of a training run, in one safetensors file with a version and a checksum.
+
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use std::path::Path;
+
+use super::{TensorFile, save_with_metadata};
+use crate::context::op;
+use crate::error::{bail, ensure};
+use crate::nn::{Module, StateDict, Visitor, distinct};
+use crate::{Error, ErrorKind, Generator, Result};
+
+const VERSION: &str = "1";
+const VERSION_KEY: &str = "rushlight.checkpoint";
+const CHECKSUM_KEY: &str = "rushlight.crc32";
+const NOTE_PREFIX: &str = "note.";
+
+/// The parts of a training run, to be saved and restored together. The current random generator
+/// is always among them, under the name `random`.
+///
+/// ```
+/// # use rushlight::{io::Checkpoint, prelude::*};
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("checkpoint.safetensors");
+/// let model = nn::Linear::new(4, 3)?;
+/// let optimizer = optim::AdamW::new(model.parameters(), 0.01)?;
+/// let loader = DataLoader::new(data::iris()?, 50).shuffle(0);
+/// let checkpoint =
+///     Checkpoint::new().with("model", &model).with("optimizer", &optimizer).with("loader", &loader);
+///
+/// checkpoint.resume(&path)?;
+/// for _epoch in loader.position()?.0..3 {
+///     for batch in &loader {
+///         let (x, y) = batch?;
+///         optimizer.step(nn::cross_entropy(&model.forward(&x)?, &y)?.backward()?)?;
+///     }
+///     checkpoint.save(&path)?;
+/// }
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Checkpoint<'a> {
+    parts: Vec<(String, &'a dyn Module)>,
+    notes: BTreeMap<String, String>,
+}
+
+impl<'a> Checkpoint<'a> {
+    /// No parts yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a model, an optimiser, a scheduler, a loader or any other module.
+    pub fn with(mut self, name: &str, part: &'a dyn Module) -> Self {
+        self.parts.push((name.into(), part));
+        self
+    }
+
+    /// Adds text of your own, which [`read_notes`](Self::read_notes) gives back.
+    pub fn note(mut self, key: &str, text: impl Into<String>) -> Self {
+        self.notes.insert(format!("{NOTE_PREFIX}{key}"), text.into());
+        self
+    }
+
+    /// Replaces the file whole, or leaves it whole.
+    #[track_caller]
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        op("Checkpoint::save", || {
+            let mut tensors = BTreeMap::new();
+            for (name, variable) in distinct(&self.everything()?) {
+                let repeated = tensors.insert(name.clone(), variable.get()).is_some();
+                ensure!(!repeated, Argument, "two parts both hold {name}; give them other names");
+            }
+            let mut metadata = self.notes.clone();
+            metadata.insert(VERSION_KEY.into(), VERSION.into());
+            let mut sum = Checksum::of(&metadata);
+            for (name, tensor) in &tensors {
+                sum.add_tensor(name, tensor.dtype().name(), tensor.shape(), &tensor.to_bytes()?);
+            }
+            metadata.insert(CHECKSUM_KEY.into(), sum.finish());
+            save_with_metadata(path, tensors, metadata)
+        })
+    }
+
+    /// Restores every part, on whichever device it now is. A damaged file, or one with other
+    /// parts, is an error, and then nothing changes.
+    #[track_caller]
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<()> {
+        op("Checkpoint::load", || {
+            let values = StateDict::from(&verified(path.as_ref())?);
+            let loaded = values.load_into(&self.everything()?.state(), true);
+            loaded.map(drop).map_err(|e| e.within(format_args!("{}", path.as_ref().display())))
+        })
+    }
+
+    /// Loads the file and returns true; or returns false, only if nothing has that path.
+    #[track_caller]
+    pub fn resume(&self, path: impl AsRef<Path>) -> Result<bool> {
+        if is_absent(path.as_ref()) { Ok(false) } else { self.load(path).map(|()| true) }
+    }
+
+    /// The notes of a file that is whole; or `None`, only if nothing has that path.
+    #[track_caller]
+    pub fn read_notes(path: impl AsRef<Path>) -> Result<Option<BTreeMap<String, String>>> {
+        if is_absent(path.as_ref()) {
+            return Ok(None);
+        }
+        let file = op("Checkpoint::read_notes", || verified(path.as_ref()))?;
+        let notes = file.metadata().filter_map(|(key, value)| {
+            Some((key.strip_prefix(NOTE_PREFIX)?.into(), value.to_string()))
+        });
+        Ok(Some(notes.collect()))
+    }
+
+    fn everything(&self) -> Result<impl Module> {
+        struct Everything<'a>(&'a [(String, &'a dyn Module)], Generator);
+        impl Module for Everything<'_> {
+            fn visit(&self, visitor: &mut Visitor<'_>) {
+                self.0.iter().for_each(|(name, part)| visitor.child(name, *part));
+                visitor.child("random", &self.1);
+            }
+        }
+        Ok(Everything(&self.parts, Generator::current()?))
+    }
+}
+
+/// A broken link or a folder that cannot be read is a fault to report, not a new run.
+fn is_absent(path: &Path) -> bool {
+    path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+}
+
+fn verified(path: &Path) -> Result<TensorFile> {
+    let damaged = |error: Error| match error.kind() {
+        ErrorKind::Format => {
+            Error::new(error.kind(), format!("the checkpoint is damaged: {}", error.message()))
+        }
+        _ => error,
+    };
+    let (file, path) = (TensorFile::open(path).map_err(damaged)?, path.display());
+    let mut metadata: BTreeMap<String, String> =
+        file.metadata().map(|(key, value)| (key.into(), value.to_string())).collect();
+    let expected = metadata.remove(CHECKSUM_KEY);
+    match metadata.get(VERSION_KEY) {
+        None => bail!(Format, "{path} is not a checkpoint, or is damaged: it has no version"),
+        Some(other) if other != VERSION => bail!(
+            Unsupported,
+            "{path} is a checkpoint of version {other:?}, and this release reads {VERSION}"
+        ),
+        Some(_) => {}
+    }
+    let (mut sum, mut tensors) = (Checksum::of(&metadata), Vec::from_iter(file.tensors()));
+    tensors.sort_by(|a, b| a.name().cmp(b.name()));
+    for it in tensors {
+        sum.add_tensor(it.name(), it.stored_type(), it.shape(), &it.to_bytes().map_err(damaged)?);
+    }
+    let whole = expected == Some(sum.finish());
+    ensure!(whole, Format, "the checkpoint is damaged: {path} does not match its checksum");
+    Ok(file)
+}
+
+/// CRC-32 of the metadata and then the tensors, in order of name, each field after its length.
+struct Checksum(crc32fast::Hasher);
+
+impl Checksum {
+    fn of(metadata: &BTreeMap<String, String>) -> Self {
+        let mut sum = Self(crc32fast::Hasher::new());
+        metadata.iter().flat_map(|(key, value)| [key, value]).for_each(|it| sum.add(it.as_bytes()));
+        sum
+    }
+
+    fn add(&mut self, field: &[u8]) {
+        self.0.update(&(field.len() as u64).to_le_bytes());
+        self.0.update(field);
+    }
+
+    fn add_tensor(&mut self, name: &str, dtype: &str, shape: &[usize], bytes: &[u8]) {
+        let shape = Vec::from_iter(shape.iter().flat_map(|&size| (size as u64).to_le_bytes()));
+        [name.as_bytes(), dtype.as_bytes(), &shape, bytes].iter().for_each(|field| self.add(field));
+    }
+
+    fn finish(self) -> String {
+        format!("{:08x}", self.0.finalize())
+    }
+}
