@@ -1,4 +1,4 @@
-//! Convolutions and norms.
+//! Convolutions, norms and PReLU.
 
 use rushlight::Result;
 use rushlight::nn::{self, NormOptions};
@@ -29,7 +29,10 @@ table! { |a| -> Built;
         let options = norm(a, "elementwise_affine").bias(a.flag("bias"));
         layer(nn::LayerNorm::with(a.ints("normalized_shape"), options)?)
     };
-    "RMSNorm" => layer(nn::RMSNorm::with(a.ints("normalized_shape"), norm(a, "elementwise_affine"))?);
+    "PReLU" => layer(nn::PReLU::new(a.size("num_parameters")?)?);
+    "RMSNorm" => {
+        layer(nn::RMSNorm::with(a.ints("normalized_shape"), norm(a, "elementwise_affine"))?)
+    };
 }
 
 fn conv<const N: usize, const TRANSPOSED: bool>(a: &Args) -> Result<Built> {

@@ -16,8 +16,8 @@ table! { |a| -> Vec<Tensor>;
     "adaptive_max_pool1d" => a.input().adaptive_max_pool1d(a.ints("output_size"))?;
     "adaptive_max_pool2d" => a.input().adaptive_max_pool2d(a.ints("output_size"))?;
     "avg_pool1d" => a.input().avg_pool1d_with(a.ints("kernel_size"), average(a))?;
-    "avg_pool2d" => a.input().avg_pool2d_with(a.ints("kernel_size"), divided(a)?)?;
-    "avg_pool3d" => a.input().avg_pool3d_with(a.ints("kernel_size"), divided(a)?)?;
+    "avg_pool2d" => a.input().avg_pool2d_with(a.ints("kernel_size"), divided(a))?;
+    "avg_pool3d" => a.input().avg_pool3d_with(a.ints("kernel_size"), divided(a))?;
     "batch_norm" => running(a, Tensor::batch_norm, "training")?;
     "conv1d" => convolve(a, Tensor::conv1d, padded(a)?)?;
     "conv1d.same" => convolve(a, Tensor::conv1d, grouped(a)?.same())?;
@@ -29,7 +29,9 @@ table! { |a| -> Vec<Tensor>;
     "conv_transpose2d" => convolve(a, Tensor::conv_transpose2d, transposed(a)?)?;
     "conv_transpose3d" => convolve(a, Tensor::conv_transpose3d, transposed(a)?)?;
     "grid_sample" => a.input().grid_sample(a.tensor("grid"), sampling(a))?;
-    "group_norm" => a.input().group_norm(a.size("num_groups")?, weight(a), bias(a), a.float("eps"))?;
+    "group_norm" => {
+        a.input().group_norm(a.size("num_groups")?, weight(a), bias(a), a.float("eps"))?
+    };
     "instance_norm" => running(a, Tensor::instance_norm, "use_input_stats")?;
     "interpolate" => a.input().interpolate(a.ints("size"), resizing(a))?;
     "interpolate.scale_factor" => a.input().interpolate_by(&a.floats("scale_factor"), resizing(a))?;
@@ -46,7 +48,9 @@ table! { |a| -> Vec<Tensor>;
     "pixel_shuffle" => a.input().pixel_shuffle(a.size("upscale_factor")?)?;
     "pixel_unshuffle" => a.input().pixel_unshuffle(a.size("downscale_factor")?)?;
     "rms_norm" => a.input().rms_norm(a.ints("normalized_shape"), weight(a), a.float("eps"))?;
-    "unfold.im2col" => a.input().im2col(a.ints("kernel_size"), sliding(a).padding(a.ints("padding")))?;
+    "unfold.im2col" => {
+        a.input().im2col(a.ints("kernel_size"), sliding(a).padding(a.ints("padding")))?
+    };
 }
 
 fn weight<'a>(a: &'a Args) -> Option<&'a Tensor> {
@@ -105,8 +109,8 @@ fn average(a: &Args) -> PoolOptions {
     pooling(a).count_include_pad(a.flag("count_include_pad"))
 }
 
-fn divided(a: &Args) -> Result<PoolOptions> {
-    Ok(average(a).divisor_override(a.maybe("divisor_override", Args::size).transpose()?))
+fn divided(a: &Args) -> PoolOptions {
+    average(a).divisor_override(a.maybe("divisor_override", Args::int).map(|by| by as i64))
 }
 
 fn running(a: &Args, op: Norm, training: &str) -> Result<Tensor> {

@@ -58,7 +58,7 @@ macro_rules! norms {
             fn normalize(&self, input: &Tensor) -> Result<Tensor> {
                 let running = self.running_mean.as_ref().zip(self.running_var.as_ref());
                 let training = running.is_none() || self.mode.is_training();
-                let batches = self.num_batches_tracked.as_ref().filter(|_| $across_batch && training);
+                let batches = self.num_batches_tracked.as_ref().filter(|_| $across_batch);
                 let options = self.options.training(training);
                 let norm = RunningNorm { across_batch: $across_batch, running, batches, options };
                 norm.run(input, get(&self.weight).as_ref(), get(&self.bias).as_ref())

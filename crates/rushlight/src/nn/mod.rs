@@ -15,6 +15,7 @@ mod module;
 mod norm;
 mod options;
 mod pool;
+mod prelu;
 mod position;
 mod recurrent;
 mod reshape;
@@ -49,6 +50,7 @@ pub use pool::{
     AvgPool3d, MaxPool, MaxPool1d, MaxPool2d, MaxPool3d,
 };
 pub use position::*;
+pub use prelu::PReLU;
 pub use recurrent::*;
 pub use reshape::{Flatten, PixelShuffle, Upsample};
 /// Implements [`Module`](trait@Module) by visiting each field under its name.

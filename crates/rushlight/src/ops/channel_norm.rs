@@ -82,7 +82,11 @@ impl Tensor {
         options: NormOptions,
     ) -> Result<Self> {
         let norm = RunningNorm { across_batch: true, running, batches: None, options };
-        op("batch_norm", || norm.run(self, weight, bias))
+        // As in PyTorch, the shape `[0]` is an empty batch of anything.
+        op("batch_norm", || match self.shape() {
+            [0] => self.check().map(|()| self.clone()),
+            _ => norm.run(self, weight, bias),
+        })
     }
 
     /// As [`batch_norm`](Self::batch_norm), for each member of the batch by itself.
@@ -112,6 +116,12 @@ impl Tensor {
             let ([weight, bias], shape) = (affine(self, weight, bias)?, self.shape());
             let splits = shape[1] > 0 && shape[1].is_multiple_of(groups);
             ensure!(splits, Shape, "the channels of {shape:?} do not split into {groups} group(s)");
+            let several = self.numel() != groups;
+            ensure!(
+                several,
+                Shape,
+                "each of {groups} group(s) of {shape:?} needs more than one value"
+            );
             if self.numel() == 0 {
                 return unchanged([self, &weight, &bias]);
             }
@@ -151,7 +161,10 @@ impl RunningNorm<'_> {
             let variance = per_channel(x, "running variance", &variance.get().detach())?;
             Ok::<_, crate::Error>(Moments { mean, variance })
         });
-        match (running.transpose()?, self.options.training.unwrap_or(!self.across_batch)) {
+        let training = self.options.training.unwrap_or(!self.across_batch);
+        let valid = !self.across_batch || eps > 0.0 || (eps == 0.0 && !training);
+        ensure!(valid, Argument, "eps must be positive, or 0 outside training, not {eps}");
+        match (running.transpose()?, training) {
             (_, true) => {}
             (Some(moments), false) => return rescale(inputs, &moments, eps),
             (None, false) => bail!(Argument, "outside training there must be running statistics"),

@@ -140,7 +140,7 @@ impl Convolution {
         }
     }
 
-    /// Three dimensions as two: each window of planes is an image, with their channels side by side.
+    /// Three dimensions as two: each window of planes is one image with all their channels.
     fn by_planes(mut self, mut operands: Tensors) -> Result<Tensor> {
         let depth = self.slides.remove(0);
         let ([batch, channels, _, height, width], w) = (operands[0].sizes()?, operands[1].shape());
@@ -244,7 +244,8 @@ impl Convolution {
         let (rows, columns) = (places[1..].iter().product(), weight.shape()[2..].iter().product());
         let rows = channels_last(&x.transposed(0, 1)).reshaped(&[groups, rows, channels])?;
         let weight = channels_last(weight).reshaped(&[groups, channels, columns])?;
-        let windows = product(&rows, &weight, None)?.reshaped(&shape)?;
+        let wide = x.dtype().widened();
+        let windows = product(&rows.cast(wide)?, &weight.cast(wide)?, None)?.reshaped(&shape)?;
         let sums = channels_first(&windows, 2 * self.slides.len()).overlapped(&self.slides)?;
         self.biased(&sums, bias, x.dtype())
     }

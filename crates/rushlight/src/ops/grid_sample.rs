@@ -42,7 +42,7 @@ impl Default for GridSampleOptions {
 }
 
 impl GridSampleOptions {
-    /// `Nearest`, `Bicubic` for images, or the default `Bilinear`, which also serves volumes.
+    /// `Nearest`, `Bicubic` or the default `Bilinear`, for images and volumes alike.
     pub fn mode(self, mode: Interpolation) -> Self {
         Self { mode, ..self }
     }
@@ -143,7 +143,7 @@ fn sample(x: &Tensor, grid: &Tensor, options: GridSampleOptions) -> Result<Tenso
     let taps = match (options.mode, dims) {
         (Interpolation::Nearest, _) => 1usize,
         (Interpolation::Bilinear, _) | (Interpolation::Trilinear, 3) => 2,
-        (Interpolation::Bicubic, 2) => 4,
+        (Interpolation::Bicubic, _) => 4,
         (mode, _) => bail!(Argument, "cannot sample {shape:?} by {mode:?} interpolation"),
     };
     let (batch, channels, wide) = (shape[0], shape[1], x.dtype().widened());

@@ -8,7 +8,7 @@ use rushlight_kernel::{Shape, Spec};
 use super::window::per_dim;
 use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::tensor::shape::{Signed, check_size, resized};
+use crate::tensor::shape::{Signed, check_size};
 use crate::{DType, Expr, IntoShape, Result, Tensor};
 
 /// How to find a value between a tensor's elements.
@@ -85,6 +85,8 @@ impl Tensor {
     ) -> Result<Self> {
         op("interpolate", || {
             let lens = spatial(self)?;
+            let valid = scale_factor.iter().all(|&factor| factor > 0.0);
+            ensure!(valid, Argument, "the factors must be positive, not {scale_factor:?}");
             let factors: Vec<f64> = match scale_factor {
                 [one] => alloc::vec![*one; lens.len()],
                 all if all.len() == lens.len() => all.into(),
@@ -112,7 +114,7 @@ fn resize(
 ) -> Result<Tensor> {
     use Interpolation::*;
     let (InterpolateOptions { mode, align_corners, antialias }, lens) = (options, spatial(x)?);
-    let (dims, counts) = (lens.len(), per_dim("output size", size, lens.len(), 1)?);
+    let dims = lens.len();
     let taps = match (mode, dims) {
         (Nearest | NearestExact | Area, _) => 1,
         (Linear, 1) | (Bilinear, 2) | (Trilinear, 3) => 2,
@@ -124,18 +126,22 @@ fn resize(
     if mode == Area {
         return x.adaptive_avg_pooled(dims, size);
     }
+    let counts = per_dim("output size", size, dims, 1)?;
     let (wide, aligned) = (x.dtype().widened().max(DType::F32), align_corners == Some(true));
     let mut y = if taps == 1 { x.clone() } else { x.expect_float().and_then(|()| x.cast(wide))? };
     for (i, (&len, &count)) in lens.iter().zip(&counts).enumerate().rev() {
         let step = match factors {
             _ if aligned && count == 1 => 0.0,
             _ if aligned => (len - 1) as f64 / (count - 1) as f64,
-            Some(factors) => 1.0 / factors[i],
-            None => len as f64 / count as f64,
+            // PyTorch forgets the factor where it keeps or doubles the size of an image.
+            Some(factors) if !(mode == Nearest && dims == 2 && [len, 2 * len].contains(&count)) => {
+                1.0 / factors[i]
+            }
+            _ => len as f64 / count as f64,
         };
         let axis = Axis { dim: i + 2, len, count, step, taps, wide };
         y = match mode {
-            _ if len == count && (step == 1.0 || (taps == 2 && !antialias)) => y,
+            _ if len == count && (step == 1.0 || taps == 2 || antialias) => y,
             Nearest => axis.nearest(&y, 0.0)?,
             NearestExact => axis.nearest(&y, 0.5)?,
             _ if antialias => axis.smoothed(&y)?,
@@ -190,23 +196,31 @@ impl Axis {
 
     fn filtered(&self, x: &Tensor, taps: usize, normalize: bool, filter: Filter) -> Result<Tensor> {
         let (dim, count, wide) = (self.dim, self.count, self.wide);
-        let mut shape = resized(x.shape(), dim, count);
-        shape.insert(dim, taps);
+        let mut shape = Shape::from_elem(1, x.rank() - dim + 1);
+        shape[..2].copy_from_slice(&[taps, count]);
         check_size(&shape)?;
-        let values = x.picked(dim, taps * count, &|i| {
-            let [position, _] = filter((i % count).cast(wide), (i / count).cast(wide));
-            position.cast(DType::I64).maximum(0).minimum(self.len - 1)
-        })?;
-        let mut table = Shape::from_elem(1, shape.len() - dim);
-        table[..2].copy_from_slice(&[taps, count]);
-        let mut weights =
-            Tensor::tabulate(Spec::contiguous(wide, &table), x.device(), [], |i, []| {
-                filter((i % count).cast(wide), (i / count).cast(wide))[1]
-            })?;
+        let table = |dtype, column: usize| {
+            Tensor::tabulate(Spec::contiguous(dtype, &shape), x.device(), [], |i, []| {
+                let [position, weight] = filter((i % count).cast(wide), (i / count).cast(wide));
+                [position.cast(DType::I64).maximum(0).minimum(self.len - 1), weight][column]
+            })
+        };
+        let (positions, mut weights) = (table(DType::I64, 0)?, table(wide, 1)?);
         if normalize {
             weights = weights.try_div(weights.summed(&[0], wide)?)?;
         }
-        values.reshaped(&shape)?.try_mul(&weights)?.summed(&[dim], wide)?.without(&[dim])
+        let tap = |tap: usize| {
+            let index =
+                positions.select(0, tap)?.reshaped(&[count])?.spread_along(dim, x.shape())?;
+            Ok::<_, crate::Error>((x.gathered_in_order(dim, &index)?, weights.select(0, tap)?))
+        };
+        let (values, weight) = tap(0)?;
+        (1..taps).map(tap).try_fold(values.try_mul(weight)?, |sum, tap| {
+            let (values, weight) = tap?;
+            Tensor::map_as([&sum, &values, &weight], wide, |[sum, value, weight]| {
+                sum + value * weight
+            })
+        })
     }
 }
 

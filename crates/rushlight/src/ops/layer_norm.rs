@@ -41,7 +41,7 @@ impl Tensor {
         op("rms_norm", || normalize(self, &normalized_shape.signed_sizes(), weight, None, norm))
     }
 
-    /// Checks a weight, bias or statistic for a norm of this tensor. Beside half types it may be f32.
+    /// Checks a norm's weight, bias or statistic. Beside a half type, it may be f32.
     pub(super) fn expect_norm_operand(
         &self,
         name: &str,

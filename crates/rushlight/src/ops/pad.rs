@@ -1,13 +1,13 @@
 //! Padding: with a constant, or with a tensor's own elements.
 
-use rushlight_kernel::program::Expr;
-use rushlight_kernel::{Shape, Spec};
+use rushlight_kernel::Shape;
+use smallvec::smallvec;
 
 use super::Span;
 use crate::context::op;
-use crate::error::{bail, ensure};
+use crate::error::ensure;
 use crate::tensor::shape::{check_size, resized};
-use crate::{DType, IntoShape, Result, Scalar, Tensor};
+use crate::{IntoShape, Result, Scalar, Tensor};
 
 /// What lies beyond a tensor's edges. The examples extend `1 2 3` by two on each side.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,27 +60,6 @@ impl Tensor {
         let layout = self.layout().dense_like(shape);
         Self::assembled(layout, base.transpose()?.as_ref(), &[(span, self.clone())], false)
     }
-
-    /// A gather whose result, and gradient, nest their dimensions as this tensor does.
-    pub(super) fn gathered_in_order(&self, dim: usize, index: &Self) -> Result<Self> {
-        let order = self.layout().order();
-        let mut back = order.clone();
-        order.iter().enumerate().for_each(|(to, &from)| back[from] = to);
-        Ok(self.permuted(&order).gathered(back[dim], &index.permuted(&order))?.permuted(&back))
-    }
-
-    /// `len` positions of `dim`, of which number `i` is this tensor's `source(i)`.
-    pub(super) fn picked(
-        &self,
-        dim: usize,
-        len: usize,
-        source: &dyn Fn(Expr<'_>) -> Expr<'_>,
-    ) -> Result<Self> {
-        check_size(&resized(self.shape(), dim, len))?;
-        let spec = Spec::contiguous(DType::I64, &[len]);
-        let index = Self::tabulate(spec, self.device(), [], |i, []| source(i))?;
-        self.gathered_in_order(dim, &index.spread_along(dim, self.shape())?)
-    }
 }
 
 fn padded(x: &Tensor, pad: &[isize], mode: PadMode) -> Result<Tensor> {
@@ -91,42 +70,55 @@ fn padded(x: &Tensor, pad: &[isize], mode: PadMode) -> Result<Tensor> {
         Argument,
         "expected two amounts for each of the last dimensions of {own:?}, not {pad:?}"
     );
+    // Mirrors and edges can still see what is cut away; the other modes cut first.
+    let cuts_first = matches!(mode, PadMode::Constant(_) | PadMode::Circular);
     let (mut shape, mut kept, mut place) =
         (Shape::from_slice(own), Span::default(), Span::default());
     let sides = || (0..own.len()).rev().zip(pad.chunks(2)).map(|(dim, two)| (dim, two[0], two[1]));
     for (dim, before, after) in sides() {
         let [front, back] = [before, after].map(|amount| amount.min(0).unsigned_abs());
-        let Some(len) = own[dim].checked_sub(front.saturating_add(back)) else {
-            bail!(Shape, "the padding {pad:?} cuts more than there is of {own:?}");
-        };
         let [before, after] = [before, after].map(|amount| amount.max(0) as usize);
-        shape[dim] = len.saturating_add(before).saturating_add(after);
+        let (cut, whole) = (front.saturating_add(back), own[dim].saturating_add(before + after));
+        let leaves = if cuts_first { cut <= own[dim] } else { cut < whole };
+        ensure!(leaves, Shape, "the padding {pad:?} cuts more than there is of {own:?}");
+        let len = own[dim].saturating_sub(cut);
         (kept, place) = (kept.and(dim, front, len, 1), place.and(dim, before, len, 1));
+        shape[dim] = whole - cut;
     }
     check_size(&shape)?;
     if let PadMode::Constant(value) = mode {
         return x.spanned(kept).framed(&shape, place, value.into());
     }
-    // A circle closes after it has been cut; the other modes can still see what was cut away.
-    let mut result = if mode == PadMode::Circular { x.spanned(kept) } else { x.clone() };
+    let mut result = if cuts_first { x.spanned(kept) } else { x.clone() };
     for (dim, before, after) in sides().filter(|side| (side.1, side.2) != (0, 0)) {
-        let len = result.shape()[dim] as isize;
-        let most = match mode {
-            PadMode::Reflect => len - 1,
-            PadMode::Replicate if len > 0 => isize::MAX,
-            _ => len,
+        let len = result.shape()[dim];
+        let [front, back] = [before, after].map(|amount| amount.max(0) as usize);
+        let needs = match mode {
+            PadMode::Reflect => front.max(back) + 1,
+            PadMode::Replicate => 1,
+            _ => front.max(back),
         };
         ensure!(
-            before.max(after) <= most,
+            needs <= len,
             Shape,
             "{mode:?} padding of {pad:?} needs more than the {len} of dimension {dim} of {own:?}"
         );
-        let (last, start) = (len as i64 - 1, before as i64);
-        result = result.picked(dim, shape[dim], &|i| match mode {
-            PadMode::Reflect => last - (last - (i - start).abs()).abs(),
-            PadMode::Circular => (i + (last + 1 - start.max(0))) % (last + 1).max(1),
-            _ => (i - start).maximum(0).minimum(last),
-        })?;
+        let part = |start, count| result.sliced(dim, start, count, 1);
+        let mirror = |start, count| part(start, count).flipped(smallvec![dim]);
+        let repeat = |at, count| part(at, 1).expanded(&resized(result.shape(), dim, count));
+        let [left, right] = match mode {
+            PadMode::Reflect => [mirror(1, front), mirror(len - 1 - back, back)],
+            PadMode::Circular => [part(len - front, front), part(0, back)],
+            _ => [repeat(0, front)?, repeat(len - 1, back)?],
+        };
+        let whole = resized(result.shape(), dim, front + len + back);
+        check_size(&whole)?;
+        let (layout, at) =
+            (result.layout().dense_like(&whole), |start, n| Span::along(dim, start, n, 1));
+        let pieces =
+            [(at(0, front), left), (at(front, len), result), (at(front + len, back), right)];
+        let start = if cuts_first { 0 } else { before.min(0).unsigned_abs() };
+        result = Tensor::assembled(layout, None, &pieces, false)?.sliced(dim, start, shape[dim], 1);
     }
     Ok(result)
 }

@@ -19,7 +19,7 @@ pub struct PoolOptions {
     dilation: Signed,
     ceil_mode: bool,
     pub(super) count_include_pad: bool,
-    pub(super) divisor_override: Option<usize>,
+    pub(super) divisor_override: Option<i64>,
 }
 
 impl Default for PoolOptions {
@@ -62,7 +62,7 @@ impl PoolOptions {
     }
 
     /// What an average divides by, in place of the number of elements.
-    pub fn divisor_override(self, divisor: impl Into<Option<usize>>) -> Self {
+    pub fn divisor_override(self, divisor: impl Into<Option<i64>>) -> Self {
         Self { divisor_override: divisor.into(), ..self }
     }
 
@@ -110,16 +110,21 @@ macro_rules! pools {
      $avg_with:ident $adaptive_avg:ident $adaptive_max:ident $adaptive_indices:ident) => {
         impl Tensor {
             #[doc = concat!("The greatest of each window of `", $shape, "`.")]
-            /// The first of equals gets the gradient. The batch dimension may be absent.
+            /// The first of equals, or of NaNs, wins. The batch dimension may be absent.
             #[track_caller]
             pub fn $max(&self, kernel_size: impl IntoShape) -> Result<Self> {
                 self.$max_with(kernel_size, PoolOptions::default())
             }
 
-            #[doc = concat!("[`", stringify!($max), "`](Self::", stringify!($max), "), with options.")]
+            #[doc = concat!("As [`Self::", stringify!($max), "`], with options.")]
             #[track_caller]
-            pub fn $max_with(&self, kernel_size: impl IntoShape, options: PoolOptions) -> Result<Self> {
-                op(stringify!($max), || self.max_pooled($dims, &kernel_size.signed_sizes(), &options))
+            pub fn $max_with(
+                &self,
+                kernel_size: impl IntoShape,
+                options: PoolOptions,
+            ) -> Result<Self> {
+                let kernel = kernel_size.signed_sizes();
+                op(stringify!($max), || self.max_pooled($dims, &kernel, &options))
             }
 
             /// The greatest of each window, and its row-major position within its channel.
@@ -130,7 +135,8 @@ macro_rules! pools {
                 options: PoolOptions,
             ) -> Result<(Self, Self)> {
                 op(stringify!($max), || {
-                    pool_max::with_indices(self, &options.slides(self, $dims, &kernel_size.signed_sizes())?)
+                    let slides = options.slides(self, $dims, &kernel_size.signed_sizes())?;
+                    pool_max::with_indices(self, &slides)
                 })
             }
 
@@ -141,29 +147,38 @@ macro_rules! pools {
                 self.$avg_with(kernel_size, PoolOptions::default())
             }
 
-            #[doc = concat!("[`", stringify!($avg), "`](Self::", stringify!($avg), "), with options.")]
+            #[doc = concat!("As [`Self::", stringify!($avg), "`], with options.")]
             #[track_caller]
-            pub fn $avg_with(&self, kernel_size: impl IntoShape, options: PoolOptions) -> Result<Self> {
-                op(stringify!($avg), || self.avg_pooled($dims, &kernel_size.signed_sizes(), &options))
+            pub fn $avg_with(
+                &self,
+                kernel_size: impl IntoShape,
+                options: PoolOptions,
+            ) -> Result<Self> {
+                let kernel = kernel_size.signed_sizes();
+                op(stringify!($avg), || self.avg_pooled($dims, &kernel, &options))
             }
 
             #[doc = concat!("The means of windows that cut `", $shape, "` down to `output_size`.")]
             #[track_caller]
             pub fn $adaptive_avg(&self, output_size: impl IntoShape) -> Result<Self> {
-                op(stringify!($adaptive_avg), || self.adaptive_avg_pooled($dims, &output_size.signed_sizes()))
+                let size = output_size.signed_sizes();
+                op(stringify!($adaptive_avg), || self.adaptive_avg_pooled($dims, &size))
             }
 
             #[doc = concat!("The maxima of windows that cut `", $shape, "` down to `output_size`.")]
             #[track_caller]
             pub fn $adaptive_max(&self, output_size: impl IntoShape) -> Result<Self> {
-                op(stringify!($adaptive_max), || self.adaptive_max_pooled($dims, &output_size.signed_sizes()))
+                let size = output_size.signed_sizes();
+                op(stringify!($adaptive_max), || self.adaptive_max_pooled($dims, &size))
             }
 
             /// The maxima of adaptive windows, and their row-major positions within their channels.
             #[track_caller]
             pub fn $adaptive_indices(&self, output_size: impl IntoShape) -> Result<(Self, Self)> {
                 op(stringify!($adaptive_max), || {
-                    pool_max::adaptive(self, &adaptive_slides(self, $dims, &output_size.signed_sizes())?)
+                    poolable(self, $dims)?;
+                    let slides = adaptive_slides(self, $dims, &output_size.signed_sizes())?;
+                    pool_max::adaptive(self, &slides)
                 })
             }
         }
@@ -204,7 +219,11 @@ impl Tensor {
         let (dense, divisor) = (options.dilation.iter().all(|&d| d == 1), options.divisor_override);
         ensure!(dense, Argument, "an average takes no dilation");
         ensure!(divisor != Some(0), Argument, "the divisor must not be 0");
-        pool_average::mean(self, &options.slides(self, dims, kernel)?, options)
+        let (slides, shape) = (options.slides(self, dims, kernel)?, self.shape());
+        // PyTorch asks this of volumes alone.
+        let fits = dims < 3 || slides.iter().all(|slide| slide.size <= slide.len);
+        ensure!(fits, Shape, "the kernel {kernel:?} is larger than the input {shape:?}");
+        pool_average::mean(self, &slides, options)
     }
 
     pub(crate) fn adaptive_avg_pooled(&self, dims: usize, output_size: &[isize]) -> Result<Self> {
@@ -218,6 +237,7 @@ impl Tensor {
     }
 
     pub(crate) fn adaptive_max_pooled(&self, dims: usize, output_size: &[isize]) -> Result<Self> {
+        poolable(self, dims)?;
         match adaptive_slides(self, dims, output_size)? {
             slides if are_even(&slides) => pool_max::greatest(self, slides),
             slides => Ok(pool_max::adaptive(self, &slides)?.0),

@@ -1,12 +1,19 @@
-//! Average pooling: a sum over windows, divided by what each holds.
+//! Average pooling: sums over windows, one dimension at a time, divided by what each holds.
 
+use alloc::vec::Vec;
+
+use rushlight_kernel::program::Builder;
 use rushlight_kernel::{Shape, Spec};
 
 use super::PoolOptions;
 use super::pool::adaptive_bounds;
 use super::window::{Slide, shape_of};
+use crate::autograd::parts;
 use crate::error::ensure;
-use crate::{DType, Result, Tensor};
+use crate::{DType, Error, Result, Tensor};
+
+/// The longest window that is added up by a map.
+const SHORT: usize = 5;
 
 pub(super) fn mean(x: &Tensor, slides: &[Slide], options: &PoolOptions) -> Result<Tensor> {
     let (dtype, wide) = (x.dtype(), x.dtype().widened());
@@ -16,10 +23,13 @@ pub(super) fn mean(x: &Tensor, slides: &[Slide], options: &PoolOptions) -> Resul
     let sums = if inside && slides.iter().all(|slide| slide.size == slide.len) {
         x.summed(&(x.rank() - slides.len()..x.rank()).collect::<Shape>(), wide)?
     } else {
-        let axes: Shape = (x.rank()..x.rank() + slides.len()).collect();
-        x.slid(slides, 0.into())?.summed(&axes, wide)?.without(&axes)?
+        let last = x.rank() - 1;
+        (x.rank() - slides.len()..).zip(slides).try_fold(x.clone(), |sums, (dim, &slide)| {
+            let windows = sums.transposed(dim, last).slid(&[slide], 0.into())?;
+            Ok::<_, Error>(window_sums(&windows)?.without(&[last + 1])?.transposed(dim, last))
+        })?
     };
-    let full = || slides.iter().map(|slide| slide.size).product();
+    let full = || slides.iter().map(|slide| slide.size as i64).product();
     if let Some(divisor) = options.divisor_override.or_else(|| inside.then(full)) {
         return Tensor::map_as([&sums], dtype, |[sum]| sum / divisor);
     }
@@ -34,6 +44,22 @@ pub(super) fn mean(x: &Tensor, slides: &[Slide], options: &PoolOptions) -> Resul
         })
     })?;
     Tensor::map_as([&sums, &divisors], dtype, |[sum, divisor]| sum / divisor)
+}
+
+/// The widened sums over the last dimension. A reduce spends more on each total than on a few
+/// elements, so a short window is added up by a map.
+fn window_sums(windows: &Tensor) -> Result<Tensor> {
+    let (last, wide) = (windows.rank() - 1, windows.dtype().widened());
+    let (shape, plain) = (Shape::from_slice(windows.shape()), windows.detach());
+    if !(2..=SHORT).contains(&shape[last]) {
+        return windows.summed(&[last], wide);
+    }
+    let terms: Vec<_> = (0..shape[last]).map(|k| plain.sliced(last, k, 1, 1)).collect();
+    let builder = Builder::default();
+    let sum = terms.iter().map(|term| builder.input(term.dtype())).reduce(|sum, term| sum + term);
+    let sums = Tensor::apply(builder.finish(sum), &Vec::from_iter(&terms), &[wide])?.swap_remove(0);
+    let own = windows.dtype();
+    Ok(sums.with_rule(&[windows], move |step| Ok(parts![step.grad().cast(own)?.expanded(&shape)?])))
 }
 
 /// Over windows of uneven sizes, one dimension at a time.

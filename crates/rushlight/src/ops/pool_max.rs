@@ -17,31 +17,51 @@ use crate::{DType, Result, Scalar, Tensor};
 const MOST_NAMED: usize = 256;
 
 pub(super) fn greatest(x: &Tensor, mut slides: Slides) -> Result<Tensor> {
-    let positions = slides.iter().fold(1, |all, slide| slide.size.saturating_mul(all));
-    let named = slides.len() <= 2 && positions <= MOST_NAMED && !may_miss(&slides);
-    if !named || !x.dtype().is_floating_point() {
-        return Ok(with_indices(x, &slides)?.0);
-    }
     if slides.len() == 1 {
         slides.insert(0, Slide::STILL);
         return greatest(&x.unsqueeze(-2)?, slides)?.without(&[x.rank() - 1]);
     }
-    x.batched(2, |x| {
-        let (window, inputs) = (named_window(&slides), [x]);
+    x.batched(slides.len(), |x| {
         let shape = shape_of(&x.shape()[..2], &slides, |slide| slide.count);
         check_size(&shape)?;
-        let like = |dtype, shape| Spec { dtype, layout: x.layout().dense_like(shape) };
-        let outputs = [like(x.dtype(), &shape), like(DType::U8, &shape)];
-        let fused = Fused {
-            forward: Kernel::new(Op::Named(Named::MaxPool(window)), &inputs, outputs),
-            backward: smallvec![Backward {
-                op: Op::Named(Named::MaxPoolBackward(window)),
-                reads: smallvec![Slot::Grad, Slot::Output(1)],
-                gives: smallvec![(0, like(x.dtype(), x.shape()))],
-            }],
+        if let [depth, rows, columns] = slides[..] {
+            // Within each plane and then across them, which keeps the order of ties.
+            let planes = greatest(&x.transposed(1, 2).flatten(0, 1)?, smallvec![rows, columns])?;
+            let len = rows.count * columns.count;
+            let planes = planes.reshaped(&[shape[0], depth.len, shape[1], len])?.transposed(1, 2);
+            let across = smallvec![depth, Slide { len, count: len, ..Slide::STILL }];
+            return greatest(&planes, across)?.reshaped(&shape);
+        }
+        let inputs = [x];
+        let Some(forward) = named(&inputs, &slides)? else {
+            return Ok(with_indices(x, &slides)?.0);
         };
+        let backward = Backward {
+            op: Op::Named(Named::MaxPoolBackward(named_window(&slides))),
+            reads: smallvec![Slot::Grad, Slot::Output(1)],
+            gives: smallvec![(
+                0,
+                Spec { dtype: x.dtype(), layout: x.layout().dense_like(x.shape()) }
+            )],
+        };
+        let fused = Fused { forward, backward: smallvec![backward] };
         fused.run(move |inputs| Ok(with_indices(&inputs[0], &slides)?.0))
     })
+}
+
+/// The named op, if it can express this pool.
+fn named<'a>(inputs: &'a [&'a Tensor; 1], slides: &[Slide]) -> Result<Option<Kernel<'a>>> {
+    let (x, positions) = (inputs[0], slides.iter().fold(1, |all, s| s.size.saturating_mul(all)));
+    let images =
+        (x.rank(), slides.len()) == (4, 2) && x.dtype().is_floating_point() && x.numel() > 0;
+    if !images || positions > MOST_NAMED || may_miss(slides) {
+        return Ok(None);
+    }
+    let shape = shape_of(&x.shape()[..2], slides, |slide| slide.count);
+    check_size(&shape)?;
+    let outputs =
+        [x.dtype(), DType::U8].map(|dtype| Spec { dtype, layout: x.layout().dense_like(&shape) });
+    Ok(Some(Kernel::new(Op::Named(Named::MaxPool(named_window(slides))), inputs, outputs)))
 }
 
 /// Whether a dilated window can step right over the input.
@@ -55,9 +75,14 @@ pub(super) fn with_indices(x: &Tensor, slides: &[Slide]) -> Result<(Tensor, Tens
         DType::I32 => i32::MIN.into(),
         other => Reduction::Max.identity(other),
     };
-    let axes: Shape = (x.rank()..x.rank() + slides.len()).collect();
-    let windows = x.detach().slid(slides, lowest)?;
-    let (values, indices, inside) = winners(x, &windows, &axes, slides, &|slide, i, k| {
+    let choices = match named(&[x], slides)?.filter(Kernel::is_accepted) {
+        Some(kernel) => kernel.run()?.swap_remove(1),
+        None => {
+            let axes: Shape = (x.rank()..x.rank() + slides.len()).collect();
+            choose(&x.detach().slid(slides, lowest)?, &axes)?
+        }
+    };
+    let (values, indices, inside) = winners(x, choices, slides, &|slide, i, k| {
         // Padding only wins a tie with the lowest value, and the first real position is next.
         let position = i * slide.stride + k * slide.dilation - slide.padding;
         position.lt(0).select(
@@ -74,23 +99,27 @@ pub(super) fn adaptive(x: &Tensor, slides: &[Slide]) -> Result<(Tensor, Tensor)>
         windows = windows.adaptive_windows(dim, slide)?;
         axes.push(dim + 1);
     }
-    let found =
-        winners(x, &windows, &axes, slides, &|slide, i, k| adaptive_bounds(slide, i).0 + k)?;
+    let found = winners(x, choose(&windows, &axes)?, slides, &|slide, i, k| {
+        adaptive_bounds(slide, i).0 + k
+    })?;
     Ok((found.0, found.1))
 }
 
-/// The greatest element of `x` in each of its `windows`, which run through `axes`; that element's
-/// index; and whether there is one. `position` says where element `k` of window `i` lies.
+/// The winner's row-major position in each of `windows`, which run through `axes`.
+fn choose(windows: &Tensor, axes: &[usize]) -> Result<Tensor> {
+    ensure!(windows.dtype() != DType::Bool, DType, "cannot pool bools");
+    windows.reduced(Reduction::ArgMax, axes, DType::I64)?.without(axes)
+}
+
+/// The elements of `x` that `choices` stand for; their indices; and whether they lie inside.
+/// `position` says where element `k` of window `i` is.
 fn winners(
     x: &Tensor,
-    windows: &Tensor,
-    axes: &[usize],
+    choices: Tensor,
     slides: &[Slide],
     position: &dyn for<'a> Fn(&Slide, Expr<'a>, Expr<'a>) -> Expr<'a>,
 ) -> Result<(Tensor, Tensor, Tensor)> {
-    ensure!(x.dtype() != DType::Bool, DType, "cannot pool bools");
-    let mut inputs: Tensors =
-        smallvec![windows.reduced(Reduction::ArgMax, axes, DType::I64)?.without(axes)?];
+    let mut inputs: Tensors = smallvec![choices];
     let builder = Builder::default();
     let mut choice = builder.input(DType::I64);
     let (mut index, mut inside, mut step) = (choice.constant(0), choice.ge(0), 1);

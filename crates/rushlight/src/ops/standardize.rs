@@ -14,6 +14,7 @@ use crate::{Result, Tensor};
 const SAMPLE: usize = 16;
 
 /// The mean and biased variance, widened and without gradients.
+#[derive(Clone)]
 pub(super) struct Moments {
     pub mean: Tensor,
     pub variance: Tensor,
@@ -27,11 +28,33 @@ pub(super) fn standardize(
     eps: f64,
 ) -> Result<(Tensor, Moments)> {
     let [x, weight, bias] = inputs.map(Tensor::detach);
-    let moments = moments(&x, axes)?;
+    let (inner, outer) = axes.iter().copied().partition(|&axis| weight.shape()[axis] == 1);
+    let over = Axes { all: axes.into(), inner, outer };
+    let moments = moments(&x, &over)?;
     let y = rescale([&x, &weight, &bias], &moments, eps)?;
-    let saved = Moments { mean: moments.mean.clone(), variance: moments.variance.clone() };
-    let rule = Rule { inputs: inputs.map(Tensor::clone), moments: saved, axes: axes.into(), eps };
+    let rule = Rule { inputs: inputs.map(Tensor::clone), moments: moments.clone(), over, eps };
     Ok((y.with_rule(&inputs, move |step| rule.run(step)), moments))
+}
+
+/// What a statistic is taken over. Only in a group norm does the weight vary along any of it.
+/// Passes over the input reduce the `inner` axes alone, and read a statistic for each channel:
+/// stopping at each group would cut a channels-last input into short runs.
+struct Axes {
+    all: Shape,
+    /// Where the weight is constant.
+    inner: Shape,
+    /// Where it is not.
+    outer: Shape,
+}
+
+impl Axes {
+    /// Completes a sum over the inner axes, and gives each channel a copy.
+    fn shared(&self, sum: Tensor) -> Result<Tensor> {
+        match self.outer[..] {
+            [] => Ok(sum),
+            _ => sum.summed(&self.outer, sum.dtype())?.expanded(sum.shape())?.packed(),
+        }
+    }
 }
 
 /// As [`standardize`], by moments that are given.
@@ -47,17 +70,21 @@ pub(super) fn rescale([x, weight, bias]: [&Tensor; 3], by: &Moments, eps: f64) -
 
 /// Sums of squares lose as many digits as the origin is deviations from the mean. The mean of any
 /// sixteenth of the elements is within four, so with that as the origin one full pass is enough.
-fn moments(x: &Tensor, axes: &[usize]) -> Result<Moments> {
-    let longest = axes.iter().copied().rev().max_by_key(|&axis| x.shape()[axis]).unwrap_or(0);
-    let sample = x.sliced(longest, 0, x.shape()[longest].div_ceil(SAMPLE), 1);
-    let [origin] = sums([&sample], axes, |[x]| [x * (1.0 / sample.count(axes) as f64)])?;
+fn moments(x: &Tensor, over: &Axes) -> Result<Moments> {
+    let sample = match over.inner.iter().rev().max_by_key(|&&axis| x.shape()[axis]) {
+        Some(&longest) => x.sliced(longest, 0, x.shape()[longest].div_ceil(SAMPLE), 1),
+        None => x.clone(),
+    };
+    let [origin] =
+        sums([&sample], &over.inner, |[x]| [x * (1.0 / sample.count(&over.all) as f64)])?;
+    let (origin, count) = (over.shared(origin)?, x.count(&over.all));
     let [first, second] =
-        sums([x, &origin], axes, |[x, origin]| [x - origin, (x - origin) * (x - origin)])?;
-    let [mean, variance] =
-        Tensor::zip_map([&origin, &first, &second], |[origin, first, second]| {
-            let offset = first / x.count(axes);
-            [origin + offset, (second / x.count(axes) - offset * offset).maximum(0)]
-        })?;
+        sums([x, &origin], &over.inner, |[x, origin]| [x - origin, (x - origin) * (x - origin)])?;
+    let totals = [&origin, &over.shared(first)?, &over.shared(second)?];
+    let [mean, variance] = Tensor::zip_map(totals, |[origin, first, second]| {
+        let offset = first / count;
+        [origin + offset, (second / count - offset * offset).maximum(0)]
+    })?;
     Ok(Moments { mean, variance })
 }
 
@@ -82,28 +109,26 @@ fn sums<const N: usize, const M: usize>(
 struct Rule {
     inputs: [Tensor; 3],
     moments: Moments,
-    axes: Shape,
+    over: Axes,
     eps: f64,
 }
 
 impl Rule {
     fn run(&self, step: &Step) -> Result<Parts> {
-        let Self { inputs: [x, weight, _], moments: Moments { mean, variance }, axes, eps } = self;
+        let Self { inputs: [x, weight, _], moments: Moments { mean, variance }, over, eps } = self;
         if autograd::is_grad_enabled() {
             let norm = Norm { centered: true, eps: *eps };
             return autograd::through(step, &self.inputs, |x| {
-                Ok(alloc::vec![definition(x, axes, norm)?])
+                Ok(alloc::vec![definition(x, &over.all, norm)?])
             });
         }
-        // Summed first where the weight is constant, which is everywhere but in a group norm.
-        let (inner, outer): (Shape, Shape) =
-            axes.iter().copied().partition(|&axis| weight.shape()[axis] == 1);
+        let Axes { all: axes, inner, outer } = over;
         let grad = step.grad();
         let [total, moment] =
-            sums([x, grad, mean], &inner, |[x, grad, mean]| [grad, grad * (x - mean)])?;
+            sums([x, grad, mean], inner, |[x, grad, mean]| [grad, grad * (x - mean)])?;
         let weighted = match outer[..] {
             [] => None,
-            _ => Some(sums([&total, &moment, weight], &outer, |[a, b, weight]| {
+            _ => Some(sums([&total, &moment, weight], outer, |[a, b, weight]| {
                 [a * weight, b * weight]
             })?),
         };

@@ -1,14 +1,14 @@
-//! Windows that slide over the last dimensions of a tensor: the geometry that convolution and
-//! pooling share, in any number of dimensions.
+//! Windows over the last dimensions of a tensor: the geometry that convolution, pooling and
+//! resampling share, in any number of dimensions.
 
 use rushlight_kernel::named::Window;
-use rushlight_kernel::{Layout, Shape};
+use rushlight_kernel::{Layout, Shape, Spec};
 use smallvec::SmallVec;
 
 use super::Span;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::{check_size, resized};
-use crate::{Result, Scalar, Tensor};
+use crate::{DType, Expr, Result, Scalar, Tensor};
 
 /// How a window slides along one dimension. Position `k` of window `i` is at
 /// `i * stride + k * dilation - padding`.
@@ -147,6 +147,27 @@ impl Tensor {
             sum = sum.folded(Layout::dense(&shape, order), dim, slide.stride, slide.dilation)?;
         }
         Ok(sum.spanned(inside(first, slides)))
+    }
+
+    /// A gather whose result, and gradient, nest their dimensions as this tensor does.
+    pub(super) fn gathered_in_order(&self, dim: usize, index: &Self) -> Result<Self> {
+        let order = self.layout().order();
+        let mut back = order.clone();
+        order.iter().enumerate().for_each(|(to, &from)| back[from] = to);
+        Ok(self.permuted(&order).gathered(back[dim], &index.permuted(&order))?.permuted(&back))
+    }
+
+    /// `len` positions of `dim`, of which number `i` is this tensor's `source(i)`.
+    pub(super) fn picked(
+        &self,
+        dim: usize,
+        len: usize,
+        source: &dyn Fn(Expr<'_>) -> Expr<'_>,
+    ) -> Result<Self> {
+        check_size(&resized(self.shape(), dim, len))?;
+        let spec = Spec::contiguous(DType::I64, &[len]);
+        let index = Self::tabulate(spec, self.device(), [], |i, []| source(i))?;
+        self.gathered_in_order(dim, &index.spread_along(dim, self.shape())?)
     }
 }
 
