@@ -18,6 +18,7 @@ mod optim;
 mod recurrent;
 mod saving;
 mod tensor;
+mod vision;
 
 use rushlight::prelude::*;
 
