@@ -99,9 +99,9 @@ impl Backend for Cpu {
             Op::WriteSlice(ref write) => write::write_slice(level, write, call),
             Op::Sort { dim, descending } => lines::sort(dim, descending, call),
             Op::Fold { dim, step, dilation } => write::fold(level, dim, step, dilation, call),
-            Op::Named(Named::Conv(conv, ref map)) => conv::forward(level, &conv, map, call),
-            Op::Named(Named::ConvBackwardInput(conv, ref map)) => {
-                conv::backward_input(level, &conv, map, call)
+            Op::Named(Named::Conv(conv, _)) => conv::forward(level, &conv, call),
+            Op::Named(Named::ConvBackwardInput(conv, _)) => {
+                conv::backward_input(level, &conv, call)
             }
             Op::Named(Named::ConvBackwardWeight(conv)) => conv::backward_weight(level, &conv, call),
             Op::Named(Named::Attention(options)) => attention::forward(level, &options, call),

@@ -29,6 +29,20 @@ impl Scratch {
         Ok(Self { block })
     }
 
+    /// Room for several arrays of `T`, each starting on a cache line, and where they start.
+    #[inline]
+    pub fn parts<T, const N: usize>(lens: [usize; N]) -> Result<(Self, [*mut T; N])> {
+        let mut end = 0usize;
+        let starts = lens.map(|len| {
+            let start = end.next_multiple_of(memory::ALIGNMENT / size_of::<T>());
+            end = start + len;
+            start
+        });
+        let scratch = Self::new::<T>(end)?;
+        let starts = starts.map(|start| scratch.pointer::<T>().wrapping_add(start));
+        Ok((scratch, starts))
+    }
+
     /// The start of the memory.
     #[inline]
     pub fn pointer<T>(&self) -> *mut T {

@@ -8,10 +8,10 @@ use core::ops::Range;
 
 use rushlight_kernel::{Buffer, Call, Launch, Result};
 
-use super::{Heads, KEYS, Problem, Sheet, TASK_WORK, lay_out};
-use crate::matmul::{BAND, Left, Right, Rows, Target};
+use super::{Heads, KEYS, Problem, TASK_WORK, sheets};
+use crate::matmul::Ahead;
+use crate::matmul::BAND;
 use crate::pool;
-use crate::scratch::Scratch;
 
 /// The bands in a task that takes rows.
 const TASK_BANDS: usize = 4;
@@ -53,7 +53,7 @@ impl Backward {
     unsafe fn task(&self, inputs: &[&Buffer], outputs: &[&Buffer], task: Task) -> Result<()> {
         let (it, kernels, head) = (&self.problem, self.problem.kernels, task.head);
         let (block, sizes) = (it.keys.min(KEYS), [it.key_size, it.value_size]);
-        let (sheets, len) = lay_out([
+        let (_scratch, [dq, dk, dv, rooms @ .., q, grad, out, weights, slopes]) = sheets([
             [if task.for_rows { task.rows.len() } else { 0 }, sizes[0]],
             [block, sizes[0]],
             [block, sizes[1]],
@@ -65,13 +65,13 @@ impl Backward {
             [BAND, sizes[1]],
             [BAND, block],
             [BAND, block],
-        ]);
-        let scratch = Scratch::new::<f32>(len)?;
-        let [dq, dk, dv, rooms @ .., q, grad, out, weights, slopes] = sheets(scratch.pointer());
+        ])?;
         let (k, v) = (it.k.head(inputs[4], head), it.v.head(inputs[5], head));
         let mask = it.mask.as_ref().map(|mask| mask.head(inputs[6], head));
         let logsumexp = self.logsumexp.head(inputs[2], head);
         let gradient = |i: usize| self.gradients[i].head(outputs[i], head);
+
+        let ahead = &mut Ahead::new();
 
         // SAFETY: rows and keys stay within the operands, and the sheets were laid out for them.
         unsafe {
@@ -81,6 +81,7 @@ impl Backward {
             for first_key in task.keys.clone().step_by(KEYS) {
                 let keys = first_key..task.keys.end.min(first_key + KEYS);
                 dk.start.write_bytes(0, rooms[0].start.offset_from_unsigned(dk.start));
+                self.look_ahead(inputs, outputs, &task, &keys, ahead);
                 let mut packed = None;
                 for first in task.rows.clone().step_by(self.band) {
                     let band = first..task.rows.end.min(first + self.band);
@@ -98,25 +99,54 @@ impl Backward {
                     (it.row_kernels.scale)(q, [count, sizes[0]], it.scale);
                     it.load(self.grad.head(inputs[0], head), band.clone(), grad);
                     it.load(self.out.head(inputs[1], head), band.clone(), out);
-                    it.multiply(q, &panels[0], weights, [count, visible, sizes[0]], mask.is_some());
-                    it.multiply(grad, &panels[1], slopes, [count, visible, sizes[1]], false);
+                    kernels.product(
+                        q.matrix(),
+                        &panels[0],
+                        weights,
+                        [count, visible, sizes[0]],
+                        mask.is_some(),
+                        ahead,
+                    );
+                    kernels.product(
+                        grad.matrix(),
+                        &panels[1],
+                        slopes,
+                        [count, visible, sizes[1]],
+                        false,
+                        ahead,
+                    );
                     for (i, row) in band.enumerate() {
                         let lens = [it.seen(row, &keys).min(visible), visible, sizes[1]];
                         let rows = [weights, slopes, grad, out].map(|sheet| sheet.row(i));
                         (it.row_kernels.slopes)(rows, lens, *logsumexp.at(row));
                     }
                     if task.for_rows {
-                        it.multiply(
-                            slopes,
+                        kernels.product(
+                            slopes.matrix(),
                             &panels[2],
                             dq.from(first - task.rows.start),
                             [count, sizes[0], visible],
                             true,
+                            ahead,
                         );
                     }
                     if task.for_keys {
-                        self.add_transposed(slopes, q, dk, [visible, sizes[0], count]);
-                        self.add_transposed(weights, grad, dv, [visible, sizes[1], count]);
+                        kernels.product(
+                            slopes.transposed(),
+                            &q.panels(kernels),
+                            dk,
+                            [visible, sizes[0], count],
+                            true,
+                            ahead,
+                        );
+                        kernels.product(
+                            weights.transposed(),
+                            &grad.panels(kernels),
+                            dv,
+                            [visible, sizes[1], count],
+                            true,
+                            ahead,
+                        );
                     }
                 }
                 if task.for_keys {
@@ -131,35 +161,28 @@ impl Backward {
         Ok(())
     }
 
-    /// `to += leftᵀ · right`, for a product of this many rows, columns and depth.
-    unsafe fn add_transposed(
+    /// Lists where a block of keys' gradients go and, after the last, what the next head reads.
+    fn look_ahead(
         &self,
-        left: Sheet,
-        right: Sheet,
-        to: Sheet,
-        [rows, cols, depth]: [usize; 3],
+        inputs: &[&Buffer],
+        outputs: &[&Buffer],
+        task: &Task,
+        keys: &Range<usize>,
+        ahead: &mut Ahead,
     ) {
-        let kernels = self.problem.kernels;
-        let right = Right {
-            start: right.start,
-            row_step: right.pitch as isize,
-            panel_step: kernels.width as isize,
-        };
-        for first in (0..rows).step_by(BAND) {
-            let ([from, sums], count) = (&mut [Rows::new(), Rows::new()], BAND.min(rows - first));
-            let left = Left::plain(
-                from.add(left.start.wrapping_add(first), 1, count),
-                depth,
-                left.pitch as isize,
-            );
-            // SAFETY: the caller's sheets are that large.
-            unsafe {
-                kernels.multiply(
-                    &left,
-                    &right,
-                    &Target::adding(to.from(first).pointers(sums, count), cols),
-                )
+        let it = &self.problem;
+        ahead.clear();
+        if self.whole_heads && keys.end == it.keys && task.head + 1 < it.heads {
+            let reads = [(0, &self.grad), (1, &self.out), (3, &it.q), (4, &it.k), (5, &it.v)];
+            for (input, heads) in reads {
+                heads
+                    .head(inputs[input], task.head + 1)
+                    .expect(0..if input < 4 { it.rows } else { it.keys }, ahead);
             }
+            self.gradients[0].head(outputs[0], task.head).expect(0..it.rows, ahead);
+        }
+        for output in (1..3).filter(|_| task.for_keys) {
+            self.gradients[output].head(outputs[output], task.head).expect(keys.clone(), ahead);
         }
     }
 }

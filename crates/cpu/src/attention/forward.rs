@@ -6,10 +6,10 @@ use core::ops::Range;
 use rushlight_kernel::{Buffer, Call, Launch, Result};
 
 use super::rows::Running;
-use super::{Heads, KEYS, Problem, Sheet, TASK_WORK, lay_out};
+use super::{Heads, KEYS, Problem, Sheet, TASK_WORK, sheets};
+use crate::matmul::Ahead;
 use crate::matmul::{Matrix, Right, Rows, TILE_ROWS, Target};
 use crate::pool;
-use crate::scratch::Scratch;
 
 /// The rows whose scores exist at once.
 const BAND: usize = 16;
@@ -45,18 +45,18 @@ impl Forward {
     ) -> Result<()> {
         let (it, kernels, count) = (&self.problem, self.problem.kernels, rows.len());
         let block = it.keys.min(KEYS);
-        let (sheets, len) = lay_out([
+        let (_scratch, [q, out, scores, key_room, value_room]) = sheets([
             [count, it.key_size],
             [count, it.value_size],
             [BAND, block],
             [1, kernels.room(it.key_size, block)],
             [1, kernels.room(block, it.value_size)],
-        ]);
-        let scratch = Scratch::new::<f32>(len)?;
-        let [q, out, scores, key_room, value_room] = sheets(scratch.pointer());
+        ])?;
         let (k, v) = (it.k.head(inputs[1], head), it.v.head(inputs[2], head));
         let mask = it.mask.as_ref().map(|mask| mask.head(inputs[3], head));
         let mut running = [Running::EMPTY; TASK_ROWS];
+
+        let ahead = &mut Ahead::new();
 
         // SAFETY: rows and keys stay within the operands, and the sheets were laid out for them.
         unsafe {
@@ -65,6 +65,7 @@ impl Forward {
             out.start.write_bytes(0, count * out.pitch);
             for first_key in (0..it.seen(rows.end - 1, &(0..it.keys))).step_by(KEYS) {
                 let keys = first_key..it.keys.min(first_key + KEYS);
+                self.look_ahead(inputs, outputs, head, [&rows, &keys], ahead);
                 let mut packed = None;
                 for first in (0..count).step_by(BAND) {
                     let band = rows.start + first..rows.end.min(rows.start + first + BAND);
@@ -80,12 +81,13 @@ impl Forward {
                     });
                     let (q, out) = (q.from(first), out.from(first));
                     if let Some(panels) = &key_panels {
-                        it.multiply(
-                            q,
+                        kernels.product(
+                            q.matrix(),
                             panels,
                             scores,
                             [band.len(), visible, it.key_size],
                             mask.is_some(),
+                            ahead,
                         );
                     } else {
                         self.dots(q, &k.matrix(first_key..first_key + visible), scores, band.len());
@@ -94,12 +96,13 @@ impl Forward {
                         core::array::from_fn(|i| it.seen(band.start + i, &keys).min(visible));
                     let running = &mut running[first..][..band.len()];
                     (it.row_kernels.weigh)(scores, &seen, visible, running, out);
-                    it.multiply(
-                        scores,
+                    kernels.product(
+                        scores.matrix(),
                         &value_panels,
                         out,
                         [band.len(), it.value_size, visible],
                         true,
+                        ahead,
                     );
                 }
             }
@@ -110,6 +113,27 @@ impl Forward {
             rows.zip(running).for_each(|(row, running)| *logsumexp.at(row) = running.logsumexp());
         }
         Ok(())
+    }
+
+    /// Lists what follows a block of keys: the next block, or else the output and the next head.
+    fn look_ahead(
+        &self,
+        inputs: &[&Buffer],
+        outputs: &[&Buffer],
+        mut head: usize,
+        [rows, keys]: [&Range<usize>; 2],
+        ahead: &mut Ahead,
+    ) {
+        let it = &self.problem;
+        let mut next = keys.end..it.seen(rows.end - 1, &(0..it.keys));
+        ahead.clear();
+        if next.is_empty() && head + 1 < it.heads {
+            self.out.head(outputs[0], head).expect(rows.clone(), ahead);
+            (head, next.start) = (head + 1, 0);
+            it.q.head(inputs[0], head).expect(rows.clone(), ahead);
+        }
+        it.k.head(inputs[1], head).expect(next.clone(), ahead);
+        it.v.head(inputs[2], head).expect(next, ahead);
     }
 
     /// Readies a block of keys and values. For so few rows as decoding has, packing does not pay.
@@ -134,10 +158,8 @@ impl Forward {
         let dots = self.problem.kernels.dots.expect("f32 has dot products");
         let [from, to] = &mut [Rows::new(), Rows::new()];
         let to = scores.pointers(to, rows);
-        let target = Target {
-            addend: self.problem.mask.as_ref().map(|_| to),
-            ..Target::plain(to, k.shape[0])
-        };
+        let target =
+            Target { continues: self.problem.mask.is_some(), ..Target::plain(to, k.shape[0]) };
         // SAFETY: the caller's sheets have these rows, and `scores` has a column for each key.
         unsafe { dots(q.pointers(from, rows), &k.transposed(), &target) }
     }

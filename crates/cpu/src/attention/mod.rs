@@ -9,14 +9,16 @@ mod forward;
 mod rows;
 
 use alloc::boxed::Box;
+use core::array::from_fn;
 use core::ops::Range;
 
 use rows::RowKernels;
 use rushlight_kernel::named::Attention;
-use rushlight_kernel::{Buffer, Call, Launch, Spec};
+use rushlight_kernel::{Buffer, Call, Launch, Result, Spec};
 
 use crate::Level;
-use crate::matmul::{Axis, Kernels, Left, Matrix, Right, Rows, Sum, Target};
+use crate::matmul::{Ahead, Axis, Kernels, Matrix, Sum};
+use crate::scratch::Scratch;
 
 /// The keys in a block.
 const KEYS: usize = 256;
@@ -72,6 +74,13 @@ impl Head<'_> {
         ))
     }
 
+    /// Lists up to a block of rows for prefetching.
+    fn expect(&self, rows: Range<usize>, ahead: &mut Ahead) {
+        if self.rows.stride().is_some() {
+            ahead.push(self.matrix(rows.start..rows.end.min(rows.start + KEYS)));
+        }
+    }
+
     fn cols(self, cols: Range<usize>) -> Self {
         Self { row: self.row.part(0..1, cols), ..self }
     }
@@ -82,44 +91,14 @@ impl Head<'_> {
     }
 }
 
-/// Rows of f32 in scratch, each padded to whole vectors.
-#[derive(Clone, Copy)]
-struct Sheet {
-    start: *mut f32,
-    pitch: usize,
-}
+type Sheet = crate::matmul::Sheet<f32>;
 
-impl Sheet {
-    fn row(self, row: usize) -> *mut f32 {
-        self.start.wrapping_add(row * self.pitch)
-    }
-
-    /// The rows from `row` on.
-    fn from(self, row: usize) -> Self {
-        Self { start: self.row(row), ..self }
-    }
-
-    fn pointers(self, room: &mut Rows<f32>, count: usize) -> &[*mut f32] {
-        room.add(self.start, self.pitch as isize, count)
-    }
-}
-
-/// The place of each of several sheets, given their rows and columns, and the room that all need.
-fn lay_out<const N: usize>(shapes: [[usize; 2]; N]) -> (impl Fn(*mut f32) -> [Sheet; N], usize) {
-    let mut len = 0;
-    let places = shapes.map(|[rows, cols]| {
-        // An odd number of cache lines keeps a column from crowding one set of the cache.
-        let pitch =
-            if cols < 128 { cols.next_multiple_of(16) } else { 16 * (cols.div_ceil(16) | 1) };
-        len += rows * pitch;
-        (len - rows * pitch, pitch)
-    });
-    (
-        move |room: *mut f32| {
-            places.map(|(start, pitch)| Sheet { start: room.wrapping_add(start), pitch })
-        },
-        len,
-    )
+/// Scratch for sheets of these rows and columns, one after the other.
+fn sheets<const N: usize>(shapes: [[usize; 2]; N]) -> Result<(Scratch, [Sheet; N])> {
+    // An odd number of cache lines keeps a long row's columns from crowding one set of the cache.
+    let pitches = shapes.map(|[_, cols]| 16 * (cols.div_ceil(16) | usize::from(cols >= 128)));
+    let (scratch, starts) = Scratch::parts::<f32, N>(from_fn(|i| shapes[i][0] * pitches[i]))?;
+    Ok((scratch, from_fn(|i| Sheet { start: starts[i], pitch: pitches[i] })))
 }
 
 /// What the forward and the backward share.
@@ -225,24 +204,6 @@ impl Problem {
                     .rposition(|&bias| bias != f32::NEG_INFINITY)
                     .map_or(visible, |last| visible + last + 1)
             })
-        }
-    }
-
-    /// `to = left · right`, or `+=`, for a product of this many rows, columns and depth.
-    unsafe fn multiply(
-        &self,
-        left: Sheet,
-        right: &Right<f32>,
-        to: Sheet,
-        [rows, cols, depth]: [usize; 3],
-        add: bool,
-    ) {
-        let [from, sums] = &mut [Rows::new(), Rows::new()];
-        let sums = to.pointers(sums, rows);
-        let target = if add { Target::adding(sums, cols) } else { Target::plain(sums, cols) };
-        // SAFETY: the caller's sheets and panels are that large.
-        unsafe {
-            self.kernels.multiply(&Left::plain(left.pointers(from, rows), depth, 1), right, &target)
         }
     }
 }

@@ -8,7 +8,7 @@ use core::ops::Range;
 use rushlight_kernel::named::Conv;
 use rushlight_kernel::{Buffer, Spec};
 
-use crate::matmul::{Kernels, Matrix};
+use crate::matmul::{Ahead, Kernels, Matrix};
 
 /// Along one dimension, tap `k` of window `i` is at `origin + i * stride + k * dilation`.
 #[derive(Clone, Copy)]
@@ -91,6 +91,18 @@ impl Image {
         self.planes() * self.pixels(windows, windows.div_ceil(self.windows[1]) + 1) * channels
     }
 
+    /// Cuts `windows` at the ends of lines. The offsets are those for one channel.
+    pub fn stretches(&self, windows: Range<usize>) -> impl Iterator<Item = Stretch> {
+        let (width, mut left) = (self.windows[1], windows.len());
+        let (mut line, mut column, mut offset) = (windows.start / width, windows.start % width, 0);
+        core::iter::from_fn(move || {
+            let stretch = Stretch { offset, len: left.min(width - column), line, column };
+            offset += self.pixels(stretch.len, 1);
+            (line, column, left) = (line + 1, 0, left - stretch.len);
+            (stretch.len > 0).then_some(stretch)
+        })
+    }
+
     /// How `windows` are laid out when they are staged with this many channels.
     pub fn staged(&self, windows: Range<usize>, channels: usize) -> Staged<'_> {
         let lines = (windows.end - 1) / self.windows[1] + 1 - windows.start / self.windows[1];
@@ -117,8 +129,9 @@ pub(super) struct Stretch {
     /// Where the first starts in a plane.
     pub offset: usize,
     pub len: usize,
-    line: usize,
-    column: usize,
+    /// The line, counting on through the images, and the first window's place in it.
+    pub line: usize,
+    pub column: usize,
 }
 
 impl Staged<'_> {
@@ -133,15 +146,27 @@ impl Staged<'_> {
     }
 
     pub fn stretches(&self) -> impl Iterator<Item = Stretch> {
-        let (width, mut left) = (self.image.windows[1], self.windows.len());
-        let (mut line, mut column, mut offset) =
-            (self.windows.start / width, self.windows.start % width, 0);
-        core::iter::from_fn(move || {
-            let stretch = Stretch { offset, len: left.min(width - column), line, column };
-            offset += self.image.pixels(stretch.len, 1) * self.channels;
-            (line, column, left) = (line + 1, 0, left - stretch.len);
-            (stretch.len > 0).then_some(stretch)
-        })
+        self.image
+            .stretches(self.windows.clone())
+            .map(|it| Stretch { offset: it.offset * self.channels, ..it })
+    }
+
+    /// Lists the lines that [`Self::fill`] will read, but for those that the windows above did.
+    pub fn expect(&self, buffer: &Buffer, first: usize, ahead: &mut Ahead) {
+        let (image, [down, across]) = (self.image, self.image.slides);
+        let pixels = image.line.within(buffer).part(0..1, first..first + self.channels);
+        for stretch in self.stretches() {
+            let (number, line) = (stretch.line / image.windows[0], stretch.line % image.windows[0]);
+            let x = across.at(stretch.column, 0);
+            let count = (stretch.len * across.stride + across.size).min(image.line.shape[0]);
+            let fresh = if line == 0 { 0 } else { down.size.saturating_sub(down.stride) };
+            for y in (fresh..down.size).map(|tap| down.at(line, tap)) {
+                let offset = number as isize * image.strides[0]
+                    + y * image.strides[1]
+                    + x.max(0) * pixels.strides[0];
+                ahead.push(pixels.with_rows((offset, pixels.strides[0], count)));
+            }
+        }
     }
 
     /// Makes the copy, of the channels from `first`.

@@ -3,35 +3,33 @@
 //! image, which [`image`] copies, with their padding, into the cache.
 
 mod depthwise;
+mod filter;
 mod forward;
 mod image;
 mod weight;
+mod winograd;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 
-use forward::Correlation;
-use image::{Image, Slide};
+use forward::correlate;
+use image::Slide;
 use rushlight_kernel::named::Conv;
-use rushlight_kernel::{Buffer, Call, Launch, Layout, Map, Result, Spec};
+use rushlight_kernel::{Buffer, Call, Launch, Layout, Result, Spec};
+pub(crate) use weight::backward_weight;
 
 use crate::Level;
 
-pub(crate) fn forward(level: Level, conv: &Conv, epilogue: &Map, call: &Call) -> Box<dyn Launch> {
-    let image = Image::new(&call.inputs[0], Slide::pair(conv), &call.outputs[0].layout.shape[2..]);
+pub(crate) fn forward(level: Level, conv: &Conv, call: &Call) -> Box<dyn Launch> {
+    let image = (&call.inputs[0], Slide::pair(conv), &call.outputs[0].layout.shape[2..]);
     let weight = Spec { layout: grouped(&call.inputs[1].layout, 0, conv.groups), ..call.inputs[1] };
-    Box::new(Correlation::new(level, image, &weight, epilogue, call, &Layout::clone))
+    correlate(level, image, &weight, call, &Layout::clone)
 }
 
 /// The gradient of the input is a correlation of the output's gradient with the weight reversed.
 /// With a stride, pixels meet different taps according to their position modulo the stride, so
 /// each such phase is a correlation of its own.
-pub(crate) fn backward_input(
-    level: Level,
-    conv: &Conv,
-    epilogue: &Map,
-    call: &Call,
-) -> Box<dyn Launch> {
+pub(crate) fn backward_input(level: Level, conv: &Conv, call: &Call) -> Box<dyn Launch> {
     let (slides, size) = (Slide::pair(conv), &call.outputs[0].layout.shape[2..]);
     let weight = grouped(&call.inputs[1].layout, 0, conv.groups).permute(&[0, 2, 1, 3, 4]);
     let phases = |dim: usize| {
@@ -39,28 +37,17 @@ pub(crate) fn backward_input(
     };
     let correlations = phases(0).flat_map(|down| phases(1).map(move |across| [down, across])).map(
         |[down, across]| {
-            let image = Image::new(
+            let image = (
                 &call.inputs[0],
                 [down.slide, across.slide],
-                &[down.pixels.len, across.pixels.len],
+                &[down.pixels.len, across.pixels.len][..],
             );
             let layout = across.taps.of(&down.taps.of(&weight, 3), 4).flip(3).flip(4);
             let pixels = |layout: &Layout| across.pixels.of(&down.pixels.of(layout, 2), 3);
-            Correlation::new(
-                level,
-                image,
-                &Spec { layout, ..call.inputs[1] },
-                epilogue,
-                call,
-                &pixels,
-            )
+            correlate(level, image, &Spec { layout, ..call.inputs[1] }, call, &pixels)
         },
     );
     Box::new(Phases(correlations.collect()))
-}
-
-pub(crate) fn backward_weight(level: Level, conv: &Conv, call: &Call) -> Box<dyn Launch> {
-    Box::new(weight::WeightGradient::new(level, conv, call))
 }
 
 /// Splits dimension `dim` into groups and their members.
@@ -116,7 +103,7 @@ impl Phase {
     }
 }
 
-struct Phases(Vec<Correlation>);
+struct Phases(Vec<Box<dyn Launch>>);
 
 impl Launch for Phases {
     fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The gradient of the weight: windows, transposed, times the output's gradient. The product's rows
 //! are input channels by taps, its columns are output channels, and its depth is all windows.
 
+use alloc::boxed::Box;
 use core::ops::Range;
 
 use rushlight_kernel::named::Conv;
@@ -10,9 +11,10 @@ use smallvec::SmallVec;
 use super::depthwise::Depthwise;
 use super::grouped;
 use super::image::{Image, Slide, Staged};
+use super::winograd::{self, WinogradGradient};
 use crate::matmul::{
-    Axis, BAND, Block, Blocked, DEPTH, Factors, Finish, Left, Matrix, Operands, Part, Right, Rows,
-    Size, Sum, Target,
+    Ahead, Axis, BAND, Block, Blocked, DEPTH, Factors, Finish, Left, Matrix, Operands, Part, Right,
+    Rows, Size, Sum, Target,
 };
 use crate::{Level, pool};
 
@@ -23,7 +25,7 @@ const LINES: usize = 64;
 /// Blocks are made shallower until their staged windows are no more elements than this.
 const STAGED: usize = 1 << 15;
 
-pub(super) struct WeightGradient {
+struct WeightGradient {
     image: Image,
     /// One pixel of the output's gradient, as a row of channels.
     grad: Matrix,
@@ -37,13 +39,32 @@ pub(super) struct WeightGradient {
     product: Blocked<f32>,
 }
 
+/// Finds the gradient by the best method.
+pub(crate) fn backward_weight(level: Level, conv: &Conv, call: &Call) -> Box<dyn Launch> {
+    let (grad, weight) = (&call.inputs[0].layout.shape, &call.outputs[0].layout.shape);
+    let (slides, group) = (Slide::pair(conv), [weight[1], weight[0] / conv.groups]);
+    let depthwise = Depthwise::new(level, conv.groups, group);
+    let batches = if depthwise.is_some() { 1 } else { conv.groups };
+    let view = |layout: &Layout| grouped(layout, 0, batches).permute(&[0, 2, 3, 4, 1]);
+    let finish = Finish::new(level, (&Map::identity(DType::F32), DType::F32), call, 1, Some(&view));
+    if conv.groups == 1 && winograd::pays(&slides, group, grad[0], &grad[2..]) {
+        return Box::new(WinogradGradient::new(level, slides, call, finish));
+    }
+    Box::new(WeightGradient::new(level, conv, call, depthwise, finish))
+}
+
 impl WeightGradient {
-    pub fn new(level: Level, conv: &Conv, call: &Call) -> Self {
+    fn new(
+        level: Level,
+        conv: &Conv,
+        call: &Call,
+        depthwise: Option<Depthwise>,
+        finish: Finish,
+    ) -> Self {
         let (kernels, grad, weight) =
             (f32::kernels(level), &call.inputs[0], &call.outputs[0].layout);
         let image = Image::new(&call.inputs[1], Slide::pair(conv), &grad.layout.shape[2..]);
         let group = [weight.shape[1], weight.shape[0] / conv.groups];
-        let depthwise = Depthwise::new(level, conv.groups, group);
         let (batches, cols, channels) = match depthwise {
             Some(_) => (1, conv.groups, kernels.width),
             None => (conv.groups, group[1], group[0].min(CHANNELS.max(BAND / image.taps() + 2))),
@@ -58,10 +79,6 @@ impl WeightGradient {
         let room = [image.room(depth, channels), depth];
         let size = Size { batches, rows: group[0] * image.taps(), cols, blocks, depth, room };
 
-        let (identity, view) = (Map::identity(DType::F32), |layout: &Layout| {
-            grouped(layout, 0, batches).permute(&[0, 2, 3, 4, 1])
-        });
-        let finish = Finish::new::<f32>(level, &identity, call, 1, Some(&view));
         let pixels = Axis::of(&grad.layout.permute(&[0, 2, 3, 1]), 0..3);
         let (grad, product) = (Matrix::new(grad, [3, 1]), Blocked::new(kernels, size, finish));
         Self { image, grad, pixels, group, lines_in_block, blocks_in_line, depthwise, product }
@@ -95,7 +112,7 @@ impl Running<'_> {
         part: &Part,
         staged: &Staged,
         (room, first): (*mut f32, usize),
-        multiply: impl Fn(&Left<f32>),
+        multiply: impl FnOnce(&Left<f32>),
     ) {
         let (taps, mut rows) = (self.plan.image.taps(), Rows::new());
         for row in part.rows.clone() {
@@ -108,18 +125,28 @@ impl Running<'_> {
 }
 
 impl Factors<f32> for Running<'_> {
+    // The bands of a block share their channels, so there is seldom anything new to fetch.
+    fn expect_left(&self, _: &Part, _: &mut Ahead) {}
+
+    fn right_memory(&self, part: &Part) -> Option<Matrix> {
+        let (plan, windows) = (self.plan, self.plan.windows(part));
+        let first = part.batch * plan.group[1] + part.cols.start;
+        let grad = plan.grad.within(self.inputs[0]).part(0..1, first..first + part.cols.len());
+        Some(grad.with_rows((
+            plan.pixels.offset(windows.start),
+            plan.pixels.stride()?,
+            windows.len(),
+        )))
+    }
+
     unsafe fn right(&self, part: &Part, room: *mut f32) -> Right<f32> {
         let (plan, kernels, windows) =
             (self.plan, self.plan.product.kernels, self.plan.windows(part));
         let first = part.batch * plan.group[1] + part.cols.start;
         let grad = plan.grad.within(self.inputs[0]).part(0..1, first..first + part.cols.len());
-        if let Some(stride) = plan.pixels.stride().filter(|it| it.unsigned_abs() <= kernels.width)
-            && let Some(right) = kernels.in_place(&grad.with_rows((
-                plan.pixels.offset(windows.start),
-                stride,
-                windows.len(),
-            )))
-        {
+        let compact =
+            self.right_memory(part).filter(|it| it.strides[0].unsigned_abs() <= kernels.width);
+        if let Some(right) = compact.and_then(|it| kernels.in_place(&it)) {
             return right;
         }
         // SAFETY: each window has a pixel in the gradient, and a row in the room.
@@ -166,7 +193,7 @@ impl Factors<f32> for Running<'_> {
                 );
             }
             self.with_rows(part, &staged, (block.room, block.held.start), |left| {
-                kernels.multiply(left, &block.right, target)
+                kernels.multiply(left, &block.right, target, &mut block.ahead)
             });
         }
     }

@@ -9,7 +9,7 @@ use core::ops::Range;
 use rushlight_kernel::Result;
 
 use super::finish::{Finish, Operands};
-use super::{Kernels, Right, Rows, Sum, TILE_ROWS, Target};
+use super::{Ahead, Kernels, Matrix, Partials, Right, Rows, Sum, TILE_ROWS, Target};
 use crate::pool;
 use crate::scratch::Scratch;
 
@@ -17,6 +17,11 @@ use crate::scratch::Scratch;
 pub(crate) const BAND: usize = 8 * TILE_ROWS;
 /// The multiply-adds that are worth a task of their own.
 const TASK_WORK: usize = 1 << 18;
+/// The elements in a block of the right side: 192 KiB of f32. Processors with the widest panels
+/// have the largest L2 caches, and get twice as many.
+const CACHED: usize = 48 << 10;
+/// An output with fewer pieces, of one band by one panel, is split in depth too.
+const ENOUGH_PIECES: usize = 64;
 /// Fetching an element of either side takes about as long as this many multiply-adds.
 const FETCH: usize = 8;
 
@@ -35,6 +40,12 @@ pub(crate) struct Part {
 /// # Safety
 /// Each `part` lies within the product, and each room is as large as [`Size::room`] asked.
 pub(crate) trait Factors<T>: Sync {
+    /// Lists the memory of the left side of `part`, which comes next.
+    fn expect_left(&self, part: &Part, ahead: &mut Ahead);
+
+    /// The memory of the right side of `part`, if it is worth prefetching.
+    fn right_memory(&self, part: &Part) -> Option<Matrix>;
+
     /// The right side of `part`, which may be packed into `room`.
     unsafe fn right(&self, part: &Part, room: *mut T) -> Right<T>;
 
@@ -49,6 +60,7 @@ pub(crate) struct Block<T> {
     pub room: *mut T,
     /// What that room holds, for factors that use it again. It starts empty.
     pub held: Range<usize>,
+    pub ahead: Ahead,
 }
 
 /// The dimensions of a product.
@@ -96,14 +108,14 @@ impl<T: Sum> Blocked<T> {
         let (Size { batches, rows, cols, blocks, depth, .. }, width) =
             (self.size, self.kernels.width);
         let worthwhile = self.size.work(&self.finish) / TASK_WORK;
-        // An output too small to give 64 threads a few tiles each is split in depth too.
+
         let pieces = batches * rows.div_ceil(BAND) * cols.div_ceil(width);
-        self.splits = (64 / pieces).min(blocks / 2).min(worthwhile / 4).max(1);
+        self.splits = (ENOUGH_PIECES / pieces).min(blocks / 2).min(worthwhile / 4).max(1);
         self.splits = 1 << self.splits.ilog2();
 
-        let cached = 1536 * width;
+        let cached = if width >= 64 { 2 * CACHED } else { CACHED };
         let widest = (cached / depth.max(1) / width).max(1) * width;
-        let sums_wait = blocks > 1 && self.splits == 1 && !self.finish.has_home();
+        let sums_wait = blocks > 1 && self.splits == 1 && !self.finish.has_home(blocks);
         let threads = pool::threads().min(worthwhile);
         let (copies, panels) = (batches * self.splits, cols.div_ceil(width));
         let mut best = usize::MAX;
@@ -132,66 +144,62 @@ impl<T: Sum> Blocked<T> {
     pub unsafe fn run(&self, factors: &dyn Factors<T>, operands: Operands) -> Result<()> {
         let Size { batches, rows, cols, .. } = self.size;
         let tasks = batches * self.grid[0] * self.grid[1];
-        if self.splits == 1 {
+        let partials = Partials::new(self.splits, [batches, rows, cols])?;
+        pool::try_run_if(self.large, self.splits * tasks, |task| {
+            let partial =
+                partials.as_ref().map(|partials| partials.at(task / tasks, &self.task(task).0));
             // SAFETY: the caller vouches for the operands, and tasks write disjoint parts.
-            let task = |task| unsafe { self.sum(factors, operands, self.part(task), 0, None) };
-            return pool::try_run_if(self.large, tasks, task);
-        }
-        let len = batches * rows * cols;
-        let partials = Scratch::new::<T>(self.splits * len)?;
-        let partial = |split: usize, part: &Part| {
-            let start = (part.batch * rows + part.rows.start) * cols + part.cols.start;
-            partials.pointer::<T>().wrapping_add(split * len + start)
-        };
-        pool::try_run(self.splits * tasks, |task| {
-            let (split, part) = (task / tasks, self.part(task % tasks));
-            let sums = partial(split, &part);
-            // SAFETY: as above; and each task has its own part of the partial sums.
-            unsafe { self.sum(factors, operands, part, split, Some(sums)) }
+            unsafe { self.sum(factors, operands, task, partial) }
         })?;
-        let band = (TASK_WORK / FETCH / (self.splits * cols)).clamp(1, BAND);
-        let bands = rows.div_ceil(band);
-        pool::try_run(batches * bands, |task| {
-            let first = task % bands * band;
-            let rows = first..rows.min(first + band);
-            let part = Part { batch: task / bands, block: 0, rows, cols: 0..cols };
-            let total = partial(0, &part);
-            // SAFETY: all partial sums are written, and these rows of them are this task's.
-            unsafe {
-                for other in (1..self.splits).map(|split| partial(split, &part)) {
-                    (0..part.rows.len() * cols)
-                        .for_each(|i| *total.add(i) = (*total.add(i)).plus(*other.add(i)));
-                }
-                self.finish.start(operands).apply(self.kernels, &part, total, cols)
-            }
-        })
+        // SAFETY: as above; and every task has written its partial sum.
+        partials.map_or(Ok(()), |it| unsafe { it.finish(self.kernels, &self.finish, operands) })
     }
 
+    /// The first block of a task, and all of its blocks.
     #[inline]
-    fn part(&self, task: usize) -> Part {
-        let [down, across] = self.grid;
-        let (batch, row, col) = match down * across {
-            1 => (task, 0, 0),
-            both => {
-                (task / both, task / across % down * self.task[0], task % across * self.task[1])
-            }
-        };
-        let rows = row..self.size.rows.min(row + self.task[0]);
-        Part { batch, block: 0, rows, cols: col..self.size.cols.min(col + self.task[1]) }
+    fn task(&self, number: usize) -> (Part, Range<usize>) {
+        let (Size { batches, rows, cols, blocks, .. }, [down, across]) = (self.size, self.grid);
+        if self.splits * down * across == 1 {
+            return (Part { batch: number, block: 0, rows: 0..rows, cols: 0..cols }, 0..blocks);
+        }
+        let (row, col) = (number / across % down * self.task[0], number % across * self.task[1]);
+        let (rows, cols) = (row..rows.min(row + self.task[0]), col..cols.min(col + self.task[1]));
+        let copy = number / (down * across);
+        let blocks = pool::split(blocks, self.splits, copy / batches);
+        (Part { batch: copy % batches, block: blocks.start, rows, cols }, blocks)
     }
 
-    /// Sums one split's blocks for one task, into `partial` if given, or else to the outputs.
+    /// Lists what is needed after a band of a task: the next band, and a share of the next block,
+    /// which may belong to the task that this thread will probably take next.
+    fn look_ahead(&self, factors: &dyn Factors<T>, number: usize, band: &Part, ahead: &mut Ahead) {
+        let (task, blocks) = self.task(number);
+        let tasks = self.splits * self.size.batches * self.grid[0] * self.grid[1];
+        let next_block = match band.block + 1 < blocks.end {
+            true => Some(Part { block: band.block + 1, ..task.clone() }),
+            false => (number + 1 < tasks).then(|| self.task(number + 1).0),
+        };
+        if let Some(memory) = next_block.as_ref().and_then(|next| factors.right_memory(next)) {
+            let share = (band.rows.start - task.rows.start) / BAND;
+            ahead.push_share(memory, [share, task.rows.len().div_ceil(BAND)]);
+        }
+        let rest = Part { rows: band.rows.end..task.rows.end, ..band.clone() };
+        if let Some(next) = if rest.rows.is_empty() { next_block } else { Some(rest) } {
+            let rows = next.rows.start..next.rows.end.min(next.rows.start + BAND);
+            factors.expect_left(&Part { rows, ..next }, ahead);
+        }
+    }
+
+    /// Sums a task's blocks, into `partial` if given, or else to the outputs.
     unsafe fn sum(
         &self,
         factors: &dyn Factors<T>,
         operands: Operands,
-        task: Part,
-        split: usize,
+        task_number: usize,
         partial: Option<*mut T>,
     ) -> Result<()> {
-        let blocks = pool::split(self.size.blocks, self.splits, split);
+        let (task, blocks) = self.task(task_number);
         let (rows, cols) = (task.rows.len(), task.cols.len());
-        let home = partial.is_none() && self.finish.has_home();
+        let home = partial.is_none() && self.finish.has_home(blocks.len());
         // Without a home, sums wait in scratch: one band of them, or all if more blocks follow.
         let keeps_all = blocks.len() > 1 || partial.is_some();
         let held = if home || partial.is_some() {
@@ -201,14 +209,11 @@ impl<T: Sum> Blocked<T> {
         } else {
             rows.min(BAND)
         };
-        let rooms = [self.kernels.room(self.size.room[1], cols), self.size.room[0]];
-        let rooms = rooms.map(|room| room.next_multiple_of(16));
-        let scratch = Scratch::new::<T>(rooms[0] + rooms[1] + held * cols)?;
-        let right_room = scratch.pointer::<T>();
-        let left_room = right_room.wrapping_add(rooms[0]);
+        let rooms = [self.kernels.room(self.size.room[1], cols), self.size.room[0], held * cols];
+        let (_scratch, [right_room, left_room, waiting]) = Scratch::parts(rooms)?;
         let (sums, pitch) = match partial {
             Some(sums) => (sums, self.size.cols),
-            None => (left_room.wrapping_add(rooms[1]), cols),
+            None => (waiting, cols),
         };
         let mut finishing = self.finish.start(operands);
 
@@ -217,7 +222,7 @@ impl<T: Sum> Blocked<T> {
             let mut part = Part { block: number, ..task.clone() };
             // SAFETY: the part is within the product, and the rooms are as the factors asked.
             let right = unsafe { factors.right(&part, right_room) };
-            let mut block = Block { right, room: left_room, held: 0..0 };
+            let mut block = Block { right, room: left_room, held: 0..0, ahead: Ahead::new() };
             for row in task.rows.clone().step_by(BAND) {
                 part.rows = row..task.rows.end.min(row + BAND);
                 let sums =
@@ -227,9 +232,16 @@ impl<T: Sum> Blocked<T> {
                     true => finishing.target(&part, to, addend),
                     false => Target::plain(to.add(sums, pitch as isize, part.rows.len()), cols),
                 };
-                target.addend = if first { target.addend } else { Some(target.rows) };
+                (target.continues, target.addend) = (!first, target.addend.filter(|_| last));
                 (target.relu, target.cold) =
                     (target.relu && last, self.large && (home || keeps_all));
+                if self.large {
+                    block.ahead.clear();
+                    self.look_ahead(factors, task_number, &part, &mut block.ahead);
+                    if last && partial.is_none() {
+                        finishing.expect(&part, home, &mut block.ahead);
+                    }
+                }
                 // SAFETY: as above; and the target is this task's alone.
                 unsafe {
                     factors.multiply(&part, &mut block, &target);

@@ -70,12 +70,14 @@ unsafe fn tiles<V: Vector, F: Float, const ROWS: usize>(
             if whole < depth {
                 step(&mut sums, &rows, &columns, whole, depth - whole);
             }
+            let mut totals = [[0.0; COLUMNS]; ROWS];
             for i in 0..ROWS {
                 for j in 0..COLUMNS {
-                    if col + j < cols.end {
-                        target.write(row + i, col + j, sums[i][j].sum());
-                    }
+                    totals[i][j] = sums[i][j].sum();
                 }
+            }
+            for (i, totals) in totals.iter().enumerate() {
+                target.write_few(row + i, col, totals);
             }
         }
     });

@@ -2,14 +2,18 @@
 //! any other epilogue is interpreted over each band of sums while that is still in the cache.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 
 use rushlight_kernel::program::{Binary, Opcode, Unary};
 use rushlight_kernel::{Buffer, Call, DType, Layout, Map, Op, Program, Result, Shape, Spec};
 use smallvec::SmallVec;
 
-use super::{Axis, Kernels, Matrix, Part, Rows, Sum, Target};
+use super::{Ahead, Axis, BAND, Kernels, Matrix, Part, Rows, Sheet, Sum, Target};
 use crate::Level;
 use crate::map::{Epilogue, Tiles};
+
+/// Smaller operands are likely to be in the cache already.
+const STREAM_BYTES: usize = 1 << 18;
 
 /// The buffers of a call.
 #[derive(Clone, Copy)]
@@ -26,11 +30,13 @@ pub(crate) struct Finish {
     /// An output in which they can gather. Its cache misses then overlap the arithmetic.
     home: Option<Place>,
     then: Then,
+    /// The other large operands, which are worth prefetching.
+    streams: Vec<Place>,
 }
 
 enum Then {
     /// The microkernel completes the output.
-    InRegisters { addend: Option<Place>, relu: bool },
+    InRegisters { addend: Option<Place>, relu: bool, in_place: bool },
     /// They are copied to an output that lies the other way.
     Transposed(Place),
     /// The interpreter counts rows on through the batches, which each have `rows`.
@@ -39,7 +45,9 @@ enum Then {
 
 /// Where the elements of a product lie in one input or output.
 struct Place {
+    /// Counts the inputs, and then the outputs.
     operand: usize,
+    dtype: DType,
     offset: usize,
     batch: Axis,
     rows: Axis,
@@ -47,27 +55,30 @@ struct Place {
 }
 
 impl Place {
-    /// `None` unless the operand holds sums as they are.
-    fn new<T: Sum>(specs: &[Spec], operand: usize, batch_dims: usize, view: View) -> Option<Self> {
-        let spec = &specs[operand];
-        let place = |layout: &Layout| {
-            let last = layout.rank() - 1;
-            let (batch, rows) =
-                (Axis::of(layout, 0..batch_dims), Axis::of(layout, batch_dims..last));
-            let col_stride = if layout.shape[last] > 1 { layout.strides[last] } else { 1 };
-            Self { operand, offset: layout.offset, batch, rows, col_stride }
-        };
-        (spec.dtype == T::DTYPE).then(|| match view {
-            Some(view) => place(&view(&spec.layout)),
-            None => place(&spec.layout),
-        })
+    fn new(call: &Call, operand: usize, batch_dims: usize, view: View) -> Self {
+        let spec =
+            call.inputs.get(operand).unwrap_or_else(|| &call.outputs[operand - call.inputs.len()]);
+        let viewed = view.map(|view| view(&spec.layout));
+        let layout = viewed.as_ref().unwrap_or(&spec.layout);
+        let last = layout.rank() - 1;
+        let (batch, rows) = (Axis::of(layout, 0..batch_dims), Axis::of(layout, batch_dims..last));
+        let col_stride = if layout.shape[last] > 1 { layout.strides[last] } else { 1 };
+        Self { operand, dtype: spec.dtype, offset: layout.offset, batch, rows, col_stride }
     }
 
-    /// The first of the part's columns, in the product's first row.
+    /// The part's columns, in the product's first row.
     #[inline]
-    fn origin<T>(&self, buffers: &[&Buffer], part: &Part) -> *mut T {
-        let offset = self.batch.offset(part.batch) + part.cols.start as isize * self.col_stride;
-        (buffers[self.operand].handle() as *mut T).wrapping_add(self.offset).wrapping_offset(offset)
+    fn origin(&self, Operands { inputs, outputs }: Operands, part: &Part) -> Matrix {
+        let buffer =
+            inputs.get(self.operand).unwrap_or_else(|| &outputs[self.operand - inputs.len()]);
+        let row = Matrix {
+            start: buffer.handle(),
+            dtype: self.dtype,
+            shape: [1, 0],
+            strides: [0, self.col_stride],
+        };
+        row.moved(self.offset as isize + self.batch.offset(part.batch))
+            .part(0..1, part.cols.clone())
     }
 }
 
@@ -90,38 +101,54 @@ fn add_and_relu(program: &Program, dtype: DType) -> Option<(bool, bool)> {
 }
 
 impl Finish {
+    /// The epilogue comes with the dtype of its sums.
+    ///
     /// Through `view`, each operand has `batch_dims` dimensions of batch, then some of rows, then
     /// one of columns.
-    pub fn new<T: Sum>(
+    pub fn new(
         level: Level,
-        map: &Map,
+        (map, dtype): (&Map, DType),
         call: &Call,
         batch_dims: usize,
         view: View,
     ) -> Self {
-        let place = |specs, operand| Place::new::<T>(specs, operand, batch_dims, view);
-        if let Some((adds, relu)) = add_and_relu(&map.program, T::DTYPE)
-            && let Some(output) = place(call.outputs, 0)
+        let first_output = call.inputs.len();
+        let anywhere = |operand| Place::new(call, operand, batch_dims, view);
+        let place = |operand| Some(anywhere(operand)).filter(|place| place.dtype == dtype);
+        let streams = |home: Option<&Place>| {
+            let specs = call.inputs.iter().chain(call.outputs).enumerate().skip(2);
+            let large =
+                specs.filter(|(_, spec)| spec.bytes() >= STREAM_BYTES).map(|(operand, _)| operand);
+            let repeated =
+                |operand| call.in_place.iter().any(|pair| first_output + pair.1 == operand);
+            large
+                .filter(|&it| !repeated(it) && home.is_none_or(|home| home.operand != it))
+                .map(anywhere)
+                .collect()
+        };
+        if let Some((adds, relu)) = add_and_relu(&map.program, dtype)
+            && let Some(output) = place(first_output)
         {
-            let addend =
-                adds.then(|| place(call.inputs, 2).filter(|it| it.col_stride == 1)).flatten();
+            let addend = adds.then(|| place(2).filter(|it| it.col_stride == 1)).flatten();
             if output.col_stride == 1 && addend.is_some() == adds {
-                return Self { home: Some(output), then: Then::InRegisters { addend, relu } };
+                let then = Then::InRegisters { addend, relu, in_place: !call.in_place.is_empty() };
+                return Self { streams: streams(Some(&output)), home: Some(output), then };
             } else if output.rows.stride() == Some(1) && !adds && !relu {
-                return Self { home: None, then: Then::Transposed(output) };
+                return Self { home: None, then: Then::Transposed(output), streams: streams(None) };
             }
         }
         let home = (0..call.outputs.len())
             .filter(|&output| call.in_place.iter().all(|pair| pair.1 != output))
-            .filter_map(|output| place(call.outputs, output))
+            .filter_map(|output| place(first_output + output))
             .find(|place| place.col_stride == 1 && place.rows.stride().is_some());
+        let streams = streams(home.as_ref());
         let mapped = |call: &Call| {
             let shape = &call.outputs[0].layout.shape;
             let epilogue =
                 Box::new(Epilogue::new(level, call, &(0..shape.len()).collect::<Shape>()));
             Then::Mapped { epilogue, rows: shape[batch_dims..shape.len() - 1].iter().product() }
         };
-        let Some(view) = view else { return Self { home, then: mapped(call) } };
+        let Some(view) = view else { return Self { home, streams, then: mapped(call) } };
         let viewed = |spec: &Spec| Spec { dtype: spec.dtype, layout: view(&spec.layout) };
         let (factors, others) = call.inputs.split_at(2);
         let inputs: SmallVec<[_; 4]> =
@@ -129,12 +156,18 @@ impl Finish {
         let outputs: SmallVec<[_; 2]> = call.outputs.iter().map(viewed).collect();
         let counters = map.counters.iter().map(view).collect();
         let op = Op::Matmul(Map { program: map.program.clone(), counters });
-        Self { home, then: mapped(&Call { op: &op, inputs: &inputs, outputs: &outputs, ..*call }) }
+        Self {
+            home,
+            streams,
+            then: mapped(&Call { op: &op, inputs: &inputs, outputs: &outputs, ..*call }),
+        }
     }
 
+    /// Whether the sums of this many blocks can gather in an output.
     #[inline]
-    pub(super) fn has_home(&self) -> bool {
+    pub(super) fn has_home(&self, blocks: usize) -> bool {
         self.home.is_some()
+            && (blocks == 1 || !matches!(self.then, Then::InRegisters { in_place: true, .. }))
     }
 
     /// Roughly the multiply-adds that take as long as finishing one element.
@@ -158,6 +191,15 @@ pub(crate) struct Finishing<'a> {
 }
 
 impl Finishing<'_> {
+    /// Lists the memory that finishing `part` will touch, apart from a home that is in use.
+    pub(crate) fn expect(&self, part: &Part, at_home: bool, ahead: &mut Ahead) {
+        for place in self.finish.streams.iter().chain(self.finish.home.iter().filter(|_| !at_home))
+        {
+            let origin = place.origin(self.operands, part);
+            place.rows.runs(part.rows.clone()).for_each(|run| ahead.push(origin.with_rows(run)));
+        }
+    }
+
     /// The target that puts `part` in its home, which must exist.
     #[inline]
     pub(super) fn target<'r, T>(
@@ -166,13 +208,17 @@ impl Finishing<'_> {
         to: &'r mut Rows<T>,
         from: &'r mut Rows<T>,
     ) -> Target<'r, T> {
-        let rows = |room: &'r mut Rows<T>, place: &Place, buffers| {
-            room.add_along(place.origin(buffers, part), &place.rows, part.rows.clone())
+        let rows = |room: &'r mut Rows<T>, place: &Place| {
+            room.add_along(
+                place.origin(self.operands, part).at(0, 0),
+                &place.rows,
+                part.rows.clone(),
+            )
         };
         let home = self.finish.home.as_ref().expect("a home for the sums");
-        let mut target = Target::plain(rows(to, home, self.operands.outputs), part.cols.len());
-        if let Then::InRegisters { addend, relu } = &self.finish.then {
-            target.addend = addend.as_ref().map(|addend| rows(from, addend, self.operands.inputs));
+        let mut target = Target::plain(rows(to, home), part.cols.len());
+        if let Then::InRegisters { addend, relu, .. } = &self.finish.then {
+            target.addend = addend.as_ref().map(|addend| rows(from, addend));
             target.relu = *relu;
         }
         target
@@ -205,14 +251,25 @@ impl Finishing<'_> {
         unsafe {
             match &self.finish.then {
                 Then::InRegisters { .. } => {
-                    let [to, addend] = &mut [Rows::new(), Rows::new()];
-                    let target = self.target(part, to, addend);
-                    (0..rows).for_each(|row| target.write_row(row, sums.add(row * pitch)));
+                    for first in (0..rows).step_by(BAND) {
+                        let start = part.rows.start + first;
+                        let band =
+                            Part { rows: start..part.rows.end.min(start + BAND), ..part.clone() };
+                        let [to, addend] = &mut [Rows::new(), Rows::new()];
+                        (kernels.pass_on)(
+                            Sheet { start: sums, pitch }.from(first),
+                            &self.target(&band, to, addend),
+                        );
+                    }
                 }
                 Then::Transposed(output) => {
                     let (shape, strides) = ([cols, rows], [1, pitch as isize]);
                     let sums = Matrix { start: sums as usize, dtype: T::DTYPE, shape, strides };
-                    let to = output.origin::<T>(self.operands.outputs, part).add(part.rows.start);
+                    let to = output
+                        .origin(self.operands, part)
+                        .at::<T>(0, 0)
+                        .add(part.rows.start)
+                        .cast_mut();
                     kernels.copy(&sums, to, output.col_stride);
                 }
                 Then::Mapped { .. } => self.interpret(part, sums, pitch)?,

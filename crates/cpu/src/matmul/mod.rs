@@ -2,23 +2,29 @@
 //! over it and [`finish`] applies epilogues; convolution and attention use these too. This file
 //! decides how a matmul feeds them.
 
+mod ahead;
 mod axis;
 mod blocked;
 mod dot;
 mod finish;
 mod pack;
+mod partials;
 mod register;
+mod sheet;
 mod tile;
 
 use alloc::boxed::Box;
 use core::ops::Range;
 
+pub(crate) use ahead::Ahead;
 pub(crate) use axis::{Axis, Rows};
 pub(crate) use blocked::{BAND, Block, Blocked, Factors, Part, Size};
 pub(crate) use finish::{Finish, Operands};
 pub(crate) use pack::Matrix;
+pub(crate) use partials::Partials;
 pub(crate) use register::Sum;
-use rushlight_kernel::{Buffer, Call, DType, Launch, Map, Result, Spec};
+use rushlight_kernel::{Buffer, Call, DType, Launch, Layout, Map, Result, Shape, Spec};
+pub(crate) use sheet::Sheet;
 pub(crate) use tile::{Kernels, Left, Right, TILE_ROWS, Target, panel_width};
 
 use crate::simd::Level;
@@ -101,11 +107,20 @@ impl<T: Sum> Matmul<T> {
         let rank = call.outputs[0].layout.rank();
         let output = Matrix::new(&call.outputs[0], [rank - 2, rank - 1]);
         let transpose = should_transpose(&left.matrix, &right.matrix, &output);
-        let (left, right) =
+        let (mut left, right) =
             if transpose { (right.transposed(), left.transposed()) } else { (left, right) };
+        // Matrices that share a right side are one tall matrix, if their rows are evenly spaced.
+        let (shape, mut batch_dims) = (&call.outputs[0].layout.shape, rank - 2);
+        if !transpose
+            && right.batch.stride() == Some(0)
+            && let Some(stride) = Axis::of(&call.inputs[0].layout, 0..rank - 1).stride()
+        {
+            left.matrix = left.matrix.with_rows((0, stride, shape[..rank - 1].iter().product()));
+            batch_dims = 0;
+        }
 
         let ([rows, whole_depth], cols) = (left.matrix.shape, right.matrix.shape[1]);
-        let (reading, deepest) = Self::choose_reading(kernels, rows, &right.matrix);
+        let (reading, deepest) = Self::choose_reading(kernels, &left.matrix, &right.matrix);
         let blocks = if whole_depth <= deepest { 1 } else { whole_depth.div_ceil(deepest) };
         let depth = if blocks == 1 {
             whole_depth
@@ -127,34 +142,32 @@ impl<T: Sum> Matmul<T> {
         let room =
             [usize::from(packs_left) * depth * rows.min(BAND), usize::from(packs_right) * depth];
 
-        let batches = call.outputs[0].layout.shape[..rank - 2].iter().product();
-        let finish = Finish::new::<T>(
-            level,
-            epilogue,
-            call,
-            rank - 2,
-            transpose.then_some(&|layout| {
-                let mut layout = layout.clone();
-                layout.shape.swap(rank - 2, rank - 1);
-                layout.strides.swap(rank - 2, rank - 1);
-                layout
-            }),
-        );
+        let batches = shape[..batch_dims].iter().product();
+        let swap = |layout: &Layout| {
+            layout.permute(&(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Shape>())
+        };
+        let finish =
+            Finish::new(level, (epilogue, T::DTYPE), call, batch_dims, transpose.then_some(&swap));
         let product =
             Blocked::new(kernels, Size { batches, rows, cols, blocks, depth, room }, finish);
         Box::new(Self { left, right, packs_left, reading, depth, product })
     }
 
     /// How to read the right side, and the most depth to give a block.
-    fn choose_reading(kernels: &Kernels<T>, rows: usize, right: &Matrix) -> (Reading, usize) {
-        let [depth, cols] = right.shape;
+    fn choose_reading(kernels: &Kernels<T>, left: &Matrix, right: &Matrix) -> (Reading, usize) {
+        let (rows, [depth, cols]) = (left.shape[0], right.shape);
         let by_columns = right.strides[0] == 1 && (cols == 1 || right.strides[1] != 1);
         if by_columns && kernels.dots.is_some() && rows <= 16 && depth >= 8 * rows {
             return (Reading::Dots, 8 * DEPTH);
         }
         let cached = depth * cols <= 1 << 19;
         // A matrix that is used once and comes from memory is best read a few whole rows at a time.
-        let deepest = if rows <= TILE_ROWS && !cached && cols >= 512 { 16 } else { DEPTH };
+        let deepest = match rows <= TILE_ROWS && !cached && cols >= 512 {
+            true => 16,
+            // A packed left side is packed again for each block of columns, so those are kept wide.
+            false if !left.is_row_major() => DEPTH * 3 / 4,
+            false => DEPTH,
+        };
         let compact = right.strides[0].unsigned_abs() <= kernels.width || depth * cols <= 4096;
         let pays = !compact && rows > if cached { BAND } else { TILE_ROWS };
         let readable = right.dtype == T::DTYPE && right.is_row_major();
@@ -180,12 +193,24 @@ impl<T> Running<'_, T> {
         start..self.plan.left.matrix.shape[1].min(start + self.plan.depth)
     }
 
+    fn left_matrix(&self, part: &Part) -> Matrix {
+        self.plan.left.at(self.inputs, part.batch).part(part.rows.clone(), self.depth(part))
+    }
+
     fn right_matrix(&self, part: &Part) -> Matrix {
         self.plan.right.at(self.inputs, part.batch).part(self.depth(part), part.cols.clone())
     }
 }
 
 impl<T: Sum> Factors<T> for Running<'_, T> {
+    fn expect_left(&self, part: &Part, ahead: &mut Ahead) {
+        ahead.push(self.left_matrix(part));
+    }
+
+    fn right_memory(&self, part: &Part) -> Option<Matrix> {
+        (self.plan.reading == Reading::Packed).then(|| self.right_matrix(part))
+    }
+
     unsafe fn right(&self, part: &Part, room: *mut T) -> Right<T> {
         let (kernels, matrix) = (self.plan.product.kernels, self.right_matrix(part));
         match (self.plan.reading, kernels.in_place(&matrix)) {
@@ -198,8 +223,7 @@ impl<T: Sum> Factors<T> for Running<'_, T> {
 
     unsafe fn multiply(&self, part: &Part, block: &mut Block<T>, target: &Target<T>) {
         let (plan, kernels, room) = (self.plan, self.plan.product.kernels, block.room);
-        let matrix =
-            plan.left.at(self.inputs, part.batch).part(part.rows.clone(), self.depth(part));
+        let matrix = self.left_matrix(part);
         let ([count, len], mut rows) = (matrix.shape, Rows::new());
         // SAFETY: the part is in bounds, and `prepare` asked for room to pack it.
         unsafe {
@@ -213,13 +237,14 @@ impl<T: Sum> Factors<T> for Running<'_, T> {
                 (room.cast_const(), [1, count as isize])
             };
             let rows = rows.add(first, down, count);
-            let cold = plan.product.large && !plan.packs_left && step == 1;
+
             match (plan.reading, kernels.dots) {
                 (Reading::Dots, Some(dots)) => dots(rows, &self.right_matrix(part), target),
                 _ => kernels.multiply(
-                    &Left { cold, ..Left::plain(rows, len, step) },
+                    &Left::plain(rows, len, step),
                     &block.right,
                     target,
+                    &mut block.ahead,
                 ),
             }
         }

@@ -126,23 +126,16 @@ impl<V: Vector, T: Sum, const N: usize> Register for Array<V, T, N> {
     }
     #[inline(always)]
     unsafe fn get(from: *const T, count: usize) -> Self {
-        let mut lanes = [T::default(); N];
         // SAFETY: no more than `count` values are read.
-        unsafe {
-            match count >= N {
-                true => lanes = *from.cast(),
-                false => from.copy_to_nonoverlapping(lanes.as_mut_ptr(), count),
-            }
-        }
-        Self(lanes, PhantomData)
+        let read = |lane| if lane < count { unsafe { *from.add(lane) } } else { T::default() };
+        Self(from_fn(read), PhantomData)
     }
     #[inline(always)]
     unsafe fn put(self, to: *mut T, count: usize) {
-        // SAFETY: no more than `count` values are written.
-        unsafe {
-            match count >= N {
-                true => *to.cast() = self.0,
-                false => to.copy_from_nonoverlapping({ self.0 }.as_ptr(), count),
+        for (lane, value) in self.0.into_iter().enumerate() {
+            if lane < count {
+                // SAFETY: no more than `count` values are written.
+                unsafe { *to.add(lane) = value }
             }
         }
     }

@@ -4,6 +4,8 @@
 //! where it is: in a matrix of any strides, or in the windows of an image. The right side is read
 //! in whole vectors, from a packed copy or from a row-major matrix.
 
+use super::Sheet;
+use super::ahead::{Ahead, LINE, prefetch};
 use super::dot::{Dots, dots};
 use super::pack::{self, Pack};
 use super::register::{Register, Sum};
@@ -21,15 +23,13 @@ pub(crate) struct Left<'a, T> {
     pub runs: &'a [isize],
     pub len: usize,
     pub step: isize,
-    /// Whether each row is one unbroken run that may be far from the cache.
-    pub cold: bool,
 }
 
 impl<'a, T> Left<'a, T> {
-    /// Rows that are one run each, and in the cache.
+    /// Rows that are one run each.
     #[inline]
     pub fn plain(rows: &'a [*mut T], len: usize, step: isize) -> Self {
-        Self { rows, runs: &[0], len, step, cold: false }
+        Self { rows, runs: &[0], len, step }
     }
 }
 
@@ -42,11 +42,13 @@ pub(crate) struct Right<T> {
     pub panel_step: isize,
 }
 
-/// Where a product goes: `rows[i][j] = product[i][j] + addend[i][j]`, perhaps through a ReLU.
+/// Where a product goes, after adding any addend and perhaps taking a ReLU.
 #[derive(Clone, Copy)]
 pub(crate) struct Target<'a, T> {
     pub rows: &'a [*mut T],
     pub cols: usize,
+    /// Whether the rows hold sums that the product continues.
+    pub continues: bool,
     /// These may be `rows` again, or one bias for all.
     pub addend: Option<&'a [*mut T]>,
     pub relu: bool,
@@ -58,28 +60,12 @@ impl<'a, T> Target<'a, T> {
     /// The product as it is.
     #[inline]
     pub fn plain(rows: &'a [*mut T], cols: usize) -> Self {
-        Self { rows, cols, addend: None, relu: false, cold: false }
+        Self { rows, cols, continues: false, addend: None, relu: false, cold: false }
     }
 
-    /// The product, added to what is there.
-    #[inline]
-    pub fn adding(rows: &'a [*mut T], cols: usize) -> Self {
-        Self { addend: Some(rows), ..Self::plain(rows, cols) }
-    }
-
-    /// Finishes one row.
-    ///
-    /// # Safety
-    /// The row is one of the target's, and `sums` has as many columns.
-    pub unsafe fn write_row(&self, row: usize, sums: *const T)
-    where
-        T: Sum,
-    {
-        let (to, addend) = ([self.rows[row]], self.addend.map(|addend| [addend[row]]));
-        // Local copies let the compiler see that the stores leave the pointers alone.
-        let target = Target { rows: &to, addend: addend.as_ref().map(|it| &it[..]), ..*self };
-        // SAFETY: the caller vouches for the row.
-        (0..self.cols).for_each(|col| unsafe { target.write(0, col, *sums.add(col)) });
+    #[inline(always)]
+    fn addends(&self) -> impl Iterator<Item = &'a [*mut T]> {
+        self.continues.then_some(self.rows).into_iter().chain(self.addend)
     }
 
     /// Finishes a register's columns from `col`, or as many as there are.
@@ -90,7 +76,7 @@ impl<'a, T> Target<'a, T> {
     pub unsafe fn write_vector<R: Register<Sum = T>>(&self, row: usize, col: usize, mut sums: R) {
         // SAFETY: accesses stop at the target's last column.
         unsafe {
-            if let Some(addend) = self.addend {
+            for addend in self.addends() {
                 sums = sums.plus(R::get(addend[row].add(col), self.cols - col));
             }
             if self.relu { sums.relu() } else { sums }
@@ -98,26 +84,25 @@ impl<'a, T> Target<'a, T> {
         }
     }
 
-    /// Finishes one element.
-    ///
-    /// # Safety
-    /// The element is one of the target's.
-    #[inline(always)]
-    pub unsafe fn write(&self, row: usize, col: usize, sum: T)
+    /// As [`Self::write_vector`], for sums that are not in a register.
+    #[inline(never)]
+    pub unsafe fn write_few<const N: usize>(&self, row: usize, first: usize, sums: &[T; N])
     where
         T: Sum,
     {
-        // SAFETY: the caller vouches for the element.
-        unsafe {
-            let sum = self.addend.map_or(sum, |addend| sum.plus(*addend[row].add(col)));
-            *self.rows[row].add(col) =
-                if self.relu && sum < T::default() { T::default() } else { sum };
+        for (col, &sum) in (first..self.cols).zip(sums) {
+            // SAFETY: the caller vouches for the row, and the columns stop at the target's last.
+            unsafe {
+                let sum = self.addends().fold(sum, |sum, addend| sum.plus(*addend[row].add(col)));
+                let zero = T::default();
+                *self.rows[row].add(col) = if self.relu && sum < zero { zero } else { sum };
+            }
         }
     }
 }
 
 /// Computes the tile at a row and a column, from the panel at a pointer with its row step.
-type Tile<T> = unsafe fn(&Left<T>, (*const T, isize), &Target<T>, [usize; 2]);
+type Tile<T> = unsafe fn(&Left<T>, (*const T, isize), &Target<T>, [usize; 2], &mut Ahead);
 
 /// The kernels for one type of sum on one set of instructions.
 pub(crate) struct Kernels<T> {
@@ -126,6 +111,8 @@ pub(crate) struct Kernels<T> {
     /// The columns in the widest tile, and so in a panel.
     pub width: usize,
     pub dots: Option<Dots<T>>,
+    /// Finishes a target from sums in memory.
+    pub(super) pass_on: unsafe fn(Sheet<T>, &Target<T>),
     pub(super) pack: Pack<T>,
     /// By vectors, then by rows, each less one.
     tiles: [[Tile<T>; TILE_ROWS]; 4],
@@ -155,7 +142,14 @@ impl Kernels<f32> {
             _ => [one, two, two, two],
         };
         let width = panel_width::<V>();
-        Self { lanes: V::LANES, width, dots: Some(dots::<V>), pack: pack::floats::<V>, tiles }
+        Self {
+            lanes: V::LANES,
+            width,
+            dots: Some(dots::<V>),
+            pass_on: pass_on::<V>,
+            pack: pack::floats::<V>,
+            tiles,
+        }
     }
 }
 
@@ -169,6 +163,7 @@ impl<T: Sum> Kernels<T> {
             lanes: R::WIDTH,
             width: R::WIDTH,
             dots: None,
+            pass_on: pass_on::<R>,
             pack: T::pack,
             tiles: [tiles::<R, 1>(); 4],
         }
@@ -178,7 +173,13 @@ impl<T: Sum> Kernels<T> {
     ///
     /// # Safety
     /// `left` has a row for each of `target`'s, and all that the arguments describe is in bounds.
-    pub unsafe fn multiply(&self, left: &Left<T>, right: &Right<T>, target: &Target<T>) {
+    pub unsafe fn multiply(
+        &self,
+        left: &Left<T>,
+        right: &Right<T>,
+        target: &Target<T>,
+        ahead: &mut Ahead,
+    ) {
         let rows = target.rows.len();
         let (mut col, mut panel) = (0, right.start);
         while col < target.cols {
@@ -191,17 +192,14 @@ impl<T: Sum> Kernels<T> {
                     rest @ 7..=9 => rest / 2,
                     rest => rest.min(TILE_ROWS),
                 };
-                let next = left.rows.iter().skip(row + height).take(TILE_ROWS);
-                if col == 0 && left.cold {
-                    next.for_each(|&from| prefetch(from, left.len));
-                }
-                if target.cold {
-                    target.rows[row..row + height]
-                        .iter()
-                        .for_each(|to| prefetch(to.wrapping_add(col), cols));
+                for &to in target.rows[row..row + height].iter().filter(|_| target.cold) {
+                    let start = to.wrapping_add(col) as usize;
+                    (start..start + cols * size_of::<T>()).step_by(LINE).for_each(prefetch);
                 }
                 // SAFETY: the tile is part of what the caller vouches for.
-                unsafe { tiles[height - 1](left, (panel, right.row_step), target, [row, col]) };
+                unsafe {
+                    tiles[height - 1](left, (panel, right.row_step), target, [row, col], ahead)
+                };
                 row += height;
             }
             (col, panel) = (col + cols, panel.wrapping_offset(right.panel_step));
@@ -218,32 +216,34 @@ unsafe fn tile<R: Register, const ROWS: usize, const VECTORS: usize>(
     (mut right, right_step): (*const R::Sum, isize),
     target: &Target<R::Sum>,
     [row, col]: [usize; 2],
+    ahead: &mut Ahead,
 ) {
     // SAFETY: every access is to an element that the arguments describe.
     vectorized!(R::Vector, unsafe {
         let zero = R::filled(Default::default());
         let mut sums = [[zero; VECTORS]; ROWS];
         let rows = *left.rows.as_ptr().add(row).cast::<[*const R::Sum; ROWS]>();
+        let (len, steps) = (left.len, [left.step, right_step]);
         for &run in left.runs {
-            let mut at = run;
-            for _ in 0..left.len {
-                let mut factors = [zero; VECTORS];
-                for j in 0..VECTORS {
-                    factors[j] = R::get(right.add(j * R::WIDTH), R::WIDTH);
+            let (mut at, mut remaining) = (run, len);
+            while ROWS == TILE_ROWS
+                && remaining > 0
+                && let Some((start, apart, lines)) = ahead.take(remaining)
+            {
+                for line in 0..lines as isize {
+                    prefetch(start.wrapping_add_signed(line * apart));
+                    step(&mut sums, &rows, (&mut at, &mut right), steps);
                 }
-                for i in 0..ROWS {
-                    let value = R::filled(*rows[i].wrapping_offset(at));
-                    for j in 0..VECTORS {
-                        sums[i][j] = sums[i][j].plus_product(value, factors[j]);
-                    }
-                }
-                (at, right) = (at + left.step, right.wrapping_offset(right_step));
+                remaining -= lines;
+            }
+            for _ in 0..remaining {
+                step(&mut sums, &rows, (&mut at, &mut right), steps);
             }
         }
 
         let last = target.cols - col - (VECTORS - 1) * R::WIDTH;
         let lanes = |j: usize| if j + 1 == VECTORS { last } else { R::WIDTH };
-        if let Some(addend) = target.addend {
+        for addend in target.addends() {
             for i in 0..ROWS {
                 let from = addend.get_unchecked(row + i).add(col);
                 for j in 0..VECTORS {
@@ -267,14 +267,38 @@ unsafe fn tile<R: Register, const ROWS: usize, const VECTORS: usize>(
     })
 }
 
-/// Starts to bring `len` elements into the cache.
+/// Adds the products at one depth, and moves both sides on.
 #[inline(always)]
-pub(crate) fn prefetch<T>(start: *const T, len: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for line in 0..(len * size_of::<T>()).div_ceil(64) {
-        use core::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        // SAFETY: every x86-64 has the instruction, and it accepts any address.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.cast::<i8>().wrapping_add(64 * line)) }
+#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+unsafe fn step<R: Register, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[R; VECTORS]; ROWS],
+    rows: &[*const R::Sum; ROWS],
+    (at, right): (&mut isize, &mut *const R::Sum),
+    steps: [isize; 2],
+) {
+    let mut factors = sums[0];
+    for j in 0..VECTORS {
+        // SAFETY: the caller's right side has this row.
+        factors[j] = unsafe { R::get(right.add(j * R::WIDTH), R::WIDTH) };
     }
-    let _ = (start, len);
+    for i in 0..ROWS {
+        // SAFETY: the caller's left side has this column.
+        let value = R::filled(unsafe { *rows[i].wrapping_offset(*at) });
+        for j in 0..VECTORS {
+            sums[i][j] = sums[i][j].plus_product(value, factors[j]);
+        }
+    }
+    (*at, *right) = (*at + steps[0], right.wrapping_offset(steps[1]));
+}
+
+unsafe fn pass_on<R: Register>(sums: Sheet<R::Sum>, target: &Target<R::Sum>) {
+    let target = *target;
+    // SAFETY: the caller's sums have the target's rows and columns.
+    vectorized!(R::Vector, unsafe {
+        for row in 0..target.rows.len() {
+            for col in (0..target.cols).step_by(R::WIDTH) {
+                target.write_vector(row, col, R::get(sums.row(row).add(col), target.cols - col));
+            }
+        }
+    })
 }

@@ -3,6 +3,7 @@
 mod accuracy;
 mod call;
 mod large;
+mod products;
 
 use rushlight_cpu::{Level, backend_at};
 use rushlight_suite::{NAMED_OPS, Options};

@@ -1,0 +1,212 @@
+//! The convolution itself. A task takes some tiles and a block of output channels, and adds up its
+//! pixels in scratch, one block of input channels at a time.
+
+use core::ops::Range;
+
+use rushlight_kernel::{Buffer, Launch, Result, Spec};
+
+use super::transform::{Grids, Transforms};
+use super::{CHANNELS, POINTS, Points, tiled, transform_tiles};
+use crate::conv::filter::Filter;
+use crate::conv::image::{Image, Slide};
+use crate::matmul::{Ahead, Finish, Kernels, Operands, Part, Right, Sum};
+use crate::scratch::Scratch;
+use crate::simd::MAX_LANES;
+use crate::{Level, pool};
+
+/// The tiles whose points exist at once.
+const BAND: usize = 24;
+/// The most tiles in a task, if their pixels must wait in the cache for another block.
+const TASK_TILES: usize = 12 * BAND;
+
+pub(in crate::conv) struct Winograd {
+    kernels: &'static Kernels<f32>,
+    transforms: &'static Transforms,
+    image: Image,
+    filter: Filter,
+    /// The output's height, width and channels.
+    size: [usize; 3],
+    /// The number of tasks that the tiles are shared between, for each block of output channels.
+    parts: usize,
+    finish: Finish,
+}
+
+impl Winograd {
+    /// The arguments are as for [`correlate`](crate::conv::forward::correlate).
+    pub fn new(
+        level: Level,
+        (image, slides, windows): (&Spec, [Slide; 2], &[usize]),
+        weight: &Spec,
+        finish: Finish,
+    ) -> Self {
+        let image = tiled(image, 4, slides.map(|slide| slide.origin), windows);
+        let (filter, outputs) = (Filter::new(weight, 1), weight.layout.shape[1]);
+
+        let (tiles, across, threads) = (image.count(), outputs.div_ceil(CHANNELS), pool::threads());
+        // Each task transforms the weight anew, so only long ones are cut for balance alone.
+        let rounds =
+            if threads > 1 { (tiles * across / threads / TASK_TILES).clamp(1, 4) } else { 1 };
+        let least = if filter.inputs() > CHANNELS { tiles.div_ceil(TASK_TILES) } else { 1 };
+        let tasks = (least * across).next_multiple_of(threads).max(rounds * threads);
+        Self {
+            kernels: f32::kernels(level),
+            transforms: Transforms::new(level),
+            image,
+            filter,
+            size: [windows[0], windows[1], outputs],
+            parts: tasks.div_ceil(across).min(tiles.div_ceil(BAND)),
+            finish,
+        }
+    }
+
+    unsafe fn task(
+        &self,
+        operands: Operands,
+        tiles: Range<usize>,
+        cols: Range<usize>,
+    ) -> Result<()> {
+        let (kernels, inputs, pitch) =
+            (self.kernels, self.filter.inputs(), self.kernels.room(1, cols.len()));
+        let blocks = inputs.div_ceil(CHANNELS);
+        let depth = kernels.padded(inputs.div_ceil(blocks));
+        let held = if blocks > 1 { tiles.len() } else { BAND };
+        let (_scratch, [weights, pixels, lefts, room]) = Scratch::parts::<f32, 4>([
+            Points::room(depth, pitch),
+            4 * held * pitch,
+            Points::room(BAND, depth),
+            // The weight and the image are staged where the sums will later go.
+            Points::room(BAND, pitch)
+                .max(9 * depth * pitch)
+                .max(self.image.room(BAND, depth) + MAX_LANES),
+        ])?;
+        let weights = Points::new(weights, depth, pitch);
+        let (lefts, sums) = (Points::new(lefts, BAND, depth), Points::new(room, BAND, pitch));
+        let (mut finishing, ahead) = (self.finish.start(operands), &mut Ahead::new());
+
+        for first in (0..inputs).step_by(depth) {
+            let channels = first..inputs.min(first + depth);
+            let next_channels = channels.end..inputs.min(channels.end + depth);
+            let output =
+                if first == 0 { self.transforms.output } else { self.transforms.add_output };
+            // SAFETY: the tiles and channels are in the operands, and have the room taken above.
+            unsafe {
+                let taps = self.filter.pack(
+                    kernels,
+                    operands.inputs[1],
+                    0,
+                    [channels.clone(), cols.clone()],
+                    room,
+                );
+                let right = self.transform_weight(&taps, [channels.len(), cols.len()], weights);
+                for (number, start) in tiles.clone().step_by(BAND).enumerate() {
+                    let band = start..tiles.end.min(start + BAND);
+                    let (image, part) =
+                        ((&self.image, operands.inputs[0]), [band.clone(), channels.clone()]);
+                    transform_tiles(kernels, image, part, self.transforms.image, (room, lefts));
+
+                    ahead.clear();
+                    if next_channels.is_empty() {
+                        self.lines(band.clone(), &cols)
+                            .for_each(|(part, _)| finishing.expect(&part, false, ahead));
+                    } else if let Some(memory) = self.filter.memory(
+                        operands.inputs[1],
+                        0,
+                        [next_channels.clone(), cols.clone()],
+                    ) {
+                        ahead.push_share(memory, [number, tiles.len().div_ceil(BAND)]);
+                    }
+                    let (next, of) = if band.end < tiles.end {
+                        (band.end, &channels)
+                    } else {
+                        (tiles.start, &next_channels)
+                    };
+                    self.image
+                        .staged(next..tiles.end.min(next + BAND), of.len())
+                        .expect(image.1, of.start, ahead);
+
+                    for point in 0..POINTS {
+                        let right = Right { start: weights.point(point).start, ..right };
+                        let (left, size) =
+                            (lefts.point(point).matrix(), [band.len(), cols.len(), channels.len()]);
+                        kernels.product(left, &right, sums.point(point), size, false, ahead);
+                    }
+                    // The upper lines of all tiles come first, then the lower.
+                    let start = pixels.add(if blocks > 1 { 2 * number * BAND * pitch } else { 0 });
+                    let pixels =
+                        Grids { start, next: 2 * pitch, down: 2 * held * pitch, across: pitch };
+                    output(&sums.grids(0), &pixels, [band.len(), cols.len()]);
+                    if next_channels.is_empty() {
+                        for (part, [tile, line]) in self.lines(band, &cols) {
+                            finishing.apply(
+                                kernels,
+                                &part,
+                                start.add(tile * pixels.next + line * pixels.down),
+                                pitch,
+                            )?;
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Turns packed taps into packed points, and returns the first point's panels.
+    unsafe fn transform_weight(
+        &self,
+        taps: &Right<f32>,
+        [rows, cols]: [usize; 2],
+        points: Points,
+    ) -> Right<f32> {
+        let panel = rows * taps.row_step as usize;
+        let from =
+            Grids { start: taps.start.cast_mut(), next: 9 * panel, down: 3 * panel, across: panel };
+        let to = Grids { next: panel, ..points.grids(0) };
+        // SAFETY: both sides have this many panels, of whole vectors.
+        unsafe { (self.transforms.weight)(&from, &to, [cols.div_ceil(self.kernels.width), panel]) };
+        Right { start: to.start, row_step: taps.row_step, panel_step: panel as isize }
+    }
+
+    /// The runs of pixels in some tiles, without those that overhang the output. With each comes
+    /// its first tile, counted within `tiles`, and its line in that tile.
+    fn lines(
+        &self,
+        tiles: Range<usize>,
+        cols: &Range<usize>,
+    ) -> impl Iterator<Item = (Part, [usize; 2])> {
+        let ([height, width, _], lines, mut tile) = (self.size, self.image.windows[0], 0);
+        self.image.stretches(tiles).flat_map(move |stretch| {
+            let (image, top, left) =
+                (stretch.line / lines, stretch.line % lines * 2, 2 * stretch.column);
+            tile += stretch.len;
+            (top..height.min(top + 2)).map(move |y| {
+                let line = (image * height + y) * width;
+                let rows = line + left..line + width.min(left + 2 * stretch.len);
+                (
+                    Part { batch: 0, block: 0, rows, cols: cols.clone() },
+                    [tile - stretch.len, y - top],
+                )
+            })
+        })
+    }
+}
+
+impl Launch for Winograd {
+    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+        let (channels, across) = (self.size[2], self.size[2].div_ceil(CHANNELS));
+        pool::try_run(self.parts * across, |task| {
+            let (tiles, first) = (
+                pool::split(self.image.count(), self.parts, task / across),
+                task % across * CHANNELS,
+            );
+            // SAFETY: the buffers match the specs, and each task writes its own part of them.
+            unsafe {
+                self.task(
+                    Operands { inputs, outputs },
+                    tiles,
+                    first..channels.min(first + CHANNELS),
+                )
+            }
+        })
+    }
+}

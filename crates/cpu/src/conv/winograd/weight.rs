@@ -1,0 +1,159 @@
+//! The gradient of the weight. Each point's gradient is a product over all tiles, of the image's
+//! points by those of the output's gradient, and is transformed back to taps just once.
+
+use core::ops::Range;
+
+use rushlight_kernel::{Buffer, Call, Launch, Result};
+
+use super::transform::{Grids, Transforms};
+use super::{CHANNELS, POINTS, Points, tiled, transform_tiles};
+use crate::conv::image::{Image, Slide};
+use crate::matmul::{Ahead, Finish, Kernels, Operands, Part, Partials, Sum};
+use crate::scratch::Scratch;
+use crate::simd::MAX_LANES;
+use crate::{Level, pool};
+
+/// The tiles whose points exist at once.
+const BAND: usize = 48;
+/// The fewest tiles that are worth a partial sum, and the number of tasks that is enough.
+const SPLIT_TILES: usize = 4 * BAND;
+const ENOUGH_TASKS: usize = 32;
+/// The input channels that are finished at once.
+const BATCH: usize = 16;
+
+pub(in crate::conv) struct WinogradGradient {
+    kernels: &'static Kernels<f32>,
+    transforms: &'static Transforms,
+    grad: Image,
+    image: Image,
+    /// The input and output channels.
+    channels: [usize; 2],
+    /// The number of partial sums that the tiles are shared between.
+    splits: usize,
+    finish: Finish,
+}
+
+impl WinogradGradient {
+    /// `finish` takes rows of input channels by taps, and columns of output channels.
+    pub fn new(level: Level, slides: [Slide; 2], call: &Call, finish: Finish) -> Self {
+        let (windows, weight) = (&call.inputs[0].layout.shape[2..], &call.outputs[0].layout.shape);
+        let grad = tiled(&call.inputs[0], 2, [0, 0], windows);
+        let image = tiled(&call.inputs[1], 4, slides.map(|slide| slide.origin), windows);
+        let blocks = weight[0].div_ceil(CHANNELS) * weight[1].div_ceil(CHANNELS);
+        let splits = 1 << (ENOUGH_TASKS / blocks).min(image.count() / SPLIT_TILES).max(1).ilog2();
+        let (kernels, transforms) = (f32::kernels(level), Transforms::new(level));
+        Self { kernels, transforms, grad, image, channels: [weight[1], weight[0]], splits, finish }
+    }
+
+    /// Sums some input and output channels over one split's tiles.
+    unsafe fn task(
+        &self,
+        operands: Operands,
+        split: usize,
+        [channels, cols]: [Range<usize>; 2],
+        partials: Option<&Partials<f32>>,
+    ) -> Result<()> {
+        let (inputs, tiles) =
+            (operands.inputs, pool::split(self.image.count(), self.splits, split));
+        let taps_of = |channels: Range<usize>| Part {
+            batch: 0,
+            block: 0,
+            rows: 9 * channels.start..9 * channels.end,
+            cols: cols.clone(),
+        };
+        let mut finishing = self.finish.start(operands);
+        let (kernels, transforms) = (self.kernels, self.transforms);
+        let [depth, pitch] = [&channels, &cols].map(|range| kernels.padded(range.len()));
+        let staged = self.image.room(BAND, depth).max(self.grad.room(BAND, pitch)) + MAX_LANES;
+        let (_scratch, [sums, lefts, rights, room]) = Scratch::parts::<f32, 4>([
+            Points::room(channels.len(), pitch),
+            Points::room(BAND, depth),
+            Points::room(BAND, pitch),
+            staged.max(9 * BATCH * pitch),
+        ])?;
+        let sums = Points::new(sums, channels.len(), pitch);
+        let (lefts, rights) = (Points::new(lefts, BAND, depth), Points::new(rights, BAND, pitch));
+        let bands = tiles.len().div_ceil(BAND);
+
+        // SAFETY: the tiles and channels are in the operands, and have the room taken above.
+        unsafe {
+            for number in 0..bands {
+                let band = pool::split(tiles.len(), bands, number);
+                let band = tiles.start + band.start..tiles.start + band.end;
+                let (image, grad) = ((&self.image, inputs[1]), (&self.grad, inputs[0]));
+                transform_tiles(
+                    kernels,
+                    image,
+                    [band.clone(), channels.clone()],
+                    transforms.image,
+                    (room, lefts),
+                );
+                transform_tiles(
+                    kernels,
+                    grad,
+                    [band.clone(), cols.clone()],
+                    transforms.output_gradient,
+                    (room, rights),
+                );
+                let ahead = &mut Ahead::new();
+                if band.end < tiles.end {
+                    let next = band.end..tiles.end.min(band.end + band.len());
+                    self.grad.staged(next.clone(), cols.len()).expect(inputs[0], cols.start, ahead);
+                    self.image.staged(next, channels.len()).expect(
+                        inputs[1],
+                        channels.start,
+                        ahead,
+                    );
+                } else if partials.is_none() {
+                    finishing.expect(&taps_of(channels.clone()), false, ahead);
+                }
+                for point in 0..POINTS {
+                    let (left, right) =
+                        (lefts.point(point).transposed(), rights.point(point).panels(kernels));
+                    kernels.product(
+                        left,
+                        &right,
+                        sums.point(point),
+                        [channels.len(), cols.len(), band.len()],
+                        number > 0,
+                        ahead,
+                    );
+                }
+            }
+            let taps = Grids { start: room, next: 9 * pitch, down: 3 * pitch, across: pitch };
+            for first in channels.clone().step_by(BATCH) {
+                let count = BATCH.min(channels.end - first);
+                (transforms.weight_gradient)(
+                    &sums.grids(first - channels.start),
+                    &taps,
+                    [count, cols.len()],
+                );
+                let part = taps_of(first..first + count);
+                match partials {
+                    Some(partials) => partials.write(kernels, split, &part, room, pitch),
+                    None => finishing.apply(kernels, &part, room, pitch)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Launch for WinogradGradient {
+    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+        let (operands, [down, across]) =
+            (Operands { inputs, outputs }, self.channels.map(|it| it.div_ceil(CHANNELS)));
+        let partials = Partials::new(self.splits, [1, 9 * self.channels[0], self.channels[1]])?;
+        pool::try_run(self.splits * down * across, |task| {
+            let (split, blocks) = (task / (down * across), [task % down, task / down % across]);
+            let part = [0, 1]
+                .map(|i| blocks[i] * CHANNELS..self.channels[i].min((blocks[i] + 1) * CHANNELS));
+            // SAFETY: the buffers match the specs, and each task writes its own part of them.
+            unsafe { self.task(operands, split, part, partials.as_ref()) }
+        })?;
+        // SAFETY: every task has written its partial sum.
+        partials.map_or(Ok(()), |partials| unsafe {
+            partials.finish(self.kernels, &self.finish, operands)
+        })
+    }
+}

@@ -1,0 +1,225 @@
+//! Products large enough for the paths that small random cases miss: several blocks, partial sums,
+//! Winograd's method and long sequences. Each is held to sums in f64, and to giving the same bits
+//! on any number of threads.
+
+use rushlight_cpu::{Level, backend_at, set_threads};
+use rushlight_kernel::named::{Attention, Conv, Window};
+use rushlight_kernel::program::{Builder, Opcode, Unary};
+use rushlight_kernel::{Buffer, Call, DType, Layout, Map, Named, Op, Spec};
+
+/// Numbers in a dense layout.
+#[derive(Clone)]
+struct Array {
+    layout: Layout,
+    values: Vec<f64>,
+}
+
+impl Array {
+    fn zeros(shape: &[usize], order: &[usize]) -> Self {
+        let layout = Layout::dense(shape, order.iter().copied());
+        Self { values: vec![0.0; layout.numel()], layout }
+    }
+
+    /// Values between -1 and 1.
+    fn random(shape: &[usize], order: &[usize], mut state: u32) -> Self {
+        let mut array = Self::zeros(shape, order);
+        array.values.fill_with(|| {
+            state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+            f64::from(state >> 8) / f64::from(1 << 23) - 1.0
+        });
+        array
+    }
+
+    fn at(&self, index: &[usize]) -> usize {
+        self.layout.address(index)
+    }
+
+    fn spec(&self) -> Spec {
+        Spec { dtype: DType::F32, layout: self.layout.clone() }
+    }
+}
+
+fn run(level: Level, call: &Call, inputs: &[&Array]) -> Vec<Vec<f32>> {
+    let backend = backend_at(level);
+    let upload = |values: &mut dyn Iterator<Item = f64>| {
+        let bytes: Vec<_> = values.flat_map(|value| (value as f32).to_ne_bytes()).collect();
+        Buffer::from_bytes(backend, &bytes).unwrap()
+    };
+    let inputs: Vec<_> = inputs.iter().map(|it| upload(&mut it.values.iter().copied())).collect();
+    let garbage = |spec: &Spec| upload(&mut std::iter::repeat_n(f64::NAN, spec.layout.numel()));
+    let fresh: Vec<_> = call.outputs.iter().map(garbage).collect();
+    let mut outputs: Vec<_> = fresh.iter().collect();
+    call.in_place.iter().for_each(|&(input, output)| outputs[output] = &inputs[input]);
+    backend.prepare(call).unwrap().run(&Vec::from_iter(&inputs), &outputs).unwrap();
+    let download = |buffer: &&Buffer| {
+        let mut bytes = vec![0; buffer.bytes()];
+        backend.read(buffer, 0, &mut bytes).unwrap();
+        bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect()
+    };
+    outputs.iter().map(download).collect()
+}
+
+fn check(op: &Op, inputs: &[&Array], expected: &[&Array], in_place: &[(usize, usize)]) {
+    let [specs, outputs] =
+        [inputs, expected].map(|arrays| Vec::from_iter(arrays.iter().map(|it| it.spec())));
+    let call = Call { op, inputs: &specs, outputs: &outputs, in_place };
+    for level in Level::available() {
+        let [alone, shared] = [1, 7].map(|threads| {
+            set_threads(threads);
+            run(level, &call, inputs)
+        });
+        for (found, expected) in alone.iter().zip(expected) {
+            let scale = expected.values.iter().fold(0.0, |most, value| value.abs().max(most));
+            for (&found, &expected) in found.iter().zip(&expected.values) {
+                let close = (f64::from(found) - expected).abs() <= 3e-6 * scale;
+                assert!(close, "{found} is not {expected} at {level} in {call:?}");
+            }
+        }
+        assert!(alone == shared, "threads change the result at {level} of {call:?}");
+    }
+}
+
+/// Adds a second input, and then applies `function`.
+fn add_then(function: Unary) -> Map {
+    let builder = Builder::default();
+    let sum = builder.input(DType::F32) + builder.input(DType::F32);
+    builder.finish([builder.apply(Opcode::Unary(function), &[sum])]).into()
+}
+
+#[test]
+fn deep_products_finish_each_sum_once() {
+    // Blocks that gather in the output; partial sums; dot products; one pass over a large matrix.
+    let shapes = [[390, 470, 520], [50, 70, 5000], [3, 130, 9000], [2, 1030, 600]];
+    for (number, [m, n, k]) in shapes.into_iter().enumerate() {
+        let orders = [[[0, 1], [1, 0]], [[1, 0], [0, 1]]][number % 2];
+        let orders = if m == 2 { [[0, 1]; 2] } else { orders };
+        let (a, b) = (Array::random(&[m, k], &orders[0], 1), Array::random(&[k, n], &orders[1], 2));
+        let residual = Array::random(&[m, n], &[0, 1], 3);
+        let mut sums = residual.clone();
+        let ([a_down, a_across], [b_down, b_across]) =
+            [&a, &b].map(|it| [it.at(&[1, 0]), it.at(&[0, 1])]).into();
+        for (at, sum) in sums.values.iter_mut().enumerate() {
+            let (row, column) = (&a.values[at / n * a_down..], &b.values[at % n * b_across..]);
+            let mut depth = 0;
+            while depth < k {
+                *sum += row[depth * a_across] * column[depth * b_down];
+                depth += 1;
+            }
+        }
+        for function in [Unary::Relu, Unary::Abs] {
+            let mut expected = sums.clone();
+            expected.values.iter_mut().for_each(|value| *value = function.on_float(*value));
+            for in_place in [&[][..], &[(2, 0)]] {
+                check(
+                    &Op::Matmul(add_then(function)),
+                    &[&a, &b, &residual],
+                    &[&expected],
+                    in_place,
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn wide_convolutions_and_their_gradients_match_direct_sums() {
+    const CHANNELS_LAST: &[usize] = &[0, 2, 3, 1];
+    // Images, input and output channels, height, width, window, stride and padding.
+    let cases = [
+        [2, 70, 67, 7, 9, 3, 1, 1],
+        [3, 17, 34, 25, 23, 3, 1, 2],
+        [1, 24, 24, 4, 131, 3, 1, 0],
+        [2, 130, 70, 9, 8, 3, 2, 1],
+        [1, 3, 5, 3, 1400, 3, 1, 1],
+    ];
+    for [n, c, o, h, w, size, stride, padding] in cases {
+        let [oh, ow] = [h, w].map(|len| (len + 2 * padding - size) / stride + 1);
+        let x = Array::random(&[n, c, h, w], CHANNELS_LAST, 1);
+        let weight = Array::random(&[o, c, size, size], &[0, 1, 2, 3], 2);
+        let grad = Array::random(&[n, o, oh, ow], CHANNELS_LAST, 3);
+        let [mut y, mut dx, mut dw] =
+            [&grad, &x, &weight].map(|it| Array::zeros(&it.layout.shape, &it.layout.order()));
+        Layout::contiguous(&[n, o, oh, ow, size, size]).for_each_index(|i| {
+            let [row, col] = [2, 3].map(|dim| (i[dim] * stride + i[dim + 2]).wrapping_sub(padding));
+            if row < h && col < w {
+                let (out, pixel) = (y.at(&i[..4]), x.at(&[i[0], 0, row, col]));
+                for (pixel, tap) in (pixel..pixel + c)
+                    .zip((weight.at(&[i[1], 0, i[4], i[5]])..).step_by(size * size))
+                {
+                    y.values[out] += x.values[pixel] * weight.values[tap];
+                    dx.values[pixel] += grad.values[out] * weight.values[tap];
+                    dw.values[tap] += grad.values[out] * x.values[pixel];
+                }
+            }
+        });
+        let window = Window {
+            size: [size; 2],
+            stride: [stride; 2],
+            padding: [padding; 2],
+            dilation: [1; 2],
+        };
+        let (conv, identity) = (Conv { window, groups: 1 }, Map::identity(DType::F32));
+        check(&Op::Named(Named::ConvBackwardInput(conv, identity)), &[&grad, &weight], &[&dx], &[]);
+        check(&Op::Named(Named::ConvBackwardWeight(conv)), &[&grad, &x], &[&dw], &[]);
+        for function in [Unary::Relu, Unary::Abs] {
+            let values = y
+                .values
+                .iter()
+                .zip(&grad.values)
+                .map(|(y, residual)| function.on_float(y + residual));
+            let expected = Array { values: values.collect(), ..y.clone() };
+            check(
+                &Op::Named(Named::Conv(conv, add_then(function))),
+                &[&x, &weight, &grad],
+                &[&expected],
+                &[(2, 0)],
+            );
+        }
+    }
+}
+
+#[test]
+fn attention_spans_blocks_of_keys() {
+    // Query heads on one key head, queries, keys, and the keys that a mask leaves.
+    for (heads, l, s, unmasked, causal) in
+        [(1, 530, 530, 530, true), (2, 70, 600, 300, false), (3, 1, 700, 600, false)]
+    {
+        let (size, scale, order) = (12, 2.0, [0, 1, 2, 3]);
+        let [q, grad] = [1, 2].map(|seed| Array::random(&[1, heads, l, size], &order, seed));
+        let [k, v] = [3, 4].map(|seed| Array::random(&[1, 1, s, size], &order, seed));
+        let mut mask = Array::random(&[1, heads, l, s], &order, 5);
+        mask.values.chunks_mut(s).for_each(|row| row[unmasked..].fill(f64::NEG_INFINITY));
+        let [mut out, mut dq, mut dk, mut dv] =
+            [&q, &q, &k, &v].map(|it| Array::zeros(&it.layout.shape, &order));
+        let mut logsumexp = Array::zeros(&[1, heads, l], &order[..3]);
+
+        let dot = |a: &Array, i: usize, b: &Array, j: usize| -> f64 {
+            (0..size).map(|at| a.values[i * size + at] * b.values[j * size + at]).sum()
+        };
+        let add = |to: &mut Array, i: usize, factor: f64, from: &Array, j: usize| {
+            (0..size).for_each(|at| to.values[i * size + at] += factor * from.values[j * size + at])
+        };
+        for i in 0..heads * l {
+            let keys = 0..if causal { i % l + 1 } else { s };
+            let weights: Vec<_> =
+                keys.map(|j| (scale * dot(&q, i, &k, j) + mask.values[i * s + j]).exp()).collect();
+            let total: f64 = weights.iter().sum();
+            logsumexp.values[i] = total.ln();
+            weights
+                .iter()
+                .enumerate()
+                .for_each(|(j, weight)| add(&mut out, i, weight / total, &v, j));
+            let mean = dot(&grad, i, &out, i);
+            for (j, weight) in weights.iter().enumerate() {
+                let slope = scale * weight / total * (dot(&grad, i, &v, j) - mean);
+                add(&mut dq, i, slope, &k, j);
+                add(&mut dk, j, slope, &q, i);
+                add(&mut dv, j, weight / total, &grad, i);
+            }
+        }
+        let (options, inputs) =
+            (Attention { scale, causal }, [&grad, &out, &logsumexp, &q, &k, &v, &mask]);
+        check(&Op::Named(Named::Attention(options)), &inputs[3..], &[&out, &logsumexp], &[]);
+        check(&Op::Named(Named::AttentionBackward(options)), &inputs, &[&dq, &dk, &dv], &[]);
+    }
+}
