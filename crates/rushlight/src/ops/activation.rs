@@ -6,6 +6,7 @@ use rushlight_kernel::program::Expr;
 
 use super::limits::clamped;
 use super::unary::unary_ops;
+use crate::autograd::parts;
 use crate::context::op;
 use crate::error::ensure;
 use crate::{DType, Result, Tensor};
@@ -39,13 +40,27 @@ unary_ops! {
     softsign: unary |x| x / (x.abs() + 1.0);
     /// `x - tanh(x)`.
     tanhshrink: unary |x| x - x.tanh();
-    /// `x / 6 + 1 / 2`, held between 0 and 1.
-    hardsigmoid: floating |x| hardsigmoid(x);
     /// `x · hardsigmoid(x)`.
     hardswish: floating |x| x * hardsigmoid(x);
 }
 
 impl Tensor {
+    /// `x / 6 + 1 / 2`, held between 0 and 1.
+    #[track_caller]
+    pub fn hardsigmoid(&self) -> Tensor {
+        // PyTorch's slope is a sixth rounded to f32, even in f64, where its values are exact.
+        let slope = 1.0f32 / 6.0;
+        op("hardsigmoid", || {
+            let (y, x) = (self.detach().floating("hardsigmoid", hardsigmoid), self.detach());
+            y.with_rule(&[self], move |step| {
+                let grad = Self::map_as([step.grad(), &x], x.dtype(), |[grad, x]| {
+                    x.abs().lt(3).select(grad * slope, 0)
+                });
+                Ok(parts![grad?])
+            })
+        })
+    }
+
     /// `x` where it is positive, and `negative_slope · x` elsewhere.
     #[track_caller]
     pub fn leaky_relu(&self, negative_slope: f64) -> Tensor {

@@ -89,7 +89,7 @@ impl Tensor {
     pub fn add_scaled(&self, other: impl Operand, alpha: impl Into<Scalar>) -> Result<Tensor> {
         let (values, alpha) = ([Value::Tensor(self), other.value()], alpha.into());
         op("add", || {
-            expect_factor(alpha, result_type(&values))?;
+            let alpha = factor(alpha, result_type(&values))?;
             elementwise(values, Yields::Promoted, |[a, b]| a + b * alpha)
         })
     }
@@ -100,7 +100,7 @@ impl Tensor {
         let (values, alpha) = ([Value::Tensor(self), other.value()], alpha.into());
         op("sub", || {
             expect_subtractable(values)?;
-            expect_factor(alpha, result_type(&values))?;
+            let alpha = factor(alpha, result_type(&values))?;
             elementwise(values, Yields::Promoted, |[a, b]| a - b * alpha)
         })
     }
@@ -129,6 +129,11 @@ impl Tensor {
         op("lerp", || {
             self.expect_float()?;
             self.expect_same_dtype(end)?;
+            if let Value::Tensor(weight) = weight.value()
+                && weight.rank() > 0
+            {
+                self.expect_same_dtype(weight)?;
+            }
             // Measuring from the nearer end makes both ends exact.
             elementwise(
                 [self.value(), end.value(), weight.value()],
@@ -193,10 +198,10 @@ fn expect_subtractable(values: [Value; 2]) -> Result<()> {
     Ok(())
 }
 
-fn expect_factor(alpha: Scalar, dtype: DType) -> Result<()> {
+fn factor(alpha: Scalar, dtype: DType) -> Result<Scalar> {
     let fits = dtype.is_floating_point() || !alpha.dtype().is_floating_point();
     ensure!(fits, DType, "cannot scale {dtype} by the float {alpha}");
-    Ok(())
+    Ok(alpha.cast(dtype.widened()))
 }
 
 /// Whether rounding `a / b` towards zero rounds it up.

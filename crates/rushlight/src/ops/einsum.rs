@@ -9,7 +9,7 @@ use rushlight_kernel::Shape;
 use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::broadcast;
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// The name of a dimension. This order is that of an implicit output.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -147,7 +147,11 @@ fn contract(a: Tensor, b: Tensor, dims: &[usize]) -> Result<Tensor> {
         let own: Shape = dims.iter().copied().filter(own).collect();
         x.summed(&own, if own.is_empty() { x.dtype() } else { x.total_dtype() })
     };
-    let (a, b) = (alone(&a, &b)?, alone(&b, &a)?);
+    let (mut a, mut b) = (alone(&a, &b)?, alone(&b, &a)?);
+    // A sum of integers is i64, and the other operand has to follow.
+    if a.dtype().max(b.dtype()) == DType::I64 {
+        (a, b) = (a.cast(DType::I64)?, b.cast(DType::I64)?);
+    }
     let group = |in_a: bool, in_b: bool, summed: bool| -> Shape {
         let has = |x: &Tensor, dim: usize| x.shape()[dim] != 1;
         let belongs = |&dim: &usize| {

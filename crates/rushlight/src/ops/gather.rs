@@ -16,10 +16,10 @@ impl Tensor {
     pub fn gather(&self, dim: isize, index: &Tensor) -> Result<Self> {
         op("gather", || {
             let dim = self.axis(dim)?;
-            let (source, lifted) = (self.at_least_1d()?, index.as_index()?.at_least_1d()?);
             if index.numel() == 0 {
-                return source.flatten(0, -1)?.sliced(0, 0, 0, 1).reshaped(index.shape());
+                return self.flatten(0, -1)?.sliced(0, 0, 0, 1).reshaped(index.shape());
             }
+            let (source, lifted) = (self.at_least_1d()?, index.as_index()?.at_least_1d()?);
             source.trimmed_to(&lifted, Some(dim))?.gathered(dim, &lifted)?.reshaped(index.shape())
         })
     }
@@ -111,6 +111,9 @@ impl Tensor {
         source: &Tensor,
         reduction: Option<Reduction>,
     ) -> Result<Self> {
+        // With an empty output no kernel runs, so none would notice.
+        let room = self.shape()[dim] > 0 || index.numel() == 0;
+        ensure!(room, Index, "every index is out of range for dimension {dim} of size 0");
         let output = Spec { dtype: self.dtype(), layout: self.layout().dense_like(self.shape()) };
         Kernel::new(Op::Scatter { dim, reduction }, &[self, index, source], [output]).one()
     }

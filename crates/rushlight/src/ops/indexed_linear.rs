@@ -1,5 +1,5 @@
 //! A linear map whose weight is chosen row by row. Rows that chose alike are multiplied together,
-//! and a weight that none chose is never read.
+//! so the work does not grow with the number of weights.
 
 use alloc::vec::Vec;
 
@@ -15,6 +15,7 @@ impl Tensor {
     /// `weights [choices, outputs, inputs]` and `biases [choices, outputs]`.
     ///
     /// The rows broadcast to the shape of `index`, and the result is that shape and `outputs`.
+    /// Run eagerly, it waits for the index; compiled, it does not, but copies the chosen weights.
     #[doc(alias = "gather_mm", alias = "grouped_mm")]
     #[track_caller]
     pub fn indexed_linear(

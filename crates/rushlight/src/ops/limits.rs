@@ -84,7 +84,7 @@ fn is_plain(bound: Value) -> bool {
 }
 
 fn clamp(x: &Tensor, min: Value, max: Value) -> Result<Tensor> {
-    elementwise([Value::Tensor(x), min, max], Yields::Number, |[x, low, high]| {
+    elementwise([Value::Tensor(x), min, max], Yields::Promoted, |[x, low, high]| {
         if is_plain(min) && is_plain(max) {
             return clamped(x, Some(low), Some(high));
         }

@@ -96,13 +96,13 @@ pub(crate) fn result_type(values: &[Value]) -> DType {
 pub(crate) enum Yields {
     /// The promoted dtype.
     Promoted,
-    /// The promoted dtype, which must not be bool.
+    /// The promoted dtype, which must not be bool. Integers wrap to it beforehand.
     Number,
     /// The promoted dtype, which must not be a float.
     Bits,
     /// The promoted dtype if it is a float, or else f32.
     Float,
-    /// Bool, from comparing values that were rounded to the promoted dtype.
+    /// Bool, from comparing values that were converted to the promoted dtype.
     Bool,
 }
 
@@ -123,8 +123,9 @@ pub(crate) fn elementwise<const N: usize>(
     if yields == Yields::Float && !common.is_floating_point() {
         common = DType::F32;
     }
-    let rounds = yields == Yields::Bool && common.is_floating_point();
-    let working = if rounds { common } else { common.widened() };
+    let narrow =
+        yields == Yields::Bool || (yields == Yields::Number && !common.is_floating_point());
+    let working = if narrow { common } else { common.widened() };
 
     let builder = Builder::default();
     let mut inputs = SmallVec::<[&Tensor; 3]>::new();

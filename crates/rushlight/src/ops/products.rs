@@ -2,6 +2,7 @@
 
 use crate::context::op;
 use crate::error::ensure;
+use crate::tensor::shape::expands_to;
 use crate::{Result, Scalar, Tensor};
 
 /// The factors in `beta · self + alpha · product`, which are 1 unless set.
@@ -89,7 +90,9 @@ impl Tensor {
     }
 
     fn added_to(&self, product: &Tensor, options: AddmmOptions) -> Result<Self> {
-        let (addend, dtype) = (self.autocast()?.expanded(product.shape())?, product.dtype());
+        let (addend, dtype) = (self.autocast()?, product.dtype());
+        let (found, shape) = (self.shape(), product.shape());
+        ensure!(expands_to(found, shape), Shape, "cannot add {found:?} to a product of {shape:?}");
         addend.expect_same_dtype(product)?;
         let [beta, alpha] =
             [options.beta, options.alpha].map(|x| Scalar::from(x).cast(dtype.widened()));

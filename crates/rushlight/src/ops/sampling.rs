@@ -1,6 +1,7 @@
 //! Random choices. Bad probabilities are an error, except in a compiled function, which cannot look.
 
 use rushlight_kernel::Spec;
+use rushlight_kernel::program::Expr;
 
 use crate::context::op;
 use crate::error::ensure;
@@ -38,9 +39,11 @@ impl Tensor {
         op("multinomial", || {
             let weights = self.weights(count, count)?;
             // Each position arrives after an exponential wait at its own rate; the first ones win.
-            let inputs = [&weights, &weights.chances(weights.shape())?];
-            let haste = Self::map_as(inputs, weights.dtype(), |[weight, chance]| {
-                weight.gt(0).select(weight.log() - (-(-chance).log1p()).log(), f64::NEG_INFINITY)
+            let spec = Spec::contiguous(weights.dtype(), weights.shape());
+            let waits =
+                Self::drawn(spec, self.device(), |bits| exponential(bits, weights.dtype()))?;
+            let haste = Self::map_as([&weights, &waits], weights.dtype(), |[weight, wait]| {
+                weight.log() - wait.log()
             })?;
             Ok(haste.topk(count, -1)?.1)
         })
@@ -83,4 +86,11 @@ impl Tensor {
         ensure!(!scarce, Argument, "each row needs {distinct} or more weights above 0");
         Ok(weights)
     }
+}
+
+/// A positive, finite wait with mean 1. Short waits decide the race, so they use all the bits:
+/// with only 24, one of a large vocabulary's unlikely words would often draw 0, and win.
+fn exponential(bits: Expr<'_>, dtype: DType) -> Expr<'_> {
+    let chance = ((bits & i64::MAX) | 1).cast(dtype) * (1.0 / i64::MAX as f64);
+    -(-chance.minimum(1.0 - f64::from(f32::EPSILON) / 2.0)).log1p()
 }

@@ -11,6 +11,7 @@ use super::{Data, Element, IntoShape, Literal};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::ensure;
+use crate::ops::representable;
 use crate::{DType, Device, Error, Result, Scalar, Tensor};
 
 impl Tensor {
@@ -73,7 +74,8 @@ impl Tensor {
     #[track_caller]
     pub fn full_as(shape: impl IntoShape, value: impl Into<Scalar>, dtype: DType) -> Result<Self> {
         op("full", || {
-            Self::filled(&sizes(&shape.signed_sizes())?, value.into(), dtype, Device::current())
+            let value = representable(value.into(), dtype)?;
+            Self::filled(&sizes(&shape.signed_sizes())?, value, dtype, Device::current())
         })
     }
 

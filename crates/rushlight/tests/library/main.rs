@@ -10,14 +10,19 @@ mod data;
 mod download;
 #[cfg(feature = "image")]
 mod image;
+mod indexing;
 mod inspect;
 mod io;
 mod layers;
+mod linalg;
 mod losses;
+mod ops;
 mod optim;
 mod recurrent;
+mod sampling;
 mod saving;
 mod tensor;
+mod traps;
 mod vision;
 
 use rushlight::prelude::*;

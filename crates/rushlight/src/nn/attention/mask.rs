@@ -22,7 +22,9 @@ impl AttentionOptions {
         let size = [scores[rank - 2], scores[rank - 1]];
         ensure!(window != Some(0), Argument, "the sliding window must not be empty");
         let banded = start.is_some() || window.is_some_and(|w| w < size[0].max(size[1]));
-        let mut all = banded.then(|| band(q, size, start, self.is_causal, window)).transpose()?;
+        // What lies past the queries in a cache has not been written.
+        let causal = self.is_causal || start.is_some();
+        let mut all = banded.then(|| band(q, size, start, causal, window)).transpose()?;
         if let Some(mask) = &self.attn_mask {
             let found = mask.shape();
             ensure!(

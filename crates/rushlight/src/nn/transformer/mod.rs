@@ -131,7 +131,13 @@ pub struct Transformer {
 }
 
 impl Transformer {
-    /// Stacks with these numbers of layers, every matrix drawn by Xavier's scheme.
+    /// Stacks with these numbers of `layers`, every matrix drawn by Xavier's scheme.
+    #[track_caller]
+    pub fn new(width: usize, heads: usize, layers: [usize; 2]) -> Result<Self> {
+        Self::with(width, heads, layers, TransformerOptions::default())
+    }
+
+    /// As [`new`](Self::new), with options.
     #[track_caller]
     pub fn with(
         width: usize,
