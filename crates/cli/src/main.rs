@@ -2,15 +2,21 @@
 
 mod bench;
 mod devices;
+mod files;
 mod gpt;
 mod output;
+mod predict;
+mod train;
+mod trained;
 
 use std::io::Write;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 use output::Output;
+use rushlight::io::CsvOptions;
 use rushlight::{Device, Result};
 
 /// Trains, runs and measures neural networks.
@@ -32,11 +38,54 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Train a model on images, a table or text
+    Train(train::Arguments),
+    /// Apply a trained run to new rows
+    Predict(predict::Arguments),
+    /// List a file's tensors and metadata, without loading them
+    Inspect {
+        /// A safetensors, GGUF, PyTorch, NumPy or IDX file
+        file: PathBuf,
+    },
+    /// Rewrite a file of tensors as safetensors
+    Convert {
+        /// A safetensors, GGUF, PyTorch, NumPy or IDX file
+        #[arg(value_name = "IN")]
+        from: PathBuf,
+        /// The file to write
+        #[arg(value_name = "OUT.safetensors", value_parser = files::safetensors)]
+        to: PathBuf,
+    },
     /// Time training steps of standard workloads
     Bench(bench::Arguments),
     /// List the devices, and say why any backend is missing
     Devices,
 }
+
+#[derive(Args)]
+struct DecimalMark {
+    /// A table's decimal mark, if its numbers do not show it
+    #[arg(long, value_parser = ["comma", "point"])]
+    decimal: Option<String>,
+}
+
+impl DecimalMark {
+    fn options(&self) -> CsvOptions {
+        let options = CsvOptions::default();
+        match &self.decimal {
+            Some(mark) => options.decimal_comma(mark == "comma"),
+            None => options,
+        }
+    }
+}
+
+/// Returns an error with a formatted message.
+macro_rules! refuse {
+    ($($message:tt)+) => {
+        return Err(rushlight::Error::new(rushlight::ErrorKind::Argument, format!($($message)+)))
+    };
+}
+pub(crate) use refuse;
 
 fn main() -> ExitCode {
     let Err(error) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
@@ -51,6 +100,10 @@ fn run(arguments: Arguments) -> Result<()> {
     }
     let output = Output { json: arguments.json };
     arguments.device.parse::<Device>()?.scope(|| match arguments.command {
+        Command::Train(arguments) => train::run(arguments, output),
+        Command::Predict(arguments) => predict::run(arguments, output),
+        Command::Inspect { file } => files::inspect(&file, output),
+        Command::Convert { from, to } => files::convert(&from, &to, output),
         Command::Bench(arguments) => bench::run(arguments, output),
         Command::Devices => devices::run(output),
     })

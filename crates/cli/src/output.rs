@@ -12,6 +12,11 @@ pub struct Output {
 }
 
 impl Output {
+    /// Writes something that only people need.
+    pub fn remark(self, text: impl Display) -> Result<()> {
+        if self.json { Ok(()) } else { self.line(Value::Null, text) }
+    }
+
     /// Writes one result, in whichever form was asked for.
     pub fn line(self, json: Value, text: impl Display) -> Result<()> {
         let line: &dyn Display = if self.json { &json } else { &text };

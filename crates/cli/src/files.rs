@@ -1,0 +1,56 @@
+//! `rushlight inspect` and `rushlight convert`.
+
+use std::path::{Path, PathBuf};
+
+use rushlight::Result;
+use rushlight::io::{self, TensorFile};
+use serde_json::json;
+
+use crate::output::Output;
+
+/// How much of a metadata value is shown. A vocabulary would fill many screens.
+const SHOWN: usize = 100;
+
+pub fn inspect(path: &Path, output: Output) -> Result<()> {
+    let file = TensorFile::open(path)?;
+    let width = file.tensors().map(|it| it.name().len()).max().unwrap_or(0).min(SHOWN);
+    let (mut elements, mut bytes) = (0u128, 0u128);
+    for tensor in file.tensors() {
+        let (name, dtype, shape) = (tensor.name(), tensor.stored_type(), tensor.shape());
+        elements += shape.iter().fold(1u64, |all, &size| all.saturating_mul(size as u64)) as u128;
+        bytes += tensor.stored_size() as u128;
+        let json = json!({ "name": name, "dtype": dtype, "shape": shape });
+        output
+            .line(json, format_args!("{:<width$}  {:<6}  {shape:?}", plain(name), plain(dtype)))?;
+    }
+    let (format, count) = (file.format(), file.tensors().len());
+    output
+        .remark(format_args!("\n{format}: {count} tensors, {elements} elements, {bytes} bytes"))?;
+    for (key, value) in file.metadata() {
+        let mut text = value.to_string();
+        if let Some((end, _)) = text.char_indices().nth(SHOWN) {
+            let items = value.as_list().map(|items| format!(" ({} items)", items.len()));
+            text = format!("{}…{}", &text[..end], items.unwrap_or_default());
+        }
+        output.remark(format_args!("{} = {}", plain(key), plain(&text)))?;
+    }
+    Ok(())
+}
+
+/// A file's text, with nothing that a terminal would act on.
+fn plain(text: &str) -> String {
+    let letter =
+        |it: char| if it.is_control() { it.escape_debug().collect() } else { it.to_string() };
+    text.chars().map(letter).collect()
+}
+
+pub fn convert(from: &Path, to: &Path, output: Output) -> Result<()> {
+    io::convert(from, to)?;
+    output.remark(format_args!("Saved {}", to.display()))
+}
+
+/// Refuses a name that promises some other format.
+pub fn safetensors(path: &str) -> Result<PathBuf, &'static str> {
+    let named = path.to_ascii_lowercase().ends_with(".safetensors");
+    named.then(|| path.into()).ok_or("the name must end in .safetensors")
+}

@@ -1,0 +1,182 @@
+//! The training loop. Nothing in a step depends on how many epochs there will be, so a finished
+//! run can be extended: the rate falls with the step alone, and the model is an average of weights.
+
+use std::time::{Duration, Instant};
+
+use rushlight::io::{self, Checkpoint};
+use rushlight::prelude::*;
+use serde_json::json;
+
+use super::progress::Progress;
+use super::source::Source;
+use super::{Arguments, CHECKPOINT_FILE, Epoch, RECORD_NOTE, Record, plot};
+use crate::output::Output;
+use crate::refuse;
+use crate::trained::{Input, MODEL_FILE, Model};
+
+const PLOT_FILE: &str = "loss.svg";
+
+pub fn train(
+    source: &Source,
+    mut record: Record,
+    resuming: bool,
+    arguments: &Arguments,
+    output: Output,
+) -> Result<()> {
+    let (device, folder, examples) = (Device::current(), &arguments.out, source.train.len());
+    manual_seed(record.seed)?;
+    let model = Model::new(source.description.clone())?;
+    Device::cpu().scope(|| source.fit(&model))?;
+    let loader =
+        DataLoader::new(source.train.clone(), record.batch_size).shuffle(record.seed).on(device);
+    let optimizer = optim::AdamW::new(model.parameters(), record.lr)?;
+    let decay = |step: usize| (1.0 + step as f64 / 1000.0).sqrt().recip();
+    let scheduler = optim::Scheduler::new(&optimizer, optim::Warmup::new(decay, 10))?;
+    let horizon = (loader.len() / 4).clamp(2, 200);
+    let average = optim::Ema::new(model.parameters(), 1.0 - 1.0 / horizon as f64)?;
+    // The epoch's loss so far stays on the device, so that no step waits for it.
+    let total = Variable::buffer(Tensor::zeros(())?)?;
+
+    let path = folder.join(CHECKPOINT_FILE);
+    let checkpoint = Checkpoint::new().with("model", &model).with("optimizer", &optimizer);
+    let checkpoint = checkpoint.with("scheduler", &scheduler).with("average", &average);
+    let checkpoint = checkpoint.with("loader", &loader).with("loss", &total);
+    let save = |record: &Record| {
+        checkpoint.clone().note(RECORD_NOTE, json!(record).to_string()).save(&path)
+    };
+    let publish = |record: &Record| {
+        average.scope(|| model.save_in(folder))?;
+        let svg = plot::losses(&record.description.target, &record.history);
+        io::write_atomically(folder.join(PLOT_FILE), |out| Ok(out.write_all(svg.as_bytes())?))
+    };
+    if resuming {
+        checkpoint.load(&path)?;
+    }
+    output.remark(introduction(source, &model, &record))?;
+
+    let step = compile(|x: &Tensor, y: &Tensor| {
+        let loss = model.loss(&model.scores(x)?, y)?;
+        let mut gradients = loss.backward()?;
+        if let Input::Text { .. } = model.description.input {
+            _ = gradients.clip_norm(1.0)?;
+        }
+        optimizer.step(gradients)?;
+        average.update()?;
+        total.set(&(total.get() + loss.detach() * (x.size(0)? as f64 / examples as f64)))
+    });
+    let test = tester(&model, source, record.batch_size.max(256));
+    let mut published = Instant::now();
+    for epoch in record.history.len() + 1..=record.epochs {
+        let (mut saved, batches) = (Instant::now(), loader.iter());
+        let (count, first) = (loader.len(), loader.len() - batches.len());
+        let mut progress = Progress::new(format!("epoch {epoch}/{}", record.epochs), first, count);
+        for (done, batch) in (first + 1..).zip(batches) {
+            let (x, y) = batch?;
+            step.call((&x, &y))?;
+            scheduler.step()?;
+            let mean = || Ok(finite(total.get().item()?)? * count as f32 / done as f32);
+            progress.show(done, mean)?;
+            if done < count && saved.elapsed() >= arguments.checkpoint_every {
+                mean().and_then(|_| save(&record))?;
+                saved = Instant::now();
+            }
+        }
+        let loss = finite(total.get().item()?)?;
+        total.set(&Tensor::zeros(())?)?;
+        let result = average.scope(|| test(epoch, loss))?;
+        drop(progress);
+        record.history.push(result);
+        save(&record)?;
+        if epoch < record.epochs && published.elapsed() > Duration::from_secs(1) {
+            publish(&record)?;
+            published = Instant::now();
+        }
+        output.line(rounded(result), describe(result, record.epochs))?;
+    }
+    publish(&record)?;
+    let [model, plot] = [MODEL_FILE, PLOT_FILE].map(|name| folder.join(name));
+    output.remark(format_args!("Saved {} and {}", model.display(), plot.display()))
+}
+
+/// A function that measures the model on the test set, and so completes an epoch's results.
+fn tester<'a>(
+    model: &'a Model,
+    source: &Source,
+    batch_size: usize,
+) -> impl Fn(usize, f32) -> Result<Epoch> + use<'a> {
+    let loader = DataLoader::new(source.test.clone(), batch_size).on(Device::current());
+    let measure = compile(move |x: &Tensor, y: &Tensor| {
+        let scores = model.scores(x)?;
+        let right = || scores.argmax(-1)?.eq(y)?.sum(..);
+        Ok((model.loss(&scores, y)?, model.output.is_none().then(right).transpose()?))
+    });
+    move |epoch, loss| {
+        let (mut sum, mut correct, mut count) = (0.0, 0.0, 0.0);
+        model.eval()?;
+        for batch in &loader {
+            let (x, y) = batch?;
+            let (mean, right) = no_grad(|| measure.call((&x, &y)))?;
+            sum += mean.item::<f64>()? * y.numel() as f64;
+            correct += right.map_or(Ok(0.0), |right| right.item::<f64>())?;
+            count += y.numel() as f64;
+        }
+        model.train()?;
+        let test_loss = finite((sum / count) as f32)?;
+        let unit = model.output.as_ref().map(|it| it.std.get().item::<f32>()).transpose()?;
+        let test_accuracy = unit.is_none().then_some(correct / count);
+        let test_rmse = unit.map(|unit| test_loss.sqrt() * unit);
+        Ok(Epoch { epoch, loss, test_loss, test_accuracy, test_rmse })
+    }
+}
+
+fn finite(loss: f32) -> Result<f32> {
+    if !loss.is_finite() {
+        refuse!("the loss became {loss}; try a lower --lr, and look for huge values in the data");
+    }
+    Ok(loss)
+}
+
+/// Through text, so that an f32 keeps its own few digits.
+fn rounded(epoch: Epoch) -> serde_json::Value {
+    serde_json::to_string(&epoch).and_then(|text| serde_json::from_str(&text)).unwrap_or_default()
+}
+
+fn introduction(source: &Source, model: &Model, record: &Record) -> String {
+    let (network, examples) = match source.description.input {
+        Input::Images { .. } => ("a CNN", "images"),
+        Input::Table { .. } => ("an MLP", "rows"),
+        Input::Text { .. } => ("a GPT", "passages"),
+    };
+    let target = &source.description.target;
+    let goal = match &source.description.classes {
+        Some(classes) => format!("{target:?}, one of {} classes", classes.len()),
+        None => format!("the number {target:?}"),
+    };
+    let (parameters, train, test) =
+        (model.parameter_count(), source.train.len(), source.test.len());
+    let resumed = match record.history.len() {
+        0 => String::new(),
+        done => format!(" Epochs done already: {done} of {}.", record.epochs),
+    };
+    format!(
+        "Training {network} of {parameters} parameters on {} to predict {goal}.\n\
+         There are {train} {examples} to train on, and {test} to test.{resumed}",
+        Device::current()
+    )
+}
+
+fn describe(result: Epoch, epochs: usize) -> String {
+    let Epoch { epoch, loss, test_loss, .. } = result;
+    let (width, quality) = (epochs.to_string().len(), result.quality());
+    format!("epoch {epoch:>width$}/{epochs}  loss {loss:.4}  test loss {test_loss:.4}  {quality}")
+}
+
+impl Epoch {
+    /// The figure that people judge a model by.
+    pub(super) fn quality(&self) -> String {
+        match self.test_accuracy {
+            Some(accuracy) => format!("test accuracy {:.2}%", 100.0 * accuracy),
+            None => format!("test RMSE {}", plot::short(self.test_rmse.unwrap_or(0.0).into())),
+        }
+    }
+}
