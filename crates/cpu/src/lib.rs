@@ -83,6 +83,11 @@ impl Backend for Cpu {
     }
 
     fn accepts(&self, call: &Call) -> bool {
+        use Named::{Dequantize, IndexedQuantizedMatmul, QuantizedMatmul};
+        if let Op::Named(Dequantize(_) | QuantizedMatmul(..) | IndexedQuantizedMatmul(_)) = call.op
+        {
+            return false;
+        }
         // Doubles are for checking gradients, and the decompositions serve for that.
         !matches!(call.op, Op::Named(_)) || call.inputs[0].dtype != DType::F64
     }

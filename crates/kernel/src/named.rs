@@ -4,7 +4,7 @@
 //! Unless stated, operands share one floating-point dtype. *Statistics* are contiguous and of
 //! the widened dtype. No operand is empty.
 
-use crate::Map;
+use crate::{Map, Quant};
 
 /// A fused op. Each variant lists its inputs, then its outputs.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,6 +61,21 @@ pub enum Named {
         /// As in the forward.
         ignore_index: i64,
     },
+
+    /// Contiguous u8 `blocks [count, block_bytes]` → contiguous `[count, block_len]`: what
+    /// [`Quant::decode`] gives, as any float dtype.
+    Dequantize(Quant),
+    /// `x [m, k]`, contiguous u8 `blocks [n, k / block_len, block_bytes]` → `x · weightᵀ [m, n]`,
+    /// with an epilogue as [`Op::Matmul`](crate::Op::Matmul) has. Its backward is a plain matmul
+    /// by the decoded weight.
+    ///
+    /// To multiply integers, a backend may round each run of 32 in a row of `x` to multiples of
+    /// a 127th of the greatest among them.
+    QuantizedMatmul(Quant, Map),
+    /// `x [m, k]`, `blocks [choices, n, k / block_len, block_bytes]`, i64 `index [m]` → contiguous
+    /// `[m, n]`: as [`Self::QuantizedMatmul`], with each row by the weight that its index picks.
+    /// An index outside the choices is out of range.
+    IndexedQuantizedMatmul(Quant),
 }
 
 impl Named {
@@ -80,6 +95,9 @@ impl Named {
             Self::SoftmaxBackward { .. } => "softmax_backward",
             Self::CrossEntropy { .. } => "cross_entropy",
             Self::CrossEntropyBackward { .. } => "cross_entropy_backward",
+            Self::Dequantize(_) => "dequantize",
+            Self::QuantizedMatmul(..) => "quantized_matmul",
+            Self::IndexedQuantizedMatmul(_) => "indexed_quantized_matmul",
         }
     }
 }

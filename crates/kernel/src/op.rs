@@ -106,7 +106,8 @@ impl Op {
     pub fn epilogue(&self) -> Option<&Map> {
         match self {
             Self::Matmul(map)
-            | Self::Named(Named::Conv(_, map) | Named::ConvBackwardInput(_, map)) => Some(map),
+            | Self::Named(Named::Conv(_, map) | Named::ConvBackwardInput(_, map))
+            | Self::Named(Named::QuantizedMatmul(_, map)) => Some(map),
             _ => None,
         }
     }
@@ -115,7 +116,8 @@ impl Op {
     pub fn epilogue_mut(&mut self) -> Option<&mut Map> {
         match self {
             Self::Matmul(map)
-            | Self::Named(Named::Conv(_, map) | Named::ConvBackwardInput(_, map)) => Some(map),
+            | Self::Named(Named::Conv(_, map) | Named::ConvBackwardInput(_, map))
+            | Self::Named(Named::QuantizedMatmul(_, map)) => Some(map),
             _ => None,
         }
     }

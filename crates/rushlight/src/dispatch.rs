@@ -68,7 +68,12 @@ impl<'a> Kernel<'a> {
         let buffers: Option<SmallVec<[&Buffer; 4]>> =
             self.inputs.iter().map(|input| input.buffer().map(|buffer| &**buffer)).collect();
         // What depends on no traced tensor is a constant, so even in a trace it runs now.
-        let Some(inputs) = buffers else { return compile::record(self) };
+        let Some(inputs) = buffers else {
+            return match self.inputs.iter().any(|input| input.is_quantized()) {
+                true => self.run_decoded(in_place),
+                false => compile::record(self),
+            };
+        };
 
         let mut outputs = SmallVec::<[Arc<Buffer>; 3]>::new();
         for (output, spec) in self.outputs.iter().enumerate() {
@@ -91,6 +96,15 @@ impl<'a> Kernel<'a> {
             inspect::check_outputs(&self.op, self.inputs, &results)?;
         }
         Ok(results)
+    }
+
+    /// Runs it on the values that its quantised inputs stand for.
+    fn run_decoded(self, in_place: &[(usize, usize)]) -> Result<Tensors> {
+        let Self { op, device, inputs, mut views, outputs } = self;
+        let plain = inputs.iter().zip(&mut views).map(|(input, view)| input.decoded_for(view));
+        let plain = plain.collect::<Result<Tensors>>()?;
+        let inputs: SmallVec<[&Tensor; 4]> = plain.iter().collect();
+        Kernel { op, device, inputs: &inputs, views, outputs }.run_in_place(in_place)
     }
 
     fn call<'b>(&'b self, in_place: &'b [(usize, usize)]) -> Call<'b> {

@@ -46,12 +46,13 @@ struct Cell {
 }
 
 impl Variable {
-    /// A variable that gets gradients.
+    /// A variable that gets gradients. One that is [quantised](crate::Quantized) starts frozen.
     #[track_caller]
     pub fn parameter(value: Tensor) -> Result<Self> {
         op("parameter", || {
             value.expect_float()?;
-            Self::new(value, Some(Flag::new(true)))
+            let trainable = Flag::new(!value.is_quantized());
+            Self::new(value, Some(trainable))
         })
     }
 
@@ -63,7 +64,7 @@ impl Variable {
 
     fn new(value: Tensor, trainable: Option<Flag>) -> Result<Self> {
         value.check()?;
-        let traced = value.buffer().is_none();
+        let traced = !value.has_values();
         ensure!(
             !traced,
             Compile,
@@ -81,12 +82,16 @@ impl Variable {
         self.current().with_edge(tracked.then(|| self.0.leaf.clone()))
     }
 
-    /// Replaces the value by another of the same shape, dtype and device.
+    /// Replaces the value by another of the same shape, dtype and device. A
+    /// [quantised](crate::Quantized) value stays in its blocks, and freezes the variable.
     #[track_caller]
     pub fn set(&self, value: &Tensor) -> Result<()> {
         op("set", || {
             self.stored().expect_like(value)?;
-            self.store(value.detach().packed()?)
+            let value = value.detach().packed()?;
+            let quantized = value.is_quantized();
+            self.store(value)?;
+            if quantized { self.set_trainable(false) } else { Ok(()) }
         })
     }
 

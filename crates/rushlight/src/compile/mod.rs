@@ -111,6 +111,9 @@ impl Plans {
         mut arguments: Tensors,
         function: &dyn Fn(&[Tensor]) -> Result<Flat>,
     ) -> Result<Flat> {
+        for argument in arguments.iter_mut().filter(|argument| argument.is_quantized()) {
+            *argument = op("compile", || argument.decoded())?;
+        }
         // Otherwise each batch cut from one large tensor would need a plan of its own.
         for argument in arguments.iter_mut().filter(|argument| argument.layout().offset != 0) {
             *argument = op("compile", || argument.packed())?;

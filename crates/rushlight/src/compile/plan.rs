@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use rushlight_kernel::{Buffer, Guard, Launch, Layout, Lock};
+use rushlight_kernel::{Buffer, Guard, Launch, Layout, Lock, Spec};
 use smallvec::SmallVec;
 
 use super::graph::{Graph, Source, Value, ValueId};
@@ -51,6 +51,8 @@ struct Use {
     variable: Variable,
     initial: ValueId,
     written: bool,
+    /// As in [`trace::Used`].
+    decoded: Option<Spec>,
 }
 
 struct Step {
@@ -77,7 +79,9 @@ impl Plan {
                 let stand_in = trace::argument(number, argument);
                 if argument.requires_grad() { stand_in.with_grad() } else { Ok(stand_in) }
             });
-            context::at(None, || function(&stand_ins.collect::<Result<Vec<_>>>()?))
+            let mut flat = context::at(None, || function(&stand_ins.collect::<Result<Vec<_>>>()?))?;
+            flat.tensors = flat.tensors.iter().map(Tensor::decoded).collect::<Result<_>>()?;
+            Ok(flat)
         })?;
         op("compile", || Self::new(trace, arguments, flat))
     }
@@ -96,15 +100,16 @@ impl Plan {
             generator: generator.map(|generator| (generator.clone(), generator.device())),
         };
         let (mut graph, mut variables) = (trace.graph, Vec::new());
-        for trace::Used { variable, initial, current } in trace.variables.into_values() {
+        for trace::Used { variable, initial, current, decoded } in trace.variables.into_values() {
             // One that the function made and dropped starts afresh on each call.
-            if let Some(buffer) = variable.stored().buffer().filter(|_| variable.is_unique()) {
+            let stored = variable.stored();
+            if let Some(buffer) = stored.storage().buffer().filter(|_| variable.is_unique()) {
                 graph.values[initial].source = Source::Constant(buffer.clone());
                 continue;
             }
             let written = current.value != initial;
             graph.writes.extend(written.then_some((initial, current)));
-            variables.push(Use { variable, initial, written });
+            variables.push(Use { variable, initial, written, decoded });
         }
         // Addresses differ between runs, and the plan must not.
         graph.writes.sort_unstable();
@@ -193,10 +198,16 @@ impl Plan {
         let mut held = Vec::with_capacity(self.variables.len());
         for used in &self.variables {
             let value = used.variable.lock();
-            if !is_like(&value, &self.graph.values[used.initial]) {
+            if !is_like(value.storage(), &self.graph.values[used.initial])
+                || used.decoded.as_ref() != value.is_quantized().then(|| value.spec())
+            {
                 return Ok(None);
             }
-            held.push(if used.written { Held::Written(value) } else { Held::Read(value.clone()) });
+            held.push(if used.written {
+                Held::Written(value)
+            } else {
+                Held::Read(value.storage().clone())
+            });
         }
         for held in &mut held {
             // Whoever else holds this buffer must not see it change.

@@ -7,9 +7,12 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
+use rushlight_kernel::Spec;
+
 use super::graph::{Graph, Node, Source, ValueId, View};
 use crate::context::{self, Context};
 use crate::dispatch::Kernel;
+use crate::error::ensure;
 use crate::tensor::{Data, Tensors};
 use crate::variable::Flag;
 use crate::{Error, ErrorKind, Generator, Result, Tensor, Variable};
@@ -43,6 +46,8 @@ pub(crate) struct Used {
     pub initial: ValueId,
     /// What reading it would give now.
     pub current: View,
+    /// If it is quantised, what it decodes to. The graph's value is then its blocks.
+    pub decoded: Option<Spec>,
 }
 
 impl Trace {
@@ -82,8 +87,10 @@ impl Trace {
     fn used(&mut self, variable: &Variable, stored: &Tensor) -> &mut Used {
         self.variables.entry(variable.id()).or_insert_with(|| {
             let source = Source::Variable(variable.id());
-            let current = self.graph.add_value(source, stored.spec().clone(), stored.device());
-            Used { variable: variable.clone(), initial: current.value, current }
+            let spec = stored.storage().spec().clone();
+            let current = self.graph.add_value(source, spec, stored.device());
+            let decoded = stored.is_quantized().then(|| stored.spec().clone());
+            Used { variable: variable.clone(), initial: current.value, current, decoded }
         })
     }
 }
@@ -146,19 +153,25 @@ pub(crate) fn recomputing<T>(f: impl FnOnce() -> T) -> T {
 /// The stand-in for what `variable` holds, if tracing.
 pub(crate) fn read(variable: &Variable) -> Option<Tensor> {
     with_trace(|trace| {
-        let view = trace.used(variable, &variable.stored()).current.clone();
-        trace.tensor(view)
+        let stored = variable.stored();
+        let view = trace.used(variable, &stored).current.clone();
+        stored.with_storage(trace.tensor(view))
     })
 }
 
 /// Records a write to `variable`; or, if not tracing, hands `value` back to be stored.
 pub(crate) fn write(variable: &Variable, value: Tensor) -> Result<Option<Tensor>> {
+    ensure!(
+        !(is_tracing() && (value.is_quantized() || variable.stored().is_quantized())),
+        Compile,
+        "a compiled function cannot write a quantised variable; set it outside the function"
+    );
     let recorded = with_trace(|trace| {
         trace.view(&value).map(|view| trace.used(variable, &variable.stored()).current = view)
     });
     match recorded {
         Some(Some(())) => Ok(None),
-        None if value.buffer().is_some() => Ok(Some(value)),
+        None if value.has_values() => Ok(Some(value)),
         _ => Err(escaped()),
     }
 }

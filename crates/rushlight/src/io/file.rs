@@ -12,7 +12,7 @@ use rushlight_kernel::Spec;
 use super::{Value, file_error};
 use crate::context::op;
 use crate::error::bail;
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Device, Quantized, Result, Tensor};
 
 /// The tensors and metadata of a file in any supported format.
 ///
@@ -146,6 +146,26 @@ impl StoredTensor {
             let tensor = Tensor::upload(&bytes, spec, Device::current());
             bytes.release();
             tensor
+        })
+    }
+
+    /// Copies its blocks to the current device, without decoding them. The file's pages are given
+    /// back, so the weight is in memory once.
+    #[track_caller]
+    pub fn load_quantized(&self) -> Result<Quantized> {
+        op("load_quantized", || {
+            let &Element::Quantized(format) = self.0.element() else {
+                bail!(
+                    DType,
+                    "{:?} is stored as {}, not in blocks",
+                    self.name(),
+                    self.stored_type()
+                );
+            };
+            let bytes = self.0.stored().map_err(file_error)?;
+            let weight = Quantized::from_bytes(&bytes, self.shape(), format);
+            bytes.release();
+            weight
         })
     }
 

@@ -60,6 +60,11 @@ impl Tensor {
     pub(crate) fn cast(&self, dtype: DType) -> Result<Self> {
         match dtype == self.dtype() {
             true => self.check().map(|()| self.clone()),
+            // Blocks decode to any float dtype, so they stay as they are.
+            false if self.is_quantized() && dtype.is_floating_point() => {
+                let spec = Spec { dtype, layout: self.layout().clone() };
+                Ok(Self::of(spec, self.device(), self.data().clone()).standing_for(self))
+            }
             false => self.copied(dtype, self.layout().dense_like(self.shape())),
         }
     }
@@ -83,10 +88,13 @@ impl Tensor {
             return self.check().map(|()| self.clone());
         }
         self.check()?;
-        let traced = self.buffer().is_none();
+        let traced = !self.has_values();
         ensure!(!traced, Compile, "cannot move from {home} to {device} in a compiled function");
         let spec = Spec::contiguous(self.dtype(), self.shape());
-        let moved = Self::upload(&self.to_bytes()?, spec, device)?;
+        let moved = match self.quantized() {
+            Some(weight) => weight.to(device)?.to_tensor().cast(self.dtype())?,
+            None => Self::upload(&self.to_bytes()?, spec, device)?,
+        };
         Ok(moved.with_rule(&[self], move |step| Ok(parts![step.grad().moved(home)?])))
     }
 

@@ -106,6 +106,6 @@ impl Tensor {
     /// check made with this is skipped there.
     pub(crate) fn is_ever_true(&self) -> Result<bool> {
         self.check()?;
-        Ok(self.buffer().is_some() && self.any(..)?.item()?)
+        Ok(self.has_values() && self.any(..)?.item()?)
     }
 }

@@ -15,7 +15,8 @@ impl Tensor {
     /// `weights [choices, outputs, inputs]` and `biases [choices, outputs]`.
     ///
     /// The rows broadcast to the shape of `index`, and the result is that shape and `outputs`.
-    /// Run eagerly, it waits for the index; compiled, it does not, but copies the chosen weights.
+    /// Run eagerly, it waits for the index; compiled, it does not, but copies the chosen weights,
+    /// unless they are [quantised](crate::Quantized).
     #[doc(alias = "gather_mm", alias = "grouped_mm")]
     #[track_caller]
     pub fn indexed_linear(
@@ -49,9 +50,12 @@ impl Tensor {
             let rows = self.expanded(&expected)?.reshaped(&[index.numel(), inputs])?;
             let choice = index.as_index()?.reshaped(&[index.numel()])?;
             let stack = Stack { weights, biases };
-            match compile::is_tracing() || index.numel() == 0 {
-                true => stack.in_blocks(&rows, &choice),
-                false => stack.in_groups(&rows, &choice),
+            match rows.indexed_on_blocks(&choice, weights)? {
+                Some(products) => stack.biased(products, &choice),
+                None if compile::is_tracing() || index.numel() == 0 => {
+                    stack.in_blocks(&rows, &choice)
+                }
+                None => stack.in_groups(&rows, &choice),
             }?
             .reshaped(&with_last(outputs))
         })
@@ -117,9 +121,14 @@ impl Stack<'_> {
     /// Each of `blocks` through the weight of its `owner`.
     fn products(&self, blocks: &Tensor, owner: &Tensor) -> Result<Tensor> {
         let products = blocks.matmul(&self.weights.index_select(0, owner)?.transposed(1, 2))?;
+        self.biased(products, owner)
+    }
+
+    /// Adds the bias of its `owner` to each row or block of `products`.
+    fn biased(&self, products: Tensor, owner: &Tensor) -> Result<Tensor> {
         let Some(biases) = self.biases else { return Ok(products) };
         let biases = biases.index_select(0, owner)?.autocast()?;
         products.expect_same_dtype(&biases)?;
-        products.try_add(biases.unsqueeze(1)?)
+        products.try_add(if products.rank() == 3 { biases.unsqueeze(1)? } else { biases })
     }
 }

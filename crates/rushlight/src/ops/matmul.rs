@@ -107,7 +107,11 @@ pub(super) fn product(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<T
     let saved_a = b.requires_grad().then(|| a.clone());
     let saved_b = a.requires_grad().then(|| b.clone());
     let flipped = [a, b].map(|operand| is_column_major(operand.layout()));
-    Ok(kernel.one()?.with_rule(&inputs, move |step| {
+    let result = match kernel.on_blocks()? {
+        Some(result) => result,
+        None => kernel.one()?,
+    };
+    Ok(result.with_rule(&inputs, move |step| {
         let (grad, t) = (step.grad(), |x: &Tensor| x.transposed(last - 1, last));
         // A gradient is laid out as its operand is, so that the optimiser reads both in order.
         let oriented = |x: &Tensor, y: &Tensor, flipped| match flipped {

@@ -18,7 +18,7 @@ const PREFIX: &str = "tensor(";
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(PREFIX)?;
-        let shown = self.buffer().map(|_| Shown::of(self, f.precision().unwrap_or(4)));
+        let shown = self.has_values().then(|| Shown::of(self, f.precision().unwrap_or(4)));
         match (&shown, self.data()) {
             (Some(Ok(shown)), _) => shown.write(f, 0, &shown.cells)?,
             (Some(Err(error)), _) | (_, Data::Failed(error)) => write!(f, "<{error}>")?,

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 
 use crate::autograd::Edge;
 use crate::compile::Traced;
-use crate::{DType, Device, Error, Result};
+use crate::{DType, Device, Error, Quantized, Result};
 
 pub(crate) type Tensors = SmallVec<[Tensor; 3]>;
 
@@ -48,6 +48,8 @@ struct Inner {
 #[derive(Clone)]
 pub(crate) enum Data {
     Buffer(Arc<Buffer>),
+    /// Stands for the decoded values, in row-major order. The blocks are packed.
+    Quantized(Quantized),
     /// Stands for a value in a function that is being compiled.
     Traced(Traced),
     /// An op that returns no `Result` failed. The next one that does will report it.
@@ -112,6 +114,19 @@ impl Tensor {
             Data::Buffer(buffer) => Some(buffer),
             _ => None,
         }
+    }
+
+    /// The tensor that holds the bytes: this one, or its quantised blocks.
+    pub(crate) fn storage(&self) -> &Self {
+        match self.data() {
+            Data::Quantized(whole) => whole.blocks(),
+            _ => self,
+        }
+    }
+
+    /// Whether it can be read: it has not failed, and does not stand for a traced value.
+    pub(crate) fn has_values(&self) -> bool {
+        self.storage().buffer().is_some()
     }
 
     pub(crate) fn edge(&self) -> Option<&Edge> {

@@ -44,7 +44,7 @@ impl Tensor {
     /// The values, contiguous and in a buffer.
     fn readable(&self) -> Result<Self> {
         self.check()?;
-        if self.buffer().is_none() {
+        if !self.has_values() {
             bail!(
                 Compile,
                 "this tensor has no values, since it belongs to a function that is being \
@@ -52,9 +52,10 @@ impl Tensor {
                  `where_`"
             );
         }
-        match self.layout().is_contiguous() {
-            true => Ok(self.clone()),
-            false => self.detach().packed(),
+        let plain = self.decoded()?;
+        match plain.layout().is_contiguous() {
+            true => Ok(plain),
+            false => plain.detach().packed(),
         }
     }
 

@@ -18,6 +18,7 @@ mod linalg;
 mod losses;
 mod ops;
 mod optim;
+mod quantized;
 mod recurrent;
 mod sampling;
 mod saving;
