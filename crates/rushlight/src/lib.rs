@@ -47,6 +47,11 @@ pub use tensor::{Dims, Element, IntoShape, Keep, Literal, Size, Tensor};
 pub use variable::Variable;
 pub use warning::{Warning, set_warning_handler};
 
+/// Makes a test of the README's program.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
+
 /// What most programs use: `use rushlight::prelude::*;`.
 pub mod prelude {
     pub use crate::data::{self, DataLoader, Dataset};
