@@ -5,6 +5,7 @@
 
 use alloc::boxed::Box;
 use core::fmt;
+use core::pin::Pin;
 
 use crate::{Op, Result, Spec};
 
@@ -32,6 +33,16 @@ pub trait Backend: Send + Sync {
 
     /// Waits for earlier work, then fills `bytes` from `start` bytes into a buffer.
     fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()>;
+
+    /// As [`read`](Self::read), for a browser, which cannot wait. Elsewhere it may still block.
+    fn read_async<'a>(
+        &'a self,
+        buffer: &'a Buffer,
+        start: usize,
+        bytes: &'a mut [u8],
+    ) -> Reading<'a> {
+        Box::pin(async move { self.read(buffer, start, bytes) })
+    }
 
     /// Whether this backend takes on optional work: a named op, or a kernel that fusion has
     /// grown. The answer may not depend on `call.in_place`.
@@ -63,6 +74,9 @@ pub trait Backend: Send + Sync {
     /// Returns cached memory to the system.
     fn empty_cache(&self) {}
 }
+
+/// A read that is under way.
+pub type Reading<'a> = Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>>;
 
 /// An op with the dtypes and layouts of its operands, already checked against each other.
 ///

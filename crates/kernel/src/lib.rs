@@ -21,7 +21,7 @@ pub mod quant;
 mod reference;
 mod scalar;
 
-pub use backend::{Backend, Buffer, Call, Launch, MemoryUse, Replay};
+pub use backend::{Backend, Buffer, Call, Launch, MemoryUse, Reading, Replay};
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use layout::{Layout, Shape, Spec, Strides};

@@ -1,0 +1,6 @@
+// A thread takes a whole word of the narrowest output, so that no other thread writes to it.
+fn map(i: u32) {
+    for (var lane = 0u; lane < RUN; lane++) {
+        if i * RUN + lane < p.length { apply(i * RUN + lane); }
+    }
+}

@@ -1,0 +1,74 @@
+//! Chooses the shaders for each op. Each file here drives the `.wgsl` file of the same name.
+
+mod attention;
+mod index;
+mod lines;
+mod map;
+mod matmul;
+mod rows;
+mod sort;
+mod windows;
+
+use rushlight_kernel::{Call, Named, Op, Result};
+
+use crate::abilities::Abilities;
+use crate::plan::Plan;
+
+pub fn accepts(call: &Call, abilities: Abilities) -> bool {
+    match call.op {
+        Op::Named(Named::Attention(_)) => attention::suits(call.inputs),
+        Op::Named(Named::AttentionBackward(_)) => attention::suits(&call.inputs[3..]),
+        Op::Named(_) => true,
+        // Each group of a batch is a dispatch anyway.
+        Op::Map(map) if call.outputs.len() > map.program.outputs.len() => true,
+        // Bundling the operands of a grown kernel would cost more than fusing saved.
+        _ => call.inputs.len() + call.outputs.len() <= abilities.bindings,
+    }
+}
+
+pub fn plan(call: &Call, abilities: Abilities) -> Result<Plan> {
+    let (mut result, inputs, outputs) = Plan::new(call, abilities)?;
+    let (plan, inputs, outputs) = (&mut result, &inputs[..], &outputs[..]);
+    let (input, output) = (|| &inputs[0], &outputs[0]);
+    match *call.op {
+        Op::Map(ref map) => map::batch(plan, map, inputs, outputs),
+        Op::Reduce(reduction, ref map) => lines::reduce_map(plan, reduction, map, inputs, outputs),
+        Op::Scan { reduction, dim } => lines::scan(plan, reduction, dim, input(), output),
+        Op::Matmul(ref epilogue) => matmul::matmul(plan, epilogue, inputs, outputs),
+        Op::Gather { dim } => index::gather(plan, dim, inputs, output),
+        Op::Scatter { dim, reduction } => index::scatter(plan, dim, reduction, inputs, output),
+        Op::WriteSlice(ref write) => index::write_slice(plan, write, inputs, output),
+        Op::Sort { dim, descending } => sort::sort(plan, dim, descending, input(), outputs),
+        Op::Fold { dim, step, dilation } => {
+            index::fold(plan, dim, [step, dilation], input(), output)
+        }
+        Op::Named(ref named) => match *named {
+            Named::Conv(conv, ref map) => windows::conv(plan, conv, map, inputs, outputs),
+            Named::ConvBackwardInput(conv, ref map) => {
+                windows::conv_backward_input(plan, conv, map, inputs, outputs)
+            }
+            Named::ConvBackwardWeight(conv) => {
+                windows::conv_backward_weight(plan, conv, inputs, output)
+            }
+            Named::MaxPool(window) => windows::max_pool(plan, window, input(), outputs),
+            Named::MaxPoolBackward(window) => {
+                windows::max_pool_backward(plan, window, inputs, output)
+            }
+            Named::Attention(options) => attention::forward(plan, options, inputs, outputs),
+            Named::AttentionBackward(options) => {
+                attention::backward(plan, options, inputs, outputs)
+            }
+            Named::Norm(norm) => rows::norm(plan, norm, inputs, outputs),
+            Named::NormBackward(norm) => rows::norm_backward(plan, norm, inputs, outputs),
+            Named::Softmax { log } => rows::softmax(plan, log, inputs, outputs),
+            Named::SoftmaxBackward { log } => rows::softmax_backward(plan, log, inputs, outputs),
+            Named::CrossEntropy { ignore_index } => {
+                rows::cross_entropy(plan, ignore_index, inputs, outputs)
+            }
+            Named::CrossEntropyBackward { ignore_index } => {
+                rows::cross_entropy_backward(plan, ignore_index, inputs, outputs)
+            }
+        },
+    }?;
+    Ok(result)
+}

@@ -1,0 +1,250 @@
+//! Commands that wait to be submitted together. A submission costs as much as many dispatches.
+
+use std::collections::{HashMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+
+use wgpu::{BindGroup, BindGroupLayout, BufferSize, BufferUsages, SubmissionIndex};
+
+use super::if_ready;
+use super::pipelines::{Pipeline, Pipelines};
+use super::pool::{Block, Pool};
+use crate::shader::PARAM_WORDS;
+
+/// Small enough that the GPU starts while the host is still recording.
+const MOST_COMMANDS: usize = 96;
+/// How far the host may run ahead, in submissions. Each holds on to staging memory.
+const MOST_IN_FLIGHT: usize = 16;
+const MOST_BIND_GROUPS: usize = 16_384;
+const PARAM_BYTES: usize = 128 << 10;
+/// Satisfies every adapter's alignment of offsets.
+const PARAM_ALIGNMENT: usize = 256;
+pub const FAULT_BYTES: usize = 24;
+
+enum Command {
+    Dispatch { pipeline: Arc<Pipeline>, operands: BindGroup, params: u32, groups: [u32; 2] },
+    Copy { from: (wgpu::Buffer, usize), to: (wgpu::Buffer, usize), bytes: usize },
+}
+
+/// A block's handle, and the first byte and the most bytes to bind.
+pub type Range = (usize, usize, usize);
+
+/// Why a browser dropped a submission, if it did. It says so some time afterwards.
+pub type Verdict = Pin<Box<dyn Future<Output = Option<wgpu::Error>> + Send>>;
+
+pub struct Batch {
+    pub device: wgpu::Device,
+    queue: wgpu::Queue,
+    number: u64,
+    commands: Vec<Command>,
+    /// The `p` of each dispatch, which reach `uniforms` in one write.
+    params: Vec<u8>,
+    uniforms: wgpu::Buffer,
+    pub faults: wgpu::Buffer,
+    /// Group 0, without and with `faults`.
+    common: [BindGroup; 2],
+    /// Pooled buffers recur, so a replayed plan or a steady eager step finds all of these.
+    bind_groups: HashMap<(BindGroupLayout, Vec<Range>), BindGroup>,
+    in_flight: VecDeque<SubmissionIndex>,
+    /// Those that no read has waited for.
+    pub verdicts: VecDeque<Verdict>,
+    /// Free buffers to read through.
+    pub staging: Vec<wgpu::Buffer>,
+}
+
+fn bind_group<'a>(
+    device: &wgpu::Device,
+    layout: &BindGroupLayout,
+    ranges: impl Iterator<Item = (&'a wgpu::Buffer, usize, usize)>,
+) -> BindGroup {
+    let entry = |(binding, (buffer, start, bytes))| {
+        let range = wgpu::BufferBinding {
+            buffer,
+            offset: start as u64,
+            size: BufferSize::new(bytes as u64),
+        };
+        wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(range) }
+    };
+    let entries: Vec<_> = (0..).zip(ranges).map(entry).collect();
+    device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
+}
+
+/// Waits for one submission, or for all. A failure also reaches the device's handlers.
+pub fn wait(
+    device: &wgpu::Device,
+    submission_index: Option<SubmissionIndex>,
+) -> Result<(), String> {
+    let poll = || device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
+    // wgpu panics if the device is lost during the wait.
+    let polled = catch_unwind(AssertUnwindSafe(poll)).map_err(|_| "the device was lost")?;
+    polled.map(drop).map_err(|cause| cause.to_string())
+}
+
+impl Batch {
+    pub fn new(device: &wgpu::Device, queue: wgpu::Queue, pipelines: &Pipelines) -> Self {
+        let buffer = |bytes: usize, usage| {
+            let (size, usage) = (bytes as u64, usage | BufferUsages::COPY_DST);
+            device.create_buffer(&wgpu::BufferDescriptor {
+                label: None,
+                size,
+                usage,
+                mapped_at_creation: false,
+            })
+        };
+        let uniforms = buffer(PARAM_BYTES + 4 * PARAM_WORDS, BufferUsages::UNIFORM);
+        let faults = buffer(FAULT_BYTES, BufferUsages::STORAGE | BufferUsages::COPY_SRC);
+        let ranges = [(&uniforms, 0, 4 * PARAM_WORDS), (&faults, 0, FAULT_BYTES)];
+        let common = [0, 1]
+            .map(|i| bind_group(device, &pipelines.common[i], ranges.into_iter().take(i + 1)));
+        let (commands, params, bind_groups, in_flight, verdicts, staging) = Default::default();
+        let device = device.clone();
+        Self {
+            device,
+            queue,
+            number: 1,
+            commands,
+            params,
+            uniforms,
+            faults,
+            common,
+            bind_groups,
+            in_flight,
+            verdicts,
+            staging,
+        }
+    }
+
+    pub fn dispatch(
+        &mut self,
+        pool: &mut Pool,
+        pipeline: &Arc<Pipeline>,
+        params: &[u32],
+        ranges: Vec<Range>,
+        groups: [u32; 2],
+    ) {
+        if self.commands.len() >= MOST_COMMANDS || self.params.len() >= PARAM_BYTES {
+            self.submit();
+        }
+        if self.bind_groups.len() >= MOST_BIND_GROUPS {
+            self.forget_bind_groups();
+        }
+        ranges.iter().for_each(|range| pool.block(range.0).batch = self.number);
+        let entry = self.bind_groups.entry((pipeline.operands.clone(), ranges));
+        let operands = entry.or_insert_with_key(|(layout, ranges)| {
+            let resolve = |&(handle, start, most): &Range| {
+                let block = pool.block(handle);
+                (block.buffer.clone(), start, most.min(block.bytes - start))
+            };
+            let ranges: Vec<_> = ranges.iter().map(resolve).collect();
+            bind_group(
+                &self.device,
+                layout,
+                ranges.iter().map(|range| (&range.0, range.1, range.2)),
+            )
+        });
+        let (pipeline, operands, start) = (pipeline.clone(), operands.clone(), self.params.len());
+        self.commands.push(Command::Dispatch { pipeline, operands, params: start as u32, groups });
+        self.params.extend(params.iter().flat_map(|word| word.to_le_bytes()));
+        self.params.resize(self.params.len().next_multiple_of(PARAM_ALIGNMENT), 0);
+    }
+
+    /// The buffer of a block that this batch is about to use.
+    pub fn using(&self, block: &mut Block) -> wgpu::Buffer {
+        block.batch = self.number;
+        block.buffer.clone()
+    }
+
+    pub fn copy(&mut self, from: (wgpu::Buffer, usize), to: (wgpu::Buffer, usize), bytes: usize) {
+        if bytes > 0 {
+            self.commands.push(Command::Copy { from, to, bytes });
+        }
+    }
+
+    /// The queue's writes overtake commands that are not yet submitted.
+    pub fn write(&mut self, block: &Block, start: usize, bytes: &[u8]) {
+        if block.batch == self.number {
+            self.submit();
+        }
+        // In pieces, so that loading a model does not stage all of it at once.
+        const PIECE: usize = 16 << 20;
+        for (start, piece) in (start..).step_by(PIECE).zip(bytes.chunks(PIECE)) {
+            self.queue.write_buffer(&block.buffer, start as u64, piece);
+            if piece.len() >= PIECE / 16 {
+                self.submit();
+            }
+        }
+    }
+
+    /// Takes effect after what has been submitted.
+    pub fn clear_faults(&self) {
+        self.queue.write_buffer(&self.faults, 0, &[0; FAULT_BYTES]);
+    }
+
+    pub fn submit(&mut self) -> Option<SubmissionIndex> {
+        let scope = cfg!(target_family = "wasm")
+            .then(|| self.device.push_error_scope(wgpu::ErrorFilter::Validation));
+        let index = self.encode_and_submit();
+        if let Some(scope) = scope {
+            self.keep_verdict(Box::pin(scope.pop()));
+        }
+        self.in_flight.extend(index.clone());
+        if self.in_flight.len() > MOST_IN_FLIGHT {
+            let oldest = self.in_flight.pop_front();
+            _ = wait(&self.device, oldest);
+        }
+        index
+    }
+
+    /// Forgets those that have come back clear, so that they do not pile up between reads.
+    fn keep_verdict(&mut self, verdict: Verdict) {
+        self.verdicts.push_back(verdict);
+        while let Some(found) = self.verdicts.front_mut().and_then(if_ready) {
+            if found.is_some() {
+                self.verdicts = [Box::pin(std::future::ready(found)) as Verdict].into();
+                return;
+            }
+            self.verdicts.pop_front();
+        }
+    }
+
+    fn encode_and_submit(&mut self) -> Option<SubmissionIndex> {
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        let mut pass = None;
+        for command in self.commands.drain(..) {
+            match command {
+                Command::Dispatch { pipeline, operands, params, groups } => {
+                    let begin =
+                        || encoder.begin_compute_pass(&Default::default()).forget_lifetime();
+                    let pass = pass.get_or_insert_with(begin);
+                    pass.set_pipeline(&pipeline.compiled);
+                    pass.set_bind_group(0, &self.common[usize::from(pipeline.reports)], &[params]);
+                    pass.set_bind_group(1, &operands, &[]);
+                    pass.dispatch_workgroups(groups[0], groups[1], 1);
+                }
+                Command::Copy { from, to, bytes } => {
+                    pass = None;
+                    encoder.copy_buffer_to_buffer(
+                        &from.0,
+                        from.1 as u64,
+                        &to.0,
+                        to.1 as u64,
+                        bytes as u64,
+                    );
+                }
+            }
+        }
+        drop(pass);
+        if !self.params.is_empty() {
+            self.queue.write_buffer(&self.uniforms, 0, &self.params);
+            self.params.clear();
+        }
+        self.number += 1;
+        self.queue.submit([encoder.finish()])
+    }
+
+    /// They keep their buffers alive.
+    pub fn forget_bind_groups(&mut self) {
+        self.bind_groups.clear();
+    }
+}
