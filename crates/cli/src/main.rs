@@ -88,6 +88,11 @@ macro_rules! refuse {
 pub(crate) use refuse;
 
 fn main() -> ExitCode {
+    // Away from a desktop, Mesa's layer that ranks GPUs by their screens only prints errors.
+    if cfg!(target_os = "linux") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
     let Err(error) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
     // The line that an error names would be one of ours, and no help to the user.
     let _ = writeln!(std::io::stderr(), "error: {}", error.message());
@@ -99,7 +104,10 @@ fn run(arguments: Arguments) -> Result<()> {
         rushlight::set_num_threads(threads.get());
     }
     let output = Output { json: arguments.json };
-    arguments.device.parse::<Device>()?.scope(|| match arguments.command {
+    // These compute nothing, so they need not wait for a search for GPUs.
+    let on_files = matches!(arguments.command, Command::Inspect { .. } | Command::Convert { .. });
+    let device = if on_files && arguments.device == "auto" { "cpu" } else { &arguments.device };
+    device.parse::<Device>()?.scope(|| match arguments.command {
         Command::Train(arguments) => train::run(arguments, output),
         Command::Predict(arguments) => predict::run(arguments, output),
         Command::Inspect { file } => files::inspect(&file, output),

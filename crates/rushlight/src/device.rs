@@ -36,8 +36,40 @@ impl Device {
         bail!(Device, "there is no cuda:{ordinal}: Rushlight was built without its `cuda` feature")
     }
 
-    /// The fastest device that this machine has, of those whose backend has run on hardware.
+    /// Adapter number `ordinal` of Vulkan, Metal, DirectX 12 or WebGPU. Discrete GPUs come first,
+    /// and software adapters last. It needs the `wgpu` feature.
+    pub fn wgpu(ordinal: usize) -> Result<Self> {
+        #[cfg(feature = "wgpu")]
+        return rushlight_wgpu::backend(ordinal).map(Self).map_err(Error::from_backend);
+        #[cfg(not(feature = "wgpu"))]
+        bail!(Device, "there is no wgpu:{ordinal}: Rushlight was built without its `wgpu` feature")
+    }
+
+    /// As [`wgpu`](Self::wgpu), for a browser, which cannot wait.
+    pub async fn wgpu_async(ordinal: usize) -> Result<Self> {
+        #[cfg(feature = "wgpu")]
+        rushlight_wgpu::backend_async(ordinal).await.map_err(Error::from_backend)?;
+        Self::wgpu(ordinal)
+    }
+
+    /// The first GPU that wgpu can open, or else the CPU. It is never a software adapter, nor
+    /// CUDA, whose backend has not run on hardware.
     pub fn best() -> Self {
+        #[cfg(feature = "wgpu")]
+        if let Some(gpu) = hardware(rushlight_wgpu::adapters()).find_map(|n| Self::wgpu(n).ok()) {
+            return gpu;
+        }
+        Self::cpu()
+    }
+
+    /// As [`best`](Self::best), for a browser, which cannot wait.
+    pub async fn best_async() -> Self {
+        #[cfg(feature = "wgpu")]
+        for ordinal in hardware(rushlight_wgpu::adapters_async().await) {
+            if let Ok(gpu) = Self::wgpu_async(ordinal).await {
+                return gpu;
+            }
+        }
         Self::cpu()
     }
 
@@ -77,6 +109,12 @@ impl Device {
     }
 }
 
+/// The ordinals of the adapters that are real GPUs.
+#[cfg(feature = "wgpu")]
+fn hardware(adapters: alloc::vec::Vec<rushlight_wgpu::Adapter>) -> impl Iterator<Item = usize> {
+    (0..adapters.len()).filter(move |&ordinal| !adapters[ordinal].software)
+}
+
 /// Sets how many threads the CPU's kernels use. Results do not depend on it.
 pub fn set_num_threads(threads: usize) {
     rushlight_cpu::set_threads(threads);
@@ -106,6 +144,8 @@ impl FromStr for Device {
             ("reference", None) => Ok(Self::reference()),
             ("cuda", None) => Self::cuda(0),
             ("cuda", Some(Ok(ordinal))) => Self::cuda(ordinal),
+            ("wgpu", None) => Self::wgpu(0),
+            ("wgpu", Some(Ok(ordinal))) => Self::wgpu(ordinal),
             _ => bail!(Device, "unknown device {name:?}: expected auto, cpu, cuda[:N] or wgpu[:N]"),
         }
     }

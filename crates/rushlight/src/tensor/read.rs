@@ -41,6 +41,28 @@ impl Tensor {
         })
     }
 
+    /// As [`to_vec`](Self::to_vec), for a browser, which cannot wait. Elsewhere it may block.
+    pub async fn to_vec_async<T: Element>(&self) -> Result<Vec<T>> {
+        self.fetched().await?.to_vec()
+    }
+
+    /// As [`item`](Self::item), for a browser, which cannot wait. Elsewhere it may block.
+    pub async fn item_async<T: Element>(&self) -> Result<T> {
+        self.fetched().await?.item()
+    }
+
+    /// A copy of the values on the CPU.
+    async fn fetched(&self) -> Result<Self> {
+        let readable = self.readable()?;
+        let mut bytes = alloc::vec![0; self.numel() * self.dtype().size()];
+        if let Some(buffer) = readable.buffer().filter(|_| !bytes.is_empty()) {
+            let start = readable.layout().offset * self.dtype().size();
+            let reading = self.device().0.read_async(buffer, start, &mut bytes);
+            reading.await.map_err(Error::from_backend)?;
+        }
+        crate::Device::cpu().scope(|| Self::from_bytes(&bytes, self.shape(), self.dtype()))
+    }
+
     /// The values, contiguous and in a buffer.
     fn readable(&self) -> Result<Self> {
         self.check()?;

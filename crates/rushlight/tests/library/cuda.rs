@@ -60,13 +60,16 @@ fn train(task: fn() -> Result<Task>, dtype: Option<DType>, compiled: bool) -> Re
 #[test]
 #[ignore = "needs a GPU or the emulator"]
 fn training_on_cuda_follows_the_cpu() -> Result<()> {
-    let cuda: Device = "cuda".parse()?;
+    assert_training_follows_the_cpu("cuda".parse()?)
+}
+
+pub fn assert_training_follows_the_cpu(device: Device) -> Result<()> {
     for task in [convnet, transformer] {
         let expected = train(task, None, false)?;
         assert!(expected[5] < expected[0] - 0.05, "{expected:?}");
         for (dtype, tolerance) in [(None, 1e-4), (Some(DType::BF16), 1e-2)] {
             for compiled in [false, true] {
-                let found = cuda.scope(|| train(task, dtype, compiled))?;
+                let found = device.scope(|| train(task, dtype, compiled))?;
                 let close = found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < tolerance);
                 assert!(close, "{dtype:?}, compiled {compiled}: {found:?}, not {expected:?}");
             }

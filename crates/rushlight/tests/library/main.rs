@@ -25,6 +25,8 @@ mod saving;
 mod tensor;
 mod traps;
 mod vision;
+#[cfg(feature = "wgpu")]
+mod wgpu;
 
 use rushlight::prelude::*;
 
