@@ -18,6 +18,9 @@ pub fn accepts(call: &Call, abilities: Abilities) -> bool {
     match call.op {
         Op::Named(Named::Attention(_)) => attention::suits(call.inputs),
         Op::Named(Named::AttentionBackward(_)) => attention::suits(&call.inputs[3..]),
+        Op::Named(
+            Named::Dequantize(_) | Named::QuantizedMatmul(..) | Named::IndexedQuantizedMatmul(_),
+        ) => false,
         Op::Named(_) => true,
         // Each group of a batch is a dispatch anyway.
         Op::Map(map) if call.outputs.len() > map.program.outputs.len() => true,
@@ -67,6 +70,11 @@ pub fn plan(call: &Call, abilities: Abilities) -> Result<Plan> {
             }
             Named::CrossEntropyBackward { ignore_index } => {
                 rows::cross_entropy_backward(plan, ignore_index, inputs, outputs)
+            }
+            Named::Dequantize(_)
+            | Named::QuantizedMatmul(..)
+            | Named::IndexedQuantizedMatmul(_) => {
+                unreachable!("a declined call")
             }
         },
     }?;
