@@ -172,7 +172,11 @@ impl Variable {
             }
             let used = compile::has_used(self);
             ensure!(!used, Compile, "move variables before calling the compiled function");
-            let new = old.to(target)?;
+            // One that is waiting to be loaded goes on taking no memory.
+            let new = match old.numel() > 1 && old.layout().strides.iter().all(|&step| step == 0) {
+                true => old.flatten(0, -1)?.select(0, 0)?.to(target)?.expanded(old.shape())?,
+                false => old.to(target)?,
+            };
             if self.is_parameter() {
                 new.expect_float()?;
             }

@@ -1,6 +1,6 @@
 //! The fully connected layer.
 
-use super::{Layer, Module, init};
+use super::{Layer, Module, Sequential, init};
 use crate::context::op;
 use crate::{Result, Tensor, Variable};
 
@@ -12,6 +12,8 @@ pub struct Linear {
     pub weight: Variable,
     /// `[outputs]`.
     pub bias: Option<Variable>,
+    /// A branch on the same input, whose output is added to this layer's, as in LoRA.
+    pub adapter: Option<Sequential>,
 }
 
 impl Linear {
@@ -27,18 +29,23 @@ impl Linear {
         let draw = |shape: &[usize]| Variable::parameter(init::fan_in_uniform(shape, inputs)?);
         op("Linear::new", || {
             let weight = draw(&[outputs, inputs])?;
-            Ok(Self { weight, bias: bias.then(|| draw(&[outputs])).transpose()? })
+            Ok(Self::from_variables(weight, bias.then(|| draw(&[outputs])).transpose()?))
         })
     }
 
     /// A layer on variables that exist. Given a clone of an embedding's weight, it ties the two.
     pub fn from_variables(weight: Variable, bias: Option<Variable>) -> Self {
-        Self { weight, bias }
+        Self { weight, bias, adapter: None }
     }
 }
 
 impl Layer for Linear {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.linear(&self.weight.get(), self.bias.as_ref().map(Variable::get).as_ref())
+        let bias = self.bias.as_ref().map(Variable::get);
+        let output = input.linear(&self.weight.get(), bias.as_ref())?;
+        match &self.adapter {
+            Some(adapter) => output.try_add(adapter.forward(input)?)?.to(output.dtype()),
+            None => Ok(output),
+        }
     }
 }

@@ -124,6 +124,12 @@ fn a_cache_gives_the_outputs_of_the_whole_sequence_from_one_plan() -> Result<()>
         let swapped = x.flip(0)?;
         assert_same(&step(&swapped.narrow(1, 4, 2)?)?, &layer.forward(&swapped)?.narrow(1, 4, 2)?);
 
+        cache.truncate(3)?;
+        let (wider, rows) = (cache.resized(&tensor![1, 1, 0], 20)?, tensor![0, 0, 1]);
+        let (three, options) = (x.index_select(0, &rows)?, AttentionOptions::default());
+        let next = layer.forward_with(&three.narrow(1, 3, 3)?, None, options.cache(&wider, 0))?;
+        assert_same(&next, &layer.forward(&three)?.narrow(1, 3, 3)?);
+
         cache.truncate(0)?;
         let x = x.with_grad()?;
         assert_same(&gradient(&step(&x)?, &x)?, &gradient(&layer.forward(&x)?, &x)?);

@@ -169,3 +169,23 @@ fn a_mixture_equals_running_every_expert_eager_and_compiled() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn an_adapter_adds_to_a_linear_layer_and_trains_with_it() -> Result<()> {
+    let (mut layer, branch, x) =
+        (nn::Linear::new(3, 2)?, nn::Linear::new(3, 2)?, Tensor::randn([4, 3])?);
+    let expected = layer.forward(&x)? + branch.forward(&x)?;
+    layer.adapter = Some(nn::sequential![branch]);
+    assert_same(&layer.forward(&x)?, &expected);
+    assert_eq!(layer.named_parameters()[2].0, "adapter.0.weight");
+    Ok(())
+}
+
+#[test]
+fn weights_that_wait_to_be_loaded_change_dtype_without_taking_memory() -> Result<()> {
+    let terabytes = nn::uninitialized(|| nn::Linear::new(1 << 20, 1 << 20))?;
+    terabytes.to(DType::BF16)?;
+    assert_eq!(terabytes.weight.dtype(), DType::BF16);
+    assert_eq!(terabytes.weight.shape(), [1 << 20; 2]);
+    Ok(())
+}

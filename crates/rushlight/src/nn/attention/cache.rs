@@ -10,7 +10,7 @@ use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::nn::Module;
 use crate::tensor::shape::{resized, sizes};
-use crate::{DType, Device, ErrorKind, IntoShape, Result, Tensor, Variable};
+use crate::{DType, Device, ErrorKind, IntoShape, Result, Size, Tensor, Variable};
 
 /// Room for the keys and values of every layer of a model, and how much of it is filled.
 ///
@@ -102,6 +102,24 @@ impl KvCache {
         op("KvCache::reorder", || {
             let mut stores = self.layers.iter().chain(&self.memory).flatten();
             stores.try_for_each(|store| store.set(&store.get().index_select(0, index)?))
+        })
+    }
+
+    /// A new cache of any batch and `capacity`, whose sequence `i` is as much as fits of sequence
+    /// `index[i]` of this one.
+    #[track_caller]
+    pub fn resized(&self, index: &Tensor, capacity: usize) -> Result<Self> {
+        op("KvCache::resized", || {
+            let change = capacity.signed() - self.capacity.signed();
+            let copies = |stores: &[[Variable; 2]], change: isize| {
+                let copy = |store: &Variable| {
+                    Variable::buffer(store.get().index_select(0, index)?.pad([0, 0, 0, change])?)
+                };
+                stores.iter().map(|[k, v]| Ok([copy(k)?, copy(v)?])).collect::<Result<_>>()
+            };
+            let (layers, memory) = (copies(&self.layers, change)?, copies(&self.memory, 0)?);
+            let cache = Self { layers, memory, position: self.position.copy()?, capacity };
+            cache.truncate(capacity).map(|()| cache)
         })
     }
 
