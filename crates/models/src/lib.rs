@@ -1,0 +1,55 @@
+//! Pretrained models for [Rushlight](rushlight): load them, generate with them and fine-tune them.
+//!
+//! ```no_run
+//! # #[cfg(feature = "tokenizer")] {
+//! use rushlight_models::{LanguageModel, Pretrained, Tokenizer};
+//!
+//! let files = Pretrained::open("openai-community/gpt2")?;
+//! let (model, tokenizer) = (LanguageModel::load(&files)?, Tokenizer::load(&files)?);
+//! let options = model.generate_options().max_tokens(20);
+//! let completions = model.generate(&[tokenizer.encode("Once upon a time")?], &options)?;
+//! println!("{}", tokenizer.decode(completions[0].content())?);
+//! # }
+//! # Ok::<(), rushlight::Error>(())
+//! ```
+//!
+//! The feature `tokenizer` adds `Tokenizer` and `SentenceEncoder`, `chat` adds chat templates, and
+//! `hub` lets [`Pretrained`] download.
+
+mod activation;
+mod bert;
+mod config;
+mod error;
+mod generate;
+mod language;
+mod lora;
+mod pretrained;
+mod resnet;
+#[cfg(feature = "tokenizer")]
+mod text;
+mod weights;
+
+pub use bert::Bert;
+pub use generate::{Completion, Finish, GenerateOptions, Predictor, Session};
+pub use language::{ForwardOptions, LanguageModel};
+pub use lora::{Lora, LoraOptions};
+pub use pretrained::{Download, Pretrained};
+pub use resnet::ResNet;
+#[cfg(feature = "chat")]
+pub use text::Message;
+#[cfg(feature = "tokenizer")]
+pub use text::{SentenceEncoder, TextStream, Tokenizer};
+
+/// A by-value setter for each listed field of an option struct.
+macro_rules! setters {
+    ($options:ty: $($(#[$doc:meta])* $field:ident: $type:ty $(=> $value:expr)?;)*) => {
+        impl $options {$(
+            $(#[$doc])*
+            pub fn $field(self, $field: $type) -> Self {
+                $(let $field = $value;)?
+                Self { $field, ..self }
+            }
+        )*}
+    };
+}
+pub(crate) use setters;
