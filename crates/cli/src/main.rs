@@ -3,8 +3,12 @@
 mod bench;
 mod devices;
 mod files;
+#[cfg(feature = "generate")]
+mod generate;
 mod gpt;
 mod output;
+#[cfg(feature = "models")]
+mod precision;
 mod predict;
 mod train;
 mod trained;
@@ -42,6 +46,12 @@ enum Command {
     Train(train::Arguments),
     /// Apply a trained run to new rows
     Predict(predict::Arguments),
+    /// Continue a text with a language model
+    #[cfg(feature = "generate")]
+    Generate(generate::Arguments),
+    /// Talk with a language model, a line at a time
+    #[cfg(feature = "generate")]
+    Chat(generate::chat::Arguments),
     /// List a file's tensors and metadata, without loading them
     Inspect {
         /// A safetensors, GGUF, PyTorch, NumPy or IDX file
@@ -56,7 +66,7 @@ enum Command {
         #[arg(value_name = "OUT.safetensors", value_parser = files::safetensors)]
         to: PathBuf,
     },
-    /// Time training steps of standard workloads
+    /// Time training steps of standard workloads, or generation
     Bench(bench::Arguments),
     /// List the devices, and say why any backend is missing
     Devices,
@@ -110,6 +120,10 @@ fn run(arguments: Arguments) -> Result<()> {
     device.parse::<Device>()?.scope(|| match arguments.command {
         Command::Train(arguments) => train::run(arguments, output),
         Command::Predict(arguments) => predict::run(arguments, output),
+        #[cfg(feature = "generate")]
+        Command::Generate(arguments) => generate::run(arguments, output),
+        #[cfg(feature = "generate")]
+        Command::Chat(arguments) => generate::chat::run(arguments, output),
         Command::Inspect { file } => files::inspect(&file, output),
         Command::Convert { from, to } => files::convert(&from, &to, output),
         Command::Bench(arguments) => bench::run(arguments, output),

@@ -17,7 +17,7 @@ use crate::gpt::Gpt;
 pub const MODEL_FILE: &str = "model.safetensors";
 /// Raise it when a description or a model changes, and go on reading the old ones.
 const VERSION: &str = "1";
-const VERSION_KEY: &str = "rushlight.run";
+pub const VERSION_KEY: &str = "rushlight.run";
 const DESCRIPTION_KEY: &str = "rushlight.description";
 
 /// All that is needed, besides weights, to build a model and to read its data.

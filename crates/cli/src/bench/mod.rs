@@ -1,6 +1,8 @@
 //! `rushlight bench`: the time of a training step, which is the forward pass, the loss, the
 //! backward pass and AdamW on one fixed random batch.
 
+#[cfg(feature = "models")]
+mod generate;
 mod workloads;
 
 use std::num::NonZeroUsize;
@@ -15,7 +17,11 @@ use workloads::Workload;
 use crate::output::Output;
 
 #[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Arguments {
+    #[cfg(feature = "models")]
+    #[command(subcommand)]
+    command: Option<generate::Command>,
     /// [default: all but resnet18-large and gpt2]
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<Workload>,
@@ -50,6 +56,10 @@ fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sy
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    #[cfg(feature = "models")]
+    if let Some(generate::Command::Generate(arguments)) = &arguments.command {
+        return generate::run(arguments, output);
+    }
     let chosen =
         if arguments.workloads.is_empty() { Workload::SMALL } else { &arguments.workloads[..] };
     chosen.iter().try_for_each(|&workload| measure(workload, &arguments, output))

@@ -1,6 +1,10 @@
 //! The command, as users run it. It is one binary, since each costs a link.
 
 mod files;
+#[cfg(feature = "generate")]
+mod generate;
+#[cfg(all(feature = "generate", feature = "hub"))]
+mod hub;
 mod resume;
 mod train;
 

@@ -1,0 +1,63 @@
+//! Generating with a character GPT from `rushlight train`. Its context is only a line or so long,
+//! so it reads the end of the text so far, however long that is.
+
+use std::path::Path;
+
+use rushlight::io::{TensorFile, normalize_text};
+use rushlight::prelude::*;
+use rushlight_models::GenerateOptions;
+
+use super::{Arguments, Decoder, Job, MAX_TOKENS};
+use crate::output::Output;
+use crate::refuse;
+use crate::trained::{Input, Model, VERSION_KEY};
+
+/// So small a model, taken greedily, soon repeats itself.
+const TEMPERATURE: f64 = 0.8;
+
+pub fn is_run(path: &Path) -> bool {
+    let is_described =
+        path.join("config.json").exists() || path.extension() == Some("gguf".as_ref());
+    !is_described && TensorFile::open(path).is_ok_and(|file| file.value(VERSION_KEY).is_some())
+}
+
+pub fn run(Arguments { prompt: texts, samples, flags }: &Arguments, output: Output) -> Result<()> {
+    let (model, name) = (Model::open(&flags.model)?, flags.model.display());
+    let (&Input::Text { context }, Some(classes)) =
+        (&model.description.input, &model.description.classes)
+    else {
+        refuse!("{name} was not trained on text; use `rushlight predict`");
+    };
+    if flags.lora.is_some() {
+        refuse!("{name} is a trained run, which takes no LoRA");
+    }
+    model.to(DType::from(flags.dtype))?;
+
+    let alphabet: Vec<_> = classes.iter().map(|it| it.as_str().unwrap_or_default()).collect();
+    let id =
+        |letter: char| alphabet.iter().position(|it| it.chars().eq([letter])).map(|it| it as u32);
+    let encode = |text: &String| match &*normalize_text(text) {
+        "" => Ok(vec![id('\n').unwrap_or(0)]),
+        text => match text.chars().find(|&letter| id(letter).is_none()) {
+            Some(stray) => refuse!("the prompt has {stray:?}, which the training text did not"),
+            None => Ok(text.chars().filter_map(id).collect()),
+        },
+    };
+    let prompts = texts.iter().map(encode).collect::<Result<Vec<_>>>()?;
+
+    let forward = compile(|ids: &Tensor| model.forward(ids));
+    let mut predictor = |sequences: &[Vec<u32>]| {
+        let next = |sequence: &Vec<u32>| {
+            let recent = &sequence[sequence.len().saturating_sub(context)..];
+            let mut ids: Vec<_> = recent.iter().map(|&id| i64::from(id)).collect();
+            // What follows a position cannot change it, and one length needs only one plan.
+            ids.resize(context, 0);
+            forward.call(&Tensor::from_slice(&ids, [1, context])?)?.select(1, recent.len() - 1)
+        };
+        Tensor::cat(&sequences.iter().map(next).collect::<Result<Vec<_>>>()?, 0)
+    };
+    let usual = GenerateOptions::default().max_tokens(MAX_TOKENS).temperature(TEMPERATURE);
+    let options = &flags.over(usual, *samples);
+    let job = Job { texts, prompts: &prompts, samples: *samples, options, output };
+    job.run(&mut predictor, |_| Ok(Decoder::Characters(&alphabet))).map(drop)
+}
