@@ -17,6 +17,7 @@ mod max_pool;
 pub mod memory;
 mod nest;
 pub mod pool;
+mod quantized;
 mod reduce;
 mod rows;
 pub mod scratch;
@@ -83,10 +84,8 @@ impl Backend for Cpu {
     }
 
     fn accepts(&self, call: &Call) -> bool {
-        use Named::{Dequantize, IndexedQuantizedMatmul, QuantizedMatmul};
-        if let Op::Named(Dequantize(_) | QuantizedMatmul(..) | IndexedQuantizedMatmul(_)) = call.op
-        {
-            return false;
+        if matches!(call.op, Op::Named(named) if quantized::format(named).is_some()) {
+            return quantized::BUILT && call.inputs[0].dtype != DType::F64;
         }
         // Doubles are for checking gradients, and the decompositions serve for that.
         !matches!(call.op, Op::Named(_)) || call.inputs[0].dtype != DType::F64
@@ -115,6 +114,9 @@ impl Backend for Cpu {
             }
             Op::Named(Named::MaxPool(window) | Named::MaxPoolBackward(window)) => {
                 max_pool::prepare(level, window, call)
+            }
+            Op::Named(ref named) if quantized::BUILT && quantized::format(named).is_some() => {
+                quantized::prepare(level, named, call)
             }
             Op::Named(ref named) => rows::prepare(level, named, call),
         })

@@ -98,7 +98,9 @@ fn a_hidden_error_is_noticed() {
 #[test]
 fn named_ops_are_checked_if_taken_and_missed_if_promised() {
     use rushlight_suite::*;
-    for family in [conv, max_pool, attention, norm, softmax, cross_entropy] {
+    for family in
+        [conv, max_pool, attention, norm, softmax, cross_entropy, dequantize, quantized_matmul]
+    {
         assert!(fails(family, &Faulty::Pretends, &[]));
     }
     assert!(fails(softmax, &Faulty::HidesErrors, &["softmax"]));

@@ -63,9 +63,10 @@ impl Forward {
             it.load(it.q.head(inputs[0], head), rows.clone(), q);
             (it.row_kernels.scale)(q, [count, it.key_size], it.scale);
             out.start.write_bytes(0, count * out.pitch);
-            for first_key in (0..it.seen(rows.end - 1, &(0..it.keys))).step_by(KEYS) {
-                let keys = first_key..it.keys.min(first_key + KEYS);
-                self.look_ahead(inputs, outputs, head, [&rows, &keys], ahead);
+            let reach = it.reach(mask, rows.clone(), scores);
+            for first_key in (0..reach).step_by(KEYS) {
+                let keys = first_key..reach.min(first_key + KEYS);
+                self.look_ahead(inputs, outputs, head, [&rows, &(keys.end..reach)], ahead);
                 let mut packed = None;
                 for first in (0..count).step_by(BAND) {
                     let band = rows.start + first..rows.end.min(rows.start + first + BAND);
@@ -115,17 +116,17 @@ impl Forward {
         Ok(())
     }
 
-    /// Lists what follows a block of keys: the next block, or else the output and the next head.
+    /// Lists what follows a block of keys: the next of the `rest`, or else the output and the next head.
     fn look_ahead(
         &self,
         inputs: &[&Buffer],
         outputs: &[&Buffer],
         mut head: usize,
-        [rows, keys]: [&Range<usize>; 2],
+        [rows, rest]: [&Range<usize>; 2],
         ahead: &mut Ahead,
     ) {
         let it = &self.problem;
-        let mut next = keys.end..it.seen(rows.end - 1, &(0..it.keys));
+        let mut next = rest.clone();
         ahead.clear();
         if next.is_empty() && head + 1 < it.heads {
             self.out.head(outputs[0], head).expect(rows.clone(), ahead);

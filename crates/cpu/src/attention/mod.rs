@@ -184,6 +184,28 @@ impl Problem {
         }
     }
 
+    /// How many keys, from the first, matter to any of some rows. A cache's mask hides all of its
+    /// unused room, which then costs no more than this scan. `spare` has room for a block.
+    unsafe fn reach(&self, mask: Option<Head>, rows: Range<usize>, spare: Sheet) -> usize {
+        let seen = self.seen(rows.end - 1, &(0..self.keys));
+        let Some(mask) = mask else { return seen };
+        let (mut reach, mut previous) = (0, None);
+        for row in rows.rev() {
+            // Heads usually share their mask.
+            let mut end = if previous == Some(mask.rows.offset(row)) { reach } else { seen };
+            previous = Some(mask.rows.offset(row));
+            while end > reach {
+                let keys = end.saturating_sub(KEYS).max(reach)..end;
+                // SAFETY: the row and keys are the mask's, and `spare` has room for them.
+                match unsafe { self.visible(Some(mask), row..row + 1, &keys, spare) } {
+                    0 => end = keys.start,
+                    visible => (reach, end) = (keys.start + visible, 0),
+                }
+            }
+        }
+        reach
+    }
+
     /// How many of `keys`, from the first, matter to a band of rows. If there is a mask, that part
     /// of it is left in `bias`.
     unsafe fn visible(
@@ -200,10 +222,17 @@ impl Problem {
             self.load(mask.cols(keys.start..keys.start + seen), rows.clone(), bias);
             (0..rows.len()).rev().fold(0, |visible, row| {
                 let rest = core::slice::from_raw_parts(bias.row(row).add(visible), seen - visible);
-                rest.iter()
-                    .rposition(|&bias| bias != f32::NEG_INFINITY)
-                    .map_or(visible, |last| visible + last + 1)
+                visible + unhidden(rest)
             })
         }
     }
+}
+
+/// The length of a row of a mask, without the hidden keys at its end.
+fn unhidden(bias: &[f32]) -> usize {
+    let shows = |bias: &f32| *bias != f32::NEG_INFINITY;
+    // Without a branch for each key, the compiler checks a whole chunk at once.
+    let hidden = |chunk: &&[f32; 32]| !chunk.iter().fold(false, |any, bias| any | shows(bias));
+    let skipped = 32 * bias.as_rchunks().1.iter().rev().take_while(hidden).count();
+    bias[..bias.len() - skipped].iter().rposition(shows).map_or(0, |last| last + 1)
 }

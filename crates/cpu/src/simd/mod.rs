@@ -285,7 +285,7 @@ macro_rules! intrinsics {
         }
     )*};
 }
-use intrinsics;
+pub(crate) use intrinsics;
 
 /// Implements the arithmetic operators, given a function for each that joins two registers.
 macro_rules! operators {

@@ -22,5 +22,5 @@ macro_rules! on_every_level {
 }
 on_every_level! {
     memory opcodes casts map reduce scan matmul gather scatter write_slice sort fold errors
-    conv max_pool attention norm softmax cross_entropy
+    conv max_pool attention norm softmax cross_entropy dequantize quantized_matmul
 }

@@ -1,0 +1,175 @@
+//! One row times the weights, which are unpacked in registers as they stream from memory.
+
+use core::array::from_fn;
+
+use rushlight_kernel::Quant;
+use rushlight_kernel::quant::mxfp4_half_scale;
+
+use super::blocks::{RUN, Run, group_len, halves_at, has_mins, is_signed, run, sizes};
+use super::blocks::{small_factors, zero};
+use super::rounded::RowLayout;
+use crate::simd::Vector;
+
+/// The rows of weights that are read side by side, if their blocks are small.
+pub(super) const COLUMNS: usize = 4;
+
+/// Writes the product of a rounded row with each of `count` rows of weights.
+pub(super) type Dots =
+    unsafe fn(row: *const u8, &RowLayout, blocks: *const u8, out: *mut f32, count: usize);
+
+/// How far to prefetch, given the bytes in a row of weights.
+pub(super) fn ahead(row_bytes: usize) -> usize {
+    (COLUMNS * row_bytes).max(4096)
+}
+
+/// A rounded row.
+#[derive(Clone, Copy)]
+struct Row {
+    integers: *const i8,
+    scales: *const f32,
+    sums: *const f32,
+    /// The blocks of weights that it spans.
+    blocks: usize,
+}
+
+pub(super) unsafe fn dots<R: Run, const FORMAT: usize>(
+    row: *const u8,
+    layout: &RowLayout,
+    blocks: *const u8,
+    out: *mut f32,
+    count: usize,
+) {
+    R::enter(
+        #[inline(always)]
+        // SAFETY: the caller's row and weights are as long as the layout says.
+        move || unsafe {
+            let (len, bytes) = sizes::<FORMAT>();
+            let (scales, sums) = (row.add(layout.scales).cast(), row.add(layout.sums).cast());
+            let row = Row { integers: row.cast(), scales, sums, blocks: layout.len / len };
+            let row_bytes = row.blocks * bytes;
+            let later = |column: usize| blocks.wrapping_add(column * row_bytes + ahead(row_bytes));
+            if len > RUN {
+                for column in 0..count {
+                    *out.add(column) = large_blocks::<R, FORMAT>(
+                        row,
+                        blocks.add(column * row_bytes),
+                        later(column),
+                    );
+                }
+                return;
+            }
+            for first in (0..count).step_by(COLUMNS) {
+                // Columns past the last repeat it.
+                let columns: [_; COLUMNS] = from_fn(|i| (first + i).min(count - 1));
+                let starts = columns.map(|column| blocks.add(column * row_bytes));
+                let totals = small_blocks::<R, FORMAT>(row, starts, later(first));
+                for i in 0..COLUMNS {
+                    *out.add(columns[i]) = totals[i].sum();
+                }
+            }
+        },
+    );
+}
+
+/// For blocks of one run. The results are spread over the lanes.
+#[inline(always)]
+unsafe fn small_blocks<R: Run, const FORMAT: usize>(
+    row: Row,
+    starts: [*const u8; COLUMNS],
+    later: *const u8,
+) -> [R::Vector; COLUMNS] {
+    let (format, bytes) = (const { Quant::ALL[FORMAT] }, sizes::<FORMAT>().1);
+    let (splat, mut totals) = (R::Vector::splat, [R::Vector::zero(); COLUMNS]);
+    let share = 1.0 / R::Vector::LANES as f32;
+    for i in 0..row.blocks {
+        prefetch(later.wrapping_add(i * COLUMNS * bytes), COLUMNS * bytes);
+        // SAFETY: the row and each column have this many blocks.
+        unsafe {
+            let (x, own_scale) =
+                (R::load(row.integers.add(i * RUN).cast()), splat(*row.scales.add(i)));
+            // Zeros and minimums multiply the sum of the run, of which each lane takes a share.
+            let times = if has_mins(format) { share } else { share * f32::from(zero(format)) };
+            let sum = splat(*row.sums.add(i)) * splat(times);
+            for column in 0..COLUMNS {
+                let block = starts[column].add(i * bytes);
+                let products = run::<R, FORMAT>(block, 0).products(is_signed(format), x);
+                let scaled = match zero(format) {
+                    0 => products * own_scale,
+                    _ => products.mul_add(own_scale, -sum),
+                };
+                let scale = match format {
+                    Quant::Mxfp4 => splat(mxfp4_half_scale(*block)),
+                    _ => R::half(block),
+                };
+                totals[column] = scaled.mul_add(scale, totals[column]);
+                if has_mins(format) {
+                    totals[column] = R::half(block.add(2)).mul_add(sum, totals[column]);
+                }
+            }
+        }
+    }
+    totals
+}
+
+/// For blocks of eight runs.
+#[inline(always)]
+unsafe fn large_blocks<R: Run, const FORMAT: usize>(
+    row: Row,
+    start: *const u8,
+    later: *const u8,
+) -> f32 {
+    let (format, (len, bytes)) = (const { Quant::ALL[FORMAT] }, sizes::<FORMAT>());
+    let groups = len / group_len(format);
+    // Runs take turns at two totals, so that none waits for the last.
+    let mut totals = [R::Vector::zero(); 2];
+    for i in 0..row.blocks {
+        prefetch(later.wrapping_add(i * bytes), bytes);
+        // SAFETY: the row and the column have this many blocks.
+        unsafe {
+            let (block, mut scales) = (start.add(i * bytes), [0.0; 16]);
+            let ([small_scales, small_mins], halves) =
+                (small_factors(format, block), block.add(halves_at(format)));
+            for at in (0..groups).step_by(R::Vector::LANES) {
+                let own = |from: *const f32| R::Vector::load(from.add(i * groups + at));
+                let scale = R::half(halves) * R::widen(small_scales.as_ptr().add(at));
+                (scale * own(row.scales)).store(scales.as_mut_ptr().add(at));
+                let min = match has_mins(format) {
+                    true => R::half(halves.add(2)) * R::widen(small_mins.as_ptr().add(at)),
+                    false => scale * R::Vector::splat(zero(format).into()),
+                };
+                totals[0] = (-min).mul_add(own(row.sums), totals[0]);
+            }
+            // Read from memory, a scale is broadcast for free.
+            let scales = core::hint::black_box(&scales);
+            macro_rules! runs {
+                ($($run:literal)*) => {$(
+                    let x = R::load(row.integers.add(i * len + $run * RUN).cast());
+                    let (weights, total) = (run::<R, FORMAT>(block, $run), totals[$run % 2]);
+                    totals[$run % 2] = match groups {
+                        8 => weights.products(false, x).mul_add(R::Vector::splat(scales[$run]), total),
+                        _ => weights.add_halves(x, [scales[2 * $run], scales[2 * $run + 1]], total),
+                    };
+                )*};
+            }
+            runs!(0 1 2 3 4 5 6 7);
+        }
+    }
+    (totals[0] + totals[1]).sum()
+}
+
+/// Asks for the cache lines of `bytes` bytes, which need not exist.
+#[inline(always)]
+pub(super) fn prefetch(start: *const u8, bytes: usize) {
+    for _line in (0..bytes).step_by(64).map(|at| start.wrapping_add(at)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>(_line.cast());
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as above.
+        unsafe {
+            core::arch::asm!("prfm pldl1keep, [{}]", in(reg) _line, options(nostack, readonly));
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Many rows times a strip of the weights, which is unpacked once for them all.
+//!
+//! A panel is two vectors of columns wide. For each group it holds the integers, with a word of
+//! neighbouring ones in each column's lane, and then the scales. All its minimums follow.
+
+use core::array::from_fn;
+use core::hint::black_box;
+
+use rushlight_kernel::Quant;
+
+use super::Kernels;
+use super::blocks::{RUN, has_mins};
+use super::rounded::{Rounding, RowLayout};
+use crate::simd::{MAX_LANES, Vector};
+
+/// The columns in a strip, which is a whole number of panels.
+pub(super) const STRIP: usize = 2 * MAX_LANES;
+/// The rows that are multiplied at once.
+pub(super) const BAND: usize = 6;
+
+/// A way to sum products of integers in each lane. Vectors carry them as bits.
+pub(super) trait Multiplier {
+    type Vector: Vector;
+    /// One of the integers in a word.
+    type Integer: From<i8>;
+    const ROUNDING: Rounding;
+    /// What is added to each weight, where the instruction wants them unsigned.
+    const RAISED: u8 = 0;
+
+    /// Calls `body` with these instructions enabled.
+    #[inline(always)]
+    fn enter<T>(body: impl FnOnce() -> T) -> T {
+        Self::Vector::enter(body)
+    }
+
+    fn add_products(sums: Self::Vector, weights: Self::Vector, x: Self::Vector) -> Self::Vector;
+    fn to_floats(sums: Self::Vector) -> Self::Vector;
+}
+
+/// The words in a packed strip, and in the working memory for packing one, given the bytes in an
+/// integer.
+pub(super) fn room(layout: &RowLayout, size: usize) -> [usize; 2] {
+    let words = layout.len * size / 4 + 2 * layout.groups();
+    [STRIP * words, MAX_LANES * (words + 2 + layout.len / 4)]
+}
+
+/// Packs up to a strip of `count` rows of weights, using the [`room`] in `to`.
+pub(super) type Pack = unsafe fn(&Kernels, *const u8, count: usize, &RowLayout, to: [*mut f32; 2]);
+
+pub(super) unsafe fn pack<M: Multiplier>(
+    kernels: &Kernels,
+    blocks: *const u8,
+    count: usize,
+    layout: &RowLayout,
+    [strip, spare]: [*mut f32; 2],
+) {
+    M::enter(
+        #[inline(always)]
+        // SAFETY: only the caller's rows are read, and all that is written is within its room.
+        move || unsafe {
+            let (format, lanes, len) = (kernels.format, M::Vector::LANES, layout.len);
+            let (groups, words) = (layout.groups(), len * size_of::<M::Integer>() / 4);
+            let (steps, per_row) = (words / groups, len / format.block_len());
+            let (row_bytes, step_bits) = (per_row * format.block_bytes(), steps.ilog2());
+            // `Bytes` needs five-bit integers to be centred on zero, and the minimums make up.
+            let middle = if matches!(format, Quant::Q5_1 | Quant::Q5K) { 16 } else { 0 };
+            let raised = M::RAISED.wrapping_sub(middle).cast_signed();
+            // A vector may run past the last row's words, into the scales.
+            let scales = spare.add(lanes * words);
+            let mins = scales.add(lanes * (groups + 1));
+            let bytes = mins.add(lanes * (groups + 1)).cast::<i8>();
+
+            for first in (0..count.next_multiple_of(2 * lanes)).step_by(lanes) {
+                let panel = strip.add(first / (2 * lanes) * 2 * lanes * (words + 2 * groups));
+                let line = |number: usize| panel.add(number * 2 * lanes + first % (2 * lanes));
+                // Lanes past the last row repeat it.
+                let (start, integers) = (first.min(count - 1), spare.cast::<M::Integer>());
+                let (rows, blocks) = (lanes.min(count - start), blocks.add(start * row_bytes));
+                (kernels.unpack)(blocks, rows * per_row, bytes);
+                (kernels.factors)(blocks, rows * per_row, [scales, mins]);
+                for lane in 0..lanes {
+                    let row = lane.min(rows - 1);
+                    for at in (0..len).step_by(RUN) {
+                        let run = bytes.add(row * len + at).cast::<[i8; RUN]>().read();
+                        for (i, byte) in run.into_iter().enumerate() {
+                            integers
+                                .add(lane * len + at + i)
+                                .write(byte.wrapping_add(raised).into());
+                        }
+                    }
+                    let (scales, mins) = (scales.add(row * groups), mins.add(row * groups));
+                    for group in 0..groups {
+                        *line(group * (steps + 1) + steps).add(lane) = *scales.add(group);
+                    }
+                    for group in 0..if has_mins(format) { groups } else { 0 } {
+                        *line(words + groups + group).add(lane) =
+                            *scales.add(group) * f32::from(middle) - *mins.add(group);
+                    }
+                }
+                for word in (0..words).step_by(lanes) {
+                    let mut square = [M::Vector::zero(); MAX_LANES];
+                    for (lane, vector) in square[..lanes].iter_mut().enumerate() {
+                        *vector = M::Vector::load(spare.add(lane * words + word));
+                    }
+                    M::Vector::transpose(&mut square);
+                    for (word, vector) in (word..).zip(&square[..lanes]) {
+                        if word < words {
+                            vector.store(line(word + (word >> step_bits)));
+                        }
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// Writes a band of rounded rows times `count` columns of a packed strip, as [`STRIP`] a row.
+pub(super) type Multiply =
+    unsafe fn(Quant, &[*const u8; BAND], &RowLayout, *const f32, count: usize, out: *mut f32);
+
+#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+pub(super) unsafe fn multiply<M: Multiplier>(
+    format: Quant,
+    rows: &[*const u8; BAND],
+    layout: &RowLayout,
+    strip: *const f32,
+    count: usize,
+    out: *mut f32,
+) {
+    M::enter(
+        #[inline(always)]
+        // SAFETY: the rows and the strip are as the layout says, and `out` holds a whole band.
+        move || unsafe {
+            let (rows, layout, lanes) = (*rows, *layout, M::Vector::LANES);
+            let (groups, words) = (layout.groups(), layout.len * size_of::<M::Integer>() / 4);
+            let steps = words / groups;
+            let word = |row: usize, at: usize| M::Vector::splat(*rows[row].add(at).cast());
+            let pair = |at: *const f32| [M::Vector::load(at), M::Vector::load(at.add(lanes))];
+            for first in (0..count).step_by(2 * lanes) {
+                let mut line = strip.add(first * (words + 2 * groups));
+                let place =
+                    |out: *mut f32, row: usize, side: usize| out.add(row * STRIP + side * lanes);
+
+                let mut totals = [[M::Vector::zero(); 2]; BAND];
+                for group in 0..if has_mins(format) { groups } else { 0 } {
+                    let mins = pair(line.add((words + groups + group) * 2 * lanes));
+                    for row in 0..BAND {
+                        let sum = word(row, layout.sums + 4 * group);
+                        totals[row] = from_fn(|side| mins[side].mul_add(sum, totals[row][side]));
+                    }
+                }
+                // The integer sums need the registers, so the totals wait in the output.
+                for row in 0..BAND {
+                    (0..2)
+                        .for_each(|side| totals[row][side].store(place(out.add(first), row, side)));
+                }
+
+                let mut at = 0;
+                for group in 0..groups {
+                    let mut sums = [[M::Vector::zero(); 2]; BAND];
+                    for row in (0..BAND).filter(|_| M::RAISED != 0) {
+                        sums[row] = [word(row, layout.starts + 4 * group); 2];
+                    }
+                    let end = at + 4 * steps;
+                    loop {
+                        let weights = pair(line);
+                        for row in 0..BAND {
+                            let x = word(row, at);
+                            for side in 0..2 {
+                                sums[row][side] =
+                                    M::add_products(sums[row][side], weights[side], x);
+                            }
+                        }
+                        (line, at) = (line.add(2 * lanes), at + 4);
+                        if at == end {
+                            break;
+                        }
+                    }
+                    // Or the compiler would keep copies of the totals, and spill those too.
+                    let out = black_box(out.add(first));
+                    for row in 0..BAND {
+                        let scale = word(row, layout.scales + 4 * group);
+                        for side in 0..2 {
+                            let sum = M::to_floats(sums[row][side])
+                                * M::Vector::load(line.add(side * lanes));
+                            let total = place(out, row, side);
+                            sum.mul_add(scale, M::Vector::load(total)).store(total);
+                        }
+                    }
+                    line = line.add(2 * lanes);
+                }
+            }
+        },
+    );
+}

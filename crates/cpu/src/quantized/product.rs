@@ -1,0 +1,236 @@
+//! Shares a product among threads, by columns, so that each weight is read once.
+
+use alloc::vec::Vec;
+use core::array::from_fn;
+use core::ops::Range;
+
+use rushlight_kernel::{Buffer, Call, Error, Launch, Layout, Result};
+
+use super::Kernels;
+use super::blocks::group_len;
+use super::dots::{COLUMNS, ahead, prefetch};
+use super::panels::{BAND, STRIP, room};
+use super::rounded::{Rounding, RowLayout};
+use crate::map::Epilogue;
+use crate::scratch::Scratch;
+use crate::{Level, pool};
+
+/// Up to this many rows for each weight, packing costs more than it saves.
+const FEW: usize = 3;
+/// The bytes of weights that stay in the cache while several rows take dots with them.
+const BATCH: usize = 8 << 10;
+/// The bytes of weights in a task of dots.
+const TASK: usize = 64 << 10;
+/// The rows of a strip that are finished together.
+const TILE: usize = 8 * BAND;
+/// The multiply-adds that are worth a second thread.
+const SHARED: usize = 1 << 16;
+
+pub(super) struct Product {
+    kernels: Kernels,
+    x: Layout,
+    /// Where the blocks start, and the bytes in one row of them.
+    offset: usize,
+    row_bytes: usize,
+    columns: usize,
+    /// Whether it takes dots, rather than panels.
+    few: bool,
+    rounding: Rounding,
+    layout: RowLayout,
+    /// The columns in a task.
+    width: usize,
+    finish: Finish,
+}
+
+enum Finish {
+    Epilogue(Epilogue),
+    /// Each row has the weight that `index` picks out of `choices`.
+    Indexed {
+        index: Layout,
+        choices: usize,
+    },
+}
+
+/// Takes a tile of results, the distance between its rows, and which rows and columns they are.
+type Sink<'a> = dyn FnMut(*const f32, usize, Range<usize>, Range<usize>) -> Result<()> + 'a;
+
+impl Product {
+    pub fn new(level: Level, kernels: Kernels, call: &Call) -> Self {
+        let (x, blocks) = (call.inputs[0].layout.clone(), &call.inputs[1].layout);
+        let (format, columns) = (kernels.format, call.outputs[0].layout.shape[1]);
+        let (finish, choices) = match call.op.epilogue() {
+            Some(_) => (Finish::Epilogue(Epilogue::new(level, call, &[0, 1])), 1),
+            None => {
+                let (index, choices) = (call.inputs[2].layout.clone(), blocks.shape[0]);
+                (Finish::Indexed { index, choices }, choices)
+            }
+        };
+        let few = x.shape[0] <= FEW * choices;
+        let rounding = if few { kernels.for_dots } else { kernels.for_panels };
+        let row_bytes = x.shape[1] / format.block_len() * format.block_bytes();
+        let tasks = (columns * row_bytes).div_ceil(TASK).next_multiple_of(pool::threads());
+        Self {
+            kernels,
+            offset: blocks.offset,
+            row_bytes,
+            columns,
+            few,
+            rounding,
+            layout: rounding.layout(x.shape[1], group_len(format)),
+            width: if few { columns.div_ceil(tasks).next_multiple_of(16) } else { STRIP },
+            finish,
+            x,
+        }
+    }
+
+    /// Rounds each row of the input, in the order that `source` gives.
+    fn round(&self, x: &Buffer, source: impl Fn(usize) -> usize + Sync) -> Result<Scratch> {
+        let (rows, layout) = (self.x.shape[0], &self.layout);
+        let rounded = Scratch::new::<u8>(rows * layout.bytes)?;
+        let tasks = (self.x.numel() >> 14).clamp(1, rows);
+        pool::run(tasks, |task| {
+            for row in pool::split(rows, tasks, task) {
+                // SAFETY: the row is one of the input's, and has its own room.
+                unsafe {
+                    let from = (x.handle() as *const f32).add(self.x.address(&[source(row), 0]));
+                    (self.rounding.round)(
+                        from,
+                        layout,
+                        rounded.pointer::<u8>().add(row * layout.bytes),
+                    );
+                }
+            }
+        });
+        Ok(rounded)
+    }
+
+    /// Multiplies some rounded rows by part number `part` of one weight.
+    unsafe fn task(
+        &self,
+        (rounded, rows): (&Scratch, Range<usize>),
+        (blocks, choice): (&Buffer, usize),
+        part: usize,
+        sink: &mut Sink,
+    ) -> Result<()> {
+        let columns = part * self.width..self.columns.min((part + 1) * self.width);
+        let skipped = (choice * self.columns + columns.start) * self.row_bytes;
+        let blocks = (blocks.handle() + self.offset + skipped) as *const u8;
+        // SAFETY: the caller's rows and weight exist.
+        unsafe {
+            match self.few {
+                true => self.by_dots(rounded.pointer(), rows, blocks, columns, sink),
+                false => self.by_panels(rounded.pointer(), rows, blocks, columns, sink),
+            }
+        }
+    }
+
+    unsafe fn by_dots(
+        &self,
+        rounded: *const u8,
+        rows: Range<usize>,
+        blocks: *const u8,
+        columns: Range<usize>,
+        sink: &mut Sink,
+    ) -> Result<()> {
+        let (layout, width) = (&self.layout, columns.len());
+        prefetch(blocks, ahead(self.row_bytes));
+        let out = Scratch::new::<f32>(rows.len() * width)?;
+        let batch = BATCH.div_ceil(self.row_bytes).next_multiple_of(COLUMNS);
+        for first in (0..width).step_by(batch) {
+            for (i, row) in rows.clone().enumerate() {
+                // SAFETY: the rows and columns are the caller's, and have room in the scratch.
+                unsafe {
+                    let out = out.pointer::<f32>().add(i * width + first);
+                    let (row, blocks) =
+                        (rounded.add(row * layout.bytes), blocks.add(first * self.row_bytes));
+                    (self.kernels.dots)(row, layout, blocks, out, batch.min(width - first));
+                }
+            }
+        }
+        sink(out.pointer(), width, rows, columns)
+    }
+
+    unsafe fn by_panels(
+        &self,
+        rounded: *const u8,
+        rows: Range<usize>,
+        blocks: *const u8,
+        columns: Range<usize>,
+        sink: &mut Sink,
+    ) -> Result<()> {
+        let (kernels, layout, width) = (&self.kernels, &self.layout, columns.len());
+        let [packed, spare] = room(layout, self.rounding.size);
+        let (_scratch, [strip, spare, out]) =
+            Scratch::parts::<f32, 3>([packed, spare, TILE * STRIP])?;
+        // SAFETY: the columns are the caller's, and the scratch was laid out for them.
+        unsafe {
+            (kernels.pack)(kernels, blocks, width, layout, [strip, spare]);
+            for first in rows.clone().step_by(TILE) {
+                let tile = first..rows.end.min(first + TILE);
+                for top in tile.clone().step_by(BAND) {
+                    // A short band repeats its last row.
+                    let band = from_fn(|i| rounded.add((top + i).min(tile.end - 1) * layout.bytes));
+                    let out = out.add((top - first) * STRIP);
+                    (kernels.multiply)(kernels.format, &band, layout, strip, width, out);
+                }
+                sink(out, STRIP, tile, columns.clone())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Launch for Product {
+    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+        let (rows, parts) = (self.x.shape[0], self.columns.div_ceil(self.width));
+        let shared = self.x.numel().saturating_mul(self.columns) >= SHARED;
+        match &self.finish {
+            Finish::Epilogue(epilogue) => {
+                let rounded = self.round(inputs[0], |row| row)?;
+                pool::try_run_if(shared, parts, |part| {
+                    let mut tiles = epilogue.start(inputs, outputs)?;
+                    // SAFETY: the buffers match the specs, and each task has its own columns.
+                    unsafe {
+                        let sink =
+                            &mut |tile, stride, rows, cols| tiles.apply(tile, stride, rows, cols);
+                        self.task((&rounded, 0..rows), (inputs[1], 0), part, sink)
+                    }
+                })
+            }
+            Finish::Indexed { index, choices } => {
+                let choice = |row: usize| {
+                    // SAFETY: the index has an element for each row.
+                    let choice =
+                        unsafe { *(inputs[2].handle() as *const i64).add(index.address(&[row])) };
+                    Ok((Error::check_index(choice, *choices)?, row))
+                };
+                let mut order = (0..rows).map(choice).collect::<Result<Vec<_>>>()?;
+                order.sort_unstable();
+                let mut starts: Vec<_> =
+                    (0..rows).filter(|&i| i == 0 || order[i - 1].0 != order[i].0).collect();
+                starts.push(rows);
+                let rounded = self.round(inputs[0], |row| order[row].1)?;
+                pool::try_run_if(shared, (starts.len() - 1) * parts, |task| {
+                    let rows = starts[task / parts]..starts[task / parts + 1];
+                    let (weight, y) =
+                        ((inputs[1], order[rows.start].0), outputs[0].handle() as *mut f32);
+                    // SAFETY: the buffers match the specs, and each task has its own results.
+                    unsafe {
+                        self.task(
+                            (&rounded, rows),
+                            weight,
+                            task % parts,
+                            &mut |tile, stride, rows, cols| {
+                                for (i, row) in rows.enumerate() {
+                                    let to = y.add(order[row].1 * self.columns + cols.start);
+                                    to.copy_from_nonoverlapping(tile.add(i * stride), cols.len());
+                                }
+                                Ok(())
+                            },
+                        )
+                    }
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The named ops on quantised blocks, against [`Quant::decode`].
+
+use rushlight_kernel::{Backend, DType, Error, Layout, Named, Op, Quant, Spec};
+
+use crate::array::Array;
+use crate::bounds::{Bounds, epsilon, sum_error};
+use crate::case::{Case, family};
+use crate::draw::Draw;
+use crate::kernels::matmul::with_epilogue;
+use crate::{Options, Report};
+
+/// Blocks for values of `shape`, perhaps some way into their buffer, and those values.
+fn blocks(draw: &mut Draw, format: Quant, shape: &[usize], tame: bool) -> (Array, Vec<f32>) {
+    let (len, size) = (format.block_len(), format.block_bytes());
+    let skipped = draw.pick(&[0, 0, 1, 3]) * size;
+    let (mut bytes, mut values) = (vec![77; skipped], Vec::new());
+    // Runs of one byte give the extreme integers, whose sums could overflow a narrow type.
+    let common = draw.one_in(4).then(|| draw.pick(&[0x00, 0xff, 0x80, 0x7f]));
+    while values.len() < shape.iter().product() {
+        let mut block: Vec<u8> =
+            (0..size.div_ceil(8)).flat_map(|_| draw.bits().to_le_bytes()).collect();
+        block.truncate(size);
+        // The scales of a block are at one of its ends.
+        let integers = match format {
+            Quant::Mxfp4 => 1..size,
+            Quant::Q4_0 | Quant::Q5_0 | Quant::Q8_0 => 2..size,
+            Quant::Q2K | Quant::Q3K | Quant::Q6K => 0..size - 4,
+            _ => 4..size,
+        };
+        common.inspect(|&byte| block[integers].fill(byte));
+        let mut decoded = vec![0.0; len];
+        format.decode(&block, &mut decoded);
+        let moderate = |x: &f32| *x == 0.0 || (1e-12..8.0).contains(&x.abs());
+        if !tame || decoded.iter().all(moderate) {
+            bytes.extend(block);
+            values.extend(decoded);
+        }
+    }
+    let mut layout = Layout::contiguous(
+        &[&shape[..shape.len() - 1], &[shape[shape.len() - 1] / len, size]].concat(),
+    );
+    layout.offset = skipped;
+    let stored = bytes.into_iter().map(|byte| i64::from(byte).into()).collect();
+    (Array { spec: Spec { dtype: DType::U8, layout }, stored }, values)
+}
+
+fn format_of(draw: &Draw) -> Quant {
+    Quant::ALL[draw.seed as usize % Quant::ALL.len()]
+}
+
+/// Every format, from any bytes.
+pub fn dequantize(backend: &'static dyn Backend, options: &Options) -> Report {
+    family(backend, options, |draw| {
+        let (format, dtype) = (format_of(draw), draw.dtype(DType::is_floating_point));
+        let count = draw.scaled(9, draw.options.elements / 3 / format.block_len());
+        let (blocks, values) = blocks(draw, format, &[count * format.block_len()], false);
+        let output = Spec::contiguous(dtype, &[count, format.block_len()]);
+        // Each product is exact, so a fused subtraction changes nothing.
+        let expected = values.into_iter().map(|x| match x.is_finite() || !options.relaxed_floats {
+            true => Bounds::Exactly(f64::from(x).into()),
+            false => Bounds::Anything,
+        });
+        let op = Op::Named(Named::Dequantize(format));
+        Case::new(op, vec![blocks], vec![output], vec![expected.collect()])
+    })
+}
+
+/// Rows of `k`, and whether rounding them to eight bits changes nothing.
+fn input(draw: &mut Draw, [m, k]: [usize; 2]) -> (Array, bool) {
+    let (dtype, layout) = (draw.dtype(DType::is_floating_point), draw.distinct_view(&[m, k]));
+    let (whole, extreme) = (!draw.one_in(3), draw.one_in(4));
+    let mut values = Vec::new();
+    for _ in 0..m * k / 32 {
+        let step = draw.pick(&[1.0, 1.0, -0.5, 0.125, -2.0, 0.0]) / 128.0;
+        let peak = draw.between(0, 31);
+        values.extend((0..32).map(|i| match draw.signed() * 127.0 {
+            _ if i == peak || extreme => 127.0 * step,
+            x => step * if whole { x.round() } else { x },
+        }));
+    }
+    if draw.one_in(12) {
+        values[draw.between(0, m * k - 1)] = f64::NAN;
+    }
+    (Array::new(dtype, layout, values.into_iter().map(Into::into)), whole)
+}
+
+/// What one row times one row of weights may give.
+fn dot(x: &[f64], weights: &[f32], dtype: DType, whole: bool) -> Bounds {
+    let (mut sum, mut error) = (0.0, 0.0);
+    let runs = x.len() / 32;
+    for (x, w) in x.chunks(32).zip(weights.chunks(32)) {
+        let pairs = || x.iter().zip(w).map(|(&x, &w)| (x, f64::from(w)));
+        let (most_x, most_w) =
+            pairs().fold((0f64, 0f64), |(a, b), (x, w)| (a.max(x.abs()), b.max(w.abs())));
+        for (x, w) in pairs() {
+            sum += x * w;
+            // Zero points and minimums are subtracted late, so sums err by the size of the scale.
+            error += x.abs() * most_w * epsilon(dtype.widened()) * (sum_error(32) + runs as f64);
+            error += if dtype.size() == 2 {
+                (x * w).abs() * epsilon(dtype) + x.abs() * 1e-7
+            } else {
+                0.0
+            };
+            error += if whole { 0.0 } else { w.abs() * most_x / 253.0 };
+        }
+    }
+    Bounds::around(sum, error)
+}
+
+/// Products with every format, for few rows and many, by one weight or by a choice of them.
+pub fn quantized_matmul(backend: &'static dyn Backend, options: &Options) -> Report {
+    family(backend, options, |draw| {
+        let format = format_of(draw);
+        let most = draw.pick(&[[3, 1200, 150], [60, 600, 70], [9, 5000, 5], [1, 256, 700]]);
+        let (m, n) = (draw.scaled(14, most[0]), draw.scaled(40, most[2]));
+        let k = draw.scaled(300, most[1]).next_multiple_of(format.block_len());
+        let choices = draw.one_in(3).then(|| draw.between(1, 4));
+        let shape: Vec<_> = choices.into_iter().chain([n, k]).collect();
+        let ((x, whole), (blocks, weights)) =
+            (input(draw, [m, k]), blocks(draw, format, &shape, true));
+        let (dtype, rows, mut index) =
+            (x.spec.dtype, x.floats(), draw.indices(&[m], choices.unwrap_or(1)));
+        let picks = index.values();
+        let product = (0..m * n).map(|at| {
+            let column = picks[at / n].to_i64() as usize * n + at % n;
+            dot(&rows[at / n * k..][..k], &weights[column * k..][..k], dtype, whole)
+        });
+        let product = product.collect();
+        let Some(size) = choices else {
+            let (op, layout) =
+                (|map| Op::Named(Named::QuantizedMatmul(format, map)), draw.dense(&[m, n]));
+            return with_epilogue(draw, op, vec![x, blocks], product, (layout, 1));
+        };
+        let mut expected = Ok(vec![product]);
+        if draw.one_in(8) {
+            let wrong = draw.pick(&[size as i64, -1, 1 << 32]);
+            index.stored[index.spec.layout.offset] = wrong.into();
+            expected = Err(Error::IndexOutOfRange { index: wrong, size });
+        }
+        let (op, output) =
+            (Op::Named(Named::IndexedQuantizedMatmul(format)), Spec::contiguous(dtype, &[m, n]));
+        Case { expected, ..Case::new(op, vec![x, blocks, index], vec![output], Vec::new()) }
+    })
+}
