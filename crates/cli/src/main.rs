@@ -10,6 +10,7 @@ mod output;
 #[cfg(feature = "models")]
 mod precision;
 mod predict;
+mod ranks;
 mod train;
 mod trained;
 
@@ -20,6 +21,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 use output::Output;
+use rushlight::distributed::World;
 use rushlight::io::CsvOptions;
 use rushlight::{Device, Result};
 
@@ -110,14 +112,20 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
+    let shared = matches!(arguments.command, Command::Train(_) | Command::Bench(_));
+    let world = shared.then(World::init).transpose()?;
     if let Some(threads) = arguments.threads {
         rushlight::set_num_threads(threads.get());
     }
-    let output = Output { json: arguments.json };
-    // These compute nothing, so they need not wait for a search for GPUs.
-    let on_files = matches!(arguments.command, Command::Inspect { .. } | Command::Convert { .. });
-    let device = if on_files && arguments.device == "auto" { "cpu" } else { &arguments.device };
-    device.parse::<Device>()?.scope(|| match arguments.command {
+    let silent = world.as_ref().is_some_and(|world| world.rank() > 0);
+    let output = Output { json: arguments.json, silent };
+    let device = match (&arguments.command, &arguments.device[..], &world) {
+        // These compute nothing, so they need not wait for a search for GPUs.
+        (Command::Inspect { .. } | Command::Convert { .. }, "auto", _) => Device::cpu(),
+        (_, "cuda", Some(world)) => Device::cuda(world.local_rank())?,
+        (_, name, _) => name.parse()?,
+    };
+    device.scope(|| match arguments.command {
         Command::Train(arguments) => train::run(arguments, output),
         Command::Predict(arguments) => predict::run(arguments, output),
         #[cfg(feature = "generate")]

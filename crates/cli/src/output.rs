@@ -9,6 +9,8 @@ use serde_json::Value;
 #[derive(Clone, Copy)]
 pub struct Output {
     pub json: bool,
+    /// On every rank but the first.
+    pub silent: bool,
 }
 
 impl Output {
@@ -19,6 +21,9 @@ impl Output {
 
     /// Writes one result, in whichever form was asked for.
     pub fn line(self, json: Value, text: impl Display) -> Result<()> {
+        if self.silent {
+            return Ok(());
+        }
         let line: &dyn Display = if self.json { &json } else { &text };
         match writeln!(io::stdout(), "{line}") {
             // The reader, such as `head`, has seen enough. Files may still have to be written.

@@ -69,7 +69,7 @@ impl Libraries for Gpu {
 
 pub struct Device {
     name: String,
-    gpu: &'static Gpu,
+    pub gpu: &'static Gpu,
     plans: Plans,
     uploader: Uploader,
 }

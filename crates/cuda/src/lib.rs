@@ -8,6 +8,7 @@
 mod allocator;
 mod api;
 mod blas;
+mod communicator;
 mod compiler;
 mod device;
 mod disk_cache;
@@ -23,6 +24,7 @@ mod upload;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub use communicator::{Communicator, Transfer};
 pub use compiler::Compiler;
 use rushlight_kernel::{Backend, Call, Lock, Result};
 pub use system::{Description, describe, device_count};
@@ -31,14 +33,18 @@ pub use system::{Description, describe, device_count};
 ///
 /// If the driver or NVRTC is missing, the error says which, and how to get it.
 pub fn backend(ordinal: usize) -> Result<&'static dyn Backend> {
-    static OPENED: Lock<BTreeMap<usize, &'static dyn Backend>> = Lock::new(BTreeMap::new());
+    Ok(opened(ordinal)?)
+}
+
+fn opened(ordinal: usize) -> Result<&'static device::Device> {
+    static OPENED: Lock<BTreeMap<usize, &'static device::Device>> = Lock::new(BTreeMap::new());
     let mut opened = OPENED.lock();
-    if let Some(&backend) = opened.get(&ordinal) {
-        return Ok(backend);
+    if let Some(&device) = opened.get(&ordinal) {
+        return Ok(device);
     }
-    let backend = separate_backend(ordinal, Options::default())?;
-    opened.insert(ordinal, backend);
-    Ok(backend)
+    let device = &*Box::leak(Box::new(device::Device::open(ordinal, Options::default())?));
+    opened.insert(ordinal, device);
+    Ok(device)
 }
 
 /// Ways to run that are slower, but reach other code or help to find a fault.

@@ -10,6 +10,7 @@ extern crate alloc;
 extern crate std;
 
 mod backend;
+mod collective;
 mod dtype;
 mod error;
 mod layout;
@@ -22,6 +23,7 @@ mod reference;
 mod scalar;
 
 pub use backend::{Backend, Buffer, Call, Launch, MemoryUse, Reading, Replay};
+pub use collective::{Collective, Exchange};
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use layout::{Layout, Shape, Spec, Strides};

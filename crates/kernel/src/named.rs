@@ -4,7 +4,7 @@
 //! Unless stated, operands share one floating-point dtype. *Statistics* are contiguous and of
 //! the widened dtype. No operand is empty.
 
-use crate::{Map, Quant};
+use crate::{Collective, Map, Quant};
 
 /// A fused op. Each variant lists its inputs, then its outputs.
 #[derive(Clone, Debug, PartialEq)]
@@ -76,6 +76,9 @@ pub enum Named {
     /// `[m, n]`: as [`Self::QuantizedMatmul`], with each row by the weight that its index picks.
     /// An index outside the choices is out of range.
     IndexedQuantizedMatmul(Quant),
+
+    /// Never offered to a backend, and the only one with no decomposition.
+    Collective(Collective),
 }
 
 impl Named {
@@ -93,6 +96,8 @@ impl Named {
             Self::NormBackward(_) => "norm_backward",
             Self::Softmax { .. } => "softmax",
             Self::SoftmaxBackward { .. } => "softmax_backward",
+            Self::Collective(Collective::Start { .. }) => "start_collective",
+            Self::Collective(Collective::Finish { .. }) => "finish_collective",
             Self::CrossEntropy { .. } => "cross_entropy",
             Self::CrossEntropyBackward { .. } => "cross_entropy_backward",
             Self::Dequantize(_) => "dequantize",

@@ -88,6 +88,11 @@ impl Device {
         self == Self::cpu()
     }
 
+    #[cfg(all(feature = "cuda", feature = "mpi"))]
+    pub(crate) fn cuda_ordinal(self) -> Option<usize> {
+        self.0.name().strip_prefix("cuda:")?.parse().ok()
+    }
+
     /// What the hardware is, for people to read: a GPU's model, or the CPU's vector instructions.
     pub fn description(self) -> &'static str {
         self.0.description()

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::error::ensure;
 use crate::tensor::{Data, Tensors};
-use crate::{Device, Error, Result, Tensor, compile, inspect};
+use crate::{Device, Error, Result, Tensor, compile, distributed, inspect};
 
 pub(crate) type Specs = SmallVec<[Spec; 3]>;
 
@@ -86,7 +86,7 @@ impl<'a> Kernel<'a> {
         if self.outputs.iter().any(|spec| spec.layout.numel() > 0) {
             let outputs: SmallVec<[&Buffer; 3]> = outputs.iter().map(|buffer| &**buffer).collect();
             let call = self.call(in_place);
-            let launch = || self.device.0.prepare(&call)?.run(&inputs, &outputs);
+            let launch = || distributed::prepare(self.device, &call)?.run(&inputs, &outputs);
             inspect::timed(self.device, &call, launch).map_err(Error::from_backend)?;
         }
         let results = self.outputs.into_iter().zip(outputs);

@@ -16,6 +16,7 @@ mod context;
 pub mod data;
 mod device;
 mod dispatch;
+pub mod distributed;
 mod error;
 pub mod index;
 pub mod inspect;

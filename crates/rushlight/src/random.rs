@@ -24,7 +24,9 @@ pub struct Generator {
     seed: Variable,
     /// The number of draws so far.
     count: Variable,
-    turn: Arc<Lock<()>>,
+    /// What is added to the count, so that each rank of a job draws its own numbers. It is not
+    /// saved. Its lock also orders the draws of several threads.
+    offset: Arc<Lock<i64>>,
 }
 
 /// Restarts the current generator from `seed`.
@@ -43,7 +45,7 @@ impl Generator {
         let cell = |value: i64| {
             Variable::buffer(Tensor::filled(&[], value.into(), DType::I64, Device::cpu())?)
         };
-        Ok(Self { seed: cell(seed as i64)?, count: cell(0)?, turn: Arc::default() })
+        Ok(Self { seed: cell(seed as i64)?, count: cell(0)?, offset: Arc::default() })
     }
 
     /// The generator that this thread is drawing from.
@@ -61,6 +63,10 @@ impl Generator {
     /// Runs `f` with all its random numbers, for weights and dropout too, drawn from this.
     pub fn scope<T>(&self, f: impl FnOnce() -> T) -> T {
         context::scoped(|context| &mut context.generator, Some(self.clone()), f)
+    }
+
+    pub(crate) fn set_stream(&self, stream: usize) {
+        *self.offset.lock() = (stream as i64) << 40;
     }
 
     pub(crate) fn id(&self) -> usize {
@@ -98,11 +104,12 @@ impl Generator {
 
     /// The key for the next draw.
     fn next_key(&self, device: Device) -> Result<Tensor> {
-        let _turn = self.turn.lock();
+        let offset = self.offset.lock();
         self.move_to(device)?;
         let state = [&self.seed.get(), &self.count.get()];
         let [key, count] = Tensor::zip_map(state, |[seed, count]| {
-            [seed.binary(Binary::Threefry, count), count + 1]
+            let number = if *offset == 0 { count } else { count + *offset };
+            [seed.binary(Binary::Threefry, number), count + 1]
         })?;
         self.count.set(&count)?;
         Ok(key)

@@ -1,6 +1,7 @@
 //! The only things that change: variables, which hold a tensor, and flags, which hold a mode.
 //! Keeping all state in these is what lets `compile` find it.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
@@ -43,6 +44,8 @@ struct Cell {
     leaf: Edge,
     /// Only a parameter has this.
     trainable: Option<Flag>,
+    /// If the value is this rank's shard of a tensor, that tensor's shape.
+    whole: Option<Box<[usize]>>,
 }
 
 impl Variable {
@@ -73,7 +76,18 @@ impl Variable {
         let constant = value.layout().strides.iter().all(|&stride| stride == 0);
         let waiting = constant && context::with(|context| context.uninitialized);
         let value = if waiting { value.detach() } else { value.detach().packed()? };
-        Ok(Self(Arc::new(Cell { leaf: Node::leaf(&value), value: Lock::new(value), trainable })))
+        let leaf = Node::leaf(&value);
+        Ok(Self(Arc::new(Cell { leaf, value: Lock::new(value), trainable, whole: None })))
+    }
+
+    /// Marks a new variable as a shard of a tensor of this `shape`.
+    pub(crate) fn shard_of(mut self, shape: &[usize]) -> Self {
+        Arc::get_mut(&mut self.0).expect("a new variable").whole = Some(shape.into());
+        self
+    }
+
+    pub(crate) fn whole_shape(&self) -> Option<&[usize]> {
+        self.0.whole.as_deref().filter(|_| cfg!(feature = "mpi"))
     }
 
     /// The value now. Gradients flow from it to this variable, if that is trainable.

@@ -10,11 +10,13 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
 use rushlight::autocast;
+use rushlight::distributed::World;
 use rushlight::prelude::*;
 use serde_json::json;
 use workloads::Workload;
 
 use crate::output::Output;
+use crate::ranks::{Sharding, decide};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -34,7 +36,7 @@ pub struct Arguments {
     /// Time the forward pass and the loss alone, in evaluation mode
     #[arg(long)]
     inference: bool,
-    /// Examples in a batch [default: the workload's own]
+    /// Examples in a batch, on each rank [default: the workload's own]
     #[arg(long, value_name = "N")]
     batch_size: Option<NonZeroUsize>,
     /// How long to measure each workload
@@ -43,6 +45,8 @@ pub struct Arguments {
     /// List the compiled kernels on standard error
     #[arg(long, conflicts_with = "eager")]
     plan: bool,
+    #[command(flatten)]
+    sharding: Sharding,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -69,15 +73,16 @@ fn measure(workload: Workload, arguments: &Arguments, output: Output) -> Result<
     Device::current().empty_cache();
     manual_seed(0)?;
     let task = workload.build(arguments.batch_size.map(NonZeroUsize::get))?;
-    let optimizer = match arguments.inference {
+    let world = World::init()?;
+    let training = match arguments.inference {
         true => task.model.eval().and(task.model.freeze()).map(|()| None)?,
-        false => Some(optim::AdamW::new(task.model.parameters(), 1e-3)?),
+        false => Some(arguments.sharding.prepare(&world, &task.model, 1e-3)?),
     };
     let precision = (arguments.dtype == Precision::Bf16).then_some(DType::BF16);
     let eager = |x: &Tensor, y: &Tensor| {
         let loss = autocast(precision, || (task.loss)(&task.model.forward(x)?, y))?;
-        if let Some(optimizer) = &optimizer {
-            optimizer.step(loss.backward()?)?;
+        if let Some((parallel, optimizer)) = &training {
+            optimizer.step(parallel.backward(&loss, 1)?)?;
         }
         Ok(loss)
     };
@@ -91,13 +96,13 @@ fn measure(workload: Workload, arguments: &Arguments, output: Output) -> Result<
     let (first_loss, first_step_s) = step()?;
     let (mut last_loss, _) = step()?;
     let (mut times, started) = (Vec::new(), Instant::now());
-    while times.len() < 3 || started.elapsed() < arguments.seconds {
+    while times.len() < 3 || decide(&world, started.elapsed() < arguments.seconds)? {
         let (loss, time) = step()?;
         last_loss = loss;
         times.push(time);
     }
     times.sort_by(f64::total_cmp);
-    if arguments.plan {
+    if arguments.plan && !output.silent {
         eprint!("{compiled:#}");
     }
 

@@ -17,6 +17,7 @@ use serde_json::json;
 use source::{Source, Task};
 
 use crate::output::Output;
+use crate::ranks::Sharding;
 use crate::trained::{Description, Input};
 use crate::{DecimalMark, refuse};
 
@@ -39,7 +40,7 @@ pub struct Arguments {
     /// Passes over the data [default: by its size]
     #[arg(long, value_name = "N")]
     epochs: Option<NonZeroUsize>,
-    /// Examples in a step [default: by the data's size]
+    /// Examples in a step, over all ranks [default: by the data's size]
     #[arg(long, value_name = "N")]
     batch_size: Option<NonZeroUsize>,
     /// The highest learning rate [default: 0.002]
@@ -57,6 +58,8 @@ pub struct Arguments {
     /// How often to save a checkpoint within an epoch, besides at its end
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
     checkpoint_every: Duration,
+    #[command(flatten)]
+    sharding: Sharding,
 }
 
 fn rate(text: &str) -> Result<f64, &'static str> {

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use rushlight::Result;
 
+use crate::output::Output;
+
 const CELLS: usize = 24;
 
 pub struct Progress {
@@ -20,9 +22,9 @@ pub struct Progress {
 
 impl Progress {
     /// For `count` steps, of which `first` were done before.
-    pub fn new(label: String, first: usize, count: usize) -> Self {
+    pub fn new(label: String, first: usize, count: usize, output: Output) -> Self {
         let started = Instant::now();
-        let due = stderr().is_terminal().then_some(started);
+        let due = (stderr().is_terminal() && !output.silent).then_some(started);
         Self { label, first, count, started, due, width: 0 }
     }
 

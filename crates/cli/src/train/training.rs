@@ -3,6 +3,8 @@
 
 use std::time::{Duration, Instant};
 
+use rushlight::Reduce;
+use rushlight::distributed::World;
 use rushlight::io::{self, Checkpoint};
 use rushlight::prelude::*;
 use serde_json::json;
@@ -11,6 +13,7 @@ use super::progress::Progress;
 use super::source::Source;
 use super::{Arguments, CHECKPOINT_FILE, Epoch, RECORD_NOTE, Record, plot};
 use crate::output::Output;
+use crate::ranks::decide;
 use crate::refuse;
 use crate::trained::{Input, MODEL_FILE, Model};
 
@@ -27,9 +30,11 @@ pub fn train(
     manual_seed(record.seed)?;
     let model = Model::new(source.description.clone())?;
     Device::cpu().scope(|| source.fit(&model))?;
-    let loader =
-        DataLoader::new(source.train.clone(), record.batch_size).shuffle(record.seed).on(device);
-    let optimizer = optim::AdamW::new(model.parameters(), record.lr)?;
+    let world = World::init()?;
+    expect_one_run(&world, &record)?;
+    let loader = DataLoader::new(source.train.clone(), record.batch_size).shuffle(record.seed);
+    let loader = loader.shard(world.rank(), world.size()).on(device);
+    let (parallel, optimizer) = arguments.sharding.prepare(&world, &model, record.lr)?;
     let decay = |step: usize| (1.0 + step as f64 / 1000.0).sqrt().recip();
     let scheduler = optim::Scheduler::new(&optimizer, optim::Warmup::new(decay, 10))?;
     let horizon = (loader.len() / 4).clamp(2, 200);
@@ -40,11 +45,14 @@ pub fn train(
     let path = folder.join(CHECKPOINT_FILE);
     let checkpoint = Checkpoint::new().with("model", &model).with("optimizer", &optimizer);
     let checkpoint = checkpoint.with("scheduler", &scheduler).with("average", &average);
-    let checkpoint = checkpoint.with("loader", &loader).with("loss", &total);
+    let checkpoint = checkpoint.with("loader", &loader).with("loss", &total).across(&world);
     let save = |record: &Record| {
         checkpoint.clone().note(RECORD_NOTE, json!(record).to_string()).save(&path)
     };
     let publish = |record: &Record| {
+        if world.rank() > 0 {
+            return Ok(());
+        }
         average.scope(|| model.save_in(folder))?;
         let svg = plot::losses(&record.description.target, &record.history);
         io::write_atomically(folder.join(PLOT_FILE), |out| Ok(out.write_all(svg.as_bytes())?))
@@ -56,27 +64,31 @@ pub fn train(
 
     let step = compile(|x: &Tensor, y: &Tensor| {
         let loss = model.loss(&model.scores(x)?, y)?;
-        let mut gradients = loss.backward()?;
+        let count = x.size(0)?;
+        let mut gradients = parallel.backward(&loss, count)?;
         if let Input::Text { .. } = model.description.input {
             _ = gradients.clip_norm(1.0)?;
         }
         optimizer.step(gradients)?;
         average.update()?;
-        total.set(&(total.get() + loss.detach() * (x.size(0)? as f64 / examples as f64)))
+        let share = loss.detach() * (count as f64 / examples as f64);
+        let share = if count > 0 { share } else { share.zeros_like() };
+        total.set(&(total.get() + world.all_reduce(&share, Reduce::Sum)?))
     });
-    let test = tester(&model, source, record.batch_size.max(256));
+    let test = tester(&world, &model, source, record.batch_size.max(256));
     let mut published = Instant::now();
     for epoch in record.history.len() + 1..=record.epochs {
         let (mut saved, batches) = (Instant::now(), loader.iter());
         let (count, first) = (loader.len(), loader.len() - batches.len());
-        let mut progress = Progress::new(format!("epoch {epoch}/{}", record.epochs), first, count);
+        let label = format!("epoch {epoch}/{}", record.epochs);
+        let mut progress = Progress::new(label, first, count, output);
         for (done, batch) in (first + 1..).zip(batches) {
             let (x, y) = batch?;
             step.call((&x, &y))?;
             scheduler.step()?;
             let mean = || Ok(finite(total.get().item()?)? * count as f32 / done as f32);
             progress.show(done, mean)?;
-            if done < count && saved.elapsed() >= arguments.checkpoint_every {
+            if done < count && decide(&world, saved.elapsed() >= arguments.checkpoint_every)? {
                 mean().and_then(|_| save(&record))?;
                 saved = Instant::now();
             }
@@ -98,13 +110,25 @@ pub fn train(
     output.remark(format_args!("Saved {} and {}", model.display(), plot.display()))
 }
 
+/// Each rank reads its own files, which on other machines might not be the same.
+fn expect_one_run(world: &World, record: &Record) -> Result<()> {
+    let own = i64::from(crc32fast::hash(json!(record).to_string().as_bytes()));
+    let all = Device::cpu().scope(|| world.all_gather(&Tensor::new(own))?.to_vec::<i64>())?;
+    match all.iter().position(|&other| other != all[0]) {
+        Some(rank) => refuse!("rank {rank} has other data, flags or checkpoint than rank 0"),
+        None => Ok(()),
+    }
+}
+
 /// A function that measures the model on the test set, and so completes an epoch's results.
 fn tester<'a>(
+    world: &'a World,
     model: &'a Model,
     source: &Source,
     batch_size: usize,
 ) -> impl Fn(usize, f32) -> Result<Epoch> + use<'a> {
     let loader = DataLoader::new(source.test.clone(), batch_size).on(Device::current());
+    let loader = loader.shard(world.rank(), world.size());
     let measure = compile(move |x: &Tensor, y: &Tensor| {
         let scores = model.scores(x)?;
         let right = || scores.argmax(-1)?.eq(y)?.sum(..);
@@ -115,12 +139,18 @@ fn tester<'a>(
         model.eval()?;
         for batch in &loader {
             let (x, y) = batch?;
+            if y.numel() == 0 {
+                continue;
+            }
             let (mean, right) = no_grad(|| measure.call((&x, &y)))?;
             sum += mean.item::<f64>()? * y.numel() as f64;
             correct += right.map_or(Ok(0.0), |right| right.item::<f64>())?;
             count += y.numel() as f64;
         }
         model.train()?;
+        let own = Device::cpu().scope(|| Tensor::from_slice(&[sum, correct, count], 3))?;
+        let all = world.all_reduce(&own, Reduce::Sum)?.to_vec::<f64>()?;
+        let (sum, correct, count) = (all[0], all[1], all[2]);
         let test_loss = finite((sum / count) as f32)?;
         let unit = model.output.as_ref().map(|it| it.std.get().item::<f32>()).transpose()?;
         let test_accuracy = unit.is_none().then_some(correct / count);

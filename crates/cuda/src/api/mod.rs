@@ -7,6 +7,7 @@
 pub mod cublas_lt;
 pub mod cudnn;
 pub mod driver;
+pub mod nccl;
 pub mod nvrtc;
 mod search;
 

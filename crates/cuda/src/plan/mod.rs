@@ -164,9 +164,7 @@ impl Planner<'_> {
             Named::CrossEntropyBackward { ignore_index } => {
                 self.cross_entropy_backward(ignore_index, inputs, outputs)
             }
-            Named::Dequantize(_)
-            | Named::QuantizedMatmul(..)
-            | Named::IndexedQuantizedMatmul(_) => Err(declined(named.name(), "at all")),
+            _ => Err(declined(named.name(), "at all")),
         }
     }
 

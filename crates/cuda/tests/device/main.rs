@@ -2,6 +2,7 @@
 //! not to a thread, so each test opens a backend of its own.
 
 mod cases;
+mod collectives;
 
 use rushlight_cuda::{Options, device_count, separate_backend};
 use rushlight_kernel::Backend;

@@ -1,4 +1,4 @@
-// A stand-in for the driver, NVRTC, cuBLASLt and cuDNN that runs on an x86-64 Linux host, so that
+// A stand-in for the driver, NVRTC, cuBLASLt, cuDNN and NCCL that runs on x86-64 Linux, so that
 // the backend can be tested unchanged where there is no GPU. It is built against NVIDIA's own
 // headers, and aborts at any misuse that it notices. It says nothing about speed.
 

@@ -23,6 +23,8 @@ pub(crate) struct Walk<'a> {
     pub create_graph: bool,
 }
 
+type Found<'a> = &'a mut dyn FnMut(Edge, Tensor) -> Result<()>;
+
 /// A node that the walk reaches.
 struct Visit {
     node: Arc<Node>,
@@ -34,11 +36,21 @@ struct Visit {
 impl Walk<'_> {
     /// Walks back from each root, which comes with its gradient unless it is a single number.
     pub fn run(&self, roots: &[(&Tensor, Option<&Tensor>)]) -> Result<Gradients> {
-        let modes = Modes { grad: self.create_graph, autocast: None, ..context::modes() };
-        context::scoped(|context| &mut context.modes, modes, || self.walk(roots))
+        let mut found = Gradients::default();
+        self.announce(roots, &mut |edge, grad| {
+            found.insert(edge, grad);
+            Ok(())
+        })?;
+        Ok(found)
     }
 
-    fn walk(&self, roots: &[(&Tensor, Option<&Tensor>)]) -> Result<Gradients> {
+    /// As [`run`](Self::run), but hands over each gradient as soon as it is final.
+    pub fn announce(&self, roots: &[(&Tensor, Option<&Tensor>)], found: Found) -> Result<()> {
+        let modes = Modes { grad: self.create_graph, autocast: None, ..context::modes() };
+        context::scoped(|context| &mut context.modes, modes, || self.walk(roots, found))
+    }
+
+    fn walk(&self, roots: &[(&Tensor, Option<&Tensor>)], found: Found) -> Result<()> {
         let targets: Option<BTreeSet<_>> =
             self.targets.map(|all| all.iter().map(|t| t.id()).collect());
         let is_target = |node: &Arc<Node>, output| match &targets {
@@ -70,7 +82,6 @@ impl Walk<'_> {
             }
         }
 
-        let mut found = Gradients::default();
         while let Some(Visit { node, inputs, sums }) = visits.pop() {
             let site = node.site.map(|site| Site { backward: true, ..site });
             context::at(site.or(context::site()), || {
@@ -78,7 +89,7 @@ impl Walk<'_> {
                     sums.into_iter().map(Sum::finish).collect::<Result<SmallVec<[_; 2]>>>()?;
                 for (output, grad) in grads.iter().enumerate() {
                     if let Some(grad) = grad.as_ref().filter(|_| is_target(&node, output)) {
-                        found.insert(Edge { node: node.clone(), output }, grad.clone());
+                        found(Edge { node: node.clone(), output }, grad.clone())?;
                     }
                 }
                 if grads.iter().any(Option::is_some) && inputs.iter().any(Option::is_some) {
@@ -87,7 +98,7 @@ impl Walk<'_> {
                 Ok::<_, crate::Error>(())
             })?;
         }
-        Ok(found)
+        Ok(())
     }
 
     /// Runs one node's rule, and hands its answers to the nodes behind it.

@@ -48,6 +48,8 @@ pub struct Gradients {
     /// In the order found, which unlike addresses is the same on every run.
     entries: Vec<(Edge, Tensor)>,
     places: BTreeMap<(usize, usize), usize>,
+    /// Whether each is only this rank's shard.
+    sharded: bool,
 }
 
 impl Gradients {
@@ -88,6 +90,11 @@ impl Gradients {
     #[track_caller]
     pub fn accumulate(&mut self, other: Self) -> Result<()> {
         op("accumulate", || {
+            if self.entries.is_empty() {
+                self.sharded = other.sharded;
+            }
+            let alike = self.sharded == other.sharded || other.entries.is_empty();
+            ensure!(alike, Gradient, "cannot add sharded gradients and whole ones");
             for (edge, mut gradient) in other.entries {
                 if let Some(&place) = self.places.get(&edge.id()) {
                     gradient = self.entries[place].1.try_add(&gradient)?;
@@ -112,6 +119,18 @@ impl Gradients {
     /// Each gradient, in an order that is the same on every run.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Tensor> {
         self.entries.iter().map(|(_, gradient)| gradient)
+    }
+
+    pub(crate) fn empty(sharded: bool) -> Self {
+        Self { sharded, ..Self::default() }
+    }
+
+    pub(crate) fn is_sharded(&self) -> bool {
+        cfg!(feature = "mpi") && self.sharded
+    }
+
+    pub(crate) fn into_entries(self) -> impl Iterator<Item = (Edge, Tensor)> {
+        self.entries.into_iter()
     }
 
     pub(crate) fn at(&self, edge: &Edge) -> Option<&Tensor> {

@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use rushlight_kernel::{Buffer, Guard, Launch, Layout, Lock, Spec};
+use rushlight_kernel::{Buffer, Guard, Launch, Layout, Lock, Named, Op, Spec};
 use smallvec::SmallVec;
 
 use super::graph::{Graph, Source, Value, ValueId};
@@ -19,7 +19,7 @@ use crate::dispatch::allocate;
 use crate::error::bail;
 use crate::tensor::Data;
 use crate::variable::Flag;
-use crate::{Device, Error, Generator, Result, Tensor, Variable, autograd, inspect};
+use crate::{Device, Error, Generator, Result, Tensor, Variable, autograd, distributed, inspect};
 
 pub(crate) struct Plan {
     pub graph: Graph,
@@ -125,8 +125,9 @@ impl Plan {
         let (mut steps, mut operands) = (Vec::new(), Vec::new());
         for (position, node) in graph.nodes.iter().enumerate().filter(|(_, node)| !node.is_empty())
         {
-            let launch = node
-                .with_call(&memory.in_place(node), |call| graph.device_of(node).0.prepare(call));
+            let launch = node.with_call(&memory.in_place(node), |call| {
+                distributed::prepare(graph.device_of(node), call)
+            });
             let launch =
                 launch.map_err(|error| context::at(node.site, || Error::from_backend(error)))?;
             let [inputs, outputs] = [&node.inputs, &node.outputs].map(|views| {
@@ -138,7 +139,10 @@ impl Plan {
         let alive = |&i: &usize| flat.tensors[i].edge().is_some_and(|edge| !edge.node.is_spent());
         let tracked = (0..flat.tensors.len()).filter(alive).collect();
         let (lengths, scratch) = (flat.lengths, Lock::default());
-        let recordings = Recordings::new(memory.slots.iter().map(|slot| slot.device));
+        // A collective needs the host on every call.
+        let alone = !graph.nodes.iter().any(|n| matches!(n.op, Op::Named(Named::Collective(_))));
+        let devices = memory.slots.iter().map(|slot| slot.device);
+        let recordings = Recordings::new(devices.filter(|_| alone));
         Ok(Self {
             graph,
             memory,

@@ -81,8 +81,9 @@ impl<T: Batch> DataLoader<T> {
         self
     }
 
-    /// Takes only the share of process `rank` among `ranks`, which must all use one seed. A few
-    /// examples are repeated, so that each has the same number.
+    /// Takes only the part of each batch that falls to process `rank` among `ranks`, which must all
+    /// use one seed. Parts differ in size by at most one, and may be empty. So the ranks together
+    /// see what one process would, and a saved position holds for any number of them.
     #[doc(alias = "DistributedSampler")]
     pub fn shard(mut self, rank: usize, ranks: usize) -> Self {
         (self.settings.rank, self.settings.ranks) = (rank, ranks);
@@ -105,7 +106,7 @@ impl<T: Batch> DataLoader<T> {
 
     /// The number of batches in an epoch.
     pub fn len(&self) -> usize {
-        let (examples, size) = (self.share(), self.settings.batch_size.max(1));
+        let (examples, size) = (self.dataset.len(), self.settings.batch_size.max(1));
         if self.settings.drop_last { examples / size } else { examples.div_ceil(size) }
     }
 
@@ -132,10 +133,6 @@ impl<T: Batch> DataLoader<T> {
         Batches(Some(context::at(Some(self.settings.site), || self.begin())))
     }
 
-    fn share(&self) -> usize {
-        self.dataset.len().div_ceil(self.settings.ranks.max(1))
-    }
-
     fn begin(&self) -> Result<Progress<T>> {
         let Settings { batch_size, seed, rank, ranks, .. } = self.settings;
         ensure!(batch_size > 0, Argument, "the batch size must be positive");
@@ -145,10 +142,7 @@ impl<T: Batch> DataLoader<T> {
         ensure!(next < count.max(1), Argument, "cannot start at batch {next} of {count}");
 
         let key = threefry(seed.unwrap_or(0) as i64, number as i64);
-        let mut order = if seed.is_some() { permutation(len, key) } else { (0..len).collect() };
-        if ranks > 1 {
-            order = (0..self.share()).map(|i| order[(i * ranks + rank) % len]).collect();
-        }
+        let order = if seed.is_some() { permutation(len, key) } else { (0..len).collect() };
         let (dataset, settings) = (self.dataset.clone(), self.settings);
         let epoch = Arc::new(Epoch { dataset, settings, key, order });
         Ok(Progress {
@@ -191,7 +185,12 @@ impl<T: Batch> Epoch<T> {
         // The shuffle used the counters that are not negative.
         let generator =
             Generator::new(threefry(self.key, !((batch * ranks + rank) as i64)) as u64)?;
-        let fetch = || self.dataset.get_batch(&rest[..batch_size.min(rest.len())]);
+        let boundary = |rank: usize| (rank * batch_size.min(rest.len())).div_ceil(ranks);
+        let fetch = || match &rest[boundary(rank)..boundary(rank + 1)] {
+            // Only an example can show the shapes.
+            [] => self.dataset.get_batch(&rest[..1])?.map_tensors(&mut |x| x.narrow(0, 0, 0)),
+            own => self.dataset.get_batch(own),
+        };
         Device::cpu().scope(|| generator.scope(fetch))
     }
 }

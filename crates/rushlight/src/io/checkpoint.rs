@@ -6,11 +6,14 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use std::path::Path;
 
+use rushlight_kernel::Exchange;
+
 use super::{TensorFile, save_with_metadata};
 use crate::context::op;
+use crate::distributed::{World, exchange, shard};
 use crate::error::{bail, ensure};
 use crate::nn::{Module, StateDict, Visitor, distinct};
-use crate::{Error, ErrorKind, Generator, Result};
+use crate::{Device, Error, ErrorKind, Generator, Result, Tensor, Variable};
 
 const VERSION: &str = "1";
 const VERSION_KEY: &str = "rushlight.checkpoint";
@@ -45,6 +48,7 @@ const NOTE_PREFIX: &str = "note.";
 pub struct Checkpoint<'a> {
     parts: Vec<(String, &'a dyn Module)>,
     notes: BTreeMap<String, String>,
+    world: Option<&'a World>,
 }
 
 impl<'a> Checkpoint<'a> {
@@ -65,24 +69,45 @@ impl<'a> Checkpoint<'a> {
         self
     }
 
+    /// Makes saving a collective, in which the shards of all ranks are joined and rank 0 writes.
+    /// The file is then as one process would have saved it, and loads on any number of ranks.
+    pub fn across(mut self, world: &'a World) -> Self {
+        self.world = Some(world);
+        self
+    }
+
     /// Replaces the file whole, or leaves it whole.
     #[track_caller]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         op("Checkpoint::save", || {
-            let mut tensors = BTreeMap::new();
+            let (mut tensors, writes) = (BTreeMap::new(), self.world.is_none_or(|w| w.rank() == 0));
             for (name, variable) in distinct(&self.everything()?) {
-                let repeated = tensors.insert(name.clone(), variable.get()).is_some();
+                let value = self.whole(&name, &variable)?;
+                let repeated = writes && tensors.insert(name.clone(), value).is_some();
                 ensure!(!repeated, Argument, "two parts both hold {name}; give them other names");
             }
-            let mut metadata = self.notes.clone();
-            metadata.insert(VERSION_KEY.into(), VERSION.into());
-            let mut sum = Checksum::of(&metadata);
-            for (name, tensor) in &tensors {
-                sum.add_tensor(name, tensor.dtype().name(), tensor.shape(), &tensor.to_bytes()?);
-            }
-            metadata.insert(CHECKSUM_KEY.into(), sum.finish());
-            save_with_metadata(path, tensors, metadata)
+            let written = if writes { self.write(path.as_ref(), tensors) } else { Ok(()) };
+            let outcome = if written.is_ok() { "a saved checkpoint" } else { "a failure to save" };
+            written.and(self.world.map_or(Ok(()), |world| world.agree(outcome)))
         })
+    }
+
+    fn whole(&self, name: &str, variable: &Variable) -> Result<Tensor> {
+        let Some(shape) = variable.whole_shape() else { return Ok(variable.get()) };
+        let shared = self.world.is_some();
+        ensure!(shared, Argument, "{name} is sharded, so every rank must save `across` its world");
+        shard::whole(&exchange(Exchange::AllGather, &variable.get())?.moved(Device::cpu())?, shape)
+    }
+
+    fn write(&self, path: &Path, tensors: BTreeMap<String, Tensor>) -> Result<()> {
+        let mut metadata = self.notes.clone();
+        metadata.insert(VERSION_KEY.into(), VERSION.into());
+        let mut sum = Checksum::of(&metadata);
+        for (name, tensor) in &tensors {
+            sum.add_tensor(name, tensor.dtype().name(), tensor.shape(), &tensor.to_bytes()?);
+        }
+        metadata.insert(CHECKSUM_KEY.into(), sum.finish());
+        save_with_metadata(path, tensors, metadata)
     }
 
     /// Restores every part, on whichever device it now is. A damaged file, or one with other

@@ -39,7 +39,6 @@ pub use embedding::Embedding;
 pub use feed_forward::*;
 pub use linear::Linear;
 pub use loss::*;
-#[cfg(feature = "std")]
 pub(crate) use module::distinct;
 pub use module::{Layer, Mode, Module, Visitor, uninitialized};
 pub use norm::{GroupNorm, LayerNorm, RMSNorm};

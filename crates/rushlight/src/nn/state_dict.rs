@@ -8,6 +8,7 @@ use alloc::{format, vec};
 use core::fmt;
 
 use crate::context::op;
+use crate::distributed::shard;
 use crate::error::{bail, ensure};
 #[cfg(feature = "std")]
 use crate::io::{StoredTensor, TensorFile};
@@ -114,7 +115,8 @@ impl StateDict {
         for (name, variable) in state {
             let Some(source) = self.0.get(name) else { continue };
             present.insert(variable.id());
-            let (expected, found) = (variable.shape(), source.shape().to_vec());
+            let expected = variable.whole_shape().map_or_else(|| variable.shape(), Vec::from);
+            let found = source.shape().to_vec();
             if expected == found {
                 report.loaded.push(name.clone());
                 matches.entry(variable.id()).or_insert((variable, vec![])).1.push(name.as_str());
@@ -153,6 +155,7 @@ impl Source {
             Self::File(stored) => via(stored.dtype()).scope(|| stored.load())?,
         };
         value.check()?;
+        let value = if variable.whole_shape().is_some() { shard::own(&value)? } else { value };
         value.cast(dtype)?.moved(device)?.packed()
     }
 }

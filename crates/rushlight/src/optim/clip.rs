@@ -2,9 +2,10 @@
 
 use alloc::vec::Vec;
 
-use rushlight_kernel::{Reduction, Shape};
+use rushlight_kernel::{Exchange, Reduction, Shape};
 
 use crate::context::op;
+use crate::distributed::exchange;
 use crate::error::ensure;
 use crate::{DType, Gradients, Result, Tensor};
 
@@ -92,6 +93,10 @@ impl Gradients {
         let each =
             self.iter().filter(|grad| grad.numel() > 0).map(|grad| reduce(f(&grad.detach())?));
         let each = each.collect::<Result<Vec<_>>>()?;
-        if each.is_empty() { Ok(empty) } else { reduce(Tensor::stack(&each, 0)?) }
+        if each.is_empty() {
+            return Ok(empty);
+        }
+        let own = reduce(Tensor::stack(&each, 0)?)?;
+        if self.is_sharded() { reduce(exchange(Exchange::AllGather, &own)?) } else { Ok(own) }
     }
 }

@@ -7,6 +7,7 @@ use core::iter;
 
 use super::{Group, Optimizer};
 use crate::context::op;
+use crate::distributed::{World, shard};
 use crate::error::ensure;
 use crate::nn::{self, Module, Visitor};
 use crate::warning::warn;
@@ -77,6 +78,8 @@ pub struct Elementwise<R> {
     /// For each group, its rule and the state of each of its parameters.
     rules: Vec<R>,
     states: Vec<Vec<State>>,
+    /// The ranks that share the state, if there are several.
+    world: Option<World>,
 }
 
 #[derive(Debug)]
@@ -102,8 +105,30 @@ impl<R: Rule> Elementwise<R> {
         lr: f64,
         options: R,
     ) -> Result<Self> {
-        Self { groups: Vec::new(), rules: Vec::new(), states: Vec::new() }
-            .and(parameters, lr, options)
+        Self::empty(None).and(parameters, lr, options)
+    }
+
+    /// As [`with`](Self::with), but each rank keeps and updates only its shard of the state, and
+    /// then all exchange their new weights: ZeRO's stage 1. Every rank must take every step, with
+    /// gradients from [`DataParallel`](crate::distributed::DataParallel).
+    #[doc(alias = "ZeroRedundancyOptimizer")]
+    #[track_caller]
+    pub fn sharded(
+        world: &World,
+        parameters: impl IntoIterator<Item = Variable>,
+        lr: f64,
+        options: R,
+    ) -> Result<Self> {
+        Self::empty((world.size() > 1).then(|| world.clone())).and(parameters, lr, options)
+    }
+
+    fn empty(world: Option<World>) -> Self {
+        Self { groups: Vec::new(), rules: Vec::new(), states: Vec::new(), world }
+    }
+
+    /// The first condition lets a small build leave out the code.
+    fn is_sharded(&self) -> bool {
+        cfg!(feature = "mpi") && self.world.is_some()
     }
 
     /// Adds a group of other parameters, with a learning rate and options of its own.
@@ -122,7 +147,7 @@ impl<R: Rule> Elementwise<R> {
             for earlier in self.groups.iter().flat_map(Group::parameters) {
                 ensure!(!seen.contains(&earlier.id()), Argument, "{earlier:?} is in two groups");
             }
-            let state = |parameter| State::new(parameter, &options);
+            let state = |parameter| State::new(parameter, &options, self.is_sharded());
             self.states.push(parameters.iter().map(state).collect::<Result<_>>()?);
             self.groups.push(Group::new(parameters, lr, options.momentum())?);
             self.rules.push(options);
@@ -139,18 +164,27 @@ impl<R: Rule> Optimizer for Elementwise<R> {
     fn step_if(&self, gradients: Gradients, condition: Option<&Tensor>) -> Result<()> {
         op("step", || {
             let condition = condition.map(single_bool).transpose()?;
+            let (divided, mut shards) = (gradients.is_sharded(), Vec::new());
+            let fits = self.is_sharded() || !divided;
+            ensure!(fits, Gradient, "sharded gradients need an optimiser made by `sharded`");
             for ((group, rule), states) in self.groups.iter().zip(&self.rules).zip(&self.states) {
                 for (parameter, state) in group.parameters().iter().zip(states) {
+                    let step = |weight: &Variable, grad: &Tensor| {
+                        state.step(weight, grad, group, rule, condition.as_ref())
+                    };
                     match gradients.get(parameter) {
                         _ if !parameter.is_trainable() => {}
-                        Some(grad) => {
-                            state.step(parameter, grad, group, rule, condition.as_ref())?
+                        Some(grad) if self.is_sharded() => {
+                            let weight = shard::own_copy(parameter)?;
+                            step(&weight, &if divided { grad.clone() } else { shard::own(grad)? })?;
+                            shards.push((parameter, weight.get()));
                         }
+                        Some(grad) => step(parameter, grad)?,
                         None => warn_unreached(parameter),
                     }
                 }
             }
-            Ok(())
+            if self.is_sharded() { shard::publish(shards) } else { Ok(()) }
         })
     }
 }
@@ -163,17 +197,15 @@ impl<R> Module for Elementwise<R> {
 }
 
 impl State {
-    fn new(parameter: &Variable, rule: &dyn Rule) -> Result<Self> {
+    fn new(parameter: &Variable, rule: &dyn Rule, sharded: bool) -> Result<Self> {
         ensure!(parameter.is_parameter(), Argument, "{parameter:?} is not a parameter");
-        let (shape, device) = (parameter.shape(), parameter.device());
+        let (whole, dtype, device) =
+            (parameter.shape(), parameter.dtype().widened(), parameter.device());
+        let shape = if sharded { &[shard::len(&whole)] } else { &whole[..] };
         let value = |(name, first): (&'static str, f64)| {
             let make = || {
-                Variable::buffer(Tensor::filled(
-                    &shape,
-                    first.into(),
-                    parameter.dtype().widened(),
-                    device,
-                )?)
+                let made = Variable::buffer(Tensor::filled(shape, first.into(), dtype, device)?);
+                made.map(|made| if sharded { made.shard_of(&whole) } else { made })
             };
             // A frozen parameter's state takes no memory until it is first written.
             Ok((name, if parameter.is_trainable() { make() } else { nn::uninitialized(make) }?))

@@ -63,11 +63,13 @@ fn leaving_a_loop_ends_its_epoch() -> Result<()> {
 }
 
 #[test]
-fn shards_are_equal_and_cover_everything() {
-    let shard = |rank| epoch(&DataLoader::new(numbers(10), 2).shuffle(3).shard(rank, 3)).concat();
-    let shards = [0, 1, 2].map(shard);
-    assert!(shards.iter().all(|shard| shard.len() == 4));
-    assert_eq!(std::collections::BTreeSet::from_iter(shards.concat()).len(), 10);
+fn shards_divide_each_batch() {
+    let loader = || DataLoader::new(numbers(10), 4).shuffle(3);
+    let shards = [0, 1, 2].map(|rank| epoch(&loader().shard(rank, 3)));
+    let joined = |batch: usize| shards.iter().flat_map(|shard| shard[batch].clone()).collect();
+    assert_eq!((0..3).map(joined).collect::<Vec<Vec<_>>>(), epoch(&loader()));
+    let sizes = shards.map(|shard| Vec::from_iter(shard.iter().map(Vec::len)));
+    assert_eq!(sizes, [[2, 2, 1], [1, 1, 1], [1, 1, 0]]);
 }
 
 #[test]

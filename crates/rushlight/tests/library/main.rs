@@ -6,6 +6,7 @@ mod checkpoint;
 mod compile;
 mod cuda;
 mod data;
+mod distributed;
 #[cfg(feature = "download")]
 mod download;
 #[cfg(feature = "image")]

@@ -63,6 +63,7 @@ pub fn plan(call: &Call, abilities: Abilities) -> Result<Plan> {
             }
             Named::Norm(norm) => rows::norm(plan, norm, inputs, outputs),
             Named::NormBackward(norm) => rows::norm_backward(plan, norm, inputs, outputs),
+            Named::Collective(_) => unreachable!("never offered to a backend"),
             Named::Softmax { log } => rows::softmax(plan, log, inputs, outputs),
             Named::SoftmaxBackward { log } => rows::softmax_backward(plan, log, inputs, outputs),
             Named::CrossEntropy { ignore_index } => {

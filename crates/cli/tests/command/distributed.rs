@@ -1,0 +1,89 @@
+//! `train` under a launcher.
+
+use crate::Desk;
+
+#[cfg(not(feature = "mpi"))]
+#[test]
+fn a_build_without_mpi_will_not_be_one_of_several() {
+    let output = Desk::new().command("train").env("OMPI_COMM_WORLD_SIZE", "2").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("without the `mpi` feature"));
+    assert_eq!(output.status.code(), Some(1));
+}
+
+#[cfg(feature = "mpi")]
+mod launched {
+    use std::io::{BufRead, BufReader};
+    use std::process::{Command, Stdio};
+
+    use rushlight::nn::StateDict;
+
+    use super::Desk;
+    use crate::{SPECIES, iris};
+
+    /// The last batch has one row, so most ranks get none.
+    const TRAIN: &str = "train iris.csv --batch-size 17 --json";
+
+    fn launch(desk: &Desk, ranks: usize, flags: &str) -> Command {
+        let (inner, mut command) =
+            (desk.command(&format!("{TRAIN} {flags}")), Command::new("mpirun"));
+        command.args(["--allow-run-as-root", "--oversubscribe", "-n", &ranks.to_string()]);
+        command.arg(inner.get_program()).args(inner.get_args()).current_dir(&desk.0);
+        command
+    }
+
+    #[track_caller]
+    fn assert_same_weights(desk: &Desk) {
+        let open = |run: &str| StateDict::open(desk.0.path().join(run).join("model.safetensors"));
+        let (found, expected) = (open("run").unwrap(), open("alone").unwrap());
+        for name in expected.names() {
+            let gap = (found.get(name).unwrap() - expected.get(name).unwrap()).abs().max().unwrap();
+            assert!(gap.item::<f32>().unwrap() < 1e-4, "{name} is off by {gap}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs Open MPI"]
+    fn any_ranks_and_sharding_train_as_one_process() {
+        let desk = Desk::new();
+        desk.write("iris.csv", iris(SPECIES));
+        let expected = &desk.json("train iris.csv --batch-size 17 --epochs 1 --out alone")[0];
+        for ranks in 2..=4 {
+            for shard in ["none", "optimizer", "gradients"] {
+                let output = launch(&desk, ranks, &format!("--epochs 1 --shard {shard}")).output();
+                // A second rank's line would make this invalid.
+                let found: serde_json::Value =
+                    serde_json::from_slice(&output.unwrap().stdout).unwrap();
+                for key in ["loss", "test_loss", "test_accuracy"] {
+                    assert!(
+                        (found[key].as_f64().unwrap() - expected[key].as_f64().unwrap()).abs()
+                            < 1e-4
+                    );
+                }
+                assert_same_weights(&desk);
+            }
+        }
+    }
+
+    #[test]
+    #[ignore = "needs Open MPI"]
+    fn a_killed_rank_ends_the_job_and_any_ranks_resume_it() {
+        let desk = Desk::new();
+        desk.write("iris.csv", iris(SPECIES));
+        let mut job = launch(&desk, 3, "--epochs 100000 --shard gradients --checkpoint-every 0");
+        let mut job = job.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(job.stdout.take().unwrap()).lines();
+        lines.next().unwrap().unwrap();
+        let newest_rank =
+            Command::new("pkill").args(["-KILL", "-n", "-P", &job.id().to_string()]).status();
+        assert!(newest_rank.unwrap().success());
+        let (epochs, output) = (lines.count() + 3, job.wait_with_output().unwrap());
+        assert!(!output.status.success());
+        assert!(String::from_utf8_lossy(&output.stderr).contains("signal 9"));
+
+        let more = format!("--epochs {epochs} --resume --shard optimizer");
+        assert!(launch(&desk, 2, &more).output().unwrap().status.success());
+        assert_eq!(desk.json(&format!("train iris.csv --epochs {} --resume", epochs + 1)).len(), 1);
+        desk.json(&format!("train iris.csv --batch-size 17 --epochs {} --out alone", epochs + 1));
+        assert_same_weights(&desk);
+    }
+}

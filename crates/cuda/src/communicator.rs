@@ -1,0 +1,156 @@
+//! Collectives between GPUs, by NCCL. They go down a stream of their own and work on copies, so
+//! kernels keep running beside them and may reuse their buffers at once.
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream};
+use cudarc::nccl::sys::ncclDataType_t::{
+    ncclFloat32, ncclFloat64, ncclInt32, ncclInt64, ncclUint8,
+};
+use cudarc::nccl::sys::ncclRedOp_t::ncclSum;
+use cudarc::nccl::sys::{ncclComm_t, ncclUniqueId};
+use rushlight_kernel::{Buffer, DType, Error, Exchange, Lock, Result, Spec};
+
+use crate::api::nccl::Nccl;
+use crate::api::{self, Handle, written};
+use crate::device::{Gpu, Scratch};
+
+/// One process's place among the GPUs of a job. It lasts as long as the process.
+pub struct Communicator {
+    nccl: &'static Nccl,
+    gpu: &'static Gpu,
+    ranks: usize,
+    stream: Handle<CUstream>,
+    /// Locked, since NCCL takes one call at a time.
+    handle: Lock<Handle<ncclComm_t>>,
+    spare_events: Lock<Vec<Handle<CUevent>>>,
+}
+
+/// An exchange in progress.
+pub struct Transfer {
+    communicator: &'static Communicator,
+    done: Handle<CUevent>,
+    input: Scratch,
+    result: Scratch,
+    result_bytes: usize,
+}
+
+fn library() -> Result<&'static Nccl> {
+    static NCCL: OnceLock<Result<Nccl>> = OnceLock::new();
+    let load = || {
+        api::open(&["libnccl.so.2".into()], Nccl::load).map_err(|reason| {
+            let advice = "get it with `pip install nvidia-nccl-cu13`, or `-cu12` for CUDA 12";
+            Error::Device(format!("NCCL is missing: {reason}; {advice}"))
+        })
+    };
+    NCCL.get_or_init(load).as_ref().map_err(Error::clone)
+}
+
+impl Communicator {
+    /// The name of a new group, which one process makes and hands to the rest.
+    pub fn new_id() -> Result<[u8; 128]> {
+        let mut id = ncclUniqueId { internal: [0; 128] };
+        // SAFETY: this only writes the name.
+        unsafe { library()?.ncclGetUniqueId(&mut id) }?;
+        Ok(id.internal.map(|byte| byte.to_ne_bytes()[0]))
+    }
+
+    /// Joins the group `id` with GPU number `ordinal`, and waits until all `ranks` have.
+    pub fn join(ordinal: usize, id: [u8; 128], rank: usize, ranks: usize) -> Result<&'static Self> {
+        let (nccl, gpu) = (library()?, crate::opened(ordinal)?.gpu);
+        let (stream, id) = (gpu.stream.sibling()?, ncclUniqueId { internal: id.map(|b| b as _) });
+        // SAFETY: making the stream made the GPU current, and this only writes the handle.
+        let handle =
+            unsafe { written(|to| nccl.ncclCommInitRank(to, ranks as c_int, id, rank as c_int)) }?;
+        let (handle, spare_events) = (Lock::new(Handle(handle)), Lock::default());
+        Ok(Box::leak(Box::new(Self { nccl, gpu, ranks, stream, handle, spare_events })))
+    }
+
+    /// Starts an exchange of `x`, which is on this GPU and holds the packed `spec`.
+    pub fn start(&'static self, exchange: Exchange, x: &Buffer, spec: &Spec) -> Result<Transfer> {
+        let (count, bytes) = (spec.layout.numel(), spec.bytes());
+        assert!(bytes <= x.bytes(), "{x:?} cannot hold {spec:?}");
+        let (dtype, count) = match spec.dtype {
+            DType::F32 => (ncclFloat32, count),
+            DType::F64 => (ncclFloat64, count),
+            DType::I32 => (ncclInt32, count),
+            DType::I64 => (ncclInt64, count),
+            _ => (ncclUint8, bytes),
+        };
+        let result_bytes = exchange.result_size(bytes, self.ranks);
+        let (input, result) = (self.gpu.scratch(bytes)?, self.gpu.scratch(result_bytes)?);
+        let transfer =
+            Transfer { communicator: self, done: self.event()?, input, result, result_bytes };
+        if bytes == 0 {
+            return Ok(transfer);
+        }
+        let (driver, main, side) =
+            (self.gpu.stream.enter()?, self.gpu.stream.main.0, self.stream.0);
+        let (from, to) = (transfer.input.address as _, transfer.result.address as _);
+        let (nccl, comm, done) = (self.nccl, self.handle.lock(), transfer.done.0);
+        // SAFETY: the copies have the sizes that the exchange needs, and the transfer keeps them
+        // until the main stream has waited for `done`.
+        unsafe {
+            driver.cuMemcpyDtoDAsync_v2(transfer.input.address, x.handle() as u64, bytes, main)?;
+            driver.cuEventRecord(done, main)?;
+            driver.cuStreamWaitEvent(side, done, 0)?;
+            let (comm, stream) = (comm.0, side.cast());
+            match exchange {
+                Exchange::AllReduce => {
+                    nccl.ncclAllReduce(from, to, count, dtype, ncclSum, comm, stream)
+                }
+                Exchange::ReduceScatter => {
+                    let count = count / self.ranks;
+                    nccl.ncclReduceScatter(from, to, count, dtype, ncclSum, comm, stream)
+                }
+                Exchange::AllGather => nccl.ncclAllGather(from, to, count, dtype, comm, stream),
+                Exchange::Broadcast(root) => {
+                    nccl.ncclBroadcast(from, to, count, dtype, root as c_int, comm, stream)
+                }
+            }?;
+            driver.cuEventRecord(done, side)?;
+        }
+        Ok(transfer)
+    }
+
+    fn event(&self) -> Result<Handle<CUevent>> {
+        if let Some(event) = self.spare_events.lock().pop() {
+            return Ok(event);
+        }
+        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        let driver = self.gpu.stream.enter()?;
+        // SAFETY: this only writes the handle.
+        Ok(Handle(unsafe { written(|to| driver.cuEventCreate(to, flags)) }?))
+    }
+}
+
+impl Transfer {
+    /// Has later kernels find the result in `output`, which is on the same GPU.
+    pub fn finish(self, output: &Buffer) -> Result<()> {
+        let (bytes, stream) = (self.result_bytes, &self.communicator.gpu.stream);
+        assert!(bytes <= output.bytes(), "{output:?} cannot hold {bytes} bytes");
+        self.wait()?;
+        if bytes > 0 {
+            let (to, from) = (output.handle() as u64, self.result.address);
+            // SAFETY: both have room for the bytes.
+            unsafe { stream.enter()?.cuMemcpyDtoDAsync_v2(to, from, bytes, stream.main.0) }?;
+        }
+        Ok(())
+    }
+
+    /// It is the main stream that waits, not the host.
+    fn wait(&self) -> Result<()> {
+        let stream = &self.communicator.gpu.stream;
+        // SAFETY: the stream and the event are never destroyed.
+        Ok(unsafe { stream.enter()?.cuStreamWaitEvent(stream.main.0, self.done.0, 0) }?)
+    }
+}
+
+impl Drop for Transfer {
+    fn drop(&mut self) {
+        // The copies are about to be free for the main stream's use.
+        _ = self.wait();
+        self.communicator.spare_events.lock().push(self.done);
+    }
+}

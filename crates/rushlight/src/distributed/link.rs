@@ -1,0 +1,216 @@
+//! This process's link to the others, which runs the collective ops: by NCCL for a tensor on an
+//! NVIDIA GPU, and by MPI from a copy on the host for any other.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::time::Duration;
+use std::sync::OnceLock;
+
+use rushlight_kernel::{self as kernel, Buffer, Call, Collective, Exchange, Launch, Lock, Map, Op};
+use rushlight_kernel::{Layout, Spec};
+
+use super::mpi::{Bytes, Courier, Parcel, Receipt};
+use crate::error::ensure;
+use crate::{DType, Device, Error, Result, Tensor, Variable};
+
+static LINK: OnceLock<Link> = OnceLock::new();
+
+pub(super) struct Link {
+    pub rank: usize,
+    pub size: usize,
+    pub local_rank: usize,
+    courier: Courier,
+    turns: Lock<Vec<Variable>>,
+    /// By ticket.
+    started: Lock<BTreeMap<usize, Started>>,
+    #[cfg(feature = "cuda")]
+    gpu: Lock<Option<(usize, &'static rushlight_cuda::Communicator)>>,
+}
+
+enum Started {
+    Host(Receipt),
+    #[cfg(feature = "cuda")]
+    Gpu(rushlight_cuda::Transfer),
+}
+
+impl Link {
+    /// The link, if this process is one of several.
+    pub fn get() -> Option<&'static Self> {
+        LINK.get()
+    }
+
+    /// Joins the processes that a launcher says it started.
+    pub fn open(launched: usize) -> Result<()> {
+        if launched <= 1 {
+            return Ok(());
+        }
+        let first = LINK.get().is_none();
+        ensure!(first, Device, "MPI cannot start twice; keep the first `World` until the end");
+        let (courier, place) = Courier::start().map_err(Error::from_backend)?;
+        ensure!(
+            place.size == launched,
+            Device,
+            "{launched} processes were started, but MPI joined {}; use the launcher of the MPI that \
+             this was built with, or `srun --mpi=pmix`",
+            place.size
+        );
+        crate::set_num_threads((crate::num_threads() / place.neighbours).max(1));
+        _ = LINK.set(Self {
+            rank: place.rank,
+            size: place.size,
+            local_rank: place.local_rank,
+            courier,
+            turns: Lock::default(),
+            started: Lock::default(),
+            #[cfg(feature = "cuda")]
+            gpu: Lock::default(),
+        });
+        Ok(())
+    }
+
+    pub fn close(&self) {
+        self.courier.stop();
+    }
+
+    pub fn set_timeout(&self, timeout: Duration) {
+        *self.courier.timeout.lock() = timeout;
+    }
+
+    /// Waits for every process, and fails unless each has come to the same `point`.
+    pub fn agree(&self, point: &str) -> kernel::Result<()> {
+        self.courier.wait(self.courier.send(point.into(), None)).map(drop)
+    }
+
+    /// The variable that carries the turn from one collective on `device` to the next.
+    pub fn turn(&self, device: Device) -> Result<Variable> {
+        let mut turns = self.turns.lock();
+        if let Some(turn) = turns.iter().find(|turn| turn.device() == device) {
+            return Ok(turn.clone());
+        }
+        let turn = Variable::buffer(Tensor::filled(&[], 0.into(), DType::U8, device)?)?;
+        turns.push(turn.clone());
+        Ok(turn)
+    }
+
+    pub fn prepare(
+        &'static self,
+        device: Device,
+        collective: Collective,
+        call: &Call,
+    ) -> kernel::Result<Box<dyn Launch>> {
+        Ok(match collective {
+            Collective::Start { exchange, note, ticket } => {
+                let spec = call.inputs[0].clone();
+                let point = describe(exchange, &spec, note, device);
+                Box::new(Start { link: self, device, exchange, spec, point, ticket })
+            }
+            Collective::Finish { ticket } => {
+                let Spec { dtype, layout } = &call.outputs[1];
+                let flat = &[Spec { dtype: *dtype, layout: Layout::contiguous(&[layout.numel()]) }];
+                let op = &Op::Map(Map::identity(*dtype));
+                let copy = Call { op, inputs: flat, outputs: flat, in_place: &[] };
+                let copy = (layout.numel() > 0).then(|| device.0.prepare(&copy)).transpose()?;
+                Box::new(Finish { link: self, device, copy, ticket })
+            }
+        })
+    }
+
+    /// NCCL's communicator for `device`, which the first use sets up.
+    #[cfg(feature = "cuda")]
+    fn communicator(
+        &self,
+        ordinal: usize,
+    ) -> kernel::Result<&'static rushlight_cuda::Communicator> {
+        use rushlight_cuda::Communicator;
+        let mut gpu = self.gpu.lock();
+        match *gpu {
+            Some((first, communicator)) if first == ordinal => return Ok(communicator),
+            Some((first, _)) => {
+                let text = format!("a rank has one GPU, and this one's is cuda:{first}");
+                return Err(kernel::Error::Unsupported(text));
+            }
+            None => {}
+        }
+        let mut id = if self.rank == 0 { Communicator::new_id()? } else { [0; 128] };
+        let mut bytes = Bytes::zeroed(id.len());
+        bytes.as_mut().copy_from_slice(&id);
+        let parcel = Parcel { exchange: Exchange::Broadcast(0), dtype: DType::U8, bytes };
+        let receipt = self.courier.send("the start of NCCL".into(), Some(parcel));
+        id.copy_from_slice(self.courier.wait(receipt)?.as_ref());
+        Ok(gpu.insert((ordinal, Communicator::join(ordinal, id, self.rank, self.size)?)).1)
+    }
+}
+
+fn describe(exchange: Exchange, spec: &Spec, note: u64, device: Device) -> String {
+    let name = match exchange {
+        Exchange::AllReduce => "an all-reduce".into(),
+        Exchange::Broadcast(root) => format!("a broadcast from rank {root}"),
+        Exchange::AllGather => "an all-gather".into(),
+        Exchange::ReduceScatter => "a reduce-scatter".into(),
+    };
+    let kind = device.0.name().split(':').next().unwrap_or_default();
+    let text = format!("{name} of {} {:?} on {kind}", spec.dtype, &spec.layout.shape[..]);
+    match note {
+        0 => text,
+        _ => format!("{text}, in a compiled step that leaves some parameters unused ({note:x})"),
+    }
+}
+
+struct Start {
+    link: &'static Link,
+    device: Device,
+    exchange: Exchange,
+    spec: Spec,
+    point: String,
+    ticket: usize,
+}
+
+impl Start {
+    fn begin(&self, x: &Buffer) -> kernel::Result<Started> {
+        #[cfg(feature = "cuda")]
+        if let Some(ordinal) = self.device.cuda_ordinal() {
+            // NCCL would hang at a disagreement. The host runs ahead of the GPU, so it can check.
+            self.link.agree(&self.point)?;
+            let communicator = self.link.communicator(ordinal)?;
+            return communicator.start(self.exchange, x, &self.spec).map(Started::Gpu);
+        }
+        let mut bytes = Bytes::zeroed(self.spec.bytes());
+        self.device.0.read(x, 0, bytes.as_mut())?;
+        let parcel = Parcel { exchange: self.exchange, dtype: self.spec.dtype, bytes };
+        Ok(Started::Host(self.link.courier.send(self.point.clone(), Some(parcel))))
+    }
+}
+
+impl Launch for Start {
+    fn run(&self, inputs: &[&Buffer], _: &[&Buffer]) -> kernel::Result<()> {
+        let started = self.begin(inputs[0])?;
+        self.link.started.lock().insert(self.ticket, started);
+        Ok(())
+    }
+}
+
+struct Finish {
+    link: &'static Link,
+    device: Device,
+    /// A backend writes only to a buffer that is held alone, so the result goes by way of one.
+    copy: Option<Box<dyn Launch>>,
+    ticket: usize,
+}
+
+impl Launch for Finish {
+    fn run(&self, _: &[&Buffer], outputs: &[&Buffer]) -> kernel::Result<()> {
+        let started = self.link.started.lock().remove(&self.ticket);
+        match started.expect("an exchange is started before it is finished") {
+            #[cfg(feature = "cuda")]
+            Started::Gpu(transfer) => transfer.finish(outputs[1]),
+            Started::Host(receipt) => {
+                let result = self.link.courier.wait(receipt)?;
+                let Some(copy) = &self.copy else { return Ok(()) };
+                copy.run(&[&Buffer::from_bytes(self.device.0, result.as_ref())?], &outputs[1..])
+            }
+        }
+    }
+}

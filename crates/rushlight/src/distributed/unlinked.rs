@@ -1,0 +1,54 @@
+//! What stands for `link.rs` without the `mpi` feature: every world is a world of one.
+
+use alloc::boxed::Box;
+use core::time::Duration;
+
+use rushlight_kernel::{self as kernel, Call, Collective, Launch};
+
+use crate::error::bail;
+use crate::{Device, Result, Variable};
+
+pub(super) struct Link {
+    pub rank: usize,
+    pub size: usize,
+    pub local_rank: usize,
+    never: Never,
+}
+
+enum Never {}
+
+impl Link {
+    pub fn get() -> Option<&'static Self> {
+        None
+    }
+
+    pub fn open(launched: usize) -> Result<()> {
+        if launched > 1 {
+            bail!(
+                Unsupported,
+                "this is one of {launched} processes, but it was built without the `mpi` feature"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn close(&self) {
+        match self.never {}
+    }
+
+    pub fn set_timeout(&self, _: Duration) {
+        match self.never {}
+    }
+
+    pub fn agree(&self, _: &str) -> kernel::Result<()> {
+        match self.never {}
+    }
+
+    pub fn turn(&self, _: Device) -> Result<Variable> {
+        match self.never {}
+    }
+
+    pub fn prepare(&self, _: Device, _: Collective, _: &Call) -> kernel::Result<Box<dyn Launch>> {
+        match self.never {}
+    }
+}

@@ -1,0 +1,131 @@
+//! Joining and leaving a job.
+
+use alloc::format;
+use alloc::sync::{Arc, Weak};
+use core::fmt;
+use core::time::Duration;
+
+use rushlight_kernel::{Exchange, Lock};
+
+use super::exchange::{exchange, place};
+use super::link::Link;
+use crate::context::op;
+use crate::error::ensure;
+use crate::nn::{Module, distinct};
+use crate::{Error, Result, compile};
+
+/// All the processes of a job, which are called its ranks. Clones are the same world, and this
+/// process leaves it when the last is dropped.
+///
+/// Every rank must call the same collectives in the same order, on tensors of one shape and dtype.
+/// That is checked: if one does not, or ends early, all get an error that says so.
+#[derive(Clone)]
+pub struct World(#[allow(dead_code, reason = "held for its drop")] Arc<Membership>);
+
+struct Membership;
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        Link::get().inspect(|link| link.close());
+    }
+}
+
+impl World {
+    /// Joins the other processes that `mpirun`, `mpiexec` or `srun` started; or, without a
+    /// launcher, makes a world of one. While a world is alive, this returns the same one.
+    ///
+    /// Ranks that share cores divide them; [`set_num_threads`](crate::set_num_threads) afterwards
+    /// overrides that.
+    #[doc(alias = "init_process_group")]
+    #[track_caller]
+    pub fn init() -> Result<Self> {
+        static CURRENT: Lock<Weak<Membership>> = Lock::new(Weak::new());
+        let mut current = CURRENT.lock();
+        if let Some(membership) = current.upgrade() {
+            return Ok(Self(membership));
+        }
+        op("World::init", || Link::open(launched()))?;
+        let membership = Arc::new(Membership);
+        *current = Arc::downgrade(&membership);
+        Ok(Self(membership))
+    }
+
+    /// This process's number, from 0.
+    pub fn rank(&self) -> usize {
+        place().0
+    }
+
+    /// The number of ranks.
+    #[doc(alias = "world_size")]
+    pub fn size(&self) -> usize {
+        place().1
+    }
+
+    /// This process's number among those on its machine, which is how it picks its GPU.
+    pub fn local_rank(&self) -> usize {
+        Link::get().map_or(0, |link| link.local_rank)
+    }
+
+    /// Sets how long a collective waits for the slowest rank before it fails: at first, 10 minutes.
+    pub fn set_timeout(&self, timeout: Duration) {
+        Link::get().inspect(|link| link.set_timeout(timeout));
+    }
+
+    /// Waits until every rank has come to a barrier.
+    #[track_caller]
+    pub fn barrier(&self) -> Result<()> {
+        op("barrier", || self.agree("a barrier"))
+    }
+
+    /// Gives every variable of `module` the value that it has on rank `root`, having checked that
+    /// all ranks hold the same variables.
+    #[track_caller]
+    pub fn broadcast_state(&self, module: &(impl Module + ?Sized), root: usize) -> Result<()> {
+        op("broadcast_state", || {
+            self.expect_rank(root)?;
+            let state = if self.size() > 1 { distinct(module) } else { Default::default() };
+            for (name, variable) in &state {
+                let role = if variable.is_trainable() { "trainable" } else { "fixed" };
+                let (dtype, shape) = (variable.dtype(), variable.shape());
+                self.agree(&format!("the model's {role} {dtype} {shape:?} called {name}"))?;
+            }
+            self.agree("the end of the model")?;
+            state.iter().try_for_each(|(_, variable)| {
+                variable.set(&exchange(Exchange::Broadcast(root), &variable.get())?)
+            })
+        })
+    }
+
+    /// Waits for every rank, and fails unless each gives the same `point`.
+    pub(crate) fn agree(&self, point: &str) -> Result<()> {
+        let tracing = compile::is_tracing();
+        ensure!(
+            !tracing,
+            Compile,
+            "a replay would not wait; do this outside the compiled function"
+        );
+        Link::get().map_or(Ok(()), |link| link.agree(point).map_err(Error::from_backend))
+    }
+
+    pub(super) fn expect_rank(&self, rank: usize) -> Result<()> {
+        ensure!(rank < self.size(), Argument, "there is no rank {rank} among {}", self.size());
+        Ok(())
+    }
+}
+
+/// How many processes the launcher says there are: Open MPI's, MPICH's and Intel's, or Slurm's.
+fn launched() -> usize {
+    #[cfg(feature = "std")]
+    for name in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"] {
+        if let Some(count) = std::env::var(name).ok().and_then(|text| text.parse().ok()) {
+            return count;
+        }
+    }
+    1
+}
+
+impl fmt::Debug for World {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "World(rank {} of {})", self.rank(), self.size())
+    }
+}
