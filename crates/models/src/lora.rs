@@ -173,7 +173,7 @@ impl Lora {
     }
 
     /// Adds the branches into the weights of `model`, and removes them. It then runs as fast as
-    /// before. A quantised weight that has a branch becomes floats.
+    /// before. A quantised weight that has a branch becomes floats. The weights stay frozen.
     pub fn merge(self, model: &mut LanguageModel) -> Result<()> {
         let layers = self.layers_of(model);
         let holds = |(layer, branch): &(&mut Linear, &Branch)| {

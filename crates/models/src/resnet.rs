@@ -1,6 +1,6 @@
 //! ResNet, under the names of torchvision and timm. It also loads that of `transformers`.
 
-use rushlight::nn::{BatchNorm2d, Conv2d, ConvOptions, Linear, PoolOptions, Visitor};
+use rushlight::nn::{BatchNorm2d, Conv2d, ConvOptions, Linear, PoolOptions, init};
 use rushlight::nn::{InterpolateOptions, Interpolation};
 use rushlight::prelude::*;
 
@@ -9,13 +9,18 @@ use crate::config::{Config, MAX_LAYERS, within};
 use crate::error::{about, bail, ensure};
 use crate::weights::Weights;
 
+/// An image is scaled by its shorter side, so a thin strip would grow without bound.
+const MAX_ASPECT: usize = 100;
+
 /// From `[batch, 3, height, width]` images to `[batch, classes]` logits.
 #[derive(Clone, Debug, Module)]
 pub struct ResNet {
     conv1: Conv2d,
     bn1: BatchNorm2d,
-    #[module(flatten)]
-    stages: Stages,
+    layer1: Vec<Block>,
+    layer2: Vec<Block>,
+    layer3: Vec<Block>,
+    layer4: Vec<Block>,
     /// The classifier. Replace it to train on other classes.
     pub fc: Linear,
     #[module(skip)]
@@ -63,11 +68,13 @@ impl Design {
         let blocks: Vec<u16> = config.get("depths")?;
         within("depths", blocks.iter().map(|&count| usize::from(count.max(1))).sum(), MAX_LAYERS)?;
         let channels: Vec<usize> = config.get("hidden_sizes")?;
+        within("the number of stages", blocks.len(), 4)?;
+        let labels = config.section("id2label")?.0.len();
         Ok(Self {
             stem: config.size_or("embedding_size", 64)?,
             stages: blocks.into_iter().map(usize::from).zip(channels).collect(),
             bottleneck: config.text_or("layer_type", "bottleneck")? == "bottleneck",
-            classes: config.section("id2label")?.0.len().max(config.or("num_labels", 2)?),
+            classes: if labels > 0 { labels } else { config.size_or("num_labels", 2)? },
         })
     }
 }
@@ -75,7 +82,11 @@ impl Design {
 impl ResNet {
     /// ResNet-18, 34, 50, 101 or 152, with random weights. A state dict from torchvision fits it.
     pub fn new(depth: usize, classes: usize) -> Result<Self> {
-        Self::build(&Design::standard(depth, classes)?, Preparation::default())
+        let model = Self::build(&Design::standard(depth, classes)?, Preparation::default())?;
+        for filter in model.parameters().iter().filter(|it| it.shape().len() == 4) {
+            filter.set(&init::kaiming_normal(filter.shape(), init::RELU_GAIN, init::Fan::Out)?)?;
+        }
+        Ok(model)
     }
 
     /// Loads a model of timm or `transformers` onto the current device, in evaluation mode.
@@ -109,7 +120,9 @@ impl ResNet {
             stages.push((0..blocks).map(block).collect::<Result<_>>()?);
         }
         let fc = Linear::new(inputs, design.classes)?;
-        Ok(Self { conv1, bn1, stages: Stages(stages), fc, preparation })
+        let mut stages = stages.into_iter();
+        let [layer1, layer2, layer3, layer4] = [(); 4].map(|()| stages.next().unwrap_or_default());
+        Ok(Self { conv1, bn1, layer1, layer2, layer3, layer4, fc, preparation })
     }
 
     /// Resizes, crops and normalises a `[3, height, width]` image of values from 0 to 1, as the
@@ -120,6 +133,8 @@ impl ResNet {
         let &[3, height @ (1..), width @ (1..)] = shape else {
             bail!(Shape, "expected an image of [3, height, width], not {shape:?}")
         };
+        let is_strip = height.max(width) / height.min(width) > MAX_ASPECT;
+        ensure!(!is_strip, Shape, "one side of {shape:?} is over {MAX_ASPECT} times the other");
         let shorter = (side as f64 / crop) as usize;
         let size = [height, width].map(|it| it * shorter / height.min(width));
         let options = InterpolateOptions::default().mode(mode).antialias(true);
@@ -134,7 +149,8 @@ impl ResNet {
     pub fn features(&self, images: &Tensor) -> Result<Tensor> {
         let x = self.bn1.forward(&self.conv1.forward(images)?)?.relu();
         let x = x.max_pool2d_with(3, PoolOptions::default().stride(2).padding(1))?;
-        self.stages.0.iter().flatten().try_fold(x, |x, block| block.forward(&x))?.mean([2, 3])
+        let stages = [&self.layer1, &self.layer2, &self.layer3, &self.layer4];
+        stages.into_iter().flatten().try_fold(x, |x, block| block.forward(&x))?.mean([2, 3])
     }
 }
 
@@ -166,15 +182,6 @@ fn torchvision_name(name: &str) -> String {
             .replace("resnet.embedder.embedder.normalization", "bn1")
             .replace("classifier.1", "fc")
     })
-}
-
-#[derive(Clone, Debug)]
-struct Stages(Vec<Vec<Block>>);
-
-impl Module for Stages {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        (1..).zip(&self.0).for_each(|(number, it)| visitor.child(&format!("layer{number}"), it));
-    }
 }
 
 #[derive(Clone, Debug, Module)]

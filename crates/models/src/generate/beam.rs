@@ -3,6 +3,7 @@
 use rushlight::Result;
 
 use super::{Completion, Finish, Job, best, penalize};
+use crate::error::ensure;
 
 pub(super) fn run(mut job: Job) -> Result<Vec<Completion>> {
     let mut searches: Vec<Search> = job.prompts.iter().map(|prompt| Search::new(prompt)).collect();
@@ -20,7 +21,14 @@ pub(super) fn run(mut job: Job) -> Result<Vec<Completion>> {
             break;
         }
     }
-    let winners = |search: Search| search.finished.into_iter().take(job.options.samples);
+    let wanted = job.options.samples;
+    let found = searches.iter().map(|search| search.finished.len()).min().unwrap_or(wanted);
+    ensure!(
+        found >= wanted,
+        Argument,
+        "{wanted} samples were asked for, but only {found} can be made"
+    );
+    let winners = |search: Search| search.finished.into_iter().take(wanted);
     Ok(searches.into_iter().flat_map(winners).map(|(_, completion)| completion).collect())
 }
 

@@ -178,6 +178,7 @@ fn senseless_options_and_logits_are_refused() {
     assert_refused(run(options(1).repetition_penalty(0.0)), "must be positive");
     assert_refused(run(options(1).beams(0)), "1 to 4096 beams");
     assert_refused(run(options(1).beams(2).samples(3)), "2 beams cannot give 3 samples");
+    assert_refused(run(options(1).beams(3).samples(3)), "only 2 can be made");
     for options in [options(1), options(1).temperature(1.0), options(1).beams(2)] {
         assert_refused(chain(&[[0.5, f32::NAN, 0.7]]).generate(&[[0]], &options), "a logit of NaN");
     }

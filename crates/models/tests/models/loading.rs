@@ -180,7 +180,9 @@ fn padding_does_not_change_what_bert_reads() -> Result<()> {
 #[test]
 fn resnets_have_torchvisions_parameters() -> Result<()> {
     for (depth, count) in [(18, 11_689_512), (34, 21_797_672), (50, 25_557_032)] {
-        assert_eq!(nn::uninitialized(|| ResNet::new(depth, 1000))?.parameter_count(), count);
+        let model = nn::uninitialized(|| ResNet::new(depth, 1000))?;
+        assert_eq!(model.deep_clone()?.parameter_count(), count);
+        assert_refused(model.prepare(&Tensor::zeros([3, 1, 5000])?), "over 100 times");
     }
     assert_refused(ResNet::new(20, 10), "not 20");
     Ok(())
