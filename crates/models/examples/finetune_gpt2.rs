@@ -34,7 +34,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let step = compile(|ids: &Tensor| {
         let loss = model.loss(ids, ids)?;
         let mut gradients = loss.backward()?;
-        gradients.clip_norm(1.0)?;
+        _ = gradients.clip_norm(1.0)?;
         optimizer.step(gradients)?;
         Ok(loss)
     });

@@ -12,6 +12,7 @@ import gguf
 import peft
 import timm
 import torch
+import torchvision
 import transformers as hf
 from safetensors.torch import load_file, save_file
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
@@ -261,8 +262,17 @@ def real_models(root):
     name = "timm/resnet18.a1_in1k"
     model = timm.create_model(f"hf_hub:{name}", pretrained=True).eval()
     photo = torch.nn.functional.interpolate(torch.rand(1, 3, 9, 12), (300, 401), mode="bilinear")[0]
-    prepared = timm.data.create_transform(**timm.data.resolve_model_data_config(model))(photo)[None]
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    prepared = prepare(photo)[None]
     expect(root / name, {"photo": photo, "prepared": prepared, "logits": model(prepared)})
+
+    # A picture for the example, and the first word of what timm sees in it.
+    squares = torch.arange(320) // 40
+    checks = ((squares[:, None] + squares) % 2).float().expand(3, -1, -1)
+    torchvision.utils.save_image(checks, root / name / "checks.png")
+    seen = model(prepare(checks)[None]).argmax().item()
+    label = timm.data.ImageNetInfo().index_to_description(seen)
+    (root / name / "label.txt").write_text(label.split(",")[0])
 
 
 def write(root):
