@@ -149,6 +149,7 @@ fn templates_run_as_in_transformers() -> Result<()> {
         {% else %}\n{% generation %}{{ m.content.split('|')[-1] }}{% endgeneration %}\n{% endif %}\n\
         {% endfor %}{{ '>' if add_generation_prompt and tools is none }}";
     assert_eq!(render(blocks)?, "<b>&\ny>");
+    assert_eq!(render("{{ 'a' if tools is iterable }}{{ 'b' if messages is iterable }}")?, "b");
     assert!(render("{{ strftime_now('%Y') }}")?.parse::<u32>().is_ok_and(|year| year > 2020));
     assert_refused(render("{{ raise_exception('roles must alternate') }}"), "roles must alternate");
     assert_refused(
