@@ -70,8 +70,12 @@ impl Bytes {
         #[cfg(unix)]
         if let (Whole::Mapped(map), false) = (&*self.whole, self.is_empty()) {
             let advice = memmap2::UncheckedAdvice::DontNeed;
+            // Touching one byte may map all of a huge page, and so neighbours that were let go.
+            const HUGE_PAGE: usize = 2 << 20;
+            let start = self.range.start / HUGE_PAGE * HUGE_PAGE;
+            let end = self.range.end.next_multiple_of(HUGE_PAGE).min(map.len());
             // SAFETY: the pages of a shared file mapping come back with the same contents.
-            let _ = unsafe { map.unchecked_advise_range(advice, self.range.start, self.len()) };
+            let _ = unsafe { map.unchecked_advise_range(advice, start, end - start) };
         }
     }
 }

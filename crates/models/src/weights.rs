@@ -1,6 +1,7 @@
 //! A file's tensors on their way into a model. They can be renamed and rearranged without being
 //! read, so every shape is checked first, and then only one weight at a time is in transit.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::rc::Rc;
@@ -96,8 +97,10 @@ impl Weights {
     /// Sets every variable of a new `model`, with floats as `dtype`. Tied ones need only one name.
     pub fn load_into(&self, model: &dyn Module, dtype: DType) -> Result<()> {
         ensure!(dtype.is_floating_point(), DType, "weights must be floats, not {dtype}");
-        let (state, host) = (model.state(), Device::cpu());
+        let (mut state, host) = (model.state(), Device::cpu());
         self.check(&state)?;
+        // A weight in transit is in memory twice, so the largest go while there is most room.
+        state.sort_by_cached_key(|(_, it)| Reverse(it.shape().iter().product::<usize>()));
         let mut loaded = HashMap::new();
         for (name, variable) in &state {
             let Some(weight) = self.0.get(name) else { continue };

@@ -2,7 +2,7 @@
 //! of them it has already seen. That one rule serves decoding, beams, samples and a chat's turns.
 
 use rushlight::nn::KvCache;
-use rushlight::{Compiled, Result, Tensor, compile, no_grad};
+use rushlight::{Compiled, Device, Result, Tensor, compile, no_grad};
 
 use super::Predictor;
 use crate::error::{bail, ensure};
@@ -12,6 +12,8 @@ use crate::{ForwardOptions, LanguageModel};
 const PAD: u32 = u32::MAX;
 /// The most positions that go through the model at once, which bounds a long prompt's memory.
 const CHUNK: usize = 512;
+/// A CPU is kept busy by fewer, and their activations then stay in its cache.
+const CPU_CHUNK: usize = 128;
 
 type Step = Box<dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync>;
 
@@ -109,8 +111,9 @@ impl Session {
             Tensor::arange(self.capacity)?.ge(Tensor::from_slice(&pads, [batch, 1])?)
         });
         let mask = mask.transpose()?;
+        let chunk = if self.model.device() == Device::cpu() { CPU_CHUNK } else { CHUNK };
         loop {
-            let end = len.min(start + CHUNK);
+            let end = len.min(start + chunk);
             let tokens = rows.iter().flat_map(|row| &row[start..end]);
             let ids: Vec<_> = tokens.map(|&id| if id == PAD { 0 } else { i64::from(id) }).collect();
             let ids = Tensor::from_slice(&ids, [batch, end - start])?;
