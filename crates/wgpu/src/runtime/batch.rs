@@ -75,6 +75,10 @@ pub fn wait(
     device: &wgpu::Device,
     submission_index: Option<SubmissionIndex>,
 ) -> Result<(), String> {
+    // A browser cannot wait, and needs no prompting to finish a read.
+    if cfg!(target_family = "wasm") {
+        return Ok(());
+    }
     let poll = || device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
     // wgpu panics if the device is lost during the wait.
     let polled = catch_unwind(AssertUnwindSafe(poll)).map_err(|_| "the device was lost")?;

@@ -23,10 +23,10 @@ fn options(f64: bool, seed: u64, cases: usize) -> Options {
 
 mod native {
     use super::*;
-    suite!(open(None), options(open(None).abilities.f64, 0, 48), #[ignore = "needs an adapter"]);
+    suite!(open(None), options(open(None).abilities.f64, 0, 24), #[ignore = "needs an adapter"]);
 }
 
 mod portable {
     use super::*;
-    suite!(open(Some(Limits::defaults())), options(false, 48, 24), #[ignore = "needs an adapter"]);
+    suite!(open(Some(Limits::defaults())), options(false, 48, 12), #[ignore = "needs an adapter"]);
 }

@@ -86,7 +86,8 @@ impl Backend for Translator {
     }
 }
 
-fn translate_suite(features: Features, seed: u64) {
+/// Gives the shaders that it met.
+fn translate_suite(features: Features, seed: u64) -> HashSet<Source> {
     use rushlight_suite::*;
     let abilities = Abilities::new(features, &Limits::defaults());
     let translator = Box::leak(Box::new(Translator { abilities, seen: Lock::default() }));
@@ -97,8 +98,10 @@ fn translate_suite(features: Features, seed: u64) {
     for family in kernels.into_iter().chain(named).chain([opcodes, casts]) {
         family(translator, &options);
     }
-    let entries: HashSet<_> = translator.seen.lock().iter().map(|source| source.entry).collect();
+    let seen = std::mem::take(&mut *translator.seen.lock());
+    let entries: HashSet<_> = seen.iter().map(|source| source.entry).collect();
     assert!(entries.len() >= 24, "only {entries:?} were reached");
+    seen
 }
 
 #[test]
@@ -108,7 +111,13 @@ fn shaders_translate_for_metal_and_directx() {
 
 #[test]
 fn shaders_without_optional_features_translate_too() {
-    translate_suite(Features::empty(), 48);
+    let shaders = translate_suite(Features::empty(), 48);
+    // Browsers have stricter compilers than naga, so the page's test gives them these.
+    if let Ok(folder) = std::env::var("RUSHLIGHT_SHADERS") {
+        for (number, shader) in shaders.iter().enumerate() {
+            std::fs::write(format!("{folder}/{number}.wgsl"), shader.link().0).unwrap();
+        }
+    }
 }
 
 #[test]

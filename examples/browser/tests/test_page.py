@@ -1,0 +1,138 @@
+"""Trains and draws in headless Chromium. It needs playwright, and what `.ci/checks/browser` builds.
+
+Screenshots go to `target`. CHROMIUM names the browser, if it is not `chromium` on the PATH.
+"""
+
+import functools
+import http.server
+import math
+import os
+import pathlib
+import re
+import shutil
+import threading
+import unittest
+
+from playwright.sync_api import expect, sync_playwright
+
+HERE = pathlib.Path(__file__).parent.parent
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+WEBGPU = ["--enable-unsafe-webgpu"]
+
+# Scripts that let a test reach the page's device, and starve it of memory.
+KEEP_DEVICE = """
+const request = GPUAdapter.prototype.requestDevice;
+GPUAdapter.prototype.requestDevice = async function (options) {
+  return (window.gpuDevice = await request.call(this, options));
+};
+"""
+REFUSE_LARGE_BUFFERS = """
+const create = GPUDevice.prototype.createBuffer;
+GPUDevice.prototype.createBuffer = function (options) {
+  const refused = options.usage & GPUBufferUsage.STORAGE && options.size > 400_000;
+  return create.call(this, refused ? { ...options, size: 2 ** 44 } : options);
+};
+// Nothing promises that this event comes before a read ends, so the page must do without it.
+Object.defineProperty(GPUDevice.prototype, "onuncapturederror", { set() {} });
+"""
+SHADER_ERRORS = """async (sources) => {
+  const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+  const errors = new Set();
+  for (const code of sources) {
+    device.pushErrorScope("validation");
+    device.createShaderModule({ code });
+    errors.add((await device.popErrorScope())?.message);
+  }
+  return [...errors].filter(Boolean);
+}"""
+
+
+def arc(x, y, across, down, start, end):
+    angles = [math.radians(start + (end - start) * i / 12) for i in range(13)]
+    return [(x + across * math.cos(a), y + down * math.sin(a)) for a in angles]
+
+
+STROKES = {
+    0: [arc(120, 120, 50, 85, 0, 360)],
+    7: [[(70, 40), (165, 40), (100, 200)], [(85, 120), (180, 120)]],
+    3: [arc(115, 80, 45, 40, -150, 90) + arc(115, 162, 55, 42, -90, 150)],
+}
+
+
+class Handler(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+
+class Page(unittest.TestCase):
+    def open(self, flags, query, script=""):
+        handler = functools.partial(Handler, directory=HERE / "page")
+        server = self.enterContext(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self.addCleanup(server.shutdown)
+        path = os.environ.get("CHROMIUM") or shutil.which("chromium")
+        chromium = self.enterContext(sync_playwright()).chromium
+        browser = self.enterContext(chromium.launch(executable_path=path, args=QUIET + flags))
+        page = browser.new_page(viewport={"width": 960, "height": 560})
+        page.on("console", lambda message: print(message.text))
+        page.add_init_script(script)
+        page.goto(f"http://127.0.0.1:{server.server_port}/{query}")
+        return page
+
+    def train_and_draw(self, page, device):
+        status = page.locator("#status")
+        expect(status).to_have_text(re.compile("^(Done|Failed)"), timeout=240_000)
+        found = re.match(r"Done.* ([\d.]+)%", status.inner_text())
+        self.assertTrue(found and float(found[1]) > 92, status.inner_text())
+        expect(page.locator("#device")).to_have_text(re.compile(f"^{device}:"))
+        self.assertEqual(len(page.locator("#curve").get_attribute("points").split()), 20)
+
+        pad = page.locator("#pad").bounding_box()
+        for digit, strokes in STROKES.items():
+            page.click("#clear")
+            expect(page.locator("#guess")).to_have_text("none yet")
+            for stroke in strokes:
+                page.mouse.move(pad["x"] + stroke[0][0], pad["y"] + stroke[0][1])
+                page.mouse.down()
+                for x, y in stroke:
+                    page.mouse.move(pad["x"] + x, pad["y"] + y)
+                page.mouse.up()
+            expect(page.locator("#guess")).to_have_text(str(digit), timeout=30_000)
+        page.screenshot(path=HERE / "target" / f"{device}.png")
+
+    def test_webgpu_trains_and_reads_drawn_digits_until_the_device_is_lost(self):
+        page = self.open(WEBGPU, "?device=wgpu", KEEP_DEVICE)
+        self.train_and_draw(page, "wgpu")
+        page.evaluate("gpuDevice.destroy()")
+        page.click("#pad")
+        expect(page.locator("#status")).to_have_text(re.compile("^Failed.*wgpu:0"))
+
+    def test_a_buffer_that_the_browser_refuses_is_an_error_and_not_zeros(self):
+        page = self.open(WEBGPU, "?device=wgpu", REFUSE_LARGE_BUFFERS)
+        expect(page.locator("#status")).to_have_text(re.compile("^Failed.*Invalid"), timeout=120_000)
+        self.assertIsNone(page.locator("#curve").get_attribute("points"))
+
+    def test_the_browser_accepts_every_shader_of_the_suite(self):
+        sources = [path.read_text() for path in (HERE / "target" / "shaders").glob("*.wgsl")]
+        self.assertGreater(len(sources), 500)
+        page = self.open(WEBGPU, "sketchpad.js")
+        errors = page.evaluate(SHADER_ERRORS, sources)
+        self.assertFalse(errors, "\n".join(errors))
+
+    def test_without_webgpu_the_cpu_takes_over(self):
+        self.train_and_draw(self.open([], ""), "cpu")
+
+    def test_asking_for_a_missing_adapter_says_so(self):
+        status = self.open([], "?device=wgpu").locator("#status")
+        expect(status).to_have_text(re.compile("^Failed.*no .* adapter"), timeout=60_000)
+
+
+if __name__ == "__main__":
+    unittest.main()
