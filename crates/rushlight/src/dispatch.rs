@@ -92,6 +92,9 @@ impl<'a> Kernel<'a> {
         let results = self.outputs.into_iter().zip(outputs);
         let results: Tensors =
             results.map(|(spec, data)| Tensor::of(spec, self.device, Data::Buffer(data))).collect();
+        if compile::is_tracing() {
+            compile::exposed::note_kernel(&self.op, self.inputs, &self.views, &results);
+        }
         if inspect::is_detecting() {
             inspect::check_outputs(&self.op, self.inputs, &results)?;
         }

@@ -33,6 +33,8 @@ mod variable;
 mod warning;
 
 pub use autograd::{Gradients, no_grad};
+#[doc(hidden)]
+pub use compile::exposed;
 pub use compile::{Compiled, Function, Outputs, compile};
 #[cfg(feature = "cuda")]
 pub use device::allow_tf32;

@@ -1,5 +1,6 @@
 //! `compile`: trace a function into a graph, rewrite the graph, plan its memory, and replay it.
 
+pub mod exposed;
 mod function;
 mod graph;
 mod listing;

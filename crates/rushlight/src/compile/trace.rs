@@ -38,6 +38,7 @@ pub(crate) struct Trace {
     recomputing: bool,
     /// The value for each constant buffer, by address.
     constants: BTreeMap<usize, ValueId>,
+    pub notes: Option<super::exposed::Notes>,
 }
 
 pub(crate) struct Used {
@@ -79,7 +80,14 @@ impl Trace {
         Some(View { value, spec: tensor.spec().clone() })
     }
 
-    fn tensor(&self, view: View) -> Tensor {
+    /// Makes a tensor that has values stand for a new computed value from now on.
+    pub(super) fn adopt(&mut self, tensor: &Tensor) -> View {
+        let view = self.graph.add_value(Source::Computed, tensor.spec().clone(), tensor.device());
+        self.constants.extend(tensor.buffer().map(|it| (Arc::as_ptr(it) as usize, view.value)));
+        view
+    }
+
+    pub(super) fn tensor(&self, view: View) -> Tensor {
         let data = Data::Traced(Traced { trace: self.id, value: view.value });
         Tensor::of(view.spec, self.graph.values[view.value].device, data)
     }
@@ -95,7 +103,7 @@ impl Trace {
     }
 }
 
-fn with_trace<T>(f: impl FnOnce(&mut Trace) -> T) -> Option<T> {
+pub(super) fn with_trace<T>(f: impl FnOnce(&mut Trace) -> T) -> Option<T> {
     context::with(|context| context.trace.as_deref_mut().map(f))
 }
 

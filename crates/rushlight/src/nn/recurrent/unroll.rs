@@ -10,6 +10,8 @@ use smallvec::SmallVec;
 use super::RecurrentWeights;
 use super::cell::{Cell, Exprs};
 use crate::autograd::{self, Parts, Step, no_grad, parts};
+use crate::compile::exposed::{Work, whole};
+use crate::compile::is_tracing;
 use crate::tensor::Tensors;
 use crate::{DType, Expr, Result, Tensor, Variable, autocast};
 
@@ -23,6 +25,11 @@ pub(super) fn unroll(
     reverse: bool,
 ) -> Result<Vec<Tensor>> {
     let mut biases = [&weights.bias_ih, &weights.bias_hh].map(|b| b.as_ref().map(Variable::get));
+    if is_tracing()
+        && let Some(outputs) = exposed(cell, weights, x, states, reverse)
+    {
+        return Ok(outputs);
+    }
     // Only a GRU tells its two biases apart.
     if let (true, [Some(input), Some(hidden)]) = (cell != Cell::Gru, &biases) {
         biases = [Some(input.try_add(hidden)?), None];
@@ -50,6 +57,24 @@ pub(super) fn unroll(
 
 /// Its inputs are the terms `[steps, batch, gates · width]`, the hidden weight, the initial states
 /// and perhaps a hidden bias.
+/// Other formats have an operator for the whole layer, which serves for any number of steps.
+fn exposed(
+    cell: Cell,
+    weights: &RecurrentWeights,
+    x: &Tensor,
+    states: &[Tensor],
+    reverse: bool,
+) -> Option<Vec<Tensor>> {
+    let RecurrentWeights { weight_ih, weight_hh, bias_ih, bias_hh } = weights;
+    let stored =
+        [weight_ih, weight_hh].into_iter().chain(bias_ih).chain(bias_hh).map(Variable::get);
+    let inputs: Vec<_> = [x].into_iter().chain(states).cloned().chain(stored).collect();
+    let every = [&x.shape()[..1], states[0].shape()].concat();
+    let shapes: Vec<_> = [&every[..]].into_iter().chain(states.iter().map(Tensor::shape)).collect();
+    let cell = ["Tanh", "Relu", "Gru", "Lstm"][cell as usize];
+    whole(Work::Recurrent { cell, reverse }, &inputs, &shapes)
+}
+
 #[derive(Clone, Copy)]
 struct Recurrence {
     cell: Cell,
