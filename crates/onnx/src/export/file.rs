@@ -1,0 +1,146 @@
+//! From a finished draft to files.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use prost::Message;
+use rushlight::{Device, Result, Tensor, io};
+
+use super::ExportOptions;
+use super::draft::{Draft, Wire};
+use crate::error::ensure;
+use crate::model::MAX_FILE;
+use crate::{ElementType, proto, wire};
+
+/// Smaller tensors stay in the model, where shape inference can read them.
+const LEAST_EXTERNAL: usize = 1024;
+/// Offsets are multiples of this, so that runtimes can map the file.
+const ALIGNMENT: usize = 4096;
+
+fn entry(key: &str, value: impl ToString) -> proto::Entry {
+    proto::Entry { key: key.into(), value: value.to_string() }
+}
+
+/// `names` and `shapes` are those of the arguments and then the results.
+pub(super) fn write(
+    path: &Path,
+    mut draft: Draft,
+    names: Vec<String>,
+    shapes: Vec<Vec<proto::Dimension>>,
+    options: &ExportOptions,
+) -> Result<()> {
+    let mut taken = HashSet::new();
+    for name in names.iter().chain(draft.tensors.iter().map(|tensor| &tensor.0)) {
+        ensure!(
+            !name.is_empty() && taken.insert(name),
+            Argument,
+            "the name {name:?} is empty or used twice"
+        );
+    }
+    let (results, output_names) = (draft.results.clone(), &names[draft.arguments.len()..]);
+    for (result, name) in results.iter().zip(output_names) {
+        draft.zip("Identity", &[result]);
+        draft.nodes.last_mut().expect("that node").output = vec![name.clone()];
+    }
+    let mut live: HashSet<String> = output_names.iter().cloned().collect();
+    let mut nodes = Vec::new();
+    for node in draft.nodes.into_iter().rev() {
+        if node.output.iter().any(|name| live.contains(name)) {
+            live.extend(node.input.iter().cloned());
+            nodes.push(node);
+        }
+    }
+    nodes.reverse();
+
+    // Equal numbers are stored once.
+    let (mut initializer, mut known, mut renamed) = (Vec::new(), HashMap::new(), HashMap::new());
+    for (Wire { name, dtype, shape }, values) in
+        draft.numbers.iter().filter(|it| live.contains(&it.0.name))
+    {
+        let tensor = Device::cpu().scope(|| match dtype.is_floating_point() {
+            true => Tensor::from_slice(&Vec::from_iter(values.iter().map(|it| it.to_f64())), shape),
+            false => {
+                Tensor::from_slice(&Vec::from_iter(values.iter().map(|it| it.to_i64())), shape)
+            }
+        });
+        let stored = wire::write(&tensor?.to(*dtype)?.into(), name)?;
+        let first = *known.entry((dtype, shape, stored.raw_data.clone())).or_insert(name);
+        initializer.extend((first == name).then_some(stored));
+        renamed.insert(name, first);
+    }
+    for name in nodes.iter_mut().flat_map(|node| &mut node.input) {
+        renamed.get(name).inspect(|first| name.clone_from(first));
+    }
+    draft.tensors.retain(|tensor| live.contains(&tensor.0));
+    initializer.extend(weights(path, &draft.tensors, options.external_data)?);
+
+    let info = |((wire, name), dim): ((&Wire, String), _)| {
+        let (elem_type, shape) = (ElementType::from(wire.dtype) as i32, Some(proto::Shape { dim }));
+        let kind = proto::Type {
+            tensor: Some(proto::TensorType { elem_type, shape }),
+            ..Default::default()
+        };
+        proto::ValueInfo { name, kind: Some(kind) }
+    };
+    let mut input: Vec<_> =
+        draft.arguments.iter().chain(&results).zip(names).zip(shapes).map(info).collect();
+    let output = input.split_off(draft.arguments.len());
+    let graph = proto::Graph {
+        node: nodes,
+        name: "main".into(),
+        initializer,
+        input,
+        output,
+        ..Default::default()
+    };
+    let model = proto::Model {
+        // The oldest that has the opset, for the sake of older runtimes.
+        ir_version: [8, 9, 9, 10, 10, 11][draft.opset as usize - 18],
+        producer_name: "rushlight".into(),
+        producer_version: env!("CARGO_PKG_VERSION").into(),
+        graph: Some(graph),
+        opset_import: vec![proto::OperatorSet {
+            domain: String::new(),
+            version: draft.opset.into(),
+        }],
+        metadata_props: options.metadata.iter().map(|(key, value)| entry(key, value)).collect(),
+        functions: Vec::new(),
+    };
+    io::write_atomically(path, |out| Ok(out.write_all(&model.encode_to_vec())?))
+}
+
+/// The messages for the weights, whose bytes go beside the model if they must or are asked to.
+fn weights(
+    path: &Path,
+    tensors: &[(String, Tensor, bool)],
+    external: bool,
+) -> Result<Vec<proto::Tensor>> {
+    let mut messages = tensors.iter().map(|(name, tensor, _)| wire::write(&tensor.into(), name));
+    let total: u64 = tensors.iter().map(|it| (it.1.numel() * it.1.dtype().size()) as u64).sum();
+    // The nodes need some of the room.
+    if !external && total < MAX_FILE - MAX_FILE / 16 {
+        return messages.collect();
+    }
+    let location = format!("{}.data", path.file_name().unwrap_or_default().display());
+    let (mut all, mut offset) = (Vec::new(), 0);
+    io::write_atomically(path.with_file_name(&location), |out| {
+        messages.try_for_each(|stored| {
+            let mut stored = stored?;
+            if stored.raw_data.len() >= LEAST_EXTERNAL {
+                let bytes = std::mem::take(&mut stored.raw_data);
+                let (length, padded) = (bytes.len(), bytes.len().next_multiple_of(ALIGNMENT));
+                out.write_all(&bytes)?;
+                out.write_all(&[0; ALIGNMENT][..padded - length])?;
+                stored.external_data = vec![
+                    entry("location", &location),
+                    entry("offset", offset),
+                    entry("length", length),
+                ];
+                (stored.data_location, offset) = (1, offset + padded);
+            }
+            all.push(stored);
+            Ok(())
+        })
+    })?;
+    Ok(all)
+}

@@ -1,0 +1,233 @@
+//! Named ops and recurrent layers as the ONNX operators of the same meaning.
+
+use rushlight::exposed::Operand;
+use rushlight::{DType, Result};
+use rushlight_kernel::named::{Attention, Conv, Norm, Window};
+use rushlight_kernel::program::Builder;
+use rushlight_kernel::{Layout, Map, Named};
+
+use super::draft::{Draft, Wire};
+use crate::error::bail;
+use crate::proto::Attribute;
+
+/// Whether an epilogue only adds its one other input.
+pub(super) fn adds_bias(epilogue: &Map, dtype: DType) -> bool {
+    let builder = Builder::default();
+    epilogue.program == builder.finish([builder.input(dtype) + builder.input(dtype)])
+}
+
+/// The attributes of `count` windows over `lens`, and how much of the far edge none reaches.
+fn geometry(
+    window: &Window,
+    lens: &[usize],
+    counts: &[usize],
+    may_round_up: bool,
+) -> (Vec<Attribute>, [usize; 2]) {
+    let Window { size, stride, padding, dilation } = *window;
+    let reach = [0, 1].map(|d| (counts[d] - 1) * stride[d] + (size[d] - 1) * dilation[d] + 1);
+    let needed = [0, 1].map(|d| reach[d] as isize - (padding[d] + lens[d]) as isize);
+    // Equal padding, where it gives these windows, still holds at other sizes.
+    let spare = [0, 1].map(|d| padding[d] as isize - needed[d]);
+    let rounds_up =
+        may_round_up && spare.iter().any(|&it| it < 0) && [0, 1].iter().all(|&d| spare[d] <= 0);
+    let even = |d: usize| rounds_up || (0..stride[d] as isize).contains(&spare[d]);
+    let after = [0, 1].map(|d| if even(d) { padding[d] } else { needed[d].max(0) as usize });
+    let mut attributes = vec![
+        Attribute::sizes("kernel_shape", &size),
+        Attribute::sizes("strides", &stride),
+        Attribute::sizes("dilations", &dilation),
+        Attribute::sizes("pads", &[padding, after].concat()),
+    ];
+    attributes.extend(rounds_up.then(|| Attribute::int("ceil_mode", 1)));
+    (attributes, [0, 1].map(|d| (after[d] as isize - needed[d]).max(0) as usize))
+}
+
+/// A stand-in for an optional input that is left out.
+fn omitted() -> Wire {
+    Wire { name: String::new(), dtype: DType::Bool, shape: Vec::new() }
+}
+
+impl Draft {
+    pub fn named(
+        &mut self,
+        named: &Named,
+        inputs: &[Operand],
+        shape: &[usize],
+    ) -> Result<Vec<Wire>> {
+        Ok(vec![match named {
+            Named::Conv(conv, epilogue) => return self.conv(conv, epilogue, false, inputs, shape),
+            Named::ConvBackwardInput(conv, epilogue) => {
+                return self.conv(conv, epilogue, true, inputs, shape);
+            }
+            Named::MaxPool(window) => {
+                let x = self.whole(&inputs[0])?;
+                self.op(
+                    "MaxPool",
+                    &[&x],
+                    &geometry(window, &x.shape[2..], &shape[2..], true).0,
+                    shape,
+                )
+            }
+            Named::Softmax { log } => {
+                let x = self.whole(&inputs[0])?;
+                self.op(if *log { "LogSoftmax" } else { "Softmax" }, &[&x], &[], shape)
+            }
+            Named::Norm(norm) => self.norm(norm, inputs)?,
+            Named::Attention(attention) => self.attention(attention, inputs, shape)?,
+            Named::CrossEntropy { ignore_index } => {
+                let [logits, target] = self.wholes(inputs)?;
+                let attributes = [
+                    Attribute::int("ignore_index", *ignore_index),
+                    Attribute::text("reduction", "none"),
+                ];
+                self.op("SoftmaxCrossEntropyLoss", &[&logits, &target], &attributes, shape)
+            }
+            other => bail!(Unsupported, "ONNX has no operator for {}", other.name()),
+        }])
+    }
+
+    fn conv(
+        &mut self,
+        conv: &Conv,
+        epilogue: &Map,
+        transposed: bool,
+        inputs: &[Operand],
+        shape: &[usize],
+    ) -> Result<Vec<Wire>> {
+        let [x, weight] = self.wholes(inputs)?;
+        let (lens, counts) = if transposed { (shape, &x.shape[..]) } else { (&x.shape[..], shape) };
+        let (mut attributes, unreached) = geometry(&conv.window, &lens[2..], &counts[2..], false);
+        attributes.push(Attribute::int("group", conv.groups as i64));
+        attributes.extend(transposed.then(|| Attribute::sizes("output_padding", &unreached)));
+        let op = if transposed { "ConvTranspose" } else { "Conv" };
+        if adds_bias(epilogue, x.dtype) {
+            let (value, mut bias) = inputs[2].clone();
+            let Layout { shape: sizes, strides, .. } = &mut bias.layout;
+            (*sizes, *strides) = (sizes[1..2].into(), strides[1..2].into());
+            let bias = self.whole(&(value, bias))?;
+            return Ok(vec![self.op(op, &[&x, &weight, &bias], &attributes, shape)]);
+        }
+        let product = self.op(op, &[&x, &weight], &attributes, shape);
+        self.finish(epilogue, product, inputs)
+    }
+
+    fn norm(&mut self, norm: &Norm, inputs: &[Operand]) -> Result<Wire> {
+        let ([x, weight, bias], epsilon) =
+            (self.wholes(inputs)?, [Attribute::float("epsilon", norm.eps)]);
+        if norm.centered {
+            return Ok(self.op("LayerNormalization", &[&x, &weight, &bias], &epsilon, &x.shape));
+        } else if self.opset >= 23 {
+            return Ok(self.op("RMSNormalization", &[&x, &weight], &epsilon, &x.shape));
+        }
+        let [x, weight] = [x, weight].map(|it| self.cast(&it, it.dtype.widened()));
+        let (squares, axes) = (self.zip("Mul", &[&x, &x]), self.sizes(&[1]));
+        let mean = self.op("ReduceMean", &[&squares, &axes], &[], &[x.shape[0], 1]);
+        let variance = self.with("Add", &mean, norm.eps);
+        let deviation = self.zip("Sqrt", &[&variance]);
+        let y = self.zip("Div", &[&x, &deviation]);
+        Ok(self.zip("Mul", &[&y, &weight]))
+    }
+
+    fn attention(
+        &mut self,
+        attention: &Attention,
+        inputs: &[Operand],
+        shape: &[usize],
+    ) -> Result<Wire> {
+        let [q, k, v] = self.wholes(inputs)?;
+        let (heads, queries, keys) = (q.shape[1], q.shape[2], k.shape[2]);
+        let mask = inputs.get(3).map(|mask| self.lean(mask)).transpose()?;
+        if self.opset >= 23 && attention.scale > 0.0 {
+            // The operator pads a short mask, where we broadcast it.
+            let mask = mask.map(|mask| {
+                let leading = &mask.shape[..mask.shape.len().saturating_sub(2)];
+                self.expand(&mask, &[leading, &[queries, keys]].concat())
+            });
+            let attributes = [
+                Attribute::float("scale", attention.scale),
+                Attribute::int("is_causal", attention.causal.into()),
+            ];
+            return Ok(self.op(
+                "Attention",
+                &Vec::from_iter([&q, &k, &v].into_iter().chain(&mask)),
+                &attributes,
+                shape,
+            ));
+        }
+        let [k, v] = [k, v].map(|x| {
+            let &[batch, own, len, width] = &x.shape[..] else { return x };
+            if own == heads {
+                return x;
+            }
+            let x = self.reshape(&x, &[batch, own, 1, len, width]);
+            let x = self.expand(&x, &[batch, own, heads / own, len, width]);
+            self.reshape(&x, &[batch, heads, len, width])
+        });
+        let k = self.transpose(&k, &[0, 1, 3, 2]);
+        let scores = self.op("MatMul", &[&q, &k], &[], &[shape[0], heads, queries, keys]);
+        let mut scores = self.with("Mul", &scores, attention.scale);
+        let (mut bias, zero) = (mask.clone(), self.scalar(0, q.dtype));
+        if attention.causal {
+            let query = self.addresses(&Layout::contiguous(&[queries, 1]));
+            let (key, hidden) = (
+                self.addresses(&Layout::contiguous(&[keys])),
+                self.scalar(f64::NEG_INFINITY, q.dtype),
+            );
+            let seen = self.zip("LessOrEqual", &[&key, &query]);
+            bias = Some(self.zip("Where", &[&seen, bias.as_ref().unwrap_or(&zero), &hidden]));
+        }
+        scores = bias.map_or(scores.clone(), |bias| self.zip("Add", &[&scores, &bias]));
+        let mut weights = self.zip("Softmax", &[&scores]);
+        if mask.is_some() {
+            let blind = self.zip("IsNaN", &[&weights]);
+            weights = self.zip("Where", &[&blind, &zero, &weights]);
+        }
+        Ok(self.op("MatMul", &[&weights, &v], &[], shape))
+    }
+
+    pub fn recurrent(
+        &mut self,
+        cell: &str,
+        reverse: bool,
+        inputs: &[Operand],
+    ) -> Result<Vec<Wire>> {
+        // Where each of ONNX's gates is among PyTorch's.
+        let (op, gates, setting): (_, &[usize], _) = match cell {
+            "Lstm" => ("LSTM", &[0, 3, 1, 2], None),
+            "Gru" => ("GRU", &[1, 0, 2], Some(Attribute::int("linear_before_reset", 1))),
+            activation => ("RNN", &[0], Some(Attribute::texts("activations", &[activation]))),
+        };
+        let given = inputs.iter().map(|input| self.whole(input)).collect::<Result<Vec<_>>>()?;
+        let (x, (states, weights)) =
+            (&given[0], given[1..].split_at(if op == "LSTM" { 2 } else { 1 }));
+        let (batch, width) = (x.shape[1], states[0].shape[1]);
+        let reorder = |weight: &Wire| {
+            let parts: Vec<_> =
+                gates.iter().map(|gate| self.slice(weight, 0, gate * width, width, 1)).collect();
+            self.concat(&parts, 0)
+        };
+        let mut weights: Vec<_> = weights.iter().map(reorder).collect();
+        let biases = weights.split_off(2);
+        let bias = (!biases.is_empty()).then(|| self.concat(&biases, 0));
+        let mut one_way = |x: &Wire| self.reshape(x, &[&[1], &x.shape[..]].concat());
+        let mut operands = vec![x.clone(), one_way(&weights[0]), one_way(&weights[1])];
+        operands.extend([bias.as_ref().map_or_else(omitted, &mut one_way), omitted()]);
+        operands.extend(states.iter().map(one_way));
+
+        let direction = Attribute::text("direction", if reverse { "reverse" } else { "forward" });
+        let attributes = Vec::from_iter(
+            [Attribute::int("hidden_size", width as i64), direction].into_iter().chain(setting),
+        );
+        let (every, last) = ([x.shape[0], 1, batch, width], [1, batch, width]);
+        let outputs = [&every[..], &last, &last].map(|shape| (x.dtype, shape));
+        let results = self.node(
+            op,
+            &operands.iter().collect::<Vec<_>>(),
+            &attributes,
+            &outputs[..1 + states.len()],
+        );
+        let without_way =
+            |y: &Wire| self.reshape(y, &[&y.shape[..y.shape.len() - 3], &[batch, width]].concat());
+        Ok(results.iter().map(without_way).collect())
+    }
+}

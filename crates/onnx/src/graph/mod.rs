@@ -1,0 +1,185 @@
+//! A graph, ready to run: nodes in order over numbered slots, with functions inlined.
+//!
+//! Running it calls the library's ops, node by node. Under `compile`, whatever depends only on
+//! shapes and constants is computed at once, which is all the folding there is.
+
+mod load;
+mod order;
+mod recognise;
+mod stages;
+mod survey;
+mod weights;
+
+use std::sync::Arc;
+
+pub(crate) use load::{free_inputs, load};
+use rushlight::{Device, Result, Variable};
+pub(crate) use survey::MAX_NESTING;
+
+use crate::error::{bail, ensure, within};
+use crate::ops::{Call, Operator};
+use crate::{Port, Value};
+
+/// A position in [`Graph::sources`].
+pub(crate) type Slot = usize;
+
+#[derive(Default)]
+pub(crate) struct Graph {
+    sources: Vec<Source>,
+    nodes: Vec<Node>,
+    /// Its own inputs, then the values that it uses from the graph around it.
+    inputs: Vec<Slot>,
+    outputs: Vec<Slot>,
+    /// What it says of its outputs.
+    pub ports: Vec<Port>,
+    /// For each slot, the last node that reads it.
+    last_uses: Vec<usize>,
+    /// For each slot, whether its value follows from shapes and constants alone.
+    is_static: Vec<bool>,
+    stages: stages::Cache,
+}
+
+enum Source {
+    /// An input, or a node's output.
+    Computed,
+    Constant(Value),
+    Variable(Variable),
+}
+
+pub(crate) struct Node {
+    pub operator: &'static Operator,
+    pub name: String,
+    pub opset: i64,
+    pub inputs: Vec<Option<Slot>>,
+    pub outputs: Vec<Option<Slot>>,
+    pub attributes: Vec<(String, Attribute)>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Attribute {
+    Int(i64),
+    Float(f32),
+    Text(String),
+    Ints(Vec<i64>),
+    Floats(Vec<f32>),
+    Texts(Vec<String>),
+    Value(Value),
+    /// A graph, and the slots of the outer one that it uses.
+    Graph(Arc<Graph>, Vec<Slot>),
+    Other,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Run {
+    pub manner: Manner,
+    pub training: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Manner {
+    /// Node by node.
+    Plain,
+    /// By compiled plans where it can.
+    Staged,
+    /// Node by node, to make such a plan.
+    Tracing,
+}
+
+/// The values of a graph's slots, for as long as they are needed.
+pub(crate) struct Frame<'a> {
+    graph: &'a Graph,
+    values: Vec<Option<Value>>,
+}
+
+impl Node {
+    /// Its inputs, and what its graphs use from outside.
+    fn reads(&self) -> impl Iterator<Item = Slot> + '_ {
+        let captured = self.attributes.iter().flat_map(|(_, attribute)| match attribute {
+            Attribute::Graph(_, captures) => &captures[..],
+            _ => &[],
+        });
+        self.inputs.iter().flatten().chain(captured).copied()
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|(key, _)| key == name).map(|(_, attribute)| attribute)
+    }
+}
+
+impl Graph {
+    pub fn run(self: &Arc<Self>, inputs: Vec<Value>, run: Run) -> Result<Vec<Value>> {
+        let (wanted, found) = (self.inputs.len(), inputs.len());
+        ensure!(wanted == found, Format, "a graph of {wanted} inputs is given {found}");
+        let mut frame = Frame::new(self, self.inputs.iter().copied().zip(inputs));
+        match run.manner {
+            Manner::Staged => stages::run(self, &mut frame, run)?,
+            _ => (0..self.nodes.len()).try_for_each(|at| frame.step(at, run))?,
+        }
+        self.outputs.iter().map(|&slot| frame.get(slot)).collect()
+    }
+
+    /// Drops the nodes that no output needs, and works out what running needs to know.
+    fn finish(&mut self) {
+        let mut live = vec![false; self.sources.len()];
+        self.outputs.iter().for_each(|&slot| live[slot] = true);
+        self.nodes.reverse();
+        self.nodes.retain(|node| {
+            let needed = node.outputs.iter().flatten().any(|&slot| live[slot]);
+            node.reads().for_each(|slot| live[slot] |= needed);
+            needed
+        });
+        self.nodes.reverse();
+
+        self.last_uses = vec![0; live.len()];
+        self.is_static = self.sources.iter().map(|it| matches!(it, Source::Constant(_))).collect();
+        for (at, node) in self.nodes.iter().enumerate() {
+            node.reads().for_each(|slot| self.last_uses[slot] = at);
+            let is_static = matches!(node.operator.name, "Shape" | "Size")
+                || node.reads().all(|slot| self.is_static[slot]);
+            node.outputs.iter().flatten().for_each(|&slot| self.is_static[slot] = is_static);
+        }
+        self.outputs.iter().for_each(|&slot| self.last_uses[slot] = usize::MAX);
+    }
+}
+
+impl<'a> Frame<'a> {
+    fn new(graph: &'a Graph, given: impl IntoIterator<Item = (Slot, Value)>) -> Self {
+        let mut values = vec![None; graph.sources.len()];
+        given.into_iter().for_each(|(slot, value)| values[slot] = Some(value));
+        Self { graph, values }
+    }
+
+    pub fn get(&self, slot: Slot) -> Result<Value> {
+        match (&self.graph.sources[slot], &self.values[slot]) {
+            (Source::Constant(value), _) | (_, Some(value)) => Ok(value.clone()),
+            (Source::Variable(variable), _) => Ok(variable.get().into()),
+            (Source::Computed, None) => bail!(Format, "a value is used before it is made"),
+        }
+    }
+
+    /// Runs node number `at`. If that fails, nothing has changed.
+    fn step(&mut self, at: usize, run: Run) -> Result<()> {
+        let node = &self.graph.nodes[at];
+        let results = Call::run(node, self, run).map_err(|error| {
+            within(format_args!("in {} node {:?}", node.operator.name, node.name), error)
+        })?;
+        for slot in node.reads().filter(|&slot| self.graph.last_uses[slot] == at) {
+            self.values[slot] = None;
+        }
+        for (slot, result) in node.outputs.iter().zip(results) {
+            if let Some(slot) = slot.filter(|&slot| self.graph.last_uses[slot] > at) {
+                self.values[slot] = Some(result);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The accelerator that any of these is on, or else the CPU.
+pub(crate) fn device_of<'a>(values: impl IntoIterator<Item = &'a Value>) -> Device {
+    let mut device = Device::cpu();
+    for value in values {
+        value.each(&mut |tensor| device = if device.is_cpu() { tensor.device() } else { device });
+    }
+    device
+}

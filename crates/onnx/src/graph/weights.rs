@@ -1,0 +1,72 @@
+//! Which initialisers are parameters. Exporters store settings and plain numbers the same way as
+//! weights, and training those would change what the model means.
+
+use std::collections::{HashMap, HashSet};
+
+use rushlight::{Result, Variable};
+
+use super::Source;
+use super::load::Variables;
+use crate::element::Kind;
+use crate::{Value, proto};
+
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    /// It decides a shape, or belongs to quantised weights.
+    Setting,
+    Statistic,
+}
+
+/// The names that these nodes use as something other than a weight.
+pub(super) fn roles(nodes: &[proto::Node]) -> HashMap<&str, Role> {
+    let (mut roles, mut copies) = (HashMap::new(), Vec::new());
+    for node in nodes {
+        let (role, inputs): (_, &[usize]) = match &*node.op_type {
+            "BatchNormalization" => (Role::Statistic, &[3, 4]),
+            "Resize" | "Upsample" | "OneHot" | "Dropout" | "Clip" => (Role::Setting, &[1, 2]),
+            "QuantizeLinear" | "DequantizeLinear" | "Pow" => (Role::Setting, &[1]),
+            "QLinearConv" | "QLinearMatMul" => (Role::Setting, &[1, 4, 6]),
+            "NonMaxSuppression" => (Role::Setting, &[3, 4]),
+            "Range" => (Role::Setting, &[0, 1, 2]),
+            "Identity" => {
+                copies.extend(node.input.first().zip(node.output.first()));
+                continue;
+            }
+            _ => continue,
+        };
+        roles
+            .extend(inputs.iter().filter_map(|&at| node.input.get(at)).map(|name| (&**name, role)));
+    }
+    for (original, copy) in copies {
+        roles.extend(roles.get(&**copy).map(|&role| (&**original, role)));
+    }
+    roles
+}
+
+#[derive(Default)]
+pub(super) struct Weights {
+    pub variables: Variables,
+    taken: HashSet<String>,
+}
+
+impl Weights {
+    pub fn adopt(&mut self, name: &str, role: Option<Role>, value: Value) -> Result<Source> {
+        let (tensor, element) = value.array()?;
+        let is_float = element.kind() == Kind::Native && tensor.dtype().is_floating_point();
+        let variable = match role {
+            _ if !is_float || tensor.rank() == 0 || tensor.numel() == 0 => {
+                return Ok(Source::Constant(value));
+            }
+            Some(Role::Setting) => return Ok(Source::Constant(value)),
+            Some(Role::Statistic) => Variable::buffer(tensor.clone())?,
+            None => Variable::parameter(tensor.clone())?,
+        };
+        // Two branches may each have a weight of one name.
+        let name = match self.taken.insert(name.into()) {
+            true => name.into(),
+            false => format!("{name}#{}", self.variables.len()),
+        };
+        self.variables.push((name, variable.clone()));
+        Ok(Source::Variable(variable))
+    }
+}

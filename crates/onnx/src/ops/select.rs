@@ -1,0 +1,72 @@
+//! Operators that choose elements by their values.
+
+use std::cmp::Ordering;
+
+use rushlight::{Result, Tensor};
+
+use super::create::vector;
+use super::{Call, Operator, many, moves, plain};
+use crate::{ElementType, Value};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    plain("NonZero", |n| n.x(0)?.nonzero()?.t()),
+    moves("Compress", |n, x| {
+        let (x, axis) = flat_unless_axis(n, x)?;
+        x.index_select(axis, &n.x(1)?.nonzero()?.flatten(0, -1)?)
+    }),
+    many("TopK", |n| {
+        let x = n.x(0)?;
+        let k = if n.opset < 10 { n.count("k", None)? } else { n.size(1, "k")? };
+        let axis = n.axis(-1, x.rank())?;
+        let (found, places) =
+            if n.int("largest", 1) != 0 { x.topk(k, axis)? } else { x.bottomk(k, axis)? };
+        Ok(vec![n.value(0)?.holding(found), places.into()])
+    }),
+    many("Unique", unique),
+];
+
+fn flat_unless_axis(n: &Call, x: &Tensor) -> Result<(Tensor, isize)> {
+    match n.integer("axis") {
+        Some(_) => Ok((x.clone(), n.axis(0, x.rank())?)),
+        None => Ok((x.reshape(x.numel())?, 0)),
+    }
+}
+
+/// The positions of `count` equal runs of `items`, grouped by value and in ascending order.
+fn groups<T>(items: &[T], count: usize, order: impl Fn(&T, &T) -> Ordering) -> Vec<Vec<usize>> {
+    let len = items.len() / count.max(1);
+    let compare = |&a: &usize, &b: &usize| {
+        let mut pairs = (0..len).map(|at| order(&items[a * len + at], &items[b * len + at]));
+        pairs.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+    };
+    let mut places: Vec<usize> = (0..count).collect();
+    places.sort_by(compare);
+    places.chunk_by(|a, b| compare(a, b).is_eq()).map(<[_]>::to_vec).collect()
+}
+
+fn unique(n: &Call) -> Result<Vec<Value>> {
+    let value = n.value(0)?;
+    let (x, axis) = flat_unless_axis(n, value.array()?.0)?;
+    let (rows, count) = (x.movedim(axis, 0)?, x.size(axis)?);
+    super::call::size("the length", count as i64, 0)?;
+    let mut groups = match n.element(0)? {
+        ElementType::String => groups(&value.holding(rows).to_strings()?, count, Ord::cmp),
+        // Adding zero makes -0 equal to 0, and NaN has one sign.
+        _ if x.dtype().is_floating_point() => {
+            let plain = |x: f64| if x.is_nan() { f64::NAN } else { x + 0.0 };
+            groups(&rows.to_vec()?, count, |a, b| plain(*a).total_cmp(&plain(*b)))
+        }
+        _ => groups(&rows.to_vec::<i64>()?, count, Ord::cmp),
+    };
+    if n.int("sorted", 1) == 0 {
+        groups.sort_by_key(|group| group[0]);
+    }
+    let mut inverse = vec![0; count];
+    for (number, group) in groups.iter().enumerate() {
+        group.iter().for_each(|&place| inverse[place] = number);
+    }
+    let firsts = vector(&groups.iter().map(|group| group[0]).collect::<Vec<_>>())?;
+    let counts = vector(&groups.iter().map(Vec::len).collect::<Vec<_>>())?;
+    let found = value.holding(x.index_select(axis, &firsts.to(x.device())?)?);
+    Ok(vec![found, firsts.into(), vector(&inverse)?.into(), counts.into()])
+}
