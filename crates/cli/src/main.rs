@@ -6,6 +6,8 @@ mod files;
 #[cfg(feature = "generate")]
 mod generate;
 mod gpt;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod output;
 #[cfg(feature = "models")]
 mod precision;
@@ -68,6 +70,12 @@ enum Command {
         #[arg(value_name = "OUT.safetensors", value_parser = files::safetensors)]
         to: PathBuf,
     },
+    /// Run an ONNX model on files of inputs
+    #[cfg(feature = "onnx")]
+    Run(onnx::Run),
+    /// Write a trained run as an ONNX model
+    #[cfg(feature = "onnx")]
+    Export(onnx::Export),
     /// Time training steps of standard workloads, or generation
     Bench(bench::Arguments),
     /// List the devices, and say why any backend is missing
@@ -134,6 +142,10 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Chat(arguments) => generate::chat::run(arguments, output),
         Command::Inspect { file } => files::inspect(&file, output),
         Command::Convert { from, to } => files::convert(&from, &to, output),
+        #[cfg(feature = "onnx")]
+        Command::Run(arguments) => onnx::run(arguments, output),
+        #[cfg(feature = "onnx")]
+        Command::Export(arguments) => onnx::export(arguments, output),
         Command::Bench(arguments) => bench::run(arguments, output),
         Command::Devices => devices::run(output),
     })

@@ -1,0 +1,137 @@
+//! `rushlight run` and `rushlight export`.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use clap::Args;
+use rushlight::prelude::*;
+use rushlight::{Error, io};
+use rushlight_onnx::{ElementType, ExportOptions, Port, Value};
+use serde_json::json;
+
+use crate::output::Output;
+use crate::refuse;
+use crate::trained::{Input, Model};
+
+#[derive(Args)]
+pub struct Run {
+    #[arg(value_name = "MODEL.onnx")]
+    model: PathBuf,
+    /// A .pb or .npy file for each of the model's inputs, in order
+    #[arg(value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// The folder for output_N.pb, or output_N.npy if the inputs are .npy
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// How many times to run it; the median time is reported
+    #[arg(long, value_name = "N", default_value = "1")]
+    repeat: NonZeroUsize,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// A folder that `rushlight train` wrote
+    #[arg(value_name = "DIR")]
+    run: PathBuf,
+    /// The file to write
+    #[arg(value_name = "OUT.onnx", value_parser = named_onnx)]
+    to: PathBuf,
+    /// The version of ONNX's operator set
+    #[arg(long, value_name = "N", default_value_t = 23, value_parser = clap::value_parser!(u32).range(18..=23))]
+    opset: u32,
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
+}
+
+/// Refuses a name that promises some other format, such as that of the run's own weights.
+fn named_onnx(path: &str) -> Result<PathBuf, &'static str> {
+    has_extension(path.as_ref(), "onnx").then(|| path.into()).ok_or("the name must end in .onnx")
+}
+
+fn in_file(path: &Path, error: impl Into<Error>) -> Error {
+    let error = error.into();
+    Error::new(error.kind(), format_args!("{}: {}", path.display(), error.message()))
+}
+
+fn read(path: &Path, port: &Port) -> Result<Value> {
+    if !has_extension(path, "npy") {
+        let bytes = std::fs::read(path).map_err(|error| in_file(path, error))?;
+        return port.decode(bytes).map_err(|error| in_file(path, error));
+    }
+    let tensor = io::load_tensor(path)?;
+    // NumPy makes 64-bit numbers unless told otherwise, whatever the model takes.
+    match port.element_type().filter(|&it| it != ElementType::String) {
+        Some(wanted) if wanted.dtype().is_floating_point() => Value::typed(&tensor, wanted),
+        Some(wanted) => {
+            let value = Value::typed(&tensor, wanted)?;
+            if !value.tensor()?.to(tensor.dtype())?.equal(&tensor)? {
+                refuse!("{}: its values do not fit the input {port}", path.display());
+            }
+            Ok(value)
+        }
+        None => Ok(tensor.into()),
+    }
+}
+
+pub fn run(arguments: Run, output: Output) -> Result<()> {
+    let model = rushlight_onnx::Model::open(&arguments.model)?;
+    let (ports, paths) = (model.inputs(), &arguments.inputs);
+    if ports.len() != paths.len() {
+        let listed: String = ports.iter().map(|port| format!("\n  {port}")).collect();
+        refuse!("the model takes {} input(s), not {}{listed}", ports.len(), paths.len());
+    }
+    let inputs = paths.iter().zip(ports).map(|(path, port)| read(path, port));
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+
+    let (mut times, mut results) = (Vec::new(), Vec::new());
+    for _ in 0..arguments.repeat.get() {
+        results.clear();
+        let started = Instant::now();
+        results = model.run(&inputs)?;
+        Device::current().synchronize()?;
+        times.push(started.elapsed().as_secs_f64() * 1e3);
+    }
+    times.sort_by(f64::total_cmp);
+
+    std::fs::create_dir_all(&arguments.out).map_err(|error| in_file(&arguments.out, error))?;
+    let numpy = paths.iter().any(|path| has_extension(path, "npy"));
+    for (number, (port, value)) in model.outputs().iter().zip(&results).enumerate() {
+        let tensor = value.tensor().ok().filter(|_| numpy);
+        let path =
+            arguments.out.join(format!("output_{number}.{}", tensor.map_or("pb", |_| "npy")));
+        match tensor {
+            // NumPy has no bf16.
+            Some(x) if x.dtype() == DType::BF16 => io::save_npy(&path, &x.to(DType::F32)?)?,
+            Some(x) => io::save_npy(&path, x)?,
+            None => io::write_atomically(&path, |out| Ok(out.write_all(&port.encode(value)?)?))?,
+        }
+        output.remark(format_args!("Saved {port} as {}", path.display()))?;
+    }
+    let ms = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2.0;
+    output.line(json!({ "ms": ms }), format_args!("{ms:.3} ms"))
+}
+
+pub fn export(arguments: Export, output: Output) -> Result<()> {
+    let model = Model::open(&arguments.run)?;
+    let mut options = ExportOptions::default().opset(arguments.opset).dynamic("input", 0, "batch");
+    options = options.metadata("rushlight.description", &json!(model.description).to_string());
+    let example = match model.description.input {
+        Input::Images { height, width, .. } => Tensor::zeros([1, 1, height, width])?,
+        Input::Table { features, .. } => Tensor::zeros([1, features])?,
+        Input::Text { context } => {
+            options = options.dynamic("input", 1, "sequence");
+            Tensor::full_as([1, context], 0, DType::I64)?
+        }
+    };
+    rushlight_onnx::export(
+        &arguments.to,
+        &model,
+        |x: &Tensor| model.forward(x),
+        &example,
+        &options,
+    )?;
+    output.remark(format_args!("Saved {}", arguments.to.display()))
+}
