@@ -15,8 +15,8 @@ use crate::{ElementType, Value, external, proto};
 
 /// The most dimensions of a stored tensor.
 pub(crate) const MAX_RANK: usize = 32;
-/// The most elements that a sparse tensor may stand for.
-const MAX_SPARSE: usize = 1 << 28;
+/// The most elements that a sparse tensor may have for each that it stores, plus one.
+const MAX_SPARSITY: usize = 1 << 16;
 
 pub(crate) fn decode<M: Message + Default>(bytes: Bytes, what: &str) -> Result<M> {
     M::decode(bytes).or_else(|error| {
@@ -134,7 +134,8 @@ pub(crate) fn read_sparse(stored: &proto::SparseTensor, model: Option<&Path>) ->
     let (values, indices) = (read(values, model)?, read(indices, model)?);
     let (items, mut places) = (values.tensor()?, indices.tensor()?.clone());
     let (shape, count) = shape(&stored.dims)?;
-    ensure!(count <= MAX_SPARSE, Unsupported, "it stands for more than {MAX_SPARSE} elements");
+    let honest = count / MAX_SPARSITY <= items.numel();
+    ensure!(honest, Unsupported, "it stores fewer than one in {MAX_SPARSITY} of its elements");
     if places.rank() == 2 {
         let stride =
             |dim: usize| shape[dim + 1..].iter().fold(1i64, |all, &n| all.wrapping_mul(n as i64));

@@ -13,6 +13,8 @@ pub(crate) const MAX_NESTING: usize = 30;
 /// The most nodes, and the most bytes in them, once functions are inlined.
 pub(super) const MAX_NODES: usize = 1_000_000;
 const MAX_BYTES: usize = i32::MAX as usize;
+/// The most operator sets that are named around any one node.
+const MAX_OPSETS: usize = 1000;
 
 /// Checks the limits, and names every operator that is not supported.
 pub(super) fn check(
@@ -61,6 +63,11 @@ impl Survey<'_, '_> {
             depth <= MAX_NESTING,
             Format,
             "graphs or functions are nested more than {MAX_NESTING} deep, or a function calls itself"
+        );
+        ensure!(
+            opsets.len() <= MAX_OPSETS,
+            Format,
+            "it names more than {MAX_OPSETS} operator sets"
         );
         let mut total = [0, 0];
         for node in nodes {

@@ -25,6 +25,7 @@ pub(crate) static SPELLED_ATTENTION: Operator = super::plain("attention", |n| {
     let last = rank >= 3 && axis(n.int("axis", -1), rank).is_ok_and(|it| it as usize == rank - 1);
     if last && k.rank() == rank && v.rank() == rank && q.numel() > 0 && k.numel() > 0 {
         let options = AttentionOptions::default().scale(scale);
+        let mask = mask.as_ref().map(hiding).transpose()?;
         let options = mask.iter().fold(options, AttentionOptions::attn_mask);
         // It refuses a mask or values that would broadcast the scores.
         if let Ok(result) = scaled_dot_product_attention(&q, &k.mt()?, &v, options) {
@@ -36,6 +37,16 @@ pub(crate) static SPELLED_ATTENTION: Operator = super::plain("attention", |n| {
     super::elementwise::rows(&scores, axis, n.flag("flattens"), |x, axis| x.softmax(axis))?
         .matmul(&v)
 });
+
+/// Exporters hide a key by adding the lowest finite number. Beside a key that is not hidden it
+/// gets no weight, as with minus infinity, which lets kernels skip it.
+fn hiding(mask: &Tensor) -> Result<Tensor> {
+    if mask.numel() == 0 {
+        return Ok(mask.clone());
+    }
+    let best = mask.detach().amax(Keep(-1))?;
+    zip([mask, &best], |[mask, best]| (best - mask).gt(1e30).select(HIDDEN, mask))
+}
 
 /// From `[batch, positions, heads · width]` to `[batch, heads, positions, width]`.
 pub(super) fn split_heads(x: &Tensor, heads: usize) -> Result<Tensor> {

@@ -27,7 +27,7 @@ pub(super) const OPERATORS: &[Operator] = &[
             let item = |input: &Value| input.items().map_or(input, |items| &items[at]).clone();
             append(&mut results, body.call(inputs.iter().map(item).collect())?);
         }
-        Ok(results.into_iter().map(Value::sequence).collect())
+        results.into_iter().map(super::sequence::of_tensors).collect()
     }),
 ];
 

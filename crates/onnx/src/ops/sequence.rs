@@ -10,7 +10,7 @@ use crate::error::ensure;
 
 pub(super) const OPERATORS: &[Operator] = &[
     many("SequenceEmpty", |_| Ok(vec![Value::sequence([])])),
-    many("SequenceConstruct", |n| Ok(vec![Value::sequence(n.rest(0)?)])),
+    many("SequenceConstruct", |n| Ok(vec![of_tensors(n.rest(0)?)?])),
     plain("SequenceLength", |n| vector(&[n.value(0)?.items()?.len()])?.reshape(())),
     many("SequenceAt", |n| {
         let items = n.value(0)?.items()?;
@@ -21,7 +21,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         let given = n.item(2)?.filter(|&at| at != items.len() as i64);
         let at = given.map_or(Ok(items.len()), |at| position(at, items.len()))?;
         items.insert(at, n.value(1)?.clone());
-        Ok(vec![Value::sequence(items)])
+        Ok(vec![of_tensors(items)?])
     }),
     many("SequenceErase", |n| {
         let mut items = n.value(0)?.items()?.to_vec();
@@ -43,6 +43,12 @@ pub(super) const OPERATORS: &[Operator] = &[
         n.rest(0)
     }),
 ];
+
+/// Operators make no sequences of sequences, which a loop could nest without end.
+pub(super) fn of_tensors(items: Vec<Value>) -> Result<Value> {
+    items.iter().try_for_each(|item| item.array().map(drop))?;
+    Ok(Value::sequence(items))
+}
 
 fn position(given: i64, len: usize) -> Result<usize> {
     let found = axis(given, len);

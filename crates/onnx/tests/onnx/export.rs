@@ -188,6 +188,14 @@ fn exports_import_again() -> Result<()> {
         let got = run(&Model::open(path)?, std::slice::from_ref(x));
         assert_eq!(got.len(), wanted.len());
         got.iter().zip(wanted).for_each(|(got, wanted)| assert_close(got, wanted));
+        // On another device, shapes and constants start on the host and must follow the rest.
+        if x.shape()[0] == 2 {
+            let (model, device) = (Model::open(path)?, Device::reference());
+            model.to(device)?;
+            for (got, wanted) in run(&model, &[x.to(device)?]).iter().zip(wanted) {
+                assert_close(got, &wanted.to(device)?);
+            }
+        }
         Ok(())
     })
 }

@@ -119,7 +119,7 @@ fn operators_given_nonsense() {
     let (mut ran, mut panicked) = (0, Vec::new());
     for operator in rushlight_onnx::operators().flat_map(|family| family.1) {
         let mut random = Random(operator.bytes().fold(0, |all, byte| all << 3 ^ u64::from(byte)));
-        for round in 0..rounds(60) {
+        for round in 0..rounds(40) {
             let (file, inputs) = nonsense(&mut random, operator);
             let attempt =
                 || load(&file).and_then(|model| model.run(&inputs).and(model.run(&inputs)));

@@ -187,7 +187,7 @@ with tempfile.TemporaryDirectory() as name:
     for each in CASES:
         try:
             check_operator(folder, *each)
-        except Exception as error:
+        except (AssertionError, subprocess.CalledProcessError) as error:
             print(f"{each[0]} at opset {each[1]} with {each[4]}: {str(error)[:600]}")
             failures += 1
     np.savetxt(folder / "table.csv", x(40, 3) * 9, "%.3f", ",", header="a,b,y", comments="")
