@@ -29,6 +29,8 @@ mod options;
 mod quantized;
 mod random;
 mod tensor;
+#[cfg(feature = "typed")]
+pub mod typed;
 mod variable;
 mod warning;
 

@@ -47,4 +47,5 @@ pub mod __private {
     pub use crate::algebra::numeral::{FromGroups, Grouped, group};
     pub use crate::dim::key;
     pub use crate::notation::{assert_shape, debug_shape, of};
+    pub use crate::sizes::Form;
 }

@@ -21,6 +21,8 @@ pub trait Shape:
 {
     /// The number of dimensions.
     const RANK: usize = Self::FORMS.len();
+    /// How many of them are unknown.
+    const UNKNOWN: usize;
     #[doc(hidden)]
     const FORMS: &'static [Form];
 }
@@ -60,6 +62,7 @@ macro_rules! shapes {
     ($($dim:ident)*) => {
         #[diagnostic::do_not_recommend]
         impl<$($dim: Dim),*> Shape for ($($dim,)*) {
+            const UNKNOWN: usize = 0 $(+ matches!($dim::FORM, Form::Anything) as usize)*;
             const FORMS: &'static [Form] = &[$($dim::FORM),*];
         }
 

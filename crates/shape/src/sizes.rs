@@ -12,6 +12,7 @@ use crate::{Dim, Name, Shape};
 
 /// A dimension's type, as a value.
 #[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each is named as the type that it mirrors")]
 pub enum Form {
     Number(usize),
     Named(&'static str, TypeId),
@@ -22,6 +23,7 @@ pub enum Form {
 }
 
 impl Form {
+    /// The size, if it is fixed.
     pub const fn number(self) -> Option<usize> {
         match self {
             Self::Number(size) => Some(size),

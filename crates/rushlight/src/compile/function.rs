@@ -6,8 +6,8 @@ use super::Flat;
 use crate::tensor::Tensors;
 use crate::{Result, Tensor};
 
-/// A closure or function that [`compile`](super::compile) takes: from up to six `&Tensor`s, or
-/// one `&[Tensor]`, to a `Result` of [`Outputs`]. `Signature` is inferred.
+/// A closure or function that [`compile`](super::compile) takes: from up to six `&Tensor`s,
+/// typed or not, or one `&[Tensor]`, to a `Result` of [`Outputs`]. `Signature` is inferred.
 pub trait Function<Signature> {
     /// What [`Compiled::call`](super::Compiled::call) takes.
     type Arguments<'a>;
@@ -33,32 +33,47 @@ impl<F: Fn(&[Tensor]) -> Result<O>, O: Outputs> Function<fn(Vec<Tensor>) -> O> f
     }
 }
 
+/// A tensor, typed or not.
+pub trait Argument: AsRef<Tensor> + 'static {
+    /// From the tensor that an argument of this type was, or one of the same shape.
+    fn from_flat(tensor: &Tensor) -> Self;
+}
+
+impl Argument for Tensor {
+    fn from_flat(tensor: &Tensor) -> Self {
+        tensor.clone()
+    }
+}
+
 macro_rules! functions {
-    ($(($($name:ident: $tensor:ty),*))*) => {$(
+    ($(($($name:ident: $tensor:ident),*))*) => {$(
         #[allow(unused_parens, reason = "one argument needs no tuple")]
-        impl<F: Fn($(&$tensor),*) -> Result<O>, O: Outputs> Function<fn($($tensor),*) -> O> for F {
+        impl<$($tensor: Argument,)* F, O: Outputs> Function<fn($($tensor),*) -> O> for F
+        where
+            F: Fn($(&$tensor),*) -> Result<O>,
+        {
             type Arguments<'a> = ($(&'a $tensor),*);
             type Output = O;
 
             fn flatten(($($name),*): Self::Arguments<'_>) -> Tensors {
-                [$($name),*].into_iter().map(Tensor::clone).collect()
+                [$($name.as_ref()),*].into_iter().map(Tensor::clone).collect()
             }
 
             fn invoke(&self, arguments: &[Tensor]) -> Result<O> {
                 let [$($name),*] = arguments else { unreachable!("these were flattened above") };
-                self($($name),*)
+                self($(&<$tensor as Argument>::from_flat($name)),*)
             }
         }
     )*};
 }
 functions! {
     ()
-    (a: Tensor)
-    (a: Tensor, b: Tensor)
-    (a: Tensor, b: Tensor, c: Tensor)
-    (a: Tensor, b: Tensor, c: Tensor, d: Tensor)
-    (a: Tensor, b: Tensor, c: Tensor, d: Tensor, e: Tensor)
-    (a: Tensor, b: Tensor, c: Tensor, d: Tensor, e: Tensor, f: Tensor)
+    (a: A)
+    (a: A, b: B)
+    (a: A, b: B, c: C)
+    (a: A, b: B, c: C, d: D)
+    (a: A, b: B, c: C, d: D, e: E)
+    (a: A, b: B, c: C, d: D, e: E, f: G)
 }
 
 /// What a compiled function can return: a tensor, `()`, or tuples, arrays, vectors and options

@@ -14,6 +14,8 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::marker::PhantomData;
 
+#[cfg(feature = "typed")]
+pub(crate) use function::Argument;
 pub use function::{Function, Outputs};
 use plan::Plan;
 use rushlight_kernel::Lock;

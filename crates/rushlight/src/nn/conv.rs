@@ -41,7 +41,7 @@ pub type ConvTranspose2d = Conv<2, true>;
 pub type ConvTranspose3d = Conv<3, true>;
 
 impl<const N: usize, const TRANSPOSED: bool> Conv<N, TRANSPOSED> {
-    const NAME: &str = match TRANSPOSED {
+    pub(crate) const NAME: &str = match TRANSPOSED {
         true => ["ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"][N - 1],
         false => ["Conv1d", "Conv2d", "Conv3d"][N - 1],
     };

@@ -67,6 +67,8 @@ pub use limits::NanToNumOptions;
 pub(crate) use map::{broadcast_all, map_kernel};
 pub use operand::Operand;
 pub(crate) use operand::{Value, Yields, elementwise, representable, result_type};
+#[cfg(feature = "typed")]
+pub(crate) use operators::or_panic;
 pub use pad::PadMode;
 pub use pool::PoolOptions;
 pub use products::AddmmOptions;

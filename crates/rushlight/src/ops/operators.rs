@@ -11,7 +11,7 @@ use crate::{ErrorKind, Result, Tensor};
 /// Running out of memory is no misuse, so that error rides on the result, as does one that
 /// already rode on the operands.
 #[track_caller]
-fn or_panic(like: &Tensor, other: Value, result: Result<Tensor>) -> Tensor {
+pub(crate) fn or_panic(like: &Tensor, other: Value, result: Result<Tensor>) -> Tensor {
     let inherited =
         || like.check().is_err() || matches!(other, Value::Tensor(t) if t.check().is_err());
     match result {

@@ -25,7 +25,7 @@ pub use product::{Einsum, MatMul, Square};
 pub use reduce::{Reduce, ReduceKeep, ReduceKeepOver, ReduceOver};
 pub use slice::{Chunk, Narrow, Pad, Resize, Select, Split, TopK, Unfold};
 pub use spatial::{Col2Im, Conv, ConvTranspose, Convolve, ConvolveTransposed, GridSample, Im2Col};
-pub use spatial::{PixelShuffle, PixelUnshuffle, Pool, Resample};
+pub use spatial::{Interpolate, PixelShuffle, PixelUnshuffle, Pool, Resample};
 pub use view::{Flatten, HasAxis, Permute, Repeat, Reshape, Squeeze, Transpose, Unflatten, Unsqueeze};
 
 /// Declares a rule with one impl, which the compiler is told not to explain: whichever condition

@@ -163,12 +163,21 @@ rule! {
 }
 
 rule! {
-    /// Adaptive pooling and interpolation: the `N` spatial dimensions become `To`.
-    Resample[const N: usize, To] "cannot resample {N} dimensions of `{Self}` to `{To}`",
+    /// Adaptive pooling: the `N` spatial dimensions become `To`.
+    Resample[const N: usize, To] "adaptive_pool{N}d: cannot pool `{Self}` to `{To}`",
     "expected a batch, channels and {N} more, and a size for each of those";
     for [N, To] given [const N: usize, To: AsList<List = T>, T: HasLen<N> + List] where [
         S::List: Image<T>,
     ] => Joined<<S::List as Image<T>>::Batch, Cons<<S::List as Image<T>>::Channels, T>>
+}
+
+rule! {
+    /// `interpolate`: all that follows the batch and the channels becomes `To`.
+    Interpolate[To] "interpolate: cannot resize `{Self}` to `{To}`",
+    "expected a batch, channels, and a dimension for each new size";
+    for [To] given [To: AsList<List = T>, T: Pop + List, Batch: Pop + List] where [
+        S::List: Image<T, Batch = Batch>,
+    ] => Joined<Batch, Cons<<S::List as Image<T>>::Channels, T>>
 }
 
 rule! {

@@ -77,9 +77,9 @@ pub struct MultiheadAttention {
     pub in_proj_bias: Option<Variable>,
     /// From the joined heads to the output.
     pub out_proj: Linear,
-    heads: usize,
-    widths: [usize; 3],
-    batch_first: bool,
+    pub(crate) heads: usize,
+    pub(crate) widths: [usize; 3],
+    pub(crate) batch_first: bool,
     dropout: Dropout,
 }
 
