@@ -1,0 +1,43 @@
+//! What the compiler says about each mistake in `errors/`. A case lists what its error must show in
+//! a comment above the wrong line.
+
+use std::fs;
+use std::path::Path;
+
+#[test]
+#[ignore = "checks the library anew, and pins the words of one version of the compiler"]
+fn the_compiler_gives_the_recorded_errors() {
+    trybuild::TestCases::new().compile_fail("tests/typed/errors/*.rs");
+}
+
+#[test]
+fn each_recorded_error_is_short_and_points_at_the_mistake() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/typed/errors");
+    let mut cases = 0;
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.extension().unwrap() != "rs" {
+            continue;
+        }
+        let source = fs::read_to_string(&path).unwrap();
+        let error = fs::read_to_string(path.with_extension("stderr")).unwrap();
+        let shows = |(at, line): (usize, &str)| Some((at, line.split_once("// Shows: ")?.1.to_owned()));
+        let (comment, words) = source.lines().enumerate().find_map(shows).unwrap();
+        let lines: Vec<_> = error.lines().collect();
+
+        assert!(lines.len() <= 30, "{error}");
+        assert_eq!(lines.iter().filter(|line| line.starts_with("error")).count(), 1, "{error}");
+        let place = format!("{}:{}:", path.file_name().unwrap().display(), comment + 2);
+        assert!(lines[1].contains(&place), "{error}");
+
+        // The op is named outside the quoted source, and the shapes in the very first line.
+        let (op, dims) = words.split_once(' ').unwrap();
+        let quotes = |line: &str| line.contains(" | ") || line.contains("-->");
+        assert!(lines.iter().any(|line| !quotes(line) && line.contains(op)), "{error}");
+        let headline = lines[0].replace(", _", "");
+        let found: Vec<_> = headline.split(|c: char| !c.is_alphanumeric()).collect();
+        assert!(dims.split(' ').all(|dim| found.contains(&dim)), "{error}");
+        assert!(!["Cons<", "Digits<", "..."].iter().any(|inner| lines[0].contains(inner)), "{error}");
+        cases += 1;
+    }
+    assert!(cases >= 25);
+}

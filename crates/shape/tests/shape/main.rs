@@ -1,0 +1,4 @@
+//! The algebra and its rules, with no Rushlight tensor in sight.
+
+mod arithmetic;
+mod ndarray;
