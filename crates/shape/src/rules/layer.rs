@@ -38,7 +38,8 @@ rule! {
     Rotate[Width, Positions]
     "rotary: cannot rotate `{Width}` features of `{Self}` by positions of `{Positions}`",
     "expected `[.., positions, features]`, and `[positions]` or `[batch, positions]`";
-    for [Width, Positions] given [Width: crate::relation::Within<F>, F, Positions, P: At<-1>] where [
+    for [Width, Positions]
+    given [Width: crate::relation::Within<F>, F, Positions, P: At<-1>] where [
         Positions: AsList<List = P>,
         S::List: At<-1, Item = F> + At<-2, Item: Same<P::Item>>,
         P::Before: Leads<<S::List as At<-2>>::Before>,
@@ -64,9 +65,10 @@ pub trait Attention<K, V> {
 }
 
 #[diagnostic::do_not_recommend]
-impl<S: AsList, K: AsList, V: AsList, O: Shape, Scores: Shape> Attention<K, V> for S
+impl<S: AsList, K, V: AsList, Keys: AsList, O: Shape, Scores: Shape> Attention<K, V> for S
 where
-    Reversed<S::List>: Attend<Reversed<K::List>, Reversed<V::List>, Output = O, Scores = Scores>,
+    V: Before<K, Then = Keys>,
+    Reversed<S::List>: Attend<Reversed<Keys::List>, Reversed<V::List>, Output = O, Scores = Scores>,
 {
     type Output = O;
     type Scores = Scores;
@@ -86,19 +88,29 @@ pub trait GroupedAttention<K, V> {
 }
 
 #[diagnostic::do_not_recommend]
-impl<S, K, V, Heads: Size, Shared: Size, O: Shape, Scores: Shape> GroupedAttention<K, V> for S
+impl<S, K, V, Keys, Heads: Size, Shared: Size, O: Shape, Scores: Shape> GroupedAttention<K, V> for S
 where
     S: AsList<List: At<-3, Item = Heads>>,
-    K: AsList<List: At<-3, Item = Shared>>,
-    V: AsList<List: At<-3, Item: Same<Shared>>>,
+    Keys: AsList<List: At<-3, Item = Shared>>,
+    V: AsList<List: At<-3, Item: Same<Shared>>> + Before<K, Then = Keys>,
     Divides<Shared, Heads>: Holds,
-    Reversed<S::List>: Attend<Unshared<K>, Unshared<V>, Output = O, Scores = Scores>,
+    Reversed<S::List>: Attend<Unshared<Keys>, Unshared<V>, Output = O, Scores = Scores>,
 {
     type Output = O;
     type Scores = Scores;
 }
 
 type Unshared<S> = Reversed<Replaced<ListOf<S>, -3, Fixed<1>>>;
+
+/// `T`, once `Self` has been inferred. Otherwise a mistake in the keys is reported twice: before the
+/// compiler has seen the values, and after.
+pub trait Before<T> {
+    type Then;
+}
+
+impl<S, T> Before<T> for S {
+    type Then = T;
+}
 
 /// Attention, on reversed lists.
 pub trait Attend<K, V> {
@@ -125,18 +137,26 @@ rule! {
     CrossEntropy[Target] "cross_entropy: scores of `{Self}` do not fit classes of `{Target}`",
     "expected `[batch, classes, ..]` and `[batch, ..]`";
     for [Target] given [Target: AsList, L] where [
-        S::List: WithoutClasses<Output: AllSame<Target::List, Output = L>>,
+        S::List: Classify<Target::List, Output = L>,
     ] => L
 }
 
-pub trait WithoutClasses {
+pub trait Classify<Target> {
     type Output;
 }
 
-impl<C> WithoutClasses for list![C] {
+impl<C> Classify<Nil> for list![C] {
     type Output = Nil;
 }
 
-impl<B, C, Rest> WithoutClasses for list![B, C; Rest] {
-    type Output = Cons<B, Rest>;
+// PyTorch lets the class of a lone row come as a vector of one.
+impl<C, T: Same<Fixed<1>>> Classify<list![T]> for list![C] {
+    type Output = Nil;
+}
+
+impl<B, C, Rest, Target> Classify<Target> for list![B, C; Rest]
+where
+    Cons<B, Rest>: AllSame<Target>,
+{
+    type Output = <Cons<B, Rest> as AllSame<Target>>::Output;
 }

@@ -137,7 +137,8 @@ where
 
 rule! {
     /// A convolution in `N` dimensions, by a weight of `[out, in / groups, kernel..]`.
-    Conv[const N: usize, Weight, W] "conv{N}d: `{Self}` does not fit a weight of `{Weight}`, with `{W}`",
+    Conv[const N: usize, Weight, W]
+    "conv{N}d: `{Self}` does not fit a weight of `{Weight}`, with `{W}`",
     "expected `[batch, in, ..]` and `[out, in / groups, kernel..]`, with room for the kernel";
     for [N, Weight, W] given [const N: usize, Weight: AsList<List = F>, F: Filters<N, W>, W]
     where [S: Convolve<F::Second, F::First, F::Kernel, W, Output = O>,] => O
@@ -154,7 +155,8 @@ rule! {
 
 rule! {
     /// A pool in `N` dimensions.
-    Pool[const N: usize, Kernel, W] "pool{N}d: `{Self}` does not fit a kernel of `{Kernel}`, with `{W}`",
+    Pool[const N: usize, Kernel, W]
+    "pool{N}d: `{Self}` does not fit a kernel of `{Kernel}`, with `{W}`",
     "expected a batch, channels and {N} more, with room for the kernel";
     for [N, Kernel, W]
     given [const N: usize, Kernel: AsList<List = K>, K: HasLen<N> + Slide<Lens, W>, W, Lens] where [
@@ -201,7 +203,8 @@ rule! {
     /// `pixel_shuffle`: `F * F` channels become `F` rows and `F` columns.
     PixelShuffle[F] "pixel_shuffle: cannot spread the channels of `{Self}` by a factor of `{F}`",
     "expected `[.., channels, h, w]`, with channels that the factor's square divides";
-    for [F] given [F: Multiply<F, Output = Area>, Area, C: DivideBy<Area>, H: Multiply<F>, W: Multiply<F>]
+    for [F]
+    given [F: Multiply<F, Output = Area>, Area, C: DivideBy<Area>, H: Multiply<F>, W: Multiply<F>]
     where [S::List: At<-3, Item = C> + At<-2, Item = H> + At<-1, Item = W>,]
     => Joined<<S::List as At<-3>>::Before, list![C::Output, H::Output, W::Output]>
 }
@@ -210,7 +213,8 @@ rule! {
     /// `pixel_unshuffle`: `F` rows and `F` columns become `F * F` channels.
     PixelUnshuffle[F] "pixel_unshuffle: cannot shrink `{Self}` by a factor of `{F}`",
     "expected `[.., channels, h, w]`, with a height and a width that the factor divides";
-    for [F] given [F: Multiply<F, Output = Area>, Area, C: Multiply<Area>, H: DivideBy<F>, W: DivideBy<F>]
+    for [F]
+    given [F: Multiply<F, Output = Area>, Area, C: Multiply<Area>, H: DivideBy<F>, W: DivideBy<F>]
     where [S::List: At<-3, Item = C> + At<-2, Item = H> + At<-1, Item = W>,]
     => Joined<<S::List as At<-3>>::Before, list![C::Output, H::Output, W::Output]>
 }
@@ -219,7 +223,8 @@ rule! {
     /// `im2col`: images become `[batch, channels * kernel, windows]`.
     Im2Col[Kernel, W] "im2col: `{Self}` does not fit a kernel of `{Kernel}`, with `{W}`",
     "expected `[batch, channels, h, w]`, with room for the kernel";
-    for [Kernel, W] given [Kernel: AsList<List = K>, K: HasLen<2>, W, C, Lens, Rows, Columns] where [
+    for [Kernel, W]
+    given [Kernel: AsList<List = K>, K: HasLen<2>, W, C, Lens, Rows, Columns] where [
         S::List: Image<K, Channels = C, Spatial = Lens>,
         K: ProductWith<C, Output = Rows> + Slide<Lens, W, Output: ProductWith<Fixed<1>, Output = Columns>>,
     ] => Joined<<S::List as Image<K>>::Batch, list![Rows, Columns]>

@@ -1,7 +1,7 @@
 //! Rules that rearrange dimensions.
 
 use super::parts::*;
-use super::reduce::{Mark, Unmarked};
+use super::reduce::Mark;
 use crate::{Axes, Axis};
 
 /// An op along one dimension that keeps the shape, such as `softmax`, `sort` or `cumsum`.
@@ -54,7 +54,8 @@ impl<D: Multiply<H>, H, T: ProductWith<D::Output>> ProductWith<D> for Cons<H, T>
 
 rule! {
     /// `unflatten`: dimension `I` becomes `Parts`, whose product it is.
-    Unflatten[const I: isize, Parts] "unflatten: cannot split dimension {I} of `{Self}` into `{Parts}`",
+    Unflatten[const I: isize, Parts]
+    "unflatten: cannot split dimension {I} of `{Self}` into `{Parts}`",
     "the parts must multiply to the dimension";
     for [I, Parts] given [const I: isize, Parts: AsList<List = L>, L: Pop + List, Whole] where [
         L::Tail: ProductWith<L::Head, Output = Whole>,
@@ -105,7 +106,7 @@ rule! {
     /// `permute`: the dimensions at `Order`, which lists each once.
     Permute[Order] "permute: `{Order}` is no order for `{Self}`", "each dimension must appear once";
     for [Order] given [Order: Axes, L] where [
-        Order::List: Mark<S::List, Output: Unmarked<Dropped: Is<Nil>>> + Pick<S::List, Output = L>,
+        Order::List: Cut<S::List> + Mark<S::List> + Pick<S::List, Output = L>,
     ] => L
 }
 
