@@ -29,7 +29,12 @@ struct Attention {
 }
 
 impl Attention {
-    fn forward(&self, x: &States, at: &Typed<shape![Seq]>, options: AttentionOptions) -> Result<States> {
+    fn forward(
+        &self,
+        x: &States,
+        at: &Typed<shape![Seq]>,
+        options: AttentionOptions,
+    ) -> Result<States> {
         let q = self.q_proj.forward(x)?.reshape::<shape![Batch, Seq, Heads, HeadDim]>()?;
         let k = self.k_proj.forward(x)?.reshape::<shape![Batch, Seq, KvHeads, HeadDim]>()?;
         let v = self.v_proj.forward(x)?.reshape::<shape![Batch, Seq, KvHeads, HeadDim]>()?;
@@ -94,7 +99,11 @@ impl Llama {
     }
 
     /// The logits of the token that follows `ids`.
-    fn forward(&self, ids: &Typed<shape![Batch, Seq]>, cache: &KvCache) -> Result<Typed<shape![Batch, Vocab]>> {
+    fn forward(
+        &self,
+        ids: &Typed<shape![Batch, Seq]>,
+        cache: &KvCache,
+    ) -> Result<Typed<shape![Batch, Vocab]>> {
         let len = ids.size(1)?;
         let at = cache.positions(len)?.typed()?;
         let mut x = self.embed_tokens.forward(ids)?;
@@ -114,7 +123,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let weights = StateDict::open(format!("{folder}/model.safetensors"))?;
     model.load_state_dict(&weights.rename(|name| name.strip_prefix("model.").map(Into::into))?)?;
 
-    let cache = KvCache::new(LAYERS, [PROMPTS.len(), KvHeads::VALUE, 32, HeadDim::VALUE], DType::F32)?;
+    let cache =
+        KvCache::new(LAYERS, [PROMPTS.len(), KvHeads::VALUE, 32, HeadDim::VALUE], DType::F32)?;
     let mut ids = Tensor::new(PROMPTS.map(|prompt| prompt.map(i64::from))).typed()?;
     let mut tokens = PROMPTS.map(|_| Vec::new());
     for _ in 0..NEW_TOKENS {

@@ -35,7 +35,8 @@ impl Attention {
         let v = self.v_proj.forward(x)?.reshape([batch, seq, KV_HEADS, HEAD_DIM])?;
         let q = self.rotary.forward(&q.transpose(1, 2)?, at)?;
         let k = self.rotary.forward(&k.transpose(1, 2)?, at)?;
-        let mixed = scaled_dot_product_attention(&q, &k, &v.transpose(1, 2)?, options.enable_gqa(true))?;
+        let mixed =
+            scaled_dot_product_attention(&q, &k, &v.transpose(1, 2)?, options.enable_gqa(true))?;
         self.o_proj.forward(&mixed.transpose(1, 2)?.flatten(2, 3)?)
     }
 }
@@ -79,7 +80,10 @@ impl Llama {
                     k_proj: Linear::with_bias(HIDDEN, KV_HEADS * HEAD_DIM, false)?,
                     v_proj: Linear::with_bias(HIDDEN, KV_HEADS * HEAD_DIM, false)?,
                     o_proj: Linear::with_bias(HEADS * HEAD_DIM, HIDDEN, false)?,
-                    rotary: RotaryEmbedding::with(HEAD_DIM, RotaryOptions::default().base(100_000.0))?,
+                    rotary: RotaryEmbedding::with(
+                        HEAD_DIM,
+                        RotaryOptions::default().base(100_000.0),
+                    )?,
                 },
                 post_attention_layernorm: norm()?,
                 mlp: Mlp {

@@ -44,9 +44,8 @@ fn main() -> Result<()> {
     let [train, test] = data::digits()?.random_split([0.8, 0.2], 0)?;
     let model = Net::new()?;
     let optimizer = optim::AdamW::new(model.parameters(), 3e-3)?;
-    let learn = |x: &Pixels, y: &Labels| {
-        optimizer.step(cross_entropy(&model.forward(x)?, y)?.backward()?)
-    };
+    let learn =
+        |x: &Pixels, y: &Labels| optimizer.step(cross_entropy(&model.forward(x)?, y)?.backward()?);
     let step = compile(learn);
     let loader = DataLoader::new(train, 32).shuffle(0);
     for _epoch in 0..10 {
@@ -79,7 +78,11 @@ fn main() -> Result<()> {
 }
 
 /// Prints the median time of each step, and their ratio.
-fn compare(mode: &str, typed: impl Fn() -> Result<()>, plain: impl Fn() -> Result<()>) -> Result<()> {
+fn compare(
+    mode: &str,
+    typed: impl Fn() -> Result<()>,
+    plain: impl Fn() -> Result<()>,
+) -> Result<()> {
     let mut times = [Vec::new(), Vec::new()];
     for _ in 0..1000 {
         for (step, times) in [&typed as &dyn Fn() -> _, &plain].iter().zip(&mut times) {

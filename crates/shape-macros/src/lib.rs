@@ -22,8 +22,8 @@ pub fn dim(input: TokenStream) -> TokenStream {
     notation::expand(input, notation::Parser::dim)
 }
 
-/// `krate; A, B = 2 * A` as one declaration for each. A macro by example would recurse once for each
-/// token.
+/// `krate; A, B = 2 * A` as one declaration for each. A macro by example would recurse once for
+/// each token.
 #[proc_macro]
 pub fn dims(input: TokenStream) -> TokenStream {
     notation::expand(input, notation::Parser::declarations)

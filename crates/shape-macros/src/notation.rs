@@ -57,7 +57,9 @@ impl Parser {
         parser.rest.reverse();
         let parsed = read(&mut parser)?;
         match parser.rest.last() {
-            Some(extra) => Err((extra.span(), "expected `+`, `-`, `*`, `/` or the dimension's end")),
+            Some(extra) => {
+                Err((extra.span(), "expected `+`, `-`, `*`, `/` or the dimension's end"))
+            }
             None => Ok(parsed),
         }
     }
@@ -112,9 +114,7 @@ impl Parser {
     /// The tokens up to the next of `marks` that is outside angle brackets.
     fn until(&mut self, marks: &[char]) -> TokenStream {
         let (mut path, mut depth) = (TokenStream::new(), 0);
-        while let Some(token) =
-            self.rest.pop_if(|token| depth > 0 || !is_any(token, marks))
-        {
+        while let Some(token) = self.rest.pop_if(|token| depth > 0 || !is_any(token, marks)) {
             depth += i32::from(is_mark(&token, '<')) - i32::from(is_mark(&token, '>'));
             path.extend([token]);
         }

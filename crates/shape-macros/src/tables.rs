@@ -46,9 +46,8 @@ pub fn digits() -> String {
 }
 
 pub fn numbers() -> String {
-    let spellings = each(PLAIN, |n| {
-        format!("impl Spelled for Fixed<{n}> {{ type Digits = {}; }}", spelled(n))
-    });
+    let spellings =
+        each(PLAIN, |n| format!("impl Spelled for Fixed<{n}> {{ type Digits = {}; }}", spelled(n)));
     let page = |name: &str, page: u64, entry: &dyn Fn(u64) -> String| {
         let row = |tens| each(10, |units| entry(page * 100 + tens * 10 + units) + ",");
         let rows = each(10, |tens| format!("U::Pick<{}>,", row(tens)));

@@ -1,8 +1,8 @@
 //! Shapes as types, and the rules of tensor ops over them, on stable Rust.
 //!
 //! A [`Shape`] is a tuple of [`Dim`]s, each [`Fixed`], a [`Name`], [`Dyn`], or computed from
-//! those. A [rule](rules) is a trait that the shapes of an op's operands implement if they fit. What
-//! the types cannot prove, [`Sizes`] checks at run time.
+//! those. A [rule](rules) is a trait that the shapes of an op's operands implement if they fit.
+//! What the types cannot prove, [`Sizes`] checks at run time.
 //!
 //! Nothing here knows any tensor. `rushlight::typed` puts these shapes on Rushlight's, and
 //! [`Shaped`] on those of any other [`Library`].
@@ -21,7 +21,7 @@ mod shaped;
 mod sizes;
 mod window;
 
-pub use dim::{AddTo, Constant, Dim, DivideBy, Fixed, Multiply, Name, Subtract, Dyn};
+pub use dim::{AddTo, Constant, Dim, DivideBy, Dyn, Fixed, Multiply, Name, Subtract};
 pub use dim::{Over, Plus, Times};
 pub use notation::HasShape;
 pub use relation::Same;

@@ -91,7 +91,9 @@ macro_rules! axes {
 #[macro_export]
 macro_rules! assert_shape {
     ($value:expr, [$($dims:tt)*] $(,)?) => {
-        $crate::__private::assert_shape::<$crate::shape![$($dims)*], _>($crate::__private::of(&$value))
+        $crate::__private::assert_shape::<$crate::shape![$($dims)*], _>(
+            $crate::__private::of(&$value),
+        )
     };
 }
 

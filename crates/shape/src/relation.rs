@@ -4,7 +4,7 @@
 use crate::algebra::list::{AsList, AsTuple, Cons, List, Nil, Reversed};
 use crate::algebra::logic::{Holds, Not};
 use crate::dim::{AtMost, IsOne, Size};
-use crate::{Fixed, Name, Over, Plus, Times, Dyn};
+use crate::{Dyn, Fixed, Name, Over, Plus, Times};
 
 // Results are not called `Output`, since every `Dim` has these bounds, and a user's `D::Output`
 // would be ambiguous.

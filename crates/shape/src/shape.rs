@@ -104,4 +104,3 @@ pub trait Axes: AsList {
 }
 
 pub type ListOf<S> = <S as AsList>::List;
-

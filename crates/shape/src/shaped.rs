@@ -30,7 +30,10 @@ pub trait Library {
 ///     }
 /// }
 ///
-/// fn mt<S: Shape + Transpose<-2, -1>>(x: &Shaped<Nd, S>) -> Result<Shaped<Nd, S::Output>, Mismatch> {
+/// fn mt<S>(x: &Shaped<Nd, S>) -> Result<Shaped<Nd, S::Output>, Mismatch>
+/// where
+///     S: Shape + Transpose<-2, -1>,
+/// {
 ///     x.apply(|array| {
 ///         let mut array = array.clone();
 ///         array.swap_axes(S::RANK - 2, S::RANK - 1);

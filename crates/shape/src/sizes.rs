@@ -148,7 +148,9 @@ impl Sizes {
             match (form, self.stored(form)) {
                 (Form::Anything, _) => {}
                 (_, Some(known)) if known == size => {}
-                (Form::Number(_), _) => return Err(format!("dimension {at} is {size}, not {form}")),
+                (Form::Number(_), _) => {
+                    return Err(format!("dimension {at} is {size}, not {form}"));
+                }
                 (_, Some(known)) => return Err(format!("{form} is both {known} and {size}")),
                 (_, None) => self.0.push((form, size)),
             }
@@ -198,7 +200,8 @@ impl Sizes {
                 return size.whole().is_some();
             }
         };
-        let equals = |it: Option<Fraction>| it.and_then(|it| it.minus(size)).is_none_or(|it| it.0 == 0);
+        let equals =
+            |it: Option<Fraction>| it.and_then(|it| it.minus(size)).is_none_or(|it| it.0 == 0);
         let (open, needed) = match (form, self.value(a), self.value(b)) {
             (_, None, None) => return true,
             (Form::Product(..), Some(a), Some(b)) => return equals(a.times(b)),

@@ -52,7 +52,13 @@ operands!(Typed<S>, &Typed<S>);
 /// The first line of a typed op's documentation.
 macro_rules! twin {
     ($name:ident) => {
-        concat!("[`Tensor::", stringify!($name), "`](crate::Tensor::", stringify!($name), "), typed.")
+        concat!(
+            "[`Tensor::",
+            stringify!($name),
+            "`](crate::Tensor::",
+            stringify!($name),
+            "), typed."
+        )
     };
 }
 pub(super) use twin;

@@ -42,7 +42,10 @@ impl<S: Shape> Typed<S> {
     /// The positions of dimension `I` that `index` lists. Its dimensions, however many, take the
     /// place of that one.
     #[track_caller]
-    pub fn index_select<const I: isize, X: Shape>(&self, index: &Typed<X>) -> Result<Typed<S::Output>>
+    pub fn index_select<const I: isize, X: Shape>(
+        &self,
+        index: &Typed<X>,
+    ) -> Result<Typed<S::Output>>
     where
         S: IndexSelect<I, X>,
     {

@@ -38,7 +38,8 @@ pub use tensor::{Tensors, Typed};
 pub use rushlight_shape::digits;
 
 /// What typed code uses: `use rushlight::typed::prelude::*;`.
-// The compiler prints the whole path of a type that was named through a glob, so `Fixed` is not here.
+// The compiler prints the whole path of a type that was named through a glob, so `Fixed` is not
+// here.
 pub mod prelude {
     pub use super::{Dim, EndsWith, Operands, Shape, Sizes, Tensors, Typed, Window};
     pub use super::{assert_shape, axes, debug_shape, dim, dims, shape};

@@ -8,12 +8,15 @@ use super::{Operand, Shape, Typed};
 use crate::ops::or_panic;
 
 macro_rules! operators {
-    ($($trait:ident $method:ident, $assign:ident $assign_method:ident, $try:ident $(, $number:ty)*;)*) => {$(
+    ($(
+        $trait:ident $method:ident, $assign:ident $assign_method:ident, $try:ident $(, $number:ty)*;
+    )*) => {$(
         impl<S: Shape + Broadcast<R::Shape>, R: Operand> ops::$trait<R> for &Typed<S> {
             type Output = Typed<S::Output>;
             #[track_caller]
             fn $method(self, other: R) -> Self::Output {
-                let result = run(stringify!($method), &[self, &other], || self.0.$try(other.value()));
+                let body = || self.0.$try(other.value());
+                let result = run(stringify!($method), &[self, &other], body);
                 Typed::proved(or_panic(self, other.value(), result.map(Self::Output::into_tensor)))
             }
         }
@@ -29,7 +32,8 @@ macro_rules! operators {
         impl<S: Shape, R: Operand<Shape: Expand<S>>> ops::$assign<R> for Typed<S> {
             #[track_caller]
             fn $assign_method(&mut self, other: R) {
-                let result = run(stringify!($method), &[self, &other], || self.0.$try(other.value()));
+                let body = || self.0.$try(other.value());
+                let result = run(stringify!($method), &[self, &other], body);
                 self.0 = or_panic(self, other.value(), result.map(Self::into_tensor));
             }
         }

@@ -1,12 +1,14 @@
 //! Reductions. Each comes along one dimension or several, dropped or kept as 1, and over all.
 
+use super::elementwise::twin;
 use super::rules::{Reduce, ReduceKeep, ReduceKeepOver, ReduceOver};
 use super::{Axes, Shape, Typed};
 use crate::{Keep, Result};
 
 macro_rules! method {
     ($op:ident $name:ident[$($generics:tt)*] $rule:path, $dims:expr, $how:literal) => {
-        #[doc = concat!("[`Tensor::", stringify!($op), "`](crate::Tensor::", stringify!($op), ") ", $how)]
+        #[doc = twin!($op)]
+        #[doc = $how]
         #[track_caller]
         pub fn $name<$($generics)*>(&self) -> Result<Typed<S::Output>>
         where
@@ -19,25 +21,26 @@ macro_rules! method {
 
 macro_rules! reductions {
     ($($op:ident $keep:ident $all:ident $($over:ident $keep_over:ident)?;)*) => {$(
-        method!($op $op[const I: isize] Reduce<I>, I, "along dimension `I`.");
-        method!($op $keep[const I: isize] ReduceKeep<I>, Keep(I), "along `I`, which stays as 1.");
+        method!($op $op[const I: isize] Reduce<I>, I, "Along dimension `I`.");
+        method!($op $keep[const I: isize] ReduceKeep<I>, Keep(I), "Along `I`, which stays as 1.");
 
-        #[doc = concat!("[`Tensor::", stringify!($op), "`](crate::Tensor::", stringify!($op), ") of all elements.")]
+        #[doc = twin!($op)]
+        /// Over all elements.
         #[track_caller]
         pub fn $all(&self) -> Result<Typed<()>> {
             self.0.$op(..).map(Typed::proved)
         }
 
         $(
-            method!($op $over[A: Axes] ReduceOver<A>, A::LIST, "over some `axes!`.");
-            method!($op $keep_over[A: Axes] ReduceKeepOver<A>, Keep(A::LIST), "over some `axes!`, which stay as 1.");
+            method!($op $over[A: Axes] ReduceOver<A>, A::LIST, "Over some `axes!`.");
+            method!($op $keep_over[A: Axes] ReduceKeepOver<A>, Keep(A::LIST), "They stay as 1.");
         )?
     )*};
 }
 
 macro_rules! extremes {
     ($($op:ident $name:ident $rule:ident $dims:expr;)*) => {$(
-        #[doc = concat!("[`Tensor::", stringify!($op), "`](crate::Tensor::", stringify!($op), "), under [`", stringify!($rule), "`].")]
+        #[doc = twin!($op)]
         #[track_caller]
         #[allow(clippy::type_complexity, reason = "an alias would hide that it is a pair")]
         pub fn $name<const I: isize>(&self) -> Result<(Typed<S::Output>, Typed<S::Output>)>

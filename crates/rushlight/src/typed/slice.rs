@@ -43,7 +43,9 @@ macro_rules! top {
         #[doc = twin!($name)]
         #[track_caller]
         #[allow(clippy::type_complexity, reason = "an alias would hide that it is a pair")]
-        pub fn $name<const K: usize, const I: isize>(&self) -> Result<(Typed<S::Output>, Typed<S::Output>)>
+        pub fn $name<const K: usize, const I: isize>(
+            &self,
+        ) -> Result<(Typed<S::Output>, Typed<S::Output>)>
         where
             S: TopK<Fixed<K>, I>,
         {

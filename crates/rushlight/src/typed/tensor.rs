@@ -27,7 +27,8 @@ impl Tensor {
         self.typed_with(&mut Sizes::new())
     }
 
-    /// As [`typed`](Self::typed), and the names must also agree with `sizes`, which learns the rest.
+    /// As [`typed`](Self::typed), and the names must also agree with `sizes`, which learns the
+    /// rest.
     #[track_caller]
     pub fn typed_with<S: Shape>(&self, sizes: &mut Sizes) -> Result<Typed<S>> {
         op("typed", || Typed::checked(self.clone(), sizes))
@@ -94,8 +95,8 @@ impl<S: Shape> Typed<S> {
         Typed::proved(self.0.clone())
     }
 
-    /// Runs untyped code, and checks that the result has the shape `O`, with this tensor's sizes for
-    /// the names that they share. Ops of your own are built on it.
+    /// Runs untyped code, and checks that the result has the shape `O`, with this tensor's sizes
+    /// for the names that they share. Ops of your own are built on it.
     #[track_caller]
     pub fn apply<O: Shape>(&self, f: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Typed<O>> {
         f(&self.0)?.typed_with(&mut self.dims())
@@ -209,7 +210,8 @@ impl<S> fmt::Display for Typed<S> {
     }
 }
 
-// A plan is replayed only on the shapes that it was traced with, so the checks made then still hold.
+// A plan is replayed only on the shapes that it was traced with, so the checks made then still
+// hold.
 impl<S: 'static> Argument for Typed<S> {
     fn from_flat(tensor: &Tensor) -> Self {
         Self::proved(tensor.clone())

@@ -12,7 +12,8 @@ use crate::{Result, Size, Tensor};
 
 /// The sizes of `S`, with -1 for up to `open` of them that `sizes` does not settle.
 pub(super) fn resolved<S: Shape>(sizes: &Sizes, open: usize) -> Result<Signed> {
-    let resolved: Signed = sizes.resolve::<S>()?.map(|size| size.map_or(-1, Size::signed)).collect();
+    let resolved: Signed =
+        sizes.resolve::<S>()?.map(|size| size.map_or(-1, Size::signed)).collect();
     ensure!(
         resolved.iter().filter(|&&size| size < 0).count() <= open,
         Shape,
@@ -86,7 +87,9 @@ impl<S: Shape> Typed<S> {
     where
         S: Unflatten<I, Parts>,
     {
-        run_sized("unflatten", &[self], |sizes| self.0.unflatten(I, &resolved::<Parts>(sizes, 1)?[..]))
+        run_sized("unflatten", &[self], |sizes| {
+            self.0.unflatten(I, &resolved::<Parts>(sizes, 1)?[..])
+        })
     }
 
     /// Drops dimension `I`. Unlike [`Tensor::squeeze`], it is an error if that is not 1.

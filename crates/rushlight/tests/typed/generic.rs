@@ -21,7 +21,9 @@ fn heads<B: Dim, T: Dim>(x: &Typed<shape![B, T, 6]>) -> Result<Typed<shape![B, 2
     x.reshape::<shape![B, T, 2, 3]>()?.transpose::<1, 2>()
 }
 
-fn rows<B: Dim + Multiply<T>, T: Dim>(x: &Typed<shape![B, T, 6]>) -> Result<Typed<shape![B * T, 6]>> {
+fn rows<B: Dim + Multiply<T>, T: Dim>(
+    x: &Typed<shape![B, T, 6]>,
+) -> Result<Typed<shape![B * T, 6]>> {
     x.flatten::<0, 1>()
 }
 

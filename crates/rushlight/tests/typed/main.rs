@@ -27,7 +27,8 @@ fn index<S: Shape>() -> Typed<S> {
 /// Asserts that a call failed with a message holding `text`, which points at this assertion's line.
 #[track_caller]
 fn assert_refused<T>(result: Result<T>, text: &str) {
-    let (message, here) = (result.err().expect("an error").to_string(), std::panic::Location::caller());
+    let (message, here) =
+        (result.err().expect("an error").to_string(), std::panic::Location::caller());
     assert!(message.contains(text), "{message}");
     assert!(message.contains(&format!("{}:{}:", here.file(), here.line())), "{message}");
 }

@@ -20,7 +20,8 @@ fn each_recorded_error_is_short_and_points_at_the_mistake() {
         }
         let source = fs::read_to_string(&path).unwrap();
         let error = fs::read_to_string(path.with_extension("stderr")).unwrap();
-        let shows = |(at, line): (usize, &str)| Some((at, line.split_once("// Shows: ")?.1.to_owned()));
+        let shows =
+            |(at, line): (usize, &str)| Some((at, line.split_once("// Shows: ")?.1.to_owned()));
         let (comment, words) = source.lines().enumerate().find_map(shows).unwrap();
         let lines: Vec<_> = error.lines().collect();
 
@@ -36,7 +37,10 @@ fn each_recorded_error_is_short_and_points_at_the_mistake() {
         let headline = lines[0].replace(", _", "");
         let found: Vec<_> = headline.split(|c: char| !c.is_alphanumeric()).collect();
         assert!(dims.split(' ').all(|dim| found.contains(&dim)), "{error}");
-        assert!(!["Cons<", "Digits<", "..."].iter().any(|inner| lines[0].contains(inner)), "{error}");
+        assert!(
+            !["Cons<", "Digits<", "..."].iter().any(|inner| lines[0].contains(inner)),
+            "{error}"
+        );
         cases += 1;
     }
     assert!(cases >= 25);

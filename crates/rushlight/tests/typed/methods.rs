@@ -94,10 +94,19 @@ fn windows_follow_their_types() -> Result<()> {
     let strided = x.conv2d(&w, None, window.strides::<shape![2, 1]>())?;
     same!(strided, [Batch, 4, 4, Seq], a.conv2d(&w, None, conv.clone().stride([2, 1]))?);
     let grown = x.conv_transpose2d(&w, None, window.stride::<2>().output_padding::<1>())?;
-    same!(grown, [Batch, 4, 14, 2 * Seq], a.conv_transpose2d(&w, None, conv.stride(2).output_padding(1))?);
+    same!(
+        grown,
+        [Batch, 4, 14, 2 * Seq],
+        a.conv_transpose2d(&w, None, conv.stride(2).output_padding(1))?
+    );
     same!(x.max_pool2d::<2>()?, [Batch, 4, 3, _], a.max_pool2d(2)?);
-    let pooled = x.avg_pool2d_with::<shape![2, 1], _>(Window::new().strides::<shape![2, 1]>().ceil_mode())?;
-    same!(pooled, [Batch, 4, 4, Seq], a.avg_pool2d_with([2, 1], PoolOptions::default().ceil_mode(true))?);
+    let pooled =
+        x.avg_pool2d_with::<shape![2, 1], _>(Window::new().strides::<shape![2, 1]>().ceil_mode())?;
+    same!(
+        pooled,
+        [Batch, 4, 4, Seq],
+        a.avg_pool2d_with([2, 1], PoolOptions::default().ceil_mode(true))?
+    );
     same!(x.adaptive_avg_pool2d::<shape![1, 1]>()?, [Batch, 4, 1, 1], a.adaptive_avg_pool2d(1)?);
     let resized = x.interpolate::<shape![3, 2 * Seq]>(Default::default())?;
     same!(resized, [Batch, 4, 3, 2 * Seq], a.interpolate([3, 10], Default::default())?);

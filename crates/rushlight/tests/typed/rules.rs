@@ -4,6 +4,7 @@
 
 use std::marker::PhantomData;
 
+use rushlight::index::Index;
 use rushlight::nn::{AttentionOptions, ConvOptions, CrossEntropyOptions, PoolOptions, Reduction};
 use rushlight::prelude::*;
 use rushlight::typed::prelude::*;
@@ -126,7 +127,8 @@ macro_rules! cases {
     };
     ($cases:ident $picked:tt (SHAPES $($lists:tt)*)) => {
         cases!($cases $picked ((
-            [6] [1, 4] [Batch, 6] [2, 1, 3] [Batch, _, Seq] [2, 3, 1, 4] [1, 2, 1, 1, 3, 1, 1, 2, 1, 1, 2]
+            [6] [1, 4] [Batch, 6] [2, 1, 3] [Batch, _, Seq] [2, 3, 1, 4]
+            [1, 2, 1, 1, 3, 1, 1, 2, 1, 1, 2]
         ) $($lists)*));
     };
     ($cases:ident $picked:tt (AXES $($lists:tt)*)) => {
@@ -239,7 +241,8 @@ families! {
     pad [S, A] (S, A), S: Pad<A>, (SHAPES ([1] [1, 2] [0, 0, 3, 9])), |g| g.x(0).pad(&g.0[1]);
     chunk [S, N, const I: isize] (S, (N,), Axis<I>),
         S: Chunk<N, I>, (SHAPES ([1] [2] [3]) (0 (-1))),
-        |g| demand(g.x(0).size(g.one(2))? % g.len(1) == 0).and(Ok(g.x(0).chunk(g.len(1), g.one(2))?.remove(0)));
+        |g| demand(g.x(0).size(g.one(2))? % g.len(1) == 0)
+            .and(Ok(g.x(0).chunk(g.len(1), g.one(2))?.remove(0)));
     split [S, const I: isize, L, A, B: Shape] (S, Axis<I>, L), S: Split<I, L, Output = (A, B)> => B,
         (SHAPES (0 (-1)) ([2, 4] [1, 1] [_, 2] [Batch / 2, Batch / 2])),
         |g| Ok(g.x(0).split_with_sizes(&[g.len(2), g.0[2][1] as usize], g.one(1))?.remove(1));
@@ -261,7 +264,7 @@ families! {
     index_select [S, const I: isize, X] (S, Axis<I>, X), S: IndexSelect<I, X>,
         (SHAPES (0 (-1) 2) ([5] [Seq])), |g| g.x(0).index_select(g.one(1), &g.index(2));
     gather_nd [S, X] (S, X), S: GatherNd<X>, (SHAPES ([2] [5, 1] [Batch, 3])),
-        |g| g.x(0).i(g.index(1).unbind(-1)?.into_iter().map(rushlight::index::Index::Tensor).collect::<Vec<_>>());
+        |g| g.x(0).i(g.index(1).unbind(-1)?.into_iter().map(Index::Tensor).collect::<Vec<_>>());
     embedding [S, T] (S, T), S: Lookup<T>, (SHAPES ([7] [7, 5] [Seq, Batch] [2, 3, 4])),
         |g| g.index(0).embedding(&g.x(1), None);
     one_hot [S, C] (S, (C,)), S: OneHot<C>, (SHAPES ([1] [10])), |g| g.index(0).one_hot(g.one(1));
@@ -276,7 +279,8 @@ families! {
         |g| g.x(0).conv2d(&g.x(1), None, g.conv(2, false));
     conv3d rounds [S, K] (S, K), S: Conv<3, K, Window<shape![1, 2, 3], shape![0, 1, 2]>>,
         (([Batch, 2, 5, 6, 7] [2, 3, 3, 3] [2, 3, 3]) ([4, 2, 3, 3, 3] [1, 2, 4, 1, 2])),
-        |g| g.x(0).conv3d(&g.x(1), None, ConvOptions::default().stride([1, 2, 3]).padding([0, 1, 2]));
+        |g| g.x(0).conv3d(&g.x(1), None,
+            ConvOptions::default().stride([1, 2, 3]).padding([0, 1, 2]));
     conv_transpose rounds [S, K, T, P, O, G] (S, K, (T, P, O, G)),
         S: ConvTranspose<2, K, Window<T, P, One, G, O>>,
         (([Batch, 4, 1, 5] [4, Seq, 3]) ([4, 3, 4, 4] [4, 2, 3, 2] [3, 2, 2, 2])
@@ -295,10 +299,12 @@ families! {
     adaptive_pool [S, T] (S, T), S: Resample<2, T>, (SHAPES ([1, 1] [5, 2])),
         |g| g.x(0).adaptive_avg_pool2d(&g.0[1]);
     interpolate [S, T] (S, T),
-        S: Interpolate<T>, (([2, 3] [2, 3, 4, 5] [Batch, 1, Seq, _]) ([2, 7] [2 * Seq, 1] [2, 2, 2])),
+        S: Interpolate<T>,
+        (([2, 3] [2, 3, 4, 5] [Batch, 1, Seq, _]) ([2, 7] [2 * Seq, 1] [2, 2, 2])),
         |g| g.x(0).interpolate(&g.0[1], Default::default());
     grid_sample [S, G] (S, G),
-        S: GridSample<G>, (([2, 3, 4, 5] [Batch, 1, 2, 2] [3, 4, 5]) ([2, 6, 7, 2] [Batch, Seq, 1, 2] [2, 1, 1, 2] [2, 6, 7, 3])),
+        S: GridSample<G>, (([2, 3, 4, 5] [Batch, 1, 2, 2] [3, 4, 5])
+         ([2, 6, 7, 2] [Batch, Seq, 1, 2] [2, 1, 1, 2] [2, 6, 7, 3])),
         |g| g.x(0).grid_sample(&g.x(1), Default::default());
     pixel_shuffle [S, F] (S, (F,)),
         S: PixelShuffle<F>, (([8, 2, 3] [Batch, 36, Seq, _] [4, 4]) ([1] [2] [3])),
@@ -325,10 +331,12 @@ families! {
     attention [Q, K, V] (Q, K, V), Q: Attention<K, V>,
         (([3, 8] [2, 4, Seq, 8] [8]) ([5, 8] [2, 1, 5, 8] [2, 5, 8] [5, 7])
          ([5, 6] [4, 5, _] [3, 6])),
-        |g| nn::scaled_dot_product_attention(&g.x(0), &g.x(1), &g.x(2), AttentionOptions::default());
+        |g| nn::scaled_dot_product_attention(&g.x(0), &g.x(1), &g.x(2), Default::default());
     grouped_attention [Q, K] (Q, K), Q: GroupedAttention<K, K>,
         (([6, 3, 8] [Batch, 4, Seq, 8]) ([2, 5, 8] [3, 5, 8] [Batch, 1, 5, 8] [2, 5, 7])),
-        |g| nn::scaled_dot_product_attention(&g.x(0), &g.x(1), &g.x(1), AttentionOptions::default().enable_gqa(true));
+        |g| nn::scaled_dot_product_attention(&g.x(0), &g.x(1), &g.x(1),
+            AttentionOptions::default().enable_gqa(true));
     cross_entropy [S, T] (S, T), S: CrossEntropy<T>, (SHAPES ([] [1] [Batch] [2, 3] [Batch, Seq])),
-        |g| nn::cross_entropy_with(&g.x(0), &g.index(1), CrossEntropyOptions::default().reduction(Reduction::None));
+        |g| nn::cross_entropy_with(&g.x(0), &g.index(1),
+            CrossEntropyOptions::default().reduction(Reduction::None));
 }

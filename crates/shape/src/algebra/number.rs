@@ -77,12 +77,14 @@ impl<L: Digit, R: Nat> Nat for Digits<L, R> {
     type Rest = R;
     type IsZero = False;
     type Shift<D: Digit> = Digits<D, Self>;
-    type Plus<B: Nat> = Shift<Raised<R::Plus<B::Rest>, of!(L, B::Last, Carry)>, of!(L, B::Last, Sum)>;
+    type Plus<B: Nat> =
+        Shift<Raised<R::Plus<B::Rest>, of!(L, B::Last, Carry)>, of!(L, B::Last, Sum)>;
     type Minus<B: Nat> =
         Shift<R::Minus<Raised<B::Rest, of!(L, B::Last, Borrow)>>, of!(L, B::Last, Difference)>;
     type Scaled<D: Digit> = Shift<Raised<R::Scaled<D>, of!(L, D, Tens)>, of!(L, D, Product)>;
     type Times<B: Nat> = Plus<Shift<R::Times<B>, D0>, B::Scaled<L>>;
-    type Divide<B: Nat> = Carried<Shift<First<R::Divide<B>>, D0>, Shift<Second<R::Divide<B>>, L>, B>;
+    type Divide<B: Nat> =
+        Carried<Shift<First<R::Divide<B>>, D0>, Shift<Second<R::Divide<B>>, L>, B>;
     type Gcd<B: Nat> = Gcd<Second<B::Divide<Self>>, Self>;
     type Compare<B: Nat> = Then<R::Compare<B::Rest>, of!(L, B::Last, Order)>;
 }

@@ -4,7 +4,7 @@
 use super::logic::{False, If, IsLess, True};
 use super::number::{D0, D1, D2, D3, D4, D5, D6, D7, D8, D9};
 use super::number::{Digit, Digits, IsZero, Last, Nat, Plus, Rest, Shift, Zero};
-use crate::{Fixed, Dyn, digits};
+use crate::{Dyn, Fixed, digits};
 
 /// A small constant's digits.
 pub trait Spelled {

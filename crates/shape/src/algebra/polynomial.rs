@@ -8,7 +8,7 @@ use super::logic::{And, Bool, Equal, False, Greater, IfPoly, IsEqual, IsLess, Le
 use super::logic::{Not, Or, Order, Then, True};
 use super::number::{Compare, First, IsZero, Nat, One, Plus, Second, Times, Zero};
 use super::numeral::Numeral;
-use crate::{Fixed, Name, Dyn};
+use crate::{Dyn, Fixed, Name};
 
 /// A name, above the line if `Below` is zero.
 pub struct Power<N, Below>(PhantomData<(N, Below)>);
@@ -99,17 +99,16 @@ pub trait Term {
 type Lowest<Top, Bottom> = <IsEqual<Bottom, One> as Bool>::Lowest<Top, Bottom>;
 type Reduced<Top, Bottom, Names> =
     Scaled<First<Lowest<Top, Bottom>>, Second<Lowest<Top, Bottom>>, Names>;
-type Side<Names, Below, N> = <Names as Factors>::Written<
-    Below,
-    <IsEqual<N, One> as Bool>::IfChain<Nil, Linked<Numeral<N>>>,
->;
+type Side<Names, Below, N> =
+    <Names as Factors>::Written<Below, <IsEqual<N, One> as Bool>::IfChain<Nil, Linked<Numeral<N>>>>;
 
 impl<N: Nat, D: Nat, F: Factors> Term for Scaled<N, D, F> {
     type Top = N;
     type Bottom = D;
     type Names = F;
     type Times<B: Term> = Reduced<N::Times<B::Top>, D::Times<B::Bottom>, F::Times<B::Names>>;
-    type Plus<B: Term> = Reduced<Plus<Times<B::Bottom, N>, D::Times<B::Top>>, D::Times<B::Bottom>, F>;
+    type Plus<B: Term> =
+        Reduced<Plus<Times<B::Bottom, N>, D::Times<B::Top>>, D::Times<B::Bottom>, F>;
     type Written = <Side<F, One, D> as Chain>::Under<<Side<F, Zero, N> as Chain>::Dim>;
 }
 
@@ -203,8 +202,11 @@ impl<H: Term, R: Poly> Poly for Cons<H, R> {
     type Plus<B: Poly> = R::Plus<B::Insert<H>>;
     type Scaled<T: Term> = <R::Scaled<T> as Poly>::Insert<T::Times<H>>;
     type Times<B: Poly> = <R::Times<B> as Poly>::Plus<B::Scaled<H>>;
-    type Inverse =
-        IfPoly<R::IsZero, Cons<Scaled<H::Bottom, H::Top, <H::Names as Factors>::Inverse>, Nil>, Vague>;
+    type Inverse = IfPoly<
+        R::IsZero,
+        Cons<Scaled<H::Bottom, H::Top, <H::Names as Factors>::Inverse>, Nil>,
+        Vague,
+    >;
     type Written = R::After<H::Written>;
     type After<D> = R::After<crate::Plus<D, H::Written>>;
 }

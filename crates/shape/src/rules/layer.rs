@@ -78,7 +78,7 @@ where
 /// keys and values.
 #[diagnostic::on_unimplemented(
     message = "grouped attention: queries `{Self}` do not fit keys `{K}` and values `{V}`",
-    label = "expected `[.., n * heads, queries, d]`, `[.., heads, keys, d]` and `[.., heads, keys, e]`"
+    label = "expected `[.., n * h, queries, d]`, `[.., h, keys, d]` and `[.., h, keys, e]`"
 )]
 pub trait GroupedAttention<K, V> {
     /// `[.., heads, queries, e]`.
@@ -102,8 +102,8 @@ where
 
 type Unshared<S> = Reversed<Replaced<ListOf<S>, -3, Fixed<1>>>;
 
-/// `T`, once `Self` has been inferred. Otherwise a mistake in the keys is reported twice: before the
-/// compiler has seen the values, and after.
+/// `T`, once `Self` has been inferred. Otherwise a mistake in the keys is reported twice: before
+/// the compiler has seen the values, and after.
 pub trait Before<T> {
     type Then;
 }

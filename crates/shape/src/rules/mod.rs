@@ -26,7 +26,9 @@ pub use reduce::{Reduce, ReduceKeep, ReduceKeepOver, ReduceOver};
 pub use slice::{Chunk, Narrow, Pad, Resize, Select, Split, TopK, Unfold};
 pub use spatial::{Col2Im, Conv, ConvTranspose, Convolve, ConvolveTransposed, GridSample, Im2Col};
 pub use spatial::{Interpolate, PixelShuffle, PixelUnshuffle, Pool, Resample};
-pub use view::{Flatten, HasAxis, Permute, Repeat, Reshape, Squeeze, Transpose, Unflatten, Unsqueeze};
+pub use view::{
+    Flatten, HasAxis, Permute, Repeat, Reshape, Squeeze, Transpose, Unflatten, Unsqueeze,
+};
 
 /// Declares a rule with one impl, which the compiler is told not to explain: whichever condition
 /// fails, the user reads the rule's own message, with whole shapes in it.
@@ -65,7 +67,10 @@ macro_rules! rule {
         #[diagnostic::on_unimplemented(message = $message, label = $label)]
         pub trait $name<$($parameters)*> {}
     };
-    (@trait $(#[$doc:meta])* $name:ident[$($parameters:tt)*] $message:literal, $label:literal; $result:ty) => {
+    (
+        @trait $(#[$doc:meta])* $name:ident[$($parameters:tt)*] $message:literal, $label:literal;
+        $result:ty
+    ) => {
         $(#[$doc])*
         #[diagnostic::on_unimplemented(message = $message, label = $label)]
         pub trait $name<$($parameters)*> {
@@ -83,7 +88,8 @@ macro_rules! rule {
     };
     (@impl $name:ident[$($arguments:tt)*] [$($generics:tt)*] [$($conditions:tt)*] $result:ty) => {
         #[diagnostic::do_not_recommend]
-        impl<S: $crate::algebra::list::AsList, O: $crate::Shape, $($generics)*> $name<$($arguments)*> for S
+        impl<S: $crate::algebra::list::AsList, O: $crate::Shape, $($generics)*>
+            $name<$($arguments)*> for S
         where
             $($conditions)*
             $result: $crate::algebra::list::AsTuple<Tuple = O>,
@@ -103,8 +109,8 @@ mod parts {
     pub(super) use crate::algebra::number::{Minus, One, Plus, Quotient, Times, Zero};
     pub(super) use crate::algebra::polynomial::{MayEqual, Poly};
     pub(super) use crate::dim::{AtMost, Divides, IsFixed, IsNothing, Maybe, PolyOf};
-    pub(super) use crate::dim::{Size, Value, Written};
+    pub(super) use crate::dim::{Size, Unless, Value, Written};
     pub(super) use crate::relation::{AllSame, AllStretch, AllWithin};
     pub(super) use crate::shape::ListOf;
-    pub(super) use crate::{AddTo, Dim, DivideBy, Fixed, Multiply, Same, Shape, Dyn};
+    pub(super) use crate::{AddTo, Dim, DivideBy, Dyn, Fixed, Multiply, Same, Shape};
 }

@@ -7,7 +7,8 @@ use crate::{Axes, Axis};
 
 rule! {
     /// A reduction along dimension `I`, which it drops.
-    Reduce[const I: isize] "cannot reduce dimension {I} of `{Self}`", "dimension {I} is out of range";
+    Reduce[const I: isize] "cannot reduce dimension {I} of `{Self}`",
+    "dimension {I} is out of range";
     for [I] given [const I: isize] where [S::List: At<I>,]
     => Joined<<S::List as At<I>>::Before, <S::List as At<I>>::After>
 }
@@ -21,7 +22,8 @@ rule! {
 
 rule! {
     /// A reduction along several dimensions, which it drops.
-    ReduceOver[Over] "cannot reduce `{Self}` over `{Over}`", "each must be in range, and appear once";
+    ReduceOver[Over] "cannot reduce `{Self}` over `{Over}`",
+    "each must be in range, and appear once";
     for [Over] given [Over: Axes, L: Unmarked] where [Over::List: Mark<S::List, Output = L>,]
     => L::Dropped
 }

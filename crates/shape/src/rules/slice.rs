@@ -1,6 +1,8 @@
 //! Rules that change the size of one dimension.
 
 use super::parts::*;
+use super::spatial::Slide;
+use crate::Window;
 use crate::algebra::list::AsTuple;
 
 rule! {
@@ -17,7 +19,7 @@ rule! {
     "this is out of range";
     for [I, Start, Length] given [const I: isize, Start: Size, Length: Size, D: Size] where [
         S::List: At<I, Item = D>,
-        Or<Not<IsFixed<Length>>, Or<Not<IsFixed<D>>, Not<IsLess<Value<D>, End<Start, Length>>>>>: Holds,
+        Unless<Length, D, Not<IsLess<Value<D>, End<Start, Length>>>>: Holds,
     ] => Replaced<S::List, I, Length>
 }
 
@@ -30,7 +32,7 @@ rule! {
     "this is out of range";
     for [K, I] given [K: Size, const I: isize, D: Size] where [
         S::List: At<I, Item = D>,
-        Or<Not<IsFixed<K>>, AtMost<K, D>>: Holds,
+        Unless<K, D, AtMost<K, D>>: Holds,
     ] => Replaced<S::List, I, K>
 }
 
@@ -111,6 +113,6 @@ rule! {
     "the window must fit, and the step be positive";
     for [I, Length, Step] given [const I: isize, Length, Step, D, Count] where [
         S::List: At<I, Item = D>,
-        list![Length]: super::spatial::Slide<list![D], crate::Window<Step>, Output: Pop<Head = Count>>,
+        list![Length]: Slide<list![D], Window<Step>, Output: Pop<Head = Count>>,
     ] => Joined<Replaced<S::List, I, Count>, list![Length]>
 }

@@ -42,7 +42,8 @@ type Padded<N, W> = Plus<Plus<Padding<W>, Padding<W>>, N>;
 /// The distance that one window covers.
 type Span<K, W> = Plus<One, Times<Dilation<W>, Minus<Value<K>, One>>>;
 type Moves<K, W> = Not<Or<IsNothing<K>, IsEqual<Times<Stride<W>, Dilation<W>>, Zero>>>;
-type Keeps<K, W> = And<IsFixed<K>, And<IsEqual<Stride<W>, One>, IsEqual<Span<K, W>, Padded<One, W>>>>;
+type Keeps<K, W> =
+    And<IsFixed<K>, And<IsEqual<Stride<W>, One>, IsEqual<Span<K, W>, Padded<One, W>>>>;
 type BothFixed<K, D> = And<IsFixed<K>, IsFixed<D>>;
 
 type Room<D, W> =
@@ -76,7 +77,8 @@ type Reach<K, D, W> = Plus<Extra<W>, Plus<Span<K, W>, Times<Stride<W>, Minus<Val
 type Cropped<K, D, W> = Minus<Reach<K, D, W>, Padded<Zero, W>>;
 /// Whether the result is the stride times the input, whatever size that has.
 type Scales<K, W> = And<IsFixed<K>, IsEqual<Plus<Extra<W>, Span<K, W>>, Padded<Stride<W>, W>>>;
-type Scaled<D, W> = Written<<PolyOf<D> as Poly>::Times<PolyOf<<<W as Options>::Stride as PerDim>::First>>>;
+type Scaled<D, W> =
+    Written<<PolyOf<D> as Poly>::Times<PolyOf<<<W as Options>::Stride as PerDim>::First>>>;
 
 /// For a kernel: the lengths that have `Counts` windows.
 pub trait Spread<Counts, W> {
@@ -93,7 +95,8 @@ where
     Moves<K, W>: Holds,
     Or<Scales<K, W>, Or<Not<BothFixed<K, D>>, IsLess<Padded<Zero, W>, Reach<K, D, W>>>>: Holds,
 {
-    type Output = Cons<If<Scales<K, W>, Scaled<D, W>, Maybe<BothFixed<K, D>, Cropped<K, D, W>>>, Ks::Output>;
+    type Output =
+        Cons<If<Scales<K, W>, Scaled<D, W>, Maybe<BothFixed<K, D>, Cropped<K, D, W>>>, Ks::Output>;
 }
 
 rule! {
@@ -125,8 +128,8 @@ pub trait Filters<const N: usize, W> {
     type Kernel;
 }
 
-impl<A: Size, B: Multiply<W::Groups>, K: HasLen<N> + AsTuple, const N: usize, W: Options> Filters<N, W>
-    for list![A, B; K]
+impl<A: Size, B: Multiply<W::Groups>, K: HasLen<N> + AsTuple, const N: usize, W: Options>
+    Filters<N, W> for list![A, B; K]
 where
     Divides<W::Groups, A>: Holds,
 {
@@ -226,7 +229,8 @@ rule! {
     for [Kernel, W]
     given [Kernel: AsList<List = K>, K: HasLen<2>, W, C, Lens, Rows, Columns] where [
         S::List: Image<K, Channels = C, Spatial = Lens>,
-        K: ProductWith<C, Output = Rows> + Slide<Lens, W, Output: ProductWith<Fixed<1>, Output = Columns>>,
+        K: ProductWith<C, Output = Rows>,
+        K: Slide<Lens, W, Output: ProductWith<Fixed<1>, Output = Columns>>,
     ] => Joined<<S::List as Image<K>>::Batch, list![Rows, Columns]>
 }
 
@@ -241,6 +245,7 @@ rule! {
     ] where [
         K: ProductWith<Fixed<1>, Output = Area>,
         K: Slide<To::List, W, Output: ProductWith<Fixed<1>, Output = Count>>,
-        S::List: Image<list![()], Batch = Batch, Channels: DivideBy<Area, Output = C>, Spatial = Columns>,
+        S::List: Image<list![()], Batch = Batch, Spatial = Columns>,
+        S::List: Image<list![()], Channels: DivideBy<Area, Output = C>>,
     ] => Joined<Batch, Cons<C, To::List>>
 }

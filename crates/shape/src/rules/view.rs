@@ -34,7 +34,8 @@ rule! {
     "both must be in range, and in that order";
     for [A, B] given [const A: isize, const B: isize, Before: List, Rest: Pop, Merged] where [
         S::List: At<A, Before = Before> + At<B>,
-        Joined<<S::List as At<B>>::Before, list![<S::List as At<B>>::Item]>: Cut<Before, Back = Rest>,
+        Joined<<S::List as At<B>>::Before, list![<S::List as At<B>>::Item]>:
+            Cut<Before, Back = Rest>,
         Rest::Tail: ProductWith<Rest::Head, Output = Merged>,
     ] => Joined<Before, Cons<Merged, <S::List as At<B>>::After>>
 }

@@ -44,7 +44,10 @@ fn named_sizes_have_one_form() {
     same::<dim![0 * Seq], dim![0]>();
     same::<dim![Seq + _], Dyn>();
     same::<dim![Batch / (Seq + 1)], Dyn>();
-    assert_eq!(describe::<shape![1 + Seq * Batch * 2, Hidden / Heads / 2]>(), "[2 * Batch * Seq + 1, Hidden / (2 * Heads)]");
+    assert_eq!(
+        describe::<shape![1 + Seq * Batch * 2, Hidden / Heads / 2]>(),
+        "[2 * Batch * Seq + 1, Hidden / (2 * Heads)]"
+    );
 }
 
 #[test]
@@ -56,7 +59,10 @@ fn spelling_tells_constants_from_types() {
     #[allow(clippy::upper_case_acronyms, reason = "this is the case under test")]
     type KV = Seq;
     type D2 = dim![2usize];
-    assert_eq!(describe::<shape![config::VOCAB_2, { N }, type KV * D2, Fixed<N>,]>(), "[151936, 7, 2 * Seq, 7]");
+    assert_eq!(
+        describe::<shape![config::VOCAB_2, { N }, type KV * D2, Fixed<N>,]>(),
+        "[151936, 7, 2 * Seq, 7]"
+    );
 }
 
 #[test]
@@ -66,7 +72,10 @@ fn computed_sizes_are_solved_and_checked() {
     assert!(sizes.bind::<shape![Batch * Seq]>(&[13]).is_err());
     assert!(sizes.bind::<shape![Seq]>(&[5]).is_err(), "5 does not divide 12");
     sizes.bind::<shape![(Seq + 1) / 2, Hidden]>(&[2, 32]).unwrap();
-    assert_eq!([sizes.get::<Batch>(), sizes.get::<Seq>(), sizes.get::<Heads>()], [4, 3, 4].map(Some));
+    assert_eq!(
+        [sizes.get::<Batch>(), sizes.get::<Seq>(), sizes.get::<Heads>()],
+        [4, 3, 4].map(Some)
+    );
     assert!(Sizes::new().bind::<shape![Seq + 5]>(&[4]).is_err());
     assert!(Sizes::new().bind::<shape![Seq, Seq * Batch]>(&[0, 1]).is_err());
     assert!(Sizes::new().bind::<shape![Seq, Seq * Batch]>(&[0, 0]).is_ok());

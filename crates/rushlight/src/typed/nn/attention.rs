@@ -44,7 +44,8 @@ macro_rules! functions {
 functions! {
     /// [`nn::scaled_dot_product_attention`], typed.
     scaled_dot_product_attention masked_attention Attention false;
-    /// [`scaled_dot_product_attention`], where several heads of queries share one of keys and values.
+    /// [`scaled_dot_product_attention`], where several heads of queries share one of keys and
+    /// values.
     grouped_attention masked_grouped_attention GroupedAttention true;
 }
 
@@ -101,7 +102,12 @@ impl<Width: Dim, Heads: Dim> TryFrom<nn::MultiheadAttention> for MultiheadAttent
         op("MultiheadAttention", || {
             ensure!(layer.batch_first, Argument, "the batch must come first");
             let [queries, keys, values] = layer.widths;
-            Sizes::new().bind::<(Width, Width, Width, Heads)>(&[queries, keys, values, layer.heads])?;
+            Sizes::new().bind::<(Width, Width, Width, Heads)>(&[
+                queries,
+                keys,
+                values,
+                layer.heads,
+            ])?;
             Ok(Self::wrap(layer))
         })
     }

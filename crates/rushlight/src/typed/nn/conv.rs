@@ -13,8 +13,8 @@ macro_rules! convolutions {
     ($($(#[$doc:meta])* $name:ident $transposed:literal $rule:ident;)*) => {$(
         wrapper! {
             $(#[$doc])*
-            $name[const N: usize, In, Out, Kernel, W][N, In, Out, Kernel, W](nn::Conv<N, $transposed>)
-            (In, Out, Kernel, W)
+            $name[const N: usize, In, Out, Kernel, W][N, In, Out, Kernel, W]
+            (nn::Conv<N, $transposed>) (In, Out, Kernel, W)
         }
 
         impl<const N: usize, In: Constant, Out: Constant, Kernel: FixedShape, W: Sliding>
@@ -86,7 +86,13 @@ macro_rules! aliases {
             const PADDING: usize = 0,
             const DILATION: usize = 1,
             const GROUPS: usize = 1,
-        > = Conv<$dims, In, Out, $kernel, Window<Fixed<STRIDE>, Fixed<PADDING>, Fixed<DILATION>, Fixed<GROUPS>>>;
+        > = Conv<
+            $dims,
+            In,
+            Out,
+            $kernel,
+            Window<Fixed<STRIDE>, Fixed<PADDING>, Fixed<DILATION>, Fixed<GROUPS>>,
+        >;
 
         #[doc = concat!("[`nn::", stringify!($transposed), "`], with a kernel of `K`.")]
         pub type $transposed<

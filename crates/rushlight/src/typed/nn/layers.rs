@@ -29,7 +29,10 @@ impl<In: Constant, Out: Constant> Linear<In, Out> {
 impl<In: Dim, Out: Dim> Linear<In, Out> {
     /// Applies the layer to the last dimension.
     #[track_caller]
-    pub fn forward<S: Shape + Project<In, Out>>(&self, input: &Typed<S>) -> Result<Typed<S::Output>> {
+    pub fn forward<S: Shape + Project<In, Out>>(
+        &self,
+        input: &Typed<S>,
+    ) -> Result<Typed<S::Output>> {
         run("linear", &[input], || self.0.forward(input))
     }
 }

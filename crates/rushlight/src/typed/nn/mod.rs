@@ -26,7 +26,10 @@ pub use loss::*;
 
 /// Declares a typed layer around an untyped one.
 macro_rules! wrapper {
-    ($(#[$doc:meta])* $name:ident[$($generics:tt)*][$($argument:ident),*]($inner:ty) $marker:ty) => {
+    (
+        $(#[$doc:meta])*
+        $name:ident[$($generics:tt)*][$($argument:ident),*]($inner:ty) $marker:ty
+    ) => {
         $(#[$doc])*
         pub struct $name<$($generics)*>($inner, core::marker::PhantomData<fn() -> $marker>);
 
