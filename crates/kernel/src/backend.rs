@@ -4,6 +4,8 @@
 //! prepares once and runs many times.
 
 use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::any::Any;
 use core::fmt;
 use core::pin::Pin;
 
@@ -113,17 +115,46 @@ pub trait Replay: Send {
     fn run(&mut self) -> Result<()>;
 }
 
+/// Whoever gave a buffer its memory, if not its backend.
+pub trait Lender: Any + Send + Sync {
+    /// Takes the memory back.
+    ///
+    /// # Safety
+    /// It was lent by this lender with this size, and is not used again.
+    unsafe fn take_back(&self, handle: usize, bytes: usize);
+}
+
 /// Owned memory on one device.
 pub struct Buffer {
     backend: &'static dyn Backend,
     handle: usize,
     bytes: usize,
+    lender: Option<Arc<dyn Lender>>,
 }
 
 impl Buffer {
     /// Allocates uninitialised memory.
     pub fn new(backend: &'static dyn Backend, bytes: usize) -> Result<Self> {
-        Ok(Self { backend, handle: backend.allocate(bytes)?, bytes })
+        Ok(Self { backend, handle: backend.allocate(bytes)?, bytes, lender: None })
+    }
+
+    /// Memory that goes back to `lender`.
+    ///
+    /// # Safety
+    /// Until then, `handle` serves the backend as one from `allocate(bytes)` would.
+    pub unsafe fn lent(
+        backend: &'static dyn Backend,
+        handle: usize,
+        bytes: usize,
+        lender: Arc<dyn Lender>,
+    ) -> Self {
+        Self { backend, handle, bytes, lender: Some(lender) }
+    }
+
+    /// Who lent the memory, if anyone.
+    #[inline]
+    pub fn lender(&self) -> Option<&Arc<dyn Lender>> {
+        self.lender.as_ref()
     }
 
     /// Allocates a copy of `bytes`.
@@ -148,8 +179,13 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: `new` got the handle from this backend, and a buffer is dropped once.
-        unsafe { self.backend.release(self.handle, self.bytes) }
+        // SAFETY: the handle goes back to where it came from, and a buffer is dropped once.
+        unsafe {
+            match &self.lender {
+                Some(lender) => lender.take_back(self.handle, self.bytes),
+                None => self.backend.release(self.handle, self.bytes),
+            }
+        }
     }
 }
 

@@ -22,7 +22,7 @@ pub mod quant;
 mod reference;
 mod scalar;
 
-pub use backend::{Backend, Buffer, Call, Launch, MemoryUse, Reading, Replay};
+pub use backend::{Backend, Buffer, Call, Launch, Lender, MemoryUse, Reading, Replay};
 pub use collective::{Collective, Exchange};
 pub use dtype::DType;
 pub use error::{Error, Result};

@@ -6,7 +6,7 @@ use core::panic::Location;
 use core::{fmt, mem};
 
 use crate::compile::Trace;
-use crate::{DType, Device, Generator};
+use crate::{DType, Device, Generator, Pool};
 
 pub(crate) struct Context {
     pub modes: Modes,
@@ -19,6 +19,8 @@ pub(crate) struct Context {
     /// Whether new layers skip initialisation, because their weights are about to be loaded.
     pub uninitialized: bool,
     pub detect_anomaly: bool,
+    /// Where the storage of new tensors on the CPU comes from, if not from its allocator.
+    pub pool: Option<Pool>,
     #[cfg(feature = "std")]
     pub profile: Option<Box<crate::inspect::Recorder>>,
 }
@@ -56,6 +58,7 @@ impl Context {
             generator: None,
             uninitialized: false,
             detect_anomaly: false,
+            pool: None,
             #[cfg(feature = "std")]
             profile: None,
         }

@@ -4,19 +4,26 @@ use core::fmt;
 use core::hash::{Hash, Hasher};
 use core::str::FromStr;
 
+#[cfg(any(not(target_os = "none"), target_pointer_width = "64"))]
+use rushlight_cpu as cpu;
 use rushlight_kernel::{Backend, MemoryUse, Reference};
+#[cfg(all(target_os = "none", not(target_pointer_width = "64")))]
+use rushlight_micro as cpu;
 
 use crate::error::bail;
 use crate::{Error, Result, context};
+
+/// What the CPU's buffers are aligned to, and a multiple of.
+pub(crate) const CPU_ALIGNMENT: usize = cpu::memory::ALIGNMENT;
 
 /// A processor and its memory. It parses from, and prints as, names such as `cpu` and `cuda:0`.
 #[derive(Clone, Copy)]
 pub struct Device(pub(crate) &'static dyn Backend);
 
 impl Device {
-    /// The CPU.
+    /// The CPU. On a microcontroller, its kernels are chosen for size rather than speed.
     pub fn cpu() -> Self {
-        Self(rushlight_cpu::backend())
+        Self(cpu::backend())
     }
 
     /// The CPU through plain loops, with no fused ops: very slow, and a second opinion on any
@@ -122,12 +129,12 @@ fn hardware(adapters: alloc::vec::Vec<rushlight_wgpu::Adapter>) -> impl Iterator
 
 /// Sets how many threads the CPU's kernels use. Results do not depend on it.
 pub fn set_num_threads(threads: usize) {
-    rushlight_cpu::set_threads(threads);
+    cpu::set_threads(threads);
 }
 
 /// How many threads the CPU's kernels use: one for each core, unless set.
 pub fn num_threads() -> usize {
-    rushlight_cpu::threads()
+    cpu::threads()
 }
 
 /// Lets f32 matmuls and convolutions on NVIDIA GPUs round their operands to 10 bits and use the

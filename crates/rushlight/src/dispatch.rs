@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::error::ensure;
 use crate::tensor::{Data, Tensors};
-use crate::{Device, Error, Result, Tensor, compile, distributed, inspect};
+use crate::{Device, Error, Result, Tensor, compile, distributed, inspect, pool};
 
 pub(crate) type Specs = SmallVec<[Spec; 3]>;
 
@@ -40,7 +40,7 @@ impl<'a> Kernel<'a> {
 
     /// Whether the backend takes this on, if it is a named op.
     pub fn is_accepted(&self) -> bool {
-        self.device.0.accepts(&self.call(&[]))
+        !compile::is_exporting() && self.device.0.accepts(&self.call(&[]))
     }
 
     /// Runs a kernel that has one output.
@@ -116,5 +116,5 @@ impl<'a> Kernel<'a> {
 }
 
 pub(crate) fn allocate(device: Device, bytes: usize) -> Result<Arc<Buffer>> {
-    Buffer::new(device.0, bytes).map(Arc::new).map_err(Error::from_backend)
+    pool::allocate(device, bytes).map(Arc::new)
 }

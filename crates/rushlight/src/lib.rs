@@ -10,6 +10,8 @@ extern crate self as rushlight;
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
+#[cfg(feature = "aot")]
+pub use compile::aot;
 pub mod autograd;
 mod compile;
 mod context;
@@ -26,6 +28,7 @@ pub mod nn;
 mod ops;
 pub mod optim;
 mod options;
+mod pool;
 mod quantized;
 mod random;
 mod tensor;
@@ -44,6 +47,7 @@ pub use device::{Device, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
 pub use ops::{AddmmOptions, CloseOptions, DistanceOptions, NanToNumOptions, Reduce};
 pub use ops::{Operand, Target, autocast};
+pub use pool::Pool;
 pub use quantized::Quantized;
 pub use random::{Generator, manual_seed};
 pub use rushlight_kernel::program::{Expr, IntoExpr};

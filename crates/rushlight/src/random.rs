@@ -13,7 +13,7 @@ use crate::context::{self, op};
 use crate::error::ensure;
 use crate::nn::{Module, Visitor};
 use crate::tensor::shape::sizes;
-use crate::{DType, Device, IntoShape, Result, Tensor, Variable, compile};
+use crate::{DType, Device, IntoShape, Pool, Result, Tensor, Variable, compile};
 
 /// A stream of random numbers. Clones share it.
 ///
@@ -53,7 +53,8 @@ impl Generator {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         let generator = match context::with(|context| context.generator.clone()) {
             Some(generator) => generator,
-            None => Self::new(THREADS.fetch_add(1, Ordering::Relaxed) as u64)?,
+            // It lasts as long as the thread, which no pool does.
+            None => Pool::outside(|| Self::new(THREADS.fetch_add(1, Ordering::Relaxed) as u64))?,
         };
         context::with(|context| _ = context.generator.get_or_insert_with(|| generator.clone()));
         compile::draw_from(&generator);

@@ -194,6 +194,7 @@ impl Variable {
             if self.is_parameter() {
                 new.expect_float()?;
             }
+            let new = new.in_pool_of(&old)?;
             self.0.leaf.node.outputs.lock()[0] = new.spec().clone();
             *self.lock() = new;
             Ok(())
@@ -264,6 +265,7 @@ impl Variable {
 
     fn store(&self, value: Tensor) -> Result<()> {
         if let Some(value) = compile::write(self, value)? {
+            let value = value.in_pool_of(&self.stored())?;
             *self.lock() = value;
         }
         Ok(())
@@ -295,6 +297,8 @@ fn rewrite(
         (0..values.len()).filter(|&i| operands[i].is_reusable()).map(|i| (i, i)).collect();
     let results = describe(&operands)?.run_in_place(&in_place)?;
     drop(operands);
+    let settled = values.iter().zip(results).map(|(old, new)| new.in_pool_of(&old.1));
+    let results: List<_> = settled.collect::<Result<_>>()?;
     values.iter_mut().zip(results).for_each(|(value, new)| *value.1 = new);
     Ok(())
 }

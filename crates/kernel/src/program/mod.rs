@@ -135,6 +135,10 @@ impl Program {
             }
         }
         self.instructions.truncate(kept);
+        if cfg!(target_os = "none") {
+            // A graph of gradients keeps a program for each map, and there memory is scarce.
+            self.instructions.shrink_to_fit();
+        }
         self.outputs.iter_mut().for_each(|output| *output = renamed[*output] as Register);
         self
     }

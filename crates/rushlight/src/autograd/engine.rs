@@ -64,8 +64,9 @@ impl Walk<'_> {
         let stops = |node: &Arc<Node>| self.stop_at_targets && has_target(node);
 
         // Only the nodes that lead to a target are visited.
-        let (mut visits, mut places) = (Vec::new(), BTreeMap::new());
-        for node in nodes_behind(seeds.iter().map(|seed| seed.0), stops) {
+        let nodes = nodes_behind(seeds.iter().map(|seed| seed.0), stops);
+        let (mut visits, mut places) = (Vec::with_capacity(nodes.len()), BTreeMap::new());
+        for node in nodes {
             let behind = if stops(node) { &[] } else { &node.inputs[..] };
             let place =
                 |edge: &Option<Edge>| places.get(&Arc::as_ptr(&edge.as_ref()?.node)).copied();

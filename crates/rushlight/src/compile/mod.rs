@@ -1,6 +1,8 @@
 //! `compile`: trace a function into a graph, rewrite the graph, plan its memory, and replay it.
 
 pub mod exposed;
+#[cfg(feature = "aot")]
+pub mod aot;
 mod function;
 mod graph;
 mod listing;
@@ -20,7 +22,8 @@ pub use function::{Function, Outputs};
 use plan::Plan;
 use rushlight_kernel::Lock;
 pub(crate) use trace::{
-    Trace, Traced, depend_on, draw_from, has_used, is_tracing, read, recomputing, record, write,
+    Trace, Traced, depend_on, draw_from, has_used, is_exporting, is_tracing, read, recomputing,
+    record, write,
 };
 
 use crate::context::op;

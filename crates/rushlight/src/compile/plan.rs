@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use rushlight_kernel::{Buffer, Guard, Launch, Layout, Lock, Named, Op, Spec};
+use rushlight_kernel::{Buffer, Guard, Launch, Lock, Named, Op, Spec};
 use smallvec::SmallVec;
 
 use super::graph::{Graph, Source, Value, ValueId};
@@ -172,6 +172,17 @@ impl Plan {
         Ok(Some(flat))
     }
 
+    #[cfg(feature = "aot")]
+    pub fn argument_count(&self) -> usize {
+        self.conditions.requires_grad.len()
+    }
+
+    /// The variable with this identity, which the plan uses.
+    #[cfg(feature = "aot")]
+    pub fn variable(&self, id: usize) -> &Variable {
+        &self.variables.iter().find(|used| used.variable.id() == id).expect("a variable").variable
+    }
+
     pub fn release_memory(&self) {
         self.scratch.lock().clear();
         self.recordings.clear();
@@ -218,7 +229,7 @@ impl Plan {
             if let Held::Written(value) = held
                 && !value.is_reusable()
             {
-                **value = value.copied(value.dtype(), Layout::contiguous(value.shape()))?;
+                **value = value.copy_to(value.pool())?;
             }
         }
         Ok(Some(held))
@@ -311,7 +322,7 @@ impl Plan {
     }
 }
 
-fn is_like(tensor: &Tensor, value: &Value) -> bool {
+pub(super) fn is_like(tensor: &Tensor, value: &Value) -> bool {
     tensor.dtype() == value.spec.dtype
         && tensor.device() == value.device
         && tensor.layout().matches(&value.spec.layout)

@@ -36,6 +36,8 @@ pub(crate) struct Trace {
     /// Whether anything was drawn from it.
     pub draws: bool,
     recomputing: bool,
+    /// Whether the plan is for export, where only the nine kernels exist.
+    exporting: bool,
     /// The value for each constant buffer, by address.
     constants: BTreeMap<usize, ValueId>,
     pub notes: Option<super::exposed::Notes>,
@@ -116,6 +118,15 @@ pub(super) fn escaped() -> Error {
 
 pub(crate) fn is_tracing() -> bool {
     with_trace(|_| ()).is_some()
+}
+
+pub(crate) fn is_exporting() -> bool {
+    cfg!(feature = "aot") && with_trace(|trace| trace.exporting) == Some(true)
+}
+
+#[cfg(feature = "aot")]
+pub(super) fn start_exporting() {
+    with_trace(|trace| trace.exporting = true);
 }
 
 /// The stand-in for argument number `number`.

@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use rushlight_kernel::program::{Builder, Expr};
-use rushlight_kernel::{Buffer, Layout, Map, Op, Shape, Spec};
+use rushlight_kernel::{Layout, Map, Op, Shape, Spec};
 
 use super::shape::{check_size, sizes};
 use super::{Data, Element, IntoShape, Literal};
@@ -158,7 +158,8 @@ impl Tensor {
     }
 
     pub(crate) fn upload(bytes: &[u8], spec: Spec, device: Device) -> Result<Self> {
-        let buffer = Buffer::from_bytes(device.0, bytes).map_err(Error::from_backend)?;
+        let mut buffer = crate::pool::allocate(device, bytes.len())?;
+        device.0.write(&mut buffer, bytes).map_err(Error::from_backend)?;
         Ok(Self::of(spec, device, Data::Buffer(Arc::new(buffer))))
     }
 

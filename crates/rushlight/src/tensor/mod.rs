@@ -163,8 +163,8 @@ impl Tensor {
         unique && self.is_packed()
     }
 
-    /// Reports the error that rides on this tensor, if any.
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Reports the error that rides on this tensor, if an op that returns no `Result` failed.
+    pub fn check(&self) -> Result<()> {
         match self.data() {
             Data::Failed(error) => Err(error.clone()),
             _ => Ok(()),

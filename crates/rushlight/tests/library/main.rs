@@ -1,5 +1,7 @@
 //! The library through its public API. It is one binary, since each costs a link.
 
+#[cfg(feature = "aot")]
+mod aot;
 mod attention;
 mod autograd;
 mod checkpoint;
@@ -19,6 +21,7 @@ mod linalg;
 mod losses;
 mod ops;
 mod optim;
+mod pool;
 mod quantized;
 mod recurrent;
 mod sampling;

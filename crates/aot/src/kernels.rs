@@ -1,0 +1,308 @@
+//! The nine kernels, as loops.
+
+use rushlight_kernel::op::{Background, WriteSlice};
+use rushlight_kernel::program::Binary;
+use rushlight_kernel::{DType, Layout, Map, Op, Reduction, Shape};
+use rushlight_render::Dialect;
+
+use crate::language::Language;
+use crate::writer::{Address, Body, Nest, Writer};
+use crate::{Function, Operand, Step};
+
+/// Longer sums of f32 are kept in f64.
+const LONG_SUM: usize = 1024;
+
+/// The statements of `function`, indented `depth` times.
+pub fn body(function: &Function, language: Language, depth: usize) -> String {
+    let mut writer = Writer { language, text: String::new(), depth };
+    for step in &function.steps {
+        writer.line(format!("// {}: {}", step.origin, step.op.name()));
+        writer.block("{", |writer| writer.step(step));
+    }
+    writer.text
+}
+
+fn layouts<'a>(operands: impl IntoIterator<Item = &'a Operand>) -> Vec<&'a Layout> {
+    operands.into_iter().map(|operand| &operand.spec.layout).collect()
+}
+
+/// `operand`'s layout, standing still along `dim`.
+fn without(operand: &Operand, dim: usize) -> Layout {
+    let mut layout = operand.spec.layout.clone();
+    layout.strides[dim] = 0;
+    layout
+}
+
+/// `at`, moved along `dim` of `operand` by the variable `by`.
+fn along(operand: &Operand, at: &Address, dim: usize, by: &str) -> Address {
+    at.plus(by, operand.spec.layout.strides[dim])
+}
+
+/// Visits the start of each line along `dim`.
+fn lines(operands: &[&Operand], dim: usize) -> Nest {
+    let others = (0..operands[0].spec.layout.rank()).filter(|&other| other != dim);
+    Nest::new('i', &layouts(operands.iter().copied()), others)
+}
+
+fn everywhere(layouts: &[&Layout]) -> Nest {
+    Nest::new('i', layouts, 0..layouts[0].rank())
+}
+
+impl Writer<'_> {
+    fn step(&mut self, Step { op, inputs, outputs, .. }: &Step) {
+        let output = &outputs[0];
+        match *op {
+            Op::Map(ref map) => {
+                let width = map.program.inputs;
+                for (group, outputs) in outputs.chunks(map.program.outputs.len()).enumerate() {
+                    self.block("{", |w| w.map(map, &inputs[group * width..][..width], outputs));
+                }
+            }
+            Op::Reduce(by, ref map) => self.reduce(by, map, inputs, outputs),
+            Op::Scan { reduction, dim } => self.scan(reduction, dim, &inputs[0], output),
+            Op::Matmul(ref epilogue) => self.matmul(epilogue, inputs, outputs),
+            Op::Gather { dim } => self.gather(dim, &inputs[0], &inputs[1], output),
+            Op::Scatter { dim, reduction } => self.scatter(dim, reduction, inputs, output),
+            Op::WriteSlice(ref write) => self.write_slice(write, inputs, output),
+            Op::Sort { dim, descending } => self.sort(dim, descending, &inputs[0], outputs),
+            Op::Fold { dim, step, dilation } => self.fold(dim, step, dilation, &inputs[0], output),
+            Op::Named(_) => unreachable!("a step is one of the nine kernels"),
+        }
+    }
+
+    fn finish(&mut self, body: &Body, outputs: &[Operand], at: &[Address]) {
+        self.run(body);
+        for ((output, at), (name, dtype)) in outputs.iter().zip(at).zip(&body.results) {
+            self.store(output, at, name, *dtype);
+        }
+    }
+
+    fn map(&mut self, map: &Map, inputs: &[Operand], outputs: &[Operand]) {
+        let mut all = layouts(outputs.iter().chain(inputs));
+        all.extend(&map.counters);
+        let nest = Nest::new('i', &all, all[0].order());
+        let body = self.program(map, None, inputs, &nest.at[outputs.len()..]);
+        self.each(&nest, |w| w.finish(&body, outputs, &nest.at));
+    }
+
+    /// Declares `name` as the total of none of `count` values of `dtype`, and gives its type.
+    fn total(&mut self, name: &str, by: Reduction, dtype: DType, count: usize) -> DType {
+        let long = by == Reduction::Sum && dtype == DType::F32 && count > LONG_SUM;
+        let kept = if long { DType::F64 } else { dtype };
+        self.variable(name, Some(kept), &self.language.literal(by.identity(kept), kept));
+        kept
+    }
+
+    fn add_to(
+        &mut self,
+        (total, kept): (&str, DType),
+        by: Reduction,
+        (name, dtype): (&str, DType),
+    ) {
+        let value = self.language.convert(name, dtype, kept);
+        self.line(format!("{total} = {};", self.binary(by.combine(), kept, total, &value)));
+    }
+
+    fn matmul(&mut self, epilogue: &Map, inputs: &[Operand], outputs: &[Operand]) {
+        let ([a, b], rest) = inputs.split_first_chunk().expect("two factors");
+        let (last, dtype) = (a.spec.layout.rank() - 1, a.spec.dtype.widened());
+        let (factors, len) = ([without(a, last), without(b, last - 1)], a.spec.layout.shape[last]);
+        let mut all = layouts(outputs.iter().chain(rest));
+        all.extend(epilogue.counters.iter().chain(&factors));
+        let nest = everywhere(&all);
+        let body = self.program(epilogue, Some("product"), rest, &nest.at[outputs.len()..]);
+        let [.., at_a, at_b] = &nest.at[..] else { unreachable!("the factors come last") };
+        self.each(&nest, |w| {
+            let kept = w.total("total", Reduction::Sum, dtype, len);
+            if len > 0 {
+                w.block(w.language.count("k", len), |w| {
+                    w.declare("a", dtype, &w.load(a, &along(a, at_a, last, "k")));
+                    w.declare("b", dtype, &w.load(b, &along(b, at_b, last - 1, "k")));
+                    w.declare("term", dtype, &w.binary(Binary::Mul, dtype, "a", "b"));
+                    w.add_to(("total", kept), Reduction::Sum, ("term", dtype));
+                });
+            }
+            w.declare("product", dtype, &w.language.convert("total", kept, dtype));
+            w.finish(&body, outputs, &nest.at);
+        });
+    }
+
+    fn reduce(&mut self, by: Reduction, map: &Map, inputs: &[Operand], outputs: &[Operand]) {
+        let (shape, kept) = (&inputs[0].spec.layout.shape, &outputs[0].spec.layout.shape);
+        let size = |dim: usize| if kept[dim] == 1 { shape[dim] } else { 1 };
+        let positions = Layout::contiguous(&(0..shape.len()).map(size).collect::<Shape>());
+        let (count, positions) = (positions.numel(), positions.expand(shape));
+        let mut read = layouts(inputs);
+        read.extend(map.counters.iter().chain([&positions]));
+        let (reduced, others): (Vec<_>, Vec<_>) = (0..shape.len()).partition(|&d| kept[d] == 1);
+        let outer = Nest::new('i', &[&read[..], &layouts(outputs)].concat(), others);
+        let inner = outer.inside('j', &read, reduced);
+        let body = self.program(map, None, inputs, &inner.at);
+        self.each(&outer, |w| {
+            let mut totals = Vec::new();
+            for (i, &(_, dtype)) in body.results.iter().enumerate() {
+                let (total, best) = (format!("total{i}"), format!("best{i}"));
+                if by.gives_position() {
+                    w.variable(&best, Some(DType::I64), "0");
+                }
+                totals.push((w.total(&total, by, dtype, count), total, best));
+            }
+            w.each(&inner, |w| {
+                w.run(&body);
+                for ((kept, total, best), (value, dtype)) in totals.iter().zip(&body.results) {
+                    if by.gives_position() {
+                        let no_better = if by == Reduction::ArgMax { "<=" } else { ">=" };
+                        w.line(format!(
+                            "if (!is_nan_{dtype}({total}) && !({value} {no_better} {total})) \
+                             {{ {best} = as_integer({}); }}",
+                            inner.at[read.len() - 1]
+                        ));
+                    }
+                    w.add_to((total, *kept), by, (value, *dtype));
+                }
+            });
+            for ((output, at), total) in outputs.iter().zip(&outer.at[read.len()..]).zip(&totals) {
+                match by.gives_position() {
+                    true => w.store(output, at, &total.2, DType::I64),
+                    false => w.store(output, at, &total.1, total.0),
+                }
+            }
+        });
+    }
+
+    fn scan(&mut self, by: Reduction, dim: usize, input: &Operand, output: &Operand) {
+        let (nest, dtype) = (lines(&[input, output], dim), input.spec.dtype.widened());
+        let (len, at) = (input.spec.layout.shape[dim], along(output, &nest.at[1], dim, "k"));
+        self.each(&nest, |w| {
+            let kept = w.total("total", by, dtype, len);
+            w.variable("best", Some(DType::I64), "0");
+            w.block(w.language.count("k", len), |w| {
+                w.declare("value", dtype, &w.load(input, &along(input, &nest.at[0], dim, "k")));
+                w.add_to(("total", kept), by, ("value", dtype));
+                if !by.gives_position() {
+                    return w.store(output, &at, "total", kept);
+                }
+                let reached = format!("value == total || is_nan_{dtype}(value)");
+                w.line(format!("if ({reached}) {{ best = as_integer(k); }}"));
+                w.store(output, &at, "best", DType::I64);
+            });
+        });
+    }
+
+    /// Stores an element of `source`, or else combines it with what is there.
+    fn put(&mut self, from: (&Operand, &Address), to: (&Operand, &Address), by: Option<Binary>) {
+        let dtype = from.0.spec.dtype.widened();
+        self.declare("value", dtype, &self.load(from.0, from.1));
+        if let Some(by) = by {
+            self.declare("before", dtype, &self.load(to.0, to.1));
+            self.declare("after", dtype, &self.binary(by, dtype, "before", "value"));
+        }
+        self.store(to.0, to.1, if by.is_some() { "after" } else { "value" }, dtype);
+    }
+
+    /// Makes `output` a copy of `base`, or zeros.
+    fn start_as(&mut self, base: Option<&Operand>, output: &Operand) {
+        let (nest, dtype) =
+            (everywhere(&layouts([output].into_iter().chain(base))), output.spec.dtype);
+        match base {
+            Some(base) if base.place == output.place => {}
+            Some(base) => {
+                self.each(&nest, |w| w.put((base, &nest.at[1]), (output, &nest.at[0]), None))
+            }
+            None => self.each(&nest, |w| {
+                w.declare("zero", dtype, &w.language.literal(0.into(), dtype));
+                w.store(output, &nest.at[0], "zero", dtype);
+            }),
+        }
+    }
+
+    fn gather(&mut self, dim: usize, source: &Operand, indices: &Operand, output: &Operand) {
+        let nest = everywhere(&[&indices.spec.layout, &without(source, dim), &output.spec.layout]);
+        self.each(&nest, |w| {
+            w.position(indices, &nest.at[0], source.spec.layout.shape[dim]);
+            w.put(
+                (source, &along(source, &nest.at[1], dim, "position")),
+                (output, &nest.at[2]),
+                None,
+            );
+        });
+    }
+
+    fn scatter(&mut self, dim: usize, by: Option<Reduction>, inputs: &[Operand], output: &Operand) {
+        let (indices, source) = (&inputs[1], &inputs[2]);
+        self.start_as(Some(&inputs[0]), output);
+        let nest = everywhere(&[&indices.spec.layout, &source.spec.layout, &without(output, dim)]);
+        self.each(&nest, |w| {
+            w.position(indices, &nest.at[0], output.spec.layout.shape[dim]);
+            let at = along(output, &nest.at[2], dim, "position");
+            w.put((source, &nest.at[1]), (output, &at), by.map(Reduction::combine));
+        });
+    }
+
+    fn write_slice(&mut self, write: &WriteSlice, inputs: &[Operand], output: &Operand) {
+        let (base, pieces) = inputs.split_at(usize::from(write.background == Background::Input));
+        if let Some(shift) = write.shift {
+            let amount = &pieces[write.regions.len()];
+            self.position(amount, &everywhere(&layouts([amount])).at[0], shift.size);
+        }
+        if write.background != Background::Covered || write.add {
+            self.start_as(base.first(), output);
+        }
+        for (region, piece) in write.regions.iter().zip(pieces) {
+            let nest = everywhere(&[region, &piece.spec.layout]);
+            let at = nest.at[0].plus("position", write.shift.map_or(0, |s| s.stride as isize));
+            let by = write.add.then_some(Binary::Add);
+            self.each(&nest, |w| w.put((piece, &nest.at[1]), (output, &at), by));
+        }
+    }
+
+    fn fold(&mut self, dim: usize, step: usize, dilation: usize, input: &Operand, to: &Operand) {
+        self.start_as(None, to);
+        let mut windows = to.spec.layout.clone();
+        windows.strides.push(windows.strides[dim] * dilation as isize);
+        windows.strides[dim] *= step as isize;
+        let nest = everywhere(&[&input.spec.layout, &windows]);
+        self.each(&nest, |w| w.put((input, &nest.at[0]), (to, &nest.at[1]), Some(Binary::Add)));
+    }
+
+    /// Shell's sort, which needs no memory. Positions settle ties, and so it is stable.
+    fn sort(&mut self, dim: usize, descending: bool, input: &Operand, outputs: &[Operand]) {
+        let (values, indices, dtype) = (&outputs[0], &outputs[1], input.spec.dtype.widened());
+        let (nest, len) = (lines(&[values, indices, input], dim), input.spec.layout.shape[dim]);
+        let at = |i: usize, by: &str| along([values, indices, input][i], &nest.at[i], dim, by);
+        let load = |w: &mut Self, by: &str, [value, index]: [&str; 2]| {
+            w.declare(value, dtype, &w.load(values, &at(0, by)));
+            w.declare(index, DType::I64, &w.load(indices, &at(1, by)));
+        };
+        let store = |w: &mut Self, by: &str, [value, index]: [&str; 2]| {
+            w.store(values, &at(0, by), value, dtype);
+            w.store(indices, &at(1, by), index, DType::I64);
+        };
+        let (a, b) = if descending { ("other", "value") } else { ("value", "other") };
+        let earlier = format!("less_{dtype}({a}, {b}) || (!less_{dtype}({b}, {a}) && index < its)");
+        let gaps = std::iter::successors(Some(1), |gap| Some(3 * gap + 1));
+        let widest = gaps.take_while(|&gap| gap < len).last().unwrap_or(0);
+        self.each(&nest, |w| {
+            w.block(w.language.count("k", len), |w| {
+                w.declare("value", dtype, &w.load(input, &at(2, "k")));
+                w.declare("index", DType::I64, "as_integer(k)");
+                store(w, "k", ["value", "index"]);
+            });
+            w.variable("gap", None, &widest.to_string());
+            w.block("while (gap > 0) {", |w| {
+                w.block(w.language.count("k", len), |w| {
+                    load(w, "k", ["value", "index"]);
+                    w.variable("hole", None, "k");
+                    w.block("while (hole >= gap) {", |w| {
+                        load(w, "(hole - gap)", ["other", "its"]);
+                        w.line(format!("if (!({earlier})) {{ break; }}"));
+                        store(w, "hole", ["other", "its"]);
+                        w.line("hole -= gap;");
+                    });
+                    store(w, "hole", ["value", "index"]);
+                });
+                w.line("gap /= 3;");
+            });
+        });
+    }
+}

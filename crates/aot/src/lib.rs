@@ -1,0 +1,105 @@
+//! Writes compiled plans as Rust or C source, for a chip with no heap. Each kernel becomes a nest
+//! of loops with its sizes and addresses written in, so nothing is linked that a plan does not
+//! use. It knows no tensors, and is not a stable interface.
+
+mod c;
+mod kernels;
+mod language;
+mod rust;
+mod writer;
+
+use rushlight_kernel::{Op, Spec};
+
+/// Functions that share an arena.
+#[derive(Debug, Default)]
+pub struct Module {
+    /// What C names start with.
+    pub name: String,
+    /// The size of the arena.
+    pub arena: usize,
+    /// What the arena starts with. Zeros follow.
+    pub image: Vec<u8>,
+    /// The bytes of each constant.
+    pub constants: Vec<Vec<u8>>,
+    /// The functions.
+    pub functions: Vec<Function>,
+}
+
+/// Kernels in the order that they run.
+#[derive(Debug)]
+pub struct Function {
+    /// A name for which [`is_name`] holds.
+    pub name: String,
+    /// Row-major arrays that the caller fills.
+    pub arguments: Vec<Spec>,
+    /// Row-major arrays that the function fills.
+    pub results: Vec<Spec>,
+    /// The work.
+    pub steps: Vec<Step>,
+}
+
+/// One of the nine kernels, on no half types, as a backend would be given it.
+#[derive(Debug)]
+pub struct Step {
+    /// What to compute.
+    pub op: Op,
+    /// Its inputs.
+    pub inputs: Vec<Operand>,
+    /// Its outputs.
+    pub outputs: Vec<Operand>,
+    /// The library's op that it came from, for a comment.
+    pub origin: String,
+}
+
+/// A view of some memory.
+#[derive(Clone, Debug)]
+pub struct Operand {
+    /// The memory.
+    pub place: Place,
+    /// The view. An argument or a result is seen as its own dtype.
+    pub spec: Spec,
+}
+
+/// Where an operand lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// This many bytes into the arena.
+    Arena(usize),
+    /// In the constant with this number.
+    Constant(usize),
+    /// In the argument with this number.
+    Argument(usize),
+    /// In the result with this number.
+    Result(usize),
+}
+
+/// Whether `name` can name a module or a function in both languages.
+pub fn is_name(name: &str) -> bool {
+    // What the source itself defines, then Rust's keywords. In C a prefix keeps names apart.
+    const TAKEN: &str = "init new plan status abstract as async await become box break const \
+        continue crate do dyn else enum extern false final fn for gen if impl in let loop macro \
+        match mod move mut override priv pub ref return self static struct super trait true try \
+        type typeof unsafe unsized use virtual where while yield";
+    name.starts_with(|first: char| first.is_ascii_lowercase())
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
+        && !TAKEN.split(' ').any(|taken| taken == name)
+}
+
+impl Function {
+    /// Each parameter's name and spec, and whether it is a result.
+    fn parameters(&self) -> impl Iterator<Item = (String, &Spec, bool)> {
+        let arguments = self.arguments.iter().enumerate();
+        let results = self.results.iter().enumerate();
+        (arguments.map(|(i, spec)| (format!("argument{i}"), spec, false)))
+            .chain(results.map(|(i, spec)| (format!("result{i}"), spec, true)))
+    }
+
+    /// The shapes, which the flat arrays of a signature do not show.
+    fn describe(&self) -> String {
+        let list = |specs: &[Spec]| {
+            let each = specs.iter().map(|spec| format!("`{}{:?}`", spec.dtype, spec.layout.shape));
+            if specs.is_empty() { "nothing".into() } else { each.collect::<Vec<_>>().join(", ") }
+        };
+        format!("From {} to {}.", list(&self.arguments), list(&self.results))
+    }
+}
