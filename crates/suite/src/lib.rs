@@ -82,6 +82,9 @@ pub const NAMED_OPS: &[&str] = &[
     "softmax_backward",
     "cross_entropy",
     "cross_entropy_backward",
+    "dequantize",
+    "quantized_matmul",
+    "indexed_quantized_matmul",
 ];
 
 /// What a family did, given that it passed.

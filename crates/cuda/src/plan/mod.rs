@@ -12,6 +12,7 @@ mod kernel;
 mod map;
 mod matmul;
 mod pool;
+mod quantized;
 mod reduce;
 mod rows;
 mod view;
@@ -164,7 +165,13 @@ impl Planner<'_> {
             Named::CrossEntropyBackward { ignore_index } => {
                 self.cross_entropy_backward(ignore_index, inputs, outputs)
             }
-            _ => Err(declined(named.name(), "at all")),
+            Named::Dequantize(format) => self.dequantize(format, &inputs[0], &outputs[0]),
+            Named::QuantizedMatmul(format, ref epilogue) => {
+                self.quantized_matmul(format, epilogue, inputs, outputs)
+            }
+            Named::IndexedQuantizedMatmul(format) => {
+                self.on_blocks(format, [&inputs[0], &inputs[1]], Some(&inputs[2]), &outputs[0])
+            }
         }
     }
 

@@ -5,6 +5,7 @@ mod index;
 mod lines;
 mod map;
 mod matmul;
+mod quantized;
 mod rows;
 mod sort;
 mod windows;
@@ -18,9 +19,6 @@ pub fn accepts(call: &Call, abilities: Abilities) -> bool {
     match call.op {
         Op::Named(Named::Attention(_)) => attention::suits(call.inputs),
         Op::Named(Named::AttentionBackward(_)) => attention::suits(&call.inputs[3..]),
-        Op::Named(
-            Named::Dequantize(_) | Named::QuantizedMatmul(..) | Named::IndexedQuantizedMatmul(_),
-        ) => false,
         Op::Named(_) => true,
         // Each group of a batch is a dispatch anyway.
         Op::Map(map) if call.outputs.len() > map.program.outputs.len() => true,
@@ -72,10 +70,12 @@ pub fn plan(call: &Call, abilities: Abilities) -> Result<Plan> {
             Named::CrossEntropyBackward { ignore_index } => {
                 rows::cross_entropy_backward(plan, ignore_index, inputs, outputs)
             }
-            Named::Dequantize(_)
-            | Named::QuantizedMatmul(..)
-            | Named::IndexedQuantizedMatmul(_) => {
-                unreachable!("a declined call")
+            Named::Dequantize(format) => quantized::dequantize(plan, format, input(), output),
+            Named::QuantizedMatmul(format, ref map) => {
+                quantized::matmul(plan, (format, map), inputs, outputs)
+            }
+            Named::IndexedQuantizedMatmul(format) => {
+                quantized::indexed(plan, format, inputs, output)
             }
         },
     }?;

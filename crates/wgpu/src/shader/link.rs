@@ -39,6 +39,7 @@ static ITEMS: LazyLock<Items> = LazyLock::new(|| {
         (Some(File::Windows), include_str!("../kernels/windows.wgsl")),
         (Some(File::Rows), include_str!("../kernels/rows.wgsl")),
         (Some(File::Attention), include_str!("../kernels/attention.wgsl")),
+        (Some(File::Quantized), include_str!("../kernels/quantized.wgsl")),
     ];
     let mut items = Items::new();
     for (file, source) in sources {

@@ -34,6 +34,7 @@ pub enum File {
     Windows,
     Rows,
     Attention,
+    Quantized,
 }
 
 pub struct Shader {

@@ -94,7 +94,8 @@ fn translate_suite(features: Features, seed: u64) -> HashSet<Source> {
     let options =
         Options { seed, cases: 48, elements: 5000, f64: abilities.f64, ..Options::default() };
     let kernels = [map, reduce, scan, matmul, gather, scatter, write_slice, sort, fold];
-    let named = [conv, max_pool, attention, norm, softmax, cross_entropy];
+    let named =
+        [conv, max_pool, attention, norm, softmax, cross_entropy, dequantize, quantized_matmul];
     for family in kernels.into_iter().chain(named).chain([opcodes, casts]) {
         family(translator, &options);
     }
