@@ -61,6 +61,10 @@ pub use warning::{Warning, set_warning_handler};
 #[doc = include_str!("../../../README.md")]
 struct Readme;
 
+#[cfg(all(doctest, feature = "typed"))]
+#[doc = include_str!("../../../docs/typed.md")]
+struct TypedShapes;
+
 /// What most programs use: `use rushlight::prelude::*;`.
 pub mod prelude {
     pub use crate::data::{self, DataLoader, Dataset};
