@@ -168,7 +168,8 @@ fn attention_norms_and_gelu_become_named_ops_whatever_their_shapes() -> Result<(
         if is_usual {
             let eager: usize =
                 profile(|| model.call(&inputs)).1.ops().iter().map(|row| row.calls).sum();
-            assert_eq!((eager, kernels(&model, &inputs).len()), (3, 3));
+            // One for each op, and two that find the keys which the mask hides.
+            assert_eq!((eager, kernels(&model, &inputs).len()), (5, 5));
         }
     }
     Ok(())

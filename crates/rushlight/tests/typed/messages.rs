@@ -30,10 +30,14 @@ fn each_recorded_error_is_short_and_points_at_the_mistake() {
         let place = format!("{}:{}:", path.file_name().unwrap().display(), comment + 2);
         assert!(lines[1].contains(&place), "{error}");
 
-        // The op is named outside the quoted source, and the shapes in the very first line.
+        // The op is named, or else it alone is underlined, where several ops share a rule.
         let (op, dims) = words.split_once(' ').unwrap();
         let quotes = |line: &str| line.contains(" | ") || line.contains("-->");
-        assert!(lines.iter().any(|line| !quotes(line) && line.contains(op)), "{error}");
+        let is_named = lines.iter().any(|line| !quotes(line) && line.contains(op));
+        let underlined = lines[4].find('^').unwrap()..=lines[4].rfind('^').unwrap();
+        assert!(is_named || lines[3].get(underlined) == Some(op), "{error}");
+
+        // The shapes are in the very first line.
         let headline = lines[0].replace(", _", "");
         let found: Vec<_> = headline.split(|c: char| !c.is_alphanumeric()).collect();
         assert!(dims.split(' ').all(|dim| found.contains(&dim)), "{error}");

@@ -10,16 +10,17 @@ use crate::typed::tensor::run;
 use crate::typed::{Constant, Dim, DivideBy, Dyn, Shape, Sizes, Typed};
 use crate::{Error, Result, Tensor};
 
+// The result is a parameter, since `Q::Output` would have a mistake reported a second time.
 macro_rules! functions {
     ($($(#[$doc:meta])* $name:ident $masked:ident $rule:ident $grouped:literal;)*) => {$(
         $(#[$doc])*
         #[track_caller]
-        pub fn $name<Q: Shape + $rule<K, V>, K: Shape, V: Shape>(
+        pub fn $name<Q: Shape + $rule<K, V, Output = O>, K: Shape, V: Shape, O: Shape>(
             query: &Typed<Q>,
             key: &Typed<K>,
             value: &Typed<V>,
             options: AttentionOptions,
-        ) -> Result<Typed<Q::Output>> {
+        ) -> Result<Typed<O>> {
             run(stringify!($name), &[query, key, value], || {
                 nn::scaled_dot_product_attention(query, key, value, options.enable_gqa($grouped))
             })
@@ -27,13 +28,17 @@ macro_rules! functions {
 
         #[doc = concat!("[`", stringify!($name), "`], with a [mask](AttentionOptions::attn_mask).")]
         #[track_caller]
-        pub fn $masked<Q: Shape + $rule<K, V>, K: Shape, V: Shape, M: Shape + Expand<Q::Scores>>(
+        pub fn $masked<Q: Shape, K: Shape, V: Shape, M: Shape, Scores, O: Shape>(
             query: &Typed<Q>,
             key: &Typed<K>,
             value: &Typed<V>,
             mask: &Typed<M>,
             options: AttentionOptions,
-        ) -> Result<Typed<Q::Output>> {
+        ) -> Result<Typed<O>>
+        where
+            Q: $rule<K, V, Output = O, Scores = Scores>,
+            M: Expand<Scores>,
+        {
             run(stringify!($masked), &[query, key, value, mask], || {
                 $name(query, key, value, options.attn_mask(mask)).map(Typed::into_tensor)
             })

@@ -4,7 +4,7 @@ use rushlight::typed::prelude::*;
 dims!(Batch);
 
 pub fn mistake(x: Typed<shape![Batch, 10]>, y: Typed<shape![12]>) -> Result<()> {
-    // Shows: Add 10 12
+    // Shows: + 10 12
     let _ = x + y;
     Ok(())
 }

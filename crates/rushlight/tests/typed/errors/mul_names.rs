@@ -4,7 +4,7 @@ use rushlight::typed::prelude::*;
 dims!(Batch, Seq);
 
 pub fn mistake(x: Typed<shape![Batch, 8]>, y: Typed<shape![Seq, 8]>) -> Result<()> {
-    // Shows: Mul Batch Seq
+    // Shows: * Batch Seq
     let _ = &x * &y;
     Ok(())
 }
