@@ -44,9 +44,9 @@ pub unsafe extern "C" fn rush_pool_begin(
         let (depth, outer) = thread(|thread| (thread.pools.len(), thread.pools.last().cloned()));
         require!(depth < MAX_DEPTH, RUSH_ERROR_ARGUMENT, "{depth} pools are open; release some");
         let pool = match outer {
-            // SAFETY: the caller gives the region up until the pool is released, which only
-            // succeeds if nothing is stored in it and nothing can be again.
             _ if !region.is_null() || bytes > 0 => {
+                // SAFETY: the caller gives the region up until the pool is released, which only
+                // succeeds if nothing is stored in it and nothing can be again.
                 Pool::new(unsafe { array_mut(region.cast(), bytes) }?)
             }
             Some((_, outer)) => outer.nested(),

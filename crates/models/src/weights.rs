@@ -156,7 +156,7 @@ impl Weights {
 fn listed(kind: &str, items: Vec<String>) -> String {
     match items.len() {
         0 => String::new(),
-        ..=LISTED => format!("\n  {kind}: {}", items.join("; ")),
+        1..=LISTED => format!("\n  {kind}: {}", items.join("; ")),
         count => format!("\n  {kind}: {}; and {} more", items[..LISTED].join("; "), count - LISTED),
     }
 }

@@ -51,9 +51,12 @@ impl Reader {
             let guesses = no_grad(|| self.model.forward(&unseen(&images)?))?.argmax(1)?;
             let accuracy = guesses.eq(&unseen(&labels)?)?.to(DType::F32)?.mean(..)?;
 
-            let (loss, accuracy) = (loss.item_async::<f32>().await?, accuracy.item_async::<f32>().await?);
+            let (loss, accuracy) =
+                (loss.item_async::<f32>().await?, accuracy.item_async::<f32>().await?);
             let shown = report.call2(&JsValue::NULL, &loss.into(), &accuracy.into());
-            let shown = JsFuture::from(shown.map_or_else(|x| Promise::reject(&x), |x| Promise::resolve(&x)));
+            let shown = JsFuture::from(
+                shown.map_or_else(|x| Promise::reject(&x), |x| Promise::resolve(&x)),
+            );
             shown.await.map_err(|cause| JsError::new(&format!("{cause:?}")))?;
         }
         Ok(())

@@ -116,7 +116,9 @@ class Page(unittest.TestCase):
 
     def test_a_buffer_that_the_browser_refuses_is_an_error_and_not_zeros(self):
         page = self.open(WEBGPU, "?device=wgpu", REFUSE_LARGE_BUFFERS)
-        expect(page.locator("#status")).to_have_text(re.compile("^Failed.*Invalid"), timeout=120_000)
+        expect(page.locator("#status")).to_have_text(
+            re.compile("^Failed.*Invalid"), timeout=120_000
+        )
         self.assertIsNone(page.locator("#curve").get_attribute("points"))
 
     def test_the_browser_accepts_every_shader_of_the_suite(self):

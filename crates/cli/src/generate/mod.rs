@@ -116,7 +116,10 @@ impl Job<'_> {
             match live {
                 true if std::mem::replace(&mut echoed, true) => show(&piece),
                 true => show(&(self.texts[0].clone() + &piece)),
-                false => Ok(text.push_str(&piece)),
+                false => {
+                    text.push_str(&piece);
+                    Ok(())
+                }
             }
         })?;
 

@@ -47,7 +47,6 @@ unsafe fn typed<V: Vector, F: Float>(rows: &[*mut f32], right: &Matrix, target: 
 }
 
 /// Computes `ROWS` rows from `row`, and returns that number.
-#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 unsafe fn tiles<V: Vector, F: Float, const ROWS: usize>(
     rows: &[*mut f32],
     right: &Matrix,

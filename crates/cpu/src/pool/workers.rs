@@ -5,6 +5,7 @@
 
 use alloc::boxed::Box;
 use alloc::format;
+use alloc::vec::Vec;
 use core::any::Any;
 use core::hint::spin_loop;
 use core::panic::AssertUnwindSafe;
@@ -14,7 +15,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use core::time::Duration;
 use std::panic::{catch_unwind, resume_unwind};
 use std::sync::OnceLock;
-use std::thread::{self, Thread};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::Instant;
 
 use rushlight_kernel::Lock;
@@ -29,6 +30,8 @@ const PATIENCE: Duration = Duration::from_millis(1);
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 static BUSY: AtomicBool = AtomicBool::new(false);
 static SEATS: [Seat; MAX_THREADS] = [const { Seat::new() }; MAX_THREADS];
+/// Each worker, and the process that started it: a forked child has none of its parent's threads.
+static STARTED: Lock<Vec<(JoinHandle<()>, u32)>> = Lock::new(Vec::new());
 
 /// The number of threads that kernels use, counting the caller's. Unless it has been set, that is
 /// `RUSHLIGHT_THREADS`, or else as many as the machine offers.
@@ -64,6 +67,7 @@ struct Seat {
     /// The next unclaimed task of this seat's share.
     next: AtomicUsize,
     asleep: AtomicBool,
+    dismissed: AtomicBool,
     /// `None` if the system refused a thread; the others then do its share.
     worker: OnceLock<Option<Thread>>,
 }
@@ -115,6 +119,7 @@ impl Seat {
             offer: AtomicPtr::new(null_mut()),
             next: AtomicUsize::new(0),
             asleep: AtomicBool::new(false),
+            dismissed: AtomicBool::new(false),
             worker: OnceLock::new(),
         }
     }
@@ -122,7 +127,12 @@ impl Seat {
     fn invite(&'static self, number: usize, job: *mut Job<'static>) {
         let worker = self.worker.get_or_init(|| {
             let builder = thread::Builder::new().name(format!("rushlight-{number}"));
-            builder.spawn(move || self.serve(number)).ok().map(|handle| handle.thread().clone())
+            let handle = builder.spawn(move || self.serve(number)).ok()?;
+            let worker = handle.thread().clone();
+            STARTED.lock().push((handle, std::process::id()));
+            #[cfg(unix)]
+            dismiss_at_exit();
+            Some(worker)
         });
         // Sequential consistency: either we see the worker asleep, or it sees the offer.
         self.offer.store(job, SeqCst);
@@ -142,7 +152,7 @@ impl Seat {
     }
 
     fn serve(&self, number: usize) {
-        loop {
+        while !self.dismissed.load(SeqCst) {
             self.wait_for_offer();
             let job = self.offer.load(Relaxed);
             if !job.is_null() && self.offer.compare_exchange(job, TAKEN, Acquire, Relaxed).is_ok() {
@@ -154,7 +164,7 @@ impl Seat {
     }
 
     fn wait_for_offer(&self) {
-        let offered = || !self.offer.load(SeqCst).is_null();
+        let offered = || !self.offer.load(SeqCst).is_null() || self.dismissed.load(SeqCst);
         let mut idle_since = None;
         while !spin_until(offered) {
             if idle_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
@@ -171,6 +181,31 @@ impl Seat {
     }
 }
 
+/// Ends the workers when the process exits or the library is unloaded, so that none runs code that
+/// has gone, and leak checkers find nothing.
+#[cfg(unix)]
+fn dismiss_at_exit() {
+    extern "C" fn dismiss() {
+        // The pool stays busy, so any later job runs on its own thread.
+        if !BUSY.swap(true, Acquire) {
+            SEATS.iter().for_each(|seat| seat.dismissed.store(true, SeqCst));
+            for (worker, process) in core::mem::take(&mut *STARTED.lock()) {
+                if process == std::process::id() {
+                    worker.thread().unpark();
+                    _ = worker.join();
+                } else {
+                    core::mem::forget(worker);
+                }
+            }
+        }
+    }
+    unsafe extern "C" {
+        safe fn atexit(callback: extern "C" fn()) -> core::ffi::c_int;
+    }
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| _ = atexit(dismiss));
+}
+
 /// Spins for some microseconds, and says whether `done` came true.
 fn spin_until(done: impl Fn() -> bool) -> bool {
     (0..1000).any(|_| {
@@ -183,8 +218,6 @@ fn spin_until(done: impl Fn() -> bool) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use alloc::vec::Vec;
-
     use rushlight_kernel::Error;
 
     use super::*;

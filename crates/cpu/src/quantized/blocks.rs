@@ -189,8 +189,8 @@ pub(super) unsafe fn factors<V: Vector, const FORMAT: usize>(
             }
             for i in (0..count).filter(|_| groups > 1) {
                 let [small_scales, small_mins] = small_factors(format, blocks.add(i * bytes));
-                for group in 0..groups {
-                    *to[0].add(i * groups + group) = wide[0][i] * f32::from(small_scales[group]);
+                for (group, &small) in small_scales[..groups].iter().enumerate() {
+                    *to[0].add(i * groups + group) = wide[0][i] * f32::from(small);
                 }
                 for group in (0..groups).filter(|_| has_mins(format)) {
                     *to[1].add(i * groups + group) = wide[1][i] * f32::from(small_mins[group]);

@@ -1,5 +1,6 @@
 //! Shares a product among threads, by columns, so that each weight is read once.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::array::from_fn;
 use core::ops::Range;
@@ -43,7 +44,7 @@ pub(super) struct Product {
 }
 
 enum Finish {
-    Epilogue(Epilogue),
+    Epilogue(Box<Epilogue>),
     /// Each row has the weight that `index` picks out of `choices`.
     Indexed {
         index: Layout,
@@ -59,7 +60,7 @@ impl Product {
         let (x, blocks) = (call.inputs[0].layout.clone(), &call.inputs[1].layout);
         let (format, columns) = (kernels.format, call.outputs[0].layout.shape[1]);
         let (finish, choices) = match call.op.epilogue() {
-            Some(_) => (Finish::Epilogue(Epilogue::new(level, call, &[0, 1])), 1),
+            Some(_) => (Finish::Epilogue(Box::new(Epilogue::new(level, call, &[0, 1]))), 1),
             None => {
                 let (index, choices) = (call.inputs[2].layout.clone(), blocks.shape[0]);
                 (Finish::Indexed { index, choices }, choices)

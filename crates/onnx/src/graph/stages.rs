@@ -34,8 +34,10 @@ struct Key {
 struct Stage {
     plan: Plan,
     /// The node that it stops before, and the values then alive, with stand-ins for their tensors.
-    end: Arc<OnceLock<(usize, Vec<(Slot, Value)>)>>,
+    end: Arc<OnceLock<(usize, Alive)>>,
 }
+
+type Alive = Vec<(Slot, Value)>;
 
 pub(super) fn run(graph: &Arc<Graph>, frame: &mut Frame, run: Run) -> Result<()> {
     let mut at = 0;

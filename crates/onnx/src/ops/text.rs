@@ -32,8 +32,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     plain("TfIdfVectorizer", ngrams),
 ];
 
+type Pair = (String, String);
+
 /// The first two inputs, broadcast together.
-fn pairs(n: &Call) -> Result<(Vec<(String, String)>, Vec<usize>)> {
+fn pairs(n: &Call) -> Result<(Vec<Pair>, Vec<usize>)> {
     let (a, b) = (n.value(0)?, n.value(1)?);
     let both = Tensor::broadcast_tensors(&[a.array()?.0, b.array()?.0])?;
     let (a, b) =

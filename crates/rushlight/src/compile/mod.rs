@@ -1,8 +1,8 @@
 //! `compile`: trace a function into a graph, rewrite the graph, plan its memory, and replay it.
 
-pub mod exposed;
 #[cfg(feature = "aot")]
 pub mod aot;
+pub mod exposed;
 mod function;
 mod graph;
 mod listing;

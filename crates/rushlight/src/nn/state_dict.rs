@@ -37,7 +37,7 @@ pub struct StateDict(BTreeMap<String, Source>);
 enum Source {
     Memory(Tensor),
     #[cfg(feature = "std")]
-    File(StoredTensor),
+    File(alloc::boxed::Box<StoredTensor>),
 }
 
 impl StateDict {
@@ -163,7 +163,11 @@ impl Source {
 #[cfg(feature = "std")]
 impl From<&TensorFile> for StateDict {
     fn from(file: &TensorFile) -> Self {
-        Self(file.tensors().map(|stored| (stored.name().into(), Source::File(stored))).collect())
+        Self(
+            file.tensors()
+                .map(|stored| (stored.name().into(), Source::File(stored.into())))
+                .collect(),
+        )
     }
 }
 

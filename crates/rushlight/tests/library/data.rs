@@ -133,7 +133,7 @@ fn the_built_in_sets_have_their_published_values() -> Result<()> {
     assert_close(&x.mean(0)?, &[5.84333, 3.05733, 3.758, 1.19933]);
     assert_eq!(y.sum(..)?.item::<i64>()?, 150);
     let mut total = 0.0;
-    for batch in DataLoader::new(data::digits()?, 1000).shuffle(0).on(&Device::reference()) {
+    for batch in DataLoader::new(data::digits()?, 1000).shuffle(0).on(Device::reference()) {
         let (x, y) = batch?;
         assert_eq!((x.size(1)?, y.device()), (64, Device::reference()));
         total += x.sum(..)?.item::<f64>()?;

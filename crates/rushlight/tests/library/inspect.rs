@@ -76,7 +76,7 @@ fn deep_gradients(checkpointed: bool, compiled: bool) -> Result<(Tensor, usize)>
         ((0..8).map(|_| block()).collect::<Result<Vec<_>>>()?, Tensor::randn([256, 8])?);
     let eager = |x: &Tensor| {
         let mut x = x.clone();
-        for block in blocks.iter().cloned() {
+        for block in blocks.clone() {
             let forward = move |[x]: [&Tensor; 1]| Ok([x + block.forward(x)?]);
             [x] = if checkpointed { checkpoint([&x], forward)? } else { forward([&x])? };
         }

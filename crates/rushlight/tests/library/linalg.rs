@@ -35,8 +35,8 @@ fn pivoting_handles_zero_and_tiny_corners() -> Result<()> {
 fn gradients_match_finite_differences_to_second_order() -> Result<()> {
     manual_seed(1)?;
     let (a, b) = (Tensor::randn([3, 3])? + Tensor::eye(3)? * 2, Tensor::randn([2, 3, 1])?);
-    let ops: [fn(&[Tensor]) -> Result<Tensor>; 3] =
-        [|x| x[0].inverse(), |x| x[0].solve(&x[1]), |x| x[0].det()];
+    type Op = fn(&[Tensor]) -> Result<Tensor>;
+    let ops: [Op; 3] = [|x| x[0].inverse(), |x| x[0].solve(&x[1]), |x| x[0].det()];
     for f in ops {
         gradcheck(&[&a, &b], f)?;
         gradcheck(&[&a, &b], |x| {

@@ -28,7 +28,7 @@ macro_rules! functions {
 
         #[doc = concat!("[`", stringify!($name), "`], with a [mask](AttentionOptions::attn_mask).")]
         #[track_caller]
-        pub fn $masked<Q: Shape, K: Shape, V: Shape, M: Shape, Scores, O: Shape>(
+        pub fn $masked<Q, K: Shape, V: Shape, M, Scores, O: Shape>(
             query: &Typed<Q>,
             key: &Typed<K>,
             value: &Typed<V>,
@@ -36,8 +36,8 @@ macro_rules! functions {
             options: AttentionOptions,
         ) -> Result<Typed<O>>
         where
-            Q: $rule<K, V, Output = O, Scores = Scores>,
-            M: Expand<Scores>,
+            Q: Shape + $rule<K, V, Output = O, Scores = Scores>,
+            M: Shape + Expand<Scores>,
         {
             run(stringify!($masked), &[query, key, value, mask], || {
                 $name(query, key, value, options.attn_mask(mask)).map(Typed::into_tensor)
