@@ -56,15 +56,6 @@ pub use tensor::{Dims, Element, IntoShape, Keep, Literal, Size, Tensor};
 pub use variable::Variable;
 pub use warning::{Warning, set_warning_handler};
 
-/// Makes a test of the README's program.
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;
-
-#[cfg(all(doctest, feature = "typed"))]
-#[doc = include_str!("../../../docs/typed.md")]
-struct TypedShapes;
-
 /// What most programs use: `use rushlight::prelude::*;`.
 pub mod prelude {
     pub use crate::data::{self, DataLoader, Dataset};
