@@ -2,7 +2,11 @@
 # and pkg-config find them.
 cmake_minimum_required(VERSION 3.16)
 
-file(STRINGS "${CMAKE_CURRENT_LIST_DIR}/../../Cargo.toml" version REGEX "^version = ")
+# A package's manifest has the version. In a checkout, it is the workspace's.
+file(STRINGS Cargo.toml version REGEX "^version = " LIMIT_COUNT 1)
+if(NOT version)
+    file(STRINGS ../../Cargo.toml version REGEX "^version = ")
+endif()
 string(REGEX MATCH "[0-9.]+" version "${version}")
 project(Rushlight VERSION ${version} LANGUAGES C)
 include(CMakePackageConfigHelpers)

@@ -1,6 +1,7 @@
 //! The `rushlight` command. It is written on the library's public API, a file for each subcommand.
 
 mod bench;
+mod completions;
 mod devices;
 mod files;
 #[cfg(feature = "generate")]
@@ -80,6 +81,11 @@ enum Command {
     Bench(bench::Arguments),
     /// List the devices, and say why any backend is missing
     Devices,
+    /// Print a script that completes this command in a shell
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -130,6 +136,7 @@ fn run(arguments: Arguments) -> Result<()> {
     let device = match (&arguments.command, &arguments.device[..], &world) {
         // These compute nothing, so they need not wait for a search for GPUs.
         (Command::Inspect { .. } | Command::Convert { .. }, "auto", _) => Device::cpu(),
+        (Command::Completions { .. }, ..) => Device::cpu(),
         (_, "cuda", Some(world)) => Device::cuda(world.local_rank())?,
         (_, name, _) => name.parse()?,
     };
@@ -148,5 +155,6 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Export(arguments) => onnx::export(arguments, output),
         Command::Bench(arguments) => bench::run(arguments, output),
         Command::Devices => devices::run(output),
+        Command::Completions { shell } => completions::run(shell, output),
     })
 }

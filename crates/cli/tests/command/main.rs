@@ -1,5 +1,6 @@
 //! The command, as users run it. It is one binary, since each costs a link.
 
+mod completions;
 mod distributed;
 mod files;
 #[cfg(feature = "generate")]
