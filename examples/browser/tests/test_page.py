@@ -41,6 +41,7 @@ GPUDevice.prototype.createBuffer = function (options) {
 };
 // Nothing promises that this event comes before a read ends, so the page must do without it.
 Object.defineProperty(GPUDevice.prototype, "onuncapturederror", { set() {} });
+GPUDevice.prototype.addEventListener = () => {};
 """
 SHADER_ERRORS = """async (sources) => {
   const device = await (await navigator.gpu.requestAdapter()).requestDevice();
