@@ -43,9 +43,13 @@ class MiniGpt(nn.Module):
         return self.body(functional.embedding(ids, self.tokens) + self.places) @ self.tokens.T
 
 
-class Recurrent(nn.LSTM):
-    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        return super().forward(x)[0]
+class Recurrent(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.LSTM(128, 256, 2, batch_first=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x)[0]
 
 
 def normed(inputs: int, outputs: int, size: int, stride: int = 1) -> list[nn.Module]:
@@ -83,7 +87,7 @@ def workload(name: str) -> tuple[list[nn.Module], Tensor, Tensor]:
         layers += [nn.Flatten(), *dense(nn.ReLU, 3136, 128, 10)]
         return layers, torch.randn(64, 1, 28, 28), torch.randint(10, [64])
     if name == "lstm":
-        layers = [nn.Embedding(256, 128), Recurrent(128, 256, 2, batch_first=True)]
+        layers = [nn.Embedding(256, 128), Recurrent()]
         return (
             [*layers, nn.Linear(256, 256)],
             torch.randint(256, [32, 64]),

@@ -55,8 +55,6 @@ pub(super) fn unroll(
     Ok(outputs)
 }
 
-/// Its inputs are the terms `[steps, batch, gates · width]`, the hidden weight, the initial states
-/// and perhaps a hidden bias.
 /// Other formats have an operator for the whole layer, which serves for any number of steps.
 fn exposed(
     cell: Cell,
@@ -75,6 +73,8 @@ fn exposed(
     whole(Work::Recurrent { cell, reverse }, &inputs, &shapes)
 }
 
+/// Its inputs are the terms `[steps, batch, gates · width]`, the hidden weight, the initial states
+/// and perhaps a hidden bias.
 #[derive(Clone, Copy)]
 struct Recurrence {
     cell: Cell,
