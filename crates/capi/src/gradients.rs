@@ -11,11 +11,10 @@ use crate::types::{rush_gradients, rush_status, rush_tensor};
 /// Leaves the gradients as they were if `change` fails.
 fn change(
     gradients: rush_gradients,
-    change: &mut dyn FnMut(&mut Gradients) -> Result<()>,
+    change: &mut dyn FnMut(Gradients) -> Result<Gradients>,
 ) -> Outcome {
     handles::replace(gradients.id, &mut || {
-        let mut changed = Arc::unwrap_or_clone(gradients.get()?);
-        change(&mut changed)?;
+        let changed = change(Arc::unwrap_or_clone(gradients.get()?))?;
         Ok(Object::Gradients(Arc::new(changed)))
     })
 }
@@ -98,8 +97,11 @@ pub extern "C" fn rush_clip_norm(
 ) -> rush_status {
     call(|| {
         change(gradients, &mut |gradients| {
-            let before = gradients.clip_norm(max_norm)?;
-            norm.iter_mut().try_for_each(|norm| before.item().map(|value| **norm = value))
+            let clipped = gradients.clone().clip_norm(max_norm)?;
+            if let Some(norm) = &mut norm {
+                **norm = gradients.norm(2.0)?.item()?;
+            }
+            Ok(clipped)
         })
     })
 }

@@ -1,6 +1,6 @@
 //! Layers, activations and losses.
 
-use rushlight::nn::{self, ConvOptions, Reduction};
+use rushlight::nn::{self, ConvOptions};
 
 use crate::call::make;
 use crate::types::{rush_status, rush_tensor};
@@ -193,5 +193,6 @@ pub extern "C" fn rush_huber_loss(
     delta: f64,
     out: Option<&mut rush_tensor>,
 ) -> rush_status {
-    make(out, || Ok(nn::huber_loss_with(&input.get()?, &target.get()?, delta, Reduction::Mean)?))
+    let options = nn::HuberOptions::default().delta(delta);
+    make(out, || Ok(nn::huber_loss_with(&input.get()?, &target.get()?, options)?))
 }

@@ -131,7 +131,7 @@ pub fn export(arguments: Export, output: Output) -> Result<()> {
         &model,
         |x: &Tensor| model.forward(x),
         &example,
-        &options,
+        options,
     )?;
     output.remark(format_args!("Saved {}", arguments.to.display()))
 }

@@ -29,9 +29,9 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let (path, options) = (&arguments.data, arguments.decimal.options());
     let rows = Device::cpu().scope(|| match &model.description.input {
         Input::Table { schema, .. } => {
-            Table::read_csv_with(path, &options.schema(&Schema::from_json(schema)?))?.to_tensor()
+            Table::read_csv_with(path, options.schema(&Schema::from_json(schema)?))?.to_tensor()
         }
-        &Input::Images { height, width, white } => images(path, &options, [height, width], white),
+        &Input::Images { height, width, white } => images(path, options, [height, width], white),
         Input::Text { .. } => refuse!("this run models text; use `rushlight generate` with it"),
     })?;
 
@@ -57,7 +57,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
 }
 
 /// `[count, 1, height, width]`, scaled as in training.
-fn images(path: &Path, options: &CsvOptions, sides: [usize; 2], white: u8) -> Result<Tensor> {
+fn images(path: &Path, options: CsvOptions, sides: [usize; 2], white: u8) -> Result<Tensor> {
     let ([height, width], pixels) = (sides, sides[0] * sides[1]);
     let is = |extension| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension));
     let images = if path.is_dir() {

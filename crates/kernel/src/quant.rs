@@ -79,6 +79,7 @@ impl Quant {
     }
 
     /// Decodes whole blocks into `values`, which has room for exactly that many.
+    #[doc(hidden)]
     pub fn decode(self, blocks: &[u8], values: &mut [f32]) {
         let count = values.len() / self.block_len();
         assert_eq!(

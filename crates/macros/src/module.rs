@@ -49,11 +49,11 @@ pub fn derive(input: DeriveInput) -> Result<TokenStream> {
 
             fn try_clone(&self) -> ::core::option::Option<Self> where Self: ::core::marker::Sized {
                 #[allow(unused_imports)]
-                use ::rushlight::nn::NotClone as _;
-                ::rushlight::nn::Probe(self).cloned()
+                use ::rushlight::__private::NotClone as _;
+                ::rushlight::__private::Probe(self).cloned()
             }
 
-            fn unshare(&mut self, __copies: &::rushlight::nn::Copies) {
+            fn unshare(&mut self, __copies: &::rushlight::__private::Copies) {
                 match *self { #(#unsharing)* }
             }
         }

@@ -4,6 +4,8 @@ extern crate self as rushlight;
 
 use rushlight_macros::Module;
 
+use nn as __private;
+
 #[allow(dead_code, reason = "deep copies are tested with the real trait")]
 mod nn {
     pub trait Module {

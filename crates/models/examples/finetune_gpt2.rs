@@ -33,9 +33,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let optimizer = optim::AdamW::new(model.parameters(), 5e-5)?;
     let step = compile(|ids: &Tensor| {
         let loss = model.loss(ids, ids)?;
-        let mut gradients = loss.backward()?;
-        _ = gradients.clip_norm(1.0)?;
-        optimizer.step(gradients)?;
+        optimizer.step(loss.backward()?.clip_norm(1.0)?)?;
         Ok(loss)
     });
     for (number, batch) in (1..=steps).zip(std::iter::repeat_with(|| loader.iter()).flatten()) {

@@ -33,23 +33,9 @@ pub use bert::Bert;
 pub use generate::{Completion, Finish, GenerateOptions, Predictor, Session};
 pub use language::{ForwardOptions, LanguageModel};
 pub use lora::{Lora, LoraOptions};
-pub use pretrained::{Download, Pretrained};
+pub use pretrained::{DownloadProgress, Pretrained};
 pub use resnet::ResNet;
 #[cfg(feature = "chat")]
 pub use text::Message;
 #[cfg(feature = "tokenizer")]
 pub use text::{SentenceEncoder, TextStream, Tokenizer};
-
-/// A by-value setter for each listed field of an option struct.
-macro_rules! setters {
-    ($options:ty: $($(#[$doc:meta])* $field:ident: $type:ty $(=> $value:expr)?;)*) => {
-        impl $options {$(
-            $(#[$doc])*
-            pub fn $field(self, $field: $type) -> Self {
-                $(let $field = $value;)?
-                Self { $field, ..self }
-            }
-        )*}
-    };
-}
-pub(crate) use setters;

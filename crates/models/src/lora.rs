@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use rushlight::__private::setters;
 use rushlight::io::TensorFile;
 use rushlight::nn::{Dropout, Linear, Visitor};
 use rushlight::prelude::*;
@@ -12,7 +13,7 @@ use serde_json::Value;
 use crate::config::{Config, within};
 use crate::error::{about, bail, ensure};
 use crate::weights::{self, Weights};
-use crate::{LanguageModel, Pretrained, setters};
+use crate::{LanguageModel, Pretrained};
 
 const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";

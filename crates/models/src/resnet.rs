@@ -216,9 +216,7 @@ impl Block {
         if let (Some(conv), Some(norm)) = (&self.conv3, &self.bn3) {
             x = norm.forward(&conv.forward(&x.relu())?)?;
         }
-        let shortcut =
-            self.downsample.as_ref().map_or(Ok(input.clone()), |it| it.forward(input))?;
-        Ok(x.try_add(shortcut)?.relu())
+        Ok(x.try_add(self.downsample.forward(input)?)?.relu())
     }
 }
 

@@ -51,7 +51,7 @@ fn fit(model: &impl Layer, x: &Tensor, y: &Tensor) -> Result<()> {
 
 fn save(model: &impl Layer, path: &Path) -> Result<()> {
     let options = ExportOptions::default().inputs(["pixels"]).dynamic("pixels", 0, "batch");
-    export(path, model, |x: &Tensor| model.forward(x), &Tensor::zeros([1, 64])?, &options)
+    export(path, model, |x: &Tensor| model.forward(x), &Tensor::zeros([1, 64])?, options)
 }
 
 fn accuracy(model: &Model, (x, y): &(Tensor, Tensor)) -> Result<f32> {

@@ -8,7 +8,7 @@
 //! # let path = folder.path().join("linear.onnx");
 //! let layer = nn::Linear::new(4, 2)?;
 //! let options = ExportOptions::default().dynamic("input", 0, "batch");
-//! export(&path, &layer, |x: &Tensor| layer.forward(x), &Tensor::zeros([1, 4])?, &options)?;
+//! export(&path, &layer, |x: &Tensor| layer.forward(x), &Tensor::zeros([1, 4])?, options)?;
 //!
 //! let model = Model::open(&path)?;
 //! let x = Tensor::randn([5, 4])?;
@@ -33,6 +33,7 @@ mod wire;
 pub use element::ElementType;
 pub use export::{ExportOptions, export};
 pub use model::Model;
+#[doc(hidden)]
 pub use ops::operators;
 pub use port::{Dimension, Port};
 pub use value::Value;

@@ -16,13 +16,12 @@ impl Reader {
 }
 
 fn main() -> Result<()> {
-    let lstm = nn::LSTM::with(8, 64, nn::RnnOptions::default().batch_first(true))?;
+    let lstm = nn::LSTM::with(8, 64, nn::RNNOptions::default().batch_first(true))?;
     let model = Reader { lstm, head: nn::Linear::new(64, 10)? };
     let optimizer = optim::AdamW::new(model.parameters(), 0.01)?;
     let step = compile(|x: &Tensor, y: &Tensor| {
-        let mut gradients = nn::cross_entropy(&model.forward(x)?, y)?.backward()?;
-        let _norm = gradients.clip_norm(1.0)?;
-        optimizer.step(gradients)
+        let gradients = nn::cross_entropy(&model.forward(x)?, y)?.backward()?;
+        optimizer.step(gradients.clip_norm(1.0)?)
     });
 
     let [train, test] = data::digits()?.random_split([0.8, 0.2], 0)?;

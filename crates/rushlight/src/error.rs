@@ -117,20 +117,24 @@ impl From<std::io::Error> for Error {
 }
 
 /// Returns an error of the named kind, with a formatted message.
-macro_rules! bail {
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __bail {
     ($kind:ident, $($message:tt)+) => {
         return Err($crate::Error::new($crate::ErrorKind::$kind, format_args!($($message)+)))
     };
 }
 
 /// As [`bail`], unless the condition holds.
-macro_rules! ensure {
-    ($condition:expr, $($rest:tt)+) => {
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __ensure {
+    ($condition:expr, $($rest:tt)+) => {{
         let holds: bool = $condition;
         if !holds {
-            $crate::error::bail!($($rest)+);
+            $crate::__bail!($($rest)+);
         }
-    };
+    }};
 }
 
-pub(crate) use {bail, ensure};
+pub use {__bail as bail, __ensure as ensure};

@@ -31,6 +31,7 @@ mod options;
 mod pool;
 mod quantized;
 mod random;
+mod sealed;
 mod tensor;
 #[cfg(feature = "typed")]
 pub mod typed;
@@ -38,8 +39,6 @@ mod variable;
 mod warning;
 
 pub use autograd::{Gradients, no_grad};
-#[doc(hidden)]
-pub use compile::exposed;
 pub use compile::{Compiled, Function, Outputs, compile};
 #[cfg(feature = "cuda")]
 pub use device::allow_tf32;
@@ -55,6 +54,15 @@ pub use rushlight_kernel::{DType, MemoryUse, Quant as BlockFormat, Scalar};
 pub use tensor::{Dims, Element, IntoShape, Keep, Literal, Size, Tensor};
 pub use variable::Variable;
 pub use warning::{Warning, set_warning_handler};
+
+/// For the derive and for this project's other crates. Any release may change it.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::compile::exposed;
+    pub use crate::error::{bail, ensure};
+    pub use crate::nn::copy::{Copies, NotClone, Probe};
+    pub use crate::options::setters;
+}
 
 /// What most programs use: `use rushlight::prelude::*;`.
 pub mod prelude {

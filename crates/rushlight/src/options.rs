@@ -1,6 +1,22 @@
 //! Option structs, written as tables.
 
-/// A struct of options with private fields, a `Default`, and a by-value setter for each field.
+/// A by-value setter for each listed field. After `=>` comes what is stored, if not the argument.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __setters {
+    ($options:ty: $($(#[$doc:meta])* $field:ident: $argument:ty $(=> $stored:expr)?;)*) => {
+        impl $options {$(
+            $(#[$doc])*
+            pub fn $field(mut self, $field: $argument) -> Self {
+                $(let $field = $stored;)?
+                self.$field = $field;
+                self
+            }
+        )*}
+    };
+}
+
+/// A whole struct of plain options: its fields, its `Default` and its [`setters`].
 macro_rules! options {
     ($(#[$meta:meta])* pub struct $name:ident {
         $($(#[$doc:meta])* $field:ident: $type:ty = $default:expr,)*
@@ -18,24 +34,13 @@ macro_rules! options {
             }
         }
 
-        impl $name {
-            $crate::options::setters! {$(
-                $(#[$doc])*
-                #[doc = concat!("\n\nBy default `", stringify!($default), "`.")]
-                $field: $type,
-            )*}
-        }
+        $crate::options::setters! { $name: $(
+            $(#[$doc])*
+            #[doc = concat!("\n\nBy default `", stringify!($default), "`.")]
+            $field: $type;
+        )*}
     };
 }
 
-/// A by-value setter for each listed field.
-macro_rules! setters {
-    ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {$(
-        $(#[$doc])*
-        pub fn $field(self, $field: $type) -> Self {
-            Self { $field, ..self }
-        }
-    )*};
-}
-
-pub(crate) use {options, setters};
+pub use __setters as setters;
+pub(crate) use options;

@@ -54,6 +54,7 @@ pub trait Size: Sized + 'static {
 
 /// A size known at compile time. Below 5000 it is `Fixed<768>`; from there on, digits follow in
 /// threes, so that 49,152 is `Fixed<49, _152>`. [`dim!`](crate::dim!) writes either.
+#[derive(Debug)]
 pub struct Fixed<const N: usize, A = (), B = (), C = ()>(PhantomData<(A, B, C)>);
 
 /// A dimension that is [`Fixed`].
@@ -105,6 +106,7 @@ pub const fn key(name: &str, place: &str) -> usize {
 
 /// A dimension of which the compiler knows nothing, written `_`. It may meet any other, and the op
 /// checks the sizes when it runs.
+#[derive(Debug)]
 pub struct Dyn;
 
 impl Size for Dyn {
@@ -113,10 +115,13 @@ impl Size for Dyn {
 }
 
 /// `A * B`, as the compiler prints it. Write it with [`dim!`](crate::dim!), which simplifies.
+#[derive(Debug)]
 pub struct Times<A, B>(PhantomData<(A, B)>);
 /// `A / B`, as the compiler prints it.
+#[derive(Debug)]
 pub struct Over<A, B>(PhantomData<(A, B)>);
 /// `A + B`, as the compiler prints it.
+#[derive(Debug)]
 pub struct Plus<A, B>(PhantomData<(A, B)>);
 
 impl<A: Size, B: Size> Size for Times<A, B> {

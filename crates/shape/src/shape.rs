@@ -95,6 +95,7 @@ macro_rules! shapes {
 each_rank!(shapes);
 
 /// The position of a dimension. Negative ones count from the end.
+#[derive(Debug)]
 pub struct Axis<const I: isize>;
 
 /// One or more positions, which [`axes!`](crate::axes) writes.

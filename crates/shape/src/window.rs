@@ -13,6 +13,7 @@ use crate::{Constant, Fixed};
 /// let _: Window<Fixed<2>, shape![1, 0]> = Window::new().stride::<2>().paddings::<shape![1, 0]>();
 /// ```
 #[must_use]
+#[derive(Debug)]
 pub struct Window<
     Stride = Fixed<1>,
     Padding = Fixed<0>,

@@ -45,9 +45,7 @@ impl Model {
     /// Learns from one batch, and gives its loss.
     pub fn step(&self, optimizer: &optim::Adam, x: &Tensor, y: &Tensor) -> Result<Tensor> {
         let loss = nn::cross_entropy(&self.forward(x)?, y)?;
-        let mut gradients = loss.backward()?;
-        _ = gradients.clip_norm(1.0)?;
-        optimizer.step(gradients).map(|()| loss)
+        optimizer.step(loss.backward()?.clip_norm(1.0)?).map(|()| loss)
     }
 
     /// One pass over the training rows, and its mean loss.

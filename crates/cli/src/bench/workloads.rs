@@ -102,7 +102,7 @@ struct CharLstm {
 
 impl CharLstm {
     fn new() -> Result<Self> {
-        let options = nn::RnnOptions::default().num_layers(2).batch_first(true);
+        let options = nn::RNNOptions::default().num_layers(2).batch_first(true);
         let (embed, lstm) = (nn::Embedding::new(256, 128)?, nn::LSTM::with(128, 256, options)?);
         Ok(Self { embed, lstm, head: Linear::new(256, 256)? })
     }

@@ -10,7 +10,9 @@ use std::path::Path;
 use clap::Args;
 use flags::Flags;
 use rushlight::Result;
-use rushlight_models::{Completion, Download, Finish, GenerateOptions, LanguageModel, Lora};
+use rushlight_models::{
+    Completion, DownloadProgress, Finish, GenerateOptions, LanguageModel, Lora,
+};
 use rushlight_models::{Predictor, Pretrained, TextStream, Tokenizer};
 use serde_json::json;
 
@@ -60,7 +62,7 @@ fn load(flags: &Flags) -> Result<(LanguageModel, Tokenizer)> {
 
 fn open(name: &Path) -> Result<Pretrained> {
     let on_terminal = io::stderr().is_terminal();
-    Pretrained::open_with_progress(name, move |Download { file, done, total, .. }| {
+    Pretrained::open_with_progress(name, move |DownloadProgress { file, done, total, .. }| {
         if on_terminal {
             let line = format!("downloading {file}: {} of {} MiB", done >> 20, total >> 20);
             let shown = if done < total { &*line } else { "" };

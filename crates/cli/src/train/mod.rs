@@ -157,7 +157,7 @@ fn read(
     match arguments.data.as_deref() {
         // Spreadsheets save tab-separated tables as .txt.
         Some(path) if !path.is_dir() && (for_table || target.is_some() || !is_text(path)) => {
-            Source::table(path, &arguments.decimal.options(), (target, task), seed)
+            Source::table(path, arguments.decimal.options(), (target, task), seed)
         }
         _ if for_table => refuse!("--target and --task are for a table, and DATA names none"),
         Some(folder) if folder.is_dir() => Source::idx_folder(folder),

@@ -72,7 +72,7 @@ impl Source {
 
     pub fn table(
         path: &Path,
-        options: &CsvOptions,
+        options: CsvOptions,
         (target, task): (Option<&str>, Option<Task>),
         seed: u64,
     ) -> Result<Self> {

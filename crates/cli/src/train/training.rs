@@ -67,7 +67,7 @@ pub fn train(
         let count = x.size(0)?;
         let mut gradients = parallel.backward(&loss, count)?;
         if let Input::Text { .. } = model.description.input {
-            _ = gradients.clip_norm(1.0)?;
+            gradients = gradients.clip_norm(1.0)?;
         }
         optimizer.step(gradients)?;
         average.update()?;

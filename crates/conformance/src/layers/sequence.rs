@@ -27,15 +27,15 @@ table! { |a| -> Built;
         lstm.forward(a.input(), states(a)).map(|(output, (h, c))| vec![output, h, c])
     });
     "RNNCell" => {
-        let cell = recurrent(a, nn::RNNCell::with, nn::RnnOptions::default().relu(is_relu(a)))?;
+        let cell = recurrent(a, nn::RNNCell::with, nn::RNNOptions::default().relu(is_relu(a)))?;
         module(cell, |cell, a| cell.forward(a.input(), a.maybe("hx", Args::tensor)))
     };
     "GRUCell" => {
-        let cell = recurrent(a, nn::GRUCell::with, nn::RnnOptions::default())?;
+        let cell = recurrent(a, nn::GRUCell::with, nn::RNNOptions::default())?;
         module(cell, |cell, a| cell.forward(a.input(), a.maybe("hx", Args::tensor)))
     };
     "LSTMCell" => {
-        let cell = recurrent(a, nn::LSTMCell::with, nn::RnnOptions::default())?;
+        let cell = recurrent(a, nn::LSTMCell::with, nn::RNNOptions::default())?;
         module(cell, |cell, a| cell.forward(a.input(), states(a)))
     };
     "MultiheadAttention" => {
@@ -56,12 +56,12 @@ table! { |a| -> Built;
 
 type Build<O, T> = fn(usize, usize, O) -> Result<T>;
 
-fn recurrent<T>(a: &Args, build: Build<nn::RnnOptions, T>, options: nn::RnnOptions) -> Result<T> {
+fn recurrent<T>(a: &Args, build: Build<nn::RNNOptions, T>, options: nn::RNNOptions) -> Result<T> {
     build(a.size("input_size")?, a.size("hidden_size")?, options.bias(a.flag("bias")))
 }
 
-fn stacked(a: &Args) -> Result<nn::RnnOptions> {
-    let options = nn::RnnOptions::default().num_layers(a.size("num_layers")?);
+fn stacked(a: &Args) -> Result<nn::RNNOptions> {
+    let options = nn::RNNOptions::default().num_layers(a.size("num_layers")?);
     Ok(options.batch_first(a.flag("batch_first")).bidirectional(a.flag("bidirectional")))
 }
 

@@ -13,8 +13,7 @@ table! { |a| -> Vec<Tensor>;
         nn::binary_cross_entropy_with_logits_with(a.input(), target(a), options)?
     };
     "cosine_embedding_loss" => {
-        let (first, second, margin) = (a.tensor("input1"), a.tensor("input2"), a.float("margin"));
-        nn::cosine_embedding_loss_with(first, second, target(a), margin, reduction(a))?
+        nn::cosine_embedding_loss_with(a.tensor("input1"), a.tensor("input2"), target(a), margin(a))?
     };
     "cross_entropy" => nn::cross_entropy_with(a.input(), target(a), ignoring(a, smoothed(a)))?;
     "cross_entropy.probabilities" => nn::cross_entropy_with(a.input(), target(a), smoothed(a))?;
@@ -32,17 +31,19 @@ table! { |a| -> Vec<Tensor>;
         nn::gaussian_nll_loss_with(a.input(), target(a), a.tensor("var"), options)?
     };
     "hinge_embedding_loss" => {
-        nn::hinge_embedding_loss_with(a.input(), target(a), a.float("margin"), reduction(a))?
+        nn::hinge_embedding_loss_with(a.input(), target(a), margin(a))?
     };
-    "huber_loss" => nn::huber_loss_with(a.input(), target(a), a.float("delta"), reduction(a))?;
+    "huber_loss" => {
+        let options = nn::HuberOptions::default().delta(a.float("delta"));
+        nn::huber_loss_with(a.input(), target(a), options.reduction(reduction(a)))?
+    };
     "kl_div" => {
         let options = nn::KlDivOptions::default().log_target(a.flag("log_target"));
         nn::kl_div_with(a.input(), target(a), options.reduction(reduction(a)))?
     };
     "l1_loss" => nn::l1_loss_with(a.input(), target(a), reduction(a))?;
     "margin_ranking_loss" => {
-        let (first, second, margin) = (a.tensor("input1"), a.tensor("input2"), a.float("margin"));
-        nn::margin_ranking_loss_with(first, second, target(a), margin, reduction(a))?
+        nn::margin_ranking_loss_with(a.tensor("input1"), a.tensor("input2"), target(a), margin(a))?
     };
     "mse_loss" => nn::mse_loss_with(a.input(), target(a), reduction(a))?;
     "nll_loss" => nn::nll_loss_with(a.input(), target(a), ignoring(a, classes(a)))?;
@@ -59,7 +60,8 @@ table! { |a| -> Vec<Tensor>;
         nn::scaled_dot_product_attention(q, k, v, options.enable_gqa(a.flag("enable_gqa")))?
     };
     "smooth_l1_loss" => {
-        nn::smooth_l1_loss_with(a.input(), target(a), a.float("beta"), reduction(a))?
+        let options = nn::SmoothL1Options::default().beta(a.float("beta"));
+        nn::smooth_l1_loss_with(a.input(), target(a), options.reduction(reduction(a)))?
     };
     "soft_margin_loss" => nn::soft_margin_loss_with(a.input(), target(a), reduction(a))?;
     "triplet_margin_loss" => {
@@ -109,4 +111,8 @@ fn ignoring(a: &Args, options: nn::CrossEntropyOptions) -> nn::CrossEntropyOptio
 fn lengths(a: &Args, name: &str) -> Result<Tensor> {
     let lengths: Vec<_> = a.ints(name).into_iter().map(|length| length as i64).collect();
     Tensor::from_slice(&lengths, lengths.len())
+}
+
+fn margin(a: &Args) -> nn::MarginOptions {
+    nn::MarginOptions::default().margin(a.float("margin")).reduction(reduction(a))
 }

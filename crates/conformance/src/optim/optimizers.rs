@@ -14,8 +14,8 @@ table! { |a| -> Vec<Tensor>;
     "RMSprop" => steps(a, RMSpropOptions::default().alpha(a.float("alpha")).eps(a.float("eps")).weight_decay(a.float("weight_decay")).momentum(a.float("momentum")).centered(a.flag("centered")).maximize(a.flag("maximize")))?;
     "Adagrad" => steps(a, AdagradOptions::default().lr_decay(a.float("lr_decay")).weight_decay(a.float("weight_decay")).initial_accumulator_value(a.float("initial_accumulator_value")).eps(a.float("eps")).maximize(a.flag("maximize")))?;
     "Adadelta" => steps(a, AdadeltaOptions::default().rho(a.float("rho")).eps(a.float("eps")).weight_decay(a.float("weight_decay")).maximize(a.flag("maximize")))?;
-    "clip_grad_norm" => clip(a, |g| g.clip_norm_with(a.float("max_norm"), a.float("norm_type")).map(Some))?;
-    "clip_grad_value" => clip(a, |g| g.clip_value(a.float("clip_value")).map(|()| None))?;
+    "clip_grad_norm" => clip(a, |g| Ok((Some(g.norm(a.float("norm_type"))?), g.clip_norm_with(a.float("max_norm"), a.float("norm_type"))?)))?;
+    "clip_grad_value" => clip(a, |g| Ok((None, g.clip_value(a.float("clip_value"))?)))?;
 }
 
 fn betas(a: &Args) -> (f64, f64) {
@@ -35,12 +35,16 @@ fn steps(a: &Args, options: impl Rule) -> Result<Tensor> {
     Tensor::stack(&after.collect::<Result<Vec<_>>>()?, 0)
 }
 
-/// What `call` returns, and then the gradients that it leaves.
-fn clip(a: &Args, call: impl Fn(&mut Gradients) -> Result<Option<Tensor>>) -> Result<Vec<Tensor>> {
+/// The norm, if `call` gives one, and then the clipped gradients.
+fn clip(
+    a: &Args,
+    call: impl Fn(Gradients) -> Result<(Option<Tensor>, Gradients)>,
+) -> Result<Vec<Tensor>> {
     let function = a.function(|grads| {
         let mut gradients = Gradients::default();
         grads.iter().try_for_each(|grad| gradients.set(&grad.with_grad()?, grad.clone()))?;
-        Ok(call(&mut gradients)?.into_iter().chain(gradients.iter().cloned()).collect())
+        let (norm, clipped) = call(gradients)?;
+        Ok(norm.into_iter().chain(clipped.iter().cloned()).collect())
     });
     function(&a.tensors("grads").into_iter().cloned().collect::<Vec<_>>())
 }

@@ -18,18 +18,23 @@ pub struct Expr<'a> {
 }
 
 /// An [`Expr`], or a plain number that can stand beside one.
-pub trait IntoExpr<'a>: Copy {
-    #[doc(hidden)]
+pub trait IntoExpr<'a>: Copy + Beside<'a> {}
+
+impl<'a> IntoExpr<'a> for Expr<'a> {}
+impl<T: Into<Scalar> + Copy> IntoExpr<'_> for T {}
+
+/// Not exported, which seals [`IntoExpr`].
+pub trait Beside<'a> {
     fn beside(self, other: Expr<'a>) -> Expr<'a>;
 }
 
-impl<'a> IntoExpr<'a> for Expr<'a> {
+impl<'a> Beside<'a> for Expr<'a> {
     fn beside(self, _: Self) -> Self {
         self
     }
 }
 
-impl<'a, T: Into<Scalar> + Copy> IntoExpr<'a> for T {
+impl<'a, T: Into<Scalar> + Copy> Beside<'a> for T {
     fn beside(self, other: Expr<'a>) -> Expr<'a> {
         let value = self.into();
         other.builder.constant(value, value.dtype().max(other.dtype()))

@@ -34,6 +34,12 @@ struct State {
     decode: Compiled<fn(Vec<Tensor>) -> Tensor, Step>,
 }
 
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Session").field("capacity", &self.capacity).finish_non_exhaustive()
+    }
+}
+
 impl Session {
     /// A session whose cache has room for `capacity` positions. A longer sequence moves to a cache
     /// of twice its length, which needs a new plan.
@@ -148,8 +154,9 @@ impl Predictor for Session {
 
 /// From the ids and perhaps a mask. Only the last position goes through the output layer.
 fn last_logits(model: &LanguageModel, cache: &KvCache, inputs: &[Tensor]) -> Result<Tensor> {
-    let options = ForwardOptions::default().cache(cache).attention_mask(inputs.get(1));
-    model.logits(&model.hidden_states(&inputs[0], &options)?.select(1, -1)?)
+    let options = ForwardOptions::default().cache(cache);
+    let options = inputs.get(1).into_iter().fold(options, ForwardOptions::attention_mask);
+    model.logits(&model.hidden_states(&inputs[0], options)?.select(1, -1)?)
 }
 
 /// Which of `held` starts most like `row`, and for how many tokens.

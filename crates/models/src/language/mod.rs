@@ -11,12 +11,13 @@ use std::sync::Arc;
 
 use gpt2::Gpt2;
 use llama::Llama;
+use rushlight::__private::setters;
 use rushlight::nn::{AttentionOptions, KvCache, Linear, Mode};
 use rushlight::prelude::*;
 
 use crate::config::Config;
 use crate::error::{bail, ensure};
-use crate::{Completion, GenerateOptions, Predictor, Session, setters};
+use crate::{Completion, GenerateOptions, Predictor, Session};
 
 /// A GPT-2, Llama, Qwen2, Qwen3 or gpt-oss: from `[batch, positions]` token ids to the logits
 /// `[batch, positions, vocabulary]` of the token after each. Clones share their weights.
@@ -72,7 +73,7 @@ pub struct ForwardOptions {
 setters! { ForwardOptions:
     /// `[batch, positions]`, or `[batch, capacity]` with a cache. It is zero or false at padding,
     /// which no token sees and which does not count as a position.
-    attention_mask: Option<&Tensor> => attention_mask.cloned();
+    attention_mask: &Tensor => Some(attention_mask.clone());
     /// Has the tokens follow those in a [cache](LanguageModel::cache), and adds them to it.
     cache: &KvCache => Some(cache.clone());
 }
@@ -175,12 +176,12 @@ impl LanguageModel {
     }
 
     /// As [`forward`](Layer::forward), with padding or a cache.
-    pub fn forward_with(&self, ids: &Tensor, options: &ForwardOptions) -> Result<Tensor> {
+    pub fn forward_with(&self, ids: &Tensor, options: ForwardOptions) -> Result<Tensor> {
         self.logits(&self.hidden_states(ids, options)?)
     }
 
     /// `[batch, positions, width]`: what the output layer reads.
-    pub fn hidden_states(&self, ids: &Tensor, options: &ForwardOptions) -> Result<Tensor> {
+    pub fn hidden_states(&self, ids: &Tensor, options: ForwardOptions) -> Result<Tensor> {
         let &[_, len] = ids.shape() else {
             bail!(Shape, "expected ids of [batch, positions], not {:?}", ids.shape())
         };
@@ -263,6 +264,6 @@ impl LanguageModel {
 
 impl Layer for LanguageModel {
     fn forward(&self, ids: &Tensor) -> Result<Tensor> {
-        self.forward_with(ids, &ForwardOptions::default())
+        self.forward_with(ids, ForwardOptions::default())
     }
 }

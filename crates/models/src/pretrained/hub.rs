@@ -10,13 +10,13 @@ use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
 use rushlight::{Error, ErrorKind, Result};
 
-use super::{Download, Place, open_gguf};
+use super::{DownloadProgress, Place, open_gguf};
 use crate::error::{about, bail};
 
 /// How long a download may stall, unless `HF_HUB_DOWNLOAD_TIMEOUT` says otherwise.
 const PATIENCE_SECONDS: u64 = 30;
 
-type Listener = Arc<dyn Fn(Download<'_>) + Send + Sync>;
+type Listener = Arc<dyn Fn(DownloadProgress<'_>) + Send + Sync>;
 
 /// `owner/model/file.gguf@revision`, of which only `model` must be there.
 pub(super) struct Name<'a> {
@@ -50,7 +50,7 @@ impl<'a> Name<'a> {
 
 pub(super) fn open(
     name: &str,
-    listener: impl Fn(Download<'_>) + Send + Sync + 'static,
+    listener: impl Fn(DownloadProgress<'_>) + Send + Sync + 'static,
 ) -> Result<Place> {
     let Some(parts) = Name::parse(name) else { bail!(Argument, "{name:?} is not a hub name") };
     let repository = Repository::new(&parts, Arc::new(listener)).map_err(about(name))?;
@@ -182,6 +182,6 @@ impl ProgressHandler for Watch {
             DownloadEvent::Complete => return,
         };
         let total = self.total.load(Ordering::Relaxed);
-        (self.listener)(Download { file: &self.file, done, total });
+        (self.listener)(DownloadProgress { file: &self.file, done, total });
     }
 }

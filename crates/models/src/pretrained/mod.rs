@@ -43,7 +43,7 @@ enum Place {
 /// How far the download of one file has got.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Download<'a> {
+pub struct DownloadProgress<'a> {
     /// The file's name in its repository.
     pub file: &'a str,
     /// The bytes so far.
@@ -63,7 +63,7 @@ impl Pretrained {
     #[cfg_attr(not(feature = "hub"), expect(unused_variables))]
     pub fn open_with_progress(
         name: impl AsRef<Path>,
-        progress: impl Fn(Download<'_>) + Send + Sync + 'static,
+        progress: impl Fn(DownloadProgress<'_>) + Send + Sync + 'static,
     ) -> Result<Self> {
         let (path, name) = (name.as_ref(), name.as_ref().display().to_string());
         let place = match path.metadata() {

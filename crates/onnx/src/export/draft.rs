@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use rushlight::exposed::{Exposed, Operand, Origin};
+use rushlight::__private::exposed::{Exposed, Operand, Origin};
 use rushlight::{DType, Result, Scalar, Tensor};
 use rushlight_kernel::{Layout, Spec};
 

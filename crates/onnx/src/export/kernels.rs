@@ -1,6 +1,6 @@
 //! The nine kernels as ONNX operators.
 
-use rushlight::exposed::{Operand, Step, Work};
+use rushlight::__private::exposed::{Operand, Step, Work};
 use rushlight::{DType, Result};
 use rushlight_kernel::op::{Background, WriteSlice};
 use rushlight_kernel::{Layout, Map, Op, Reduction};

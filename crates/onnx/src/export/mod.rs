@@ -14,8 +14,9 @@ mod view;
 use std::path::Path;
 
 use draft::Draft;
+use rushlight::__private::exposed;
 use rushlight::nn::Module;
-use rushlight::{Function, Result, Tensor, exposed};
+use rushlight::{Function, Result, Tensor};
 
 use crate::error::{bail, ensure, within};
 
@@ -84,13 +85,13 @@ pub fn export<Signature, F: Function<Signature>>(
     module: &(impl Module + ?Sized),
     function: F,
     example: F::Arguments<'_>,
-    options: &ExportOptions,
+    options: ExportOptions,
 ) -> Result<()> {
-    let (example, state) = (F::flatten(example), module.state());
+    let (example, state) = (F::flatten(example).tensors, module.state());
     let trace = |arguments: &[Tensor]| {
         exposed::expose(&function, arguments, &state, !options.dynamic.is_empty())
     };
-    write(path.as_ref(), &trace, &example, options).map_err(|error| within("cannot export", error))
+    write(path.as_ref(), &trace, &example, &options).map_err(|error| within("cannot export", error))
 }
 
 fn write(

@@ -1,6 +1,6 @@
 //! Named ops and recurrent layers as the ONNX operators of the same meaning.
 
-use rushlight::exposed::Operand;
+use rushlight::__private::exposed::Operand;
 use rushlight::{DType, Result};
 use rushlight_kernel::named::{Attention, Conv, Norm, Window};
 use rushlight_kernel::program::Builder;

@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use rushlight::exposed::Operand;
+use rushlight::__private::exposed::Operand;
 use rushlight::{DType, Result};
 use rushlight_kernel::Layout;
 

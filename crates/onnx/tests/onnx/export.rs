@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use rushlight::index::step;
-use rushlight::nn::{AttentionOptions, ConvOptions, PoolOptions, RnnOptions, sequential};
+use rushlight::nn::{AttentionOptions, ConvOptions, PoolOptions, RNNOptions, sequential};
 use rushlight::prelude::*;
 use rushlight_onnx::proto::{self, Message};
 use rushlight_onnx::{Dimension, ExportOptions, Model, export};
@@ -112,7 +112,7 @@ fn cases() -> Result<Vec<Case>> {
     let mlp = sequential![nn::Linear::new(8, 32)?, Tensor::gelu_tanh, nn::Linear::new(32, 8)?];
     let transformer =
         Gpt { token, position, norm: nn::LayerNorm::new(8)?, qkv: nn::Linear::new(8, 24)?, mlp };
-    let deep = RnnOptions::default().batch_first(true).num_layers(2).bidirectional(true);
+    let deep = RNNOptions::default().batch_first(true).num_layers(2).bidirectional(true);
     let series = |batch, len| Tensor::randn([batch, len, 6]);
     let mlp = sequential![nn::Linear::new(6, 9)?, Tensor::relu, nn::Linear::new(9, 3)?];
     let lstm =
@@ -172,7 +172,7 @@ fn each_export(
                 .iter()
                 .fold(options, |options, &dim| options.dynamic("input", dim, "sequence"));
             println!("{}", path.display());
-            export(&path, &*case.module, &case.forward, &(case.input)(1, 4)?, &options)?;
+            export(&path, &*case.module, &case.forward, &(case.input)(1, 4)?, options)?;
             for (batch, len) in [(1, 4), (7, 13), (2, 1)] {
                 let x = (case.input)(batch, len)?;
                 check(&path, &x, &(case.forward)(&x)?)?;
@@ -230,7 +230,7 @@ fn named_ops_weights_and_dimensions_keep_their_names() -> Result<()> {
             .inputs(["x"])
             .dynamic("x", 0, "batch")
             .metadata("key", "value");
-        export(&path, &*case.module, &case.forward, &(case.input)(2, 4)?, &options)?;
+        export(&path, &*case.module, &case.forward, &(case.input)(2, 4)?, options)?;
         let nodes = proto::Model::decode(&std::fs::read(&path)?[..]).unwrap().graph.unwrap().node;
         assert!(operators.split(' ').all(|wanted| nodes.iter().any(|node| node.op_type == wanted)));
         let model = Model::open(&path)?;
@@ -250,7 +250,8 @@ fn what_cannot_be_exported_says_why_and_writes_nothing() -> Result<()> {
         (tempfile::tempdir()?, Tensor::zeros([4, 2])?, nn::Dropout::new(0.5));
     let (path, options) =
         (folder.path().join("model.onnx"), ExportOptions::default().dynamic("input", 0, "batch"));
-    let attempt = |f: &dyn Fn(&Tensor) -> Result<Tensor>| export(&path, &dropout, f, &x, &options);
+    let attempt =
+        |f: &dyn Fn(&Tensor) -> Result<Tensor>| export(&path, &dropout, f, &x, options.clone());
     assert_fails(attempt(&|x| dropout.forward(x)), "call `eval`");
     assert_fails(attempt(&|x| x.cumprod(0)), "cumprod");
     assert_fails(attempt(&|x| x.nonzero()), "compiled");
@@ -260,7 +261,7 @@ fn what_cannot_be_exported_says_why_and_writes_nothing() -> Result<()> {
     );
     assert_fails(attempt(&|x| Ok(x * (x.size(0)? as f64).sqrt())), "not a sum of products");
     assert_fails(
-        export(&path, &dropout, |x: &Tensor| Ok(x.exp()), &x, &options.dynamic("y", 0, "n")),
+        export(&path, &dropout, |x: &Tensor| Ok(x.exp()), &x, options.dynamic("y", 0, "n")),
         "no input \"y\"",
     );
     assert!(!path.exists());

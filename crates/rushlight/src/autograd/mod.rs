@@ -29,6 +29,7 @@ pub(crate) use sum::Part;
 
 use crate::context::{self, op};
 use crate::error::ensure;
+use crate::options::setters;
 use crate::{Result, Tensor};
 
 /// Runs `f` without recording anything for gradients.
@@ -83,25 +84,19 @@ pub struct GradOptions {
     allow_unused: bool,
 }
 
+setters! { GradOptions:
+    /// Keeps what the graph saved, so that it can be walked again.
+    retain_graph: bool;
+    /// Records the walk itself, so that the results have gradients. This retains the graph.
+    create_graph: bool;
+    /// Gives zeros, rather than an error, for an input that no output depends on.
+    allow_unused: bool;
+}
+
 impl GradOptions {
     /// The gradient of each output. Without these, each output must be a single number.
     pub fn grad_outputs(self, gradients: impl IntoIterator<Item = Tensor>) -> Self {
         Self { gradients: gradients.into_iter().collect(), ..self }
-    }
-
-    /// Keeps what the graph saved, so that it can be walked again.
-    pub fn retain_graph(self, retain_graph: bool) -> Self {
-        Self { retain_graph, ..self }
-    }
-
-    /// Records the walk itself, so that the results have gradients. This retains the graph.
-    pub fn create_graph(self, create_graph: bool) -> Self {
-        Self { create_graph, ..self }
-    }
-
-    /// Gives zeros, rather than an error, for an input that no output depends on.
-    pub fn allow_unused(self, allow_unused: bool) -> Self {
-        Self { allow_unused, ..self }
     }
 }
 

@@ -76,7 +76,7 @@ pub fn expose<Signature, F: Function<Signature>>(
         let stand_ins: Vec<_> =
             arguments.iter().zip(0..).map(|(x, at)| trace::argument(at, x)).collect();
         let mut flat = Flat::default();
-        no_grad(|| function.invoke(&stand_ins))?.flatten(&mut flat);
+        no_grad(|| function.invoke(&stand_ins))?.push_onto(&mut flat);
         Ok(flat)
     })?;
     let pure = trace.variables.values().all(|used| used.current.value == used.initial);

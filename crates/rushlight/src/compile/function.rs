@@ -2,12 +2,38 @@
 
 use alloc::vec::Vec;
 
-use super::Flat;
 use crate::tensor::Tensors;
 use crate::{Result, Tensor};
 
+/// A function's arguments or results, taken out of their tuples and lists.
+#[derive(Default)]
+pub struct Flat {
+    pub tensors: Tensors,
+    /// The length of each list.
+    pub(super) lengths: Vec<usize>,
+}
+
+impl Flat {
+    /// Ready to be popped in order.
+    pub(super) fn reversed(mut self) -> Self {
+        self.tensors.reverse();
+        self.lengths.reverse();
+        self
+    }
+}
+
+impl<'a> FromIterator<&'a Tensor> for Flat {
+    fn from_iter<I: IntoIterator<Item = &'a Tensor>>(tensors: I) -> Self {
+        Self { tensors: tensors.into_iter().cloned().collect(), lengths: Vec::new() }
+    }
+}
+
 /// A closure or function that [`compile`](super::compile) takes: from up to six `&Tensor`s,
 /// typed or not, or one `&[Tensor]`, to a `Result` of [`Outputs`]. `Signature` is inferred.
+///
+/// To name a [`Compiled`](super::Compiled) in a field, box the closure. Its signature is written
+/// without references or `Result`: `fn(Tensor, Tensor) -> Tensor`, or for a slice
+/// `fn(Vec<Tensor>) -> Tensor`.
 pub trait Function<Signature> {
     /// What [`Compiled::call`](super::Compiled::call) takes.
     type Arguments<'a>;
@@ -15,7 +41,7 @@ pub trait Function<Signature> {
     type Output: Outputs;
 
     #[doc(hidden)]
-    fn flatten(arguments: Self::Arguments<'_>) -> Tensors;
+    fn flatten(arguments: Self::Arguments<'_>) -> Flat;
     #[doc(hidden)]
     fn invoke(&self, arguments: &[Tensor]) -> Result<Self::Output>;
 }
@@ -24,8 +50,8 @@ impl<F: Fn(&[Tensor]) -> Result<O>, O: Outputs> Function<fn(Vec<Tensor>) -> O> f
     type Arguments<'a> = &'a [Tensor];
     type Output = O;
 
-    fn flatten(arguments: &[Tensor]) -> Tensors {
-        arguments.into()
+    fn flatten(arguments: &[Tensor]) -> Flat {
+        arguments.iter().collect()
     }
 
     fn invoke(&self, arguments: &[Tensor]) -> Result<O> {
@@ -55,8 +81,8 @@ macro_rules! functions {
             type Arguments<'a> = ($(&'a $tensor),*);
             type Output = O;
 
-            fn flatten(($($name),*): Self::Arguments<'_>) -> Tensors {
-                [$($name.as_ref()),*].into_iter().map(Tensor::clone).collect()
+            fn flatten(($($name),*): Self::Arguments<'_>) -> Flat {
+                [$($name.as_ref()),*].into_iter().collect()
             }
 
             fn invoke(&self, arguments: &[Tensor]) -> Result<O> {
@@ -80,67 +106,67 @@ functions! {
 /// of these.
 pub trait Outputs: Sized {
     #[doc(hidden)]
-    fn flatten(self, flat: &mut Flat);
+    fn push_onto(self, flat: &mut Flat);
     #[doc(hidden)]
-    fn unflatten(flat: &mut Flat) -> Self;
+    fn pop_from(flat: &mut Flat) -> Self;
 }
 
 impl Outputs for Tensor {
-    fn flatten(self, flat: &mut Flat) {
+    fn push_onto(self, flat: &mut Flat) {
         flat.tensors.push(self);
     }
 
-    fn unflatten(flat: &mut Flat) -> Self {
+    fn pop_from(flat: &mut Flat) -> Self {
         flat.tensors.pop().expect("as many tensors as were flattened")
     }
 }
 
 impl<T: Outputs> Outputs for Vec<T> {
-    fn flatten(self, flat: &mut Flat) {
+    fn push_onto(self, flat: &mut Flat) {
         flat.lengths.push(self.len());
-        self.into_iter().for_each(|item| item.flatten(flat));
+        self.into_iter().for_each(|item| item.push_onto(flat));
     }
 
-    fn unflatten(flat: &mut Flat) -> Self {
+    fn pop_from(flat: &mut Flat) -> Self {
         let len = flat.lengths.pop().expect("as many lists as were flattened");
-        (0..len).map(|_| T::unflatten(flat)).collect()
+        (0..len).map(|_| T::pop_from(flat)).collect()
     }
 }
 
 impl<T: Outputs> Outputs for Option<T> {
-    fn flatten(self, flat: &mut Flat) {
-        Vec::from_iter(self).flatten(flat);
+    fn push_onto(self, flat: &mut Flat) {
+        Vec::from_iter(self).push_onto(flat);
     }
 
-    fn unflatten(flat: &mut Flat) -> Self {
-        Vec::unflatten(flat).pop()
+    fn pop_from(flat: &mut Flat) -> Self {
+        Vec::pop_from(flat).pop()
     }
 }
 
 impl<T: Outputs, const N: usize> Outputs for [T; N] {
-    fn flatten(self, flat: &mut Flat) {
-        self.into_iter().for_each(|item| item.flatten(flat));
+    fn push_onto(self, flat: &mut Flat) {
+        self.into_iter().for_each(|item| item.push_onto(flat));
     }
 
-    fn unflatten(flat: &mut Flat) -> Self {
-        core::array::from_fn(|_| T::unflatten(flat))
+    fn pop_from(flat: &mut Flat) -> Self {
+        core::array::from_fn(|_| T::pop_from(flat))
     }
 }
 
 impl Outputs for () {
-    fn flatten(self, _: &mut Flat) {}
-    fn unflatten(_: &mut Flat) {}
+    fn push_onto(self, _: &mut Flat) {}
+    fn pop_from(_: &mut Flat) {}
 }
 
 macro_rules! tuples {
     ($(($($item:ident $at:tt),*))*) => {$(
         impl<$($item: Outputs),*> Outputs for ($($item,)*) {
-            fn flatten(self, flat: &mut Flat) {
-                $(self.$at.flatten(flat);)*
+            fn push_onto(self, flat: &mut Flat) {
+                $(self.$at.push_onto(flat);)*
             }
 
-            fn unflatten(flat: &mut Flat) -> Self {
-                ($($item::unflatten(flat),)*)
+            fn pop_from(flat: &mut Flat) -> Self {
+                ($($item::pop_from(flat),)*)
             }
         }
     )*};

@@ -18,6 +18,7 @@ use core::marker::PhantomData;
 
 #[cfg(feature = "typed")]
 pub(crate) use function::Argument;
+pub(crate) use function::Flat;
 pub use function::{Function, Outputs};
 use plan::Plan;
 use rushlight_kernel::Lock;
@@ -71,38 +72,21 @@ impl<Signature, F: Function<Signature>> Compiled<Signature, F> {
     /// The results are the caller's to keep; no later call overwrites them.
     #[track_caller]
     pub fn call(&self, arguments: F::Arguments<'_>) -> Result<F::Output> {
-        let arguments = F::flatten(arguments);
+        let arguments = F::flatten(arguments).tensors;
         if is_tracing() || crate::inspect::is_detecting() {
             return self.function.invoke(&arguments);
         }
         let flat = self.plans.call(arguments, &|arguments| {
             let mut flat = Flat::default();
-            self.function.invoke(arguments)?.flatten(&mut flat);
+            self.function.invoke(arguments)?.push_onto(&mut flat);
             Ok(flat)
         })?;
-        Ok(F::Output::unflatten(&mut flat.reversed()))
+        Ok(F::Output::pop_from(&mut flat.reversed()))
     }
 
     /// The number of plans that are kept.
     pub fn plan_count(&self) -> usize {
         self.plans.0.lock().len()
-    }
-}
-
-/// A function's results, taken out of their tuples and lists.
-#[derive(Default)]
-pub struct Flat {
-    tensors: Tensors,
-    /// The length of each list.
-    lengths: Vec<usize>,
-}
-
-impl Flat {
-    /// Ready to be popped in order.
-    fn reversed(mut self) -> Self {
-        self.tensors.reverse();
-        self.lengths.reverse();
-        self
     }
 }
 

@@ -8,9 +8,10 @@ use core::fmt;
 use rushlight_kernel::program::threefry;
 
 use super::Batch;
+use super::batch::stack_padded;
 use crate::context::op;
 use crate::error::ensure;
-use crate::{Result, Tensor};
+use crate::{Result, Scalar, Tensor};
 
 /// Examples that can be fetched in any order.
 pub trait Dataset: Send + Sync + 'static {
@@ -60,7 +61,7 @@ pub trait Dataset: Send + Sync + 'static {
         Lazy::new(self.len(), move |indices| f(self.get_batch(indices)?))
     }
 
-    /// Makes batches by `f` of their examples, to [pad](super::pad_sequence) them for instance.
+    /// Makes batches by `f` of their examples, in place of stacking them.
     fn collate<T: Batch>(
         self,
         f: impl Fn(Vec<Self::Item>) -> Result<T> + Send + Sync + 'static,
@@ -71,6 +72,23 @@ pub trait Dataset: Send + Sync + 'static {
         Lazy::new(self.len(), move |indices| {
             f(indices.iter().map(|&index| self.get(index)).collect::<Result<_>>()?)
         })
+    }
+
+    /// Makes batches of sequences of different lengths. Each tensor of an example is filled out
+    /// with `value`, along its first dimension, to the longest in its batch.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// let words = data::from_fn(2, |i| Ok((Tensor::arange(i + 1)?, Tensor::new(true))));
+    /// assert_eq!(words.padded(-1).all()?.0.to_vec::<i64>()?, [0, -1, 0, 1]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    fn padded(self, value: impl Into<Scalar>) -> Lazy<Self::Item>
+    where
+        Self: Sized,
+    {
+        let value = value.into();
+        self.collate(move |items| stack_padded(items, value))
     }
 
     /// The examples at `indices`, in that order.

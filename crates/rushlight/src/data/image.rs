@@ -129,15 +129,18 @@ fn below(count: usize) -> Result<usize> {
 
 /// `(image - mean) / std`, with a value of each for each channel.
 #[track_caller]
-pub fn normalize<const N: usize>(image: &Tensor, mean: [f32; N], std: [f32; N]) -> Result<Tensor> {
+pub fn normalize<const N: usize>(image: &Tensor, mean: [f64; N], std: [f64; N]) -> Result<Tensor> {
     op("image::normalize", || {
         sides(image)?;
         image.expect_float()?;
         let channels = image.size(-3)?;
         ensure!(channels == N, Shape, "the image has {channels} channels, and the mean {N}");
         ensure!(!std.contains(&0.0), Argument, "a deviation is zero");
-        let column = |values: &[f32]| {
-            Tensor::from_slice(values, [N, 1, 1])?.cast(image.dtype())?.moved(image.device())
+        let column = |values: &[f64]| {
+            Device::cpu()
+                .scope(|| Tensor::from_slice(values, [N, 1, 1]))?
+                .cast(image.dtype())?
+                .moved(image.device())
         };
         image.try_sub(column(&mean)?)?.try_div(column(&std)?)
     })

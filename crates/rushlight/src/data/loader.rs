@@ -282,3 +282,9 @@ impl<T: Batch> fmt::Debug for DataLoader<T> {
         write!(f, "DataLoader({} batches of {})", self.len(), self.settings.batch_size)
     }
 }
+
+impl<T: Batch> fmt::Debug for Batches<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batches").field("remaining", &self.len()).finish()
+    }
+}

@@ -147,24 +147,24 @@ impl From<&Tensor> for Index {
 
 /// A whole index: anything that converts to an [`Index`], a tuple of such, or a slice of them.
 pub trait Indices {
-    #[doc(hidden)]
-    fn list(self) -> Vec<Index>;
+    /// Its parts, in order.
+    fn into_indices(self) -> Vec<Index>;
 }
 
 impl<T: Into<Index>> Indices for T {
-    fn list(self) -> Vec<Index> {
+    fn into_indices(self) -> Vec<Index> {
         alloc::vec![self.into()]
     }
 }
 
 impl Indices for &[Index] {
-    fn list(self) -> Vec<Index> {
+    fn into_indices(self) -> Vec<Index> {
         self.into()
     }
 }
 
 impl Indices for Vec<Index> {
-    fn list(self) -> Vec<Index> {
+    fn into_indices(self) -> Vec<Index> {
         self
     }
 }
@@ -172,7 +172,7 @@ impl Indices for Vec<Index> {
 macro_rules! tuples {
     ($(($($item:ident $at:tt),*))*) => {$(
         impl<$($item: Into<Index>),*> Indices for ($($item,)*) {
-            fn list(self) -> Vec<Index> {
+            fn into_indices(self) -> Vec<Index> {
                 alloc::vec![$(self.$at.into()),*]
             }
         }

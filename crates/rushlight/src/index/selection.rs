@@ -19,7 +19,7 @@ impl Tensor {
     #[doc(alias = "index", alias = "getitem")]
     #[track_caller]
     pub fn i(&self, indices: impl Indices) -> Result<Self> {
-        let indices = indices.list();
+        let indices = indices.into_indices();
         op("index", || read(self, &indices))
     }
 
@@ -27,14 +27,14 @@ impl Tensor {
     #[doc(alias = "setitem")]
     #[track_caller]
     pub fn index_put(&self, indices: impl Indices, values: impl Operand) -> Result<Self> {
-        let indices = indices.list();
+        let indices = indices.into_indices();
         op("index_put", || write(self, &indices, values.value(), false))
     }
 
     /// As [`index_put`](Self::index_put), but adding, as often as a position is listed.
     #[track_caller]
     pub fn index_put_add(&self, indices: impl Indices, values: impl Operand) -> Result<Self> {
-        let indices = indices.list();
+        let indices = indices.into_indices();
         op("index_put_add", || write(self, &indices, values.value(), true))
     }
 

@@ -4,6 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
+use core::fmt;
 use std::path::Path;
 
 use rushlight_kernel::Exchange;
@@ -49,6 +50,13 @@ pub struct Checkpoint<'a> {
     parts: Vec<(String, &'a dyn Module)>,
     notes: BTreeMap<String, String>,
     world: Option<&'a World>,
+}
+
+impl fmt::Debug for Checkpoint<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts: Vec<_> = self.parts.iter().map(|(name, _)| name).collect();
+        f.debug_struct("Checkpoint").field("parts", &parts).finish_non_exhaustive()
+    }
 }
 
 impl<'a> Checkpoint<'a> {

@@ -25,7 +25,7 @@ const MAX_ONE_HOT: usize = 4096;
 /// use rushlight::io::{CsvOptions, Table};
 ///
 /// let text = "Fruit\n\nweight;colour;kind\n1,5;red;apple\n0,5;green;pear\n";
-/// let mut table = Table::from_csv_bytes(text.as_bytes(), &CsvOptions::default())?;
+/// let mut table = Table::from_csv_bytes(text.as_bytes(), CsvOptions::default())?;
 /// let labels = table.remove("Kind")?.to_tensor()?;
 /// assert_eq!(labels.to_vec::<i64>()?, [0, 1]);
 /// assert_eq!(table.to_tensor()?.to_vec::<f32>()?, [1.5, 0.0, 1.0, 0.5, 1.0, 0.0]);
@@ -41,12 +41,12 @@ impl Table {
     /// Reads a file.
     #[track_caller]
     pub fn read_csv(path: impl AsRef<Path>) -> Result<Self> {
-        Self::read_csv_with(path, &CsvOptions::default())
+        Self::read_csv_with(path, CsvOptions::default())
     }
 
     /// Reads a file of which something is known beforehand.
     #[track_caller]
-    pub fn read_csv_with(path: impl AsRef<Path>, options: &CsvOptions) -> Result<Self> {
+    pub fn read_csv_with(path: impl AsRef<Path>, options: CsvOptions) -> Result<Self> {
         op("read_csv", || {
             table::Table::read(path.as_ref(), &options.0).map(Self::of).map_err(file_error)
         })
@@ -54,7 +54,7 @@ impl Table {
 
     /// Reads a file's contents.
     #[track_caller]
-    pub fn from_csv_bytes(bytes: &[u8], options: &CsvOptions) -> Result<Self> {
+    pub fn from_csv_bytes(bytes: &[u8], options: CsvOptions) -> Result<Self> {
         op("from_csv_bytes", || {
             table::Table::parse(bytes, &options.0).map(Self::of).map_err(file_error)
         })
@@ -194,6 +194,7 @@ impl Schema {
 
 /// What is known of a CSV file beforehand. By default, nothing.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct CsvOptions(table::Options);
 
 impl CsvOptions {

@@ -1,9 +1,10 @@
 //! The feed-forward parts of language models, under Hugging Face's names: one gated network, or a
 //! mixture of them.
 
-use super::{Layer, Linear, Module, init, setters};
+use super::{Layer, Linear, Module, init};
 use crate::context::op;
 use crate::error::ensure;
+use crate::options::setters;
 use crate::{Result, Tensor, Variable};
 
 /// `down(silu(gate(x)) · up(x))`, without biases.

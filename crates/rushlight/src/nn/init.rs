@@ -28,6 +28,7 @@ pub fn leaky_relu_gain(negative_slope: f64) -> f64 {
 
 /// Which variance Kaiming's scheme keeps steady from layer to layer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fan {
     /// That of the activations.
     #[default]

@@ -3,22 +3,24 @@
 
 mod attention;
 mod batch_norm;
+mod containers;
 mod conv;
-mod copy;
+pub(crate) mod copy;
 mod dropout;
 mod embedding;
 mod feed_forward;
 pub mod init;
 mod linear;
 mod loss;
+mod mode;
 mod module;
 mod norm;
-mod options;
 mod pool;
 mod position;
 mod prelu;
 mod recurrent;
 mod reshape;
+mod rotary;
 mod sequential;
 mod state_dict;
 mod summary;
@@ -34,24 +36,26 @@ pub use batch_norm::{
     InstanceNorm3d,
 };
 pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
+pub(crate) use copy::Copies;
 pub use dropout::Dropout;
 pub use embedding::Embedding;
 pub use feed_forward::*;
 pub use linear::Linear;
 pub use loss::*;
+pub use mode::Mode;
 pub(crate) use module::distinct;
-pub use module::{Layer, Mode, Module, Visitor, uninitialized};
+pub use module::{Layer, Module, Visitor, uninitialized};
 pub use norm::{GroupNorm, LayerNorm, RMSNorm};
-pub(crate) use options::setters;
 pub use pool::{
     AdaptiveAvgPool, AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AdaptiveMaxPool,
     AdaptiveMaxPool1d, AdaptiveMaxPool2d, AdaptiveMaxPool3d, AvgPool, AvgPool1d, AvgPool2d,
     AvgPool3d, MaxPool, MaxPool1d, MaxPool2d, MaxPool3d,
 };
-pub use position::*;
+pub use position::sinusoidal_positions;
 pub use prelu::PReLU;
 pub use recurrent::*;
 pub use reshape::{Flatten, PixelShuffle, Upsample};
+pub use rotary::{RotaryEmbedding, RotaryOptions, RotaryScaling};
 /// Implements [`Module`](trait@Module) by visiting each field under its name.
 ///
 /// A field may be marked `#[module(skip)]`, `#[module(rename = "name")]` or `#[module(flatten)]`.
@@ -59,9 +63,6 @@ pub use rushlight_macros::Module;
 pub use sequential::{IntoLayer, Sequential};
 pub use state_dict::{LoadReport, Misshapen, StateDict};
 pub use transformer::*;
-
-#[doc(hidden)]
-pub use copy::{Copies, NotClone, Probe};
 
 #[doc(inline)]
 pub use crate::__sequential as sequential;

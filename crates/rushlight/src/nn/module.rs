@@ -1,18 +1,16 @@
 //! What holds state. A module only says where its variables are; listing, moving, freezing and
 //! saving them all follow from that.
 
-use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
 use alloc::string::{String, ToString};
-use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::fmt;
 #[cfg(feature = "std")]
 use std::path::Path;
 
 use super::sequential::short_name;
-use super::{Copies, LoadReport, StateDict};
+use super::{Copies, LoadReport, Mode, StateDict};
 use crate::context::{self, op};
-use crate::variable::Flag;
 use crate::{Result, Target, Tensor, Variable};
 
 /// Something that holds variables: a layer, a model, an optimiser. Derive it.
@@ -162,6 +160,8 @@ pub trait Module {
 }
 
 /// A module that takes one tensor to another, and so can stand in a sequence.
+///
+/// An `Option` of a layer is one too: `None` gives back its input, as PyTorch's `Identity`.
 pub trait Layer: Module + Send + Sync {
     /// Applies the layer.
     #[track_caller]
@@ -196,10 +196,20 @@ impl Visitor<'_> {
             self.path.push('.');
         }
         self.path.push_str(name);
-        (self.found)(&self.path, Item::Enter(child.kind()));
+        self.show(Item::Enter(child.kind()));
         child.visit(self);
-        (self.found)(&self.path, Item::Leave);
+        self.show(Item::Leave);
         self.path.truncate(parent);
+    }
+
+    pub(super) fn show(&mut self, item: Item) {
+        (self.found)(&self.path, item);
+    }
+}
+
+impl fmt::Debug for Visitor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Visitor").field("path", &self.path).finish_non_exhaustive()
     }
 }
 
@@ -218,137 +228,18 @@ fn set_mode(module: &(impl Module + ?Sized), training: bool) -> Result<()> {
     let mut result = Ok(());
     walk(module, |_, item| {
         if let (Item::Mode(mode), Ok(())) = (item, &result) {
-            result = mode.0.set(training);
+            result = mode.set(training);
         }
     });
     result
 }
 
-/// Whether a layer is training. Keep one as a field, and [`Module::train`] and [`Module::eval`]
-/// will set it; a compiled function has a plan for each setting.
-#[derive(Clone, Debug)]
-pub struct Mode(Flag);
-
-impl Mode {
-    /// Whether the layer is training, as it is at first.
-    pub fn is_training(&self) -> bool {
-        self.0.get()
-    }
-
-    pub(super) fn id(&self) -> usize {
-        self.0.id()
-    }
-
-    pub(super) fn copy(&self) -> Self {
-        Self(Flag::new(self.0.peek()))
-    }
-}
-
-impl Default for Mode {
-    fn default() -> Self {
-        Self(Flag::new(true))
-    }
-}
-
-impl Module for Mode {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        (visitor.found)(&visitor.path, Item::Mode(self));
-    }
-
-    fn unshare(&mut self, copies: &Copies) {
-        copies.modes.get(&self.id()).inspect(|copy| self.clone_from(copy));
-    }
-}
-
 impl Module for Variable {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        (visitor.found)(&visitor.path, Item::Variable(self));
+        visitor.show(Item::Variable(self));
     }
 
     fn unshare(&mut self, copies: &Copies) {
         copies.variables.get(&self.id()).inspect(|copy| self.clone_from(copy));
     }
 }
-
-impl<M: Module> Module for [M] {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().enumerate().for_each(|(i, module)| visitor.child(&i.to_string(), module));
-    }
-
-    fn unshare(&mut self, copies: &Copies) {
-        self.iter_mut().for_each(|module| module.unshare(copies));
-    }
-}
-
-impl<M: Module, const N: usize> Module for [M; N] {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self[..].visit(visitor);
-    }
-
-    fn kind(&self) -> &'static str {
-        "Array"
-    }
-
-    fn unshare(&mut self, copies: &Copies) {
-        self[..].unshare(copies);
-    }
-}
-
-impl<M: Module> Module for Vec<M> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self[..].visit(visitor);
-    }
-
-    fn unshare(&mut self, copies: &Copies) {
-        self[..].unshare(copies);
-    }
-}
-
-impl<M: Module> Module for Option<M> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().for_each(|module| module.visit(visitor));
-    }
-
-    fn kind(&self) -> &'static str {
-        self.as_ref().map_or("None", M::kind)
-    }
-
-    fn unshare(&mut self, copies: &Copies) {
-        self.as_mut_slice().unshare(copies);
-    }
-}
-
-macro_rules! pointers {
-    ($($pointer:ty { $($more:item)* })*) => {$(
-        impl<M: Module + ?Sized> Module for $pointer {
-            fn visit(&self, visitor: &mut Visitor<'_>) {
-                M::visit(self, visitor);
-            }
-
-            fn kind(&self) -> &'static str {
-                M::kind(self)
-            }
-
-            $($more)*
-        }
-    )*};
-}
-pointers! {
-    &M {}
-    Arc<M> {}
-    Box<M> {
-        fn unshare(&mut self, copies: &Copies) {
-            M::unshare(self, copies);
-        }
-    }
-}
-
-// Settings may stand beside layers in a derived module without being marked `skip`.
-macro_rules! stateless {
-    ($($setting:ty),*) => {$(
-        impl Module for $setting {
-            fn visit(&self, _: &mut Visitor<'_>) {}
-        }
-    )*};
-}
-stateless!(bool, usize, isize, u32, u64, i32, i64, f32, f64, str, String);

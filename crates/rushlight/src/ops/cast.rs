@@ -7,10 +7,11 @@ use crate::autograd::parts;
 use crate::context::{self, op};
 use crate::dispatch::Kernel;
 use crate::error::ensure;
+use crate::sealed::Sealed;
 use crate::{DType, Device, Result, Tensor};
 
 /// Where [`Tensor::to`] can go: a [`DType`] or a [`Device`].
-pub trait Target: Copy {
+pub trait Target: Copy + Sealed {
     #[doc(hidden)]
     fn split(self) -> (Option<DType>, Option<Device>);
 }

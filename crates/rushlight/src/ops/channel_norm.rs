@@ -6,6 +6,7 @@ use rushlight_kernel::Shape;
 use super::standardize::{Moments, rescale, standardize};
 use crate::context::op;
 use crate::error::{bail, ensure};
+use crate::options::setters;
 use crate::tensor::shape::resized;
 use crate::{Expr, Result, Tensor, Variable};
 
@@ -29,41 +30,26 @@ impl Default for NormOptions {
     }
 }
 
-impl NormOptions {
+setters! { NormOptions:
     /// What is added to the variance: by default 1e-5, or for RMS norm the machine epsilon.
-    pub fn eps(self, eps: f64) -> Self {
-        Self { eps: Some(eps), ..self }
-    }
-
+    eps: f64 => Some(eps);
     /// The share of each batch in the running statistics; 0.1 by default. With `None`, a
     /// batch norm layer weighs all its batches equally, and elsewhere the statistics stay put.
-    pub fn momentum(self, momentum: impl Into<Option<f64>>) -> Self {
-        Self { momentum: momentum.into(), ..self }
-    }
-
+    momentum: impl Into<Option<f64>> => momentum.into();
     /// Whether a layer learns a weight and a bias, as all but instance norm do by default.
     #[doc(alias = "elementwise_affine")]
-    pub fn affine(self, affine: bool) -> Self {
-        Self { affine: Some(affine), ..self }
-    }
-
+    affine: bool => Some(affine);
     /// Whether a layer that learns a weight also learns a bias, as it does by default.
-    pub fn bias(self, bias: bool) -> Self {
-        Self { bias, ..self }
-    }
-
+    bias: bool;
     /// Whether a layer keeps statistics for evaluation, as only batch norm does by default.
-    pub fn track_running_stats(self, track: bool) -> Self {
-        Self { track_running_stats: Some(track), ..self }
-    }
-
+    track_running_stats: bool => Some(track_running_stats);
     /// Whether an op uses the input's own statistics and updates the running ones, as only
     /// [`instance_norm`](Tensor::instance_norm) does by default. Layers go by their mode.
     #[doc(alias = "use_input_stats")]
-    pub fn training(self, training: bool) -> Self {
-        Self { training: Some(training), ..self }
-    }
+    training: bool => Some(training);
+}
 
+impl NormOptions {
     pub(crate) fn eps_or_default(&self) -> f64 {
         self.eps.unwrap_or(1e-5)
     }

@@ -4,6 +4,7 @@ use super::unary::unary_ops;
 use super::{Value, Yields, elementwise};
 use crate::context::op;
 use crate::error::ensure;
+use crate::options::options;
 use crate::{DType, Result, Tensor};
 
 unary_ops! {
@@ -17,35 +18,15 @@ unary_ops! {
     logical_not: unary |x| !x.cast(DType::Bool);
 }
 
-/// How near two numbers must be for [`Tensor::isclose_with`]: within `atol + rtol · |other|`.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct CloseOptions {
-    rtol: f64,
-    atol: f64,
-    equal_nan: bool,
-}
-
-impl Default for CloseOptions {
-    fn default() -> Self {
-        Self { rtol: 1e-5, atol: 1e-8, equal_nan: false }
-    }
-}
-
-impl CloseOptions {
-    /// The relative tolerance: 1e-5 unless set.
-    pub fn rtol(self, rtol: f64) -> Self {
-        Self { rtol, ..self }
-    }
-
-    /// The absolute tolerance: 1e-8 unless set.
-    pub fn atol(self, atol: f64) -> Self {
-        Self { atol, ..self }
-    }
-
-    /// Whether NaN is close to NaN.
-    pub fn equal_nan(self, equal_nan: bool) -> Self {
-        Self { equal_nan, ..self }
+options! {
+    /// How near two numbers must be for [`Tensor::isclose_with`]: within `atol + rtol · |other|`.
+    pub struct CloseOptions {
+        /// The relative tolerance.
+        rtol: f64 = 1e-5,
+        /// The absolute tolerance.
+        atol: f64 = 1e-8,
+        /// Whether NaN is close to NaN.
+        equal_nan: bool = false,
     }
 }
 

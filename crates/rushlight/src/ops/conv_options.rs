@@ -5,6 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::PadMode;
 use super::window::{Slide, Slides, per_dim, span};
 use crate::error::{bail, ensure};
+use crate::options::setters;
 use crate::tensor::shape::Signed;
 use crate::{IntoShape, Result, Tensor};
 
@@ -43,17 +44,24 @@ impl Default for ConvOptions {
     }
 }
 
-impl ConvOptions {
+setters! { ConvOptions:
     /// The distance between windows; 1 by default.
-    pub fn stride(self, stride: impl IntoShape) -> Self {
-        Self { stride: stride.signed_sizes(), ..self }
-    }
-
+    stride: impl IntoShape => stride.signed_sizes();
     /// How far to pad both sides; 0 by default. A transposed convolution cuts this much off.
-    pub fn padding(self, padding: impl IntoShape) -> Self {
-        Self { padding: Padding::Both(padding.signed_sizes()), ..self }
-    }
+    padding: impl IntoShape => Padding::Both(padding.signed_sizes());
+    /// What to pad with; zeros by default.
+    padding_mode: PadMode;
+    /// How far a transposed convolution's output goes on at the far end; 0 by default.
+    output_padding: impl IntoShape => output_padding.signed_sizes();
+    /// The distance between the positions of a window; 1 by default.
+    dilation: impl IntoShape => dilation.signed_sizes();
+    /// Splits the channels into this many independent groups; 1 by default.
+    groups: usize;
+    /// Whether a layer makes itself a bias, as it does by default.
+    bias: bool;
+}
 
+impl ConvOptions {
     /// Pads so that the output has the input's size, as `padding="same"`. The stride must be 1.
     pub fn same(self) -> Self {
         Self { padding: Padding::Same, ..self }
@@ -62,31 +70,6 @@ impl ConvOptions {
     /// Pads only in front, so that no output sees a later input. A stride of 1 keeps the length.
     pub fn causal(self) -> Self {
         Self { padding: Padding::Causal, ..self }
-    }
-
-    /// What to pad with; zeros by default.
-    pub fn padding_mode(self, padding_mode: PadMode) -> Self {
-        Self { padding_mode, ..self }
-    }
-
-    /// How far a transposed convolution's output goes on at the far end; 0 by default.
-    pub fn output_padding(self, output_padding: impl IntoShape) -> Self {
-        Self { output_padding: output_padding.signed_sizes(), ..self }
-    }
-
-    /// The distance between the positions of a window; 1 by default.
-    pub fn dilation(self, dilation: impl IntoShape) -> Self {
-        Self { dilation: dilation.signed_sizes(), ..self }
-    }
-
-    /// Splits the channels into this many independent groups; 1 by default.
-    pub fn groups(self, groups: usize) -> Self {
-        Self { groups, ..self }
-    }
-
-    /// Whether a layer makes itself a bias, as it does by default.
-    pub fn bias(self, bias: bool) -> Self {
-        Self { bias, ..self }
     }
 }
 

@@ -6,6 +6,7 @@ use rushlight_kernel::Reduction;
 use super::{Value, result_type};
 use crate::context::op;
 use crate::error::ensure;
+use crate::options::setters;
 use crate::{Dims, Keep, Result, Tensor};
 
 /// The options of [`Tensor::normalize_with`] and [`Tensor::pairwise_distance_with`].
@@ -22,16 +23,11 @@ impl Default for DistanceOptions {
     }
 }
 
-impl DistanceOptions {
+setters! { DistanceOptions:
     /// The order of the [`norm`](Tensor::norm): 2 unless set.
-    pub fn p(self, p: f64) -> Self {
-        Self { p, ..self }
-    }
-
+    p: f64;
     /// The small number that keeps the op away from zero.
-    pub fn eps(self, eps: f64) -> Self {
-        Self { eps: Some(eps), ..self }
-    }
+    eps: f64 => Some(eps);
 }
 
 impl Tensor {

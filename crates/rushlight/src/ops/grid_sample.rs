@@ -6,6 +6,7 @@ use super::Interpolation;
 use super::interpolate::filter;
 use crate::context::op;
 use crate::error::{bail, ensure};
+use crate::options::options;
 use crate::tensor::shape::{check_size, resized, sizes};
 use crate::{DType, Expr, IntoShape, Result, Tensor};
 
@@ -22,42 +23,19 @@ pub enum GridPadding {
     Reflection,
 }
 
-/// The options of [`Tensor::grid_sample`].
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct GridSampleOptions {
-    mode: Interpolation,
-    padding_mode: GridPadding,
-    align_corners: bool,
-}
-
-impl Default for GridSampleOptions {
-    fn default() -> Self {
-        Self {
-            mode: Interpolation::Bilinear,
-            padding_mode: GridPadding::Zeros,
-            align_corners: false,
-        }
+options! {
+    /// The options of [`Tensor::grid_sample`].
+    pub struct GridSampleOptions {
+        /// `Nearest`, `Bilinear` or `Bicubic`, for images and volumes alike.
+        mode: Interpolation = Interpolation::Bilinear,
+        /// What lies outside.
+        padding_mode: GridPadding = GridPadding::Zeros,
+        /// Whether -1 and 1 are the centres of the corner elements, rather than their outer edges.
+        align_corners: bool = false,
     }
 }
 
 impl GridSampleOptions {
-    /// `Nearest`, `Bicubic` or the default `Bilinear`, for images and volumes alike.
-    pub fn mode(self, mode: Interpolation) -> Self {
-        Self { mode, ..self }
-    }
-
-    /// What lies outside; zeros by default.
-    pub fn padding_mode(self, padding_mode: GridPadding) -> Self {
-        Self { padding_mode, ..self }
-    }
-
-    /// Whether -1 and 1 are the centres of the corner elements, rather than their outer edges,
-    /// as they are by default.
-    pub fn align_corners(self, align_corners: bool) -> Self {
-        Self { align_corners, ..self }
-    }
-
     /// A position among `len`, brought inside as the padding says.
     fn bounded<'a>(&self, mut at: Expr<'a>, len: usize) -> Expr<'a> {
         let last = (len - 1) as f64;

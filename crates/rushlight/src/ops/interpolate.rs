@@ -8,6 +8,7 @@ use rushlight_kernel::{Shape, Spec};
 use super::window::per_dim;
 use crate::context::op;
 use crate::error::{bail, ensure};
+use crate::options::setters;
 use crate::tensor::shape::{Signed, check_size};
 use crate::{DType, Expr, IntoShape, Result, Tensor};
 
@@ -41,23 +42,15 @@ pub struct InterpolateOptions {
     antialias: bool,
 }
 
-impl InterpolateOptions {
+setters! { InterpolateOptions:
     /// How to interpolate; [`Nearest`](Interpolation::Nearest) by default.
-    pub fn mode(self, mode: Interpolation) -> Self {
-        Self { mode, ..self }
-    }
-
+    mode: Interpolation;
     /// Whether a linear or cubic mode lines up the centres of the corner elements, rather than
     /// their outer edges, as it does by default.
-    pub fn align_corners(self, align_corners: impl Into<Option<bool>>) -> Self {
-        Self { align_corners: align_corners.into(), ..self }
-    }
-
+    align_corners: impl Into<Option<bool>> => align_corners.into();
     /// Whether a bilinear or bicubic filter widens when shrinking, so that every element counts,
     /// as in Pillow. By default it does not.
-    pub fn antialias(self, antialias: bool) -> Self {
-        Self { antialias, ..self }
-    }
+    antialias: bool;
 }
 
 impl Tensor {

@@ -4,6 +4,7 @@ use rushlight_kernel::program::Expr;
 
 use super::{Operand, Value, Yields, elementwise};
 use crate::context::op;
+use crate::options::setters;
 use crate::{DType, Result, Tensor};
 
 /// What [`Tensor::nan_to_num_with`] puts in place of the values that are not finite.
@@ -15,21 +16,13 @@ pub struct NanToNumOptions {
     neginf: Option<f64>,
 }
 
-impl NanToNumOptions {
+setters! { NanToNumOptions:
     /// For NaN: 0 unless set.
-    pub fn nan(self, nan: f64) -> Self {
-        Self { nan, ..self }
-    }
-
+    nan: f64;
     /// For infinity: the dtype's greatest finite value unless set.
-    pub fn posinf(self, posinf: impl Into<Option<f64>>) -> Self {
-        Self { posinf: posinf.into(), ..self }
-    }
-
+    posinf: impl Into<Option<f64>> => posinf.into();
     /// For minus infinity: the dtype's least finite value unless set.
-    pub fn neginf(self, neginf: impl Into<Option<f64>>) -> Self {
-        Self { neginf: neginf.into(), ..self }
-    }
+    neginf: impl Into<Option<f64>> => neginf.into();
 }
 
 impl Tensor {

@@ -6,6 +6,7 @@ use super::window::{Slide, Slides, per_dim};
 use super::{pool_average, pool_max};
 use crate::context::op;
 use crate::error::ensure;
+use crate::options::setters;
 use crate::tensor::shape::{Signed, check_size, resized};
 use crate::{Expr, IntoShape, Result, Tensor};
 
@@ -35,37 +36,22 @@ impl Default for PoolOptions {
     }
 }
 
-impl PoolOptions {
+setters! { PoolOptions:
     /// The distance between windows; the kernel's size by default.
-    pub fn stride(self, stride: impl IntoShape) -> Self {
-        Self { stride: stride.signed_sizes(), ..self }
-    }
-
+    stride: impl IntoShape => stride.signed_sizes();
     /// How far windows reach past both sides: at most half the kernel, and 0 by default.
-    pub fn padding(self, padding: impl IntoShape) -> Self {
-        Self { padding: padding.signed_sizes(), ..self }
-    }
-
+    padding: impl IntoShape => padding.signed_sizes();
     /// The distance between the positions of a max pool's window; 1 by default.
-    pub fn dilation(self, dilation: impl IntoShape) -> Self {
-        Self { dilation: dilation.signed_sizes(), ..self }
-    }
-
+    dilation: impl IntoShape => dilation.signed_sizes();
     /// Whether a last window that hangs over the end is kept. By default it is not.
-    pub fn ceil_mode(self, ceil_mode: bool) -> Self {
-        Self { ceil_mode, ..self }
-    }
-
+    ceil_mode: bool;
     /// Whether an average counts the padding as zeros, as it does by default.
-    pub fn count_include_pad(self, count_include_pad: bool) -> Self {
-        Self { count_include_pad, ..self }
-    }
-
+    count_include_pad: bool;
     /// What an average divides by, in place of the number of elements.
-    pub fn divisor_override(self, divisor: impl Into<Option<i64>>) -> Self {
-        Self { divisor_override: divisor.into(), ..self }
-    }
+    divisor_override: impl Into<Option<i64>> => divisor_override.into();
+}
 
+impl PoolOptions {
     pub(super) fn slides(&self, x: &Tensor, dims: usize, kernel: &[isize]) -> Result<Slides> {
         let lens = poolable(x, dims)?;
         let size = per_dim("kernel size", kernel, dims, 1)?;

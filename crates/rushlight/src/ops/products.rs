@@ -2,32 +2,17 @@
 
 use crate::context::op;
 use crate::error::ensure;
+use crate::options::options;
 use crate::tensor::shape::expands_to;
 use crate::{Result, Scalar, Tensor};
 
-/// The factors in `beta · self + alpha · product`, which are 1 unless set.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct AddmmOptions {
-    beta: f64,
-    alpha: f64,
-}
-
-impl Default for AddmmOptions {
-    fn default() -> Self {
-        Self { beta: 1.0, alpha: 1.0 }
-    }
-}
-
-impl AddmmOptions {
-    /// The factor of what is added. If it is 0, even NaN there has no effect.
-    pub fn beta(self, beta: f64) -> Self {
-        Self { beta, ..self }
-    }
-
-    /// The factor of the product.
-    pub fn alpha(self, alpha: f64) -> Self {
-        Self { alpha, ..self }
+options! {
+    /// The factors in `beta · self + alpha · product`, which are 1 unless set.
+    pub struct AddmmOptions {
+        /// The factor of what is added. If it is 0, even NaN there has no effect.
+        beta: f64 = 1.0,
+        /// The factor of the product.
+        alpha: f64 = 1.0,
     }
 }
 

@@ -36,36 +36,33 @@ impl Gradients {
         op("is_finite", || self.fold(Reduction::Min, Tensor::new(true), finite))
     }
 
-    /// Scales all gradients so that their Euclidean norm is at most `max_norm`, and returns the
-    /// norm that they had, as `clip_grad_norm_`.
+    /// Scales all gradients so that their Euclidean norm is at most `max_norm`:
+    /// `optimizer.step(loss.backward()?.clip_norm(1.0)?)`.
+    #[doc(alias = "clip_grad_norm_")]
     #[track_caller]
-    pub fn clip_norm(&mut self, max_norm: f64) -> Result<Tensor> {
+    pub fn clip_norm(self, max_norm: f64) -> Result<Self> {
         self.clip_norm_with(max_norm, 2.0)
     }
 
     /// [`clip_norm`](Self::clip_norm), by the `p`-norm.
     #[track_caller]
-    pub fn clip_norm_with(&mut self, max_norm: f64, p: f64) -> Result<Tensor> {
+    pub fn clip_norm_with(self, max_norm: f64, p: f64) -> Result<Self> {
         op("clip_norm", || {
             ensure!(max_norm >= 0.0, Argument, "the limit must be 0 or more, not {max_norm}");
-            let norm = self.norm(p)?;
-            let factor = norm.map(|norm| (max_norm / (norm + 1e-6)).minimum(1));
-            *self = self.clone().map(|grad| {
-                Tensor::map_as([grad, &factor], grad.dtype(), |[g, factor]| g * factor)
-            })?;
-            Ok(norm)
+            let factor = self.norm(p)?.map(|norm| (max_norm / (norm + 1e-6)).minimum(1));
+            self.map(|grad| Tensor::map_as([grad, &factor], grad.dtype(), |[g, factor]| g * factor))
         })
     }
 
     /// Clamps each element to `[-limit, limit]`, as `clip_grad_value_`.
     #[track_caller]
-    pub fn clip_value(&mut self, limit: f64) -> Result<()> {
+    pub fn clip_value(self, limit: f64) -> Result<Self> {
         op("clip_value", || self.clip_range(-limit..=limit))
     }
 
     /// Clamps each element to a range, which may be open at one end: `-1.0..=2.0`, `0.0..`.
     #[track_caller]
-    pub fn clip_range(&mut self, range: impl core::ops::RangeBounds<f64>) -> Result<()> {
+    pub fn clip_range(self, range: impl core::ops::RangeBounds<f64>) -> Result<Self> {
         use core::ops::Bound::{Excluded, Included, Unbounded};
         let end = |bound: core::ops::Bound<&f64>, open| match bound {
             Included(&end) | Excluded(&end) => end,
@@ -75,8 +72,7 @@ impl Gradients {
             (end(range.start_bound(), f64::NEG_INFINITY), end(range.end_bound(), f64::INFINITY));
         op("clip_range", || {
             ensure!(min <= max, Argument, "the range from {min} to {max} is empty");
-            *self = self.clone().map(|grad| Ok(grad.map(|g| g.maximum(min).minimum(max))))?;
-            Ok(())
+            self.map(|grad| Ok(grad.map(|g| g.maximum(min).minimum(max))))
         })
     }
 

@@ -35,6 +35,8 @@ pub use schedule::{LinearLR, MultiStepLR, OneCycleLR, Schedule, StepLR, Warmup};
 pub use scheduler::{PlateauOptions, ReduceLROnPlateau, Scheduler};
 pub use update::{Elementwise, Rule, Update};
 
+use alloc::boxed::Box;
+
 use crate::context::op;
 use crate::nn::Module;
 use crate::{Gradients, Result, Tensor};
@@ -65,5 +67,15 @@ pub trait Optimizer: Module {
     #[track_caller]
     fn set_learning_rate(&self, rate: f64) -> Result<()> {
         op("set_learning_rate", || self.groups().iter().try_for_each(|g| g.set_learning_rate(rate)))
+    }
+}
+
+impl<O: Optimizer + ?Sized> Optimizer for Box<O> {
+    fn groups(&self) -> &[Group] {
+        O::groups(self)
+    }
+
+    fn step_if(&self, gradients: Gradients, condition: Option<&Tensor>) -> Result<()> {
+        O::step_if(self, gradients, condition)
     }
 }

@@ -1,5 +1,6 @@
 //! Learning rates as functions of the step. They hold no state, so resuming needs only the count.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::f64::consts::PI;
 
@@ -25,6 +26,17 @@ pub trait Schedule {
 impl<F: Fn(usize) -> f64> Schedule for F {
     fn rate(&self, base: f64, step: usize) -> Result<f64> {
         Ok(base * self(step))
+    }
+}
+
+/// For a schedule that is chosen at run time.
+impl Schedule for Box<dyn Schedule + Send + Sync> {
+    fn rate(&self, base: f64, step: usize) -> Result<f64> {
+        (**self).rate(base, step)
+    }
+
+    fn momentum(&self, step: usize) -> Option<f64> {
+        (**self).momentum(step)
     }
 }
 
@@ -120,11 +132,11 @@ impl CosineAnnealingLR {
     pub fn new(t_max: usize) -> Self {
         Self { t_max, eta_min: 0.0 }
     }
+}
 
-    setters! {
-        /// The lowest rate.
-        eta_min: f64,
-    }
+setters! { CosineAnnealingLR:
+    /// The lowest rate.
+    eta_min: f64;
 }
 
 impl Schedule for CosineAnnealingLR {
@@ -147,13 +159,13 @@ impl CosineAnnealingWarmRestarts {
     pub fn new(t_0: usize) -> Self {
         Self { t_0, t_mult: 1, eta_min: 0.0 }
     }
+}
 
-    setters! {
-        /// How many times longer each cycle is than the last.
-        t_mult: usize,
-        /// The lowest rate.
-        eta_min: f64,
-    }
+setters! { CosineAnnealingWarmRestarts:
+    /// How many times longer each cycle is than the last.
+    t_mult: usize;
+    /// The lowest rate.
+    eta_min: f64;
 }
 
 impl Schedule for CosineAnnealingWarmRestarts {
@@ -218,25 +230,6 @@ impl OneCycleLR {
         }
     }
 
-    setters! {
-        /// The share of the cycle in which the rate rises.
-        pct_start: f64,
-        /// The shape of each phase.
-        anneal_strategy: Anneal,
-        /// Whether momentum is scheduled too.
-        cycle_momentum: bool,
-        /// The momentum when the rate is highest.
-        base_momentum: f64,
-        /// The momentum at the start and the end.
-        max_momentum: f64,
-        /// `max_lr` over the first rate.
-        div_factor: f64,
-        /// The first rate over the last.
-        final_div_factor: f64,
-        /// Whether the rate falls back as quickly as it rose, before the last descent.
-        three_phase: bool,
-    }
-
     /// The value at `step` of what goes from `first` to `peak`, and on to `last`.
     fn value(&self, step: usize, [first, peak, last]: [f64; 3]) -> f64 {
         let (step, top) = (step as f64, self.pct_start * self.total_steps as f64 - 1.0);
@@ -250,6 +243,25 @@ impl OneCycleLR {
         self.anneal_strategy
             .between(values, if to == from { 1.0 } else { (step - from) / (to - from) })
     }
+}
+
+setters! { OneCycleLR:
+    /// The share of the cycle in which the rate rises.
+    pct_start: f64;
+    /// The shape of each phase.
+    anneal_strategy: Anneal;
+    /// Whether momentum is scheduled too.
+    cycle_momentum: bool;
+    /// The momentum when the rate is highest.
+    base_momentum: f64;
+    /// The momentum at the start and the end.
+    max_momentum: f64;
+    /// `max_lr` over the first rate.
+    div_factor: f64;
+    /// The first rate over the last.
+    final_div_factor: f64;
+    /// Whether the rate falls back as quickly as it rose, before the last descent.
+    three_phase: bool;
 }
 
 impl Schedule for OneCycleLR {

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use rushlight_kernel::Shape;
 
 use crate::DType;
+use crate::sealed::Sealed;
 
 mod sealed {
     pub trait Bytes: Sized {
@@ -52,7 +53,7 @@ elements! {
 
 /// What [`tensor!`](crate::tensor!) takes: an `f32`, an `i64`, a `bool`, or nested arrays of one.
 /// With only one type of each kind, plain literals get PyTorch's default dtypes.
-pub trait Literal {
+pub trait Literal: Sealed {
     #[doc(hidden)]
     type Element: Element;
     #[doc(hidden)]

@@ -8,13 +8,14 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::context::op;
 use crate::error::{bail, ensure};
+use crate::sealed::Sealed;
 use crate::{Result, Tensor};
 
 /// Numbers that may be negative, before they are checked.
 pub(crate) type Signed = SmallVec<[isize; 5]>;
 
 /// An integer in a shape: `usize`, `isize`, `i32` or `i64`.
-pub trait Size: Copy {
+pub trait Size: Copy + Sealed {
     #[doc(hidden)]
     fn signed(self) -> isize;
 }
@@ -38,7 +39,7 @@ sizes!(usize, isize, i32, i64);
 
 /// A shape: `[2, 3]`, a slice, a vector, one size, `()` for a single number, or a tuple, which
 /// can mix integer types as in `(batch, -1)`.
-pub trait IntoShape {
+pub trait IntoShape: Sealed {
     #[doc(hidden)]
     fn signed_sizes(&self) -> Signed;
 }
@@ -81,7 +82,7 @@ tuples!((A 0, B 1, C 2, D 3, E 4, F 5) (A 0, B 1, C 2, D 3, E 4, F 5, G 6));
 
 /// Some dimensions of a tensor: `1`, `-1`, `[0, 2]`, a slice, or `..` for all of them. As in
 /// PyTorch, a reduction takes an empty list to mean all.
-pub trait Dims {
+pub trait Dims: Sealed {
     /// The list, or `None` for all.
     #[doc(hidden)]
     fn list(&self) -> Option<&[isize]>;

@@ -10,10 +10,11 @@ use super::{Dim, Dyn, Fixed, FixedShape, Shape, Sizes, Typed};
 use crate::context::op;
 use crate::error::ensure;
 use crate::nn::PadMode;
+use crate::sealed::Sealed;
 use crate::{Result, Size, Tensor};
 
 /// A tuple of shapes, as [`Typed::split`] gives.
-pub trait Parts {
+pub trait Parts: Sealed {
     /// A typed tensor for each.
     type Typed;
 

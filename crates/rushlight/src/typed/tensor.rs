@@ -8,6 +8,7 @@ use super::rules::Forget;
 use super::{FixedShape, HasShape, Mismatch, Shape, Sizes};
 use crate::compile::{Argument, Flat};
 use crate::context::op;
+use crate::sealed::Sealed;
 use crate::{Error, ErrorKind, Outputs, Result, Tensor};
 
 /// A [`Tensor`] of the shape `S`, and nothing more.
@@ -45,7 +46,7 @@ impl Tensor {
 /// assert!(pair.unwrap_err().message().contains("Batch is both 8 and 7"));
 /// # Ok::<(), rushlight::Error>(())
 /// ```
-pub trait Tensors<T> {
+pub trait Tensors<T>: Sealed {
     /// As [`Tensor::typed`], where a name has one size in all of them.
     #[track_caller]
     fn typed(&self) -> Result<T>;
@@ -219,11 +220,11 @@ impl<S: 'static> Argument for Typed<S> {
 }
 
 impl<S> Outputs for Typed<S> {
-    fn flatten(self, flat: &mut Flat) {
-        Outputs::flatten(self.0, flat);
+    fn push_onto(self, flat: &mut Flat) {
+        self.0.push_onto(flat);
     }
 
-    fn unflatten(flat: &mut Flat) -> Self {
-        Self::proved(<Tensor as Outputs>::unflatten(flat))
+    fn pop_from(flat: &mut Flat) -> Self {
+        Self::proved(Tensor::pop_from(flat))
     }
 }

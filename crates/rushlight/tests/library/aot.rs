@@ -39,9 +39,9 @@ fn functions() -> Result<Vec<Function>> {
         Box::new(move |a| {
             let logits = model.forward(&a[0].reshape([1, 1, 3, 4])?)?.squeeze(0)?;
             let loss = nn::cross_entropy(&logits, &a[1].select(0, 0)?.narrow(0, 0, 2)?)?;
-            let mut gradients = loss.backward()?;
-            let norm = gradients.clip_norm(0.5)?;
-            optimizer.step(gradients).map(|()| vec![loss.detach(), norm])
+            let gradients = loss.backward()?;
+            let norm = gradients.norm(2.0)?;
+            optimizer.step(gradients.clip_norm(0.5)?).map(|()| vec![loss.detach(), norm])
         }),
         Box::new(move |_| Ok(weights.iter().map(|weight| weight.get().detach()).collect())),
         Box::new(|a| {

@@ -156,12 +156,24 @@ fn transformer_stacks_decode_from_a_cache() -> Result<()> {
     cache.advance(3)?;
     decoder.restart(&cache, &memory)?;
     let stepped = decoded(&target, |x| decoder.forward_cached(x, &cache, &none, &none))?;
-    assert_same(&stepped, &model.forward(&source, &target, &causal)?);
+    assert_same(&stepped, &model.forward(&source, &target, &none, &causal)?);
 
     let names: Vec<_> = model.state().into_iter().map(|(name, _)| name).collect();
     for name in ["encoder.norm.bias", "decoder.layers.1.multihead_attn.out_proj.weight"] {
         assert!(names.iter().any(|own| own == name), "{name} is not in {names:?}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_transformer_hides_the_padding_of_its_source_from_both_stacks() -> Result<()> {
+    let options = nn::TransformerOptions::default().dim_feedforward(12).dropout(0.0);
+    let model = nn::Transformer::with(8, 2, [1, 1], options)?;
+    let (source, target) = (Tensor::randn([5, 1, 8])?, Tensor::randn([4, 1, 8])?);
+    let none = AttentionMasks::default();
+    let padding = none.clone().key_padding_mask(&tensor![[false, false, false, true, true]]);
+    let padded = model.forward(&source, &target, &padding, &none)?;
+    assert_same(&padded, &model.forward(&source.i(..3)?, &target, &none, &none)?);
     Ok(())
 }
 

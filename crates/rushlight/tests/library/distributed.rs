@@ -94,9 +94,7 @@ fn training(world: &World, folder: &std::path::Path) -> Result<()> {
     let plain = optim::AdamW::new(expected.parameters(), 0.05)?;
     for batch in std::iter::repeat_n(&batches, 2).flatten() {
         let (x, y) = batch?;
-        let mut gradients = expected.loss(&x, &y)?.backward()?;
-        _ = gradients.clip_norm(0.5)?;
-        plain.step(gradients)?;
+        plain.step(expected.loss(&x, &y)?.backward()?.clip_norm(0.5)?)?;
     }
     for stage in [Stage::Whole, Stage::Optimizer, Stage::Gradients] {
         for (compiled, overlapped) in [(false, true), (true, true), (true, false)] {
@@ -115,11 +113,11 @@ fn training(world: &World, folder: &std::path::Path) -> Result<()> {
                 (epoch > 0).then(|| checkpoint.load(&path)).transpose()?;
                 let eager = |x: &Tensor, y: &Tensor| {
                     let (loss, count) = (net.loss(x, y)?, x.size(0)?);
-                    let mut gradients = match overlapped {
+                    let gradients = match overlapped {
                         true => parallel.backward(&loss, count)?,
                         false => parallel.average(loss.backward()?, count)?,
                     };
-                    _ = gradients.clip_norm(0.5)?;
+                    let gradients = gradients.clip_norm(0.5)?;
                     let finite = gradients.is_finite()?;
                     optimizer.step_if(gradients, Some(&finite))
                 };

@@ -124,7 +124,7 @@ fn npy_round_trips() -> Result<()> {
 fn new_rows_give_the_features_that_training_saw() -> Result<()> {
     use rushlight::io::{CsvOptions, Schema, Table};
 
-    let read = |text: &str, options| Table::from_csv_bytes(text.as_bytes(), &options);
+    let read = |text: &str, options| Table::from_csv_bytes(text.as_bytes(), options);
     let mut table = read("size,Colour,y\n1,red,0\n2,blue,1\n", CsvOptions::default())?;
     assert_eq!(table.remove("Y")?.to_tensor()?.dtype(), DType::F32);
     table.sort_columns();

@@ -189,3 +189,23 @@ fn weights_that_wait_to_be_loaded_change_dtype_without_taking_memory() -> Result
     assert_eq!(terabytes.weight.shape(), [1 << 20; 2]);
     Ok(())
 }
+
+#[test]
+fn an_absent_layer_is_the_identity_and_a_boxed_one_is_itself() -> Result<()> {
+    let (linear, x) = (nn::Linear::new(3, 3)?, Tensor::randn([2, 3])?);
+    let boxed: Box<dyn Layer> = Box::new(linear.clone());
+    let model = nn::sequential![None::<nn::Linear>, Some(linear.clone()), boxed];
+    assert_same(&model.forward(&x)?, &linear.forward(&linear.forward(&x)?)?);
+    Ok(())
+}
+
+#[test]
+fn maps_and_tuples_name_their_modules_and_are_copied_deeply() -> Result<()> {
+    let layer = || nn::Linear::with_bias(2, 2, false);
+    let model = (std::collections::BTreeMap::from([("left", layer()?)]), layer()?);
+    let names: Vec<_> = model.state().into_iter().map(|(name, _)| name).collect();
+    assert_eq!(names, ["0.left.weight", "1.weight"]);
+    let copied = model.deep_clone()?.parameters();
+    assert!(model.parameters().iter().all(|parameter| !copied.contains(parameter)));
+    Ok(())
+}

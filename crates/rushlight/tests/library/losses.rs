@@ -148,7 +148,13 @@ fn losses_have_first_and_second_derivatives() -> Result<()> {
         nn::binary_cross_entropy_with_logits,
         nn::focal_loss,
         nn::cross_entropy,
-        |x, y| nn::smooth_l1_loss_with(x, y, 0.7, Reduction::None),
+        |x, y| {
+            nn::smooth_l1_loss_with(
+                x,
+                y,
+                nn::SmoothL1Options::default().beta(0.7).reduction(Reduction::None),
+            )
+        },
         |x, y| nn::binary_cross_entropy(&x.sigmoid(), &y.sigmoid()),
         |x, y| nn::dice_loss(&x.sigmoid(), &y.sigmoid()),
         |x, y| nn::kl_div(x, &y.exp()),
@@ -158,7 +164,14 @@ fn losses_have_first_and_second_derivatives() -> Result<()> {
         |x, y| nn::cross_entropy_with(&(x * y), &tensor![1, -7], weighted()),
         |x, y| nn::cross_entropy_with(&(x * y), &tensor![1, 2], weighted().label_smoothing(0.2)),
         |x, y| nn::nll_loss_with(&(x * y), &tensor![0, 1], weighted()),
-        |x, y| nn::cosine_embedding_loss_with(x, y, &tensor![1, -1], -1.0, Reduction::Sum),
+        |x, y| {
+            nn::cosine_embedding_loss_with(
+                x,
+                y,
+                &tensor![1, -1],
+                nn::MarginOptions::default().margin(-1.0).reduction(Reduction::Sum),
+            )
+        },
         |x, y| nn::triplet_margin_loss(x, y, &(x + y * 0.1)),
         |x, y| nn::contrastive_loss(x, y, &tensor![1, 0], 9.0),
         |x, y| nn::info_nce_loss(x, y, 0.3),

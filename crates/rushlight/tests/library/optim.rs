@@ -135,8 +135,7 @@ fn the_scaler_skips_a_step_that_overflows_and_grows_after_good_ones() -> Result<
     let optimizer = Adam::new([w.clone()], 0.25)?;
     let scaler = GradScaler::with(GradScalerOptions::default().growth_interval(2))?;
     let step = compile(|| {
-        let mut gradients = scaler.backward(&w.get().to(DType::F16)?)?;
-        gradients.clip_value(5.0)?;
+        let gradients = scaler.backward(&w.get().to(DType::F16)?)?.clip_value(5.0)?;
         scaler.step(&optimizer, gradients)?;
         Tensor::cat(&[w.get(), scaler.scale().reshape(1)?], 0)
     });
@@ -150,8 +149,7 @@ fn the_scaler_skips_a_step_that_overflows_and_grows_after_good_ones() -> Result<
 #[test]
 fn a_range_may_be_open_at_one_end() -> Result<()> {
     let w = Variable::parameter(tensor![0.0, 0.0])?;
-    let mut gradients = given(&w, tensor![-3.0, 9.0])?;
-    gradients.clip_range(-1.0..)?;
+    let gradients = given(&w, tensor![-3.0, 9.0])?.clip_range(-1.0..)?;
     assert_close(gradients.of(&w)?, &[-1.0, 9.0]);
     Ok(())
 }
@@ -163,5 +161,17 @@ fn warmup_scales_another_schedule_outside_compiled_code() -> Result<()> {
     let rate = || scheduler.step().and_then(|()| optimizer.learning_rate());
     assert_eq!([optimizer.learning_rate()?, rate()?, rate()?, rate()?], [4.0, 4.0, 8.0 / 3.0, 2.0]);
     assert_refused(compile(|| scheduler.step()).call(()), "outside the compiled function");
+    Ok(())
+}
+
+#[test]
+fn an_optimiser_and_a_schedule_can_be_chosen_at_run_time() -> Result<()> {
+    let w = Variable::parameter(tensor![0.0])?;
+    let inner: Box<dyn Optimizer> = Box::new(SGD::new([w.clone()], 1.0)?);
+    let schedule: Box<dyn optim::Schedule + Send + Sync> = Box::new(StepLR::new(1, 0.5));
+    let optimizer = Lookahead::new(inner, 5, 0.5)?;
+    Scheduler::new(&optimizer, schedule)?.step()?;
+    optimizer.step(given(&w, tensor![4.0])?)?;
+    assert_close(&w.get(), &[-2.0]);
     Ok(())
 }

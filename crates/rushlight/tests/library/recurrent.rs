@@ -1,7 +1,7 @@
 //! Recurrent layers and their cells.
 
 use rushlight::autograd::{GradOptions, Source, grad};
-use rushlight::nn::RnnOptions;
+use rushlight::nn::RNNOptions;
 use rushlight::prelude::*;
 
 use super::{assert_refused, assert_same, gradcheck_twice, on_each_device};
@@ -9,7 +9,7 @@ use super::{assert_refused, assert_same, gradcheck_twice, on_each_device};
 type Run = Box<dyn Fn(&[Tensor]) -> Result<Tensor>>;
 
 /// Each kind of layer in f64: its parameters, and all its outputs from an input and two states.
-fn each_kind(options: RnnOptions) -> Result<Vec<(Vec<Variable>, Run)>> {
+fn each_kind(options: RNNOptions) -> Result<Vec<(Vec<Variable>, Run)>> {
     fn kind<M: Module + 'static>(
         layer: M,
         run: fn(&M, &[Tensor]) -> Result<Vec<Tensor>>,
@@ -45,7 +45,7 @@ fn each_kind_has_first_and_second_derivatives() -> Result<()> {
     on_each_device(|| {
         manual_seed(0)?;
         let x = inputs(2, 1)?;
-        let kinds = each_kind(RnnOptions::default().bidirectional(true))?;
+        let kinds = each_kind(RNNOptions::default().bidirectional(true))?;
         kinds.iter().try_for_each(|(_, run)| gradcheck_twice(&[&x[0], &x[1], &x[2]], run))
     })
 }
@@ -55,7 +55,7 @@ fn each_kind_has_first_and_second_derivatives() -> Result<()> {
 fn the_fast_backward_agrees_with_the_derived_one_eager_and_compiled() -> Result<()> {
     manual_seed(0)?;
     let x = inputs(4, 3)?;
-    for (parameters, run) in each_kind(RnnOptions::default().num_layers(2).bidirectional(true))? {
+    for (parameters, run) in each_kind(RNNOptions::default().num_layers(2).bidirectional(true))? {
         let sources: Vec<_> = parameters.iter().map(|p| p as &dyn Source).collect();
         let gradients = |x: &[Tensor], derived| {
             let options = GradOptions::default().create_graph(derived);
@@ -97,7 +97,7 @@ fn an_lstm_follows_its_equations_and_its_cell() -> Result<()> {
 
 #[test]
 fn dropout_falls_between_layers_and_only_while_training() -> Result<()> {
-    let gru = nn::GRU::with(2, 3, RnnOptions::default().num_layers(2).dropout(1.0))?;
+    let gru = nn::GRU::with(2, 3, RNNOptions::default().num_layers(2).dropout(1.0))?;
     let run = |x: f64| gru.forward(&Tensor::full([4, 2], x)?, None)?.0.to_vec::<f32>();
     assert_eq!(run(1.0)?, run(-1.0)?);
     assert!(run(1.0)?.iter().all(|&y| y != 0.0));
@@ -119,7 +119,7 @@ fn autocast_runs_the_steps_in_half_and_gives_f32_gradients() -> Result<()> {
 
 #[test]
 fn weights_have_pytorchs_names_and_misfits_are_explained() -> Result<()> {
-    let options = RnnOptions::default().num_layers(2).bidirectional(true).batch_first(true);
+    let options = RNNOptions::default().num_layers(2).bidirectional(true).batch_first(true);
     let gru = nn::GRU::with(3, 4, options)?;
     let state = gru.state();
     assert_eq!((&*state[12].0, state[12].1.shape()), ("weight_ih_l1_reverse", vec![12, 8]));

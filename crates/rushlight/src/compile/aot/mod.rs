@@ -64,13 +64,13 @@ impl Export {
             let taken = self.plans.iter().any(|(other, _)| other == name);
             ensure!(!taken, Argument, "there is already a function named {name:?}");
             let examples =
-                F::flatten(examples).into_iter().map(|example| example.decoded()?.packed());
+                F::flatten(examples).tensors.into_iter().map(|example| example.decoded()?.packed());
             Ok((checked(name)?, examples.collect::<Result<Vec<Tensor>>>()?))
         })?;
         let plan = Plan::trace(&examples, &|arguments| {
             trace::start_exporting();
             let mut flat = Flat::default();
-            function.function.invoke(arguments)?.flatten(&mut flat);
+            function.function.invoke(arguments)?.push_onto(&mut flat);
             Ok(flat)
         })?;
         self.plans.push((name, plan));

@@ -3,7 +3,8 @@
 use super::{AttentionOptions, merge_heads, scaled_dot_product_attention, split_heads};
 use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::nn::{Layer, Linear, Module, NormOptions, RMSNorm, RotaryEmbedding, setters};
+use crate::nn::{Layer, Linear, Module, NormOptions, RMSNorm, RotaryEmbedding};
+use crate::options::setters;
 use crate::{Result, Tensor, Variable};
 
 /// The options of [`GroupedQueryAttention`]. By default it has none of these parts, as in Llama.

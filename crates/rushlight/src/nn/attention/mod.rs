@@ -13,8 +13,8 @@ pub use grouped::{GroupedQueryAttention, GroupedQueryOptions};
 pub use multihead::{AttentionMasks, MultiheadAttention, MultiheadOptions};
 use problem::Problem;
 
-use super::setters;
 use crate::context::op;
+use crate::options::setters;
 use crate::{Result, Tensor, autocast};
 
 /// The options of [`scaled_dot_product_attention`]. A key must pass every mask that is set.

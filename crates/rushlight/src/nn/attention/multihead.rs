@@ -5,8 +5,9 @@ use super::{AttentionOptions, attention_and_weights, scaled_dot_product_attentio
 use super::{merge_heads, split_heads};
 use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::nn::{Dropout, Layer, Linear, Module, init, setters};
+use crate::nn::{Dropout, Layer, Linear, Module, init};
 use crate::ops::check_dropout;
+use crate::options::setters;
 use crate::{Result, Tensor, Variable};
 
 /// What hides keys from queries in [`MultiheadAttention`] and the Transformer layers.
@@ -29,6 +30,13 @@ setters! { AttentionMasks:
     /// Hides later positions. This needs no mask, and is faster than one.
     #[doc(alias = "generate_square_subsequent_mask")]
     is_causal: bool;
+}
+
+impl AttentionMasks {
+    /// What holds for these keys whichever queries look at them.
+    pub(crate) fn padding_only(&self) -> Self {
+        Self { key_padding_mask: self.key_padding_mask.clone(), ..Self::default() }
+    }
 }
 
 /// The options of [`MultiheadAttention`].

@@ -7,7 +7,7 @@ use super::{
 use crate::autograd::custom;
 use crate::context::op;
 use crate::error::ensure;
-use crate::nn::setters;
+use crate::options::{options, setters};
 use crate::tensor::shape::expands_to;
 use crate::{Expr, Result, Tensor};
 
@@ -144,28 +144,16 @@ pub fn soft_margin_loss_with(
     })
 }
 
-/// The options of [`focal_loss_with`].
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct FocalOptions {
-    alpha: f64,
-    gamma: f64,
-    reduction: Reduction,
-}
-
-impl Default for FocalOptions {
-    fn default() -> Self {
-        Self { alpha: 0.25, gamma: 2.0, reduction: Reduction::Mean }
+options! {
+    /// The options of [`focal_loss_with`].
+    pub struct FocalOptions {
+        /// The weight of positive targets. Negative ones have `1 - alpha`.
+        alpha: f64 = 0.25,
+        /// How much less easy examples count.
+        gamma: f64 = 2.0,
+        /// How the losses become a result.
+        reduction: Reduction = Reduction::Mean,
     }
-}
-
-setters! { FocalOptions:
-    /// The weight of positive targets, 0.25 by default. Negative ones have `1 - alpha`.
-    alpha: f64;
-    /// How much less easy examples count: 2.
-    gamma: f64;
-    /// The mean, by default.
-    reduction: Reduction;
 }
 
 /// Binary cross-entropy on logits, in which easy examples count less. With `p = sigmoid(input)`

@@ -8,8 +8,8 @@ use super::{Reduction, expect_same_shape, loss_dtype, total, widened_map};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::ensure;
-use crate::nn::setters;
 use crate::ops::{Backward, Fused, Slot};
+use crate::options::setters;
 use crate::{DType, Result, Tensor};
 
 /// The options of [`cross_entropy_with`] and [`nll_loss_with`].

@@ -7,27 +7,21 @@ use alloc::vec::Vec;
 use super::{Reduction, found_any, loss_dtype};
 use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::nn::setters;
+use crate::options::options;
 use crate::{DType, Expr, Result, Tensor};
 
 const NEVER: f64 = f64::NEG_INFINITY;
 
-/// The options of [`ctc_loss_with`].
-#[derive(Clone, Copy, Debug, Default)]
-#[must_use]
-pub struct CtcOptions {
-    blank: usize,
-    zero_infinity: bool,
-    reduction: Reduction,
-}
-
-setters! { CtcOptions:
-    /// The class that stands for no label: 0.
-    blank: usize;
-    /// Gives 0 rather than infinity for a target that is too long for its input.
-    zero_infinity: bool;
-    /// By default the mean, of each loss divided by the length of its target.
-    reduction: Reduction;
+options! {
+    /// The options of [`ctc_loss_with`].
+    pub struct CtcOptions {
+        /// The class that stands for no label.
+        blank: usize = 0,
+        /// Gives 0 rather than infinity for a target that is too long for its input.
+        zero_infinity: bool = false,
+        /// The mean is of each loss divided by the length of its target.
+        reduction: Reduction = Reduction::Mean,
+    }
 }
 
 /// The negative log-likelihood of each target, over all ways to align it with its input.

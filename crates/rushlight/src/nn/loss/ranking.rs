@@ -3,25 +3,41 @@
 use super::{Reduction, check_target, cross_entropy, loss_dtype, widened_map};
 use crate::context::op;
 use crate::error::ensure;
-use crate::nn::setters;
+use crate::options::{options, setters};
 use crate::{Result, Tensor};
+
+/// The options of [`margin_ranking_loss_with`], [`hinge_embedding_loss_with`] and
+/// [`cosine_embedding_loss_with`].
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[must_use]
+pub struct MarginOptions {
+    margin: Option<f64>,
+    reduction: Reduction,
+}
+
+setters! { MarginOptions:
+    /// By default 1 for the hinge, and 0 for the others.
+    margin: f64 => Some(margin);
+    /// The mean, by default.
+    reduction: Reduction;
+}
 
 /// The mean of `max(0, -target · (first - second))`: a target of 1 ranks `first` higher, and -1
 /// `second`.
 #[track_caller]
 pub fn margin_ranking_loss(first: &Tensor, second: &Tensor, target: &Tensor) -> Result<Tensor> {
-    margin_ranking_loss_with(first, second, target, 0.0, Reduction::Mean)
+    margin_ranking_loss_with(first, second, target, MarginOptions::default())
 }
 
-/// [`margin_ranking_loss`], where the winner must lead by `margin`.
+/// [`margin_ranking_loss`], where the winner must lead by a margin.
 #[track_caller]
 pub fn margin_ranking_loss_with(
     first: &Tensor,
     second: &Tensor,
     target: &Tensor,
-    margin: f64,
-    reduction: Reduction,
+    options: MarginOptions,
 ) -> Result<Tensor> {
+    let (margin, reduction) = (options.margin.unwrap_or(0.0), options.reduction);
     op("margin_ranking_loss", || {
         expect_same_rank([first, second, target])?;
         check_target(first, target)?;
@@ -33,17 +49,17 @@ pub fn margin_ranking_loss_with(
 /// -1.
 #[track_caller]
 pub fn hinge_embedding_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
-    hinge_embedding_loss_with(input, target, 1.0, Reduction::Mean)
+    hinge_embedding_loss_with(input, target, MarginOptions::default())
 }
 
-/// [`hinge_embedding_loss`], with `margin` in place of 1.
+/// [`hinge_embedding_loss`], with another margin in place of 1.
 #[track_caller]
 pub fn hinge_embedding_loss_with(
     input: &Tensor,
     target: &Tensor,
-    margin: f64,
-    reduction: Reduction,
+    options: MarginOptions,
 ) -> Result<Tensor> {
+    let (margin, reduction) = (options.margin.unwrap_or(1.0), options.reduction);
     op("hinge_embedding_loss", || {
         check_target(input, target)?;
         let dtype = loss_dtype(&[input])?;
@@ -58,18 +74,18 @@ pub fn hinge_embedding_loss_with(
 /// of `max(0, cos)` where it is -1.
 #[track_caller]
 pub fn cosine_embedding_loss(first: &Tensor, second: &Tensor, target: &Tensor) -> Result<Tensor> {
-    cosine_embedding_loss_with(first, second, target, 0.0, Reduction::Mean)
+    cosine_embedding_loss_with(first, second, target, MarginOptions::default())
 }
 
-/// [`cosine_embedding_loss`], where unlike rows are free up to a cosine of `margin`.
+/// [`cosine_embedding_loss`], where unlike rows are free up to a cosine of the margin.
 #[track_caller]
 pub fn cosine_embedding_loss_with(
     first: &Tensor,
     second: &Tensor,
     target: &Tensor,
-    margin: f64,
-    reduction: Reduction,
+    options: MarginOptions,
 ) -> Result<Tensor> {
+    let (margin, reduction) = (options.margin.unwrap_or(0.0), options.reduction);
     op("cosine_embedding_loss", || {
         let [a, b, y] = [first, second, target].map(Tensor::shape);
         let fits = y.len() <= 1 && a.len() == y.len() + 1 && b.len() == a.len();
@@ -90,34 +106,20 @@ pub fn cosine_embedding_loss_with(
     })
 }
 
-/// The options of [`triplet_margin_loss_with`].
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct TripletOptions {
-    margin: f64,
-    p: f64,
-    eps: f64,
-    swap: bool,
-    reduction: Reduction,
-}
-
-impl Default for TripletOptions {
-    fn default() -> Self {
-        Self { margin: 1.0, p: 2.0, eps: 1e-6, swap: false, reduction: Reduction::Mean }
+options! {
+    /// The options of [`triplet_margin_loss_with`].
+    pub struct TripletOptions {
+        /// How much farther the negative must be.
+        margin: f64 = 1.0,
+        /// The order of the norm.
+        p: f64 = 2.0,
+        /// What is added to each difference.
+        eps: f64 = 1e-6,
+        /// Measures the negative from the positive, if that is nearer than the anchor.
+        swap: bool = false,
+        /// How the losses become a result.
+        reduction: Reduction = Reduction::Mean,
     }
-}
-
-setters! { TripletOptions:
-    /// How much farther the negative must be: 1.
-    margin: f64;
-    /// The order of the norm: 2.
-    p: f64;
-    /// What is added to each difference: 1e-6.
-    eps: f64;
-    /// Measures the negative from the positive, if that is nearer than the anchor.
-    swap: bool;
-    /// The mean, by default.
-    reduction: Reduction;
 }
 
 /// The mean of `max(0, d(anchor, positive) - d(anchor, negative) + 1)`, with `d` the distance

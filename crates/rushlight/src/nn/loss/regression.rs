@@ -5,7 +5,7 @@ use core::f64::consts::TAU;
 use super::{Reduction, check_target, found_any};
 use crate::context::op;
 use crate::error::ensure;
-use crate::nn::setters;
+use crate::options::options;
 use crate::{Expr, Result, Tensor};
 
 /// The mean of `(input - target)²`.
@@ -32,30 +32,46 @@ pub fn l1_loss_with(input: &Tensor, target: &Tensor, reduction: Reduction) -> Re
     op("l1_loss", || of_error(input, target, reduction, |error| error.abs()))
 }
 
+options! {
+    /// The options of [`huber_loss_with`].
+    pub struct HuberOptions {
+        /// The error at which the parabola turns to a line.
+        delta: f64 = 1.0,
+        /// How the losses become a result.
+        reduction: Reduction = Reduction::Mean,
+    }
+}
+
 /// The mean of half the squared error where that is within 1, and of `|error| - 0.5` elsewhere.
 #[track_caller]
 pub fn huber_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
-    huber_loss_with(input, target, 1.0, Reduction::Mean)
+    huber_loss_with(input, target, HuberOptions::default())
 }
 
-/// [`huber_loss`], turning from a parabola to a line at an error of `delta`.
+/// [`huber_loss`], with options.
 #[track_caller]
-pub fn huber_loss_with(
-    input: &Tensor,
-    target: &Tensor,
-    delta: f64,
-    reduction: Reduction,
-) -> Result<Tensor> {
+pub fn huber_loss_with(input: &Tensor, target: &Tensor, options: HuberOptions) -> Result<Tensor> {
+    let HuberOptions { delta, reduction } = options;
     op("huber_loss", || {
         ensure!(delta > 0.0, Argument, "delta must be positive, not {delta}");
         of_error(input, target, reduction, |error| huber(error, delta))
     })
 }
 
+options! {
+    /// The options of [`smooth_l1_loss_with`].
+    pub struct SmoothL1Options {
+        /// The error at which the parabola turns to a line. At 0 the loss is [`l1_loss`].
+        beta: f64 = 1.0,
+        /// How the losses become a result.
+        reduction: Reduction = Reduction::Mean,
+    }
+}
+
 /// The same as [`huber_loss`], from which it differs only in what its threshold does.
 #[track_caller]
 pub fn smooth_l1_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
-    smooth_l1_loss_with(input, target, 1.0, Reduction::Mean)
+    smooth_l1_loss_with(input, target, SmoothL1Options::default())
 }
 
 /// [`huber_loss_with`] divided by its threshold `beta`, so that the line has slope 1.
@@ -63,9 +79,9 @@ pub fn smooth_l1_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
 pub fn smooth_l1_loss_with(
     input: &Tensor,
     target: &Tensor,
-    beta: f64,
-    reduction: Reduction,
+    options: SmoothL1Options,
 ) -> Result<Tensor> {
+    let SmoothL1Options { beta, reduction } = options;
     op("smooth_l1_loss", || {
         ensure!(beta >= 0.0, Argument, "beta must not be negative, but is {beta}");
         of_error(input, target, reduction, |error| match beta > 0.0 {
@@ -90,31 +106,18 @@ fn huber(error: Expr<'_>, delta: f64) -> Expr<'_> {
     size.ge(delta).select((size - 0.5 * delta) * delta, error * error * 0.5)
 }
 
-/// The options of [`poisson_nll_loss_with`].
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct PoissonNllOptions {
-    log_input: bool,
-    full: bool,
-    eps: f64,
-    reduction: Reduction,
-}
-
-impl Default for PoissonNllOptions {
-    fn default() -> Self {
-        Self { log_input: true, full: false, eps: 1e-8, reduction: Reduction::Mean }
+options! {
+    /// The options of [`poisson_nll_loss_with`].
+    pub struct PoissonNllOptions {
+        /// Whether the input is the logarithm of the rate, or the rate itself.
+        log_input: bool = true,
+        /// Adds Stirling's approximation of `ln(target!)`.
+        full: bool = false,
+        /// What is added to a rate before its logarithm is taken.
+        eps: f64 = 1e-8,
+        /// How the losses become a result.
+        reduction: Reduction = Reduction::Mean,
     }
-}
-
-setters! { PoissonNllOptions:
-    /// Whether the input is the logarithm of the rate, as by default, or the rate itself.
-    log_input: bool;
-    /// Adds Stirling's approximation of `ln(target!)`.
-    full: bool;
-    /// What is added to a rate before its logarithm is taken: 1e-8.
-    eps: f64;
-    /// The mean, by default.
-    reduction: Reduction;
 }
 
 /// The mean negative log-likelihood of counts `target`, given the logarithms of Poisson rates.
@@ -141,28 +144,16 @@ pub fn poisson_nll_loss_with(
     })
 }
 
-/// The options of [`gaussian_nll_loss_with`].
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct GaussianNllOptions {
-    full: bool,
-    eps: f64,
-    reduction: Reduction,
-}
-
-impl Default for GaussianNllOptions {
-    fn default() -> Self {
-        Self { full: false, eps: 1e-6, reduction: Reduction::Mean }
+options! {
+    /// The options of [`gaussian_nll_loss_with`].
+    pub struct GaussianNllOptions {
+        /// Adds the constant `ln(2π) / 2`.
+        full: bool = false,
+        /// The least variance.
+        eps: f64 = 1e-6,
+        /// How the losses become a result.
+        reduction: Reduction = Reduction::Mean,
     }
-}
-
-setters! { GaussianNllOptions:
-    /// Adds the constant `ln(2π) / 2`.
-    full: bool;
-    /// The least variance: 1e-6.
-    eps: f64;
-    /// The mean, by default.
-    reduction: Reduction;
 }
 
 /// The mean negative log-likelihood of `target` under normal distributions with means `input`.
@@ -207,19 +198,14 @@ pub fn gaussian_nll_loss_with(
     })
 }
 
-/// The options of [`kl_div_with`].
-#[derive(Clone, Copy, Debug, Default)]
-#[must_use]
-pub struct KlDivOptions {
-    log_target: bool,
-    reduction: Reduction,
-}
-
-setters! { KlDivOptions:
-    /// Whether the target, like the input, holds logarithms.
-    log_target: bool;
-    /// The mean over all elements by default; [`Reduction::BatchMean`] gives the divergence itself.
-    reduction: Reduction;
+options! {
+    /// The options of [`kl_div_with`].
+    pub struct KlDivOptions {
+        /// Whether the target, like the input, holds logarithms.
+        log_target: bool = false,
+        /// [`Reduction::BatchMean`] gives the divergence itself.
+        reduction: Reduction = Reduction::Mean,
+    }
 }
 
 /// The mean of `target · (ln target - input)`, where the input holds log-probabilities.

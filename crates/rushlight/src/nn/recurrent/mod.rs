@@ -7,15 +7,16 @@ mod unroll;
 use cell::Cell;
 use stack::Stack;
 
-use super::{Module, init, setters};
+use super::{Module, init};
 use crate::context::op;
 use crate::error::ensure;
+use crate::options::setters;
 use crate::{Result, Tensor, Variable};
 
 /// The options of the recurrent layers. Cells take only `bias` and `relu`.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct RnnOptions {
+pub struct RNNOptions {
     num_layers: usize,
     bias: bool,
     batch_first: bool,
@@ -24,7 +25,7 @@ pub struct RnnOptions {
     relu: bool,
 }
 
-impl Default for RnnOptions {
+impl Default for RNNOptions {
     fn default() -> Self {
         Self {
             num_layers: 1,
@@ -37,7 +38,7 @@ impl Default for RnnOptions {
     }
 }
 
-setters! { RnnOptions:
+setters! { RNNOptions:
     /// How many layers are stacked: 1.
     num_layers: usize;
     /// Whether there are biases, as by default.
@@ -53,7 +54,7 @@ setters! { RnnOptions:
     relu: bool;
 }
 
-impl RnnOptions {
+impl RNNOptions {
     /// The cell for a layer whose own is `usual`.
     fn cell(&self, usual: Cell) -> Result<Cell> {
         ensure!(!self.relu || usual == Cell::Tanh, Argument, "only a plain RNN can use ReLU");
@@ -96,12 +97,12 @@ macro_rules! recurrent {
             /// From `inputs` features to `hidden`, initialised as PyTorch's is.
             #[track_caller]
             pub fn new(inputs: usize, hidden: usize) -> Result<Self> {
-                Self::with(inputs, hidden, RnnOptions::default())
+                Self::with(inputs, hidden, RNNOptions::default())
             }
 
             /// As [`new`](Self::new), with options.
             #[track_caller]
-            pub fn with(inputs: usize, hidden: usize, options: RnnOptions) -> Result<Self> {
+            pub fn with(inputs: usize, hidden: usize, options: RNNOptions) -> Result<Self> {
                 op(concat!(stringify!($name), "::new"), || {
                     Stack::$build(options.cell(Cell::$cell)?, inputs, hidden, options).map(Self)
                 })
@@ -124,7 +125,7 @@ recurrent! {
     ///
     /// ```
     /// # use rushlight::prelude::*;
-    /// let lstm = nn::LSTM::with(8, 16, nn::RnnOptions::default().num_layers(2).batch_first(true))?;
+    /// let lstm = nn::LSTM::with(8, 16, nn::RNNOptions::default().num_layers(2).batch_first(true))?;
     /// let (output, (h, c)) = lstm.forward(&Tensor::randn([3, 10, 8])?, None)?;
     /// assert_eq!((output.shape(), h.shape()), (&[3, 10, 16][..], &[2, 3, 16][..]));
     /// let (_more, _) = lstm.forward(&Tensor::randn([3, 1, 8])?, Some((&h, &c)))?;

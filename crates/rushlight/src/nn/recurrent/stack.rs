@@ -7,7 +7,7 @@ use rushlight_kernel::Shape;
 
 use super::cell::Cell;
 use super::unroll::unroll;
-use super::{RecurrentWeights, RnnOptions};
+use super::{RNNOptions, RecurrentWeights};
 use crate::error::{bail, ensure};
 use crate::nn::{Dropout, Layer, Module, Visitor};
 use crate::ops::check_dropout;
@@ -28,8 +28,8 @@ pub(super) struct Stack {
 }
 
 impl Stack {
-    pub fn new(cell: Cell, inputs: usize, hidden: usize, options: RnnOptions) -> Result<Self> {
-        let RnnOptions { num_layers, bias, batch_first, dropout, bidirectional, .. } = options;
+    pub fn new(cell: Cell, inputs: usize, hidden: usize, options: RNNOptions) -> Result<Self> {
+        let RNNOptions { num_layers, bias, batch_first, dropout, bidirectional, .. } = options;
         check_dropout(dropout)?;
         ensure!(hidden > 0, Argument, "the hidden size must be positive");
         ensure!(num_layers > 0, Argument, "there must be at least one layer");
@@ -44,7 +44,7 @@ impl Stack {
         Ok(Self { weights, cell, inputs, hidden, directions, batch_first, dropout, single: false })
     }
 
-    pub fn single(cell: Cell, inputs: usize, hidden: usize, options: RnnOptions) -> Result<Self> {
+    pub fn single(cell: Cell, inputs: usize, hidden: usize, options: RNNOptions) -> Result<Self> {
         let alone = options.num_layers == 1 && !options.bidirectional && options.dropout == 0.0;
         ensure!(alone, Argument, "a cell has one layer, one direction and no dropout");
         Ok(Self { single: true, ..Self::new(cell, inputs, hidden, options)? })

@@ -154,7 +154,7 @@ impl TransformerDecoder {
         memory_masks: &AttentionMasks,
     ) -> Result<Tensor> {
         op("TransformerDecoder", || {
-            self.normed(self.layers.iter().try_fold(target.clone(), |x, layer| {
+            self.norm.forward(&self.layers.iter().try_fold(target.clone(), |x, layer| {
                 layer.forward(&x, memory, target_masks, memory_masks)
             })?)
         })
@@ -206,7 +206,7 @@ impl TransformerDecoder {
                 let recalled = stores.each_ref().map(Variable::get);
                 x = layer.run(&x, recalled, [target_masks, memory_masks], options)?;
             }
-            let output = self.normed(x)?;
+            let output = self.norm.forward(&x)?;
             cache.advance(positions).map(|()| output)
         })
     }
@@ -219,9 +219,5 @@ impl TransformerDecoder {
         let fits = cache.memory.len() == self.layers.len();
         ensure!(fits, Argument, "the cache must come from this decoder's `cache`");
         Ok(&cache.memory)
-    }
-
-    fn normed(&self, x: Tensor) -> Result<Tensor> {
-        self.norm.iter().try_fold(x, |x, norm| norm.forward(&x))
     }
 }

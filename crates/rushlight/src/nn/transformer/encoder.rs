@@ -153,7 +153,7 @@ impl TransformerEncoder {
     ) -> Result<Tensor> {
         let mut layers = self.layers.iter().enumerate();
         let x = layers.try_fold(input.clone(), |x, (i, layer)| layer.run(&x, masks, options(i)))?;
-        self.norm.iter().try_fold(x, |x, norm| norm.forward(&x))
+        self.norm.forward(&x)
     }
 }
 

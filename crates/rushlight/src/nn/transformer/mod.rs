@@ -7,9 +7,10 @@ pub use decoder::{TransformerDecoder, TransformerDecoderLayer};
 pub use encoder::{TransformerEncoder, TransformerEncoderLayer};
 
 use super::{AttentionMasks, Dropout, KvCache, Layer, LayerNorm, Linear, Module};
-use super::{MultiheadAttention, MultiheadOptions, NormOptions, init, setters};
+use super::{MultiheadAttention, MultiheadOptions, NormOptions, init};
 use crate::context::op;
 use crate::error::bail;
+use crate::options::setters;
 use crate::{Result, Tensor};
 
 /// The options of the Transformer's layers and stacks.
@@ -120,7 +121,7 @@ fn cache_for(
     weight.device().scope(|| KvCache::new(layers, shape, weight.dtype()))
 }
 
-/// An encoder and a decoder. To mask the source, or for a cache, call those two yourself.
+/// An encoder and a decoder. For a cache, or another mask on the memory, call those two yourself.
 #[derive(Clone, Debug, Module)]
 #[non_exhaustive]
 pub struct Transformer {
@@ -159,17 +160,19 @@ impl Transformer {
         })
     }
 
-    /// The decoder's output. Its `target_masks` are usually [causal](AttentionMasks::is_causal).
+    /// The decoder's output. The source's [padding](AttentionMasks::key_padding_mask) is hidden
+    /// from the decoder too. The `target_masks` are usually [causal](AttentionMasks::is_causal).
     #[track_caller]
     pub fn forward(
         &self,
         source: &Tensor,
         target: &Tensor,
+        source_masks: &AttentionMasks,
         target_masks: &AttentionMasks,
     ) -> Result<Tensor> {
         op("Transformer", || {
-            let memory = self.encoder.forward(source)?;
-            self.decoder.forward(target, &memory, target_masks, &AttentionMasks::default())
+            let memory = self.encoder.forward_with(source, source_masks)?;
+            self.decoder.forward(target, &memory, target_masks, &source_masks.padding_only())
         })
     }
 }
