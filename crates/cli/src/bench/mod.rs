@@ -6,12 +6,13 @@ mod generate;
 mod workloads;
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
-use rushlight::autocast;
 use rushlight::distributed::World;
 use rushlight::prelude::*;
+use rushlight::{autocast, inspect, io};
 use serde_json::json;
 use workloads::Workload;
 
@@ -45,6 +46,9 @@ pub struct Arguments {
     /// List the compiled kernels on standard error
     #[arg(long, conflicts_with = "eager")]
     plan: bool,
+    /// Write a timeline of the kernels of ten more steps, which Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
     #[command(flatten)]
     sharding: Sharding,
 }
@@ -104,6 +108,13 @@ fn measure(workload: Workload, arguments: &Arguments, output: Output) -> Result<
     times.sort_by(f64::total_cmp);
     if arguments.plan && !output.silent {
         eprint!("{compiled:#}");
+    }
+    if let Some(path) = &arguments.profile {
+        let (done, profile) = inspect::profile(|| (0..10).try_for_each(|_| step().map(drop)));
+        done?;
+        if !output.silent {
+            io::write_atomically(path, |out| Ok(out.write_all(profile.to_chrome_trace().as_bytes())?))?;
+        }
     }
 
     let name =
