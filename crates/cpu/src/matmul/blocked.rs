@@ -118,6 +118,8 @@ impl<T: Sum> Blocked<T> {
         let sums_wait = blocks > 1 && self.splits == 1 && !self.finish.has_home(blocks);
         let threads = pool::threads().min(worthwhile);
         let (copies, panels) = (batches * self.splits, cols.div_ceil(width));
+        // The sides of a deep product come from beyond the cache.
+        let fetch = if blocks > 2 { 4 * FETCH } else { FETCH };
         let mut best = usize::MAX;
         for across in (cols.div_ceil(widest)..=panels).take(2 * threads) {
             let task_cols = cols.min(panels.div_ceil(across) * width);
@@ -129,7 +131,7 @@ impl<T: Sum> Blocked<T> {
                 let tasks = copies * grid[0] * grid[1];
                 // Threads drift apart, so on average part of a task is spent waiting.
                 let turns = 8 * tasks.div_ceil(threads) + usize::from(threads > 1);
-                let time = turns.saturating_mul((task[0] + FETCH) * (task[1] + FETCH));
+                let time = turns.saturating_mul((task[0] + fetch) * (task[1] + fetch));
                 if time < best {
                     (best, self.task, self.grid) = (time, task, grid);
                 }

@@ -165,7 +165,7 @@ impl<T: Sum> Matmul<T> {
         let deepest = match rows <= TILE_ROWS && !cached && cols >= 512 {
             true => 16,
             // A packed left side is packed again for each block of columns, so those are kept wide.
-            false if !left.is_row_major() => DEPTH * 3 / 4,
+            false if !left.is_row_major() => DEPTH / 2,
             false => DEPTH,
         };
         let compact = right.strides[0].unsigned_abs() <= kernels.width || depth * cols <= 4096;

@@ -35,6 +35,21 @@ const ERF: [f32; 7] =
 /// `ln erfc(x)` in `x - 1`, for `x` from 1 to 4.
 const ERF_TAIL: [f32; 7] =
     [-1.8496056, -2.6389627, -0.8431736, -0.041251972, 0.009426999, -1.4565426e-3, 8.236324e-5];
+/// `log₂ erfc(x) / x`, for `x` up to 4. This fit is of the error that it leaves in `erf`.
+const LOG_ERFC: [f32; 9] = [
+    -1.627907,
+    -0.91844517,
+    -0.14830716,
+    0.027765047,
+    -4.3904278e-5,
+    -0.002109257,
+    7.4447057e-4,
+    -1.21800884e-4,
+    8.046816e-6,
+];
+/// `(2^r - 1) / r`, for `|r| <= 1 / 2`.
+const EXP2: [f32; 6] =
+    [core::f32::consts::LN_2, 0.24022649, 0.055503573, 0.009618238, 0.001339074, 1.540352e-4];
 /// `(sin(r) / r - 1) / r²` and `(cos(r) - 1) / r²` in `r²`, for `|r| <= π / 4`.
 const SIN: [f32; 3] = [-0.16666652, 0.0083320085, -1.9494399e-4];
 const COS: [f32; 4] = [-0.5, 0.04166664, -0.001388712, 2.441006e-5];
@@ -161,6 +176,18 @@ pub(crate) trait Math: Vector {
         Self::select(Self::splat(1.0).lt(x), far, near).xor(sign(self))
     }
 
+    /// One branch serves for all of its `erf`, at the cost of a unit that adding 1 mostly hides.
+    #[inline(always)]
+    fn normal_cdf(self) -> Self {
+        let x = Self::splat(4.0).min(self.abs() * Self::splat(FRAC_1_SQRT_2));
+        let slope = polynomial(x, LOG_ERFC);
+        let rounded = slope.mul_add(x, Self::splat(ROUNDER + 127.0));
+        let r = slope.mul_add(x, Self::splat(ROUNDER + 127.0) - rounded);
+        let scale = rounded.shift_left(23);
+        let minus_erf = (r * scale).mul_add(polynomial(r, EXP2), scale - Self::splat(1.0));
+        minus_erf.xor(sign(self)).mul_add(Self::splat(-0.5), Self::splat(0.5))
+    }
+
     #[inline(always)]
     fn sin(self) -> Self {
         Self::select(self.eq(Self::zero()), self, sine(self, 0, libm::sinf))
@@ -249,6 +276,7 @@ impl<V: Vector> Real for Lanes<V> {
         fn exp(self) -> Self = Self(self.0.exp());
         fn erf(self) -> Self = Self(self.0.erf());
         fn sigmoid(self) -> Self = Self(self.0.sigmoid());
+        fn normal_cdf(self) -> Self = Self(self.0.normal_cdf());
         fn mul_add(self, factor: Self, term: Self) -> Self = Self(self.0.mul_add(factor.0, term.0));
     }
 }

@@ -1,7 +1,7 @@
 //! The vector maths against f64, over the whole range of f32.
 
 use rushlight_cpu::{Level, backend_at};
-use rushlight_kernel::program::{Builder, Opcode, Unary};
+use rushlight_kernel::program::{Builder, Function, Opcode, Unary};
 use rushlight_kernel::{DType, Op, Spec};
 
 use crate::call::{floats, run};
@@ -61,4 +61,24 @@ fn functions_are_within_a_few_units_in_the_last_place() {
         }
     }
     assert_eq!(failures, []);
+}
+
+#[test]
+fn gelu_is_within_a_rounding_of_its_input_and_vanishes_below() {
+    let arguments = arguments();
+    let spec = Spec::contiguous(DType::F32, &[arguments.len()]);
+    let bytes: Vec<u8> = arguments.iter().flat_map(|x| x.to_le_bytes()).collect();
+    let builder = Builder::default();
+    let result = builder.apply(Opcode::Call(Function::Gelu), &[builder.input(DType::F32)]);
+    let op = Op::Map(builder.finish([result]).into());
+    for level in Level::available() {
+        let found = floats(&run(backend_at(level), &op, &[(&spec, &bytes)], &[&spec])[0]);
+        for (&x, found) in arguments.iter().zip(found) {
+            let exact = Function::Gelu.apply(|_| f64::from(x));
+            let allowed = f64::from(1.5 * f32::EPSILON * x.abs().max(f32::MIN_POSITIVE));
+            let close = (f64::from(found) - exact).abs() <= allowed.min(1e-6 + 1e-6 * exact.abs());
+            let same = f64::from(found) == exact || found.is_nan() && exact.is_nan();
+            assert!(close || same, "gelu({x:e}) is {exact:e}, not {found:e}, on {level}");
+        }
+    }
 }

@@ -32,6 +32,12 @@ pub trait Real:
     fn sigmoid(self) -> Self {
         sigmoid(self)
     }
+
+    /// `Φ(self)`, the chance that a standard normal number is less.
+    #[inline(always)]
+    fn normal_cdf(self) -> Self {
+        (self * self.splat(FRAC_1_SQRT_2)).erf().mul_add(self.splat(0.5), self.splat(0.5))
+    }
 }
 
 /// A function on floats with an instruction of its own.
@@ -84,10 +90,10 @@ impl Function {
                 let gate = x.sigmoid();
                 gate * x.mul_add(one - gate, one)
             }
-            Self::Gelu => x * normal_cdf(x),
+            Self::Gelu => x * x.normal_cdf(),
             Self::GeluSlope => {
                 let bell = (x * x * x.splat(-0.5)).exp();
-                (x * x.splat(LINEAR / 4.0)).mul_add(bell, normal_cdf(x))
+                (x * x.splat(LINEAR / 4.0)).mul_add(bell, x.normal_cdf())
             }
             Self::GeluTanh => x * gelu_gate(x),
             Self::GeluTanhSlope => {
@@ -104,11 +110,6 @@ impl Function {
 #[inline(always)]
 fn sigmoid<R: Real>(x: R) -> R {
     x.splat(1.0) / (x.splat(1.0) + (-x).exp())
-}
-
-#[inline(always)]
-fn normal_cdf<R: Real>(x: R) -> R {
-    (x * x.splat(FRAC_1_SQRT_2)).erf().mul_add(x.splat(0.5), x.splat(0.5))
 }
 
 #[inline(always)]
