@@ -104,7 +104,8 @@ impl Module for Sequential {
 
     fn unshare(&mut self, copies: &Copies) {
         for (_, layer) in &mut self.0 {
-            *layer = layer.unshared(copies).unwrap_or_else(|| layer.clone());
+            // The `Arc` is a stage too, but one that cannot be copied.
+            *layer = Stage::unshared(&**layer, copies).unwrap_or_else(|| layer.clone());
         }
     }
 }

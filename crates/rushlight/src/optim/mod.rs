@@ -78,4 +78,16 @@ impl<O: Optimizer + ?Sized> Optimizer for Box<O> {
     fn step_if(&self, gradients: Gradients, condition: Option<&Tensor>) -> Result<()> {
         O::step_if(self, gradients, condition)
     }
+
+    fn step(&self, gradients: Gradients) -> Result<()> {
+        O::step(self, gradients)
+    }
+
+    fn learning_rate(&self) -> Result<f64> {
+        O::learning_rate(self)
+    }
+
+    fn set_learning_rate(&self, rate: f64) -> Result<()> {
+        O::set_learning_rate(self, rate)
+    }
 }
