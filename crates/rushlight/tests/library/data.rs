@@ -166,7 +166,7 @@ fn an_idx_folder_loads_and_its_faults_are_named() -> Result<()> {
 fn each_part_of_a_batch_is_padded_to_its_own_longest() -> Result<()> {
     let example = |i| Ok((Tensor::ones([i, 2])?, Tensor::arange(4 - i)?, Tensor::new(i as i64)));
     let examples = data::from_fn(4, example);
-    assert_refused(examples.all(), "padded");
+    assert!(examples.all().unwrap_err().message().contains("`padded`"));
     let (rows, counts, labels) = examples.padded(9).get_batch(&[2, 1])?;
     assert_eq!((rows.shape(), counts.shape()), (&[2, 2, 2][..], &[2, 3][..]));
     assert_close(&rows, &[1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 9.0, 9.0]);
