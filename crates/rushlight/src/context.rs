@@ -89,14 +89,24 @@ pub(crate) fn scoped<V, T>(
     value: V,
     f: impl FnOnce() -> T,
 ) -> T {
-    struct Restore<V>(fn(&mut Context) -> &mut V, V);
-    impl<V> Drop for Restore<V> {
-        fn drop(&mut self) {
-            with(|context| mem::swap(self.0(context), &mut self.1));
-        }
-    }
-    let _restore = Restore(field, with(|context| mem::replace(field(context), value)));
+    let _restore = Restore::replace(field, value);
     f()
+}
+
+/// Puts a field's old value back when dropped. It knows no closure, so it is compiled once for each
+/// field, and not for each op.
+struct Restore<V>(fn(&mut Context) -> &mut V, V);
+
+impl<V> Restore<V> {
+    fn replace(field: fn(&mut Context) -> &mut V, value: V) -> Self {
+        Self(field, with(|context| mem::replace(field(context), value)))
+    }
+}
+
+impl<V> Drop for Restore<V> {
+    fn drop(&mut self) {
+        with(|context| mem::swap(self.0(context), &mut self.1));
+    }
 }
 
 pub(crate) fn modes() -> Modes {
@@ -117,6 +127,12 @@ pub(crate) fn at<T>(site: Option<Site>, f: impl FnOnce() -> T) -> T {
 #[track_caller]
 #[inline]
 pub(crate) fn op<T>(name: &'static str, body: impl FnOnce() -> T) -> T {
-    let here = Site { op: name, location: Location::caller(), backward: false };
-    at(site().or(Some(here)), body)
+    let _restore = enter(name, Location::caller());
+    body()
+}
+
+#[inline(never)]
+fn enter(op: &'static str, location: &'static Location<'static>) -> Restore<Option<Site>> {
+    let here = Site { op, location, backward: false };
+    Restore::replace(|context| &mut context.site, site().or(Some(here)))
 }

@@ -33,17 +33,17 @@ pub trait Module {
 
     /// Each parameter, frozen or not, under its first name.
     fn named_parameters(&self) -> Vec<(String, Variable)> {
-        distinct(self).into_iter().filter(|(_, variable)| variable.is_parameter()).collect()
+        first_names(self.state(), Variable::is_parameter)
     }
 
     /// Each parameter, frozen or not. One that is shared appears once.
     fn parameters(&self) -> Vec<Variable> {
-        self.named_parameters().into_iter().map(|(_, parameter)| parameter).collect()
+        without_names(self.named_parameters())
     }
 
     /// The number of elements in all [`parameters`](Self::parameters).
     fn parameter_count(&self) -> usize {
-        self.parameters().iter().map(|parameter| parameter.stored().numel()).sum()
+        count(self.parameters())
     }
 
     /// Moves every variable to a device, or every float variable to a dtype.
@@ -73,18 +73,18 @@ pub trait Module {
     /// Stops every parameter from getting gradients.
     #[track_caller]
     fn freeze(&self) -> Result<()> {
-        op("freeze", || self.parameters().iter().try_for_each(|p| p.set_trainable(false)))
+        op("freeze", || set_trainable(self.parameters(), false))
     }
 
     /// Lets every parameter get gradients again.
     #[track_caller]
     fn unfreeze(&self) -> Result<()> {
-        op("unfreeze", || self.parameters().iter().try_for_each(|p| p.set_trainable(true)))
+        op("unfreeze", || set_trainable(self.parameters(), true))
     }
 
     /// The values now, under every name. They keep these values however training goes on.
     fn state_dict(&self) -> StateDict {
-        self.state().into_iter().map(|(name, variable)| (name, variable.get().detach())).collect()
+        values(self.state())
     }
 
     /// Sets every variable, converting to its dtype and device. Tied variables need only one of
@@ -219,9 +219,33 @@ pub(crate) fn walk(module: &(impl Module + ?Sized), mut found: impl FnMut(&str, 
 
 /// Each variable under its first name.
 pub(crate) fn distinct(module: &(impl Module + ?Sized)) -> Vec<(String, Variable)> {
-    let (mut state, mut seen) = (module.state(), BTreeSet::new());
-    state.retain(|(_, variable)| seen.insert(variable.id()));
+    first_names(module.state(), |_| true)
+}
+
+// The trait's methods are compiled for each kind of module, so they leave their work to these.
+
+type State = Vec<(String, Variable)>;
+
+fn first_names(mut state: State, wanted: fn(&Variable) -> bool) -> State {
+    let mut seen = BTreeSet::new();
+    state.retain(|(_, variable)| wanted(variable) && seen.insert(variable.id()));
     state
+}
+
+fn without_names(state: State) -> Vec<Variable> {
+    state.into_iter().map(|(_, variable)| variable).collect()
+}
+
+fn values(state: State) -> StateDict {
+    state.into_iter().map(|(name, variable)| (name, variable.get().detach())).collect()
+}
+
+fn count(parameters: Vec<Variable>) -> usize {
+    parameters.iter().map(|parameter| parameter.stored().numel()).sum()
+}
+
+fn set_trainable(parameters: Vec<Variable>, trainable: bool) -> Result<()> {
+    parameters.iter().try_for_each(|parameter| parameter.set_trainable(trainable))
 }
 
 fn set_mode(module: &(impl Module + ?Sized), training: bool) -> Result<()> {

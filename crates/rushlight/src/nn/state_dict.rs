@@ -173,7 +173,10 @@ impl From<&TensorFile> for StateDict {
 
 impl<S: Into<String>> FromIterator<(S, Tensor)> for StateDict {
     fn from_iter<I: IntoIterator<Item = (S, Tensor)>>(tensors: I) -> Self {
-        Self(tensors.into_iter().map(|(name, it)| (name.into(), Source::Memory(it))).collect())
+        // Collecting would compile a sort for each kind of module.
+        let mut sources = BTreeMap::new();
+        sources.extend(tensors.into_iter().map(|(name, it)| (name.into(), Source::Memory(it))));
+        Self(sources)
     }
 }
 

@@ -17,16 +17,24 @@ struct Row {
     shown: bool,
 }
 
+/// What is shown each part of a module, with its path.
+type Found<'a> = &'a mut dyn FnMut(&str, Item);
+
 pub(super) fn summary(module: &(impl Module + ?Sized)) -> String {
+    describe(module.kind(), &|found| walk(module, found))
+}
+
+/// It is not generic, or each kind of module would have a copy.
+fn describe(kind: &str, walk: &dyn Fn(Found)) -> String {
     let row = |path: &str, what: &str, shown| {
         let (path, what) = (path.into(), what.into());
         Row { path, what, count: 0, status: String::new(), shown }
     };
-    let mut rows = alloc::vec![row("", module.kind(), true)];
+    let mut rows = alloc::vec![row("", kind, true)];
     // The rows of the parts that are being visited, outermost first.
     let mut open = alloc::vec![0];
     let (mut first_names, mut trainable) = (BTreeMap::<usize, String>::new(), 0);
-    walk(module, |path, item| {
+    walk(&mut |path, item| {
         let here = open[open.len() - 1];
         match item {
             // Settings are parts too, so only a sequence shows those that hold no state.

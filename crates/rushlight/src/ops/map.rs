@@ -1,6 +1,8 @@
 //! Elementwise work. A closure records a scalar program, which runs as one kernel; its gradient
 //! is another program, and so another map.
 
+use core::cell::Cell;
+
 use rushlight_kernel::program::{Builder, Expr, Opcode, Unary};
 use rushlight_kernel::{Layout, Op, Program, Shape, Spec};
 use smallvec::SmallVec;
@@ -14,6 +16,16 @@ use crate::tensor::{Tensors, shape};
 use crate::{DType, Result, Tensor};
 
 type List<T> = SmallVec<[T; 6]>;
+
+/// An op's arithmetic. Behind `dyn`, it lets all ops share one compiled copy of the code around it.
+pub(super) type Formula<'f, const N: usize> = &'f dyn for<'a> Fn([Expr<'a>; N]) -> Expr<'a>;
+
+pub(super) fn formula<const N: usize>(
+    f: impl for<'a> FnOnce([Expr<'a>; N]) -> Expr<'a>,
+) -> impl for<'a> Fn([Expr<'a>; N]) -> Expr<'a> {
+    let f = Cell::new(Some(f));
+    move |inputs| f.take().expect("a formula is traced once")(inputs)
+}
 
 impl Tensor {
     /// `f` of each element, in one pass and with gradients, on any device.
@@ -64,7 +76,10 @@ impl Tensor {
         name: &'static str,
         f: impl for<'a> FnOnce(Expr<'a>) -> Expr<'a>,
     ) -> Tensor {
-        self.or_failed(op(name, || Self::zip_map([self], |[x]| [f(x)]).map(|[y]| y)))
+        fn shared(input: &Tensor, f: Formula<1>) -> Tensor {
+            input.or_failed(Tensor::zip_map([input], |x| [f(x)]).map(|[y]| y))
+        }
+        op(name, || shared(self, &formula(|[x]| f(x))))
     }
 
     /// A map whose one result is stored as `dtype`.
@@ -73,9 +88,12 @@ impl Tensor {
         dtype: DType,
         f: impl for<'a> FnOnce([Expr<'a>; N]) -> Expr<'a>,
     ) -> Result<Tensor> {
-        let builder = Builder::default();
-        let result = f(inputs.map(|input| builder.input(input.dtype())));
-        Ok(Self::apply(builder.finish([result]), &inputs, &[dtype])?.swap_remove(0))
+        fn shared<const N: usize>(x: [&Tensor; N], dtype: DType, f: Formula<N>) -> Result<Tensor> {
+            let builder = Builder::default();
+            let result = f(x.map(|input| builder.input(input.dtype())));
+            Ok(Tensor::apply(builder.finish([result]), &x, &[dtype])?.swap_remove(0))
+        }
+        shared(inputs, dtype, &formula(f))
     }
 
     /// Runs `program` on broadcast `inputs`, stores its results as `dtypes`, and records its rule.

@@ -3,6 +3,7 @@
 use rushlight_kernel::program::{Builder, Expr};
 use smallvec::SmallVec;
 
+use super::map::{Formula, formula};
 use crate::error::{bail, ensure};
 use crate::{DType, Result, Scalar, Tensor};
 
@@ -112,6 +113,10 @@ pub(crate) fn elementwise<const N: usize>(
     yields: Yields,
     f: impl for<'a> FnOnce([Expr<'a>; N]) -> Expr<'a>,
 ) -> Result<Tensor> {
+    promoted(values, yields, &formula(f))
+}
+
+fn promoted<const N: usize>(values: [Value; N], yields: Yields, f: Formula<N>) -> Result<Tensor> {
     let mut common = result_type(&values);
     match yields {
         Yields::Number if common == DType::Bool => bail!(DType, "expected numbers, not bool"),
