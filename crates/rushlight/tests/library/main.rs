@@ -24,6 +24,7 @@ mod optim;
 mod pool;
 mod quantized;
 mod recurrent;
+mod refusals;
 mod sampling;
 mod saving;
 mod tensor;
