@@ -113,7 +113,9 @@ fn measure(workload: Workload, arguments: &Arguments, output: Output) -> Result<
         let (done, profile) = inspect::profile(|| (0..10).try_for_each(|_| step().map(drop)));
         done?;
         if !output.silent {
-            io::write_atomically(path, |out| Ok(out.write_all(profile.to_chrome_trace().as_bytes())?))?;
+            io::write_atomically(path, |out| {
+                Ok(out.write_all(profile.to_chrome_trace().as_bytes())?)
+            })?;
         }
     }
 
