@@ -38,7 +38,7 @@ pub fn inspect(path: &Path, output: Output) -> Result<()> {
 }
 
 /// A file's text, with nothing that a terminal would act on.
-fn plain(text: &str) -> String {
+pub fn plain(text: &str) -> String {
     let letter =
         |it: char| if it.is_control() { it.escape_debug().collect() } else { it.to_string() };
     text.chars().map(letter).collect()

@@ -147,6 +147,12 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Generate(arguments) => generate::run(arguments, output),
         #[cfg(feature = "generate")]
         Command::Chat(arguments) => generate::chat::run(arguments, output),
+        #[cfg(feature = "onnx")]
+        Command::Inspect { file }
+            if file.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx")) =>
+        {
+            onnx::inspect(&file, output)
+        }
         Command::Inspect { file } => files::inspect(&file, output),
         Command::Convert { from, to } => files::convert(&from, &to, output),
         #[cfg(feature = "onnx")]

@@ -10,6 +10,7 @@ use rushlight::{Error, io};
 use rushlight_onnx::{ElementType, ExportOptions, Port, Value};
 use serde_json::json;
 
+use crate::files::plain;
 use crate::output::Output;
 use crate::refuse;
 use crate::trained::{Input, Model};
@@ -134,4 +135,15 @@ pub fn export(arguments: Export, output: Output) -> Result<()> {
         options,
     )?;
     output.remark(format_args!("Saved {}", arguments.to.display()))
+}
+
+/// Lists a model's weights, and then what it takes and gives.
+pub fn inspect(path: &Path, output: Output) -> Result<()> {
+    let model = rushlight_onnx::Model::open(path)?;
+    for (name, weight) in model.state() {
+        let (dtype, shape) = (weight.dtype().to_string(), weight.shape());
+        let json = json!({ "name": name, "dtype": dtype, "shape": shape });
+        output.line(json, format_args!("{}  {dtype}  {shape:?}", plain(&name)))?;
+    }
+    output.remark(format_args!("\n{}", plain(&format!("{model:?}"))))
 }

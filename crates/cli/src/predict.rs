@@ -65,6 +65,9 @@ fn images(path: &Path, options: CsvOptions, sides: [usize; 2], white: u8) -> Res
     } else if is("csv") || is("tsv") || is("txt") {
         let mut table = Table::read_csv_with(path, options)?;
         ["digit", "label", "class", "target"].iter().for_each(|name| _ = table.remove(name));
+        if let Some(text) = table.columns().iter().find(|it| it.categories().is_some()) {
+            refuse!("the column {:?} holds text, and the model takes pixels", text.name());
+        }
         table.to_tensor()?.try_div(f64::from(white))?
     } else {
         let stored = load_tensor(path)?;

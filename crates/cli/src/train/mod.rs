@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use rushlight::ErrorKind;
 use rushlight::io::Checkpoint;
 use rushlight::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,9 @@ pub struct Arguments {
     /// The table's column to predict [default: the last]
     #[arg(long, value_name = "COLUMN")]
     target: Option<String>,
+    /// A column that is no input, such as a name or an identifier; give it once for each
+    #[arg(long, value_name = "COLUMN")]
+    ignore: Vec<String>,
     /// What to do with a target of numbers [default: classify a few whole ones, else regress]
     #[arg(long)]
     task: Option<Task>,
@@ -77,6 +81,8 @@ struct Record {
     description: Description,
     data_checksum: u32,
     task: Option<Task>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ignored: Vec<String>,
     epochs: usize,
     batch_size: usize,
     lr: f64,
@@ -101,7 +107,16 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let old = earlier.as_ref();
     let seed = arguments.seed.or(old.map(|old| old.seed)).unwrap_or(0);
     let task = arguments.task.or(old.and_then(|old| old.task));
-    let source = Device::cpu().scope(|| read(&arguments, old, task, seed))?;
+    let ignored = old
+        .filter(|_| arguments.ignore.is_empty())
+        .map_or(&arguments.ignore, |old| &old.ignored)
+        .clone();
+    let source = Device::cpu().scope(|| read(&arguments, old, (task, &ignored), seed))?;
+    for column in source.identifiers.iter().filter(|_| !output.silent) {
+        eprintln!(
+            "warning: most rows have a text of their own in {column:?}, and `predict` will refuse new ones; consider --ignore {column:?}"
+        );
+    }
 
     let examples = source.train.len();
     let (usual_batch, most_epochs) = match source.description.input {
@@ -117,6 +132,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         description: source.description.clone(),
         data_checksum: source.checksum()?,
         task,
+        ignored,
         epochs: epochs.unwrap_or(usual_epochs),
         batch_size,
         lr: arguments.lr.or(old.map(|old| old.lr)).unwrap_or(0.002),
@@ -145,21 +161,34 @@ fn earlier(folder: &Path) -> Result<Option<Record>> {
 fn read(
     arguments: &Arguments,
     earlier: Option<&Record>,
-    task: Option<Task>,
+    (task, ignored): (Option<Task>, &[String]),
     seed: u64,
 ) -> Result<Source> {
-    let is_text = |path: &Path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("txt"));
-    let for_table = arguments.target.is_some() || arguments.task.is_some();
+    let is = |path: &Path, kind| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(kind));
+    let for_table = arguments.target.is_some() || arguments.task.is_some() || !ignored.is_empty();
     let earlier_target = earlier
         .filter(|old| matches!(old.description.input, Input::Table { .. }))
         .map(|old| old.description.target.as_str());
     let target = arguments.target.as_deref().or(earlier_target);
     match arguments.data.as_deref() {
         // Spreadsheets save tab-separated tables as .txt.
-        Some(path) if !path.is_dir() && (for_table || target.is_some() || !is_text(path)) => {
-            Source::table(path, arguments.decimal.options(), (target, task), seed)
+        Some(path) if !path.is_dir() && (for_table || target.is_some() || !is(path, "txt")) => {
+            match Source::table(path, arguments.decimal.options(), (target, task, ignored), seed) {
+                Err(error)
+                    if error.kind() == ErrorKind::Format
+                        && !["csv", "tsv", "txt"].iter().any(|kind| is(path, kind)) =>
+                {
+                    refuse!(
+                        "{}; DATA must be an uncompressed table, a .txt file or a folder",
+                        error.message()
+                    )
+                }
+                source => source,
+            }
         }
-        _ if for_table => refuse!("--target and --task are for a table, and DATA names none"),
+        _ if for_table => {
+            refuse!("--target, --task and --ignore are for a table, and DATA names none")
+        }
         Some(folder) if folder.is_dir() => Source::idx_folder(folder),
         Some(text) => Source::text(text),
         None => Source::digits(seed),

@@ -32,6 +32,8 @@ pub struct Source {
     pub description: Description,
     pub train: Lazy,
     pub test: Lazy,
+    /// A table's columns of text that seldom repeats, from which nothing general can be learnt.
+    pub identifiers: Vec<String>,
 }
 
 impl Source {
@@ -67,16 +69,17 @@ impl Source {
             target: target.into(),
             classes: Some((0..classes).map(Value::from).collect()),
         };
-        Ok(Self { description, train, test })
+        Ok(Self { description, train, test, identifiers: Vec::new() })
     }
 
     pub fn table(
         path: &Path,
         options: CsvOptions,
-        (target, task): (Option<&str>, Option<Task>),
+        (target, task, ignored): (Option<&str>, Option<Task>, &[String]),
         seed: u64,
     ) -> Result<Self> {
         let mut table = Table::read_csv_with(path, options)?;
+        ignored.iter().try_for_each(|column| table.remove(column).map(drop))?;
         let (rows, name) = (table.rows(), path.display());
         let [_, .., last] = table.columns() else {
             refuse!("{name} needs a column to predict, and at least one other")
@@ -90,7 +93,11 @@ impl Source {
         let input = Input::table(&table.schema(), x.size(1)?);
         let [train, test] = TensorDataset::new((x, y))?.random_split([0.8, 0.2], seed)?;
         let description = Description { input, target: target.name().into(), classes };
-        Ok(Self { description, train, test })
+        let varied =
+            |it: &&Column| it.categories().is_some_and(|all| all.len() > FEW.max(rows / 2));
+        let identifiers =
+            table.columns().iter().filter(varied).map(|it| it.name().into()).collect();
+        Ok(Self { description, train, test, identifiers })
     }
 
     pub fn text(path: &Path) -> Result<Self> {
@@ -113,7 +120,8 @@ impl Source {
             target: "character".into(),
             classes: Some(alphabet.iter().map(|letter| letter.to_string().into()).collect()),
         };
-        Ok(Self { description, train: passages(0, len - held)?, test: passages(len - held, held)? })
+        let (train, test) = (passages(0, len - held)?, passages(len - held, held)?);
+        Ok(Self { description, train, test, identifiers: Vec::new() })
     }
 
     /// Measures the training examples for the model's standardising.

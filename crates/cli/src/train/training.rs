@@ -76,7 +76,8 @@ pub fn train(
         total.set(&(total.get() + world.all_reduce(&share, Reduce::Sum)?))
     });
     let test = tester(&world, &model, source, record.batch_size.max(256));
-    let mut published = Instant::now();
+    // The first epoch is always published, so that an older run's model does not linger.
+    let mut published: Option<Instant> = None;
     for epoch in record.history.len() + 1..=record.epochs {
         let (mut saved, batches) = (Instant::now(), loader.iter());
         let (count, first) = (loader.len(), loader.len() - batches.len());
@@ -99,9 +100,10 @@ pub fn train(
         drop(progress);
         record.history.push(result);
         save(&record)?;
-        if epoch < record.epochs && published.elapsed() > Duration::from_secs(1) {
+        if epoch < record.epochs && published.is_none_or(|at| at.elapsed() > Duration::from_secs(1))
+        {
             publish(&record)?;
-            published = Instant::now();
+            published = Some(Instant::now());
         }
         output.line(rounded(result), describe(result, record.epochs))?;
     }

@@ -105,6 +105,8 @@ fn mistakes_are_named() {
     desk.write("iris.csv", iris(SPECIES));
     desk.write("stray.csv", iris(SPECIES).replacen("3.2", "oops", 1));
     desk.write("short.txt", "hello");
+    desk.write("play.md", "To be, or not\nto be, that\nis all\nthere is\n");
+    desk.fails("train play.md", 1, "a .txt file");
     desk.fails("train none.csv", 1, "none.csv");
     desk.fails("train iris.csv --target colour", 1, "colour");
     desk.fails("train iris.csv --task regress", 1, "holds text");
@@ -116,4 +118,44 @@ fn mistakes_are_named() {
     desk.fails("train --epochs 0", 2, "--epochs");
     desk.fails("train --lr nan", 2, "--lr");
     desk.fails("predict nowhere iris.csv", 1, "nowhere");
+}
+
+#[test]
+fn a_column_of_names_is_warned_of_and_can_be_ignored() {
+    let (desk, plain) = (Desk::new(), iris(SPECIES));
+    let named = |(row, line)| {
+        format!("{},{line}\n", if row == 0 { "id".into() } else { format!("p{row}") })
+    };
+    desk.write("named.csv", plain.lines().enumerate().map(named).collect::<String>());
+    desk.write("plain.csv", plain);
+    desk.fails("train named.csv --epochs 1", 0, "consider --ignore \"id\"");
+    desk.fails("train named.csv --ignore colour", 1, "colour");
+    let expected = desk.json("train plain.csv --epochs 2");
+    assert_eq!(desk.json("train named.csv --epochs 1 --ignore id"), expected[..1]);
+    assert_eq!(desk.json("train named.csv --epochs 2 --resume"), expected[1..]);
+}
+
+#[test]
+fn a_new_run_replaces_the_old_model_by_its_first_line() {
+    use std::io::BufRead;
+    let desk = Desk::new();
+    desk.write("iris.csv", iris(SPECIES));
+    desk.run("train iris.csv --epochs 1 --target petal_width");
+    let mut command = desk.command("train iris.csv --epochs 100000 --json");
+    let mut child = command.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    std::io::BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert!(desk.json("predict run iris.csv")[0]["prediction"].is_string());
+}
+
+#[test]
+#[cfg(feature = "onnx")]
+fn an_exported_run_can_be_inspected() {
+    let desk = Desk::new();
+    desk.write("iris.csv", iris(SPECIES));
+    desk.run("train iris.csv --epochs 1");
+    desk.run("export run iris.onnx");
+    let (exported, saved) =
+        (desk.json("inspect iris.onnx"), desk.json("inspect run/model.safetensors"));
+    assert!(!exported.is_empty() && exported.iter().all(|it| saved.contains(it)), "{exported:?}");
 }
