@@ -20,6 +20,7 @@ WORKLOADS = {
     "gpt-mini": 41.1,
     "resnet18": 85.5,
 }
+BATCHES = {"tiny": 64, "mlp": 128, "cnn": 64, "lstm": 32, "gpt-mini": 16, "resnet18": 8}
 MATMULS = ["1024x1024x1024", "2048x1024x256", "256x1024x2048t", "128x512x784"]
 # How many arrays of 4096 x 8192 floats each reads or writes.
 STREAMS = {
@@ -42,8 +43,8 @@ class Bench:
         self.options = options
         self.limits = [str(options.threads), str(options.seconds)]
 
-    def ours(self, workload: str, *flags: str) -> Measure:
-        limits = ["--threads", self.limits[0], "--seconds", self.limits[1]]
+    def ours(self, workload: str, *flags: str, threads: str = "") -> Measure:
+        limits = ["--threads", threads or self.limits[0], "--seconds", self.limits[1]]
         command = [str(BUILT / "rushlight"), "bench", workload, "--device", "cpu", "--json"]
         return lambda: json.loads(subprocess.check_output([*command, *limits, *flags]))
 
@@ -68,7 +69,7 @@ class Bench:
     def in_turns(self, *measures: Measure) -> list[Figures]:
         """The median of each figure, over rounds that run each measure once."""
         rounds = [[measure() for measure in measures] for _ in range(self.options.rounds)]
-        keys = ["ms", "peak_mib", "first_step_s"]
+        keys = ["ms", "peak_mib", "first_step_s", "parameters"]
         return [
             {key: statistics.median(run.get(key, 0) for run in runs) for key in keys}
             for runs in zip(*rounds, strict=True)
@@ -79,7 +80,9 @@ class Bench:
         flags, speedups = ["--inference"] if task == "infer" else [], {}
         peak = max(gflops(MATMULS[0], self.our_kernel(MATMULS[0])()) for _ in range(3))
         heading = "PyTorch eager, ms|torch.compile, ms|Ours eager, ms|Ours compiled, ms|Eager ratio"
-        header(f"{task}|{heading}|Best ratio|Share of peak|First step, s|MiB, PyTorch|MiB, ours")
+        header(
+            f"{task}|{heading}|Best ratio|Share of matmul's rate|First step, s|MiB, PyTorch|MiB, ours"
+        )
         for name in self.options.workloads:
             with self.pytorch() as first, self.pytorch() as second:
                 eager, compiled, our_eager, ours = self.in_turns(
@@ -96,6 +99,36 @@ class Bench:
             memory = [f"{side['peak_mib']:.0f}" for side in (eager, ours)]
             row(name, *times, *ratios, share, f"{ours['first_step_s']:.2f}", *memory)
         return speedups
+
+    def rivals(self) -> None:
+        """candle and burn, which are built only for this table."""
+        manifest = Path(__file__).with_name("rivals") / "Cargo.toml"
+        build = ["cargo", "build", "--release", "--manifest-path", str(manifest)]
+        subprocess.check_call([*build, "--target-dir", str(BUILT.parent / "rivals")])
+        os.environ["RAYON_NUM_THREADS"] = self.limits[0]
+
+        def rival(program: str, workload: str) -> Measure:
+            command = [str(BUILT.parent / "rivals/release" / program), workload, self.limits[1]]
+            return lambda: json.loads(subprocess.check_output(command))
+
+        header("train|candle, ms|burn, ms|Ours compiled, ms|Best ratio")
+        for name in (name for name in self.options.workloads if name != "resnet18"):
+            sides = self.in_turns(rival("candle", name), rival("burn", name), self.ours(name))
+            assert len({side["parameters"] for side in sides}) == 1, f"the models differ: {sides}"
+            times = [side["ms"] for side in sides]
+            row(name, *(f"{ms:.4g}" for ms in times), f"**{min(times[:2]) / times[2]:.1f}x**")
+
+    def scaling(self) -> None:
+        """Our compiled step at ten times the batch, and on one thread."""
+        header("train|Time at 10x the batch|Memory at 10x the batch|Speed-up over one thread")
+        for name in self.options.workloads:
+            usual, large, alone = self.in_turns(
+                self.ours(name),
+                self.ours(name, "--batch-size", str(10 * BATCHES[name])),
+                self.ours(name, threads="1"),
+            )
+            growth = [f"{large[key] / usual[key]:.1f}x" for key in ("ms", "peak_mib")]
+            row(name, *growth, f"{alone['ms'] / usual['ms']:.2f}x")
 
     def matmuls(self) -> None:
         header("m x n x k|PyTorch, GFLOP/s|Ours, GFLOP/s|Ratio")
@@ -157,8 +190,8 @@ def chart(speedups: dict[str, float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    tables = ["train", "infer", "matmul", "memory"]
-    parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
+    tables = ["train", "infer", "matmul", "memory", "scaling"]
+    parser.add_argument("--tables", nargs="+", choices=[*tables, "rivals"], default=tables)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--rounds", type=int, default=3)
@@ -172,10 +205,9 @@ def main() -> None:
         os.environ.update(MKL_ENABLE_INSTRUCTIONS="AVX2", ONEDNN_MAX_CPU_ISA="AVX2")
     bench = Bench(options)
     for table in options.tables:
-        if table == "matmul":
-            bench.matmuls()
-        elif table == "memory":
-            bench.streams()
+        if table not in ("train", "infer"):
+            others = {"matmul": bench.matmuls, "memory": bench.streams}
+            {**others, "scaling": bench.scaling, "rivals": bench.rivals}[table]()
         else:
             speedups = bench.models(table)
             if table == "train" and options.chart:
