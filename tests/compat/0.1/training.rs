@@ -12,6 +12,7 @@ struct Classifier {
     standardize: data::Standardize,
     body: nn::Sequential,
     #[module(skip)]
+    #[allow(dead_code, reason = "it is here to be skipped")]
     name: char,
 }
 
@@ -74,7 +75,7 @@ fn a_compiled_function_is_kept_in_a_field_and_exported() -> Result<()> {
     let total = Variable::buffer(Tensor::zeros(2)?)?;
     let add: Step = Box::new(move |x| total.set(&(total.get() + x)).map(|()| total.get()));
     let counter = Counter(compile(add));
-    counter.0.call(&tensor![1.0, 2.0])?;
+    let _ = counter.0.call(&tensor![1.0, 2.0])?;
     close(&counter.0.call(&tensor![1.0, 2.0])?, &[2.0, 4.0]);
 
     let export = aot::Export::new("counter")?.function("add", &counter.0, &Tensor::zeros(2)?)?;
@@ -96,7 +97,7 @@ fn padded_batches_and_a_cache() -> Result<()> {
     let model = nn::TransformerEncoder::with(4, 2, 1, options.batch_first(true))?;
     let x = nn::Embedding::with_padding(3, 4, 0)?.forward(&ids)?;
     let (cache, none) = (model.cache(2, 4)?, nn::AttentionMasks::default());
-    model.forward_cached(&x.i((.., ..1))?, &cache, &none)?;
+    let _ = model.forward_cached(&x.i((.., ..1))?, &cache, &none)?;
     let last = model.forward_cached(&x.i((.., 1..))?, &cache, &none)?;
     let whole = model.forward_with(&x, &none.is_causal(true))?;
     close(&last, &whole.i((.., 1..))?.to_vec()?);

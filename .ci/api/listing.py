@@ -11,7 +11,7 @@ from pathlib import Path
 from crates import STABLE, Crates, Listing, document
 
 ROOT = Path(__file__).resolve().parents[2]
-UPDATE = "python3 .ci/api/compare.py --add"
+UPDATE = "python3 .ci/api/listing.py --add"
 
 
 def output(*command: str | Path) -> str:
