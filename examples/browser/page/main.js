@@ -1,9 +1,12 @@
-// Trains when the page opens. `?device=wgpu` or `?device=cpu` overrides the choice of device.
+// Trains when the page opens. `?device=wgpu` or `?device=cpu` overrides the choice of device,
+// and `?epochs=8` stops sooner.
 
 import { sketchpad } from "./sketchpad.js";
 import load, { Reader } from "./pkg/rushlight_browser.js";
 
 const EPOCHS = 20;
+const query = new URLSearchParams(location.search);
+const epochs = Math.min(EPOCHS, Math.max(1, parseInt(query.get("epochs")) || EPOCHS));
 const byId = (id) => document.getElementById(id);
 
 // The plot is 350 by 210, with the loss on a logarithmic scale from 10 down to 0.001.
@@ -15,10 +18,10 @@ function drawAxes() {
     (loss) => `<line x2="350" y1="${down(loss)}" y2="${down(loss)}"/>
       <text x="-6" y="${down(loss) + 4}" text-anchor="end">${loss}</text>`,
   );
-  const epochs = [1, 5, 10, 15, EPOCHS].map(
+  const ticks = [1, 5, 10, 15, EPOCHS].map(
     (epoch) => `<text x="${across(epoch)}" y="228" text-anchor="middle">${epoch}</text>`,
   );
-  byId("axes").innerHTML = [...levels, ...epochs].join("");
+  byId("axes").innerHTML = [...levels, ...ticks].join("");
 }
 
 function showChances(chances) {
@@ -38,7 +41,7 @@ async function main() {
   drawAxes();
   showChances(nothing);
   await load();
-  const reader = await Reader.open(new URLSearchParams(location.search).get("device") ?? "auto");
+  const reader = await Reader.open(query.get("device") ?? "auto");
   byId("device").textContent = reader.device();
 
   const classify = async (pixels) => showChances(pixels ? [...(await reader.classify(pixels))] : nothing);
@@ -46,10 +49,10 @@ async function main() {
   byId("clear").onclick = pad.clear;
 
   const points = [];
-  await reader.train(EPOCHS, (loss, accuracy) => {
+  await reader.train(epochs, (loss, accuracy) => {
     points.push(`${across(points.length + 1)},${down(loss)}`);
     byId("curve").setAttribute("points", points.join(" "));
-    const stage = points.length < EPOCHS ? `Epoch ${points.length}` : "Done";
+    const stage = points.length < epochs ? `Epoch ${points.length}` : "Done";
     byId("status").textContent = `${stage}: loss ${loss.toFixed(3)}, ${(100 * accuracy).toFixed(1)}% of unseen digits right`;
     // The CPU backend runs on this thread, so let the page repaint.
     return new Promise((resume) => setTimeout(resume));

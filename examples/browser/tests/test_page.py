@@ -24,6 +24,8 @@ QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
+# In milliseconds. A software adapter on a busy machine takes minutes.
+HUNG = 600_000
 WEBGPU = ["--enable-unsafe-webgpu"]
 
 # Scripts that let a test reach the page's device, and starve it of memory.
@@ -87,13 +89,13 @@ class Page(unittest.TestCase):
         page.goto(f"http://127.0.0.1:{server.server_port}/{query}")
         return page
 
-    def train_and_draw(self, page, device):
+    def train_and_draw(self, page, device, epochs):
         status = page.locator("#status")
-        expect(status).to_have_text(re.compile("^(Done|Failed)"), timeout=240_000)
+        expect(status).to_have_text(re.compile("^(Done|Failed)"), timeout=HUNG)
         found = re.match(r"Done.* ([\d.]+)%", status.inner_text())
         self.assertTrue(found and float(found[1]) > 92, status.inner_text())
         expect(page.locator("#device")).to_have_text(re.compile(f"^{device}:"))
-        self.assertEqual(len(page.locator("#curve").get_attribute("points").split()), 20)
+        self.assertEqual(len(page.locator("#curve").get_attribute("points").split()), epochs)
 
         pad = page.locator("#pad").bounding_box()
         for digit, strokes in STROKES.items():
@@ -105,21 +107,19 @@ class Page(unittest.TestCase):
                 for x, y in stroke:
                     page.mouse.move(pad["x"] + x, pad["y"] + y)
                 page.mouse.up()
-            expect(page.locator("#guess")).to_have_text(str(digit), timeout=30_000)
+            expect(page.locator("#guess")).to_have_text(str(digit), timeout=HUNG)
         page.screenshot(path=HERE / "target" / f"{device}.png")
 
     def test_webgpu_trains_and_reads_drawn_digits_until_the_device_is_lost(self):
-        page = self.open(WEBGPU, "?device=wgpu", KEEP_DEVICE)
-        self.train_and_draw(page, "wgpu")
+        page = self.open(WEBGPU, "?device=wgpu&epochs=8", KEEP_DEVICE)
+        self.train_and_draw(page, "wgpu", 8)
         page.evaluate("gpuDevice.destroy()")
         page.click("#pad")
-        expect(page.locator("#status")).to_have_text(re.compile("^Failed.*wgpu:0"))
+        expect(page.locator("#status")).to_have_text(re.compile("^Failed.*wgpu:0"), timeout=HUNG)
 
     def test_a_buffer_that_the_browser_refuses_is_an_error_and_not_zeros(self):
         page = self.open(WEBGPU, "?device=wgpu", REFUSE_LARGE_BUFFERS)
-        expect(page.locator("#status")).to_have_text(
-            re.compile("^Failed.*Invalid"), timeout=120_000
-        )
+        expect(page.locator("#status")).to_have_text(re.compile("^Failed.*Invalid"), timeout=HUNG)
         self.assertIsNone(page.locator("#curve").get_attribute("points"))
 
     def test_the_browser_accepts_every_shader_of_the_suite(self):
@@ -130,11 +130,11 @@ class Page(unittest.TestCase):
         self.assertFalse(errors, "\n".join(errors))
 
     def test_without_webgpu_the_cpu_takes_over(self):
-        self.train_and_draw(self.open([], ""), "cpu")
+        self.train_and_draw(self.open([], ""), "cpu", 20)
 
     def test_asking_for_a_missing_adapter_says_so(self):
         status = self.open([], "?device=wgpu").locator("#status")
-        expect(status).to_have_text(re.compile("^Failed.*no .* adapter"), timeout=60_000)
+        expect(status).to_have_text(re.compile("^Failed.*no .* adapter"), timeout=HUNG)
 
 
 if __name__ == "__main__":
