@@ -49,6 +49,11 @@ pub fn convert(from: &Path, to: &Path, output: Output) -> Result<()> {
     output.remark(format_args!("Saved {}", to.display()))
 }
 
+/// In any letter case.
+pub fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
+}
+
 /// Refuses a name that promises some other format.
 pub fn safetensors(path: &str) -> Result<PathBuf, &'static str> {
     let named = path.to_ascii_lowercase().ends_with(".safetensors");

@@ -148,9 +148,7 @@ fn run(arguments: Arguments) -> Result<()> {
         #[cfg(feature = "generate")]
         Command::Chat(arguments) => generate::chat::run(arguments, output),
         #[cfg(feature = "onnx")]
-        Command::Inspect { file }
-            if file.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx")) =>
-        {
+        Command::Inspect { file } if files::has_extension(&file, "onnx") => {
             onnx::inspect(&file, output)
         }
         Command::Inspect { file } => files::inspect(&file, output),

@@ -10,7 +10,7 @@ use rushlight::{Error, io};
 use rushlight_onnx::{ElementType, ExportOptions, Port, Value};
 use serde_json::json;
 
-use crate::files::plain;
+use crate::files::{has_extension, plain};
 use crate::output::Output;
 use crate::refuse;
 use crate::trained::{Input, Model};
@@ -41,10 +41,6 @@ pub struct Export {
     /// The version of ONNX's operator set
     #[arg(long, value_name = "N", default_value_t = 23, value_parser = clap::value_parser!(u32).range(18..=23))]
     opset: u32,
-}
-
-fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
 }
 
 /// Refuses a name that promises some other format, such as that of the run's own weights.

@@ -9,6 +9,7 @@ use rushlight::io::{CsvOptions, CsvWriter, Schema, Table, load_tensor};
 use rushlight::prelude::*;
 use serde_json::{Value, json};
 
+use crate::files::has_extension;
 use crate::output::Output;
 use crate::trained::{Input, Model};
 use crate::{DecimalMark, refuse};
@@ -59,7 +60,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
 /// `[count, 1, height, width]`, scaled as in training.
 fn images(path: &Path, options: CsvOptions, sides: [usize; 2], white: u8) -> Result<Tensor> {
     let ([height, width], pixels) = (sides, sides[0] * sides[1]);
-    let is = |extension| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension));
+    let is = |extension| has_extension(path, extension);
     let images = if path.is_dir() {
         data::idx_folder(path)?[1].all()?.0
     } else if is("csv") || is("tsv") || is("txt") {

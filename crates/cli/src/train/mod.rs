@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use source::{Source, Task};
 
+use crate::files::has_extension;
 use crate::output::Output;
 use crate::ranks::Sharding;
 use crate::trained::{Description, Input};
@@ -164,7 +165,6 @@ fn read(
     (task, ignored): (Option<Task>, &[String]),
     seed: u64,
 ) -> Result<Source> {
-    let is = |path: &Path, kind| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(kind));
     let for_table = arguments.target.is_some() || arguments.task.is_some() || !ignored.is_empty();
     let earlier_target = earlier
         .filter(|old| matches!(old.description.input, Input::Table { .. }))
@@ -172,11 +172,13 @@ fn read(
     let target = arguments.target.as_deref().or(earlier_target);
     match arguments.data.as_deref() {
         // Spreadsheets save tab-separated tables as .txt.
-        Some(path) if !path.is_dir() && (for_table || target.is_some() || !is(path, "txt")) => {
+        Some(path)
+            if !path.is_dir() && (for_table || target.is_some() || !has_extension(path, "txt")) =>
+        {
             match Source::table(path, arguments.decimal.options(), (target, task, ignored), seed) {
                 Err(error)
                     if error.kind() == ErrorKind::Format
-                        && !["csv", "tsv", "txt"].iter().any(|kind| is(path, kind)) =>
+                        && !["csv", "tsv", "txt"].iter().any(|kind| has_extension(path, kind)) =>
                 {
                     refuse!(
                         "{}; DATA must be an uncompressed table, a .txt file or a folder",
