@@ -69,6 +69,9 @@ impl Libraries for Gpu {
 
 pub struct Device {
     name: String,
+    ordinal: usize,
+    /// Made when asked for, since it loads the optional libraries.
+    description: OnceLock<String>,
     pub gpu: &'static Gpu,
     plans: Plans,
     uploader: Uploader,
@@ -96,13 +99,20 @@ impl Device {
             blas,
             dnn,
         }));
-        Ok(Self { name: format!("cuda:{ordinal}"), gpu, plans: Plans::default(), uploader })
+        let (name, description) = (format!("cuda:{ordinal}"), OnceLock::new());
+        Ok(Self { name, ordinal, description, gpu, plans: Plans::default(), uploader })
     }
 }
 
 impl Backend for Device {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn description(&self) -> &str {
+        self.description.get_or_init(|| {
+            self.gpu.system.describe(self.ordinal).unwrap_or_else(|error| error.to_string())
+        })
     }
 
     fn allocate(&self, bytes: usize) -> Result<usize> {

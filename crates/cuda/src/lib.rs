@@ -1,9 +1,9 @@
 //! Rushlight's backend for NVIDIA GPUs of sm_75 and later, with CUDA 12 or 13. It is not a stable
 //! interface, and it has not yet run on a GPU: see `docs/cuda.md`.
 //!
-//! Building needs only Rust. The driver, NVRTC, cuBLASLt and cuDNN are loaded at run time (`api`).
-//! A call becomes a list of steps (`plan`), whose kernels (`kernels/*.cu`) are compiled on first
-//! use (`compiler`) and launched in order on one stream (`launch`).
+//! Building needs only Rust. The driver, NVRTC, cuBLASLt, cuDNN and NCCL are loaded at run time
+//! (`api`). A call becomes a list of steps (`plan`), whose kernels (`kernels/*.cu`) are compiled on
+//! first use (`compiler`) and launched in order on one stream (`launch`).
 
 mod allocator;
 mod api;
@@ -27,7 +27,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub use communicator::{Communicator, Transfer};
 pub use compiler::Compiler;
 use rushlight_kernel::{Backend, Call, Lock, Result};
-pub use system::{Description, describe, device_count};
+pub use system::device_count;
 
 /// The backend of GPU number `ordinal`, named `cuda:N`. Every call gives the same one.
 ///

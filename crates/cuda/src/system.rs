@@ -1,7 +1,6 @@
 //! What this machine has: the driver and its devices, and the libraries that suit that driver.
 
 use std::ffi::{CStr, c_int};
-use std::fmt;
 use std::sync::OnceLock;
 
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
@@ -151,47 +150,27 @@ impl System {
             always_wide: false,
         })
     }
+
+    /// The model and its memory, then each optional library that is missing and how to get it.
+    pub fn describe(&self, ordinal: usize) -> Result<String> {
+        let (device, architecture) = (self.device(ordinal)?, self.target(ordinal)?.architecture);
+        let mut name = [0u8; 256];
+        // SAFETY: the name has room for as many bytes as the driver is told.
+        let memory = unsafe {
+            self.driver.cuDeviceGetName(name.as_mut_ptr().cast(), 255, device)?;
+            written(|to| self.driver.cuDeviceTotalMem_v2(to, device))?
+        };
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+        let mut parts = vec![format!("{name} (sm_{architecture}, {} MiB)", memory >> 20)];
+        let missing = [self.cublas_lt().err(), self.cudnn().err()];
+        parts.extend(missing.iter().flatten().map(Error::to_string));
+        // Without cuBLASLt, cuDNN gives that as its own reason.
+        parts.dedup();
+        Ok(parts.join("; "))
+    }
 }
 
 /// The number of GPUs, or the reason that CUDA cannot be used at all.
 pub fn device_count() -> Result<usize> {
     Ok(System::get()?.devices)
-}
-
-/// What a GPU is.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Description {
-    /// The product's name.
-    pub name: String,
-    /// The compute capability, as in `sm_90`.
-    pub architecture: u32,
-    /// The size of its memory in bytes.
-    pub memory: usize,
-    /// Each optional library that is missing, and how to get it. Work is slower without them.
-    pub missing: Vec<String>,
-}
-
-impl fmt::Display for Description {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (sm_{}, {} MiB)", self.name, self.architecture, self.memory >> 20)?;
-        self.missing.iter().try_for_each(|missing| write!(f, "; {missing}"))
-    }
-}
-
-/// Describes GPU number `ordinal` without taking any of its memory, or says why it cannot be used.
-pub fn describe(ordinal: usize) -> Result<Description> {
-    let system = System::get()?;
-    let (device, target) = (system.device(ordinal)?, system.target(ordinal)?);
-    let mut name = [0u8; 256];
-    // SAFETY: the name has room for as many bytes as the driver is told.
-    let memory = unsafe {
-        system.driver.cuDeviceGetName(name.as_mut_ptr().cast(), 255, device)?;
-        written(|to| system.driver.cuDeviceTotalMem_v2(to, device))?
-    };
-    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
-    let missing = [system.cublas_lt().err(), system.cudnn().err()];
-    let mut missing: Vec<_> = missing.iter().flatten().map(Error::to_string).collect();
-    missing.dedup();
-    Ok(Description { name, architecture: target.architecture, memory, missing })
 }

@@ -79,6 +79,13 @@ fn assert_agrees(device: Device, op: &Op, inputs: &[Spec], outputs: &[Spec], tol
 
 #[test]
 #[ignore = "needs a GPU or the emulator"]
+fn the_description_gives_the_hardware_and_no_library_is_missing() {
+    let description = gpu().description();
+    assert!(description.contains(" (sm_") && description.ends_with(" MiB)"), "{description}");
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
 fn the_epilogues_of_a_transformer_go_to_the_library() {
     type Body = for<'a> fn(&[Expr<'a>]) -> Vec<Expr<'a>>;
     let bodies: [(Body, f64); 4] = [
