@@ -18,6 +18,9 @@ use crate::api::cublas_lt::CublasLt;
 use crate::api::{Handle, Owned, written};
 use crate::plan::{ALIGNMENT, Address, Addresses, Routine, Target, View};
 
+/// The library does not always support a larger batch, so our own kernel takes those.
+const MOST_MATRICES: usize = 65_535;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activation {
     Relu,
@@ -130,7 +133,7 @@ impl Problem {
     fn new(product: Product) -> Option<Self> {
         let product =
             if Matrix::transpose_of(&product.y).is_some() { product } else { product.transposed() };
-        let d = Matrix::transpose_of(&product.y)?;
+        let d = Matrix::transpose_of(&product.y).filter(|d| d.batch <= MOST_MATRICES)?;
         let ((a, flip_a), (b, flip_b)) =
             (Matrix::operand(&product.b)?, Matrix::operand(&product.a)?);
         (d.dtype == a.dtype || d.dtype == a.dtype.widened()).then_some(())?;
@@ -386,6 +389,15 @@ mod tests {
 
     use super::*;
     use crate::plan::Slot;
+
+    #[test]
+    fn a_batch_of_two_to_the_16_is_not_given_to_the_library() {
+        let taken = |shape: [usize; 4]| {
+            let x = View::new(Slot::Input(0), &Spec::contiguous(DType::F32, &shape));
+            Problem::new(Product::plain(&x, &x, &x)).is_some()
+        };
+        assert_eq!([[255, 257, 4, 4], [256, 256, 4, 4]].map(taken), [true, false]);
+    }
 
     /// Descriptors need no GPU, and the library refuses an attribute of the wrong size.
     #[test]
