@@ -3,7 +3,7 @@
 
 use rushlight_kernel::program::{Binary, Unary};
 use rushlight_kernel::{DType, Scalar};
-use rushlight_render::{Dialect, Pattern};
+use rushlight_render::{Dialect, Pattern, math};
 
 #[derive(Clone, Copy)]
 pub enum Language<'a> {
@@ -69,11 +69,6 @@ impl Language<'_> {
             C(_) => format!("({name}){value}"),
         }
     }
-}
-
-/// A function of the C library, in the form for `dtype`.
-fn math(name: &str, dtype: DType, arguments: &str) -> Pattern {
-    format!("{name}{}({arguments})", if dtype == DType::F32 { "f" } else { "" }).into()
 }
 
 impl Dialect for Language<'_> {

@@ -13,12 +13,14 @@ pub struct Constant {
     pub dtype: DType,
 }
 
-/// Turns each constant that `stays` refuses into an input, numbered after the program's own.
-/// Programs that differ only in those constants give the same result.
-pub fn lift_constants(
-    program: &Program,
-    stays: impl Fn(Scalar) -> bool,
-) -> (Program, Vec<Constant>) {
+/// The few numbers that are worth a kernel of their own, since the compiler can use their value.
+fn stays(value: Scalar) -> bool {
+    [0.0, 0.5, 1.0, 2.0].contains(&value.to_f64().abs())
+}
+
+/// Turns all but the simplest constants into inputs, numbered after the program's own. Programs
+/// that differ only in those constants give the same result.
+pub fn lift_constants(program: &Program) -> (Program, Vec<Constant>) {
     let builder = Builder::with_inputs(program.inputs);
     let mut constants = Vec::new();
     let outputs = builder.replay(program, |step, _| {
@@ -38,7 +40,7 @@ mod tests {
         let lifted = |rate: f64| {
             let builder = Builder::default();
             let program = builder.finish([1.0 - builder.input(DType::F32) * rate]);
-            lift_constants(&program, |value| value.to_f64() == 1.0)
+            lift_constants(&program)
         };
         let ((program, constants), (other, _)) = (lifted(0.25), lifted(7.0));
         assert_eq!(program, other);

@@ -1,5 +1,5 @@
-//! What the GPU backends share: scalar programs as statements of a C-like language, and the index
-//! arithmetic around them. It is not a stable interface.
+//! What the GPU backends and exported plans share: scalar programs as statements of a C-like
+//! language, and the index arithmetic around them. It is not a stable interface.
 //!
 //! A backend describes its language as a [`Dialect`], moves a program's changeable numbers out
 //! with [`lift_constants`], and puts the [`statements`] into a kernel that walks a [`Space`].
@@ -10,4 +10,4 @@ mod statements;
 
 pub use constants::{Constant, lift_constants};
 pub use space::{Space, unravel};
-pub use statements::{Dialect, Pattern, Statements, statements};
+pub use statements::{Dialect, Pattern, Statements, math, statements};

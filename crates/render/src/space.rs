@@ -62,14 +62,6 @@ impl Space {
     pub fn inner_stride(&self, operand: usize) -> isize {
         self.strides[operand][self.rank() - 1]
     }
-
-    /// Makes each point stand for `width` neighbours, which must divide the innermost size.
-    pub fn in_runs_of(mut self, width: usize) -> Self {
-        let inner = self.rank() - 1;
-        self.sizes[inner] /= width;
-        self.strides.iter_mut().for_each(|strides| strides[inner] *= width as isize);
-        self
-    }
 }
 
 /// The expression for each coordinate of point number `index`, outermost first. `size` spells

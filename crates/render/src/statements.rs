@@ -9,6 +9,11 @@ use rushlight_kernel::{DType, Program, Scalar};
 /// plain names, so a pattern needs no brackets around them and may repeat them.
 pub type Pattern = Cow<'static, str>;
 
+/// A function of the C library, in the form for `dtype`.
+pub fn math(name: &str, dtype: DType, arguments: &str) -> Pattern {
+    format!("{name}{}({arguments})", if dtype == DType::F32 { "f" } else { "" }).into()
+}
+
 /// How a language spells each opcode. Every method is told the types involved, so the language
 /// needs no overloads, and may stand in for a type that it lacks.
 pub trait Dialect {

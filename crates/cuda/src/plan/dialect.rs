@@ -2,7 +2,7 @@
 
 use rushlight_kernel::program::{Binary, Function, Unary};
 use rushlight_kernel::{DType, Scalar};
-use rushlight_render::{Dialect, Pattern};
+use rushlight_render::{Dialect, Pattern, math};
 
 /// The C++ type of an element in memory.
 pub fn stored(dtype: DType) -> &'static str {
@@ -15,11 +15,6 @@ pub fn wide(dtype: DType) -> &'static str {
 }
 
 pub struct Cuda;
-
-/// A function of the C library, in the form for `dtype`.
-fn math(name: &str, dtype: DType, arguments: &str) -> Pattern {
-    format!("{name}{}({arguments})", if dtype == DType::F32 { "f" } else { "" }).into()
-}
 
 impl Dialect for Cuda {
     fn declare(&self, name: &str, dtype: DType, value: &str) -> String {

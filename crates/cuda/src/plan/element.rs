@@ -4,7 +4,7 @@
 use std::fmt::Write;
 
 use rushlight_kernel::program::Opcode;
-use rushlight_kernel::{DType, Layout, Map, Program, Scalar};
+use rushlight_kernel::{DType, Layout, Map, Program};
 use rushlight_render::{Constant, Space, lift_constants, statements};
 
 use super::View;
@@ -32,14 +32,9 @@ pub struct Accesses {
     kinds: Vec<&'static str>,
 }
 
-/// The few numbers that are worth a kernel of their own, since the compiler can use their value.
-fn is_structural(value: Scalar) -> bool {
-    [0.0, 0.5, 1.0, 2.0].contains(&value.to_f64().abs())
-}
-
 impl<'a> Element<'a> {
     pub fn new(map: &'a Map) -> Self {
-        let (program, constants) = lift_constants(&map.program, is_structural);
+        let (program, constants) = lift_constants(&map.program);
         let counted = |&counter: &usize| {
             program.instructions.iter().any(|step| step.opcode == Opcode::Counter(counter))
         };

@@ -159,8 +159,7 @@ impl Shader {
     /// The statements of `map` at the indices `i0, i1, ..`. If it has one input more than
     /// `inputs`, its first is called `product`.
     fn evaluate(&mut self, map: &Map, inputs: &[Operand], axes: Axes) -> Result<Statements> {
-        let stays = |value: Scalar| [0.0, 0.5, 1.0, 2.0].contains(&value.to_f64().abs());
-        let (program, constants) = lift_constants(&map.program, stays);
+        let (program, constants) = lift_constants(&map.program);
         let mut values = vec!["product".to_string(); map.program.inputs - inputs.len()];
         for input in inputs {
             let name = format!("input{}", values.len());
