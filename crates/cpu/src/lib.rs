@@ -18,6 +18,7 @@ pub mod memory;
 mod nest;
 pub mod pool;
 mod quantized;
+mod recurrence;
 mod reduce;
 mod rows;
 pub mod scratch;
@@ -84,11 +85,13 @@ impl Backend for Cpu {
     }
 
     fn accepts(&self, call: &Call) -> bool {
-        if matches!(call.op, Op::Named(named) if quantized::format(named).is_some()) {
-            return quantized::BUILT && call.inputs[0].dtype != DType::F64;
+        match call.op {
+            Op::Named(Named::Recurrence(_)) => recurrence::accepts(call),
+            Op::Named(named) if quantized::format(named).is_some() && !quantized::BUILT => false,
+            // Doubles are for checking gradients, and the decompositions serve for that.
+            Op::Named(_) => call.inputs[0].dtype != DType::F64,
+            _ => true,
         }
-        // Doubles are for checking gradients, and the decompositions serve for that.
-        !matches!(call.op, Op::Named(_)) || call.inputs[0].dtype != DType::F64
     }
 
     fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
@@ -115,6 +118,7 @@ impl Backend for Cpu {
             Op::Named(Named::MaxPool(window) | Named::MaxPoolBackward(window)) => {
                 max_pool::prepare(level, window, call)
             }
+            Op::Named(Named::Recurrence(ref options)) => recurrence::prepare(level, options, call),
             Op::Named(ref named) if quantized::BUILT && quantized::format(named).is_some() => {
                 quantized::prepare(level, named, call)
             }

@@ -4,7 +4,7 @@
 //! Unless stated, operands share one floating-point dtype. *Statistics* are contiguous and of
 //! the widened dtype. No operand is empty.
 
-use crate::{Collective, Map, Quant};
+use crate::{Collective, Map, Program, Quant};
 
 /// A fused op. Each variant lists its inputs, then its outputs.
 #[derive(Clone, Debug, PartialEq)]
@@ -62,6 +62,14 @@ pub enum Named {
         ignore_index: i64,
     },
 
+    /// `weight [f · w, g · w]`, `fed [b, f · w]`, one or more carried states `[b, w]`, sequences
+    /// `[t, b, w]` of any dtype → what each step fed back `[t, b, f · w]`, the last carried states,
+    /// and further sequences `[t, b, w]`; all contiguous, and all but the first widened.
+    ///
+    /// Each step multiplies what the last one fed back by the weight, and runs a program on the
+    /// `g` terms of that product. A layer's backward is another recurrence.
+    Recurrence(Recurrence),
+
     /// Contiguous u8 `blocks [count, block_bytes]` → contiguous `[count, block_len]`: what
     /// [`Quant::decode`] gives, as any float dtype.
     Dequantize(Quant),
@@ -100,6 +108,7 @@ impl Named {
             Self::Collective(Collective::Finish { .. }) => "finish_collective",
             Self::CrossEntropy { .. } => "cross_entropy",
             Self::CrossEntropyBackward { .. } => "cross_entropy_backward",
+            Self::Recurrence(_) => "recurrence",
             Self::Dequantize(_) => "dequantize",
             Self::QuantizedMatmul(..) => "quantized_matmul",
             Self::IndexedQuantizedMatmul(_) => "indexed_quantized_matmul",
@@ -147,4 +156,16 @@ pub struct Norm {
     pub centered: bool,
     /// What is added to the variance.
     pub eps: f64,
+}
+
+/// The steps of a recurrent layer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recurrence {
+    /// From the terms, the carried states and the sequences at one time, to the parts of what is
+    /// fed back, the new carried states and the further sequences.
+    pub program: Program,
+    /// The number of carried states.
+    pub carried: usize,
+    /// Whether the last time comes first.
+    pub reverse: bool,
 }

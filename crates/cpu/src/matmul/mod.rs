@@ -229,7 +229,8 @@ impl<T: Sum> Factors<T> for Running<'_, T> {
         unsafe {
             let (first, [down, step]) = if !plan.packs_left {
                 (matrix.at(0, 0), matrix.strides)
-            } else if matrix.is_row_major() || plan.reading == Reading::Dots {
+            } else if matrix.is_row_major() || plan.reading == Reading::Dots || kernels.width < 64 {
+                // Narrow tiles are too quick to fetch a new cache line of this side at every step.
                 kernels.copy(&matrix, room, len as isize);
                 (room.cast_const(), [len as isize, 1])
             } else {

@@ -112,6 +112,13 @@ impl<T: Sum> Kernels<T> {
             // SAFETY: the last panel is part of the room.
             unsafe { room.add(last).write_bytes(0, rows * pitch) };
         }
+        self.packed([rows, cols], room)
+    }
+
+    /// The panels that [`Self::panels`] laid out.
+    #[inline]
+    pub fn packed(&self, [rows, cols]: [usize; 2], room: *mut T) -> Right<T> {
+        let pitch = self.width.min(self.padded(cols));
         Right { start: room, row_step: pitch as isize, panel_step: (rows * pitch) as isize }
     }
 

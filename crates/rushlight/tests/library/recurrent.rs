@@ -72,6 +72,100 @@ fn the_fast_backward_agrees_with_the_derived_one_eager_and_compiled() -> Result<
     Ok(())
 }
 
+type Padded = Box<dyn Fn(&Tensor, Option<&Tensor>, &Tensor) -> Result<Vec<Tensor>>>;
+
+/// Each kind of layer on the current device: its parameters, and all its outputs from an input, any
+/// lengths, and one tensor for all of its states.
+fn each_padded(width: usize, options: RNNOptions) -> Result<Vec<(Vec<Variable>, Padded)>> {
+    manual_seed(1)?;
+    let (rnn, gru) = (nn::RNN::with(3, width, options)?, nn::GRU::with(3, width, options)?);
+    let lstm = nn::LSTM::with(3, width, options)?;
+    let parameters = [rnn.parameters(), gru.parameters(), lstm.parameters()];
+    let runs: [Padded; 3] = [
+        Box::new(move |x, n, h| {
+            let all =
+                n.map_or_else(|| rnn.forward(x, Some(h)), |n| rnn.forward_padded(x, n, Some(h)));
+            all.map(|(y, h)| vec![y, h])
+        }),
+        Box::new(move |x, n, h| {
+            let all =
+                n.map_or_else(|| gru.forward(x, Some(h)), |n| gru.forward_padded(x, n, Some(h)));
+            all.map(|(y, h)| vec![y, h])
+        }),
+        Box::new(move |x, n, h| {
+            let both = Some((h, h));
+            let all = n.map_or_else(|| lstm.forward(x, both), |n| lstm.forward_padded(x, n, both));
+            all.map(|(y, (h, c))| vec![y, h, c])
+        }),
+    ];
+    Ok(parameters.into_iter().zip(runs).collect())
+}
+
+/// The results, and then the gradients of a loss that all of them feed.
+fn with_gradients(
+    results: Vec<Tensor>,
+    inputs: [&Tensor; 2],
+    parameters: &[Variable],
+) -> Result<Vec<Tensor>> {
+    let losses = results.iter().map(|y| y.sin().sum(..)).collect::<Result<Vec<_>>>()?;
+    let mut sources: Vec<&dyn Source> = vec![inputs[0], inputs[1]];
+    sources.extend(parameters.iter().map(|p| p as &dyn Source));
+    let gradients =
+        grad(&[&Tensor::stack(&losses, 0)?.sum(..)?], &sources, GradOptions::default())?;
+    Ok([results, gradients].concat())
+}
+
+/// In f64 the CPU goes step by step. The sizes fall either side of its strips, bands and blocks.
+#[test]
+fn the_fused_steps_agree_with_single_ones_eager_and_compiled() -> Result<()> {
+    for (steps, batch, width, padded) in [(4, 1, 1, false), (5, 53, 17, true), (4, 7, 150, false)] {
+        let options = RNNOptions::default().bidirectional(true).bias(width > 1);
+        let lengths = padded.then(|| Tensor::arange(batch)?.remainder(steps + 1)).transpose()?;
+        let (x, h) = (Tensor::randn([steps, batch, 3])?, Tensor::randn([2, batch, width])?);
+        for (parameters, run) in each_padded(width, options)? {
+            let all = |x: &Tensor, h: &Tensor| {
+                let (x, h) = (x.with_grad()?, h.with_grad()?);
+                with_gradients(run(&x, lengths.as_ref(), &h)?, [&x, &h], &parameters)
+            };
+            let (eager, compiled) = (all(&x, &h)?, compile(all).call((&x, &h))?);
+            parameters.to(DType::F64)?;
+            let exact = all(&x.to(DType::F64)?, &h.to(DType::F64)?)?;
+            for (found, exact) in eager.iter().chain(&compiled).zip(exact.iter().cycle()) {
+                let error = (found - exact).abs().amax(..)? / exact.abs().amax(..)?;
+                assert!(error.item::<f64>()? < 1e-5, "{error} for {:?}", exact.shape());
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_padded_batch_gives_what_each_sequence_does_alone() -> Result<()> {
+    on_each_device(|| {
+        let (lengths, options) =
+            ([2, 5, 1], RNNOptions::default().num_layers(2).bidirectional(true));
+        let given = tensor![2i64, 5, 1];
+        let padding = Tensor::arange(5)?.reshape([5, 1, 1])?.ge(given.unsqueeze(1)?)?;
+        let x = Tensor::randn([5, 3, 3])?.masked_fill(&padding, f64::NAN)?.with_grad()?;
+        let h = Tensor::randn([4, 3, 2])?.with_grad()?;
+        for (parameters, run) in each_padded(2, options)? {
+            let alone = |(row, &length): (usize, &usize)| {
+                let x = x.narrow(0, 0, length)?.select(1, row)?;
+                let mut all = run(&x, None, &h.select(1, row)?)?;
+                all[0] = Tensor::cat(&[&all[0], &Tensor::zeros([5 - length, 4])?], 0)?;
+                Ok(all)
+            };
+            let each = lengths.iter().enumerate().map(alone).collect::<Result<Vec<_>>>()?;
+            let stacked = |i| Tensor::stack(&each.iter().map(|all| &all[i]).collect::<Vec<_>>(), 1);
+            let expected = (0..each[0].len()).map(stacked).collect::<Result<_>>()?;
+            let expected = with_gradients(expected, [&x, &h], &parameters)?;
+            let found = with_gradients(run(&x, Some(&given), &h)?, [&x, &h], &parameters)?;
+            found.iter().zip(&expected).for_each(|(found, expected)| assert_same(found, expected));
+        }
+        Ok(())
+    })
+}
+
 #[test]
 fn an_lstm_follows_its_equations_and_its_cell() -> Result<()> {
     manual_seed(0)?;
@@ -129,6 +223,9 @@ fn weights_have_pytorchs_names_and_misfits_are_explained() -> Result<()> {
     assert_refused(gru.forward(&x.transpose(1, 2)?, None), "expected [batch, steps, 3]");
     assert_refused(gru.forward(&x, Some(&Tensor::zeros([2, 4, 4])?)), "a state of [4, 2, 4]");
     assert_refused(gru.forward(&x.narrow(1, 0, 0)?, None), "no steps");
+    assert_refused(gru.forward_padded(&x, &tensor![5i64], None), "each of 2 sequences");
+    assert_refused(gru.forward_padded(&x, &tensor![5i64, 6], None), "out of range");
+    assert_refused(gru.forward_padded(&x, &tensor![-1i64, 5], None), "out of range");
     assert_refused(nn::LSTMCell::with(3, 4, options), "one layer");
     Ok(())
 }

@@ -19,6 +19,7 @@ pub fn accepts(call: &Call, abilities: Abilities) -> bool {
     match call.op {
         Op::Named(Named::Attention(_)) => attention::suits(call.inputs),
         Op::Named(Named::AttentionBackward(_)) => attention::suits(&call.inputs[3..]),
+        Op::Named(Named::Recurrence(_)) => false,
         Op::Named(_) => true,
         // Each group of a batch is a dispatch anyway.
         Op::Map(map) if call.outputs.len() > map.program.outputs.len() => true,
@@ -61,7 +62,7 @@ pub fn plan(call: &Call, abilities: Abilities) -> Result<Plan> {
             }
             Named::Norm(norm) => rows::norm(plan, norm, inputs, outputs),
             Named::NormBackward(norm) => rows::norm_backward(plan, norm, inputs, outputs),
-            Named::Collective(_) => unreachable!("never offered to a backend"),
+            Named::Collective(_) | Named::Recurrence(_) => unreachable!("never accepted"),
             Named::Softmax { log } => rows::softmax(plan, log, inputs, outputs),
             Named::SoftmaxBackward { log } => rows::softmax_backward(plan, log, inputs, outputs),
             Named::CrossEntropy { ignore_index } => {

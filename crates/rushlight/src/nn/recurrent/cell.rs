@@ -23,15 +23,14 @@ impl Cell {
         }
     }
 
-    /// The states that pass from step to step. The first is the output `h`, and the last is the
-    /// *memory*, which alone reaches the next step without going through the hidden weight.
+    /// The states that pass from step to step: the output `h`, and an LSTM's `c`.
     pub fn states(self) -> usize {
         if self == Self::Lstm { 2 } else { 1 }
     }
 
-    /// From each gate's terms of the input and of the hidden state: the new states, and then what
-    /// else [`backward`](Self::backward) needs.
-    pub fn forward<'a>(self, x: &[Expr<'a>], hidden: &[Expr<'a>], memory: Expr<'a>) -> Exprs<'a> {
+    /// From each gate's terms of the input and of the hidden state, and the `old` states: the new
+    /// states, and then what [`backward`](Self::backward) needs besides them and the old `h`.
+    pub fn forward<'a>(self, x: &[Expr<'a>], hidden: &[Expr<'a>], old: &[Expr<'a>]) -> Exprs<'a> {
         let gate = |gate: usize| x[gate] + hidden[gate];
         match self {
             Self::Tanh => smallvec![gate(0).tanh()],
@@ -39,45 +38,42 @@ impl Cell {
             Self::Gru => {
                 let [reset, keep] = [0, 1].map(|number| gate(number).sigmoid());
                 let new = (x[2] + reset * hidden[2]).tanh();
-                smallvec![new + keep * (memory - new), reset, keep, new, hidden[2] * reset]
+                smallvec![new + keep * (old[0] - new), reset, keep, new, hidden[2] * reset]
             }
             Self::Lstm => {
                 let [input, forget, output] = [0, 1, 3].map(|number| gate(number).sigmoid());
-                let new = gate(2).tanh();
-                let c = forget * memory + input * new;
-                smallvec![output * c.tanh(), c, input, forget, new, output]
+                let (new, kept) = (gate(2).tanh(), forget * old[1]);
+                let c = kept + input * new;
+                smallvec![output * c.tanh(), c, input, forget, new, output, kept]
             }
         }
     }
 
-    /// From what [`forward`](Self::forward) gave and the gradients of `h` and of the new memory:
-    /// the gradients of the hidden terms and of the old memory. A GRU adds that of its last input
-    /// term; all other input terms share the gradient of their hidden term.
-    pub fn backward<'a>(
-        self,
-        saved: &[Expr<'a>],
-        memory: Expr<'a>,
-        [dh, dmemory]: [Expr<'a>; 2],
-    ) -> Exprs<'a> {
+    /// From the new and old `h`, what else [`forward`](Self::forward) gave and the gradients of the
+    /// new states: those of the hidden terms, and of the old states but for the part that goes
+    /// through the terms. A GRU adds that of its last input term; all other input terms share the
+    /// gradient of their hidden term.
+    pub fn backward<'a>(self, saved: &[Expr<'a>], grads: &[Expr<'a>]) -> Exprs<'a> {
         let of_sigmoid = |y: Expr<'a>| y * (1 - y);
         let of_tanh = |y: Expr<'a>| 1 - y * y;
+        let (dh, zero) = (grads[0], grads[0].constant(0.0));
         match (self, saved) {
-            (Self::Tanh, &[h]) => smallvec![dh * of_tanh(h)],
-            (Self::Relu, &[h]) => smallvec![h.le(0).select(0, dh)],
-            (Self::Gru, &[_, reset, keep, new, recalled]) => {
-                let dh = dh + dmemory;
+            (Self::Tanh, &[h, _]) => smallvec![dh * of_tanh(h), zero],
+            (Self::Relu, &[h, _]) => smallvec![h.le(0).select(0, dh), zero],
+            (Self::Gru, &[_, old, reset, keep, new, recalled]) => {
                 let dnew = dh * (1 - keep) * of_tanh(new);
-                let dkeep = dh * (memory - new) * of_sigmoid(keep);
+                let dkeep = dh * (old - new) * of_sigmoid(keep);
                 smallvec![dnew * recalled * (1 - reset), dkeep, dnew * reset, dh * keep, dnew]
             }
-            (Self::Lstm, &[_, c, input, forget, new, output]) => {
-                let squashed = c.tanh();
-                let dc = dmemory + dh * output * of_tanh(squashed);
+            (Self::Lstm, &[_, _, input, forget, new, output, kept]) => {
+                let squashed = (kept + input * new).tanh();
+                let dc = grads[1] + dh * output * of_tanh(squashed);
                 smallvec![
                     dc * new * of_sigmoid(input),
-                    dc * memory * of_sigmoid(forget),
+                    dc * kept * (1 - forget),
                     dc * input * of_tanh(new),
                     dh * squashed * of_sigmoid(output),
+                    zero,
                     dc * forget,
                 ]
             }

@@ -1,6 +1,7 @@
 //! Recurrent layers and their single steps. They differ only in their [`Cell`].
 
 mod cell;
+mod scan;
 mod stack;
 mod unroll;
 
@@ -147,7 +148,21 @@ impl RNN {
     /// and zeros unless given. All may lack the batch.
     #[track_caller]
     pub fn forward(&self, input: &Tensor, state: Option<&Tensor>) -> Result<(Tensor, Tensor)> {
-        op("RNN", || self.0.run(input, state.map(|h| [h])).map(|(output, [h])| (output, h)))
+        op("RNN", || self.0.run(input, None, state.map(|h| [h])).map(|(output, [h])| (output, h)))
+    }
+
+    /// As [`forward`](Self::forward), for sequences that are padded at the end to one length. It
+    /// gives what PyTorch does for a packed sequence: each stops after its i64 entry in `lengths`,
+    /// or starts there when run backwards, and its later outputs are zeros.
+    #[doc(alias = "pack_padded_sequence")]
+    #[track_caller]
+    pub fn forward_padded(
+        &self,
+        input: &Tensor,
+        lengths: &Tensor,
+        state: Option<&Tensor>,
+    ) -> Result<(Tensor, Tensor)> {
+        op("RNN", || self.0.run(input, Some(lengths), state.map(|h| [h])).map(|(y, [h])| (y, h)))
     }
 }
 
@@ -155,7 +170,18 @@ impl GRU {
     /// As [`RNN::forward`].
     #[track_caller]
     pub fn forward(&self, input: &Tensor, state: Option<&Tensor>) -> Result<(Tensor, Tensor)> {
-        op("GRU", || self.0.run(input, state.map(|h| [h])).map(|(output, [h])| (output, h)))
+        op("GRU", || self.0.run(input, None, state.map(|h| [h])).map(|(output, [h])| (output, h)))
+    }
+
+    /// As [`RNN::forward_padded`].
+    #[track_caller]
+    pub fn forward_padded(
+        &self,
+        input: &Tensor,
+        lengths: &Tensor,
+        state: Option<&Tensor>,
+    ) -> Result<(Tensor, Tensor)> {
+        op("GRU", || self.0.run(input, Some(lengths), state.map(|h| [h])).map(|(y, [h])| (y, h)))
     }
 }
 
@@ -167,7 +193,20 @@ impl LSTM {
         input: &Tensor,
         state: Option<(&Tensor, &Tensor)>,
     ) -> Result<(Tensor, (Tensor, Tensor))> {
-        op("LSTM", || self.0.run(input, state.map(Into::into)).map(|(y, [h, c])| (y, (h, c))))
+        op("LSTM", || self.0.run(input, None, state.map(Into::into)).map(|(y, [h, c])| (y, (h, c))))
+    }
+
+    /// As [`RNN::forward_padded`], with the states `(h, c)`.
+    #[track_caller]
+    pub fn forward_padded(
+        &self,
+        input: &Tensor,
+        lengths: &Tensor,
+        state: Option<(&Tensor, &Tensor)>,
+    ) -> Result<(Tensor, (Tensor, Tensor))> {
+        op("LSTM", || {
+            self.0.run(input, Some(lengths), state.map(Into::into)).map(|(y, [h, c])| (y, (h, c)))
+        })
     }
 }
 

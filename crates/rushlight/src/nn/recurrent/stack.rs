@@ -54,6 +54,7 @@ impl Stack {
     pub fn run<const N: usize>(
         &self,
         input: &Tensor,
+        lengths: Option<&Tensor>,
         states: Option<[&Tensor; N]>,
     ) -> Result<(Tensor, [Tensor; N])> {
         let (shape, inputs, count) = (input.shape(), self.inputs, self.weights.len());
@@ -72,6 +73,11 @@ impl Stack {
         let mut x = if shape.len() == 2 { input.unsqueeze(1)? } else { input.transposed(0, time) };
         let initial =
             self.initial(input, states, &state_shape, &[count, x.shape()[1], self.hidden])?;
+        let live = lengths.map(|lengths| liveness(lengths, &x)).transpose()?;
+        let live = live.as_ref();
+        let cleared = |x: Tensor| live.map_or_else(|| Ok(x.clone()), |live| live.where_(&x, 0));
+        // Whatever the padding holds, NaN included, must not reach the weights' gradients.
+        x = cleared(x)?;
 
         let mut finals = [(); N].map(|()| Vec::new());
         for (layer, directions) in self.weights.chunks(self.directions).enumerate() {
@@ -82,12 +88,13 @@ impl Stack {
                 let own = |all: &Tensor| all.select(0, layer * self.directions + direction);
                 let states = initial.iter().map(own).collect::<Result<Vec<_>>>()?;
                 let mut results =
-                    unroll(self.cell, weights, &x, &states, direction == 1)?.into_iter();
+                    unroll(self.cell, weights, &x, &states, live, direction == 1)?.into_iter();
                 outputs.extend(results.next());
                 finals.iter_mut().zip(results).for_each(|(all, state)| all.push(state));
             }
             x = if outputs.len() == 1 { outputs.remove(0) } else { Tensor::cat(&outputs, 2)? };
         }
+        x = cleared(x)?;
         let output = if shape.len() == 2 { x.without(&[1])? } else { x.transposed(0, time) };
         Ok((output, each(|i| Tensor::stack(&finals[i], 0)?.reshaped(&state_shape))?))
     }
@@ -106,7 +113,7 @@ impl Stack {
         let batch = if shape.len() == 2 { shape[0] } else { 1 };
         let states = self.initial(input, states, &state_shape, &[batch, self.hidden])?;
         let x = input.reshaped(&[1, batch, inputs])?;
-        let results = unroll(self.cell, &self.weights[0], &x, &states, false)?;
+        let results = unroll(self.cell, &self.weights[0], &x, &states, None, false)?;
         each(|i| results[1 + i].reshaped(&state_shape))
     }
 
@@ -132,6 +139,17 @@ impl Stack {
             state.reshaped(shape)
         })
     }
+}
+
+/// Which steps of `x [steps, batch, ..]` come before the end of their sequence: `[steps, batch, 1]`.
+fn liveness(lengths: &Tensor, x: &Tensor) -> Result<Tensor> {
+    let ([steps, batch, _], found) = (x.sizes()?, lengths.shape());
+    let fits = found == [batch] || (found.is_empty() && batch == 1);
+    ensure!(fits, Shape, "expected a length for each of {batch} sequences, not {found:?}");
+    let counts = x.device().scope(|| Tensor::arange(steps + 1))?;
+    // Looking them up refuses a length that is out of range, even in a compiled function.
+    let lengths = counts.index_select(0, &lengths.reshaped(&[batch])?.moved(x.device())?)?;
+    counts.sliced(0, 0, steps, 1).reshaped(&[steps, 1, 1])?.lt(lengths.unsqueeze(1)?)
 }
 
 fn each<const N: usize>(f: impl FnMut(usize) -> Result<Tensor>) -> Result<[Tensor; N]> {

@@ -1,31 +1,31 @@
 //! One layer in one direction, over all steps. Only what must wait for the step before is done
-//! step by step: a matmul and a map. The input's terms, and the gradient of each weight, are one
+//! step by step, in a [`Scan`]. The input's terms, and the gradient of each weight, are one
 //! large matmul.
 
 use alloc::vec::Vec;
 
-use rushlight_kernel::program::Builder;
-use smallvec::SmallVec;
-
 use super::RecurrentWeights;
 use super::cell::{Cell, Exprs};
+use super::scan::Scan;
 use crate::autograd::{self, Parts, Step, no_grad, parts};
 use crate::compile::exposed::{Work, whole};
 use crate::compile::is_tracing;
-use crate::tensor::Tensors;
-use crate::{DType, Expr, Result, Tensor, Variable, autocast};
+use crate::{Expr, Result, Tensor, Variable};
 
 /// Runs over `x [steps, batch, inputs]` from `states`, each `[batch, width]`. It gives the output
-/// of every step, and then the final states.
+/// of every step, and then the final states. Where `live [steps, batch, 1]` is false, a step
+/// leaves the states as they were.
 pub(super) fn unroll(
     cell: Cell,
     weights: &RecurrentWeights,
     x: &Tensor,
     states: &[Tensor],
+    live: Option<&Tensor>,
     reverse: bool,
 ) -> Result<Vec<Tensor>> {
     let mut biases = [&weights.bias_ih, &weights.bias_hh].map(|b| b.as_ref().map(Variable::get));
     if is_tracing()
+        && live.is_none()
         && let Some(outputs) = exposed(cell, weights, x, states, reverse)
     {
         return Ok(outputs);
@@ -41,15 +41,15 @@ pub(super) fn unroll(
         inputs[0].expect_same_dtype(&inputs[inputs.len() - 1])?;
     }
 
-    let recurrence = Recurrence { cell, reverse };
+    let layer = Unrolled { cell, reverse, live: live.cloned() };
     let operands: Vec<_> = inputs.iter().collect();
     let saves = autograd::wanted(&operands);
-    let (mut outputs, tape) = no_grad(|| recurrence.forward(&inputs, saves))?;
+    let (mut outputs, tape) = no_grad(|| layer.forward(&inputs, saves))?;
     if saves {
         let saved = inputs.clone();
         autograd::record(&operands, &mut outputs, move |step| match autograd::is_grad_enabled() {
-            true => autograd::through(step, &saved, |x| Ok(recurrence.forward(x, false)?.0)),
-            false => recurrence.backward(step, &saved, &tape),
+            true => autograd::through(step, &saved, |x| Ok(layer.forward(x, false)?.0)),
+            false => layer.backward(step, &saved, &tape),
         });
     }
     Ok(outputs)
@@ -75,123 +75,95 @@ fn exposed(
 
 /// Its inputs are the terms `[steps, batch, gates · width]`, the hidden weight, the initial states
 /// and perhaps a hidden bias.
-#[derive(Clone, Copy)]
-struct Recurrence {
+struct Unrolled {
     cell: Cell,
     reverse: bool,
+    live: Option<Tensor>,
 }
 
-struct Tape {
-    /// The `h` that each step started from, in the order of time.
-    before: Tensor,
-    /// In the order run: the memory that each step started from, and then all that it gave.
-    steps: Vec<Vec<Tensor>>,
-}
-
-impl Recurrence {
-    /// The times, in the order in which they are run.
-    fn times(self, count: usize) -> impl DoubleEndedIterator<Item = usize> + ExactSizeIterator {
-        (0..count).map(move |step| if self.reverse { count - 1 - step } else { step })
-    }
-
-    /// Joins tensors that came in the order run, in the order of time.
-    fn joined(self, mut pieces: Vec<Tensor>) -> Result<Tensor> {
-        if self.reverse {
-            pieces.reverse();
-        }
-        Tensor::cat(&pieces, 0)
-    }
-
-    fn forward(self, inputs: &[Tensor], saves: bool) -> Result<(Vec<Tensor>, Tape)> {
-        let (cell, terms, dtype) = (self.cell, &inputs[0], inputs[0].dtype());
-        let ([count, batch, _], width) = (terms.sizes()?, inputs[1].shape()[1]);
-        let (gates, bias) = (cell.gates(), inputs.get(2 + cell.states()));
-        let terms = terms.flatten(0, 1)?;
-        // Transposed once, the weight is read in order by every step.
-        let weight = match count {
-            1 => inputs[1].clone(),
-            _ => inputs[1].transposed(0, 1).packed()?.transposed(0, 1),
-        };
-        let mut states = Tensors::from(&inputs[2..2 + cell.states()]);
-        let (mut history, mut steps) = (alloc::vec![states[0].clone()], Vec::new());
-        for time in self.times(count) {
-            let hidden = autocast(None, || states[0].linear(&weight, bias))?;
-            let memory = states[cell.states() - 1].clone();
-            let sides = [terms.sliced(0, time * batch, batch, 1), hidden];
-            let gate = |i: usize| sides[i / gates].sliced(1, i % gates * width, width, 1);
-            let operands: Vec<_> = (0..2 * gates).map(gate).chain([memory.clone()]).collect();
-            // Only `h` is rounded, since only it goes into a matmul.
-            let results = map(&operands, dtype, 1, |x| {
-                let mut all = cell.forward(&x[..gates], &x[gates..], x[2 * gates]);
-                all.truncate(if saves { all.len() } else { cell.states() });
-                all
-            })?;
-            states = results[..cell.states()].into();
-            history.push(states[0].clone());
-            steps.extend(saves.then(|| [memory].into_iter().chain(results).collect()));
-        }
-        let history = self.joined(history)?;
-        let [before, after] = [self.reverse, !self.reverse]
-            .map(|later| history.sliced(0, usize::from(later) * batch, count * batch, 1));
-        let finals = states.iter().map(|state| state.cast(dtype));
-        let outputs = [after.reshaped(&[count, batch, width])].into_iter().chain(finals);
-        Ok((outputs.collect::<Result<_>>()?, Tape { before, steps }))
-    }
-
-    fn backward(self, step: &Step, inputs: &[Tensor], tape: &Tape) -> Result<Parts> {
+impl Unrolled {
+    /// The outputs, and the sequences that the backward needs.
+    fn forward(&self, inputs: &[Tensor], saves: bool) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
         let (cell, terms, weight) = (self.cell, &inputs[0], &inputs[1]);
-        let (gates, width) = (cell.gates(), weight.shape()[1]);
-        let zeros = inputs[2].zeros_like();
-        let given = |output: usize| step.grads.get(output).cloned().flatten();
-        let [mut dh, mut dmemory] = [1, 2].map(|output| given(output).unwrap_or(zeros.clone()));
-        let (mut dhidden, mut dlast) = (Vec::new(), Vec::new());
-        for (number, time) in self.times(tape.steps.len()).enumerate().rev() {
-            let dy = given(0).map_or_else(|| Ok(zeros.clone()), |all| all.select(0, time))?;
-            let mut operands = tape.steps[number].clone();
-            operands.extend([dy, dh.clone(), dmemory.clone()]);
-            let grads = map(&operands, terms.dtype(), gates, |x| match *x {
-                [memory, ref saved @ .., dy, dh, dc] => cell.backward(saved, memory, [dy + dh, dc]),
-                _ => unreachable!("the operands above"),
-            })?;
-            dmemory = grads.get(gates).cloned().unwrap_or(dmemory);
-            dlast.extend(grads.get(gates + 1).cloned());
-            let joined =
-                if gates == 1 { grads[0].clone() } else { Tensor::cat(&grads[..gates], 1)? };
-            if number > 0 || step.wants(2) {
-                dh = joined.matmul(weight)?;
-            }
-            dhidden.push(joined);
+        let (gates, states, width) = (cell.gates(), cell.states(), weight.shape()[1]);
+        let bias = inputs.get(2 + states).map(|bias| bias.expanded(terms.shape())).transpose()?;
+        let mut sequences = Vec::new();
+        for whole in [terms].into_iter().chain(&bias) {
+            sequences.extend((0..gates).map(|gate| whole.sliced(2, gate * width, width, 1)));
         }
+        let scan = Scan {
+            weight: weight.transposed(0, 1),
+            fed: Some(&inputs[2]),
+            carried: &inputs[2..2 + states],
+            sequences: &self.with_liveness(sequences)?,
+            reverse: self.reverse,
+        };
+        let results = scan.run(&|[hidden, old, x]| {
+            let biased =
+                |gate| if bias.is_some() { hidden[gate] + x[gates + gate] } else { hidden[gate] };
+            let all = cell.forward(x, &(0..gates).map(biased).collect::<Exprs>(), old);
+            let new = |state: usize| self.if_live(x, all[state], old[state]);
+            let saved = old[..1].iter().chain(&all[states..]).copied().filter(|_| saves);
+            [0].into_iter().chain(0..states).map(new).chain(saved).collect()
+        })?;
+        let outputs = results[..=states].iter().map(|result| result.cast(terms.dtype()));
+        Ok((outputs.collect::<Result<_>>()?, [&results[..1], &results[1 + states..]].concat()))
+    }
 
-        let in_time = |pieces: Vec<Tensor>| self.joined(pieces.into_iter().rev().collect());
-        let dhidden = in_time(dhidden)?;
-        let dweight = step.when(1, || dhidden.transposed(0, 1).matmul(&tape.before))?;
-        let (dterms, dh) = match cell {
+    fn backward(&self, step: &Step, inputs: &[Tensor], tape: &[Tensor]) -> Result<Parts> {
+        let (cell, terms, weight) = (self.cell, &inputs[0], &inputs[1]);
+        let (gates, states, dtype) = (cell.gates(), cell.states(), terms.dtype());
+        let given = |output: usize, like: &Tensor| {
+            step.grads.get(output).cloned().flatten().unwrap_or_else(|| like.zeros_like())
+        };
+        let scan = Scan {
+            weight: weight.clone(),
+            fed: None,
+            carried: &(1..=states).map(|output| given(output, &inputs[2])).collect::<Vec<_>>(),
+            sequences: &self.with_liveness([&[given(0, &tape[0])], tape].concat())?,
+            reverse: !self.reverse,
+        };
+        let results = scan.run(&|[through_terms, carried, x]| {
+            let mut grads = Exprs::from(carried);
+            grads[0] = grads[0] + through_terms[0] + x[0];
+            let idle =
+                |i: usize| grads.get(i.wrapping_sub(gates)).copied().unwrap_or(x[0].constant(0.0));
+            let all = cell.backward(&x[1..=tape.len()], &grads).into_iter().enumerate();
+            all.map(|(i, grad)| self.if_live(x, grad, idle(i))).collect()
+        })?;
+
+        let dhidden = &results[0];
+        let dweight = step.when(1, || {
+            let before = tape[1].cast(dtype)?.flatten(0, 1)?;
+            dhidden.flatten(0, 1)?.transposed(0, 1).matmul(&before)
+        })?;
+        let dh = step.when(2, || {
+            let first = dhidden.select(0, if self.reverse { -1 } else { 0 })?;
+            first.matmul(weight)?.try_add(&results[1])
+        })?;
+        let dterms = match cell {
             Cell::Gru => {
-                let dlast = in_time(dlast)?.cast(terms.dtype())?;
-                let dterms = Tensor::cat(&[dhidden.sliced(1, 0, 2 * width, 1), dlast], 1)?;
-                (dterms, step.when(2, || dh.try_add(&dmemory))?)
+                let shared = dhidden.sliced(2, 0, 2 * weight.shape()[1], 1);
+                Tensor::cat(&[shared, results[2].cast(dtype)?], 2)?
             }
-            _ => (dhidden.clone(), Some(dh)),
+            _ => dhidden.clone(),
         };
         // The input after `h` is an LSTM's `c`, or a GRU's hidden bias.
-        let last = if cell == Cell::Lstm { dmemory } else { dhidden };
-        Ok(parts![dterms.reshaped(terms.shape())?, dweight, dh, last])
+        let last = if cell == Cell::Lstm { &results[2] } else { dhidden };
+        Ok(parts![dterms, dweight, dh, last.clone()])
     }
-}
 
-/// A map of any number of operands and results. The first `rounded` results are stored as `dtype`,
-/// and the rest stay widened.
-fn map(
-    operands: &[Tensor],
-    dtype: DType,
-    rounded: usize,
-    f: impl for<'a> FnOnce(&[Expr<'a>]) -> Exprs<'a>,
-) -> Result<Tensors> {
-    type List<T> = SmallVec<[T; 10]>;
-    let builder = Builder::default();
-    let results = f(&operands.iter().map(|x| builder.input(x.dtype())).collect::<List<_>>());
-    let stored = |result| if result < rounded { dtype } else { dtype.widened() };
-    let dtypes: List<_> = (0..results.len()).map(stored).collect();
-    Tensor::apply(builder.finish(results), &operands.iter().collect::<List<_>>(), &dtypes)
+    /// Adds a last sequence for [`if_live`](Self::if_live) to read, if some steps are padding.
+    fn with_liveness(&self, mut sequences: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let live = self.live.as_ref().map(|live| live.expanded(sequences[0].shape()));
+        sequences.extend(live.transpose()?);
+        Ok(sequences)
+    }
+
+    fn if_live<'a>(&self, sequences: &[Expr<'a>], then: Expr<'a>, otherwise: Expr<'a>) -> Expr<'a> {
+        match self.live {
+            Some(_) => sequences[sequences.len() - 1].select(then, otherwise),
+            None => then,
+        }
+    }
 }
