@@ -124,7 +124,8 @@ impl Stretch {
             "floor" => f64::floor,
             _ => f64::ceil,
         };
-        self.pick(x, sources.iter().copied().map(round))
+        // A scale is no more exact than an f32: with 0.2, place 1 must come from 5, not 4.9999999.
+        self.pick(x, sources.iter().map(|&at| round(f64::from(at as f32))))
     }
 
     fn filtered(&self, n: &Call, x: &Tensor, sources: &[f64], cubic: bool) -> Result<Tensor> {

@@ -261,3 +261,18 @@ fn strings_pass_through_operators_that_move_elements() -> Result<()> {
     }
     Ok(())
 }
+
+/// The results are ONNX Runtime's.
+#[test]
+fn the_nearest_pixel_does_not_hang_on_the_last_bit_of_a_scale() -> Result<()> {
+    let resized = |len: usize, line: &str, setting: Tensor| -> Result<Vec<f32>> {
+        let modes = [("coordinate_transformation_mode", "asymmetric"), ("nearest_mode", "floor")];
+        let resize = node(line, modes.map(|(name, mode)| Attribute::text(name, mode)));
+        let model = load(&file(18, graph("x > y", vec![resize], &[("by", setting)])))?;
+        run(&model, &[Tensor::arange(len)?.to(DType::F32)?])[0].to_vec()
+    };
+    assert_eq!(resized(15, "Resize x _ by > y", tensor![0.2f32])?, [0.0, 5.0, 10.0]);
+    assert_eq!(resized(9, "Resize x _ by > y", tensor![1f32 / 3.0])?, [0.0, 3.0, 6.0]);
+    assert_eq!(resized(14, "Resize x _ _ by > y", tensor![18i64])?[9], 7.0);
+    Ok(())
+}
