@@ -22,7 +22,7 @@ pub(super) struct Wire {
     pub shape: Vec<usize>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Draft {
     pub opset: u32,
     pub nodes: Vec<Node>,

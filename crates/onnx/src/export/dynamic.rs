@@ -1,7 +1,8 @@
 //! Dynamic dimensions. Each is tried at three sizes, which fixes a polynomial of degree two in
-//! each, and one more trace at fresh sizes checks every formula.
+//! each. Traces at fresh sizes, and at the example's, check every formula.
 
 use std::collections::BTreeMap;
+use std::iter::repeat_n;
 
 use rushlight::{DType, Result, Scalar, Tensor};
 
@@ -22,6 +23,8 @@ pub(super) struct Dim {
 /// For each dimension: three sizes in a row, and one to check with. None is 1, which ops treat
 /// specially, and no two dimensions share one.
 type Probes = Vec<[usize; 4]>;
+/// The size of each dimension in one trace.
+type Point = Vec<usize>;
 
 /// A whole coefficient for each product of powers, numbered in base 3.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,20 +43,33 @@ pub(super) fn generalise(
     );
     let draft = draft_at(example)?;
     if dims.is_empty() {
-        return merge(vec![draft.clone(), draft], dims, &Vec::new());
+        return merge(vec![draft], dims, &[Point::new()]);
     }
-    let attempt = |probes: Probes| {
-        let at = |sizes: Vec<usize>| {
-            let mut shapes: Vec<_> = example.iter().map(|x| x.shape().to_vec()).collect();
-            for (dim, size) in dims.iter().zip(sizes) {
-                dim.places.iter().for_each(|&(input, axis)| shapes[input][axis] = size);
-            }
-            let zeros = |(x, shape): (&Tensor, _)| {
-                x.device().scope(|| Tensor::full_as(shape, 0, x.dtype()))
-            };
-            draft_at(&example.iter().zip(shapes).map(zeros).collect::<Result<Vec<_>>>()?)
-        };
-        merge(points(&probes).into_iter().map(at).collect::<Result<_>>()?, dims, &probes)
+    let at = |point: &Point| {
+        let mut shapes: Vec<_> = example.iter().map(|x| x.shape().to_vec()).collect();
+        for (dim, &size) in dims.iter().zip(point) {
+            dim.places.iter().for_each(|&(input, axis)| shapes[input][axis] = size);
+        }
+        let zeros =
+            |(x, shape): (&Tensor, _)| x.device().scope(|| Tensor::full_as(shape, 0, x.dtype()));
+        draft_at(&example.iter().zip(shapes).map(zeros).collect::<Result<Vec<_>>>()?)
+    };
+    let attempt = |probes: Probes| -> Result<(Vec<Draft>, Vec<Point>)> {
+        let mut points = points(&probes);
+        let mut drafts = points.iter().map(at).collect::<Result<Vec<_>>>()?;
+        drafts[1..].iter().try_for_each(|other| expect_alike(&drafts[0], other))?;
+        // A quotient such as `len / 64` moves only at a real size. The ops there may differ by
+        // chance, as when it is a model's whole context, and then it shows nothing.
+        let own = |(dim, it): (&Dim, &[usize; 4])| if dim.size > 1 { dim.size } else { it[3] };
+        let real: Point = dims.iter().zip(&probes).map(own).collect();
+        if !points.contains(&real)
+            && let Ok(draft) = at(&real)
+            && expect_alike(&drafts[0], &draft).is_ok()
+        {
+            drafts.push(draft);
+            points.push(real);
+        }
+        Ok((drafts, points))
     };
     // A size may be more or less than the model takes, or equal to another in it by chance.
     let small = [[2, 3, 4, 9], [5, 6, 7, 8], [10, 11, 12, 16], [13, 14, 15, 17]];
@@ -67,7 +83,9 @@ pub(super) fn generalise(
         others.into_iter().find_map(|probes| attempt(probes).ok()).ok_or(error)
     });
     let names: Vec<_> = dims.iter().map(|dim| &dim.name).collect();
-    found.map_err(|error| within(format_args!("{names:?} cannot be dynamic"), error))
+    // A number that fits no formula is not tried at other sizes, where it might only seem to fit.
+    let merged = found.and_then(|(drafts, points)| merge(drafts, dims, &points));
+    merged.map_err(|error| within(format_args!("{names:?} cannot be dynamic"), error))
 }
 
 fn power(term: usize, dim: usize) -> usize {
@@ -75,7 +93,7 @@ fn power(term: usize, dim: usize) -> usize {
 }
 
 /// The sizes for each trace. The last is the check.
-fn points(probes: &Probes) -> Vec<Vec<usize>> {
+fn points(probes: &Probes) -> Vec<Point> {
     let grid =
         |point| probes.iter().enumerate().map(|(dim, sizes)| sizes[power(point, dim)]).collect();
     (0..3usize.pow(probes.len() as u32))
@@ -85,12 +103,12 @@ fn points(probes: &Probes) -> Vec<Vec<usize>> {
 }
 
 impl Formula {
-    /// The one that gives these values at the [`points`].
-    fn fit(values: &[i64], probes: &Probes) -> Option<Self> {
-        let (&check, grid) = values.split_last()?;
-        let mut terms: Vec<i128> = grid.iter().map(|&it| it.into()).collect();
-        for (dim, sizes) in probes.iter().enumerate() {
-            let (apart, x) = (3usize.pow(dim as u32), sizes[0] as i128);
+    /// The one that gives these values at the grid of [`points`], and at any points after it.
+    fn fit(values: &[i64], points: &[Point]) -> Option<Self> {
+        let grid = 3usize.pow(points[0].len() as u32);
+        let mut terms: Vec<i128> = values[..grid].iter().map(|&it| it.into()).collect();
+        for (dim, &least) in points[0].iter().enumerate() {
+            let (apart, x) = (3usize.pow(dim as u32), least as i128);
             for at in (0..terms.len()).filter(|&at| power(at, dim) == 0) {
                 let [a, b, c] = [0, 1, 2].map(|step| terms[at + step * apart]);
                 let square = ((a - 2 * b + c) % 2 == 0).then_some((a - 2 * b + c) / 2)?;
@@ -99,16 +117,18 @@ impl Formula {
                 (terms[at + apart], terms[at + 2 * apart]) = (linear, square);
             }
         }
-        let product = |term| {
-            probes
-                .iter()
-                .enumerate()
-                .map(move |(dim, it)| (it[3] as i128).pow(power(term, dim) as u32))
-        };
-        let predicted: i128 =
-            terms.iter().enumerate().map(|(at, it)| it * product(at).product::<i128>()).sum();
-        let terms = terms.into_iter().map(|term| term.try_into().ok()).collect::<Option<_>>()?;
-        (predicted == check.into()).then_some(Self(terms))
+        let terms = terms.into_iter().map(|term| term.try_into().ok()).collect::<Option<_>>();
+        let mut checks = points.iter().zip(values).skip(grid);
+        terms.map(Self).filter(|it| checks.all(|(point, &value)| it.at(point) == Some(value)))
+    }
+
+    /// Its value, unless that overflows.
+    fn at(&self, point: &[usize]) -> Option<i64> {
+        self.0.iter().enumerate().try_fold(0i64, |sum, (term, &coefficient)| {
+            let repeated = |(dim, &size): (usize, &usize)| repeat_n(size as i64, power(term, dim));
+            let mut factors = point.iter().enumerate().flat_map(repeated);
+            sum.checked_add(factors.try_fold(coefficient, i64::checked_mul)?)
+        })
     }
 
     fn dimension(formula: Option<Self>, dims: &[Dim]) -> Dimension {
@@ -147,41 +167,40 @@ fn same(a: &Scalar, b: &Scalar) -> bool {
     a.to_f64().to_bits() == b.to_f64().to_bits() && a.to_i64() == b.to_i64()
 }
 
-fn merge(
-    mut drafts: Vec<Draft>,
-    dims: &[Dim],
-    probes: &Probes,
-) -> Result<(Draft, Vec<Vec<Dimension>>)> {
-    let first = &drafts[0];
-    let ports = |draft: &Draft| {
-        Vec::from_iter(draft.arguments.iter().chain(&draft.results).map(|it| it.shape.clone()))
-    };
+/// The shapes of the arguments and then the results.
+fn ports(draft: &Draft) -> Vec<Vec<usize>> {
+    draft.arguments.iter().chain(&draft.results).map(|it| it.shape.clone()).collect()
+}
+
+/// Checks that two drafts differ only in their numbers.
+fn expect_alike(first: &Draft, other: &Draft) -> Result<()> {
     let outline = |draft: &Draft| {
         let numbers = Vec::from_iter(draft.numbers.iter().map(|it| it.0.shape.clone()));
         (numbers, draft.tensors.len(), Vec::from_iter(ports(draft).iter().map(Vec::len)))
     };
-    for other in &drafts[1..] {
-        let differs = first.nodes.iter().zip(&other.nodes).find(|(a, b)| a != b);
-        if let Some((node, _)) = differs {
-            bail!(
-                Unsupported,
-                "at another size the function runs other ops, from a {} on",
-                node.op_type
-            );
-        }
-        let alike = first.nodes.len() == other.nodes.len() && outline(first) == outline(other);
-        ensure!(alike, Unsupported, "at another size the function runs other ops");
-        for (a, b) in
-            first.tensors.iter().zip(&other.tensors).filter(|(a, _)| !a.2 && !dims.is_empty())
-        {
-            let equal = a.1.shape() == b.1.shape() && a.1.to_bytes()? == b.1.to_bytes()?;
-            ensure!(equal, Unsupported, "a table made on the host changes with the size");
-        }
+    if let Some((node, _)) = first.nodes.iter().zip(&other.nodes).find(|(a, b)| a != b) {
+        let op = &node.op_type;
+        bail!(Unsupported, "at another size the function runs other ops, from a {op} on");
     }
+    let alike = first.nodes.len() == other.nodes.len() && outline(first) == outline(other);
+    ensure!(alike, Unsupported, "at another size the function runs other ops");
+    for (a, b) in first.tensors.iter().zip(&other.tensors).filter(|(a, _)| !a.2) {
+        let equal = a.1.shape() == b.1.shape() && a.1.to_bytes()? == b.1.to_bytes()?;
+        ensure!(equal, Unsupported, "a table made on the host changes with the size");
+    }
+    Ok(())
+}
+
+/// One draft from those at `points`, which are alike.
+fn merge(
+    mut drafts: Vec<Draft>,
+    dims: &[Dim],
+    points: &[Point],
+) -> Result<(Draft, Vec<Vec<Dimension>>)> {
     let all: Vec<_> = drafts.iter().map(ports).collect();
     let dimension = |port: usize, dim: usize| {
         let sizes: Vec<_> = all.iter().map(|shapes| shapes[port][dim] as i64).collect();
-        Formula::dimension(Formula::fit(&sizes, probes), dims)
+        Formula::dimension(Formula::fit(&sizes, points), dims)
     };
     let shapes = all[0]
         .iter()
@@ -190,12 +209,12 @@ fn merge(
     let shapes = shapes.collect();
 
     let mut varying = Vec::new();
-    for (number, (wire, values)) in first.numbers.iter().enumerate() {
+    for (number, (wire, values)) in drafts[0].numbers.iter().enumerate() {
         let across = |at: usize| drafts.iter().map(move |draft| draft.numbers[number].1[at]);
         if (0..values.len()).any(|at| across(at).any(|it| !same(&it, &values[at]))) {
             let whole = |it: Scalar| (it.to_f64().fract() == 0.0).then(|| it.to_i64());
             let fit =
-                |at| Formula::fit(&across(at).map(whole).collect::<Option<Vec<_>>>()?, probes);
+                |at| Formula::fit(&across(at).map(whole).collect::<Option<Vec<_>>>()?, points);
             let Some(formulas) = (0..values.len()).map(fit).collect::<Option<Vec<_>>>() else {
                 bail!(
                     Unsupported,

@@ -267,3 +267,18 @@ fn what_cannot_be_exported_says_why_and_writes_nothing() -> Result<()> {
     assert!(!path.exists());
     Ok(())
 }
+
+#[test]
+fn a_rounded_quotient_of_a_size_is_not_taken_for_a_constant() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("model.onnx");
+    // The first stays the same just above its example's size, and the second at all small sizes.
+    for (rows, divisor) in [(8, 8), (64, 16)] {
+        let forward = |x: &Tensor| -> Result<Tensor> { Ok(x * (x.size(0)? / divisor + 2) as f64) };
+        let options = ExportOptions::default().dynamic("input", 0, "batch");
+        let exported =
+            export(&path, &nn::Flatten::new(), forward, &Tensor::zeros([rows, 2])?, options);
+        assert_fails(exported, "not a sum of products");
+    }
+    Ok(())
+}
