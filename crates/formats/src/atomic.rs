@@ -41,8 +41,7 @@ impl AtomicFile {
             let writer = BufWriter::new(File::options().write(true).open(path)?);
             return Ok(Self { writer, draft: None, target: path.into() });
         }
-        let target =
-            if old.is_some() && path.is_symlink() { path.canonicalize()? } else { path.into() };
+        let target = behind_links(path)?;
         let (draft, file) = new_draft(&target)?;
         let started = Self { writer: BufWriter::new(file), draft: Some(draft), target };
         match old.map(|old| old.permissions()) {
@@ -93,6 +92,17 @@ impl Drop for AtomicFile {
             let _ = fs::remove_file(draft);
         }
     }
+}
+
+/// Where `path` leads. Unlike for `canonicalize`, there need be no file there yet.
+fn behind_links(path: &Path) -> io::Result<PathBuf> {
+    const MAX_LINKS: usize = 40;
+    let mut path = path.to_path_buf();
+    for _ in 0..=MAX_LINKS {
+        let Ok(next) = fs::read_link(&path) else { return Ok(path) };
+        path.set_file_name(next);
+    }
+    Err(io::Error::other("its links form a loop"))
 }
 
 /// Only the holder of a draft's lock may rename or remove it, so saves can run side by side.

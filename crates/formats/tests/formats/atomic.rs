@@ -95,3 +95,21 @@ fn links_and_permissions_survive() {
     assert!(save(&real, b"newer").unwrap_err().to_string().contains("read-only"));
     assert_eq!((fs::read(&real).unwrap(), files_in(folder.path())), (b"new".into(), 2));
 }
+
+#[cfg(unix)]
+#[test]
+fn a_link_to_a_file_that_is_not_there_yet_is_followed() {
+    use std::os::unix::fs::symlink;
+
+    let folder = tempfile::tempdir().unwrap();
+    let [link, disk, circle] = ["link", "disk", "circle"].map(|name| folder.path().join(name));
+    fs::create_dir(&disk).unwrap();
+    symlink("disk/model", &link).unwrap();
+    save(&link, b"new").unwrap();
+    assert!(link.is_symlink());
+    assert_eq!((fs::read(disk.join("model")).unwrap(), files_in(&disk)), (b"new".into(), 1));
+
+    symlink("circle", &circle).unwrap();
+    assert!(save(&circle, b"new").unwrap_err().to_string().contains("loop"));
+    assert!(circle.is_symlink());
+}
