@@ -27,6 +27,8 @@ pub struct Options {
     pub schema: Option<Schema>,
     /// Columns that hold categories even if they look like numbers.
     pub categorical: Vec<String>,
+    /// Columns that are not read unless the schema has them, so their cells may hold anything.
+    pub ignored: Vec<String>,
     /// The decimal mark, for a file whose own numbers do not show it.
     pub decimal_mark: Option<DecimalMark>,
 }
@@ -61,6 +63,9 @@ impl Table {
         let text = text::decode(bytes)?;
         let sheet = Sheet::find(&text, options.schema.as_ref())?;
         let mut builders = builders(&sheet, options)?;
+        if builders.is_empty() {
+            refuse!("no column is left to read");
+        }
         sheet.for_each_row(|row| {
             builders.iter_mut().try_for_each(|builder| {
                 let pushed = builder.push(sheet::cell(row, builder.position));
@@ -111,9 +116,11 @@ fn builders(sheet: &Sheet<'_>, options: &Options) -> Result<Vec<Builder>> {
     }
 
     let names = schema::Names::new(sheet.names.iter().map(String::as_str));
-    for name in &options.categorical {
+    for name in options.categorical.iter().chain(&options.ignored) {
         censuses[names.find(name)?] = Census::default();
     }
+    let ignored =
+        options.ignored.iter().map(|name| names.find(name)).collect::<Result<Vec<_>>>()?;
     let whole_file = censuses.iter().filter(|census| census.is_numeric()).sum::<Census>();
     let mark = |position: usize| {
         let shown = censuses[position].decimal_mark().or(whole_file.decimal_mark());
@@ -132,7 +139,7 @@ fn builders(sheet: &Sheet<'_>, options: &Options) -> Result<Vec<Builder>> {
             })
             .collect(),
         None => (sheet.names.iter().enumerate())
-            .filter(|(_, name)| !name.is_empty())
+            .filter(|(position, name)| !name.is_empty() && !ignored.contains(position))
             .map(|(position, name)| {
                 names.find(name)?;
                 Ok(match censuses[position].is_numeric() {

@@ -105,6 +105,19 @@ fn a_column_can_be_declared_categorical() {
 }
 
 #[test]
+fn an_ignored_column_may_have_gaps_and_stray_cells() {
+    let ignoring = |names: &[&str]| Options {
+        ignored: names.iter().map(|&name| name.into()).collect(),
+        ..Options::default()
+    };
+    let text = "age,cabin,kind\n1.5,,a\n2,17,b\n3,C85,a\n";
+    let table = Table::parse(text.as_bytes(), &ignoring(&["Cabin"])).unwrap();
+    assert_eq!(table, read("age,kind\n1.5,a\n2,b\n3,a\n"));
+    assert_refused(text, &ignoring(&["deck"]), "there is no column \"deck\"");
+    assert_refused(text, &ignoring(&["age", "cabin", "kind"]), "no column is left");
+}
+
+#[test]
 fn new_rows_are_read_against_a_saved_schema() {
     let saved = r#"{"version":1,"columns":[{"name":"length","categories":null},{"name":"width","categories":null},{"name":"kind","categories":["rosé","setosa"]}]}"#;
     assert_eq!(read(CLEAN).schema().to_json(), saved);
