@@ -15,6 +15,10 @@ use crate::output::Output;
 use crate::refuse;
 use crate::trained::{Input, Model};
 
+/// The least context that can be dynamic: export traces it at lengths up to 8, and none may be the
+/// whole context. A shorter one, from a text of under 100 characters, keeps its one length.
+const LEAST_DYNAMIC_CONTEXT: usize = 9;
+
 #[derive(Args)]
 pub struct Run {
     #[arg(value_name = "MODEL.onnx")]
@@ -58,19 +62,18 @@ fn read(path: &Path, port: &Port) -> Result<Value> {
         let bytes = std::fs::read(path).map_err(|error| in_file(path, error))?;
         return port.decode(bytes).map_err(|error| in_file(path, error));
     }
-    let tensor = io::load_tensor(path)?;
-    // NumPy makes 64-bit numbers unless told otherwise, whatever the model takes.
-    match port.element_type().filter(|&it| it != ElementType::String) {
-        Some(wanted) if wanted.dtype().is_floating_point() => Value::typed(&tensor, wanted),
-        Some(wanted) => {
-            let value = Value::typed(&tensor, wanted)?;
-            if !value.tensor()?.to(tensor.dtype())?.equal(&tensor)? {
-                refuse!("{}: its values do not fit the input {port}", path.display());
-            }
-            Ok(value)
-        }
-        None => Ok(tensor.into()),
+    // NumPy makes 64-bit numbers unless told otherwise, whatever the model takes. The host converts
+    // them, since a device may lack f64.
+    let (stored, device) = (Device::cpu().scope(|| io::load_tensor(path))?, Device::current());
+    let Some(wanted) = port.element_type().filter(|&it| it != ElementType::String) else {
+        return Ok(stored.to(device)?.into());
+    };
+    let converted = Device::cpu().scope(|| Value::typed(&stored, wanted))?;
+    let held = converted.tensor()?;
+    if !wanted.dtype().is_floating_point() && held.to_vec::<f64>()? != stored.to_vec::<f64>()? {
+        refuse!("{}: its values do not fit the input {port}", path.display());
     }
+    Value::typed(&held.to(device)?, wanted)
 }
 
 pub fn run(arguments: Run, output: Output) -> Result<()> {
@@ -119,7 +122,9 @@ pub fn export(arguments: Export, output: Output) -> Result<()> {
         Input::Images { height, width, .. } => Tensor::zeros([1, 1, height, width])?,
         Input::Table { features, .. } => Tensor::zeros([1, features])?,
         Input::Text { context } => {
-            options = options.dynamic("input", 1, "sequence");
+            if context >= LEAST_DYNAMIC_CONTEXT {
+                options = options.dynamic("input", 1, "sequence");
+            }
             Tensor::full_as([1, context], 0, DType::I64)?
         }
     };

@@ -7,6 +7,8 @@ mod files;
 mod generate;
 #[cfg(all(feature = "generate", feature = "hub"))]
 mod hub;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod resume;
 mod train;
 

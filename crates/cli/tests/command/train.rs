@@ -147,15 +147,3 @@ fn a_new_run_replaces_the_old_model_by_its_first_line() {
     child.kill().and_then(|()| child.wait()).unwrap();
     assert!(desk.json("predict run iris.csv")[0]["prediction"].is_string());
 }
-
-#[test]
-#[cfg(feature = "onnx")]
-fn an_exported_run_can_be_inspected() {
-    let desk = Desk::new();
-    desk.write("iris.csv", iris(SPECIES));
-    desk.run("train iris.csv --epochs 1");
-    desk.run("export run iris.onnx");
-    let (exported, saved) =
-        (desk.json("inspect iris.onnx"), desk.json("inspect run/model.safetensors"));
-    assert!(!exported.is_empty() && exported.iter().all(|it| saved.contains(it)), "{exported:?}");
-}
