@@ -18,6 +18,7 @@ use workloads::Workload;
 
 use crate::output::Output;
 use crate::ranks::{Sharding, decide};
+use crate::seconds;
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -57,10 +58,6 @@ pub struct Arguments {
 enum Precision {
     F32,
     Bf16,
-}
-
-fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {

@@ -8,6 +8,7 @@ use rushlight::prelude::*;
 use rushlight_models::GenerateOptions;
 
 use super::{Arguments, Decoder, Job, MAX_TOKENS};
+use crate::files::has_extension;
 use crate::output::Output;
 use crate::refuse;
 use crate::trained::{Input, Model, VERSION_KEY};
@@ -16,8 +17,7 @@ use crate::trained::{Input, Model, VERSION_KEY};
 const TEMPERATURE: f64 = 0.8;
 
 pub fn is_run(path: &Path) -> bool {
-    let is_described =
-        path.join("config.json").exists() || path.extension() == Some("gguf".as_ref());
+    let is_described = path.join("config.json").exists() || has_extension(path, "gguf");
     !is_described && TensorFile::open(path).is_ok_and(|file| file.value(VERSION_KEY).is_some())
 }
 

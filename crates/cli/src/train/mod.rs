@@ -21,7 +21,7 @@ use crate::files::has_extension;
 use crate::output::Output;
 use crate::ranks::Sharding;
 use crate::trained::{Description, Input};
-use crate::{DecimalMark, refuse};
+use crate::{DecimalMark, refuse, seconds};
 
 const CHECKPOINT_FILE: &str = "checkpoint.safetensors";
 /// The checkpoint's note that holds a [`Record`]. A new form takes a new name.
@@ -70,10 +70,6 @@ pub struct Arguments {
 fn rate(text: &str) -> Result<f64, &'static str> {
     let positive = |rate: &f64| rate.is_finite() && *rate > 0.0;
     text.parse().ok().filter(positive).ok_or("expected a number above 0")
-}
-
-fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
 /// What a checkpoint holds besides tensors.
