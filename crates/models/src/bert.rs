@@ -22,7 +22,7 @@ pub struct Bert {
 impl Bert {
     /// A model with random weights, from the text of a `config.json`.
     pub fn from_config(json: &str) -> Result<Self> {
-        let model = Self::new(&Config::parse(json)?, true)?;
+        let model = Self::new(&Config::parse(json)?)?;
         crate::weights::initialize(&model, 0.02).map(|()| model)
     }
 
@@ -30,15 +30,14 @@ impl Bert {
     /// masked words or classification, is left out.
     pub fn load(files: &Pretrained) -> Result<Self> {
         let config = files.config()?;
-        let build = |pools| nn::uninitialized(|| Self::new(&config, pools)).map_err(about(files));
-        let mut model = build(true)?;
+        let mut model = nn::uninitialized(|| Self::new(&config)).map_err(about(files))?;
         let weights = Weights::new(&files.weights()?, stored_name);
         model.pooler.take_if(|_| !weights.contains("pooler.dense.weight"));
         weights.load_into(&model, DType::F32).map_err(about(files))?;
         model.eval().map(|()| model)
     }
 
-    fn new(config: &Config, pools: bool) -> Result<Self> {
+    fn new(config: &Config) -> Result<Self> {
         config.expect("model_type", String::from("bert"))?;
         config.expect("position_embedding_type", String::from("absolute"))?;
         config.expect("is_decoder", false)?;
@@ -46,7 +45,7 @@ impl Bert {
         Ok(Self {
             embeddings: Embeddings::new(config, width)?,
             layers: (0..count).map(|_| Block::new(config, width)).collect::<Result<_>>()?,
-            pooler: pools.then(|| Linear::new(width, width)).transpose()?,
+            pooler: Some(Linear::new(width, width)?),
         })
     }
 

@@ -1,16 +1,15 @@
 //! ResNet, under the names of torchvision and timm. It also loads that of `transformers`.
 
+mod preparation;
+
+use preparation::Preparation;
 use rushlight::nn::{BatchNorm2d, Conv2d, ConvOptions, Linear, PoolOptions, init};
-use rushlight::nn::{InterpolateOptions, Interpolation};
 use rushlight::prelude::*;
 
 use crate::Pretrained;
 use crate::config::{Config, MAX_LAYERS, within};
-use crate::error::{about, bail, ensure};
+use crate::error::{about, bail};
 use crate::weights::Weights;
-
-/// An image is scaled by its shorter side, so a thin strip would grow without bound.
-const MAX_ASPECT: usize = 100;
 
 /// From `[batch, 3, height, width]` images to `[batch, classes]` logits.
 #[derive(Clone, Debug, Module)]
@@ -128,21 +127,7 @@ impl ResNet {
     /// Resizes, crops and normalises a `[3, height, width]` image of values from 0 to 1, as the
     /// model's images were in testing. It gives a batch of one.
     pub fn prepare(&self, image: &Tensor) -> Result<Tensor> {
-        let (&Preparation { side, crop, mode, mean, std }, shape) =
-            (&self.preparation, image.shape());
-        let &[3, height @ (1..), width @ (1..)] = shape else {
-            bail!(Shape, "expected an image of [3, height, width], not {shape:?}")
-        };
-        let is_strip = height.max(width) / height.min(width) > MAX_ASPECT;
-        ensure!(!is_strip, Shape, "one side of {shape:?} is over {MAX_ASPECT} times the other");
-        let shorter = (side as f64 / crop) as usize;
-        let size = [height, width].map(|it| it * shorter / height.min(width));
-        let options = InterpolateOptions::default().mode(mode).antialias(true);
-        let resized = image.unsqueeze(0)?.interpolate(size, options)?.clamp(0, 1)?;
-        let margin = |size: usize| ((size - side) as f64 / 2.0).round_ties_even() as usize;
-        let middle = resized.narrow(2, margin(size[0]), side)?.narrow(3, margin(size[1]), side)?;
-        let column = |values: [f32; 3]| Tensor::from_slice(&values, [3, 1, 1])?.to(image.device());
-        middle.try_sub(column(mean)?)?.try_div(column(std)?)
+        self.preparation.apply(image)
     }
 
     /// `[batch, channels]`: what the classifier reads.
@@ -228,44 +213,4 @@ fn conv_norm(
 ) -> Result<(Conv2d, BatchNorm2d)> {
     let options = ConvOptions::default().stride(stride).padding(size / 2).bias(false);
     Ok((Conv2d::with(inputs, outputs, size, options)?, BatchNorm2d::new(outputs)?))
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Preparation {
-    side: usize,
-    /// The part of the shorter side that is kept.
-    crop: f64,
-    mode: Interpolation,
-    mean: [f32; 3],
-    std: [f32; 3],
-}
-
-impl Default for Preparation {
-    /// ImageNet's usual one.
-    fn default() -> Self {
-        let (mean, std) = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]);
-        Self { side: 224, crop: 0.875, mode: Interpolation::Bilinear, mean, std }
-    }
-}
-
-impl Preparation {
-    /// From timm's `pretrained_cfg`, or a `preprocessor_config.json`.
-    fn read(settings: &Config) -> Result<Self> {
-        const PILLOW_BICUBIC: u8 = 3;
-        let usual = Self::default();
-        let size = settings.0.get("size").map(|size| size.get("shortest_edge").unwrap_or(size));
-        let side = size.and_then(|it| it.as_u64()).map_or(usual.side, |it| it as usize);
-        let [_, side, _] = settings.or("input_size", [3, side, side])?;
-        let crop = settings.or("crop_pct", usual.crop)?;
-        ensure!((0.25..=1.0).contains(&crop), Format, "`crop_pct` is {crop}, not 0.25 to 1");
-        let cubic = settings.text_or("interpolation", "")? == "bicubic"
-            || settings.or("resample", 0)? == PILLOW_BICUBIC;
-        Ok(Self {
-            side: within("input_size", side, 4096)?,
-            crop,
-            mode: if cubic { Interpolation::Bicubic } else { usual.mode },
-            mean: settings.or("mean", settings.or("image_mean", usual.mean)?)?,
-            std: settings.or("std", settings.or("image_std", usual.std)?)?,
-        })
-    }
 }
