@@ -78,8 +78,8 @@ impl Source {
         (target, task, ignored): (Option<&str>, Option<Task>, &[String]),
         seed: u64,
     ) -> Result<Self> {
+        let options = ignored.iter().fold(options, |options, column| options.ignore(column));
         let mut table = Table::read_csv_with(path, options)?;
-        ignored.iter().try_for_each(|column| table.remove(column).map(drop))?;
         let (rows, name) = (table.rows(), path.display());
         let [_, .., last] = table.columns() else {
             refuse!("{name} needs a column to predict, and at least one other")

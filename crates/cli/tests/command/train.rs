@@ -131,6 +131,8 @@ fn a_column_of_names_is_warned_of_and_can_be_ignored() {
     desk.fails("train named.csv --epochs 1", 0, "consider --ignore \"id\"");
     desk.fails("train named.csv --ignore colour", 1, "colour");
     let expected = desk.json("train plain.csv --epochs 2");
+    desk.write("gaps.csv", String::from_utf8(desk.read("named.csv")).unwrap().replace("p7,", ","));
+    assert_eq!(desk.json("train gaps.csv --epochs 2 --ignore id"), expected);
     assert_eq!(desk.json("train named.csv --epochs 1 --ignore id"), expected[..1]);
     assert_eq!(desk.json("train named.csv --epochs 2 --resume"), expected[1..]);
 }

@@ -210,6 +210,12 @@ impl CsvOptions {
         self
     }
 
+    /// Leaves a column unread, so that it may have gaps or stray cells.
+    pub fn ignore(mut self, column: &str) -> Self {
+        self.0.ignored.push(column.into());
+        self
+    }
+
     /// Says whether `1,234` is a fraction, for a file whose other numbers do not show that.
     pub fn decimal_comma(mut self, comma: bool) -> Self {
         self.0.decimal_mark = Some(if comma { DecimalMark::Comma } else { DecimalMark::Point });
