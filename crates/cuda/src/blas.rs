@@ -6,15 +6,10 @@
 
 use std::ffi::c_void;
 
-use cudarc::cublaslt::sys::cublasLtEpilogue_t::*;
-use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::*;
-use cudarc::cublaslt::sys::cublasLtMatmulPreferenceAttributes_t::*;
-use cudarc::cublaslt::sys::cublasLtMatrixLayoutAttribute_t::*;
-use cudarc::cublaslt::sys::*;
-use cudarc::driver::sys::CUstream;
 use rushlight_kernel::{DType, Lock, Result, Scalar};
 
-use crate::api::cublas_lt::CublasLt;
+use crate::api::cublas_lt::*;
+use crate::api::driver::CUstream;
 use crate::api::{Handle, Owned, written};
 use crate::plan::{ALIGNMENT, Address, Addresses, Routine, Target, View};
 
@@ -110,10 +105,10 @@ fn is_bias(view: &View) -> bool {
 
 fn data_type(dtype: DType) -> cudaDataType {
     match dtype {
-        DType::F16 => cudaDataType::CUDA_R_16F,
-        DType::BF16 => cudaDataType::CUDA_R_16BF,
-        DType::F32 => cudaDataType::CUDA_R_32F,
-        _ => cudaDataType::CUDA_R_64F,
+        DType::F16 => CUDA_R_16F,
+        DType::BF16 => CUDA_R_16BF,
+        DType::F32 => CUDA_R_32F,
+        _ => CUDA_R_64F,
     }
 }
 
@@ -156,12 +151,12 @@ impl Problem {
         // The library's values for epilogues are unions of bits.
         let epilogue = match (product.activation, auxiliary) {
             (None, None) if bias.is_some() => 0,
-            (None, None) => CUBLASLT_EPILOGUE_DEFAULT as u32,
-            (Some(Activation::Relu), None) => CUBLASLT_EPILOGUE_RELU as u32,
-            (Some(Activation::Gelu), None) => CUBLASLT_EPILOGUE_GELU as u32,
-            (Some(Activation::Gelu), Some(_)) => CUBLASLT_EPILOGUE_GELU_AUX as u32,
+            (None, None) => CUBLASLT_EPILOGUE_DEFAULT.0,
+            (Some(Activation::Relu), None) => CUBLASLT_EPILOGUE_RELU.0,
+            (Some(Activation::Gelu), None) => CUBLASLT_EPILOGUE_GELU.0,
+            (Some(Activation::Gelu), Some(_)) => CUBLASLT_EPILOGUE_GELU_AUX.0,
             (_, Some(_)) => return None,
-        } | bias.map_or(0, |_| CUBLASLT_EPILOGUE_BIAS as u32);
+        } | bias.map_or(0, |_| CUBLASLT_EPILOGUE_BIAS.0);
         let (matrices, transposed) = ([a, b, c.unwrap_or(d), d], [flip_a, flip_b]);
         Some(Self { matrices, transposed, adds: c.is_some(), bias, auxiliary, epilogue })
     }
@@ -210,11 +205,9 @@ impl Blas {
     fn describe(&self, problem: &Problem) -> Result<Owned<cublasLtMatmulDescOpaque_t>> {
         let (api, dtype) = (self.api, problem.matrices[0].dtype);
         let compute = match dtype {
-            DType::F64 => cublasComputeType_t::CUBLAS_COMPUTE_64F,
-            DType::F32 if crate::tf32_allowed() => {
-                cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32
-            }
-            _ => cublasComputeType_t::CUBLAS_COMPUTE_32F,
+            DType::F64 => CUBLAS_COMPUTE_64F,
+            DType::F32 if crate::tf32_allowed() => CUBLAS_COMPUTE_32F_FAST_TF32,
+            _ => CUBLAS_COMPUTE_32F,
         };
         // SAFETY: each value has the type that `cublasLt.h` gives its attribute.
         unsafe {
@@ -297,7 +290,7 @@ impl Blas {
         let (api, [a, b, c, d]) = (self.api, layouts.each_ref().map(Owned::raw));
         let alignments = problem.matrices.map(|matrix| matrix.alignment());
         // Partial sums stay in the widened type.
-        let sums = cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32;
+        let sums = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE.0;
         let wishes = [
             (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignments[0]),
             (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignments[1]),
@@ -377,7 +370,7 @@ impl Routine for Matmul {
                 algorithm,
                 workspace,
                 bytes,
-                stream.cast(),
+                stream,
             )
         }?)
     }

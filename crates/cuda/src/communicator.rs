@@ -4,15 +4,10 @@
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream};
-use cudarc::nccl::sys::ncclDataType_t::{
-    ncclFloat32, ncclFloat64, ncclInt32, ncclInt64, ncclUint8,
-};
-use cudarc::nccl::sys::ncclRedOp_t::ncclSum;
-use cudarc::nccl::sys::{ncclComm_t, ncclUniqueId};
 use rushlight_kernel::{Buffer, DType, Error, Exchange, Lock, Result, Spec};
 
-use crate::api::nccl::Nccl;
+use crate::api::driver::{CU_EVENT_DISABLE_TIMING, CUevent, CUstream};
+use crate::api::nccl::*;
 use crate::api::{self, Handle, written};
 use crate::device::{Gpu, Scratch};
 
@@ -118,7 +113,7 @@ impl Communicator {
         if let Some(event) = self.spare_events.lock().pop() {
             return Ok(event);
         }
-        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        let flags = CU_EVENT_DISABLE_TIMING.0;
         let driver = self.gpu.stream.enter()?;
         // SAFETY: this only writes the handle.
         Ok(Handle(unsafe { written(|to| driver.cuEventCreate(to, flags)) }?))

@@ -4,10 +4,9 @@
 use std::ffi::{CString, c_char};
 use std::ptr::null;
 
-use cudarc::nvrtc::sys::nvrtcProgram;
 use rushlight_kernel::{Error, Result};
 
-use crate::api::nvrtc::Nvrtc;
+use crate::api::nvrtc::{Nvrtc, nvrtcProgram};
 use crate::api::{self, Failure, written};
 use crate::disk_cache::DiskCache;
 use crate::system::{file_name, missing};

@@ -4,14 +4,11 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use cudarc::cudnn::sys::cudnnMathType_t::*;
-use cudarc::cudnn::sys::cudnnTensorFormat_t::CUDNN_TENSOR_NHWC;
-use cudarc::cudnn::sys::*;
-use cudarc::driver::sys::CUstream;
 use rushlight_kernel::named::Conv;
 use rushlight_kernel::{DType, Lock, Result};
 
-use crate::api::cudnn::Cudnn;
+use crate::api::cudnn::*;
+use crate::api::driver::CUstream;
 use crate::api::{Handle, Owned, written};
 use crate::plan::{Address, Addresses, Routine, View};
 
@@ -85,9 +82,9 @@ impl Dnn {
         };
         let views = roles.map(|operand| operands[operand]);
         let dtype = match views[0].dtype {
-            DType::F16 => cudnnDataType_t::CUDNN_DATA_HALF,
-            DType::BF16 => cudnnDataType_t::CUDNN_DATA_BFLOAT16,
-            DType::F32 => cudnnDataType_t::CUDNN_DATA_FLOAT,
+            DType::F16 => CUDNN_DATA_HALF,
+            DType::BF16 => CUDNN_DATA_BFLOAT16,
+            DType::F32 => CUDNN_DATA_FLOAT,
             _ => return None,
         };
         is_expressible(conv, views).then_some(())?;
@@ -124,10 +121,7 @@ impl Dnn {
 
             let raw = written(|to| api.cudnnCreateConvolutionDescriptor(to))?;
             let owned = Owned::new(raw, move |raw| api.cudnnDestroyConvolutionDescriptor(raw));
-            let (mode, total) = (
-                cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION,
-                cudnnDataType_t::CUDNN_DATA_FLOAT,
-            );
+            let (mode, total) = (CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
             let ([pad_h, pad_w], [u, v], [gap_h, gap_w]) = (padding, stride, dilation);
             api.cudnnSetConvolution2dDescriptor(
                 raw, pad_h, pad_w, u, v, gap_h, gap_w, mode, total,
@@ -154,8 +148,8 @@ impl Dnn {
                 let mut results = [std::mem::zeroed::<$result>(); 16];
                 let found = written(|to| api.$list(handle, $($of,)* 16, to, results.as_mut_ptr()))?;
                 results.iter().take(found as usize).find_map(|result| {
-                    let usable = result.status == cudnnStatus_t::CUDNN_STATUS_SUCCESS
-                        && result.determinism == cudnnDeterminism_t::CUDNN_DETERMINISTIC
+                    let usable = result.status == CUDNN_STATUS_SUCCESS
+                        && result.determinism == CUDNN_DETERMINISTIC
                         && (dtype != DType::F32 || result.mathType != CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION);
                     usable.then_some(())?;
                     api.cudnnSetConvolutionMathType(conv, if strict { CUDNN_FMA_MATH } else { result.mathType }).ok()?;
@@ -214,7 +208,7 @@ impl Routine for Convolution {
         let [alpha, beta] = scales.each_ref().map(|scale| std::ptr::from_ref(scale).cast());
         // SAFETY: the descriptors are of the plan's views, and the caller vouches for the buffers.
         Ok(unsafe {
-            api.cudnnSetStream(handle, stream.cast())?;
+            api.cudnnSetStream(handle, stream)?;
             match self.algorithm {
                 Algorithm::Forward(how) => api.cudnnConvolutionForward(
                     handle, alpha, of_x, x, of_w, w, conv, how, room, bytes, beta, of_y, y),
@@ -245,7 +239,7 @@ mod tests {
         let views = [[2, 8, 9, 5], [6, 4, 3, 1], [2, 6, 5, 5]]
             .map(|shape| View::new(Slot::Input(0), &Spec::contiguous(DType::BF16, &shape)));
         let describe = |groups| {
-            let dtype = cudnnDataType_t::CUDNN_DATA_BFLOAT16;
+            let dtype = CUDNN_DATA_BFLOAT16;
             dnn.describe(&Conv { window, groups }, views.each_ref(), dtype).map(drop)
         };
         assert_eq!(describe(2), Ok(()));

@@ -8,10 +8,9 @@ use std::cell::RefCell;
 use std::ptr;
 use std::sync::{Arc, Weak};
 
-use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-use cudarc::driver::sys::{CUgraphExec, CUstream};
 use rushlight_kernel::{Error, Lock, Replay, Result};
 
+use crate::api::driver::{CU_STREAM_CAPTURE_MODE_RELAXED, CUgraphExec, CUstream};
 use crate::api::{Handle, written};
 use crate::device::{Gpu, Scratch};
 use crate::launch::Runnable;

@@ -6,9 +6,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 
-use cudarc::driver::sys::CUstream;
 use rushlight_kernel::{Buffer, Call, Launch, Lock, Op, Result, Spec};
 
+use crate::api::driver::CUstream;
 use crate::device::Gpu;
 use crate::modules::Module;
 use crate::plan::{self, Addresses, Kernel, Plan, Step};

@@ -6,10 +6,9 @@ use std::ffi::CString;
 use std::sync::OnceLock;
 use std::thread;
 
-use cudarc::driver::sys::CUfunction;
-use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
 use rushlight_kernel::{Error, Lock, Result};
 
+use crate::api::driver::{CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUfunction};
 use crate::api::{Handle, written};
 use crate::compiler::Compiler;
 use crate::plan::{Kernel, Source};

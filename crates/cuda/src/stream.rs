@@ -3,11 +3,12 @@
 
 use std::ffi::c_void;
 
-use cudarc::driver::sys::{CUcontext, CUdevice, CUresult, CUstream, CUstream_flags};
 use rushlight_kernel::{Error, Lock, Result};
 
 use crate::allocator::Segments;
-use crate::api::driver::Driver;
+use crate::api::driver::{
+    CU_STREAM_NON_BLOCKING, CUDA_ERROR_OUT_OF_MEMORY, CUcontext, CUdevice, CUstream, Driver,
+};
 use crate::api::{Handle, written};
 
 /// The start of `State` in `kernels/types.cu`.
@@ -96,7 +97,7 @@ impl Stream {
 
 /// A stream that does not wait for the legacy default one, which other libraries may be using.
 fn independent_stream(driver: &Driver) -> Result<Handle<CUstream>> {
-    let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+    let flags = CU_STREAM_NON_BLOCKING.0;
     // SAFETY: this only writes the handle.
     Ok(Handle(unsafe { written(|to| driver.cuStreamCreate(to, flags)) }?))
 }
@@ -107,7 +108,7 @@ impl Segments for Stream {
         // SAFETY: this only writes the address.
         match unsafe { written(|to| driver.cuMemAlloc_v2(to, bytes)) } {
             Ok(address) => Ok(Some(address as usize)),
-            Err(failure) if failure.code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32 => Ok(None),
+            Err(failure) if failure.code == CUDA_ERROR_OUT_OF_MEMORY.0 => Ok(None),
             Err(failure) => Err(failure.into()),
         }
     }

@@ -3,13 +3,11 @@
 use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::CUdevice_attribute::{self, *};
-use cudarc::driver::sys::{CUdevice, CUresult};
 use rushlight_kernel::{Error, Result};
 
 use crate::api::cublas_lt::CublasLt;
 use crate::api::cudnn::Cudnn;
-use crate::api::driver::Driver;
+use crate::api::driver::*;
 use crate::api::{self, written};
 use crate::compiler::Compiler;
 use crate::plan::Target;
@@ -71,7 +69,7 @@ impl System {
         // SAFETY: these only write to the numbers that they are given.
         let (version, devices) = unsafe {
             driver.cuInit(0).map_err(|failure| {
-                Error::Device(match failure.code == CUresult::CUDA_ERROR_NO_DEVICE as u32 {
+                Error::Device(match failure.code == CUDA_ERROR_NO_DEVICE.0 {
                     true => "the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES".into(),
                     false => format!("the NVIDIA driver cannot start: {}", Error::from(failure)),
                 })

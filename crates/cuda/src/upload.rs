@@ -7,10 +7,9 @@
 use std::collections::VecDeque;
 use std::ffi::c_void;
 
-use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream};
 use rushlight_kernel::{Lock, Result};
 
-use crate::api::driver::Driver;
+use crate::api::driver::{CU_EVENT_DISABLE_TIMING, CUevent, CUstream, Driver};
 use crate::api::{Handle, written};
 use crate::stream::Stream;
 
@@ -30,7 +29,7 @@ struct Stage {
 
 impl Stage {
     fn new(driver: &Driver) -> Result<Self> {
-        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        let flags = CU_EVENT_DISABLE_TIMING.0;
         // SAFETY: these only write the handles, and what is freed was never used.
         unsafe {
             let device = written(|to| driver.cuMemAlloc_v2(to, CHUNK))?;

@@ -2,14 +2,48 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use cudarc::cudnn::sys::{self, *};
-
-type Tensor = cudnnTensorDescriptor_t;
-type Filter = cudnnFilterDescriptor_t;
-type Conv = cudnnConvolutionDescriptor_t;
+super::types! {
+    as in cudnn;
+    handles {
+        cudnnHandle_t = cudnnContext;
+        cudnnConvolutionDescriptor_t = cudnnConvolutionStruct;
+        cudnnFilterDescriptor_t = cudnnFilterStruct;
+        cudnnTensorDescriptor_t = cudnnTensorStruct;
+    }
+    enums {
+        cudnnStatus_t { CUDNN_STATUS_SUCCESS = 0 }
+        cudnnConvolutionMode_t { CUDNN_CROSS_CORRELATION = 1 }
+        cudnnDataType_t { CUDNN_DATA_FLOAT = 0, CUDNN_DATA_HALF = 2, CUDNN_DATA_BFLOAT16 = 9 }
+        cudnnDeterminism_t { CUDNN_DETERMINISTIC = 1 }
+        cudnnMathType_t {
+            CUDNN_TENSOR_OP_MATH = 1,
+            CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION = 2,
+            CUDNN_FMA_MATH = 3,
+        }
+        cudnnTensorFormat_t { CUDNN_TENSOR_NHWC = 1 }
+    }
+    aliases {
+        cudaStream_t = super::driver::CUstream;
+        cudnnConvolutionFwdAlgo_t = u32;
+        cudnnConvolutionBwdDataAlgo_t = u32;
+        cudnnConvolutionBwdFilterAlgo_t = u32;
+        cudnnConvolutionBwdDataAlgoPerf_t = cudnnConvolutionFwdAlgoPerf_t;
+        cudnnConvolutionBwdFilterAlgoPerf_t = cudnnConvolutionFwdAlgoPerf_t;
+    }
+    structs {
+        cudnnConvolutionFwdAlgoPerf_t {
+            algo: u32, status: cudnnStatus_t, time: f32, memory: usize,
+            determinism: cudnnDeterminism_t, mathType: cudnnMathType_t, reserved: [c_int; 3],
+        }
+    }
+}
 
 super::functions! {
-    Cudnn, explained by cudnnGetErrorString: extern "C" fn(u32) -> *const c_char,
+    type Tensor = cudnnTensorDescriptor_t;
+    type Filter = cudnnFilterDescriptor_t;
+    type Conv = cudnnConvolutionDescriptor_t;
+
+    struct Cudnn, explained by cudnnGetErrorString: extern "C" fn(u32) -> *const c_char,
     |explain, code| explain(code);
 
     fn cudnnCreate(handle: *mut cudnnHandle_t);

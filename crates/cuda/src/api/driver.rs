@@ -2,10 +2,39 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use cudarc::driver::sys::{self, *};
+super::types! {
+    as in driver;
+    handles {
+        CUcontext = CUctx_st;
+        CUevent = CUevent_st;
+        CUfunction = CUfunc_st;
+        CUgraph = CUgraph_st;
+        CUgraphExec = CUgraphExec_st;
+        CUmodule = CUmod_st;
+        CUstream = CUstream_st;
+    }
+    enums {
+        CUresult { CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_NO_DEVICE = 100 }
+        CUdevice_attribute {
+            CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+        }
+        CUevent_flags { CU_EVENT_DISABLE_TIMING = 2 }
+        CUfunction_attribute { CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 }
+        CUstream_flags { CU_STREAM_NON_BLOCKING = 1 }
+        CUstreamCaptureMode { CU_STREAM_CAPTURE_MODE_RELAXED = 2 }
+    }
+    aliases {
+        CUdevice = c_int;
+        CUdeviceptr = u64;
+    }
+    structs {}
+}
 
 super::functions! {
-    Driver, explained by cuGetErrorString: extern "C" fn(u32, &mut *const c_char) -> u32,
+    struct Driver, explained by cuGetErrorString: extern "C" fn(u32, &mut *const c_char) -> u32,
     |explain, code| {
         let mut text = std::ptr::null();
         explain(code, &mut text);

@@ -1,18 +1,22 @@
 //! The functions that we call in NVIDIA's libraries, loaded at run time.
 //!
-//! `cudarc` supplies the types, and the compiler checks each signature here against its bindings.
-//! We load the symbols ourselves because its loader takes no path, may pick a library that is
-//! newer than the driver, and panics at anything missing.
+//! `cudarc` binds them all, but takes longer to build than this crate; and its loader takes no
+//! path, may pick a library that is newer than the driver, and panics at anything missing. So we
+//! declare the few that we need, and a build of the tests checks each against its bindings.
+
+#![allow(non_camel_case_types, non_snake_case, non_upper_case_globals, reason = "NVIDIA's names")]
 
 pub mod cublas_lt;
 pub mod cudnn;
+mod declare;
 pub mod driver;
 pub mod nccl;
 pub mod nvrtc;
 mod search;
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 
+use declare::{functions, types};
 use libloading::Library;
 use rushlight_kernel::Error;
 pub use search::open;
@@ -80,56 +84,8 @@ pub fn written<T: Default>(call: impl FnOnce(*mut T) -> Result<(), Failure>) -> 
     call(&mut value).map(|()| value)
 }
 
-/// # Safety
-/// `F` is the type of the function called `name`, and the library is never closed.
-unsafe fn symbol<F: Copy>(library: &Library, name: &str) -> Result<F, String> {
-    // SAFETY: the caller's promise.
-    let found = unsafe { library.get::<F>(name.as_bytes()) };
+fn symbol(library: &'static Library, name: &str) -> Result<*const c_void, String> {
+    // SAFETY: any symbol has an address, and this one stays valid since the library stays open.
+    let found = unsafe { library.get::<*const c_void>(name.as_bytes()) };
     found.map(|symbol| *symbol).map_err(|_| format!("it is too old to have {name}"))
 }
-
-/// Declares a struct with a method for each function, which turns its status into a `Result`.
-/// Statuses are read as plain numbers, since newer libraries add to them.
-macro_rules! functions {
-    (
-        $table:ident, explained by $explain:ident: $explain_type:ty, $text:expr;
-        $(fn $name:ident($($argument:ident: $type:ty),* $(,)?);)*
-    ) => {
-        #[allow(non_snake_case)]
-        pub struct $table {
-            explain: $explain_type,
-            $($name: unsafe extern "C" fn($($type),*) -> u32,)*
-        }
-
-        #[allow(non_snake_case, clippy::too_many_arguments)]
-        impl $table {
-            pub fn load(library: &'static libloading::Library) -> Result<Self, String> {
-                $(const _: () = { let _: unsafe fn($($type),*) -> _ = sys::$name; };)*
-                // SAFETY: the types are those of the bindings.
-                unsafe {
-                    Ok(Self {
-                        explain: super::symbol(library, stringify!($explain))?,
-                        $($name: super::symbol(library, stringify!($name))?,)*
-                    })
-                }
-            }
-
-            /// # Safety
-            /// `function` has returned `code`.
-            unsafe fn check(&self, function: &str, code: u32) -> Result<(), super::Failure> {
-                let text: fn($explain_type, u32) -> *const std::ffi::c_char = $text;
-                match code {
-                    0 => Ok(()),
-                    // SAFETY: libraries explain their statuses with static C strings.
-                    _ => Err(unsafe { super::Failure::new(function, code, text(self.explain, code)) }),
-                }
-            }
-
-            $(pub unsafe fn $name(&self, $($argument: $type),*) -> Result<(), super::Failure> {
-                // SAFETY: the caller keeps the function's own rules.
-                unsafe { self.check(stringify!($name), (self.$name)($($argument),*)) }
-            })*
-        }
-    };
-}
-use functions;

@@ -2,10 +2,31 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use cudarc::nccl::sys::{self, *};
+super::types! {
+    as in nccl;
+    handles {
+        ncclComm_t = ncclComm;
+    }
+    enums {
+        ncclDataType_t {
+            ncclUint8 = 1,
+            ncclInt32 = 2,
+            ncclInt64 = 4,
+            ncclFloat32 = 7,
+            ncclFloat64 = 8,
+        }
+        ncclRedOp_t { ncclSum = 0 }
+    }
+    aliases {
+        cudaStream_t = super::driver::CUstream;
+    }
+    structs {
+        ncclUniqueId { internal: [c_char; 128] }
+    }
+}
 
 super::functions! {
-    Nccl, explained by ncclGetErrorString: extern "C" fn(u32) -> *const c_char,
+    struct Nccl, explained by ncclGetErrorString: extern "C" fn(u32) -> *const c_char,
     |explain, code| explain(code);
 
     fn ncclGetUniqueId(id: *mut ncclUniqueId);

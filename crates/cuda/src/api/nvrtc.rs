@@ -2,10 +2,18 @@
 
 use std::ffi::{c_char, c_int};
 
-use cudarc::nvrtc::sys::{self, nvrtcProgram};
+super::types! {
+    as in nvrtc;
+    handles {
+        nvrtcProgram = _nvrtcProgram;
+    }
+    enums {}
+    aliases {}
+    structs {}
+}
 
 super::functions! {
-    Nvrtc, explained by nvrtcGetErrorString: extern "C" fn(u32) -> *const c_char,
+    struct Nvrtc, explained by nvrtcGetErrorString: extern "C" fn(u32) -> *const c_char,
     |explain, code| explain(code);
 
     fn nvrtcVersion(major: *mut c_int, minor: *mut c_int);

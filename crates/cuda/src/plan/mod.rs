@@ -18,12 +18,12 @@ mod rows;
 mod view;
 mod write_slice;
 
-use cudarc::driver::sys::CUstream;
 pub use kernel::{Kernel, Source};
 pub use reduce::TICKETS;
 use rushlight_kernel::{Call, DType, Error, Layout, Named, Op, Result, Spec};
 pub use view::{Address, Addresses, Slot, View};
 
+use crate::api::driver::CUstream;
 use crate::blas::Blas;
 use crate::dnn::Dnn;
 
