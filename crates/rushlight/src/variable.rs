@@ -117,18 +117,20 @@ impl Variable {
         inputs: [&Tensor; N],
         f: impl for<'a> FnOnce([Expr<'a>; V], [Expr<'a>; N]) -> [Expr<'a>; V],
     ) -> Result<()> {
+        let mut f = Some(f);
         op("update", || {
-            Self::update_all(&variables, &inputs, |old, inputs| {
+            Self::update_all(&variables, &inputs, &mut |old, inputs| {
+                let f = f.take().expect("a formula is traced once");
                 f(core::array::from_fn(|i| old[i]), core::array::from_fn(|i| inputs[i])).into()
             })
         })
     }
 
-    /// [`update`](Self::update), for lists of any length.
+    /// [`update`](Self::update), for lists of any length. Behind `dyn`, all updates share its code.
     pub(crate) fn update_all(
         variables: &[&Variable],
         inputs: &[&Tensor],
-        f: impl for<'a> FnOnce(Vec<Expr<'a>>, &[Expr<'a>]) -> Vec<Expr<'a>>,
+        f: &mut dyn for<'a> FnMut(Vec<Expr<'a>>, &[Expr<'a>]) -> Vec<Expr<'a>>,
     ) -> Result<()> {
         ensure!(!variables.is_empty(), Argument, "there are no variables to update");
         let builder = Builder::default();
@@ -278,9 +280,9 @@ fn rewrite(
     others: &[&Tensor],
     describe: impl for<'a> FnOnce(&'a [&'a Tensor]) -> Result<Kernel<'a>>,
 ) -> Result<()> {
-    let mut order: List<usize> = (0..variables.len()).collect();
-    order.sort_unstable_by_key(|&i| variables[i].id());
-    let repeats = order.windows(2).any(|pair| variables[pair[0]] == variables[pair[1]]);
+    let mut order: List<_> = variables.iter().map(|variable| variable.id()).zip(0usize..).collect();
+    order.sort_unstable();
+    let repeats = order.windows(2).any(|pair| pair[0].0 == pair[1].0);
     ensure!(!repeats, Argument, "one variable is listed twice");
 
     if compile::is_tracing() {
@@ -289,17 +291,18 @@ fn rewrite(
         let results = describe(&operands)?.run()?;
         return variables.iter().zip(results).try_for_each(|(variable, new)| variable.store(new));
     }
-    let mut values: List<_> = order.iter().map(|&i| (i, variables[i].lock())).collect();
-    values.sort_unstable_by_key(|value| value.0);
+    let mut guards: List<_> = variables.iter().map(|_| None).collect();
+    order.iter().for_each(|&(_, i)| guards[i] = Some(variables[i].lock()));
+    let mut values: List<_> = guards.into_iter().flatten().collect();
     let operands: List<_> =
-        values.iter().map(|value| &*value.1).chain(others.iter().copied()).collect();
+        values.iter().map(|value| &**value).chain(others.iter().copied()).collect();
     let in_place: List<_> =
         (0..values.len()).filter(|&i| operands[i].is_reusable()).map(|i| (i, i)).collect();
     let results = describe(&operands)?.run_in_place(&in_place)?;
     drop(operands);
-    let settled = values.iter().zip(results).map(|(old, new)| new.in_pool_of(&old.1));
+    let settled = values.iter().zip(results).map(|(old, new)| new.in_pool_of(old));
     let results: List<_> = settled.collect::<Result<_>>()?;
-    values.iter_mut().zip(results).for_each(|(value, new)| *value.1 = new);
+    values.iter_mut().zip(results).for_each(|(value, new)| **value = new);
     Ok(())
 }
 

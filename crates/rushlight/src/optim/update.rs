@@ -233,7 +233,7 @@ impl State {
         let inputs: Vec<_> =
             [grad, &step, &lr].into_iter().chain(&momentum).chain(condition).collect();
 
-        Variable::update_all(&variables, &inputs, |old, inputs| {
+        Variable::update_all(&variables, &inputs, &mut |old, inputs| {
             let (weight, mut new) = (old[0], old.clone());
             let [grad, step, lr] = [0, 1, 2].map(|i| inputs[i].cast(weight.dtype()));
             let momentum =
