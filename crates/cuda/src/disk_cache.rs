@@ -2,12 +2,12 @@
 //! only when it is whole, and carries a checksum in case of a crash. It is safe to delete, and
 //! any fault in it only costs a compilation.
 
+use std::fs;
 use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
-use rushlight_kernel::Result;
+use rushlight_kernel::{Result, cache_folder};
 
 pub struct DiskCache(PathBuf);
 
@@ -18,14 +18,8 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 impl DiskCache {
-    /// In `RUSHLIGHT_CACHE`, or else among the user's caches.
     pub fn for_user() -> Option<Self> {
-        let variable =
-            |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let caches = variable(if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_CACHE_HOME" });
-        let caches = caches.or_else(|| Some(env::home_dir()?.join(".cache")));
-        let root = variable("RUSHLIGHT_CACHE").or_else(|| Some(caches?.join("rushlight")))?;
-        Some(Self(root.join("cuda")))
+        Some(Self(cache_folder()?.join("cuda")))
     }
 
     pub fn get_or_make(
@@ -62,7 +56,7 @@ mod tests {
     use super::*;
 
     fn folder(name: &str) -> PathBuf {
-        env::temp_dir().join(format!("rushlight-cache-{name}-{}", std::process::id()))
+        std::env::temp_dir().join(format!("rushlight-cache-{name}-{}", std::process::id()))
     }
 
     #[test]

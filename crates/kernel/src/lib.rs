@@ -10,6 +10,8 @@ extern crate alloc;
 extern crate std;
 
 mod backend;
+#[cfg(feature = "std")]
+mod cache;
 mod collective;
 mod dtype;
 mod error;
@@ -23,6 +25,8 @@ mod reference;
 mod scalar;
 
 pub use backend::{Backend, Buffer, Call, Launch, Lender, MemoryUse, Reading, Replay};
+#[cfg(feature = "std")]
+pub use cache::cache_folder;
 pub use collective::{Collective, Exchange};
 pub use dtype::DType;
 pub use error::{Error, Result};

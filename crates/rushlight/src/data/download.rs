@@ -4,8 +4,8 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
+use std::fs;
 use std::path::PathBuf;
-use std::{env, fs};
 
 use md5::{Digest, Md5};
 
@@ -76,7 +76,7 @@ impl Download {
         Self { address: address.into(), ..self }
     }
 
-    /// Uses this cache, rather than `$RUSHLIGHT_CACHE` or else `~/.cache/rushlight`.
+    /// Uses this cache, rather than `$RUSHLIGHT_CACHE` or else `rushlight` among the user's caches.
     pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
         Self { cache: Some(folder.into()), ..self }
     }
@@ -85,9 +85,7 @@ impl Download {
     #[track_caller]
     pub fn fetch(&self) -> Result<PathBuf> {
         op("fetch", || {
-            let cache = self.cache.clone().or_else(|| Some(env::var_os("RUSHLIGHT_CACHE")?.into()));
-            let Some(cache) = cache.or_else(|| Some(env::home_dir()?.join(".cache/rushlight")))
-            else {
+            let Some(cache) = self.cache.clone().or_else(rushlight_kernel::cache_folder) else {
                 bail!(Io, "there is no home folder for the cache; set RUSHLIGHT_CACHE")
             };
             let folder = cache.join(&self.name);
