@@ -13,6 +13,8 @@ extern crate std;
 #[cfg(feature = "aot")]
 pub use compile::aot;
 pub mod autograd;
+#[cfg(feature = "std")]
+mod checkpoint;
 mod compile;
 mod context;
 pub mod data;

@@ -15,7 +15,6 @@
 //! safetensors and IDX are always there. The features `gguf`, `torch`, `numpy`, `csv` and `text`
 //! add the rest. Every save is atomic: it replaces the old file whole, or leaves it whole.
 
-mod checkpoint;
 mod file;
 mod metadata;
 mod save;
@@ -26,7 +25,6 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use std::path::Path;
 
-pub use checkpoint::Checkpoint;
 pub use file::{StoredTensor, TensorFile};
 pub use metadata::Value;
 #[cfg(feature = "numpy")]
@@ -35,6 +33,7 @@ pub use save::{convert, save, save_with_metadata, write_atomically};
 #[cfg(feature = "csv")]
 pub use table::{Column, CsvOptions, CsvWriter, Schema, Table};
 
+pub use crate::checkpoint::Checkpoint;
 use crate::context::op;
 use crate::error::bail;
 use crate::{Error, ErrorKind, Result, Tensor};

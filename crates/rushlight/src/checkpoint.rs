@@ -9,10 +9,10 @@ use std::path::Path;
 
 use rushlight_kernel::Exchange;
 
-use super::{TensorFile, save_with_metadata};
 use crate::context::op;
 use crate::distributed::{World, exchange, shard};
 use crate::error::{bail, ensure};
+use crate::io::{TensorFile, save_with_metadata};
 use crate::nn::{Module, StateDict, Visitor, distinct};
 use crate::{Device, Error, ErrorKind, Generator, Result, Tensor, Variable};
 
