@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use rushlight_cuda::{Compiler, Options, sources};
 use rushlight_kernel::program::{Builder, Opcode};
-use rushlight_kernel::{Backend, Buffer, Call, Launch, Lock, Op, Reference, Result, Spec};
-use rushlight_suite as suite;
+use rushlight_kernel::{Backend, Call, Launch, Lock, Op, Reference, Result, Spec};
+use rushlight_suite::{self as suite, Intercept, OnReference};
 
 /// An op with its inputs and outputs.
 type Noted = (Op, Vec<Spec>, Vec<Spec>);
@@ -15,23 +15,7 @@ type Noted = (Op, Vec<Spec>, Vec<Spec>);
 #[derive(Default)]
 struct Noting(Lock<Vec<Noted>>);
 
-impl Backend for Noting {
-    fn name(&self) -> &str {
-        "noting"
-    }
-    fn allocate(&self, bytes: usize) -> Result<usize> {
-        Reference.allocate(bytes)
-    }
-    unsafe fn release(&self, handle: usize, bytes: usize) {
-        // SAFETY: the handle came from the reference, through `allocate`.
-        unsafe { Reference.release(handle, bytes) }
-    }
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
-        Reference.write(buffer, bytes)
-    }
-    fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
-        Reference.read(buffer, start, bytes)
-    }
+impl Intercept for Noting {
     fn accepts(&self, call: &Call) -> bool {
         self.prepare(call).is_ok() && Reference.accepts(call)
     }
@@ -44,9 +28,9 @@ impl Backend for Noting {
 type Family = fn(&'static dyn Backend, &suite::Options) -> suite::Report;
 
 fn calls(family: Family, cases: usize) -> Vec<Noted> {
-    let noting = Box::leak(Box::<Noting>::default());
+    let noting = Box::leak(Box::new(OnReference(Noting::default())));
     family(noting, &suite::Options { cases, elements: 2000, ..suite::Options::default() });
-    std::mem::take(&mut noting.0.lock())
+    std::mem::take(&mut noting.0.0.lock())
 }
 
 /// One map that does the work of several, since each compilation has a large fixed cost.

@@ -12,12 +12,14 @@ mod array;
 mod bounds;
 mod case;
 mod draw;
+mod intercept;
 mod kernels;
 mod memory;
 mod named;
 
 use std::collections::BTreeMap;
 
+pub use intercept::{Intercept, OnReference};
 pub use kernels::errors::errors;
 pub use kernels::index::{gather, scatter, write_slice};
 pub use kernels::map::{casts, map, opcodes};

@@ -3,7 +3,7 @@
 use std::panic::catch_unwind;
 
 use rushlight_kernel::{Backend, Buffer, Call, DType, Launch, Op, Reference, Result, Scalar, Spec};
-use rushlight_suite::{Options, Report};
+use rushlight_suite::{Intercept, OnReference, Options, Report};
 
 mod reference {
     rushlight_suite::suite!(
@@ -25,23 +25,7 @@ enum Faulty {
 
 struct FaultyLaunch(Faulty, Option<Box<dyn Launch>>, Spec);
 
-impl Backend for Faulty {
-    fn name(&self) -> &str {
-        "faulty"
-    }
-    fn allocate(&self, bytes: usize) -> Result<usize> {
-        Reference.allocate(bytes)
-    }
-    unsafe fn release(&self, handle: usize, bytes: usize) {
-        // SAFETY: the handle came from the reference, through `allocate`.
-        unsafe { Reference.release(handle, bytes) }
-    }
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
-        Reference.write(buffer, bytes)
-    }
-    fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
-        Reference.read(buffer, start, bytes)
-    }
+impl Intercept for Faulty {
     fn accepts(&self, call: &Call) -> bool {
         *self == Self::Pretends || Reference.accepts(call)
     }
@@ -72,9 +56,9 @@ impl Launch for FaultyLaunch {
 
 type Family = fn(&'static dyn Backend, &Options) -> Report;
 
-fn fails(family: Family, backend: &'static Faulty, takes: &'static [&'static str]) -> bool {
+fn fails(family: Family, fault: Faulty, takes: &'static [&'static str]) -> bool {
     let options = Options { cases: 40, elements: 500, takes, ..Options::default() };
-    catch_unwind(|| family(backend, &options)).is_err()
+    catch_unwind(|| family(Box::leak(Box::new(OnReference(fault))), &options)).is_err()
 }
 
 #[test]
@@ -82,17 +66,17 @@ fn every_kernel_family_notices_a_small_error_and_a_misread_view() {
     use rushlight_suite::*;
     let families = [map, reduce, scan, matmul, gather, scatter, write_slice, sort, fold];
     for (number, family) in families.into_iter().enumerate() {
-        for fault in &[Faulty::Nudges, Faulty::IgnoresOffsets] {
+        for fault in [Faulty::Nudges, Faulty::IgnoresOffsets] {
             assert!(fails(family, fault, &[]), "family {number} passed {fault:?}");
         }
     }
-    assert!(fails(opcodes, &Faulty::Nudges, &[]) && fails(casts, &Faulty::Nudges, &[]));
+    assert!(fails(opcodes, Faulty::Nudges, &[]) && fails(casts, Faulty::Nudges, &[]));
 }
 
 #[test]
 fn a_hidden_error_is_noticed() {
-    assert!(fails(rushlight_suite::errors, &Faulty::HidesErrors, &[]));
-    assert!(!fails(rushlight_suite::gather, &Faulty::HidesErrors, &[]));
+    assert!(fails(rushlight_suite::errors, Faulty::HidesErrors, &[]));
+    assert!(!fails(rushlight_suite::gather, Faulty::HidesErrors, &[]));
 }
 
 #[test]
@@ -101,9 +85,9 @@ fn named_ops_are_checked_if_taken_and_missed_if_promised() {
     for family in
         [conv, max_pool, attention, norm, softmax, cross_entropy, dequantize, quantized_matmul]
     {
-        assert!(fails(family, &Faulty::Pretends, &[]));
+        assert!(fails(family, Faulty::Pretends, &[]));
     }
-    assert!(fails(softmax, &Faulty::HidesErrors, &["softmax"]));
+    assert!(fails(softmax, Faulty::HidesErrors, &["softmax"]));
 }
 
 #[test]

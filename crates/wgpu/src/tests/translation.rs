@@ -5,7 +5,8 @@ use std::collections::HashSet;
 
 use naga::back::{hlsl, msl};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
-use rushlight_kernel::{Backend, Buffer, Call, Launch, Lock, Op, Reference, Result};
+use rushlight_kernel::{Backend, Call, Launch, Lock, Op, Reference, Result};
+use rushlight_suite::Intercept;
 use wgpu::{Features, Limits};
 
 use crate::abilities::Abilities;
@@ -57,23 +58,7 @@ impl Translator {
     }
 }
 
-impl Backend for Translator {
-    fn name(&self) -> &str {
-        "translator"
-    }
-    fn allocate(&self, bytes: usize) -> Result<usize> {
-        Reference.allocate(bytes)
-    }
-    unsafe fn release(&self, handle: usize, bytes: usize) {
-        // SAFETY: the handle came from the reference, through `allocate`.
-        unsafe { Reference.release(handle, bytes) }
-    }
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
-        Reference.write(buffer, bytes)
-    }
-    fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
-        Reference.read(buffer, start, bytes)
-    }
+impl Intercept for Translator {
     fn accepts(&self, call: &Call) -> bool {
         if matches!(call.op, Op::Named(_)) && kernels::accepts(call, self.abilities) {
             self.translate(call).unwrap();
@@ -90,7 +75,8 @@ impl Backend for Translator {
 fn translate_suite(features: Features, seed: u64) -> HashSet<Source> {
     use rushlight_suite::*;
     let abilities = Abilities::new(features, &Limits::defaults());
-    let translator = Box::leak(Box::new(Translator { abilities, seen: Lock::default() }));
+    let translator =
+        Box::leak(Box::new(OnReference(Translator { abilities, seen: Lock::default() })));
     let options =
         Options { seed, cases: 48, elements: 5000, f64: abilities.f64, ..Options::default() };
     let kernels = [map, reduce, scan, matmul, gather, scatter, write_slice, sort, fold];
@@ -99,7 +85,7 @@ fn translate_suite(features: Features, seed: u64) -> HashSet<Source> {
     for family in kernels.into_iter().chain(named).chain([opcodes, casts]) {
         family(translator, &options);
     }
-    let seen = std::mem::take(&mut *translator.seen.lock());
+    let seen = std::mem::take(&mut *translator.0.seen.lock());
     let entries: HashSet<_> = seen.iter().map(|source| source.entry).collect();
     assert!(entries.len() >= 24, "only {entries:?} were reached");
     seen
