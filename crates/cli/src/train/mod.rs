@@ -15,7 +15,7 @@ use rushlight::io::Checkpoint;
 use rushlight::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use source::{Source, Task};
+use source::{Columns, Source};
 
 use crate::files::has_extension;
 use crate::output::Output;
@@ -34,12 +34,8 @@ pub struct Arguments {
     /// The table's column to predict [default: the last]
     #[arg(long, value_name = "COLUMN")]
     target: Option<String>,
-    /// A column that is no input, such as a name or an identifier; give it once for each
-    #[arg(long, value_name = "COLUMN")]
-    ignore: Vec<String>,
-    /// What to do with a target of numbers [default: classify a few whole ones, else regress]
-    #[arg(long)]
-    task: Option<Task>,
+    #[command(flatten)]
+    columns: Columns,
     #[command(flatten)]
     decimal: DecimalMark,
     /// Passes over the data [default: by its size]
@@ -77,9 +73,8 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 struct Record {
     description: Description,
     data_checksum: u32,
-    task: Option<Task>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    ignored: Vec<String>,
+    #[serde(flatten)]
+    columns: Columns,
     epochs: usize,
     batch_size: usize,
     lr: f64,
@@ -103,12 +98,8 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let earlier = if arguments.resume { earlier(&arguments.out)? } else { None };
     let old = earlier.as_ref();
     let seed = arguments.seed.or(old.map(|old| old.seed)).unwrap_or(0);
-    let task = arguments.task.or(old.and_then(|old| old.task));
-    let ignored = old
-        .filter(|_| arguments.ignore.is_empty())
-        .map_or(&arguments.ignore, |old| &old.ignored)
-        .clone();
-    let source = Device::cpu().scope(|| read(&arguments, old, (task, &ignored), seed))?;
+    let columns = old.map_or(arguments.columns.clone(), |old| arguments.columns.or(&old.columns));
+    let source = Device::cpu().scope(|| read(&arguments, old, &columns, seed))?;
     for column in source.identifiers.iter().filter(|_| !output.silent) {
         eprintln!(
             "warning: most rows have a text of their own in {column:?}, and `predict` will refuse new ones; consider --ignore {column:?}"
@@ -128,8 +119,7 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let mut record = Record {
         description: source.description.clone(),
         data_checksum: source.checksum()?,
-        task,
-        ignored,
+        columns,
         epochs: epochs.unwrap_or(usual_epochs),
         batch_size,
         lr: arguments.lr.or(old.map(|old| old.lr)).unwrap_or(0.002),
@@ -158,10 +148,10 @@ fn earlier(folder: &Path) -> Result<Option<Record>> {
 fn read(
     arguments: &Arguments,
     earlier: Option<&Record>,
-    (task, ignored): (Option<Task>, &[String]),
+    columns: &Columns,
     seed: u64,
 ) -> Result<Source> {
-    let for_table = arguments.target.is_some() || arguments.task.is_some() || !ignored.is_empty();
+    let for_table = arguments.target.is_some() || *columns != Columns::default();
     let earlier_target = earlier
         .filter(|old| matches!(old.description.input, Input::Table { .. }))
         .map(|old| old.description.target.as_str());
@@ -171,7 +161,7 @@ fn read(
         Some(path)
             if !path.is_dir() && (for_table || target.is_some() || !has_extension(path, "txt")) =>
         {
-            match Source::table(path, arguments.decimal.options(), (target, task, ignored), seed) {
+            match Source::table(path, arguments.decimal.options(), target, columns, seed) {
                 Err(error)
                     if error.kind() == ErrorKind::Format
                         && !["csv", "tsv", "txt"].iter().any(|kind| has_extension(path, kind)) =>
@@ -185,7 +175,9 @@ fn read(
             }
         }
         _ if for_table => {
-            refuse!("--target, --task and --ignore are for a table, and DATA names none")
+            refuse!(
+                "--target, --task, --ignore and --categorical are for a table, and DATA names none"
+            )
         }
         Some(folder) if folder.is_dir() => Source::idx_folder(folder),
         Some(text) => Source::text(text),

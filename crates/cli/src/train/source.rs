@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clap::ValueEnum;
+use clap::{Args, ValueEnum};
 use rushlight::data::{Batch, Lazy, Standardize, TensorDataset};
 use rushlight::io::{self, Column, CsvOptions, Table};
 use rushlight::prelude::*;
@@ -26,6 +26,34 @@ const CONTEXT: usize = 64;
 pub enum Task {
     Classify,
     Regress,
+}
+
+/// How a table's columns are taken. A checkpoint keeps this, so that resuming need not repeat it.
+#[derive(Args, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Columns {
+    /// A column that is no input, such as a name or an identifier; give it once for each
+    #[arg(long = "ignore", value_name = "COLUMN")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ignored: Vec<String>,
+    /// A column of categories that look like numbers, such as codes; give it once for each
+    #[arg(long, value_name = "COLUMN")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    categorical: Vec<String>,
+    /// What to do with a target of numbers [default: classify a few whole ones, else regress]
+    #[arg(long)]
+    task: Option<Task>,
+}
+
+impl Columns {
+    /// With `earlier`'s settings where it has none.
+    pub fn or(&self, earlier: &Self) -> Self {
+        let either = |own: &Vec<_>, old: &Vec<_>| if own.is_empty() { old } else { own }.clone();
+        Self {
+            ignored: either(&self.ignored, &earlier.ignored),
+            categorical: either(&self.categorical, &earlier.categorical),
+            task: self.task.or(earlier.task),
+        }
+    }
 }
 
 pub struct Source {
@@ -75,10 +103,12 @@ impl Source {
     pub fn table(
         path: &Path,
         options: CsvOptions,
-        (target, task, ignored): (Option<&str>, Option<Task>, &[String]),
+        target: Option<&str>,
+        columns: &Columns,
         seed: u64,
     ) -> Result<Self> {
-        let options = ignored.iter().fold(options, |options, column| options.ignore(column));
+        let options = columns.ignored.iter().fold(options, |it, name| it.ignore(name));
+        let options = columns.categorical.iter().fold(options, |it, name| it.categorical(name));
         let mut table = Table::read_csv_with(path, options)?;
         let (rows, name) = (table.rows(), path.display());
         let [_, .., last] = table.columns() else {
@@ -89,7 +119,7 @@ impl Source {
         }
         let target = table.remove(&String::from(target.unwrap_or(last.name())))?;
         table.sort_columns();
-        let (x, (y, classes)) = (table.to_tensor()?, targets(&target, task)?);
+        let (x, (y, classes)) = (table.to_tensor()?, targets(&target, columns.task)?);
         let input = Input::table(&table.schema(), x.size(1)?);
         let [train, test] = TensorDataset::new((x, y))?.random_split([0.8, 0.2], seed)?;
         let description = Description { input, target: target.name().into(), classes };

@@ -138,6 +138,19 @@ fn a_column_of_names_is_warned_of_and_can_be_ignored() {
 }
 
 #[test]
+fn codes_can_be_taken_for_categories_and_stay_so() {
+    let desk = Desk::new();
+    let doors = |row: usize| ["2", "3", "4", "5more"][row % 4];
+    let rows = (0..60).map(|row| format!("{},{}\n", doors(row), ["odd", "even"][row % 2]));
+    desk.write("cars.csv", format!("doors,kind\n{}", String::from_iter(rows)));
+    desk.fails("train cars.csv", 1, "5more");
+    let expected = desk.json("train cars.csv --epochs 2 --categorical doors");
+    desk.run("train cars.csv --epochs 1 --categorical doors");
+    assert_eq!(desk.json("train cars.csv --epochs 2 --resume"), expected[1..]);
+    assert_eq!(desk.json("predict run cars.csv").len(), 60);
+}
+
+#[test]
 fn a_new_run_replaces_the_old_model_by_its_first_line() {
     use std::io::BufRead;
     let desk = Desk::new();
