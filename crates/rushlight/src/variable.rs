@@ -20,6 +20,10 @@ use crate::ops::map_kernel;
 use crate::tensor::shape::{expands_to, resized};
 use crate::{DType, Device, Result, Target, Tensor, compile};
 
+/// From the old values and the inputs to the new values. Behind `dyn`, it lets all updates share
+/// one compiled copy of the code around it.
+type Formula<'f> = &'f mut dyn for<'a> FnMut(Vec<Expr<'a>>, &[Expr<'a>]) -> Vec<Expr<'a>>;
+
 type List<T> = SmallVec<[T; 8]>;
 
 /// A cell that holds a tensor: a weight, a running mean, an optimiser's moment, a cache.
@@ -126,11 +130,11 @@ impl Variable {
         })
     }
 
-    /// [`update`](Self::update), for lists of any length. Behind `dyn`, all updates share its code.
+    /// [`update`](Self::update), for lists of any length.
     pub(crate) fn update_all(
         variables: &[&Variable],
         inputs: &[&Tensor],
-        f: &mut dyn for<'a> FnMut(Vec<Expr<'a>>, &[Expr<'a>]) -> Vec<Expr<'a>>,
+        f: Formula,
     ) -> Result<()> {
         ensure!(!variables.is_empty(), Argument, "there are no variables to update");
         let builder = Builder::default();
