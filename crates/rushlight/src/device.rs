@@ -60,7 +60,7 @@ impl Device {
     }
 
     /// The first GPU that wgpu can open, or else the CPU. It is never a software adapter, nor
-    /// CUDA, whose backend has not run on hardware.
+    /// CUDA, whose backend has not run on hardware. A later release may choose otherwise.
     pub fn best() -> Self {
         #[cfg(feature = "wgpu")]
         if let Some(gpu) = hardware(rushlight_wgpu::adapters()).find_map(|n| Self::wgpu(n).ok()) {
