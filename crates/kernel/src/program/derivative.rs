@@ -31,8 +31,7 @@ impl Program {
         let mut values = SmallVec::<[Expr; 16]>::new();
         for (register, step) in program.instructions.iter().enumerate() {
             let args: Exprs = step.args().map(|arg| values[arg]).collect();
-            let output = program.outputs.iter().position(|&output| output == register);
-            values.push(match output {
+            values.push(match program.output_holding(register) {
                 Some(o) if stored(o) && !args.is_empty() => read(inputs + o, step.dtype),
                 _ => builder.push(step.opcode, step.dtype, &args),
             });
@@ -48,6 +47,18 @@ impl Program {
             total.unwrap_or_else(|| builder.constant(Scalar::Int(0), DType::F32))
         });
         builder.finish(gradients.collect::<Exprs>())
+    }
+
+    /// An output that equals `register` wherever its derivative counts: itself, or a `select` that
+    /// is its only reader, and so discards it wherever the two differ.
+    fn output_holding(&self, register: usize) -> Option<usize> {
+        let output = |wanted| self.outputs.iter().position(|&output| output == wanted);
+        output(register).or_else(|| {
+            let steps = self.instructions.iter().enumerate().skip(register);
+            let mut readers = steps.filter(|(_, step)| step.args().any(|arg| arg == register));
+            let (reader, step) = readers.next().filter(|_| readers.next().is_none())?;
+            output(reader).filter(|_| step.opcode == Opcode::Select && step.arg(0) != register)
+        })
     }
 
     /// `seed` times the derivative of one output with respect to one input.

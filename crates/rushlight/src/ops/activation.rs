@@ -70,7 +70,10 @@ impl Tensor {
     /// `x` where it is positive, and `alpha · (exp(x) - 1)` elsewhere.
     #[track_caller]
     pub fn elu(&self, alpha: f64) -> Tensor {
-        self.floating("elu", |x| x.gt(0).select(x, x.expm1() * alpha))
+        // Without a factor, the gradient reads the result and needs no exponential.
+        self.floating("elu", |x| {
+            x.gt(0).select(x, if alpha == 1.0 { x.expm1() } else { x.expm1() * alpha })
+        })
     }
 
     /// `x` where it is positive, and `alpha · (exp(x / alpha) - 1)` elsewhere.

@@ -3,7 +3,7 @@
 use rushlight::autograd::{GradOptions, custom, grad, gradcheck};
 use rushlight::prelude::*;
 
-use crate::{assert_close, assert_refused, gradient, on_each_device};
+use crate::{assert_close, assert_refused, gradcheck_twice, gradient, on_each_device};
 
 type Case = fn(&Tensor, &Tensor) -> Result<Tensor>;
 
@@ -111,4 +111,16 @@ fn a_parameter_keeps_its_gradient_through_a_change_of_dtype() -> Result<()> {
     w.to(DType::F64)?;
     assert_eq!(w.get().square().backward()?.of(&w)?.dtype(), DType::F64);
     Ok(())
+}
+
+/// The gradient reads a `select`'s result in place of a branch, unless something else needs that.
+#[test]
+fn a_branch_keeps_its_own_value_wherever_it_counts() -> Result<()> {
+    let x = tensor![-1.5, -0.25, 0.5, 2.0].to(DType::F64)?;
+    gradcheck_twice(&[&x], |x| Ok(x[0].map(|x| x.gt(0).select(x.tanh(), x.exp()))))?;
+    gradcheck_twice(&[&x], |x| Ok(x[0].map(|x| x.gt(0).select(x.exp() * x, x.exp()))))?;
+    gradcheck_twice(&[&x], |x| {
+        let both = Tensor::zip_map([&x[0]], |[x]| [x.gt(0).select(x, x.exp()), x.exp()])?;
+        Tensor::cat(&both, 0)
+    })
 }
