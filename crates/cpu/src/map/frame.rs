@@ -180,11 +180,15 @@ impl<'a> Frame<'a> {
         let along = |loops, size| if step.varies.along(loops) { size } else { 1 };
         let (rows, cols) = (along(Varies::ROWS, self.extent.0), along(Varies::COLS, self.extent.1));
         let sweep = &mut self.sweep;
-        sweep.views[0] = view(step.result);
-        let mut flat = sweep.views[0].is_flat(cols);
+        let mut flat = true;
+        let mut take = |slot| {
+            let view = view(slot);
+            flat &= view.is_flat(cols);
+            view
+        };
+        sweep.views[0] = take(step.result);
         for (arg, &slot) in sweep.views[1..].iter_mut().zip(step.args()) {
-            *arg = view(slot);
-            flat &= arg.is_flat(cols);
+            *arg = take(slot);
         }
         (sweep.rows, sweep.cols) = if flat { (1, rows * cols) } else { (rows, cols) };
         (sweep.operation, sweep.sizes) = (step.operation, step.sizes);

@@ -27,6 +27,8 @@ pub(crate) struct Plan {
     conditions: Conditions,
     /// In the order that they are locked.
     variables: Vec<Use>,
+    /// Where a call finds the buffer of each of the first slots.
+    given: Vec<Given>,
     steps: Vec<Step>,
     /// The slots of every step's inputs and outputs, end to end.
     operands: Vec<usize>,
@@ -53,6 +55,13 @@ struct Use {
     written: bool,
     /// As in [`trace::Used`].
     decoded: Option<Spec>,
+}
+
+enum Given {
+    Argument(usize),
+    Constant(Arc<Buffer>),
+    /// By its place in [`Plan::variables`].
+    Variable(usize),
 }
 
 struct Step {
@@ -122,6 +131,12 @@ impl Plan {
             value.source = Source::Computed;
         }
 
+        // Slots are numbered with those that are given first, then results, and the scratch last.
+        let given = memory.slots.iter().map_while(|slot| {
+            let Kind::Given(value) = slot.kind else { return None };
+            Some(Given::new(&graph.values[value].source, &variables).ok_or_else(trace::escaped))
+        });
+        let given = given.collect::<Result<_>>()?;
         let (mut steps, mut operands) = (Vec::new(), Vec::new());
         for (position, node) in graph.nodes.iter().enumerate().filter(|(_, node)| !node.is_empty())
         {
@@ -148,6 +163,7 @@ impl Plan {
             memory,
             conditions,
             variables,
+            given,
             steps,
             operands,
             tracked,
@@ -249,14 +265,11 @@ impl Plan {
             .map(|slot| allocate(slot.device, slot.bytes))
             .collect::<Result<SmallVec<[_; 4]>>>()?;
 
-        // Slots are numbered with those that can be shared first, and the scratch last.
-        let given = slots.iter().map_while(|slot| match slot.kind {
-            Kind::Given(value) => {
-                Some(self.given(value, arguments, held).ok_or_else(trace::escaped))
-            }
-            _ => None,
-        });
-        let shared = given.chain(fresh.iter().map(Ok)).collect::<Result<Vec<&Arc<Buffer>>>>()?;
+        let mut shared = Vec::with_capacity(self.given.len() + fresh.len());
+        for given in &self.given {
+            shared.push(given.buffer(arguments, held).ok_or_else(trace::escaped)?);
+        }
+        shared.extend(&fresh);
         let buffer = |&slot: &usize| {
             shared.get(slot).map_or_else(|| &scratch[slot - shared.len()], |b| &***b)
         };
@@ -287,25 +300,6 @@ impl Plan {
         })
     }
 
-    fn given<'a>(
-        &'a self,
-        value: ValueId,
-        arguments: &'a [Tensor],
-        held: &'a [Held],
-    ) -> Option<&'a Arc<Buffer>> {
-        match &self.graph.values[value].source {
-            Source::Argument(number) => arguments[*number].buffer(),
-            Source::Constant(buffer) => Some(buffer),
-            Source::Variable(id) => {
-                match &held[self.variables.binary_search_by_key(id, |u| u.variable.id()).ok()?] {
-                    Held::Read(value) => value.buffer(),
-                    Held::Written(value) => value.buffer(),
-                }
-            }
-            Source::Computed => None,
-        }
-    }
-
     /// A plan keeps nothing for a later backward pass, and one that tries must not get zeros.
     fn refuse_gradients(&self, arguments: &[Tensor], flat: &mut Flat) {
         let variables: Vec<Tensor> =
@@ -318,6 +312,30 @@ impl Plan {
                     "gradients cannot flow back into a compiled function; call `backward` inside it"
                 )
             });
+        }
+    }
+}
+
+impl Given {
+    fn new(source: &Source, variables: &[Use]) -> Option<Self> {
+        match source {
+            Source::Argument(number) => Some(Self::Argument(*number)),
+            Source::Constant(buffer) => Some(Self::Constant(buffer.clone())),
+            Source::Variable(id) => {
+                variables.binary_search_by_key(id, |u| u.variable.id()).ok().map(Self::Variable)
+            }
+            Source::Computed => None,
+        }
+    }
+
+    fn buffer<'a>(&'a self, arguments: &'a [Tensor], held: &'a [Held]) -> Option<&'a Arc<Buffer>> {
+        match self {
+            Self::Argument(number) => arguments[*number].buffer(),
+            Self::Constant(buffer) => Some(buffer),
+            Self::Variable(place) => match &held[*place] {
+                Held::Read(value) => value.buffer(),
+                Held::Written(value) => value.buffer(),
+            },
         }
     }
 }
