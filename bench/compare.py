@@ -203,6 +203,8 @@ def main() -> None:
     if options.avx2:
         os.environ.update(RUSHLIGHT_SIMD="avx2", ATEN_CPU_CAPABILITY="avx2")
         os.environ.update(MKL_ENABLE_INSTRUCTIONS="AVX2", ONEDNN_MAX_CPU_ISA="AVX2")
+        # torch.compile would reuse loops that it wrote for wider vectors, which skip elements.
+        os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(BUILT.resolve().with_name("inductor-avx2")))
     bench = Bench(options)
     for table in options.tables:
         if table not in ("train", "infer"):
