@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use rushlight::Result;
 use rushlight::io::{self, TensorFile};
+use rushlight::{Error, Result};
 use serde_json::json;
 
+use crate::earlier::Overwrite;
 use crate::output::Output;
 
 /// How much of a metadata value is shown. A vocabulary would fill many screens.
@@ -44,9 +45,17 @@ pub fn plain(text: &str) -> String {
     text.chars().map(letter).collect()
 }
 
-pub fn convert(from: &Path, to: &Path, output: Output) -> Result<()> {
-    io::convert(from, to)?;
+pub fn convert(from: &Path, to: &Path, overwrite: Overwrite, output: Output) -> Result<()> {
+    overwrite.replace(to, output, || io::convert(from, to))?;
     output.remark(format_args!("Saved {}", to.display()))
+}
+
+/// Adds the file's name to an error.
+pub fn in_file<E: Into<Error>>(path: &Path) -> impl Fn(E) -> Error {
+    move |error| {
+        let error = error.into();
+        Error::new(error.kind(), format_args!("{}: {}", path.display(), error.message()))
+    }
 }
 
 /// In any letter case.

@@ -1,8 +1,11 @@
 //! The `rushlight` command. It is written on the library's public API, a file for each subcommand.
 
+#![deny(clippy::print_stdout, clippy::print_stderr, reason = "they panic at a closed pipe")]
+
 mod bench;
 mod completions;
 mod devices;
+mod earlier;
 mod files;
 #[cfg(feature = "generate")]
 mod generate;
@@ -24,6 +27,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use earlier::Overwrite;
 use output::Output;
 use rushlight::distributed::World;
 use rushlight::io::CsvOptions;
@@ -71,6 +75,8 @@ enum Command {
         /// The file to write
         #[arg(value_name = "OUT.safetensors", value_parser = files::safetensors)]
         to: PathBuf,
+        #[command(flatten)]
+        overwrite: Overwrite,
     },
     /// Run an ONNX model on files of inputs
     #[cfg(feature = "onnx")]
@@ -138,6 +144,7 @@ fn run(arguments: Arguments) -> Result<()> {
     }
     let silent = world.as_ref().is_some_and(|world| world.rank() > 0);
     let output = Output { json: arguments.json, silent };
+    rushlight::set_warning_handler(move |warning| output.warn(warning.message()));
     let device = match (&arguments.command, &arguments.device[..], &world) {
         // These compute nothing, so they need not wait for a search for GPUs.
         (Command::Inspect { .. } | Command::Convert { .. }, "auto", _) => Device::cpu(),
@@ -157,7 +164,7 @@ fn run(arguments: Arguments) -> Result<()> {
             onnx::inspect(&file, output)
         }
         Command::Inspect { file } => files::inspect(&file, output),
-        Command::Convert { from, to } => files::convert(&from, &to, output),
+        Command::Convert { from, to, overwrite } => files::convert(&from, &to, overwrite, output),
         #[cfg(feature = "onnx")]
         Command::Run(arguments) => onnx::run(arguments, output),
         #[cfg(feature = "onnx")]

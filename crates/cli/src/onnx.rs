@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use clap::Args;
+use rushlight::io;
 use rushlight::prelude::*;
-use rushlight::{Error, io};
 use rushlight_onnx::{ElementType, ExportOptions, Port, Value};
 use serde_json::json;
 
-use crate::files::{has_extension, plain};
+use crate::earlier::Overwrite;
+use crate::files::{has_extension, in_file, plain};
 use crate::output::Output;
 use crate::refuse;
 use crate::trained::{Input, Model};
@@ -32,6 +33,8 @@ pub struct Run {
     /// How many times to run it; the median time is reported
     #[arg(long, value_name = "N", default_value = "1")]
     repeat: NonZeroUsize,
+    #[command(flatten)]
+    overwrite: Overwrite,
 }
 
 #[derive(Args)]
@@ -45,6 +48,8 @@ pub struct Export {
     /// The version of ONNX's operator set
     #[arg(long, value_name = "N", default_value_t = 23, value_parser = clap::value_parser!(u32).range(18..=23))]
     opset: u32,
+    #[command(flatten)]
+    overwrite: Overwrite,
 }
 
 /// Refuses a name that promises some other format, such as that of the run's own weights.
@@ -52,15 +57,10 @@ fn named_onnx(path: &str) -> Result<PathBuf, &'static str> {
     has_extension(path.as_ref(), "onnx").then(|| path.into()).ok_or("the name must end in .onnx")
 }
 
-fn in_file(path: &Path, error: impl Into<Error>) -> Error {
-    let error = error.into();
-    Error::new(error.kind(), format_args!("{}: {}", path.display(), error.message()))
-}
-
 fn read(path: &Path, port: &Port) -> Result<Value> {
     if !has_extension(path, "npy") {
-        let bytes = std::fs::read(path).map_err(|error| in_file(path, error))?;
-        return port.decode(bytes).map_err(|error| in_file(path, error));
+        let bytes = std::fs::read(path).map_err(in_file(path))?;
+        return port.decode(bytes).map_err(in_file(path));
     }
     // NumPy makes 64-bit numbers unless told otherwise, whatever the model takes. The host converts
     // them, since a device may lack f64.
@@ -96,13 +96,18 @@ pub fn run(arguments: Run, output: Output) -> Result<()> {
     }
     times.sort_by(f64::total_cmp);
 
-    std::fs::create_dir_all(&arguments.out).map_err(|error| in_file(&arguments.out, error))?;
+    std::fs::create_dir_all(&arguments.out).map_err(in_file(&arguments.out))?;
     let numpy = paths.iter().any(|path| has_extension(path, "npy"));
+    let tensors = Vec::from_iter(results.iter().map(|value| value.tensor().ok().filter(|_| numpy)));
+    let name = |(number, tensor): (usize, &Option<_>)| {
+        format!("output_{number}.{}", if tensor.is_some() { "npy" } else { "pb" })
+    };
+    let names = Vec::from_iter(tensors.iter().enumerate().map(name));
+    let in_the_way = Vec::from_iter(names.iter().map(String::as_str));
+    arguments.overwrite.make_room(&arguments.out, &in_the_way, output)?;
     for (number, (port, value)) in model.outputs().iter().zip(&results).enumerate() {
-        let tensor = value.tensor().ok().filter(|_| numpy);
-        let path =
-            arguments.out.join(format!("output_{number}.{}", tensor.map_or("pb", |_| "npy")));
-        match tensor {
+        let path = arguments.out.join(&names[number]);
+        match tensors[number] {
             // NumPy has no bf16.
             Some(x) if x.dtype() == DType::BF16 => io::save_npy(&path, &x.to(DType::F32)?)?,
             Some(x) => io::save_npy(&path, x)?,
@@ -128,13 +133,10 @@ pub fn export(arguments: Export, output: Output) -> Result<()> {
             Tensor::full_as([1, context], 0, DType::I64)?
         }
     };
-    rushlight_onnx::export(
-        &arguments.to,
-        &model,
-        |x: &Tensor| model.forward(x),
-        &example,
-        options,
-    )?;
+    arguments.overwrite.replace(&arguments.to, output, || {
+        let forward = |x: &Tensor| model.forward(x);
+        rushlight_onnx::export(&arguments.to, &model, forward, &example, options)
+    })?;
     output.remark(format_args!("Saved {}", arguments.to.display()))
 }
 

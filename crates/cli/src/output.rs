@@ -1,4 +1,5 @@
-//! Results on standard output, for people or as JSON.
+//! Results on standard output, for people or as JSON, and notes on standard error. Either may be
+//! a closed pipe, at which `println!` and `eprintln!` would panic.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -14,6 +15,23 @@ pub struct Output {
 }
 
 impl Output {
+    /// Says on standard error what was done unasked.
+    pub fn note(self, text: impl Display) {
+        self.aside(format_args!("note: {text}"));
+    }
+
+    /// Says on standard error what may be a mistake.
+    pub fn warn(self, text: impl Display) {
+        self.aside(format_args!("warning: {text}"));
+    }
+
+    /// Writes a line on standard error. There is nowhere to report a failure of that.
+    pub fn aside(self, text: impl Display) {
+        if !self.silent {
+            _ = writeln!(io::stderr(), "{text}");
+        }
+    }
+
     /// Writes something that only people need.
     pub fn remark(self, text: impl Display) -> Result<()> {
         if self.json { Ok(()) } else { self.line(Value::Null, text) }

@@ -4,6 +4,8 @@ use clap::{Args, ValueEnum};
 use rushlight::distributed::{DataParallel, World};
 use rushlight::prelude::*;
 
+use crate::refuse;
+
 #[derive(Args)]
 pub struct Sharding {
     /// Under mpirun, what to divide among the ranks; gradients includes the optimizer
@@ -33,6 +35,15 @@ impl Sharding {
         };
         Ok((parallel.shard_gradients(self.shard == Stage::Gradients), optimizer))
     }
+}
+
+/// Does `work` on rank 0 alone. The others wait for it, and fail if it does.
+pub fn on_first_rank<T>(world: &World, work: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+    let done = (world.rank() == 0).then(work).transpose();
+    if !decide(world, done.is_ok())? && done.is_ok() {
+        refuse!("rank 0 has stopped");
+    }
+    done
 }
 
 /// The `answer` of rank 0. Clocks differ, and the ranks must act together.

@@ -73,20 +73,15 @@ impl Model {
 
     /// The model in a run's folder, ready to predict.
     pub fn open(folder: &Path) -> Result<Self> {
-        let path = if folder.is_file() { folder.into() } else { folder.join(MODEL_FILE) };
-        let file = TensorFile::open(&path)?;
-        let refuse = |why: &str| Error::new(ErrorKind::Format, format!("{} {why}", path.display()));
-        let text = |key| file.value(key).and_then(|value| value.as_str());
-        match text(VERSION_KEY) {
-            Some(VERSION) => {}
-            Some(other) => Err(refuse(&format!("is a run of version {other:?}, not {VERSION}")))?,
-            None => Err(refuse("was not written by `rushlight train`"))?,
-        }
-        let description = serde_json::from_str(text(DESCRIPTION_KEY).unwrap_or_default())
-            .map_err(|error| refuse(&format!("has a damaged description: {error}")))?;
+        let (file, description) = open(folder)?;
         let model = nn::uninitialized(|| Self::new(description))?;
         model.load_state_dict(&StateDict::from(&file))?;
         model.eval().map(|()| model)
+    }
+
+    /// What the model in a run's folder is for.
+    pub fn describe(folder: &Path) -> Result<Description> {
+        open(folder).map(|(_, description)| description)
     }
 
     pub fn save_in(&self, folder: &Path) -> Result<()> {
@@ -119,6 +114,21 @@ impl Layer for Model {
         let scores = self.scores(input)?;
         self.output.as_ref().map_or(Ok(scores.clone()), |output| output.inverse(&scores))
     }
+}
+
+fn open(folder: &Path) -> Result<(TensorFile, Description)> {
+    let path = if folder.is_file() { folder.into() } else { folder.join(MODEL_FILE) };
+    let file = TensorFile::open(&path)?;
+    let refuse = |why: &str| Error::new(ErrorKind::Format, format!("{} {why}", path.display()));
+    let text = |key| file.value(key).and_then(|value| value.as_str());
+    match text(VERSION_KEY) {
+        Some(VERSION) => {}
+        Some(other) => Err(refuse(&format!("is a run of version {other:?}, not {VERSION}")))?,
+        None => Err(refuse("was not written by `rushlight train`"))?,
+    }
+    let description = serde_json::from_str(text(DESCRIPTION_KEY).unwrap_or_default())
+        .map_err(|error| refuse(&format!("has a damaged description: {error}")))?;
+    Ok((file, description))
 }
 
 fn cnn(height: usize, width: usize, outputs: usize) -> Result<Sequential> {

@@ -16,6 +16,7 @@ use rushlight::{autocast, inspect, io};
 use serde_json::json;
 use workloads::Workload;
 
+use crate::earlier::Overwrite;
 use crate::output::Output;
 use crate::ranks::{Sharding, decide};
 use crate::seconds;
@@ -50,6 +51,8 @@ pub struct Arguments {
     /// Write a timeline of the kernels of ten more steps, which Perfetto opens
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
+    #[command(flatten)]
+    overwrite: Overwrite,
     #[command(flatten)]
     sharding: Sharding,
 }
@@ -103,15 +106,16 @@ fn measure(workload: Workload, arguments: &Arguments, output: Output) -> Result<
         times.push(time);
     }
     times.sort_by(f64::total_cmp);
-    if arguments.plan && !output.silent {
-        eprint!("{compiled:#}");
+    if arguments.plan {
+        output.aside(format!("{compiled:#}").trim_end());
     }
     if let Some(path) = &arguments.profile {
         let (done, profile) = inspect::profile(|| (0..10).try_for_each(|_| step().map(drop)));
         done?;
         if !output.silent {
-            io::write_atomically(path, |out| {
-                Ok(out.write_all(profile.to_chrome_trace().as_bytes())?)
+            let trace = profile.to_chrome_trace();
+            arguments.overwrite.replace(path, output, || {
+                io::write_atomically(path, |out| Ok(out.write_all(trace.as_bytes())?))
             })?;
         }
     }

@@ -1,5 +1,7 @@
 //! `rushlight train`: its settings, which come from the flags, an earlier checkpoint, or the data.
 
+mod folder;
+mod lock;
 mod plot;
 mod progress;
 mod source;
@@ -10,22 +12,20 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use folder::Folder;
 use rushlight::ErrorKind;
-use rushlight::io::Checkpoint;
+use rushlight::distributed::World;
 use rushlight::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use source::{Columns, Source};
 
+use crate::earlier::Overwrite;
 use crate::files::has_extension;
 use crate::output::Output;
 use crate::ranks::Sharding;
 use crate::trained::{Description, Input};
 use crate::{DecimalMark, refuse, seconds};
-
-const CHECKPOINT_FILE: &str = "checkpoint.safetensors";
-/// The checkpoint's note that holds a [`Record`]. A new form takes a new name.
-const RECORD_NOTE: &str = "run.1";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -56,6 +56,8 @@ pub struct Arguments {
     /// Go on from the folder's checkpoint, or start if there is none
     #[arg(long)]
     resume: bool,
+    #[command(flatten)]
+    overwrite: Overwrite,
     /// How often to save a checkpoint within an epoch, besides at its end
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
     checkpoint_every: Duration,
@@ -95,15 +97,16 @@ struct Epoch {
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
-    let earlier = if arguments.resume { earlier(&arguments.out)? } else { None };
+    let world = World::init()?;
+    let (folder, earlier) = Folder::open(&world, &arguments, output)?;
     let old = earlier.as_ref();
     let seed = arguments.seed.or(old.map(|old| old.seed)).unwrap_or(0);
     let columns = old.map_or(arguments.columns.clone(), |old| arguments.columns.or(&old.columns));
     let source = Device::cpu().scope(|| read(&arguments, old, &columns, seed))?;
-    for column in source.identifiers.iter().filter(|_| !output.silent) {
-        eprintln!(
-            "warning: most rows have a text of their own in {column:?}, and `predict` will refuse new ones; consider --ignore {column:?}"
-        );
+    for column in &source.identifiers {
+        output.warn(format_args!(
+            "most rows have a text of their own in {column:?}, and `predict` will refuse new ones; consider --ignore {column:?}"
+        ));
     }
 
     let examples = source.train.len();
@@ -126,23 +129,10 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         seed,
         history: Vec::new(),
     };
-    let resuming = earlier.is_some();
     if let Some(earlier) = earlier {
         record.continue_from(earlier, &arguments.out)?;
     }
-    if let Err(error) = std::fs::create_dir_all(&arguments.out) {
-        refuse!("cannot make the folder {}: {error}", arguments.out.display());
-    }
-    training::train(&source, record, resuming, &arguments, output)
-}
-
-fn earlier(folder: &Path) -> Result<Option<Record>> {
-    let path = folder.join(CHECKPOINT_FILE);
-    let Some(notes) = Checkpoint::read_notes(&path)? else { return Ok(None) };
-    match notes.get(RECORD_NOTE).and_then(|note| serde_json::from_str(note).ok()) {
-        Some(record) => Ok(Some(record)),
-        None => refuse!("{} is not from this or an earlier `rushlight train`", path.display()),
-    }
+    training::train(&source, record, &folder, &arguments, output)
 }
 
 fn read(

@@ -2,6 +2,8 @@
 
 use super::Epoch;
 
+/// How the title starts, by which a plot is known for ours.
+pub const TITLE: &str = "Loss in predicting";
 const SIZE: [f64; 2] = [760.0, 440.0];
 /// The edges of the area that the curves are drawn in.
 const LEFT: f64 = 72.0;
@@ -31,7 +33,7 @@ pub fn losses(target: &str, history: &[Epoch]) -> String {
          viewBox='0 0 {width} {height}' font-family='system-ui, sans-serif' font-size='13'>\n\
          <rect width='{width}' height='{height}' fill='white'/>\n"
     );
-    let title = format!("Loss in predicting {}", escaped(target));
+    let title = format!("{TITLE} {}", escaped(target));
     svg += &text([28.0, 38.0], INK, "font-size='19' font-weight='bold'", &title);
     let measure =
         if last.test_rmse.is_some() { "Standardised squared error" } else { "Cross-entropy" };

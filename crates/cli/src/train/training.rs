@@ -5,28 +5,27 @@ use std::time::{Duration, Instant};
 
 use rushlight::Reduce;
 use rushlight::distributed::World;
-use rushlight::io::{self, Checkpoint};
+use rushlight::io::Checkpoint;
 use rushlight::prelude::*;
 use serde_json::json;
 
+use super::folder::Folder;
 use super::progress::Progress;
 use super::source::Source;
-use super::{Arguments, CHECKPOINT_FILE, Epoch, RECORD_NOTE, Record, plot};
+use super::{Arguments, Epoch, Record, plot};
 use crate::output::Output;
 use crate::ranks::decide;
 use crate::refuse;
-use crate::trained::{Input, MODEL_FILE, Model};
-
-const PLOT_FILE: &str = "loss.svg";
+use crate::trained::{Input, Model};
 
 pub fn train(
     source: &Source,
     mut record: Record,
-    resuming: bool,
+    folder: &Folder,
     arguments: &Arguments,
     output: Output,
 ) -> Result<()> {
-    let (device, folder, examples) = (Device::current(), &arguments.out, source.train.len());
+    let (device, examples) = (Device::current(), source.train.len());
     manual_seed(record.seed)?;
     let model = Model::new(source.description.clone())?;
     Device::cpu().scope(|| source.fit(&model))?;
@@ -42,24 +41,12 @@ pub fn train(
     // The epoch's loss so far stays on the device, so that no step waits for it.
     let total = Variable::buffer(Tensor::zeros(())?)?;
 
-    let path = folder.join(CHECKPOINT_FILE);
     let checkpoint = Checkpoint::new().with("model", &model).with("optimizer", &optimizer);
     let checkpoint = checkpoint.with("scheduler", &scheduler).with("average", &average);
     let checkpoint = checkpoint.with("loader", &loader).with("loss", &total).across(&world);
-    let save = |record: &Record| {
-        checkpoint.clone().note(RECORD_NOTE, json!(record).to_string()).save(&path)
-    };
-    let publish = |record: &Record| {
-        if world.rank() > 0 {
-            return Ok(());
-        }
-        average.scope(|| model.save_in(folder))?;
-        let svg = plot::losses(&record.description.target, &record.history);
-        io::write_atomically(folder.join(PLOT_FILE), |out| Ok(out.write_all(svg.as_bytes())?))
-    };
-    if resuming {
-        checkpoint.load(&path)?;
-    }
+    let save = |record: &Record| folder.save(&checkpoint, record);
+    let publish = |record: &Record| average.scope(|| folder.publish(&model, record));
+    folder.restore(&checkpoint)?;
     output.remark(introduction(source, &model, &record))?;
 
     let step = compile(|x: &Tensor, y: &Tensor| {
@@ -108,8 +95,7 @@ pub fn train(
         output.line(rounded(result), describe(result, record.epochs))?;
     }
     publish(&record)?;
-    let [model, plot] = [MODEL_FILE, PLOT_FILE].map(|name| folder.join(name));
-    output.remark(format_args!("Saved {} and {}", model.display(), plot.display()))
+    output.remark(folder.saved())
 }
 
 /// Each rank reads its own files, which on other machines might not be the same.

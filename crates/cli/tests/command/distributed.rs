@@ -5,9 +5,30 @@ use crate::Desk;
 #[cfg(not(feature = "mpi"))]
 #[test]
 fn a_build_without_mpi_will_not_be_one_of_several() {
-    let output = Desk::new().command("train").env("OMPI_COMM_WORLD_SIZE", "2").output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stderr).contains("without the `mpi` feature"));
-    assert_eq!(output.status.code(), Some(1));
+    let desk = Desk::new();
+    desk.write("iris.csv", crate::iris(crate::SPECIES));
+    let train = |variables: &str| {
+        let variables = variables.split(' ').map(|pair| pair.split_once('=').unwrap());
+        desk.command("train iris.csv --epochs 1").envs(variables).output().unwrap()
+    };
+    for several in [
+        "OMPI_COMM_WORLD_SIZE=2",
+        "PMIX_RANK=0",
+        "PMI_RANK=1",
+        "WORLD_SIZE=2 RANK=0",
+        "WORLD_SIZE=8 SLURM_STEP_NUM_TASKS=1",
+        "SLURM_PROCID=3",
+    ] {
+        let output = train(several);
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(message.contains("without the `mpi` feature"), "{several}: {message}");
+        assert!(message.contains(several.split('=').next().unwrap()), "{several}: {message}");
+        assert_eq!(output.status.code(), Some(1));
+    }
+    assert_eq!(desk.list("."), ["iris.csv"]);
+    for alone in ["WORLD_SIZE=1 RANK=0", "SLURM_PROCID=0", "OMPI_COMM_WORLD_SIZE=1 PMIX_RANK=0"] {
+        assert!(train(alone).status.success(), "{alone}");
+    }
 }
 
 #[cfg(feature = "mpi")]

@@ -2,6 +2,7 @@
 
 mod completions;
 mod distributed;
+mod earlier;
 mod files;
 #[cfg(feature = "generate")]
 mod generate;
@@ -34,17 +35,27 @@ impl Desk {
         fs::read(self.0.path().join(name)).unwrap()
     }
 
+    /// The names in a folder, in order.
+    fn list(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.0.path().join(folder)).unwrap();
+        let mut names =
+            Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
+        names.sort();
+        names
+    }
+
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rushlight"));
         command.args(line.split_whitespace()).args(["--device", "cpu"]).current_dir(&self.0);
         command
     }
 
-    /// The output of a command that succeeds, and says nothing on standard error.
+    /// The output of a command that succeeds, and has only notes for standard error.
     #[track_caller]
     fn run(&self, line: &str) -> String {
         let output = self.command(line).output().unwrap();
-        assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(said.lines().all(|line| line.starts_with("note: ")), "{said}");
         assert!(output.status.success());
         String::from_utf8(output.stdout).unwrap()
     }

@@ -12,6 +12,7 @@ use std::sync::OnceLock;
 use rushlight_kernel::{self as kernel, Buffer, Call, Collective, Exchange, Launch, Lock, Map, Op};
 use rushlight_kernel::{Layout, Spec};
 
+use super::launcher::Launcher;
 use super::mpi::{Bytes, Courier, Parcel, Receipt};
 use crate::error::ensure;
 use crate::{DType, Device, Error, Result, Tensor, Variable};
@@ -43,18 +44,19 @@ impl Link {
     }
 
     /// Joins the processes that a launcher says it started.
-    pub fn open(launched: usize) -> Result<()> {
-        if launched <= 1 {
-            return Ok(());
-        }
+    pub fn open(launcher: Launcher) -> Result<()> {
         let first = LINK.get().is_none();
         ensure!(first, Device, "MPI cannot start twice; keep the first `World` until the end");
         let (courier, place) = Courier::start().map_err(Error::from_backend)?;
+        let joined = match launcher {
+            Launcher::Size(_, size) => place.size == size,
+            Launcher::Rank(_, rank) => place.rank == rank,
+        };
         ensure!(
-            place.size == launched,
+            joined,
             Device,
-            "{launched} processes were started, but MPI joined {}; use the launcher of the MPI that \
-             this was built with, or `srun --mpi=pmix`",
+            "{launcher}, but MPI joined {}; use the launcher of the MPI that this was built with, \
+             or `srun --mpi=pmix`",
             place.size
         );
         crate::set_num_threads((crate::num_threads() / place.neighbours).max(1));

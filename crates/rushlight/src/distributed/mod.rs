@@ -20,6 +20,7 @@
 mod bucket;
 mod collectives;
 mod exchange;
+mod launcher;
 #[cfg_attr(not(feature = "mpi"), path = "unlinked.rs")]
 mod link;
 #[cfg(feature = "mpi")]

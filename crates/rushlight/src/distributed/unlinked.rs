@@ -5,6 +5,7 @@ use core::time::Duration;
 
 use rushlight_kernel::{self as kernel, Call, Collective, Launch};
 
+use super::launcher::Launcher;
 use crate::error::bail;
 use crate::{Device, Result, Variable};
 
@@ -22,14 +23,12 @@ impl Link {
         None
     }
 
-    pub fn open(launched: usize) -> Result<()> {
-        if launched > 1 {
-            bail!(
-                Unsupported,
-                "this is one of {launched} processes, but it was built without the `mpi` feature"
-            );
-        }
-        Ok(())
+    pub fn open(launcher: Launcher) -> Result<()> {
+        bail!(
+            Unsupported,
+            "{launcher}, but it was built without the `mpi` feature; build with that and start it \
+             by `mpirun` or `srun`, or unset the variable to run alone"
+        )
     }
 
     pub fn close(&self) {

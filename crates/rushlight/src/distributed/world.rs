@@ -8,6 +8,7 @@ use core::time::Duration;
 use rushlight_kernel::{Exchange, Lock};
 
 use super::exchange::{exchange, place};
+use super::launcher::Launcher;
 use super::link::Link;
 use crate::context::op;
 use crate::error::ensure;
@@ -33,6 +34,7 @@ impl Drop for Membership {
 impl World {
     /// Joins the other processes that `mpirun`, `mpiexec` or `srun` started; or, without a
     /// launcher, makes a world of one. While a world is alive, this returns the same one.
+    /// Under a launcher whose processes cannot be joined, such as `torchrun`, it is an error.
     ///
     /// Ranks that share cores divide them; [`set_num_threads`](crate::set_num_threads) afterwards
     /// overrides that.
@@ -44,7 +46,7 @@ impl World {
         if let Some(membership) = current.upgrade() {
             return Ok(Self(membership));
         }
-        op("World::init", || Link::open(launched()))?;
+        op("World::init", || Launcher::find().map_or(Ok(()), Link::open))?;
         let membership = Arc::new(Membership);
         *current = Arc::downgrade(&membership);
         Ok(Self(membership))
@@ -111,17 +113,6 @@ impl World {
         ensure!(rank < self.size(), Argument, "there is no rank {rank} among {}", self.size());
         Ok(())
     }
-}
-
-/// How many processes the launcher says there are: Open MPI's, MPICH's and Intel's, or Slurm's.
-fn launched() -> usize {
-    #[cfg(feature = "std")]
-    for name in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"] {
-        if let Some(count) = std::env::var(name).ok().and_then(|text| text.parse().ok()) {
-            return count;
-        }
-    }
-    1
 }
 
 impl fmt::Debug for World {
