@@ -2,7 +2,7 @@
 //! each has a template that gives the same names to the same helpers.
 
 use rushlight_kernel::program::{Binary, Unary};
-use rushlight_kernel::{DType, Scalar};
+use rushlight_kernel::{DType, Scalar, Stored};
 use rushlight_render::{Dialect, Pattern, math};
 
 #[derive(Clone, Copy)]
@@ -22,13 +22,14 @@ pub enum Failure {
 
 impl Language<'_> {
     pub fn type_name(self, dtype: DType) -> &'static str {
-        match (self, dtype) {
-            (C(_), DType::U8) => "uint8_t",
-            (C(_), DType::I32) => "int32_t",
-            (C(_), DType::I64) => "int64_t",
-            (C(_), DType::F32) => "float",
-            (C(_), DType::F64) => "double",
-            _ => dtype.name(),
+        match (self, Stored::of(dtype)) {
+            (_, Stored::F16 | Stored::BF16) => unreachable!("half types are not exported"),
+            (Rust, _) | (C(_), Stored::Bool) => dtype.name(),
+            (C(_), Stored::U8) => "uint8_t",
+            (C(_), Stored::I32) => "int32_t",
+            (C(_), Stored::I64) => "int64_t",
+            (C(_), Stored::F32) => "float",
+            (C(_), Stored::F64) => "double",
         }
     }
 
@@ -82,18 +83,19 @@ impl Dialect for Language<'_> {
     fn literal(&self, value: Scalar, dtype: DType) -> String {
         let (x, n) = (value.to_f64(), value.to_i64());
         let sign = if x < 0.0 { "-" } else { "" };
-        match (self, dtype) {
-            (_, DType::Bool) => value.to_bool().to_string(),
-            (C(_), DType::I64) if n == i64::MIN => "INT64_MIN".into(),
-            (_, DType::U8 | DType::I32 | DType::I64) => n.to_string(),
+        match (self, Stored::of(dtype)) {
+            (_, Stored::Bool) => value.to_bool().to_string(),
+            (C(_), Stored::I64) if n == i64::MIN => "INT64_MIN".into(),
+            (_, Stored::U8 | Stored::I32 | Stored::I64) => n.to_string(),
             (Rust, _) if x.is_nan() => format!("{dtype}::NAN"),
             (C(_), _) if x.is_nan() => "NAN".into(),
             (Rust, _) if x.is_infinite() => format!("{sign}{dtype}::INFINITY"),
             (C(_), _) if x.is_infinite() => format!("{sign}INFINITY"),
             // The shortest digits that read back as the same number.
-            (Rust, DType::F32) => format!("{:?}", x as f32),
-            (C(_), DType::F32) => format!("{:?}f", x as f32),
-            _ => format!("{x:?}"),
+            (Rust, Stored::F32) => format!("{:?}", x as f32),
+            (C(_), Stored::F32) => format!("{:?}f", x as f32),
+            (_, Stored::F64) => format!("{x:?}"),
+            (_, Stored::F16 | Stored::BF16) => unreachable!("half types are not exported"),
         }
     }
 

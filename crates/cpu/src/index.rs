@@ -5,7 +5,9 @@ use core::ops::Range;
 use core::{ptr, slice};
 
 use rushlight_kernel::program::Binary;
-use rushlight_kernel::{Buffer, Call, DType, Error, Launch, Layout, Reduction, Result, Spec};
+use rushlight_kernel::{
+    Buffer, Call, DType, Error, Launch, Layout, Reduction, Result, Spec, Stored,
+};
 
 use crate::map::{Pass, task_count};
 use crate::nest::{COLS, Nest, inside_out, operand};
@@ -106,7 +108,8 @@ fn copier<const TO: usize>(dtype: DType) -> Mover {
         1 => copy::<u8, TO>,
         2 => copy::<u16, TO>,
         4 => copy::<u32, TO>,
-        _ => copy::<u64, TO>,
+        8 => copy::<u64, TO>,
+        size => unreachable!("no dtype has {size} bytes"),
     }
 }
 
@@ -138,12 +141,13 @@ fn combiner(dtype: DType) -> Mover {
             to.iter_mut().zip(from).for_each(|(total, value)| *total += value);
         }
     }
-    match dtype {
-        DType::F32 => floats,
-        DType::F64 => combine!(f64 as f64),
-        DType::I64 => combine!(i64 as i64),
-        DType::I32 => combine!(i32 as i64),
-        _ => combine!(u8 as i64),
+    match Stored::of(dtype) {
+        Stored::F32 => floats,
+        Stored::F64 => combine!(f64 as f64),
+        Stored::I64 => combine!(i64 as i64),
+        Stored::I32 => combine!(i32 as i64),
+        Stored::U8 | Stored::Bool => combine!(u8 as i64),
+        Stored::F16 | Stored::BF16 => unreachable!("half types are staged as f32"),
     }
 }
 
@@ -155,7 +159,7 @@ pub(crate) fn gather(dim: usize, call: &Call) -> Box<dyn Launch> {
 }
 
 impl Launch for Gather {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let (Self(indexed), buffers) =
             (self, [outputs[0], inputs[1], inputs[0]].map(Buffer::handle));
         let (numel, all) = (indexed.nest.numel(), 0..indexed.size);
@@ -195,9 +199,10 @@ pub(crate) fn scatter(
 }
 
 impl Launch for Scatter {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         if let Some(base) = &self.base {
-            base.run(&inputs[..1], outputs)?;
+            // SAFETY: the pass copies the call's first input to its output.
+            unsafe { base.run(&inputs[..1], outputs) }?;
         }
         let (indexed, buffers) =
             (&self.indexed, [inputs[2], inputs[1], outputs[0]].map(Buffer::handle));

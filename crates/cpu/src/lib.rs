@@ -51,7 +51,8 @@ struct Cpu {
     level: Level,
 }
 
-impl Backend for Cpu {
+// SAFETY: each handle is a block of its own, and the suite holds each kernel to its outputs.
+unsafe impl Backend for Cpu {
     fn name(&self) -> &str {
         "cpu"
     }
@@ -69,15 +70,14 @@ impl Backend for Cpu {
         unsafe { memory::release(handle, bytes) }
     }
 
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
-        assert!(bytes.len() <= buffer.bytes(), "a write past the end of a buffer");
-        // SAFETY: the buffer is large enough, and nothing else borrows it.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), buffer.handle() as _, bytes.len()) };
+    unsafe fn write(&self, buffer: &mut Buffer, start: usize, bytes: &[u8]) -> Result<()> {
+        let target = (buffer.handle() + start) as *mut u8;
+        // SAFETY: the range lies in the buffer, and nothing else borrows it.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
         Ok(())
     }
 
-    fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
-        assert!(start.saturating_add(bytes.len()) <= buffer.bytes(), "a read past a buffer's end");
+    unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
         let source = (buffer.handle() + start) as *const u8;
         // SAFETY: the range lies in the buffer, which nothing writes while it is being read.
         unsafe { ptr::copy_nonoverlapping(source, bytes.as_mut_ptr(), bytes.len()) };
@@ -94,7 +94,7 @@ impl Backend for Cpu {
         }
     }
 
-    fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
+    unsafe fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
         let level = self.level;
         Ok(match *call.op {
             Op::Map(ref map) => map::prepare(level, map, call),

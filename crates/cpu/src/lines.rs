@@ -34,7 +34,7 @@ where
 }
 
 impl<const N: usize, K: Fn([Run; N], usize) -> Result<()> + Send + Sync> Launch for Lines<N, K> {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let buffers =
             core::array::from_fn(|i| if i == 0 { inputs[0] } else { outputs[i - 1] }.handle());
         let (numel, len, strides) =

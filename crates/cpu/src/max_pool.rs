@@ -95,7 +95,7 @@ impl MaxPool {
 }
 
 impl Launch for MaxPool {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let buffers = match (inputs, outputs) {
             ([x], [y, choice]) => [x, y, choice],
             (grads, dx) => [&dx[0], &grads[0], &grads[1]],

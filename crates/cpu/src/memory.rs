@@ -5,10 +5,13 @@ use alloc::alloc::{Layout, alloc, dealloc};
 
 use rushlight_kernel::{Error, Lock, MemoryUse, Result};
 
-/// Every block starts on a cache line, and is a whole number of them.
+/// Every block starts on a cache line.
 pub const ALIGNMENT: usize = 64;
 
-const CACHING: bool = cfg!(feature = "std");
+/// Under `--cfg exact_allocations` each block comes from the system at just the size asked for,
+/// and goes straight back, so that a sanitiser knows where it ends and when.
+const EXACT: bool = cfg!(exact_allocations);
+pub(crate) const CACHING: bool = cfg!(feature = "std") && !EXACT;
 /// Each doubling of size has `2^STEP_BITS` classes, so at most a ninth of a block is wasted.
 const STEP_BITS: u32 = 3;
 const CLASSES: usize = if CACHING { (usize::BITS as usize) << STEP_BITS } else { 0 };
@@ -136,6 +139,9 @@ impl Heap {
 
 /// The number of the list that serves `bytes`, and the size of its blocks.
 fn size_class(bytes: usize) -> (usize, usize) {
+    if EXACT {
+        return (0, bytes.max(1));
+    }
     let lines = bytes.div_ceil(ALIGNMENT).max(1);
     let shift = if CACHING { lines.ilog2().saturating_sub(STEP_BITS) } else { 0 };
     let steps = ((lines - 1) >> shift) + 1;
@@ -174,7 +180,7 @@ pub(crate) unsafe fn system_release(block: usize, size: usize) {
     }
 }
 
-#[cfg(all(test, feature = "std"))]
+#[cfg(all(test, feature = "std", not(exact_allocations)))]
 mod tests {
     use super::*;
 

@@ -135,9 +135,10 @@ pub(crate) fn prepare(level: Level, options: &Recurrence, call: &Call) -> Box<dy
 }
 
 impl Launch for Steps {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         for (state, start) in self.starts.iter().enumerate() {
-            start.run(&[inputs[2 + state]], &[outputs[1 + state]])?;
+            // SAFETY: the pass copies this input of the call to this output.
+            unsafe { start.run(&[inputs[2 + state]], &[outputs[1 + state]]) }?;
         }
         let buffers: Vec<_> = inputs.iter().chain(outputs).map(|buffer| buffer.handle()).collect();
         let (depth, strips) = (self.weight.shape[0], self.width.div_ceil(STRIP));

@@ -15,7 +15,7 @@ pub struct Scratch {
 type Block = (usize, usize);
 
 /// Larger blocks go back to the allocator, where tensors can use them too.
-const LARGEST_KEPT: usize = if cfg!(feature = "std") { 2 << 20 } else { 0 };
+const LARGEST_KEPT: usize = if memory::CACHING { 2 << 20 } else { 0 };
 
 impl Scratch {
     /// Room for `len` values of `T`.
@@ -34,8 +34,9 @@ impl Scratch {
     pub fn parts<T, const N: usize>(lens: [usize; N]) -> Result<(Self, [*mut T; N])> {
         let mut end = 0usize;
         let starts = lens.map(|len| {
-            let start = end.next_multiple_of(memory::ALIGNMENT / size_of::<T>());
-            end = start + len;
+            let line = memory::ALIGNMENT / size_of::<T>();
+            let start = end.checked_next_multiple_of(line).unwrap_or(usize::MAX);
+            end = start.saturating_add(len);
             start
         });
         let scratch = Self::new::<T>(end)?;
@@ -72,7 +73,11 @@ fn take(bytes: usize) -> Option<Block> {
     }
     free(block);
     let size = bytes.next_power_of_two().max(4096);
-    Some((memory::system_allocate(size)?, size))
+    let block = memory::system_allocate(size).or_else(|| {
+        memory::empty_cache();
+        memory::system_allocate(size)
+    });
+    Some((block?, size))
 }
 
 #[inline]

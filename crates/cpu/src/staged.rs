@@ -88,20 +88,24 @@ struct Staged {
 }
 
 impl Launch for Staged {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
-        let temporary = self.copies.iter().map(|copy| Buffer::new(crate::backend(), copy.bytes));
-        let temporary = temporary.collect::<Result<SmallVec<[_; 8]>>>()?;
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+        // SAFETY: a temporary is filled before it is read, by a copy in or by the kernel.
+        let allocate = |copy: &Transfer| unsafe { Buffer::uninit(crate::backend(), copy.bytes) };
+        let temporary = self.copies.iter().map(allocate).collect::<Result<SmallVec<[_; 8]>>>()?;
         let mut buffers: SmallVec<[&Buffer; 8]> = inputs.iter().chain(outputs).copied().collect();
         for (copy, buffer) in self.copies.iter().zip(&temporary) {
             buffers[copy.operand] = buffer;
             if let Some(input) = inputs.get(copy.operand) {
-                copy.pass.run(&[input], &[buffer])?;
+                // SAFETY: the pass goes from this operand's spec to its temporary's.
+                unsafe { copy.pass.run(&[input], &[buffer]) }?;
             }
         }
-        self.kernel.run(&buffers[..inputs.len()], &buffers[inputs.len()..])?;
+        // SAFETY: the kernel was prepared for the specs of these buffers.
+        unsafe { self.kernel.run(&buffers[..inputs.len()], &buffers[inputs.len()..]) }?;
         for (copy, buffer) in self.copies.iter().zip(&temporary) {
             if let Some(output) = copy.operand.checked_sub(inputs.len()) {
-                copy.pass.run(&[buffer], &[outputs[output]])?;
+                // SAFETY: the pass goes from the temporary's spec to this operand's.
+                unsafe { copy.pass.run(&[buffer], &[outputs[output]]) }?;
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 
 use half::{bf16, f16};
 use rushlight_kernel::program::Binary;
-use rushlight_kernel::{DType, Reduction, Scalar};
+use rushlight_kernel::{DType, Reduction, Scalar, Stored};
 
 /// Elements in memory, `stride` bytes apart.
 #[derive(Clone, Copy)]
@@ -36,15 +36,15 @@ impl Run {
                 }
             };
         }
-        match self.dtype {
-            DType::Bool => read!(|x: u8| x != 0),
-            DType::U8 => read!(|x: u8| x),
-            DType::I32 => read!(|x: i32| x),
-            DType::I64 => read!(|x: i64| x),
-            DType::F16 => read!(|x: f16| x.to_f32()),
-            DType::BF16 => read!(|x: bf16| x.to_f32()),
-            DType::F32 => read!(|x: f32| x),
-            _ => read!(|x: f64| x),
+        match Stored::of(self.dtype) {
+            Stored::Bool => read!(|x: u8| x != 0),
+            Stored::U8 => read!(|x: u8| x),
+            Stored::I32 => read!(|x: i32| x),
+            Stored::I64 => read!(|x: i64| x),
+            Stored::F16 => read!(|x: f16| x.to_f32()),
+            Stored::BF16 => read!(|x: bf16| x.to_f32()),
+            Stored::F32 => read!(|x: f32| x),
+            Stored::F64 => read!(|x: f64| x),
         }
     }
 

@@ -97,7 +97,7 @@ struct Write {
 }
 
 impl Launch for Write {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let mut target = outputs[0].handle();
         if let (Some((shift, offset)), Some(amount)) = (self.shift, inputs.last()) {
             // SAFETY: the last input holds one i64, at that offset.
@@ -105,7 +105,8 @@ impl Launch for Write {
             target += shift.stride * Error::check_index(amount, shift.size)?;
         }
         if let Some(background) = &self.background {
-            background.run(&inputs[..self.sources.0], outputs)?;
+            // SAFETY: the pass fills the call's output, from the background if that is an input.
+            unsafe { background.run(&inputs[..self.sources.0], outputs) }?;
         }
         let (first, step) = self.sources;
         let addresses =

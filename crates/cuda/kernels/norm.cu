@@ -2,7 +2,9 @@
 
 KERNEL(a) {
     const Row row(a);
-    const W mean = a.centered ? row.sum(a.x, [](W x) { return x; }) / a.columns : 0;
+    // Measured from one of their own, equal values have an exact mean.
+    const W origin = row.get(a.x, 0)[0];
+    const W mean = a.centered ? origin + row.sum(a.x, [&](W x) { return x - origin; }) / a.columns : 0;
     const W variance = row.sum(a.x, [&](W x) { return (x - mean) * (x - mean); }) / a.columns;
     const W rstd = 1 / root(variance + a.eps);
     row.each_run([&](idx column) {

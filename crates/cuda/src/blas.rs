@@ -6,7 +6,7 @@
 
 use std::ffi::c_void;
 
-use rushlight_kernel::{DType, Lock, Result, Scalar};
+use rushlight_kernel::{DType, Lock, Result, Scalar, Stored};
 
 use crate::api::cublas_lt::*;
 use crate::api::driver::CUstream;
@@ -104,11 +104,14 @@ fn is_bias(view: &View) -> bool {
 }
 
 fn data_type(dtype: DType) -> cudaDataType {
-    match dtype {
-        DType::F16 => CUDA_R_16F,
-        DType::BF16 => CUDA_R_16BF,
-        DType::F32 => CUDA_R_32F,
-        _ => CUDA_R_64F,
+    match Stored::of(dtype) {
+        Stored::F16 => CUDA_R_16F,
+        Stored::BF16 => CUDA_R_16BF,
+        Stored::F32 => CUDA_R_32F,
+        Stored::F64 => CUDA_R_64F,
+        Stored::Bool | Stored::U8 | Stored::I32 | Stored::I64 => {
+            unreachable!("only floats go to cuBLASLt")
+        }
     }
 }
 
@@ -204,10 +207,13 @@ impl Blas {
 
     fn describe(&self, problem: &Problem) -> Result<Owned<cublasLtMatmulDescOpaque_t>> {
         let (api, dtype) = (self.api, problem.matrices[0].dtype);
-        let compute = match dtype {
-            DType::F64 => CUBLAS_COMPUTE_64F,
-            DType::F32 if crate::tf32_allowed() => CUBLAS_COMPUTE_32F_FAST_TF32,
-            _ => CUBLAS_COMPUTE_32F,
+        let compute = match Stored::of(dtype) {
+            Stored::F64 => CUBLAS_COMPUTE_64F,
+            Stored::F32 if crate::tf32_allowed() => CUBLAS_COMPUTE_32F_FAST_TF32,
+            Stored::F16 | Stored::BF16 | Stored::F32 => CUBLAS_COMPUTE_32F,
+            Stored::Bool | Stored::U8 | Stored::I32 | Stored::I64 => {
+                unreachable!("only floats go to cuBLASLt")
+            }
         };
         // SAFETY: each value has the type that `cublasLt.h` gives its attribute.
         unsafe {

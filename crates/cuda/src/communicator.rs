@@ -4,7 +4,7 @@
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use rushlight_kernel::{Buffer, DType, Error, Exchange, Lock, Result, Spec};
+use rushlight_kernel::{Buffer, Error, Exchange, Lock, Result, Spec, Stored};
 
 use crate::api::driver::{CU_EVENT_DISABLE_TIMING, CUevent, CUstream};
 use crate::api::nccl::*;
@@ -62,16 +62,26 @@ impl Communicator {
         Ok(Box::leak(Box::new(Self { nccl, gpu, ranks, stream, handle, spare_events })))
     }
 
-    /// Starts an exchange of `x`, which is on this GPU and holds the packed `spec`.
-    pub fn start(&'static self, exchange: Exchange, x: &Buffer, spec: &Spec) -> Result<Transfer> {
+    /// Starts an exchange of `x`.
+    ///
+    /// # Safety
+    /// `x` is on this GPU and holds the packed `spec`. Every rank starts the same exchanges, of the
+    /// same specs, in the same order.
+    pub unsafe fn start(
+        &'static self,
+        exchange: Exchange,
+        x: &Buffer,
+        spec: &Spec,
+    ) -> Result<Transfer> {
         let (count, bytes) = (spec.layout.numel(), spec.bytes());
         assert!(bytes <= x.bytes(), "{x:?} cannot hold {spec:?}");
-        let (dtype, count) = match spec.dtype {
-            DType::F32 => (ncclFloat32, count),
-            DType::F64 => (ncclFloat64, count),
-            DType::I32 => (ncclInt32, count),
-            DType::I64 => (ncclInt64, count),
-            _ => (ncclUint8, bytes),
+        let (dtype, count) = match Stored::of(spec.dtype) {
+            Stored::F32 => (ncclFloat32, count),
+            Stored::F64 => (ncclFloat64, count),
+            Stored::I32 => (ncclInt32, count),
+            Stored::I64 => (ncclInt64, count),
+            // These are only moved, never summed.
+            Stored::Bool | Stored::U8 | Stored::F16 | Stored::BF16 => (ncclUint8, bytes),
         };
         let result_bytes = exchange.result_size(bytes, self.ranks);
         let (input, result) = (self.gpu.scratch(bytes)?, self.gpu.scratch(result_bytes)?);
@@ -121,8 +131,11 @@ impl Communicator {
 }
 
 impl Transfer {
-    /// Has later kernels find the result in `output`, which is on the same GPU.
-    pub fn finish(self, output: &Buffer) -> Result<()> {
+    /// Has later kernels find the result in `output`.
+    ///
+    /// # Safety
+    /// `output` is on the same GPU, and nothing else is using it.
+    pub unsafe fn finish(self, output: &Buffer) -> Result<()> {
         let (bytes, stream) = (self.result_bytes, &self.communicator.gpu.stream);
         assert!(bytes <= output.bytes(), "{output:?} cannot hold {bytes} bytes");
         self.wait()?;

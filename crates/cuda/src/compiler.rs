@@ -12,8 +12,9 @@ use crate::disk_cache::DiskCache;
 use crate::system::{file_name, missing};
 
 /// Left to itself the compiler fuses multiplies and adds, and an op's result would then depend on
-/// which other ops shared its kernel. Kernels ask for `fma` where they want it.
-const OPTIONS: [&str; 2] = ["--std=c++17", "--fmad=false"];
+/// which other ops shared its kernel. Kernels ask for `fma` where they want it. Without
+/// `-default-device`, NVRTC 12.1 to 13.1 take a generic lambda for host code, and refuse it.
+const OPTIONS: [&str; 3] = ["--std=c++17", "--fmad=false", "-default-device"];
 
 /// The run-time compiler. It needs no GPU and no driver.
 pub struct Compiler {
@@ -69,7 +70,7 @@ impl Compiler {
             |text: &str| CString::new(text).map_err(|error| Error::Device(error.to_string()));
         let (source, target) =
             (text(source)?, text(&format!("--gpu-architecture=sm_{architecture}"))?);
-        let options = [text(OPTIONS[0])?, text(OPTIONS[1])?, target];
+        let options = [text(OPTIONS[0])?, text(OPTIONS[1])?, text(OPTIONS[2])?, target];
         let options = options.each_ref().map(|option| option.as_ptr());
         let (nvrtc, name) = (&self.nvrtc, c"kernel.cu".as_ptr());
         // SAFETY: the strings outlive the program, which is not used once it is destroyed.

@@ -104,7 +104,8 @@ impl Device {
     }
 }
 
-impl Backend for Device {
+// SAFETY: each handle is a block of its own, and the suite holds each kernel to its outputs.
+unsafe impl Backend for Device {
     fn name(&self) -> &str {
         &self.name
     }
@@ -123,15 +124,13 @@ impl Backend for Device {
         self.gpu.allocator.lock().release(handle, &self.gpu.stream);
     }
 
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
-        assert!(bytes.len() <= buffer.bytes(), "a write past the end of {buffer:?}");
+    unsafe fn write(&self, buffer: &mut Buffer, start: usize, bytes: &[u8]) -> Result<()> {
         graph::refuse_while_recording("write to")?;
         // SAFETY: the handle is the buffer's address, and the bytes fit.
-        unsafe { self.uploader.write(&self.gpu.stream, buffer.handle() as u64, bytes) }
+        unsafe { self.uploader.write(&self.gpu.stream, (buffer.handle() + start) as u64, bytes) }
     }
 
-    fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
-        assert!(start + bytes.len() <= buffer.bytes(), "a read past the end of {buffer:?}");
+    unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
         graph::refuse_while_recording("read from")?;
         // SAFETY: the handle is the buffer's address, and the range lies within it.
         unsafe { self.gpu.stream.read((buffer.handle() + start) as u64, bytes) }
@@ -152,11 +151,14 @@ impl Backend for Device {
         }
     }
 
-    fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
+    unsafe fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
         Ok(Box::new(Prepared::new(self.gpu, self.plans.get(self.gpu, call)?)))
     }
 
-    fn record(&self, run: &mut dyn FnMut() -> Result<()>) -> Result<Option<Box<dyn Replay>>> {
+    unsafe fn record(
+        &self,
+        run: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Option<Box<dyn Replay>>> {
         Ok(Some(Box::new(graph::record(self.gpu, run)?)))
     }
 

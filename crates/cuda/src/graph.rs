@@ -112,7 +112,7 @@ pub fn record(gpu: &'static Gpu, run: &mut dyn FnMut() -> Result<()>) -> Result<
 }
 
 impl Replay for Graph {
-    fn run(&mut self) -> Result<()> {
+    unsafe fn run(&mut self) -> Result<()> {
         refuse_while_recording("replay on")?;
         let stream = &self.gpu.stream;
         // SAFETY: `Replay` asks the caller for live buffers at the recorded addresses.

@@ -163,7 +163,7 @@ impl Prepared {
 }
 
 impl Launch for Prepared {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let buffers: Vec<_> =
             inputs.iter().chain(outputs).map(|buffer| buffer.handle() as u64).collect();
         if graph::intercept(self.gpu, &self.runnable, &buffers)? {

@@ -15,13 +15,21 @@ type Noted = (Op, Vec<Spec>, Vec<Spec>);
 #[derive(Default)]
 struct Noting(Lock<Vec<Noted>>);
 
+impl Noting {
+    fn note(&self, call: &Call) {
+        self.0.lock().push((call.op.clone(), call.inputs.into(), call.outputs.into()));
+    }
+}
+
 impl Intercept for Noting {
     fn accepts(&self, call: &Call) -> bool {
-        self.prepare(call).is_ok() && Reference.accepts(call)
+        self.note(call);
+        Reference.accepts(call)
     }
-    fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
-        self.0.lock().push((call.op.clone(), call.inputs.into(), call.outputs.into()));
-        Reference.prepare(call)
+    unsafe fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
+        self.note(call);
+        // SAFETY: the caller makes the same promise.
+        unsafe { Reference.prepare(call) }
     }
 }
 

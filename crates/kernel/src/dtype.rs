@@ -41,7 +41,10 @@ impl DType {
 
     /// Whether this is one of the four floating-point types.
     pub const fn is_floating_point(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+        match self {
+            Self::Bool | Self::U8 | Self::I32 | Self::I64 => false,
+            Self::F16 | Self::BF16 | Self::F32 | Self::F64 => true,
+        }
     }
 
     /// The type that arithmetic on these elements is done in: `Bool`, `I64`, `F32` or `F64`.
@@ -49,7 +52,7 @@ impl DType {
         match self {
             Self::U8 | Self::I32 => Self::I64,
             Self::F16 | Self::BF16 => Self::F32,
-            other => other,
+            Self::Bool | Self::I64 | Self::F32 | Self::F64 => self,
         }
     }
 
@@ -79,5 +82,60 @@ impl DType {
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+/// A [`DType`] as backends match it. `DType` may grow, so outside this crate a match on it needs a
+/// wildcard arm, which would guess at a new type. A match on this one then fails to compile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "these are the variants of `DType`")]
+pub enum Stored {
+    Bool,
+    U8,
+    I32,
+    I64,
+    F16,
+    BF16,
+    F32,
+    F64,
+}
+
+impl Stored {
+    /// The same type.
+    #[inline]
+    pub const fn of(dtype: DType) -> Self {
+        match dtype {
+            DType::Bool => Self::Bool,
+            DType::U8 => Self::U8,
+            DType::I32 => Self::I32,
+            DType::I64 => Self::I64,
+            DType::F16 => Self::F16,
+            DType::BF16 => Self::BF16,
+            DType::F32 => Self::F32,
+            DType::F64 => Self::F64,
+        }
+    }
+}
+
+/// As [`Stored`], for the four types that arithmetic is done in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "these are variants of `DType`")]
+pub enum Computed {
+    Bool,
+    I64,
+    F32,
+    F64,
+}
+
+impl Computed {
+    /// The [widened](DType::widened) type.
+    #[inline]
+    pub const fn of(dtype: DType) -> Self {
+        match dtype {
+            DType::Bool => Self::Bool,
+            DType::U8 | DType::I32 | DType::I64 => Self::I64,
+            DType::F16 | DType::BF16 | DType::F32 => Self::F32,
+            DType::F64 => Self::F64,
+        }
     }
 }

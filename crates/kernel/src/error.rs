@@ -4,6 +4,8 @@
 use alloc::string::String;
 use core::fmt;
 
+use crate::DType;
+
 /// A failure in a backend.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Error {
@@ -21,6 +23,17 @@ pub enum Error {
     },
     /// An integer was divided by zero.
     DivisionByZero,
+    /// An operand is not of the type that its kernel would read it as.
+    Mistyped {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// Which of its inputs.
+        input: usize,
+        /// The type that the kernel reads.
+        expected: DType,
+        /// The type of the operand.
+        found: DType,
+    },
     /// The device cannot do this at all; the text names the limit.
     Unsupported(String),
     /// The device or its driver failed.
@@ -51,6 +64,11 @@ impl fmt::Display for Error {
                 write!(f, "index {index} is out of range for size {size}")
             }
             Self::DivisionByZero => f.write_str("integer division by zero"),
+            Self::Mistyped { kernel, input, expected, found } => write!(
+                f,
+                "a fault in Rushlight: a {kernel} kernel reads input {input} as {expected}, but \
+                 it holds {found}"
+            ),
             Self::Unsupported(text) | Self::Device(text) => f.write_str(text),
         }
     }

@@ -10,11 +10,14 @@ extern crate alloc;
 extern crate std;
 
 mod backend;
+mod buffer;
 #[cfg(feature = "std")]
 mod cache;
+mod call;
 mod collective;
 mod dtype;
 mod error;
+pub mod host;
 mod layout;
 mod lock;
 pub mod named;
@@ -24,11 +27,13 @@ pub mod quant;
 mod reference;
 mod scalar;
 
-pub use backend::{Backend, Buffer, Call, Launch, Lender, MemoryUse, Reading, Replay};
+pub use backend::{Backend, Launch, MemoryUse, Reading, Replay};
+pub use buffer::{Buffer, Lender};
 #[cfg(feature = "std")]
 pub use cache::cache_folder;
+pub use call::Call;
 pub use collective::{Collective, Exchange};
-pub use dtype::DType;
+pub use dtype::{Computed, DType, Stored};
 pub use error::{Error, Result};
 pub use layout::{Layout, Shape, Spec, Strides};
 pub use lock::{Guard, Lock};

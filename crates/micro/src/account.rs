@@ -81,6 +81,7 @@ impl Account {
     ///
     /// # Safety
     /// The backend's handles are addresses, which need no more than this account's alignment.
+    /// If the account is on a heap, it is this backend's. No byte is read before it is written.
     pub unsafe fn lend(
         self: &Arc<Self>,
         backend: &'static dyn Backend,

@@ -1,10 +1,8 @@
 //! The kernels that work along a dimension or move elements about.
 
-use alloc::vec::Vec;
-
 use rushlight_kernel::op::{Background, WriteSlice};
 use rushlight_kernel::program::Binary;
-use rushlight_kernel::{Buffer, DType, Error, Reduction, Result, Shape, Spec};
+use rushlight_kernel::{Buffer, DType, Error, Reduction, Result, Shape, Spec, host};
 
 use crate::array::{Array, each};
 use crate::map::start;
@@ -34,7 +32,7 @@ pub(crate) fn scan(by: Reduction, dim: usize, input: &Array, output: &Array) -> 
 }
 
 pub(crate) fn sort(dim: usize, descending: bool, input: &Array, outputs: &[Array]) -> Result<()> {
-    let mut positions = Vec::from_iter(0..input.shape()[dim]);
+    let mut positions = host::collect(0..input.shape()[dim])?;
     lines(input, dim, &mut |line| {
         let value = |position| input.load(input.along(line, dim, position));
         // A stable sort would want 4 KiB of stack.
@@ -84,7 +82,8 @@ fn combining(
         return copy(base, output).and_then(|()| work(output));
     }
     let spec = Spec { dtype: DType::F32, layout: output.layout.clone() };
-    let buffer = Buffer::new(crate::backend(), spec.bytes())?;
+    // SAFETY: the call below starts by filling it.
+    let buffer = unsafe { Buffer::uninit(crate::backend(), spec.bytes()) }?;
     let wide = Array::new(&spec, &buffer);
     combining(base, &wide, work).and_then(|()| copy(Some(&wide), output))
 }

@@ -44,7 +44,8 @@ struct Micro {
     name: &'static str,
 }
 
-impl Backend for Micro {
+// SAFETY: each handle is a block of its own, and the suite holds each kernel to its outputs.
+unsafe impl Backend for Micro {
     fn name(&self) -> &str {
         self.name
     }
@@ -62,15 +63,14 @@ impl Backend for Micro {
         unsafe { memory::release(handle, bytes) }
     }
 
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
-        assert!(bytes.len() <= buffer.bytes(), "a write past the end of a buffer");
-        // SAFETY: the buffer is large enough, and nothing else borrows it.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), buffer.handle() as _, bytes.len()) };
+    unsafe fn write(&self, buffer: &mut Buffer, start: usize, bytes: &[u8]) -> Result<()> {
+        let target = (buffer.handle() + start) as *mut u8;
+        // SAFETY: the range lies in the buffer, and nothing else borrows it.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
         Ok(())
     }
 
-    fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
-        assert!(start.saturating_add(bytes.len()) <= buffer.bytes(), "a read past a buffer's end");
+    unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
         let source = (buffer.handle() + start) as *const u8;
         // SAFETY: the range lies in the buffer, which nothing writes while it is being read.
         unsafe { ptr::copy_nonoverlapping(source, bytes.as_mut_ptr(), bytes.len()) };
@@ -81,7 +81,7 @@ impl Backend for Micro {
         !matches!(call.op, Op::Named(_))
     }
 
-    fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
+    unsafe fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
         let specs = [call.inputs, call.outputs].concat();
         Ok(Box::new(Prepared { op: call.op.clone(), specs }))
     }
@@ -98,7 +98,7 @@ struct Prepared {
 }
 
 impl Launch for Prepared {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let operands = self.specs.iter().zip(inputs.iter().chain(outputs));
         let arrays: Vec<_> = operands.map(|(spec, buffer)| Array::new(spec, buffer)).collect();
         let (inputs, outputs) = arrays.split_at(inputs.len());

@@ -25,12 +25,12 @@ fn churn(region: &'static mut [MaybeUninit<u8>], mut seed: u64) -> Result<usize,
             let (start, end) = (buffer.handle(), buffer.handle() + bytes.len());
             assert!(start % ALIGNMENT == 0 && bounds.start.addr() <= start);
             assert!(end <= bounds.end.addr());
-            backend().write(&mut buffer, &bytes).unwrap();
+            buffer.write(0, &bytes).unwrap();
             live.push((buffer, bytes));
         } else {
             let (buffer, bytes) = live.swap_remove(draw(live.len()));
             let mut found = vec![0; bytes.len()];
-            backend().read(&buffer, 0, &mut found).unwrap();
+            buffer.read(0, &mut found).unwrap();
             assert_eq!(found, bytes, "two blocks overlapped");
         }
     }

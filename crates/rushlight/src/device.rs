@@ -13,7 +13,7 @@ use rushlight_micro as cpu;
 use crate::error::bail;
 use crate::{Error, Result, context};
 
-/// What the CPU's buffers are aligned to, and a multiple of.
+/// What the CPU's buffers are aligned to.
 pub(crate) const CPU_ALIGNMENT: usize = cpu::memory::ALIGNMENT;
 
 /// A processor and its memory. It parses from, and prints as, names such as `cpu` and `cuda:0`.

@@ -65,6 +65,7 @@ impl<'a> Kernel<'a> {
                 input.device()
             );
         }
+        self.call(in_place).check_dtypes().map_err(Error::from_backend)?;
         let buffers: Option<SmallVec<[&Buffer; 4]>> =
             self.inputs.iter().map(|input| input.buffer().map(|buffer| &**buffer)).collect();
         // What depends on no traced tensor is a constant, so even in a trace it runs now.
@@ -75,18 +76,28 @@ impl<'a> Kernel<'a> {
             };
         };
 
+        debug_assert!(
+            self.views.iter().zip(&inputs).all(|(view, buffer)| view.bytes() <= buffer.bytes()),
+            "an input of {} lies outside its buffer",
+            self.op.name()
+        );
+
         let mut outputs = SmallVec::<[Arc<Buffer>; 3]>::new();
         for (output, spec) in self.outputs.iter().enumerate() {
             let reused = in_place.iter().find(|pair| pair.1 == output);
             outputs.push(match reused.and_then(|pair| self.inputs[pair.0].buffer()) {
                 Some(buffer) => buffer.clone(),
-                None => allocate(self.device, spec.bytes())?,
+                // SAFETY: it becomes a tensor only once the launch has filled it.
+                None => unsafe { allocate(self.device, spec.bytes()) }?,
             });
         }
         if self.outputs.iter().any(|spec| spec.layout.numel() > 0) {
             let outputs: SmallVec<[&Buffer; 3]> = outputs.iter().map(|buffer| &**buffer).collect();
             let call = self.call(in_place);
-            let launch = || distributed::prepare(self.device, &call)?.run(&inputs, &outputs);
+            // SAFETY: the op has checked its shapes, and dtypes and devices were checked above. A
+            // tensor's views lie in its buffer, and each output is new or else held only here.
+            let launch =
+                || unsafe { distributed::prepare(self.device, &call)?.run(&inputs, &outputs) };
             inspect::timed(self.device, &call, launch).map_err(Error::from_backend)?;
         }
         let results = self.outputs.into_iter().zip(outputs);
@@ -115,6 +126,9 @@ impl<'a> Kernel<'a> {
     }
 }
 
-pub(crate) fn allocate(device: Device, bytes: usize) -> Result<Arc<Buffer>> {
-    pool::allocate(device, bytes).map(Arc::new)
+/// # Safety
+/// As for [`Buffer::uninit`].
+pub(crate) unsafe fn allocate(device: Device, bytes: usize) -> Result<Arc<Buffer>> {
+    // SAFETY: the caller makes the same promise.
+    unsafe { pool::allocate(device, bytes) }.map(Arc::new)
 }

@@ -67,6 +67,7 @@ impl Error {
         let kind = match error {
             OutOfMemory { .. } => ErrorKind::OutOfMemory,
             IndexOutOfRange { .. } => ErrorKind::Index,
+            Mistyped { .. } => ErrorKind::DType,
             DivisionByZero => ErrorKind::Argument,
             Unsupported(_) => ErrorKind::Unsupported,
             Device(_) => ErrorKind::Device,

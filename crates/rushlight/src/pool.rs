@@ -117,10 +117,14 @@ impl fmt::Debug for Pool {
 }
 
 /// The storage for a new tensor.
-pub(crate) fn allocate(device: Device, bytes: usize) -> Result<Buffer> {
+///
+/// # Safety
+/// As for [`Buffer::uninit`].
+pub(crate) unsafe fn allocate(device: Device, bytes: usize) -> Result<Buffer> {
     let Some(pool) = context::with(|context| context.pool.clone()).filter(|_| device.is_cpu())
     else {
-        return Buffer::new(device.0, bytes).map_err(Error::from_backend);
+        // SAFETY: the caller makes the same promise.
+        return unsafe { Buffer::uninit(device.0, bytes) }.map_err(Error::from_backend);
     };
     // SAFETY: the CPU's handles are addresses, and the pool was made with its alignment.
     match unsafe { pool.0.lend(device.0, bytes) } {

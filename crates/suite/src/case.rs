@@ -35,7 +35,7 @@ impl Case {
     /// A case that must give just what the reference does, be that values or an error.
     pub fn exact(op: Op, inputs: Vec<Array>, outputs: Vec<Spec>) -> Self {
         let mut case = Self::new(op, inputs, outputs, Vec::new());
-        let results = case.with_call(|call| Reference.prepare(call));
+        let results = case.prepare(&Reference);
         let results = results.and_then(|launch| case.run(&Reference, &*launch));
         case.expected = results.map(|arrays| bounds::exact(&arrays));
         case
@@ -61,6 +61,14 @@ impl Case {
         action(&Call { op, inputs: &inputs, outputs, in_place })
     }
 
+    fn prepare(&self, backend: &dyn Backend) -> Result<Box<dyn Launch>> {
+        self.with_call(|call| {
+            call.check_dtypes().expect("a well-typed case");
+            // SAFETY: each family draws only the calls that its op documents.
+            unsafe { backend.prepare(call) }
+        })
+    }
+
     /// Runs on fresh buffers. Panics if anything but the outputs was written.
     fn run(&self, backend: &'static dyn Backend, launch: &dyn Launch) -> Result<Vec<Array>> {
         let mut before: Vec<_> = self.inputs.iter().map(Array::bytes).collect();
@@ -76,11 +84,13 @@ impl Case {
         if let Some((later, earlier)) = self.alias {
             inputs[later] = inputs[earlier];
         }
-        launch.run(&inputs, &places.iter().map(|&place| &buffers[place]).collect::<Vec<_>>())?;
+        let outputs: Vec<_> = places.iter().map(|&place| &buffers[place]).collect();
+        // SAFETY: the buffers were made for the specs that the launch was prepared for.
+        unsafe { launch.run(&inputs, &outputs) }?;
 
         let mut after = before.clone();
         for (place, (buffer, bytes)) in buffers.iter().zip(&mut after).enumerate() {
-            backend.read(buffer, 0, bytes)?;
+            buffer.read(0, bytes)?;
             let output = places.iter().position(|&other| other == place);
             // A device may have no store narrower than a word.
             let end = output.map_or(0, |output| self.outputs[output].bytes().next_multiple_of(4));
@@ -96,7 +106,7 @@ impl Case {
             return *report.declined.entry(self.op.name()).or_default() += 1;
         }
         *report.accepted.entry(self.op.name()).or_default() += 1;
-        let launch = self.with_call(|call| backend.prepare(call)).expect("prepare");
+        let launch = self.prepare(backend).expect("prepare");
         // A compiled plan runs one launch many times.
         for _ in 0..if draw.large { 1 } else { 2 } {
             match (self.run(backend, &*launch), &self.expected) {

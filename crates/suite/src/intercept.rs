@@ -7,13 +7,18 @@ pub trait Intercept: Send + Sync + 'static {
     /// As [`Backend::accepts`].
     fn accepts(&self, call: &Call) -> bool;
     /// As [`Backend::prepare`].
-    fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>>;
+    ///
+    /// # Safety
+    /// The terms are the same.
+    unsafe fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>>;
 }
 
 /// A backend whose memory is the reference's.
 pub struct OnReference<T>(pub T);
 
-impl<T: Intercept> Backend for OnReference<T> {
+// SAFETY: the memory is the reference's, which starts as zeros, so a launch may even leave an output
+// untouched. Only `unsafe` code could make one write anywhere else.
+unsafe impl<T: Intercept> Backend for OnReference<T> {
     fn name(&self) -> &str {
         "intercepted"
     }
@@ -24,16 +29,19 @@ impl<T: Intercept> Backend for OnReference<T> {
         // SAFETY: the handle came from the reference, through `allocate`.
         unsafe { Reference.release(handle, bytes) }
     }
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
-        Reference.write(buffer, bytes)
+    unsafe fn write(&self, buffer: &mut Buffer, start: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the buffer's memory is the reference's, and the caller vouches for the range.
+        unsafe { Reference.write(buffer, start, bytes) }
     }
-    fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
-        Reference.read(buffer, start, bytes)
+    unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: as above.
+        unsafe { Reference.read(buffer, start, bytes) }
     }
     fn accepts(&self, call: &Call) -> bool {
         self.0.accepts(call)
     }
-    fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
-        self.0.prepare(call)
+    unsafe fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.0.prepare(call) }
     }
 }

@@ -7,7 +7,7 @@ use crate::{Options, Report};
 
 /// Buffers keep their bytes, at any size and offset, and an absurd size is a clean error.
 pub fn memory(backend: &'static dyn Backend, options: &Options) -> Report {
-    let refused = Buffer::new(backend, usize::MAX / 4);
+    let refused = backend.allocate(usize::MAX / 4);
     let clean = matches!(refused, Err(Error::OutOfMemory { .. } | Error::Unsupported(_)));
     assert!(clean, "an impossible allocation gave {refused:?}");
 
@@ -18,10 +18,14 @@ pub fn memory(backend: &'static dyn Backend, options: &Options) -> Report {
             let bytes: Vec<_> = (0..size).map(|_| draw.bits() as u8).collect();
             live.push((Buffer::from_bytes(backend, &bytes).expect("write"), bytes));
             let chosen = draw.between(0, live.len() - 1);
-            let (buffer, bytes) = &live[chosen];
+            let (buffer, bytes) = &mut live[chosen];
+            let from = draw.between(0, bytes.len()) & !3;
+            let end = draw.between(from, bytes.len());
+            bytes[from..end].fill(draw.bits() as u8);
+            buffer.write(from, &bytes[from..end]).expect("write a part");
             let start = draw.between(0, bytes.len());
             let mut found = vec![0; draw.between(0, bytes.len() - start)];
-            backend.read(buffer, start, &mut found).expect("read");
+            buffer.read(start, &mut found).expect("read");
             assert!(found == bytes[start..][..found.len()], "seed {seed}: {buffer:?} changed");
             checked += found.len();
             if draw.one_in(2) {

@@ -29,21 +29,24 @@ impl Intercept for Faulty {
     fn accepts(&self, call: &Call) -> bool {
         *self == Self::Pretends || Reference.accepts(call)
     }
-    fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
+    unsafe fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
         let mut inputs = call.inputs.to_vec();
         if *self == Self::IgnoresOffsets {
             let forwards = |spec: &&mut Spec| spec.layout.strides.iter().all(|&step| step >= 0);
             inputs.iter_mut().filter(forwards).for_each(|spec| spec.layout.offset = 0);
         }
-        let launch = Reference.prepare(&Call { inputs: &inputs, ..*call })?;
+        // SAFETY: a view that moves to the start of its buffer still lies in it.
+        let launch = unsafe { Reference.prepare(&Call { inputs: &inputs, ..*call }) }?;
         let launch = (!matches!(call.op, Op::Named(_))).then_some(launch);
         Ok(Box::new(FaultyLaunch(*self, launch, call.outputs[0].clone())))
     }
 }
 
 impl Launch for FaultyLaunch {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
-        let result = self.1.as_ref().map_or(Ok(()), |launch| launch.run(inputs, outputs));
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+        // SAFETY: the caller makes the same promise.
+        let result =
+            self.1.as_ref().map_or(Ok(()), |launch| unsafe { launch.run(inputs, outputs) });
         if self.0 == Faulty::Nudges && self.2.dtype == DType::F32 {
             let last = (outputs[0].handle() + self.2.bytes() - 4) as *mut u8;
             // SAFETY: the reference's handles are addresses, and this launch owns its outputs.

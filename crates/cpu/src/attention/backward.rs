@@ -188,7 +188,7 @@ impl Backward {
 }
 
 impl Launch for Backward {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let (it, task_rows) = (&self.problem, TASK_BANDS * self.band);
         let key_blocks = it.keys.div_ceil(KEYS);
         let parts = if self.whole_heads { 1 } else { key_blocks + it.rows.div_ceil(task_rows) };

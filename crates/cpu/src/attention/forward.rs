@@ -167,7 +167,7 @@ impl Forward {
 }
 
 impl Launch for Forward {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let (it, parts) = (&self.problem, self.problem.rows.div_ceil(self.task_rows));
         let task = |task: usize| {
             // The last rows of a causal head take longest, so they go first.

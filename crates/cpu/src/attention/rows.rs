@@ -2,7 +2,7 @@
 //! the causal edge needs a mask.
 
 use half::{bf16, f16};
-use rushlight_kernel::DType;
+use rushlight_kernel::Stored;
 
 use super::Sheet;
 use crate::Level;
@@ -162,10 +162,13 @@ unsafe fn store<V: Vector>(from: *const f32, factor: f32, to: &Matrix) {
     }
     // SAFETY: the caller makes the same promise.
     vectorized!(V, unsafe {
-        match to.dtype {
-            DType::F16 => narrow::<V, f16>(from, factor, to),
-            DType::BF16 => narrow::<V, bf16>(from, factor, to),
-            _ => narrow::<V, f32>(from, factor, to),
+        match Stored::of(to.dtype) {
+            Stored::F16 => narrow::<V, f16>(from, factor, to),
+            Stored::BF16 => narrow::<V, bf16>(from, factor, to),
+            Stored::F32 => narrow::<V, f32>(from, factor, to),
+            Stored::Bool | Stored::U8 | Stored::I32 | Stored::I64 | Stored::F64 => {
+                unreachable!("only these are computed in f32")
+            }
         }
     })
 }

@@ -89,7 +89,7 @@ impl Correlation {
 }
 
 impl Launch for Correlation {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         // SAFETY: the buffers match the specs that the product was planned from.
         unsafe { self.product.run(&Running { plan: self, inputs }, Operands { inputs, outputs }) }
     }

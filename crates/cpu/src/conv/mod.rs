@@ -106,7 +106,8 @@ impl Phase {
 struct Phases(Vec<Box<dyn Launch>>);
 
 impl Launch for Phases {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
-        self.0.iter().try_for_each(|phase| phase.run(inputs, outputs))
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+        // SAFETY: each phase was prepared for a part of this call.
+        self.0.iter().try_for_each(|phase| unsafe { phase.run(inputs, outputs) })
     }
 }

@@ -94,7 +94,7 @@ impl WeightGradient {
 }
 
 impl Launch for WeightGradient {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         // SAFETY: the buffers match the specs that the product was planned from.
         unsafe { self.product.run(&Running { plan: self, inputs }, Operands { inputs, outputs }) }
     }

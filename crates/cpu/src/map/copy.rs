@@ -14,7 +14,8 @@ pub(super) fn kernel<V: Vector>(size: usize) -> Loop {
         2 => copy::<u16>,
         4 if V::LANES == 1 => copy::<u32>,
         4 => copy_words::<V>,
-        _ => copy::<u64>,
+        8 => copy::<u64>,
+        _ => unreachable!("no dtype has {size} bytes"),
     }
 }
 

@@ -115,7 +115,10 @@ impl<'a> Lowering<'a> {
                 }
             };
             let slot = match step.opcode {
-                Opcode::Input(input) => self.widen(input as Slot),
+                Opcode::Input(input) => {
+                    let typed = self.convert(input as Slot, step.dtype);
+                    self.readable(typed)
+                }
                 Opcode::Counter(counter) => self.count(counters + counter),
                 Opcode::Constant(_) => {
                     self.constant(step.constant().expect("a constant"), step.dtype)
@@ -132,7 +135,11 @@ impl<'a> Lowering<'a> {
             slots.push(slot);
         }
         let result = |(output, &register): (usize, &usize)| {
-            program.passes_on(output).map_or(slots[register], |input| input as Slot)
+            let input = program.passes_on(output).map(|input| input as Slot);
+            let dtype = program.output_dtype(output);
+            input
+                .filter(|&input| self.value(input).dtype.widened() == dtype)
+                .unwrap_or(slots[register])
         };
         program.outputs.iter().enumerate().map(result).collect()
     }

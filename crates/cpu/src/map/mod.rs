@@ -68,7 +68,7 @@ struct Batch {
 }
 
 impl Launch for Batch {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let operands = |group: usize| {
             let inputs = addresses(&inputs[group * self.inputs..][..self.inputs]);
             inputs.chain(addresses(&outputs[group * self.outputs..][..self.outputs]))

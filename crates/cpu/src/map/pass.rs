@@ -122,7 +122,7 @@ impl Pass {
 }
 
 impl Launch for Pass {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         // SAFETY: these are the buffers of the call that was prepared.
         unsafe { self.run_at(addresses(inputs).chain(addresses(outputs))) }
     }

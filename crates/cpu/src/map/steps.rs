@@ -2,8 +2,8 @@
 //! the rest takes its meaning, element by element, from the vocabulary's own evaluator.
 
 use half::{bf16, f16};
-use rushlight_kernel::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8};
 use rushlight_kernel::program::{Binary, Function, Unary, threefry};
+use rushlight_kernel::{Computed, DType, Stored};
 
 use super::code::{Operation, Then};
 use super::copy;
@@ -16,34 +16,43 @@ pub(super) fn kernel<V: Vector>(operation: Operation, dtype: DType, single: bool
     if single && let Some(kernel) = self::single::<V>(operation, dtype) {
         return kernel;
     }
-    match (operation, dtype) {
+    use Computed::{Bool, F32, F64, I64};
+    match (operation, Computed::of(dtype)) {
         (Operation::Copy, _) => Kernel::Plain(copy::kernel::<V>(dtype.size())),
         (Operation::Count, _) => Kernel::Plain(copy::count::<V>),
         (Operation::Convert(to), _) => convert::<V>(dtype, to),
+        _ if dtype != dtype.widened() => unreachable!("arithmetic on {dtype} is widened first"),
         (Operation::Unary(op), F32) => unary::<V>(op),
         (Operation::Unary(_), F64) => Kernel::Plain(any_unary::<f64>),
         (Operation::Unary(_), I64) => Kernel::Plain(any_integer_unary),
-        (Operation::Unary(_), _) => numbers!(|x: u8| -> bool { x == 0 }),
+        (Operation::Unary(_), Bool) => numbers!(|x: u8| -> bool { x == 0 }),
         (Operation::Binary(op), F32) => binary::<V>(op),
         (Operation::Binary(op), F64) => double_binary::<V>(op),
         (Operation::Binary(op), I64) => integer_binary::<V>(op),
-        (Operation::Binary(op), _) => bool_binary::<V>(op),
+        (Operation::Binary(op), Bool) => bool_binary::<V>(op),
         (Operation::Select, F32) => numbers!(|c: u8, a: u32, b: u32| -> u32 { pick(c, a, b) }),
         (Operation::Select, Bool) => numbers!(|c: u8, a: u8, b: u8| -> u8 { pick(c, a, b) }),
-        (Operation::Select, _) => numbers!(|c: u8, a: u64, b: u64| -> u64 { pick(c, a, b) }),
+        (Operation::Select, I64 | F64) => {
+            numbers!(|c: u8, a: u64, b: u64| -> u64 { pick(c, a, b) })
+        }
         (Operation::Call(function), F32) => call::<V>(function),
-        (Operation::Call(_), _) => Kernel::Plain(any_call),
-        (Operation::Chain(first, then), _) => chain::<V>(first, then),
-        (Operation::Choose(Binary::Lt), _) => vectors!(|a, b, x, y| V::select(a.lt(b), x, y)),
-        (Operation::Choose(Binary::Le), _) => vectors!(|a, b, x, y| V::select(a.le(b), x, y)),
-        (Operation::Choose(Binary::Eq), _) => vectors!(|a, b, x, y| V::select(a.eq(b), x, y)),
-        (Operation::Choose(_), _) => vectors!(|a, b, x, y| V::select(a.eq(b), y, x)),
+        (Operation::Call(_), F64) => Kernel::Plain(any_call),
+        (Operation::Call(_), Bool | I64) => unreachable!("functions take floats"),
+        (Operation::Chain(first, then), F32) => chain::<V>(first, then),
+        (Operation::Choose(Binary::Lt), F32) => vectors!(|a, b, x, y| V::select(a.lt(b), x, y)),
+        (Operation::Choose(Binary::Le), F32) => vectors!(|a, b, x, y| V::select(a.le(b), x, y)),
+        (Operation::Choose(Binary::Eq), F32) => vectors!(|a, b, x, y| V::select(a.eq(b), x, y)),
+        (Operation::Choose(_), F32) => vectors!(|a, b, x, y| V::select(a.eq(b), y, x)),
+        (Operation::Chain(..) | Operation::Choose(_), Bool | I64 | F64) => {
+            unreachable!("only steps on f32 are fused")
+        }
     }
 }
 
 /// An optimiser's update begins with some twenty steps on single numbers, which would cost more
 /// than the rest for a small tensor. These give the same bits as the vector loops.
 fn single<V: Vector>(operation: Operation, dtype: DType) -> Option<Kernel> {
+    use DType::{F32, I64};
     macro_rules! one {
         (|$($arg:ident: $type:ty),*| $body:expr) => {
             // SAFETY: a kernel's caller vouches for the addresses.
@@ -76,7 +85,7 @@ pub(super) fn cost(operation: Operation, dtype: DType) -> usize {
     match operation {
         Operation::Unary(Unary::Not | Unary::Neg | Unary::Abs | Unary::Relu) => 1,
         Operation::Binary(Binary::Rem | Binary::Pow | Binary::Atan2) => 32,
-        Operation::Unary(_) | Operation::Call(_) if dtype == F64 => 128,
+        Operation::Unary(_) | Operation::Call(_) if dtype == DType::F64 => 128,
         Operation::Call(Function::Blend) => 1,
         Operation::Unary(_) | Operation::Call(_) | Operation::Binary(Binary::Threefry) => 8,
         _ => 1,
@@ -89,27 +98,31 @@ fn pick<T>(condition: u8, then: T, otherwise: T) -> T {
 }
 
 fn convert<V: Vector>(from: DType, to: DType) -> Kernel {
-    match (from, to) {
-        (F16, _) => vectors!(f16 => f32, |x| x),
-        (BF16, _) => vectors!(bf16 => f32, |x| x),
-        (_, F16) => vectors!(f32 => f16, |x| x),
-        (_, BF16) => vectors!(f32 => bf16, |x| x),
-        (U8, _) => numbers!(|x: u8| -> i64 { x.into() }),
-        (I32, _) => numbers!(|x: i32| -> i64 { x.into() }),
-        (_, U8) => numbers!(|x: i64| -> u8 { x as u8 }),
-        (_, I32) => numbers!(|x: i64| -> i32 { x as i32 }),
+    use Stored::{BF16, Bool, F16, F32, F64, I32, I64, U8};
+    match (Stored::of(from), Stored::of(to)) {
+        (F16, F32) => vectors!(f16 => f32, |x| x),
+        (BF16, F32) => vectors!(bf16 => f32, |x| x),
+        (F32, F16) => vectors!(f32 => f16, |x| x),
+        (F32, BF16) => vectors!(f32 => bf16, |x| x),
+        (U8, I64) => numbers!(|x: u8| -> i64 { x.into() }),
+        (I32, I64) => numbers!(|x: i32| -> i64 { x.into() }),
+        (I64, U8) => numbers!(|x: i64| -> u8 { x as u8 }),
+        (I64, I32) => numbers!(|x: i64| -> i32 { x as i32 }),
         (Bool, I64) => numbers!(|x: u8| -> i64 { pick(x, 1, 0) }),
         (Bool, F32) => numbers!(|x: u8| -> f32 { pick(x, 1.0, 0.0) }),
-        (Bool, _) => numbers!(|x: u8| -> f64 { pick(x, 1.0, 0.0) }),
+        (Bool, F64) => numbers!(|x: u8| -> f64 { pick(x, 1.0, 0.0) }),
         (I64, Bool) => numbers!(|x: i64| -> bool { x != 0 }),
         (I64, F32) => numbers!(|x: i64| -> f32 { x as f32 }),
-        (I64, _) => numbers!(|x: i64| -> f64 { x as f64 }),
+        (I64, F64) => numbers!(|x: i64| -> f64 { x as f64 }),
         (F32, Bool) => numbers!(|x: f32| -> bool { x != 0.0 }),
         (F32, I64) => Kernel::Plain(|sweep| each!(sweep, |x: f32| -> i64 { x as i64 })),
-        (F32, _) => numbers!(|x: f32| -> f64 { x.into() }),
-        (_, Bool) => numbers!(|x: f64| -> bool { x != 0.0 }),
-        (_, I64) => Kernel::Plain(|sweep| each!(sweep, |x: f64| -> i64 { x as i64 })),
-        _ => numbers!(|x: f64| -> f32 { x as f32 }),
+        (F32, F64) => numbers!(|x: f32| -> f64 { x.into() }),
+        (F64, Bool) => numbers!(|x: f64| -> bool { x != 0.0 }),
+        (F64, I64) => Kernel::Plain(|sweep| each!(sweep, |x: f64| -> i64 { x as i64 })),
+        (F64, F32) => numbers!(|x: f64| -> f32 { x as f32 }),
+        (Bool | U8 | I32 | I64 | F16 | BF16 | F32 | F64, _) => {
+            unreachable!("{from} becomes {to} by way of the widened types")
+        }
     }
 }
 

@@ -192,7 +192,8 @@ unsafe fn stage<V: Vector>(from: *const u8, stride: isize, count: usize, size: u
             (4, _) => V::load_first(from.cast(), count).store(to.cast()),
             (1, 0) => spread::<u8>(from, to, V::LANES),
             (2, 0) => spread::<u16>(from, to, V::LANES),
-            (_, 0) => spread::<u64>(from, to, V::LANES),
+            (8, 0) => spread::<u64>(from, to, V::LANES),
+            (_, 0) => unreachable!("no dtype has {size} bytes"),
             _ => ptr::copy_nonoverlapping(from, to, count * size),
         }
     }

@@ -2,7 +2,7 @@
 //! matrix would cost more than multiplying it, so each result is a dot product of the two in place.
 
 use half::{bf16, f16};
-use rushlight_kernel::DType;
+use rushlight_kernel::Stored;
 
 use super::{Matrix, Target};
 use crate::simd::{Float, Vector, vectorized};
@@ -16,10 +16,13 @@ pub(crate) type Dots<T> = unsafe fn(&[*mut T], &Matrix, &Target<T>);
 pub(super) unsafe fn dots<V: Vector>(rows: &[*mut f32], right: &Matrix, target: &Target<f32>) {
     // SAFETY: the caller makes the promises of `Dots`.
     unsafe {
-        match right.dtype {
-            DType::F16 => typed::<V, f16>(rows, right, target),
-            DType::BF16 => typed::<V, bf16>(rows, right, target),
-            _ => typed::<V, f32>(rows, right, target),
+        match Stored::of(right.dtype) {
+            Stored::F16 => typed::<V, f16>(rows, right, target),
+            Stored::BF16 => typed::<V, bf16>(rows, right, target),
+            Stored::F32 => typed::<V, f32>(rows, right, target),
+            Stored::Bool | Stored::U8 | Stored::I32 | Stored::I64 | Stored::F64 => {
+                unreachable!("only these are computed in f32")
+            }
         }
     }
 }

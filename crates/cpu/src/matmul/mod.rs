@@ -23,7 +23,7 @@ pub(crate) use finish::{Finish, Operands};
 pub(crate) use pack::Matrix;
 pub(crate) use partials::Partials;
 pub(crate) use register::Sum;
-use rushlight_kernel::{Buffer, Call, DType, Launch, Layout, Map, Result, Shape, Spec};
+use rushlight_kernel::{Buffer, Call, Computed, Launch, Layout, Map, Result, Shape, Spec};
 pub(crate) use sheet::Sheet;
 pub(crate) use tile::{Kernels, Left, Right, TILE_ROWS, Target, panel_width};
 
@@ -33,10 +33,11 @@ use crate::simd::Level;
 pub(crate) const DEPTH: usize = 512;
 
 pub(crate) fn prepare(level: Level, epilogue: &Map, call: &Call) -> Box<dyn Launch> {
-    match call.inputs[0].dtype.widened() {
-        DType::F32 => Matmul::<f32>::prepare(level, epilogue, call),
-        DType::F64 => Matmul::<f64>::prepare(level, epilogue, call),
-        _ => Matmul::<i64>::prepare(level, epilogue, call),
+    match Computed::of(call.inputs[0].dtype) {
+        Computed::F32 => Matmul::<f32>::prepare(level, epilogue, call),
+        Computed::F64 => Matmul::<f64>::prepare(level, epilogue, call),
+        Computed::I64 => Matmul::<i64>::prepare(level, epilogue, call),
+        Computed::Bool => unreachable!("bools are not multiplied"),
     }
 }
 
@@ -176,7 +177,7 @@ impl<T: Sum> Matmul<T> {
 }
 
 impl<T: Sum> Launch for Matmul<T> {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         // SAFETY: the buffers match the specs that the product was planned from.
         unsafe { self.product.run(&Running { plan: self, inputs }, Operands { inputs, outputs }) }
     }

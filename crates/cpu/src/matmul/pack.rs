@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use half::{bf16, f16};
-use rushlight_kernel::{Buffer, DType, Spec};
+use rushlight_kernel::{Buffer, DType, Spec, Stored};
 
 use super::{Kernels, Right, Sum};
 use crate::simd::{Float, MAX_LANES, Vector, vectorized};
@@ -172,10 +172,13 @@ impl<T: Sum> Kernels<T> {
 pub(super) unsafe fn floats<V: Vector>(source: &Matrix, to: *mut f32, pitch: isize) {
     // SAFETY: the caller makes the promises of `Kernels::copy`.
     unsafe {
-        match source.dtype {
-            DType::F16 => widen::<V, f16>(source, to, pitch),
-            DType::BF16 => widen::<V, bf16>(source, to, pitch),
-            _ => widen::<V, f32>(source, to, pitch),
+        match Stored::of(source.dtype) {
+            Stored::F16 => widen::<V, f16>(source, to, pitch),
+            Stored::BF16 => widen::<V, bf16>(source, to, pitch),
+            Stored::F32 => widen::<V, f32>(source, to, pitch),
+            Stored::Bool | Stored::U8 | Stored::I32 | Stored::I64 | Stored::F64 => {
+                unreachable!("only these are computed in f32")
+            }
         }
     }
 }
@@ -271,10 +274,13 @@ impl Wide for i64 {
     unsafe fn pack(source: &Matrix, to: *mut i64, pitch: isize) {
         // SAFETY: the caller makes the same promise.
         unsafe {
-            match source.dtype {
-                DType::U8 => each(source, to, pitch, |value: u8| value.into()),
-                DType::I32 => each(source, to, pitch, |value: i32| value.into()),
-                _ => each(source, to, pitch, |value: i64| value),
+            match Stored::of(source.dtype) {
+                Stored::U8 => each(source, to, pitch, |value: u8| value.into()),
+                Stored::I32 => each(source, to, pitch, |value: i32| value.into()),
+                Stored::I64 => each(source, to, pitch, |value: i64| value),
+                Stored::Bool | Stored::F16 | Stored::BF16 | Stored::F32 | Stored::F64 => {
+                    unreachable!("only these are computed in i64")
+                }
             }
         }
     }

@@ -25,7 +25,7 @@ impl Decode {
 }
 
 impl Launch for Decode {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let (kernels, format) = (&self.kernels, self.kernels.format);
         let (per_task, groups) = (TASK / format.block_len(), TASK / group_len(format) + MAX_LANES);
         pool::try_run(self.count.div_ceil(per_task), |task| {

@@ -1,11 +1,10 @@
 //! Shares a product among threads, by columns, so that each weight is read once.
 
 use alloc::boxed::Box;
-use alloc::vec::Vec;
 use core::array::from_fn;
 use core::ops::Range;
 
-use rushlight_kernel::{Buffer, Call, Error, Launch, Layout, Result};
+use rushlight_kernel::{Buffer, Call, Error, Launch, Layout, Result, host};
 
 use super::Kernels;
 use super::blocks::group_len;
@@ -182,7 +181,7 @@ impl Product {
 }
 
 impl Launch for Product {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let (rows, parts) = (self.x.shape[0], self.columns.div_ceil(self.width));
         let shared = self.x.numel().saturating_mul(self.columns) >= SHARED;
         match &self.finish {
@@ -203,12 +202,15 @@ impl Launch for Product {
                     // SAFETY: the index has an element for each row.
                     let choice =
                         unsafe { *(inputs[2].handle() as *const i64).add(index.address(&[row])) };
-                    Ok((Error::check_index(choice, *choices)?, row))
+                    Error::check_index(choice, *choices)
                 };
-                let mut order = (0..rows).map(choice).collect::<Result<Vec<_>>>()?;
+                let mut order = host::with_capacity(rows)?;
+                for row in 0..rows {
+                    order.push((choice(row)?, row));
+                }
                 order.sort_unstable();
-                let mut starts: Vec<_> =
-                    (0..rows).filter(|&i| i == 0 || order[i - 1].0 != order[i].0).collect();
+                let mut starts = host::with_capacity(rows.min(*choices) + 1)?;
+                starts.extend((0..rows).filter(|&i| i == 0 || order[i - 1].0 != order[i].0));
                 starts.push(rows);
                 let rounded = self.round(inputs[0], |row| order[row].1)?;
                 pool::try_run_if(shared, (starts.len() - 1) * parts, |task| {

@@ -174,7 +174,7 @@ fn arrange(nest: &mut Nest, output: usize) -> (bool, usize) {
 }
 
 impl Launch for Reduce {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let (strips, blocks, size) = (self.kept.count(), self.reduced.count(), self.totals_len());
         let frame = || Frame::new(&self.code, &self.nest, addresses(inputs));
         // Parts leave their totals here: all those of one strip, then those of the next.

@@ -1,7 +1,7 @@
 //! Folds one block into its totals.
 
 use rushlight_kernel::program::Binary;
-use rushlight_kernel::{DType, Reduction};
+use rushlight_kernel::{Computed, DType, Reduction};
 
 use crate::map::View;
 use crate::simd::{Float, Math, Vector, vectorized};
@@ -29,15 +29,15 @@ pub(super) type Fold = unsafe fn(&Tile);
 
 /// The fold for values of a widened dtype.
 pub(super) fn fold<V: Vector>(reduction: Reduction, dtype: DType) -> Fold {
-    match (dtype, reduction) {
-        (DType::F32, Reduction::Sum) => vectors::<V, Sum>,
-        (DType::F32, Reduction::Max) => vectors::<V, Max>,
-        (DType::F32, Reduction::Min) => vectors::<V, Min>,
-        (DType::F32, Reduction::ArgMax) => extremes::<V, Max>,
-        (DType::F32, Reduction::ArgMin) => extremes::<V, Min>,
-        (DType::F32, _) => numbers::<f32, f64>,
-        (DType::Bool, _) => numbers::<Truth, i64>,
-        _ => merge(dtype),
+    match (Computed::of(dtype), reduction) {
+        (Computed::F32, Reduction::Sum) => vectors::<V, Sum>,
+        (Computed::F32, Reduction::Max) => vectors::<V, Max>,
+        (Computed::F32, Reduction::Min) => vectors::<V, Min>,
+        (Computed::F32, Reduction::ArgMax) => extremes::<V, Max>,
+        (Computed::F32, Reduction::ArgMin) => extremes::<V, Min>,
+        (Computed::F32, _) => numbers::<f32, f64>,
+        (Computed::Bool, _) => numbers::<Truth, i64>,
+        (Computed::I64 | Computed::F64, _) => merge(dtype),
     }
 }
 

@@ -33,7 +33,8 @@ pub(crate) fn prepare(level: Level, named: &Named, call: &Call) -> Box<dyn Launc
             Named::Softmax { log: true } => softmax::log_forward::<V>,
             Named::SoftmaxBackward { .. } => softmax::backward::<V>,
             Named::CrossEntropy { .. } => softmax::cross_entropy::<V>,
-            _ => softmax::cross_entropy_backward::<V>,
+            Named::CrossEntropyBackward { .. } => softmax::cross_entropy_backward::<V>,
+            other => unreachable!("{} is no op on rows", other.name()),
         });
         let mut operands = call.inputs.iter().chain(call.outputs);
         let place = |Spec { dtype, layout }: &Spec| {
@@ -59,7 +60,7 @@ struct Rows {
 }
 
 impl Launch for Rows {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let mut places = [(0, 0); 8];
         for (place, (buffer, &(offset, stride))) in
             places.iter_mut().zip(inputs.iter().chain(outputs).zip(&self.places))

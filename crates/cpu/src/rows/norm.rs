@@ -31,9 +31,14 @@ pub(super) unsafe fn forward<V: Vector>(call: &Operands) -> Result<()> {
             for rows in call.groups(rows) {
                 for row in rows.clone() {
                     let x = call.row(0, row);
-                    let [sum] =
-                        if centered { sums!(span in cols => [span.read::<V>(x)]) } else { [0.0] };
-                    *mean(row) = sum / count;
+                    *mean(row) = if centered {
+                        // Measured from one of their own, equal values have an exact mean.
+                        let origin = V::splat(x[0]);
+                        let [sum] = sums!(span in cols => [span.read::<V>(x) - origin]);
+                        x[0] + sum / count
+                    } else {
+                        0.0
+                    };
                 }
                 for row in rows.clone() {
                     let (x, mean) = (call.row(0, row), V::splat(*mean(row)));

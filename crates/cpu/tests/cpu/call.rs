@@ -21,13 +21,15 @@ pub fn run_on(
     outputs: &[&Spec],
 ) -> Vec<Vec<u8>> {
     let outputs: Vec<_> = outputs.iter().copied().cloned().collect();
-    let results: Vec<_> =
-        outputs.iter().map(|spec| Buffer::new(backend, spec.bytes()).unwrap()).collect();
-    let launch = backend.prepare(&Call { op, inputs, outputs: &outputs, in_place: &[] }).unwrap();
-    launch.run(&Vec::from_iter(buffers), &Vec::from_iter(&results)).unwrap();
+    let blank = |spec: &Spec| Buffer::from_bytes(backend, &vec![0; spec.bytes()]).unwrap();
+    let results: Vec<_> = outputs.iter().map(blank).collect();
+    let call = Call { op, inputs, outputs: &outputs, in_place: &[] };
+    let (buffers, written) = (Vec::from_iter(buffers), Vec::from_iter(&results));
+    // SAFETY: each test gives its op the operands that it documents, in buffers that hold them.
+    unsafe { backend.prepare(&call).unwrap().run(&buffers, &written) }.unwrap();
     let read = |buffer: &Buffer| {
         let mut bytes = vec![0; buffer.bytes()];
-        backend.read(buffer, 0, &mut bytes).unwrap();
+        buffer.read(0, &mut bytes).unwrap();
         bytes
     };
     results.iter().map(read).collect()

@@ -32,7 +32,8 @@ fn offsets_go_past_32_bits() {
     // Only three short rows are ever touched, so the system need not provide the rest.
     let layout = Layout::contiguous(&[3, (1 << 31) + 8]).slice(1, 2, 4, 1);
     let view = Spec { dtype: DType::U8, layout };
-    let buffer = Buffer::new(backend(), view.bytes()).unwrap();
+    // SAFETY: only the view is read, and it is written first.
+    let buffer = unsafe { Buffer::uninit(backend(), view.bytes()) }.unwrap();
     view.layout.for_each_index(|at| {
         let address = (buffer.handle() + view.layout.address(at)) as *mut u8;
         // SAFETY: the CPU's handles are addresses, and the view lies in the buffer.

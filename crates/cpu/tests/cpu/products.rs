@@ -50,10 +50,11 @@ fn run(level: Level, call: &Call, inputs: &[&Array]) -> Vec<Vec<f32>> {
     let fresh: Vec<_> = call.outputs.iter().map(garbage).collect();
     let mut outputs: Vec<_> = fresh.iter().collect();
     call.in_place.iter().for_each(|&(input, output)| outputs[output] = &inputs[input]);
-    backend.prepare(call).unwrap().run(&Vec::from_iter(&inputs), &outputs).unwrap();
+    // SAFETY: the call is of these arrays, and the buffers were made for them.
+    unsafe { backend.prepare(call).unwrap().run(&Vec::from_iter(&inputs), &outputs) }.unwrap();
     let download = |buffer: &&Buffer| {
         let mut bytes = vec![0; buffer.bytes()];
-        backend.read(buffer, 0, &mut bytes).unwrap();
+        buffer.read(0, &mut bytes).unwrap();
         bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect()
     };
     outputs.iter().map(download).collect()

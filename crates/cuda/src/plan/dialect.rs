@@ -1,7 +1,7 @@
 //! Each opcode in CUDA C++. The helpers are in `kernels/scalar.cu`.
 
 use rushlight_kernel::program::{Binary, Function, Unary};
-use rushlight_kernel::{DType, Scalar};
+use rushlight_kernel::{Computed, DType, Scalar};
 use rushlight_render::{Dialect, Pattern, math};
 
 /// The C++ type of an element in memory.
@@ -23,10 +23,12 @@ impl Dialect for Cuda {
 
     // Floats go as bits, which is exact and covers infinities and NaN.
     fn literal(&self, value: Scalar, dtype: DType) -> String {
-        match dtype {
-            DType::F32 => format!("__uint_as_float({:#x}u)", (value.to_f64() as f32).to_bits()),
-            DType::F64 => format!("__longlong_as_double((i64){:#x}ull)", value.to_f64().to_bits()),
-            _ => format!("({}){:#x}ull", wide(dtype), value.to_i64()),
+        match Computed::of(dtype) {
+            Computed::F32 => format!("__uint_as_float({:#x}u)", (value.to_f64() as f32).to_bits()),
+            Computed::F64 => {
+                format!("__longlong_as_double((i64){:#x}ull)", value.to_f64().to_bits())
+            }
+            Computed::Bool | Computed::I64 => format!("({}){:#x}ull", wide(dtype), value.to_i64()),
         }
     }
 

@@ -33,9 +33,9 @@ impl Array {
         Self::new(device, dtype, layout, |at| (threefry(seed, at as i64) % 3) as f64)
     }
 
-    fn values(&self, device: Device) -> Result<Vec<f64>> {
+    fn values(&self) -> Result<Vec<f64>> {
         let (mut bytes, dtype) = (vec![0; self.spec.bytes()], self.spec.dtype);
-        device.read(&self.buffer, 0, &mut bytes)?;
+        self.buffer.read(0, &mut bytes)?;
         Ok(bytes.chunks(dtype.size()).map(|x| Scalar::load(dtype, x).to_f64()).collect())
     }
 }
@@ -44,18 +44,20 @@ fn launch(device: Device, op: &Op, inputs: &[&Array], outputs: &[&Array]) -> Res
     let specs = |arrays: &[&Array]| arrays.iter().map(|x| x.spec.clone()).collect::<Vec<_>>();
     let call = Call { op, inputs: &specs(inputs), outputs: &specs(outputs), in_place: &[] };
     let [inputs, outputs] = [inputs, outputs].map(|x| Vec::from_iter(x.iter().map(|x| &x.buffer)));
-    device.prepare(&call)?.run(&inputs, &outputs)
+    // SAFETY: each test gives its op the operands that it documents, and an array fits its buffer.
+    unsafe { device.prepare(&call)?.run(&inputs, &outputs) }
 }
 
 /// All the outputs, end to end.
 fn run(device: Device, op: &Op, inputs: &[Array], outputs: &[Spec]) -> Vec<f64> {
     let blank = |spec: &Spec| Array {
         spec: spec.clone(),
-        buffer: Buffer::new(device, spec.bytes()).unwrap(),
+        // SAFETY: the launch fills it.
+        buffer: unsafe { Buffer::uninit(device, spec.bytes()) }.unwrap(),
     };
     let outputs: Vec<_> = outputs.iter().map(blank).collect();
     launch(device, op, &Vec::from_iter(inputs), &Vec::from_iter(&outputs)).unwrap();
-    outputs.iter().flat_map(|output| output.values(device).unwrap()).collect()
+    outputs.iter().flat_map(|output| output.values().unwrap()).collect()
 }
 
 fn map(dtypes: &[DType], body: impl for<'a> Fn(&[Expr<'a>]) -> Vec<Expr<'a>>) -> Map {
@@ -177,7 +179,8 @@ fn long_sums_do_not_stall_and_a_vocabulary_sorts() {
 #[ignore = "needs a GPU or the emulator"]
 fn offsets_may_pass_two_to_the_32() {
     let (device, spec) = (gpu(), Spec::contiguous(DType::U8, &[5, 1 << 30]));
-    let whole = Array { buffer: Buffer::new(device, spec.bytes()).unwrap(), spec };
+    // SAFETY: only the corner is read, once it has been written.
+    let whole = Array { buffer: unsafe { Buffer::uninit(device, spec.bytes()) }.unwrap(), spec };
     let corner = whole.spec.layout.slice(1, (1 << 30) - 3, 3, 1);
     let piece = Array::new(device, DType::U8, Layout::contiguous(&[5, 3]), |at| at as f64);
     let regions = vec![corner.clone()];
@@ -188,12 +191,13 @@ fn offsets_may_pass_two_to_the_32() {
         shift: None,
     });
     let (inputs, outputs) = ([whole.spec.clone(), piece.spec.clone()], [whole.spec.clone()]);
-    let write =
-        device.prepare(&Call { op: &op, inputs: &inputs, outputs: &outputs, in_place: &[(0, 0)] });
-    write.unwrap().run(&[&whole.buffer, &piece.buffer], &[&whole.buffer]).unwrap();
+    let call = Call { op: &op, inputs: &inputs, outputs: &outputs, in_place: &[(0, 0)] };
+    let buffers = [&whole.buffer, &piece.buffer];
+    // SAFETY: the specs are those of the buffers, and the corner lies in the whole.
+    unsafe { device.prepare(&call).unwrap().run(&buffers, &[&whole.buffer]) }.unwrap();
 
     let mut last = [0];
-    device.read(&whole.buffer, (5 << 30) - 1, &mut last).unwrap();
+    whole.buffer.read((5 << 30) - 1, &mut last).unwrap();
     let view = Array { spec: Spec { dtype: DType::U8, layout: corner }, buffer: whole.buffer };
     let greatest = Op::Reduce(Reduction::Max, Map::identity(DType::U8));
     let found = run(device, &greatest, &[view], &[Spec::contiguous(DType::U8, &[5, 1])]);
@@ -204,7 +208,7 @@ fn offsets_may_pass_two_to_the_32() {
 #[ignore = "needs a GPU or the emulator"]
 fn uploads_into_recycled_memory_wait_their_turn() {
     let device = rushlight_cuda::separate_backend(0, Default::default()).unwrap();
-    assert_eq!(Buffer::new(device, 1 << 40).err(), Some(Error::OutOfMemory { bytes: 1 << 40 }));
+    assert_eq!(device.allocate(1 << 40).err(), Some(Error::OutOfMemory { bytes: 1 << 40 }));
     // More uploads than there are stages, none awaited, each followed by a look at a few bytes.
     let (size, copy) = ((4 << 20) + 100_000, Op::Map(Map::identity(DType::U8)));
     let glimpse =
@@ -216,7 +220,7 @@ fn uploads_into_recycled_memory_wait_their_turn() {
         kept
     };
     for (turn, kept) in (0..40).map(kept).collect::<Vec<_>>().iter().enumerate() {
-        assert_eq!(kept.values(device), Ok(vec![turn as f64; 2]));
+        assert_eq!(kept.values(), Ok(vec![turn as f64; 2]));
     }
     assert!(device.memory().peak < 2 * size && device.memory().in_use == 0);
     device.empty_cache();
@@ -234,7 +238,7 @@ fn a_graph_runs_only_when_replayed_and_sees_new_data() {
     let identity = Map::identity(DType::F32);
     let (matmul, sum) = (Op::Matmul(identity.clone()), Op::Reduce(Reduction::Sum, identity));
     let mut step = || {
-        assert!(total.values(device).is_err_and(|error| error.to_string().contains("recording")));
+        assert!(total.values().is_err_and(|error| error.to_string().contains("recording")));
         // Another thread's work is not caught in the graph.
         let elsewhere =
             || run(device, &sum, &[filled(&[2, 2], 3.0)], std::slice::from_ref(&total.spec));
@@ -242,14 +246,17 @@ fn a_graph_runs_only_when_replayed_and_sees_new_data() {
         launch(device, &matmul, &[&x, &x], &[&square])?;
         launch(device, &sum, &[&square], &[&total])
     };
-    let mut graph = device.record(&mut step).unwrap().unwrap();
-    assert_eq!(total.values(device), Ok(vec![-1.0]));
+    // SAFETY: the outputs were filled when they were made.
+    let mut graph = unsafe { device.record(&mut step) }.unwrap().unwrap();
+    assert_eq!(total.values(), Ok(vec![-1.0]));
     for value in [1.0f32, 3.0] {
-        device.write(&mut x.buffer, &value.to_le_bytes().repeat(64)).unwrap();
-        graph.run().unwrap();
-        assert_eq!(total.values(device), Ok(vec![f64::from(512.0 * value * value)]));
+        x.buffer.write(0, &value.to_le_bytes().repeat(64)).unwrap();
+        // SAFETY: the recorded buffers still live.
+        unsafe { graph.run() }.unwrap();
+        assert_eq!(total.values(), Ok(vec![f64::from(512.0 * value * value)]));
     }
 
-    assert!(device.record(&mut || Err(Error::DivisionByZero)).is_err());
+    // SAFETY: nothing is launched.
+    assert!(unsafe { device.record(&mut || Err(Error::DivisionByZero)) }.is_err());
     assert_eq!(device.synchronize(), Ok(()));
 }

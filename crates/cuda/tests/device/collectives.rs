@@ -13,15 +13,18 @@ fn each_exchange_returns_what_its_input_held_at_the_start() -> Result<()> {
         let spec = Spec::contiguous(dtype, &[1, len]);
         let values = |n: usize| Vec::from_iter((0..spec.bytes()).map(|i| (1 + n + i % 50) as u8));
         // All are in flight together, and their one input keeps changing.
-        let (mut input, mut transfers) = (Buffer::new(gpu, spec.bytes())?, Vec::new());
+        let (mut input, mut transfers) = (Buffer::from_bytes(gpu, &values(0))?, Vec::new());
         for (number, exchange) in exchanges.into_iter().enumerate() {
-            gpu.write(&mut input, &values(number))?;
-            transfers.push(alone.start(exchange, &input, &spec)?);
+            input.write(0, &values(number))?;
+            // SAFETY: the input is on that GPU and holds the spec.
+            transfers.push(unsafe { alone.start(exchange, &input, &spec) }?);
         }
         for (number, transfer) in transfers.into_iter().enumerate() {
-            let (output, mut found) = (Buffer::new(gpu, spec.bytes())?, vec![0; spec.bytes()]);
-            transfer.finish(&output)?;
-            gpu.read(&output, 0, &mut found)?;
+            let mut found = vec![0; spec.bytes()];
+            let output = Buffer::from_bytes(gpu, &found)?;
+            // SAFETY: the output is new, and on that GPU.
+            unsafe { transfer.finish(&output) }?;
+            output.read(0, &mut found)?;
             assert_eq!(found, values(number));
         }
     }

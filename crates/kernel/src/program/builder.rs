@@ -6,7 +6,7 @@ use core::cell::{Cell, RefCell};
 
 use smallvec::SmallVec;
 
-use super::{Binary, Expr, Instruction, MAX_ARGS, Opcode, Program, Unary};
+use super::{Binary, Expr, Instruction, MAX_ARGS, Opcode, Program, Register, Unary};
 use crate::{DType, Scalar};
 
 /// The results of a program that has been replayed into a builder.
@@ -103,14 +103,18 @@ impl Builder {
 
     /// The program that computes `outputs`. This uses up what was recorded.
     pub fn finish<'a>(&'a self, outputs: impl IntoIterator<Item = Expr<'a>>) -> Program {
-        let outputs = outputs.into_iter().map(|output| output.register as usize).collect();
+        let outputs = outputs.into_iter().map(|output| self.register(output)).collect();
         Program { inputs: self.inputs.get(), instructions: self.instructions.take(), outputs }
             .pruned()
     }
 
     pub(super) fn instruction(&self, value: Expr) -> Instruction {
+        self.instructions.borrow()[self.register(value)]
+    }
+
+    fn register(&self, value: Expr) -> Register {
         assert!(core::ptr::eq(self, value.builder), "this value belongs to another map");
-        self.instructions.borrow()[value.register as usize]
+        value.register as Register
     }
 
     pub(super) fn push(&self, opcode: Opcode, dtype: DType, args: &[Expr]) -> Expr<'_> {

@@ -19,34 +19,50 @@ type Tangent<'a> = Option<Expr<'a>>;
 impl Program {
     /// The program for the gradients of the `wanted` inputs.
     ///
-    /// Its inputs are this program's inputs, then its outputs, then their gradients. It reads an
-    /// output in place of computing it again if `stored` says that storing lost nothing that
-    /// matters.
-    pub fn gradient(&self, wanted: &[usize], stored: impl Fn(usize) -> bool) -> Self {
+    /// Its inputs are this program's inputs, then its outputs, then their gradients. Outputs and
+    /// gradients have the dtypes that the outputs are `stored` as, which need not be those that
+    /// they are computed in.
+    pub fn gradient(&self, wanted: &[usize], stored: &[DType]) -> Self {
         let program = self.expand_calls(|function| !has_rule(function));
         let (inputs, outputs) = (self.inputs, self.outputs.len());
         let builder = Builder::with_inputs(inputs + 2 * outputs);
-        let read = |input, dtype| builder.push(Opcode::Input(input), dtype, &[]);
+        // An output or its gradient, from memory and back in the type that it was computed in.
+        let read = |first: usize, output: usize| {
+            let loaded = builder.push(Opcode::Input(first + output), stored[output].widened(), &[]);
+            loaded.cast(program.output_dtype(output))
+        };
+        let can_read_back = |output: &usize| self.survives_storing(*output, stored[*output]);
 
         let mut values = SmallVec::<[Expr; 16]>::new();
         for (register, step) in program.instructions.iter().enumerate() {
             let args: Exprs = step.args().map(|arg| values[arg]).collect();
-            values.push(match program.output_holding(register) {
-                Some(o) if stored(o) && !args.is_empty() => read(inputs + o, step.dtype),
+            values.push(match program.output_holding(register).filter(can_read_back) {
+                Some(output) if !args.is_empty() => read(inputs, output),
                 _ => builder.push(step.opcode, step.dtype, &args),
             });
         }
 
+        let has_gradient = |&output: &usize| {
+            program.output_dtype(output).is_floating_point() && stored[output].is_floating_point()
+        };
         let gradients = wanted.iter().map(|&input| {
-            let floats = (0..outputs).filter(|&o| program.output_dtype(o).is_floating_point());
-            let terms = floats.filter_map(|output| {
-                let seed = read(inputs + outputs + output, program.output_dtype(output));
+            let terms = (0..outputs).filter(has_gradient).filter_map(|output| {
+                let seed = read(inputs + outputs, output);
                 program.carry(&values, input, seed, output)
             });
             let total = terms.reduce(|total, term| total + term);
             total.unwrap_or_else(|| builder.constant(Scalar::Int(0), DType::F32))
         });
         builder.finish(gradients.collect::<Exprs>())
+    }
+
+    /// Whether the gradient can read an output stored as `dtype`, in place of computing it again.
+    /// Rounding would spoil most derivatives, but ReLU's needs only the sign, which a half
+    /// type keeps.
+    fn survives_storing(&self, output: usize, dtype: DType) -> bool {
+        let result = &self.instructions[self.outputs[output]];
+        let is_relu = result.opcode == Opcode::Unary(Unary::Relu);
+        dtype == result.dtype || (is_relu && dtype.widened() == result.dtype)
     }
 
     /// An output that equals `register` wherever its derivative counts: itself, or a `select` that

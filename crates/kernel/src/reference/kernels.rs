@@ -7,7 +7,7 @@ use core::cmp::Ordering;
 use super::Array;
 use crate::op::{Background, WriteSlice};
 use crate::program::Binary;
-use crate::{Error, Layout, Map, Op, Reduction, Result, Scalar, Shape};
+use crate::{Error, Layout, Map, Op, Reduction, Result, Scalar, Shape, host};
 
 pub(super) fn run(op: &Op, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
     match *op {
@@ -176,10 +176,11 @@ fn write_slice(write: &WriteSlice, mut inputs: &[Array], output: &mut Array) -> 
 fn sort(dim: usize, descending: bool, input: &Array, outputs: &mut [Array]) -> Result<()> {
     each(&with(&input.layout.shape, dim, 1), |line| {
         let value = |position| input.get(&with(line, dim, position));
-        let mut positions: Vec<usize> = (0..input.layout.shape[dim]).collect();
-        positions.sort_by(|&a, &b| match descending {
-            true => order(value(b), value(a)),
-            false => order(value(a), value(b)),
+        let mut positions = host::collect(0..input.layout.shape[dim])?;
+        // Ties go by position. A stable sort would allocate, and abort if it could not.
+        positions.sort_unstable_by(|&a, &b| {
+            let ascending = order(value(a), value(b));
+            if descending { ascending.reverse() } else { ascending }.then(a.cmp(&b))
         });
         for (rank, &position) in positions.iter().enumerate() {
             *outputs[0].at(&with(line, dim, rank)) = value(position);

@@ -8,7 +8,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::slice;
 
-use crate::{Backend, Buffer, Call, DType, Error, Launch, Layout, Op, Result, Scalar, Spec};
+use crate::{Backend, Buffer, Call, DType, Error, Launch, Layout, Op, Result, Scalar, Spec, host};
 
 /// The reference backend. It declines every named op, so it also exercises their decompositions.
 #[derive(Debug)]
@@ -18,19 +18,24 @@ fn allocation(bytes: usize) -> Result<Allocation> {
     Allocation::array::<u8>(bytes.max(1)).map_err(|_| Error::OutOfMemory { bytes })
 }
 
-fn contents(buffer: &Buffer) -> &[u8] {
-    // SAFETY: the handle is the address of that many initialised bytes, which nothing writes
-    // while the buffer is being read.
+/// # Safety
+/// The buffer is the reference's, and nothing writes it while the result lives.
+unsafe fn contents(buffer: &Buffer) -> &[u8] {
+    // SAFETY: the handle is the address of that many bytes, which were zeroed.
     unsafe { slice::from_raw_parts(buffer.handle() as *const u8, buffer.bytes()) }
 }
 
-/// Gives `change` the bytes of a buffer that the caller has to itself.
-fn modify(buffer: &Buffer, change: impl FnOnce(&mut [u8])) {
-    // SAFETY: as in `contents`; and callers hold the only use of the buffer.
+/// Gives `change` the bytes of a buffer.
+///
+/// # Safety
+/// The buffer is the reference's, and the caller has it to itself.
+unsafe fn modify(buffer: &Buffer, change: impl FnOnce(&mut [u8])) {
+    // SAFETY: as in `contents`.
     change(unsafe { slice::from_raw_parts_mut(buffer.handle() as *mut u8, buffer.bytes()) });
 }
 
-impl Backend for Reference {
+// SAFETY: each handle is a block of its own, and a launch stores each output whole.
+unsafe impl Backend for Reference {
     fn name(&self) -> &str {
         "reference"
     }
@@ -48,13 +53,15 @@ impl Backend for Reference {
         }
     }
 
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
-        modify(buffer, |memory| memory[..bytes.len()].copy_from_slice(bytes));
+    unsafe fn write(&self, buffer: &mut Buffer, start: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the buffer, and nothing else borrows it.
+        unsafe { modify(buffer, |memory| memory[start..][..bytes.len()].copy_from_slice(bytes)) };
         Ok(())
     }
 
-    fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
-        bytes.copy_from_slice(&contents(buffer)[start..][..bytes.len()]);
+    unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the buffer, and no launch may write one that is in use.
+        bytes.copy_from_slice(&unsafe { contents(buffer) }[start..][..bytes.len()]);
         Ok(())
     }
 
@@ -62,7 +69,7 @@ impl Backend for Reference {
         !matches!(call.op, Op::Named(_))
     }
 
-    fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
+    unsafe fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
         let (op, inputs, outputs) = (call.op.clone(), call.inputs.into(), call.outputs.into());
         Ok(Box::new(Prepared { op, inputs, outputs }))
     }
@@ -75,15 +82,17 @@ struct Prepared {
 }
 
 impl Launch for Prepared {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
-        let inputs: Vec<_> = self.inputs.iter().zip(inputs).map(Array::load).collect();
-        let mut results: Vec<_> = self.outputs.iter().map(Array::zeros).collect();
-        kernels::run(&self.op, &inputs, &mut results)?;
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+        let mut arrays = Vec::new();
+        for (spec, buffer) in self.inputs.iter().zip(inputs) {
+            // SAFETY: the buffer is ours, and no output is written until all have been unpacked.
+            arrays.push(Array::load(spec, unsafe { contents(buffer) })?);
+        }
+        let mut results = self.outputs.iter().map(Array::zeros).collect::<Result<Vec<_>>>()?;
+        kernels::run(&self.op, &arrays, &mut results)?;
         for (result, buffer) in results.iter().zip(outputs) {
-            modify(buffer, |memory| {
-                let slots = memory.chunks_exact_mut(result.dtype.size());
-                slots.zip(&result.values).for_each(|(slot, value)| value.store(result.dtype, slot));
-            });
+            // SAFETY: the buffer is ours, and a launch has its outputs to itself.
+            unsafe { modify(buffer, |memory| result.store(memory)) };
         }
         Ok(())
     }
@@ -97,15 +106,20 @@ struct Array {
 }
 
 impl Array {
-    fn load((spec, buffer): (&Spec, &&Buffer)) -> Self {
-        let elements = contents(buffer)[..spec.bytes()].chunks_exact(spec.dtype.size());
-        let values = elements.map(|bytes| Scalar::load(spec.dtype, bytes)).collect();
-        Self { dtype: spec.dtype, layout: spec.layout.clone(), values }
+    fn load(spec: &Spec, memory: &[u8]) -> Result<Self> {
+        let elements = memory[..spec.bytes()].chunks_exact(spec.dtype.size());
+        let values = host::collect(elements.map(|bytes| Scalar::load(spec.dtype, bytes)))?;
+        Ok(Self { dtype: spec.dtype, layout: spec.layout.clone(), values })
     }
 
-    fn zeros(spec: &Spec) -> Self {
-        let values = alloc::vec![Scalar::Int(0).cast(spec.dtype); spec.layout.extent()];
-        Self { dtype: spec.dtype, layout: spec.layout.clone(), values }
+    fn zeros(spec: &Spec) -> Result<Self> {
+        let values = host::filled(spec.layout.extent(), Scalar::Int(0).cast(spec.dtype))?;
+        Ok(Self { dtype: spec.dtype, layout: spec.layout.clone(), values })
+    }
+
+    fn store(&self, memory: &mut [u8]) {
+        let slots = memory.chunks_exact_mut(self.dtype.size());
+        slots.zip(&self.values).for_each(|(slot, value)| value.store(self.dtype, slot));
     }
 
     fn get(&self, index: &[usize]) -> Scalar {

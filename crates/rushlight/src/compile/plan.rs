@@ -141,7 +141,9 @@ impl Plan {
         for (position, node) in graph.nodes.iter().enumerate().filter(|(_, node)| !node.is_empty())
         {
             let launch = node.with_call(&memory.in_place(node), |call| {
-                distributed::prepare(graph.device_of(node), call)
+                call.check_dtypes()?;
+                // SAFETY: ops checked the traced calls, and the passes keep them consistent.
+                unsafe { distributed::prepare(graph.device_of(node), call) }
             });
             let launch =
                 launch.map_err(|error| context::at(node.site, || Error::from_backend(error)))?;
@@ -256,13 +258,14 @@ impl Plan {
         let mut scratch = core::mem::take(&mut *self.scratch.lock());
         if scratch.is_empty() {
             let wanted = slots.iter().filter(|slot| matches!(slot.kind, Kind::Scratch));
-            let made = wanted
-                .map(|slot| Buffer::new(slot.device.0, slot.bytes).map_err(Error::from_backend));
-            scratch = made.collect::<Result<_>>()?;
+            // SAFETY: a step writes each value before any reads it.
+            let made = wanted.map(|slot| unsafe { Buffer::uninit(slot.device.0, slot.bytes) });
+            scratch = made.collect::<Result<_, _>>().map_err(Error::from_backend)?;
         }
         let fresh = slots.iter().filter(|slot| matches!(slot.kind, Kind::Result));
         let fresh = fresh
-            .map(|slot| allocate(slot.device, slot.bytes))
+            // SAFETY: likewise, and they become tensors only once all steps have run.
+            .map(|slot| unsafe { allocate(slot.device, slot.bytes) })
             .collect::<Result<SmallVec<[_; 4]>>>()?;
 
         let mut shared = Vec::with_capacity(self.given.len() + fresh.len());
@@ -290,8 +293,11 @@ impl Plan {
     fn launch(&self, operands: &[&Buffer], profiling: bool) -> Result<()> {
         self.steps.iter().try_for_each(|step| {
             let node = &self.graph.nodes[step.node];
-            let run =
-                || step.launch.run(&operands[step.inputs.clone()], &operands[step.outputs.clone()]);
+            // SAFETY: the plan applies, so given slots are as traced. The memory plan sized and
+            // shared the rest, and a written variable is held alone.
+            let run = || unsafe {
+                step.launch.run(&operands[step.inputs.clone()], &operands[step.outputs.clone()])
+            };
             let timed = || {
                 node.with_call(&[], |call| inspect::timed(self.graph.device_of(node), call, run))
             };

@@ -53,13 +53,15 @@ impl Recordings {
         if recording.is_none() {
             let failure = |error: Error| rushlight_kernel::Error::Device(alloc::format!("{error}"));
             // Recording runs nothing, so after a failure the kernels can still be launched.
-            *recording =
-                device.0.record(&mut || launch().map_err(failure)).unwrap_or_else(|error| {
-                    warn("recording", format_args!("kernels will be launched one by one: {error}"));
-                    None
-                });
+            // SAFETY: they are replayed or launched before this call ends.
+            let recorded = unsafe { device.0.record(&mut || launch().map_err(failure)) };
+            *recording = recorded.unwrap_or_else(|error| {
+                warn("recording", format_args!("kernels will be launched one by one: {error}"));
+                None
+            });
         }
-        let replayed = recording.as_mut().map(|recording| recording.run());
+        // SAFETY: `buffers` have the recorded handles, and `launch` would have run on them.
+        let replayed = recording.as_mut().map(|recording| unsafe { recording.run() });
         if replayed.is_none() {
             *state = None;
         }
@@ -83,13 +85,14 @@ mod tests {
     }
 
     impl Replay for Mock {
-        fn run(&mut self) -> kernel::Result<()> {
+        unsafe fn run(&mut self) -> kernel::Result<()> {
             self.log.lock().push('g');
             Ok(())
         }
     }
 
-    impl Backend for Mock {
+    // SAFETY: its buffers are never read, written or launched on.
+    unsafe impl Backend for Mock {
         fn name(&self) -> &str {
             "mock"
         }
@@ -97,19 +100,19 @@ mod tests {
             Ok(bytes)
         }
         unsafe fn release(&self, _: usize, _: usize) {}
-        fn write(&self, _: &mut Buffer, _: &[u8]) -> kernel::Result<()> {
+        unsafe fn write(&self, _: &mut Buffer, _: usize, _: &[u8]) -> kernel::Result<()> {
             unreachable!()
         }
-        fn read(&self, _: &Buffer, _: usize, _: &mut [u8]) -> kernel::Result<()> {
+        unsafe fn read(&self, _: &Buffer, _: usize, _: &mut [u8]) -> kernel::Result<()> {
             unreachable!()
         }
         fn accepts(&self, _: &Call) -> bool {
             unreachable!()
         }
-        fn prepare(&self, _: &Call) -> kernel::Result<Box<dyn Launch>> {
+        unsafe fn prepare(&self, _: &Call) -> kernel::Result<Box<dyn Launch>> {
             unreachable!()
         }
-        fn record(
+        unsafe fn record(
             &self,
             run: &mut dyn FnMut() -> kernel::Result<()>,
         ) -> kernel::Result<Option<Box<dyn Replay>>> {
@@ -129,7 +132,9 @@ mod tests {
         let device = Device(Box::leak(Box::new(Mock { log, records })));
         let recordings = Recordings::new([device, device].into_iter().chain(other));
         for &address in addresses {
-            let buffers = [1000, address].map(|at| Buffer::new(device.0, at).unwrap());
+            // SAFETY: they are never read.
+            let buffers =
+                [1000, address].map(|at| unsafe { Buffer::uninit(device.0, at) }.unwrap());
             let launch = || {
                 log.lock().push('l');
                 Ok(())

@@ -18,14 +18,18 @@ pub(super) fn place() -> (usize, usize) {
 }
 
 /// Prepares any call: a collective on the link, and all else on the device.
+///
+/// # Safety
+/// As for [`Backend::prepare`](kernel::Backend::prepare).
 #[inline]
-pub(crate) fn prepare(device: Device, call: &Call) -> kernel::Result<Box<dyn Launch>> {
+pub(crate) unsafe fn prepare(device: Device, call: &Call) -> kernel::Result<Box<dyn Launch>> {
     if let Op::Named(Named::Collective(collective)) = *call.op
         && let Some(link) = Link::get()
     {
         return link.prepare(device, collective, call);
     }
-    device.0.prepare(call)
+    // SAFETY: the caller makes the same promise.
+    unsafe { device.0.prepare(call) }
 }
 
 /// An exchange from start to finish, with no gradient.

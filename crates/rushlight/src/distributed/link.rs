@@ -114,7 +114,9 @@ impl Link {
                 let flat = &[Spec { dtype: *dtype, layout: Layout::contiguous(&[layout.numel()]) }];
                 let op = &Op::Map(Map::identity(*dtype));
                 let copy = Call { op, inputs: flat, outputs: flat, in_place: &[] };
-                let copy = (layout.numel() > 0).then(|| device.0.prepare(&copy)).transpose()?;
+                // SAFETY: this is a plain copy of a vector that is not empty.
+                let copy = (layout.numel() > 0).then(|| unsafe { device.0.prepare(&copy) });
+                let copy = copy.transpose()?;
                 Box::new(Finish { link: self, device, copy, ticket })
             }
         })
@@ -163,6 +165,7 @@ fn describe(exchange: Exchange, spec: &Spec, note: u64, device: Device) -> Strin
 
 struct Start {
     link: &'static Link,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     device: Device,
     exchange: Exchange,
     spec: Spec,
@@ -177,17 +180,18 @@ impl Start {
             // NCCL would hang at a disagreement. The host runs ahead of the GPU, so it can check.
             self.link.agree(&self.point)?;
             let communicator = self.link.communicator(ordinal)?;
-            return communicator.start(self.exchange, x, &self.spec).map(Started::Gpu);
+            // SAFETY: `x` is the launch's packed input, and the ranks have just agreed.
+            return unsafe { communicator.start(self.exchange, x, &self.spec) }.map(Started::Gpu);
         }
         let mut bytes = Bytes::zeroed(self.spec.bytes());
-        self.device.0.read(x, 0, bytes.as_mut())?;
+        x.read(0, bytes.as_mut())?;
         let parcel = Parcel { exchange: self.exchange, dtype: self.spec.dtype, bytes };
         Ok(Started::Host(self.link.courier.send(self.point.clone(), Some(parcel))))
     }
 }
 
 impl Launch for Start {
-    fn run(&self, inputs: &[&Buffer], _: &[&Buffer]) -> kernel::Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], _: &[&Buffer]) -> kernel::Result<()> {
         let started = self.begin(inputs[0])?;
         self.link.started.lock().insert(self.ticket, started);
         Ok(())
@@ -203,15 +207,18 @@ struct Finish {
 }
 
 impl Launch for Finish {
-    fn run(&self, _: &[&Buffer], outputs: &[&Buffer]) -> kernel::Result<()> {
+    unsafe fn run(&self, _: &[&Buffer], outputs: &[&Buffer]) -> kernel::Result<()> {
         let started = self.link.started.lock().remove(&self.ticket);
         match started.expect("an exchange is started before it is finished") {
             #[cfg(feature = "cuda")]
-            Started::Gpu(transfer) => transfer.finish(outputs[1]),
+            // SAFETY: a launch has its outputs to itself, on its device.
+            Started::Gpu(transfer) => unsafe { transfer.finish(outputs[1]) },
             Started::Host(receipt) => {
                 let result = self.link.courier.wait(receipt)?;
                 let Some(copy) = &self.copy else { return Ok(()) };
-                copy.run(&[&Buffer::from_bytes(self.device.0, result.as_ref())?], &outputs[1..])
+                let result = Buffer::from_bytes(self.device.0, result.as_ref())?;
+                // SAFETY: the ranks agreed on the exchange, so its result is the output's size.
+                unsafe { copy.run(&[&result], &outputs[1..]) }
             }
         }
     }

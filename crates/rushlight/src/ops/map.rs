@@ -3,7 +3,7 @@
 
 use core::cell::Cell;
 
-use rushlight_kernel::program::{Builder, Expr, Opcode, Unary};
+use rushlight_kernel::program::{Builder, Expr};
 use rushlight_kernel::{Layout, Op, Program, Shape, Spec};
 use smallvec::SmallVec;
 
@@ -160,6 +160,8 @@ struct Rule {
     /// The number, dtype and element count of each input that has a gradient.
     targets: SmallVec<[(usize, DType, usize); 3]>,
     inputs: usize,
+    /// The dtype of each output, and so of its gradient.
+    stored: SmallVec<[DType; 8]>,
     /// The inputs and then the outputs, where the program reads them.
     saved: List<Option<Tensor>>,
 }
@@ -167,16 +169,11 @@ struct Rule {
 impl Rule {
     fn new(forward: &Program, inputs: &[&Tensor], dtypes: &[DType]) -> Self {
         let tracked: List<_> = (0..inputs.len()).filter(|&i| inputs[i].requires_grad()).collect();
-        // A rounded result would spoil most derivatives, but ReLU's needs only the sign.
-        let stored = |output: usize| {
-            dtypes[output] == forward.output_dtype(output)
-                || forward.instructions[forward.outputs[output]].opcode
-                    == Opcode::Unary(Unary::Relu)
-        };
         Self {
-            program: forward.gradient(&tracked, stored),
+            program: forward.gradient(&tracked, dtypes),
             targets: tracked.iter().map(|&i| (i, inputs[i].dtype(), inputs[i].numel())).collect(),
             inputs: inputs.len(),
+            stored: dtypes.into(),
             saved: List::new(),
         }
     }
@@ -188,7 +185,7 @@ impl Rule {
             if !step.wants(input) {
                 continue;
             } else if let Some(operand) = self.program.passes_on(result) {
-                parts[input] = Some(Part::Whole(self.operand(step, operand)));
+                parts[input] = Some(Part::Whole(self.operand(step, operand)?));
             } else if numel == step.grad().numel() {
                 together.push((result, dtype));
             } else {
@@ -209,7 +206,8 @@ impl Rule {
         let kept = |&operand: &usize| operand == self.saved.len() || program.reads(operand);
         let kept: List<_> = (0..program.inputs).filter(kept).collect();
         program.keep_inputs(&kept);
-        let operands: List<_> = kept.iter().map(|&operand| self.operand(step, operand)).collect();
+        let operands = kept.iter().map(|&operand| self.operand(step, operand));
+        let operands = operands.collect::<Result<List<_>>>()?;
         let dtypes: List<_> = results.iter().map(|result| result.1).collect();
         let grads = Tensor::apply(program, &operands.iter().collect::<List<_>>(), &dtypes)?;
         for (result, grad) in results.iter().zip(grads) {
@@ -218,14 +216,20 @@ impl Rule {
         Ok(())
     }
 
-    fn operand(&self, step: &Step, operand: usize) -> Tensor {
+    fn operand(&self, step: &Step, operand: usize) -> Result<Tensor> {
         match self.saved.get(operand) {
-            Some(Some(input)) if operand < self.inputs => input.clone(),
-            Some(Some(output)) => step.output(operand - self.inputs, output),
-            _ => match &step.grads[operand - self.saved.len()] {
-                Some(grad) => grad.clone(),
-                None => step.grad().zeros_like(),
-            },
+            Some(Some(input)) if operand < self.inputs => Ok(input.clone()),
+            Some(Some(output)) => Ok(step.output(operand - self.inputs, output)),
+            _ => self.seed(step, operand - self.saved.len()),
         }
+    }
+
+    /// The gradient of an output, or zeros of its dtype if it has none.
+    fn seed(&self, step: &Step, output: usize) -> Result<Tensor> {
+        if let Some(grad) = &step.grads[output] {
+            return Ok(grad.clone());
+        }
+        let other = step.grad();
+        Tensor::filled(other.shape(), 0.into(), self.stored[output], other.device())
     }
 }

@@ -158,8 +158,9 @@ impl Tensor {
     }
 
     pub(crate) fn upload(bytes: &[u8], spec: Spec, device: Device) -> Result<Self> {
-        let mut buffer = crate::pool::allocate(device, bytes.len())?;
-        device.0.write(&mut buffer, bytes).map_err(Error::from_backend)?;
+        // SAFETY: it is filled at once.
+        let mut buffer = unsafe { crate::pool::allocate(device, bytes.len()) }?;
+        buffer.write(0, bytes).map_err(Error::from_backend)?;
         Ok(Self::of(spec, device, Data::Buffer(Arc::new(buffer))))
     }
 

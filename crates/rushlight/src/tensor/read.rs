@@ -57,8 +57,7 @@ impl Tensor {
         let mut bytes = alloc::vec![0; self.numel() * self.dtype().size()];
         if let Some(buffer) = readable.buffer().filter(|_| !bytes.is_empty()) {
             let start = readable.layout().offset * self.dtype().size();
-            let reading = self.device().0.read_async(buffer, start, &mut bytes);
-            reading.await.map_err(Error::from_backend)?;
+            buffer.read_async(start, &mut bytes).await.map_err(Error::from_backend)?;
         }
         crate::Device::cpu().scope(|| Self::from_bytes(&bytes, self.shape(), self.dtype()))
     }
@@ -84,6 +83,6 @@ impl Tensor {
     fn read_into(&self, bytes: &mut [u8]) -> Result<()> {
         let Some(buffer) = self.buffer().filter(|_| !bytes.is_empty()) else { return Ok(()) };
         let start = self.layout().offset * self.dtype().size();
-        self.device().0.read(buffer, start, bytes).map_err(Error::from_backend)
+        buffer.read(start, bytes).map_err(Error::from_backend)
     }
 }

@@ -19,6 +19,7 @@ mod io;
 mod layers;
 mod linalg;
 mod losses;
+mod mixed_dtypes;
 mod ops;
 mod optim;
 mod pool;

@@ -1,6 +1,6 @@
 //! Matrix products: tiled where both sides are wide enough to fill tiles, and else a reduction.
 
-use rushlight_kernel::{DType, Map, Reduction, Result};
+use rushlight_kernel::{Computed, DType, Map, Reduction, Result};
 
 use super::lines::{Hook, Items, Lines, define_term, reading};
 use crate::plan::{Operand, Plan};
@@ -61,10 +61,10 @@ impl Product {
         let Self { batches, m, k, n, .. } = self;
         let tiles = |side: usize| batches * m.div_ceil(side) * n.div_ceil(side);
         // Both slabs must fit the 16 KiB that every adapter has.
-        let (quads, depth) = match self.dtype {
-            DType::F64 => (1, 8),
+        let (quads, depth) = match Computed::of(self.dtype) {
+            Computed::F64 => (1, 8),
             _ if m.min(n) > 64 && tiles(128) >= BUSY => (2, 8),
-            _ => (1, 16),
+            Computed::Bool | Computed::I64 | Computed::F32 => (1, 16),
         };
         let side = 64 * quads;
         let span = k.div_ceil(BUSY.div_ceil(tiles(side))).clamp(SPANS[0], SPANS[1]);

@@ -71,8 +71,10 @@ fn norm(group: u32, thread: u32) {
     let s = share_of(group, thread);
     var centre = T();
     if CENTERED {
-        for (var c = s.lane; c < p.columns; c += p.lanes) { centre += x(s.row, c); }
-        centre = row_mean(s, centre);
+        // Measured from one of their own, equal values have an exact mean.
+        let origin = x(s.row, 0u);
+        for (var c = s.lane; c < p.columns; c += p.lanes) { centre += x(s.row, c) - origin; }
+        centre = origin + row_mean(s, centre);
     }
     var squares = T();
     for (var c = s.lane; c < p.columns; c += p.lanes) { squares += (x(s.row, c) - centre) * (x(s.row, c) - centre); }

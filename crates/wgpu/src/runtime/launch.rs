@@ -93,7 +93,7 @@ impl Work {
 }
 
 impl Launch for Prepared {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let mut handles = inputs.iter().chain(outputs).map(|buffer| buffer.handle()).collect();
         let (work, mut borrowed) = (&mut *self.state.work.lock(), Vec::new());
         let completed = self.complete(work, &mut handles, inputs.len(), &mut borrowed);

@@ -143,7 +143,8 @@ impl Work {
     }
 }
 
-impl Backend for Gpu {
+// SAFETY: each handle is a buffer of its own, which wgpu zeroes and keeps every access within.
+unsafe impl Backend for Gpu {
     fn name(&self) -> &str {
         &self.name
     }
@@ -161,26 +162,26 @@ impl Backend for Gpu {
         self.state.work.lock().pool.release(handle);
     }
 
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
+    unsafe fn write(&self, buffer: &mut Buffer, start: usize, bytes: &[u8]) -> Result<()> {
         // Copies go by whole words, so the last one keeps what it held beyond `bytes`.
         let (words, rest) = bytes.split_at(bytes.len() & !3);
-        let mut last = [0; 4];
-        if !rest.is_empty() && bytes.len() < buffer.bytes() {
-            self.read(buffer, words.len(), &mut last[..(buffer.bytes() - words.len()).min(4)])?;
+        let (tail, mut last) = (start + words.len(), [0; 4]);
+        if !rest.is_empty() && start + bytes.len() < buffer.bytes() {
+            buffer.read(tail, &mut last[..(buffer.bytes() - tail).min(4)])?;
         }
         last[..rest.len()].copy_from_slice(rest);
         let Work { pool, batch } = &mut *self.state.work.lock();
         let block = pool.block(buffer.handle());
-        batch.write(block, 0, words);
-        batch.write(block, words.len(), &last[..rest.len().next_multiple_of(4)]);
+        batch.write(block, start, words);
+        batch.write(block, tail, &last[..rest.len().next_multiple_of(4)]);
         self.state.check()
     }
 
-    fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
+    unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
         wait_for(self.read_back(Some(buffer), start, bytes))?
     }
 
-    fn read_async<'a>(
+    unsafe fn read_async<'a>(
         &'a self,
         buffer: &'a Buffer,
         start: usize,
@@ -193,7 +194,7 @@ impl Backend for Gpu {
         kernels::accepts(call, self.abilities)
     }
 
-    fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
+    unsafe fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
         self.state.check()?;
         Ok(Box::new(Prepared::new(self, kernels::plan(call, self.abilities)?)?))
     }

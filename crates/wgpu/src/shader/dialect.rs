@@ -3,16 +3,18 @@
 use std::fmt::Debug;
 
 use rushlight_kernel::program::{Binary, Unary};
-use rushlight_kernel::{DType, Scalar};
+use rushlight_kernel::{Computed, DType, Scalar};
 use rushlight_render::{Dialect, Pattern};
 
 pub struct Wgsl;
 
 /// The type that holds a widened element of `dtype`.
 pub fn type_name(dtype: DType) -> &'static str {
-    match dtype.widened() {
-        DType::I64 => "int64",
-        wide => wide.name(),
+    match Computed::of(dtype) {
+        Computed::Bool => "bool",
+        Computed::I64 => "int64",
+        Computed::F32 => "f32",
+        Computed::F64 => "f64",
     }
 }
 
@@ -35,11 +37,11 @@ pub fn from_words(value: Scalar, dtype: DType, mut spell: impl FnMut(u32) -> Str
     let mut bytes = [0; 8];
     value.store(dtype, &mut bytes);
     let bits = u64::from_le_bytes(bytes);
-    match dtype.size() {
-        8 => {
+    match Computed::of(dtype) {
+        Computed::I64 | Computed::F64 => {
             format!("decode_{dtype}(int64({}, {}))", spell(bits as u32), spell((bits >> 32) as u32))
         }
-        _ => format!("decode_{dtype}({})", spell(bits as u32)),
+        Computed::Bool | Computed::F32 => format!("decode_{dtype}({})", spell(bits as u32)),
     }
 }
 

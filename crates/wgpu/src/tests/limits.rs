@@ -8,6 +8,11 @@ use wgpu::Limits;
 use super::{open, options};
 use crate::runtime::Gpu;
 
+fn blank(gpu: &'static Gpu, bytes: usize) -> Result<Buffer> {
+    // SAFETY: wgpu's buffers start as zeros.
+    unsafe { Buffer::uninit(gpu, bytes) }
+}
+
 /// Runs `op` into new buffers.
 fn run(
     gpu: &'static Gpu,
@@ -17,16 +22,17 @@ fn run(
 ) -> Result<Vec<Buffer>> {
     let (specs, buffers): (Vec<_>, Vec<_>) =
         inputs.iter().map(|&(x, buffer)| (x.clone(), buffer)).unzip();
-    let launch = gpu.prepare(&Call { op: &op, inputs: &specs, outputs, in_place: &[] })?;
-    let results =
-        outputs.iter().map(|x| Buffer::new(gpu, x.bytes())).collect::<Result<Vec<_>>>()?;
-    launch.run(&buffers, &results.iter().collect::<Vec<_>>())?;
+    // SAFETY: each test gives its op the operands that it documents, in buffers that hold them.
+    let launch = unsafe { gpu.prepare(&Call { op: &op, inputs: &specs, outputs, in_place: &[] }) }?;
+    let results = outputs.iter().map(|x| blank(gpu, x.bytes())).collect::<Result<Vec<_>>>()?;
+    // SAFETY: as above.
+    unsafe { launch.run(&buffers, &results.iter().collect::<Vec<_>>()) }?;
     Ok(results)
 }
 
-fn read<const N: usize>(gpu: &Gpu, buffer: &Buffer) -> Result<Vec<[u8; N]>> {
+fn read<const N: usize>(buffer: &Buffer) -> Result<Vec<[u8; N]>> {
     let mut elements = vec![[0; N]; buffer.bytes() / N];
-    gpu.read(buffer, 0, elements.as_flattened_mut())?;
+    buffer.read(0, elements.as_flattened_mut())?;
     Ok(elements)
 }
 
@@ -52,7 +58,7 @@ fn names_a_limit<T>(result: Result<T>) -> bool {
 #[ignore = "needs an adapter"]
 fn a_map_goes_past_one_binding_and_one_axis_of_groups() {
     let (gpu, count) = (open(Some(Limits::defaults())), (1 << 25) + 1);
-    let result = read(gpu, &twos(gpu, count).unwrap()).unwrap();
+    let result = read(&twos(gpu, count).unwrap()).unwrap();
     assert!(result.len() == count && result.iter().all(|&x| x == 2f32.to_le_bytes()));
 }
 
@@ -64,7 +70,7 @@ fn a_vocabulary_is_sorted_in_one_line() {
     let outputs = [DType::F32, DType::I64].map(|dtype| Spec::contiguous(dtype, &[count]));
     let input = (&outputs[0], &Buffer::from_bytes(gpu, &values).unwrap());
     let sorted = run(gpu, Op::Sort { dim: 0, descending: false }, &[input], &outputs).unwrap();
-    let positions = read(gpu, &sorted[1]).unwrap().into_iter().map(i64::from_le_bytes);
+    let positions = read(&sorted[1]).unwrap().into_iter().map(i64::from_le_bytes);
     assert!(positions.eq((0..count as i64).rev()));
 }
 
@@ -88,14 +94,14 @@ fn kernels_work_across_many_pages_and_folded_dispatches() {
 #[ignore = "needs an adapter"]
 fn what_an_adapter_cannot_hold_is_an_error_that_names_the_limit() {
     let gpu = open(Some(Limits { max_storage_buffer_binding_size: 4096, ..Limits::defaults() }));
-    assert!(names_a_limit(Buffer::new(gpu, (256 << 20) + 1)));
+    assert!(names_a_limit(blank(gpu, (256 << 20) + 1)));
     assert!(names_a_limit(twos(gpu, 100_000)));
     assert!(names_a_limit(twos(gpu, 1 << 32)));
-    let (spec, one) = (Spec::contiguous(DType::F64, &[]), Buffer::new(gpu, 8).unwrap());
+    let (spec, one) = (Spec::contiguous(DType::F64, &[]), blank(gpu, 8).unwrap());
     let refused =
         run(gpu, Op::Map(Map::identity(DType::F64)), &[(&spec, &one)], std::slice::from_ref(&spec));
     assert!(matches!(refused, Err(Error::Unsupported(text)) if text.contains("no f64")));
-    assert_eq!(read(gpu, &twos(gpu, 3).unwrap()), Ok(vec![2f32.to_le_bytes(); 3]));
+    assert_eq!(read(&twos(gpu, 3).unwrap()), Ok(vec![2f32.to_le_bytes(); 3]));
 }
 
 #[test]
@@ -110,7 +116,7 @@ fn a_very_long_loop_is_right_or_reported() {
     let buffer = Buffer::from_bytes(gpu, last_wins.as_flattened()).unwrap();
     let outputs = [DType::F32, DType::U8].map(|dtype| Spec::contiguous(dtype, &[1; 4]));
     let pooled = run(gpu, Op::Named(Named::MaxPool(window)), &[(&input, &buffer)], &outputs);
-    let result = read(gpu, &pooled.unwrap()[0]);
+    let result = read(&pooled.unwrap()[0]);
     assert!(result == Ok(vec![1f32.to_le_bytes()]) || names_a_limit(result));
 }
 
@@ -134,7 +140,7 @@ fn a_lost_device_is_an_error_and_stays_one() {
     let result = twos(gpu, 100).unwrap();
     gpu.device.destroy();
     for _ in 0..2 {
-        assert!(matches!(read::<4>(gpu, &result), Err(Error::Device(_))));
+        assert!(matches!(read::<4>(&result), Err(Error::Device(_))));
     }
     assert!(matches!(twos(gpu, 100), Err(Error::Device(_))));
 }
@@ -152,9 +158,9 @@ fn exhausted_memory_is_an_error_and_the_device_goes_on() {
         return assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
     }
     let gpu = open(None);
-    let blocks: Result<Vec<_>> = (0..64).map(|_| Buffer::new(gpu, 512 << 20)).collect();
+    let blocks: Result<Vec<_>> = (0..64).map(|_| blank(gpu, 512 << 20)).collect();
     assert_eq!(blocks.err(), Some(Error::OutOfMemory { bytes: 512 << 20 }));
     // This size is not in the pool, so the free blocks have to be given back first.
-    let _other = Buffer::new(gpu, 900 << 20).unwrap();
-    assert_eq!(read(gpu, &twos(gpu, 3).unwrap()), Ok(vec![2f32.to_le_bytes(); 3]));
+    let _other = blank(gpu, 900 << 20).unwrap();
+    assert_eq!(read(&twos(gpu, 3).unwrap()), Ok(vec![2f32.to_le_bytes(); 3]));
 }

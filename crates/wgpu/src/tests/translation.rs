@@ -65,9 +65,10 @@ impl Intercept for Translator {
         }
         Reference.accepts(call)
     }
-    fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
+    unsafe fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
         self.translate(call)?;
-        Reference.prepare(call)
+        // SAFETY: the caller makes the same promise.
+        unsafe { Reference.prepare(call) }
     }
 }
 

@@ -192,7 +192,7 @@ impl Winograd {
 }
 
 impl Launch for Winograd {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let (channels, across) = (self.size[2], self.size[2].div_ceil(CHANNELS));
         pool::try_run(self.parts * across, |task| {
             let (tiles, first) = (

@@ -2,8 +2,8 @@
 //!
 //! Tiles of the image and the weight are each [transformed](transform) into 16 points. Each point
 //! is then an ordinary product over channels, and a last transform turns the 16 sums into pixels.
-//! The transforms only add, subtract and halve, so the result is about as accurate as a direct
-//! sum. Larger tiles would save more, and lose a digit.
+//! The transforms only add, subtract and halve, so the error is that of a direct sum whose every
+//! pixel were as large as the tile's greatest. Larger tiles would save more, and lose a digit.
 
 mod forward;
 mod transform;

@@ -140,7 +140,7 @@ impl WinogradGradient {
 }
 
 impl Launch for WinogradGradient {
-    fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let (operands, [down, across]) =
             (Operands { inputs, outputs }, self.channels.map(|it| it.div_ceil(CHANNELS)));
         let partials = Partials::new(self.splits, [1, 9 * self.channels[0], self.channels[1]])?;

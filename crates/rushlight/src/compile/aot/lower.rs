@@ -167,7 +167,7 @@ fn supported(dtype: DType) -> Result<()> {
 fn contents(plan: &Plan, value: &Value) -> Result<Vec<u8>> {
     let read = |buffer: &Buffer, len| {
         let mut bytes = vec![0; len];
-        value.device.0.read(buffer, 0, &mut bytes).map(|()| bytes).map_err(Error::from_backend)
+        buffer.read(0, &mut bytes).map(|()| bytes).map_err(Error::from_backend)
     };
     match &value.source {
         Source::Constant(buffer) => read(buffer, buffer.bytes()),

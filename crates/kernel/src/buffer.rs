@@ -1,0 +1,149 @@
+//! Memory on a device. A buffer knows its backend and its size, so reading and writing are safe.
+
+use alloc::sync::Arc;
+use core::any::Any;
+use core::fmt;
+
+use crate::{Backend, Reading, Result};
+
+/// Whoever gave a buffer its memory, if not its backend.
+pub trait Lender: Any + Send + Sync {
+    /// Takes the memory back.
+    ///
+    /// # Safety
+    /// It was lent by this lender with this size, and is not used again.
+    unsafe fn take_back(&self, handle: usize, bytes: usize);
+}
+
+/// Owned memory on one device.
+pub struct Buffer {
+    backend: &'static dyn Backend,
+    handle: usize,
+    bytes: usize,
+    lender: Option<Arc<dyn Lender>>,
+}
+
+impl Buffer {
+    /// Allocates uninitialised memory.
+    ///
+    /// # Safety
+    /// No byte of it is read before it has been written, by [`Self::write`] or by a launch.
+    pub unsafe fn uninit(backend: &'static dyn Backend, bytes: usize) -> Result<Self> {
+        Ok(Self { backend, handle: backend.allocate(bytes)?, bytes, lender: None })
+    }
+
+    /// Memory that goes back to `lender`.
+    ///
+    /// # Safety
+    /// Until then, `handle` serves the backend as one from `allocate(bytes)` would. No byte
+    /// is read before it has been written.
+    pub unsafe fn lent(
+        backend: &'static dyn Backend,
+        handle: usize,
+        bytes: usize,
+        lender: Arc<dyn Lender>,
+    ) -> Self {
+        Self { backend, handle, bytes, lender: Some(lender) }
+    }
+
+    /// Who lent the memory, if anyone.
+    #[inline]
+    pub fn lender(&self) -> Option<&Arc<dyn Lender>> {
+        self.lender.as_ref()
+    }
+
+    /// Allocates a copy of `bytes`.
+    pub fn from_bytes(backend: &'static dyn Backend, bytes: &[u8]) -> Result<Self> {
+        // SAFETY: it is filled at once, or dropped.
+        let mut buffer = unsafe { Self::uninit(backend, bytes.len()) }?;
+        buffer.write(0, bytes)?;
+        Ok(buffer)
+    }
+
+    /// Copies `bytes` to `start` bytes into the buffer.
+    ///
+    /// # Panics
+    /// If they do not fit, or `start` is not a multiple of 4: some devices copy only whole words.
+    pub fn write(&mut self, start: usize, bytes: &[u8]) -> Result<()> {
+        self.check_range(start, bytes.len());
+        assert!(start.is_multiple_of(4), "a write must start at a whole word");
+        // SAFETY: the backend is the buffer's own, and the range has been checked.
+        unsafe { self.backend.write(self, start, bytes) }
+    }
+
+    /// Waits for earlier work, then fills `bytes` from `start` bytes into the buffer.
+    ///
+    /// # Panics
+    /// If that range does not lie in the buffer.
+    pub fn read(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
+        self.check_range(start, bytes.len());
+        // SAFETY: the backend is the buffer's own, and the range has been checked.
+        unsafe { self.backend.read(self, start, bytes) }
+    }
+
+    /// As [`read`](Self::read), for a browser, which cannot wait. Elsewhere it may still block.
+    pub fn read_async<'a>(&'a self, start: usize, bytes: &'a mut [u8]) -> Reading<'a> {
+        self.check_range(start, bytes.len());
+        // SAFETY: the backend is the buffer's own, and the range has been checked.
+        unsafe { self.backend.read_async(self, start, bytes) }
+    }
+
+    fn check_range(&self, start: usize, len: usize) {
+        assert!(start <= self.bytes && len <= self.bytes - start, "a range past a buffer's end");
+    }
+
+    /// What [`Backend::allocate`] returned: for most backends, an address.
+    #[inline]
+    pub fn handle(&self) -> usize {
+        self.handle
+    }
+
+    /// The size asked for.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: the handle goes back to where it came from, and a buffer is dropped once.
+        unsafe {
+            match &self.lender {
+                Some(lender) => lender.take_back(self.handle, self.bytes),
+                None => self.backend.release(self.handle, self.bytes),
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes on {}", self.bytes, self.backend.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+    use crate::Reference;
+
+    #[test]
+    fn a_range_outside_the_buffer_never_reaches_the_backend() {
+        let mut buffer = Buffer::from_bytes(&Reference, &[7; 8]).unwrap();
+        buffer.write(4, &[1, 2, 3]).unwrap();
+        for (start, len) in [(0, 9), (8, 1), (12, 0), (usize::MAX - 3, 4)] {
+            let mut bytes = alloc::vec![0; len];
+            let read = catch_unwind(AssertUnwindSafe(|| buffer.read(start, &mut bytes)));
+            let written = catch_unwind(AssertUnwindSafe(|| buffer.write(start, &bytes)));
+            for panic in [read.unwrap_err(), written.unwrap_err()] {
+                assert_eq!(panic.downcast_ref(), Some(&"a range past a buffer's end"));
+            }
+        }
+        let mut bytes = [0; 5];
+        buffer.read(3, &mut bytes).unwrap();
+        assert_eq!(bytes, [7, 1, 2, 3, 7]);
+    }
+}
