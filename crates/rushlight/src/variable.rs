@@ -24,6 +24,9 @@ use crate::{DType, Device, Result, Target, Tensor, compile};
 /// one compiled copy of the code around it.
 type Formula<'f> = &'f mut dyn for<'a> FnMut(Vec<Expr<'a>>, &[Expr<'a>]) -> Vec<Expr<'a>>;
 
+/// From what any release stored for a variable, of whatever shape, to its value in this one.
+type Upgrade = fn(&Tensor) -> Result<Tensor>;
+
 type List<T> = SmallVec<[T; 8]>;
 
 /// A cell that holds a tensor: a weight, a running mean, an optimiser's moment, a cache.
@@ -50,6 +53,7 @@ struct Cell {
     trainable: Option<Flag>,
     /// If the value is this rank's shard of a tensor, that tensor's shape.
     whole: Option<Box<[usize]>>,
+    upgrade: Option<Upgrade>,
 }
 
 impl Variable {
@@ -81,13 +85,29 @@ impl Variable {
         let waiting = constant && context::with(|context| context.uninitialized);
         let value = if waiting { value.detach() } else { value.detach().packed()? };
         let leaf = Node::leaf(&value);
-        Ok(Self(Arc::new(Cell { leaf, value: Lock::new(value), trainable, whole: None })))
+        Ok(Self(Arc::new(Cell {
+            leaf,
+            value: Lock::new(value),
+            trainable,
+            whole: None,
+            upgrade: None,
+        })))
     }
 
     /// Marks a new variable as a shard of a tensor of this `shape`.
     pub(crate) fn shard_of(mut self, shape: &[usize]) -> Self {
         Arc::get_mut(&mut self.0).expect("a new variable").whole = Some(shape.into());
         self
+    }
+
+    /// Has loading pass a new variable's stored value through `upgrade`.
+    pub(crate) fn upgraded_by(mut self, upgrade: Upgrade) -> Self {
+        Arc::get_mut(&mut self.0).expect("a new variable").upgrade = Some(upgrade);
+        self
+    }
+
+    pub(crate) fn upgrade(&self) -> Option<Upgrade> {
+        self.0.upgrade
     }
 
     pub(crate) fn whole_shape(&self) -> Option<&[usize]> {

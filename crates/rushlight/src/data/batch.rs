@@ -2,10 +2,8 @@
 
 use alloc::vec::Vec;
 
-use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::tensor::shape::resized;
-use crate::{Result, Scalar, Tensor};
+use crate::{Result, Tensor};
 
 /// One example, or a batch of them: a tensor, or a tuple or vector of these.
 pub trait Batch: Sized + Send + Sync + 'static {
@@ -64,46 +62,3 @@ macro_rules! tuples {
     )*};
 }
 tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
-
-/// Stacks sequences of `[length, ..]` into `[batch, longest, ..]`, filling their ends with `value`.
-#[track_caller]
-pub fn pad_sequence(sequences: &[impl AsRef<Tensor>], value: impl Into<Scalar>) -> Result<Tensor> {
-    let (sequences, value) = (sequences.iter().map(AsRef::as_ref), value.into());
-    op("pad_sequence", || {
-        let longest = sequences.clone().try_fold(0, |most, it| it.size(0).map(|n| n.max(most)))?;
-        let padded = sequences.map(|sequence| lengthened(sequence, longest, value));
-        Tensor::stack(&padded.collect::<Result<Vec<_>>>()?, 0)
-    })
-}
-
-/// As [`Batch::stack`], once each tensor is as long as the longest in the same place of an example.
-pub(super) fn stack_padded<T: Batch>(items: Vec<T>, value: Scalar) -> Result<T> {
-    let mut longest = Vec::<usize>::new();
-    for item in &items {
-        let mut place = 0;
-        item.map_tensors(&mut |tensor| {
-            longest.resize(longest.len().max(place + 1), 0);
-            longest[place] = longest[place].max(tensor.shape().first().copied().unwrap_or(0));
-            place += 1;
-            Ok(tensor.clone())
-        })?;
-    }
-    let padded = |item: &T| {
-        let mut lengths = longest.iter();
-        item.map_tensors(&mut |tensor| match lengths.next() {
-            Some(&len) if tensor.rank() > 0 => lengthened(tensor, len, value),
-            _ => Ok(tensor.clone()),
-        })
-    };
-    T::stack(items.iter().map(padded).collect::<Result<_>>()?)
-}
-
-fn lengthened(sequence: &Tensor, len: usize, value: Scalar) -> Result<Tensor> {
-    ensure!(sequence.rank() > 0, Shape, "a sequence needs a dimension");
-    if sequence.shape()[0] == len {
-        return Ok(sequence.clone());
-    }
-    let shape = resized(sequence.shape(), 0, len - sequence.shape()[0]);
-    let end = sequence.device().scope(|| Tensor::full_as(&shape[..], value, sequence.dtype()));
-    Tensor::cat(&[sequence, &end?], 0)
-}

@@ -5,11 +5,10 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
-use rushlight_kernel::program::threefry;
-
-use super::Batch;
-use super::batch::stack_padded;
-use crate::context::op;
+use super::draws::permutation;
+use super::padding::{pad_alike, pad_each};
+use super::{Batch, concat, pad_batch};
+use crate::context::{self, op};
 use crate::error::ensure;
 use crate::{Result, Scalar, Tensor};
 
@@ -50,7 +49,8 @@ pub trait Dataset: Send + Sync + 'static {
         from_fn(self.len(), move |index| f(self.get(index)?))
     }
 
-    /// Applies `f` to each whole batch, which is faster than [`map`](Self::map).
+    /// Applies `f` to each whole batch, which is faster than [`map`](Self::map). Put it after
+    /// whatever works on single examples, for which it is given batches of one.
     fn map_batch<T: Batch>(
         self,
         f: impl Fn(Self::Item) -> Result<T> + Send + Sync + 'static,
@@ -77,18 +77,67 @@ pub trait Dataset: Send + Sync + 'static {
     /// Makes batches of sequences of different lengths. Each tensor of an example is filled out
     /// with `value`, along its first dimension, to the longest in its batch.
     ///
+    /// Padding any tensor but an example's first with a value of 0 or more is an error, since it
+    /// could pass for a label. For those, there is [`padded_with`](Self::padded_with).
+    ///
     /// ```
     /// # use rushlight::prelude::*;
     /// let words = data::from_fn(2, |i| Ok((Tensor::arange(i + 1)?, Tensor::new(true))));
     /// assert_eq!(words.padded(-1).all()?.0.to_vec::<i64>()?, [0, -1, 0, 1]);
     /// # Ok::<(), rushlight::Error>(())
     /// ```
+    #[track_caller]
     fn padded(self, value: impl Into<Scalar>) -> Lazy<Self::Item>
     where
         Self: Sized,
     {
-        let value = value.into();
-        self.collate(move |items| stack_padded(items, value))
+        let (value, site) = (value.into(), op("padded", context::site));
+        self.collate(move |examples| context::at(site, || pad_alike(&examples, value)))
+    }
+
+    /// As [`padded`](Self::padded), with a value for each tensor of an example, in order. For
+    /// labels, -100 is what [`cross_entropy`](crate::nn::cross_entropy) ignores.
+    #[track_caller]
+    fn padded_with(self, values: impl IntoIterator<Item: Into<Scalar>>) -> Lazy<Self::Item>
+    where
+        Self: Sized,
+    {
+        let values: Vec<Scalar> = values.into_iter().map(Into::into).collect();
+        let site = op("padded_with", context::site);
+        self.collate(move |examples| context::at(site, || pad_each(&examples, &values)))
+    }
+
+    /// As [`padded_with`](Self::padded_with), and beside the batch come its masks. Each is
+    /// `[batch, longest]` and true at padding, as attention's `key_padding_mask` is.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// let tagged = data::from_fn(2, |i| Ok((Tensor::arange(i + 1)? + 7, Tensor::arange(i + 1)?)));
+    /// let ((words, tags), (padding, _)) = tagged.padded_with_masks([0, -100]).all()?;
+    /// assert_eq!(words.to_vec::<i64>()?, [7, 0, 7, 8]);
+    /// assert_eq!(tags.to_vec::<i64>()?, [0, -100, 0, 1]);
+    /// assert_eq!(padding.to_vec::<bool>()?, [false, true, false, false]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    fn padded_with_masks(
+        self,
+        values: impl IntoIterator<Item: Into<Scalar>>,
+    ) -> Lazy<(Self::Item, Self::Item)>
+    where
+        Self: Sized,
+    {
+        let values: Vec<Scalar> = values.into_iter().map(Into::into).collect();
+        let site = op("padded_with_masks", context::site);
+        self.collate(move |examples| context::at(site, || pad_batch(examples, values.clone())))
+    }
+
+    /// These examples, and then those of `other`.
+    fn chain(self, other: impl Dataset<Item = Self::Item>) -> Lazy<Self::Item>
+    where
+        Self: Sized,
+    {
+        concat([Lazy(Arc::new(self)), Lazy(Arc::new(other))])
     }
 
     /// The examples at `indices`, in that order.
@@ -148,15 +197,6 @@ fn part<T: Batch>(whole: Arc<dyn Dataset<Item = T>>, positions: Vec<usize>) -> L
     Lazy(Arc::new(Part(whole, positions)))
 }
 
-/// `0..len`, by Fisher and Yates's shuffle. Resumed runs rely on its never changing.
-pub(super) fn permutation(len: usize, key: i64) -> Vec<usize> {
-    let mut order = Vec::from_iter(0..len);
-    for last in (1..len).rev() {
-        order.swap(last, (threefry(key, last as i64) as u64 % (last as u64 + 1)) as usize);
-    }
-    order
-}
-
 fn within(indices: &[usize], len: usize) -> Result<()> {
     indices.iter().try_for_each(|&index| {
         ensure!(index < len, Index, "there is no example {index} among {len}");
@@ -185,7 +225,7 @@ pub fn from_fn<T: Batch>(
 }
 
 /// Any data set, whose examples are found when they are asked for. Clones are cheap.
-pub struct Lazy<T = (Tensor, Tensor)>(Arc<dyn Dataset<Item = T>>);
+pub struct Lazy<T = (Tensor, Tensor)>(pub(super) Arc<dyn Dataset<Item = T>>);
 
 impl<T: Batch> Lazy<T> {
     /// A data set that makes whole batches. An example is the first row of a batch of one.

@@ -17,24 +17,29 @@
 
 mod batch;
 mod built_in;
+mod concat;
 mod dataset;
 #[cfg(feature = "download")]
 mod download;
+mod draws;
 #[cfg(feature = "std")]
 mod idx;
 #[cfg(feature = "image")]
 pub mod image;
 mod loader;
+mod padding;
+mod sampler;
 mod standardize;
-#[cfg(feature = "std")]
-mod workers;
 
-pub use batch::{Batch, pad_sequence};
+pub use batch::Batch;
 pub use built_in::{digits, iris};
+pub use concat::concat;
 pub use dataset::{Dataset, Lazy, TensorDataset, from_fn};
 #[cfg(feature = "download")]
 pub use download::{Download, fashion_mnist, mnist};
 #[cfg(feature = "std")]
-pub use idx::idx_folder;
-pub use loader::{Batches, DataLoader};
+pub use idx::{idx_folder, idx_split, idx_splits};
+pub use loader::{Batches, DataLoader, StreamBatches, StreamLoader};
+pub use padding::{pad_batch, pad_sequence};
+pub use sampler::{LengthGroupedSampler, Sampler, WeightedRandomSampler};
 pub use standardize::Standardize;

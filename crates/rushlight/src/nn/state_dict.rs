@@ -117,7 +117,7 @@ impl StateDict {
             present.insert(variable.id());
             let expected = variable.whole_shape().map_or_else(|| variable.shape(), Vec::from);
             let found = source.shape().to_vec();
-            if expected == found {
+            if expected == found || variable.upgrade().is_some() {
                 report.loaded.push(name.clone());
                 matches.entry(variable.id()).or_insert((variable, vec![])).1.push(name.as_str());
             } else {
@@ -155,6 +155,7 @@ impl Source {
             Self::File(stored) => via(stored.dtype()).scope(|| stored.load())?,
         };
         value.check()?;
+        let value = variable.upgrade().map_or(Ok(value.clone()), |upgrade| upgrade(&value))?;
         let value = if variable.whole_shape().is_some() { shard::own(&value)? } else { value };
         value.cast(dtype)?.moved(device)?.packed()
     }

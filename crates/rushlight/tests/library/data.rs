@@ -52,13 +52,13 @@ fn random_augmentation_depends_on_neither_workers_nor_the_starting_point() -> Re
 }
 
 #[test]
-fn leaving_a_loop_ends_its_epoch() -> Result<()> {
+fn the_loop_after_one_that_was_left_is_whole() -> Result<()> {
     let loader = DataLoader::new(numbers(100), 2).num_workers(2);
     let mut batches = loader.iter();
     batches.next();
     assert_eq!((loader.position()?, batches.len()), ((0, 1), 49));
     drop(batches);
-    assert_eq!((loader.position()?, epoch(&loader).len()), ((1, 0), 50));
+    assert_eq!((loader.position()?, epoch(&loader).len()), ((0, 1), 50));
     Ok(())
 }
 
@@ -167,7 +167,7 @@ fn each_part_of_a_batch_is_padded_to_its_own_longest() -> Result<()> {
     let example = |i| Ok((Tensor::ones([i, 2])?, Tensor::arange(4 - i)?, Tensor::new(i as i64)));
     let examples = data::from_fn(4, example);
     assert!(examples.all().unwrap_err().message().contains("`padded`"));
-    let (rows, counts, labels) = examples.padded(9).get_batch(&[2, 1])?;
+    let (rows, counts, labels) = examples.padded_with([9, 9, 0]).get_batch(&[2, 1])?;
     assert_eq!((rows.shape(), counts.shape()), (&[2, 2, 2][..], &[2, 3][..]));
     assert_close(&rows, &[1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 9.0, 9.0]);
     assert_eq!(counts.to_vec::<i64>()?, [0, 1, 9, 0, 1, 2]);

@@ -4,6 +4,7 @@
 mod aot;
 mod attention;
 mod autograd;
+mod batching;
 mod checkpoint;
 mod compile;
 mod cuda;
@@ -11,6 +12,7 @@ mod data;
 mod distributed;
 #[cfg(feature = "download")]
 mod download;
+mod idx;
 #[cfg(feature = "image")]
 mod image;
 mod indexing;
@@ -18,6 +20,7 @@ mod inspect;
 mod io;
 mod layers;
 mod linalg;
+mod loader;
 mod losses;
 mod mixed_dtypes;
 mod ops;
@@ -29,6 +32,8 @@ mod refusals;
 mod sampling;
 mod saving;
 mod tensor;
+#[cfg(feature = "image")]
+mod transforms;
 mod traps;
 mod vision;
 #[cfg(feature = "wgpu")]

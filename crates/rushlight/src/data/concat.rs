@@ -1,0 +1,66 @@
+//! Several data sets as one.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::{Batch, Dataset, Lazy};
+use crate::Result;
+
+/// The examples of each of `parts` in turn. [`Dataset::chain`] joins two of different types.
+#[doc(alias = "ConcatDataset")]
+pub fn concat<D: Dataset>(parts: impl IntoIterator<Item = D>) -> Lazy<D::Item> {
+    let (mut starts, mut len) = (Vec::new(), 0);
+    let parts = Vec::from_iter(parts);
+    for part in &parts {
+        starts.push(len);
+        len += part.len();
+    }
+    Lazy(Arc::new(Concat { parts, starts, len }))
+}
+
+struct Concat<D> {
+    parts: Vec<D>,
+    starts: Vec<usize>,
+    len: usize,
+}
+
+impl<D> Concat<D> {
+    /// Which part has an example, and where.
+    fn find(&self, index: usize) -> (usize, usize) {
+        let part = self.starts.partition_point(|&start| start <= index) - 1;
+        (part, index - self.starts[part])
+    }
+}
+
+impl<D: Dataset> Dataset for Concat<D> {
+    type Item = D::Item;
+
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn get(&self, index: usize) -> Result<D::Item> {
+        let (part, index) = self.find(index);
+        self.parts[part].get(index)
+    }
+
+    /// Each part makes its share as one batch, since that is what its `map_batch` expects.
+    fn get_batch(&self, indices: &[usize]) -> Result<D::Item> {
+        let mut places = Vec::from_iter(indices.iter().map(|&index| self.find(index)).enumerate());
+        places.sort_by_key(|&(_, (part, _))| part);
+        let mut examples = Vec::with_capacity(indices.len());
+        for share in places.chunk_by(|(_, (a, _)), (_, (b, _))| a == b) {
+            let (_, (part, _)) = share[0];
+            let own = Vec::from_iter(share.iter().map(|&(_, (_, index))| index));
+            let batch = self.parts[part].get_batch(&own)?;
+            if own.len() == indices.len() {
+                return Ok(batch);
+            }
+            for (row, &(slot, _)) in share.iter().enumerate() {
+                examples.push((slot, batch.map_tensors(&mut |tensor| tensor.select(0, row))?));
+            }
+        }
+        examples.sort_by_key(|&(slot, _)| slot);
+        Batch::stack(examples.into_iter().map(|(_, example)| example).collect())
+    }
+}

@@ -1,0 +1,104 @@
+//! From files to pixels.
+
+use alloc::format;
+use alloc::vec::Vec;
+use std::io::Cursor;
+use std::path::Path;
+
+use ::image::metadata::Orientation;
+use ::image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::errors::DecodeErrors;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::options::DecoderOptions;
+
+use super::resize;
+use crate::context::op;
+use crate::warning::warn;
+use crate::{DType, Error, ErrorKind, Result, Tensor};
+
+type Failure = alloc::boxed::Box<dyn core::error::Error>;
+
+/// A JPEG, PNG, WebP, BMP, GIF, TIFF or PNM file, as `[3, height, width]` f32 values of red, green
+/// and blue, from 0 to 1.
+///
+/// It is turned upright as its EXIF data says, keeps all of 16 bits, and loses any transparency. Of
+/// several frames, it is the first. A file that is cut off is an error, and so is one that would
+/// unpack to more than 512 MiB.
+#[track_caller]
+pub fn read(path: impl AsRef<Path>) -> Result<Tensor> {
+    let path = path.as_ref();
+    op("image::read", || {
+        let failed =
+            |kind, cause: Failure| Error::new(kind, format!("{}: {cause}", path.display()));
+        let bytes = std::fs::read(path).map_err(|error| failed(ErrorKind::Io, error.into()))?;
+        let (mut image, orientation) =
+            decode(&bytes, path).map_err(|error| failed(ErrorKind::Format, error))?;
+        image.apply_orientation(orientation);
+        to_tensor(image)
+    })
+}
+
+/// [`read`], and then [`resize`] to `[height, width]`.
+#[track_caller]
+pub fn read_resized(path: impl AsRef<Path>, size: [usize; 2]) -> Result<Tensor> {
+    op("image::read_resized", || resize(&read(path)?, size))
+}
+
+fn decode(bytes: &[u8], path: &Path) -> Result<(DynamicImage, Orientation), Failure> {
+    // Files from the web often have another format's extension.
+    let format = ::image::guess_format(bytes).or_else(|_| ImageFormat::from_path(path))?;
+    if format == ImageFormat::Jpeg {
+        return decode_jpeg(bytes, path);
+    }
+    let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
+    Limits::default().reserve(decoder.total_bytes())?;
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    Ok((DynamicImage::from_decoder(decoder)?, orientation))
+}
+
+/// The `image` crate would fill in whatever a JPEG lacks, without a word.
+fn decode_jpeg(bytes: &[u8], path: &Path) -> Result<(DynamicImage, Orientation), Failure> {
+    let decoder = |strict| {
+        let options = DecoderOptions::default().set_strict_mode(strict);
+        let options = options.set_max_width(usize::MAX).set_max_height(usize::MAX);
+        let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
+        // With either setting, running out of data is an error.
+        decoder.set_incremental_mode(!strict);
+        decoder
+    };
+    let explained = |error: DecodeErrors| -> Failure {
+        if error.is_recoverable_eof() { "the file is cut off".into() } else { error.into() }
+    };
+
+    let mut lenient = decoder(false);
+    lenient.decode_headers().map_err(explained)?;
+    let (width, height) = lenient.dimensions().ok_or("the image has no size")?;
+    Limits::default().reserve(3 * width as u64 * height as u64)?;
+    let orientation = lenient.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
+
+    // Like libjpeg, we read a file with a small fault, and say so.
+    let pixels: Vec<u8> = match decoder(true).decode() {
+        Ok(pixels) => pixels,
+        Err(fault) => {
+            let pixels = lenient.decode().map_err(explained)?;
+            warn("damaged image", format_args!("{} may be damaged: {fault}", path.display()));
+            pixels
+        }
+    };
+    let image = RgbImage::from_raw(width as u32, height as u32, pixels);
+    let image = image.ok_or("its colours cannot be converted to RGB")?;
+    Ok((image.into(), orientation.unwrap_or(Orientation::NoTransforms)))
+}
+
+/// Each pixel's values stay side by side in memory, which is what resizing is fastest on.
+fn to_tensor(image: DynamicImage) -> Result<Tensor> {
+    let (shape, color) = ([image.height() as usize, image.width() as usize, 3], image.color());
+    let pixels = if color.bytes_per_pixel() == color.channel_count() {
+        let bytes = Tensor::from_slice(image.into_rgb8().as_raw(), shape)?;
+        Tensor::map_as([&bytes], DType::F32, |[byte]| byte.cast(DType::F32) / 255.0)?
+    } else {
+        Tensor::from_slice(image.into_rgb32f().as_raw(), shape)?
+    };
+    pixels.permute([2, 0, 1])
+}
