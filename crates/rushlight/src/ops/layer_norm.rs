@@ -4,6 +4,7 @@ use rushlight_kernel::named::Norm;
 use rushlight_kernel::{Named, Op, Spec};
 use smallvec::smallvec;
 
+use super::statistics::centered;
 use super::{Backward, Fused, Slot};
 use crate::context::op;
 use crate::dispatch::Kernel;
@@ -105,10 +106,9 @@ fn normalize(
 
 /// Any norm over `axes`, from an input and a weight and bias that broadcast to it.
 pub(super) fn definition(inputs: &[Tensor], axes: &[usize], norm: Norm) -> Result<Tensor> {
-    let (dtype, mut x) = (inputs[0].dtype(), inputs[0].cast(inputs[0].dtype().widened())?);
-    if norm.centered {
-        x = x.try_sub(x.averaged(axes)?)?;
-    }
+    let dtype = inputs[0].dtype();
+    let x = inputs[0].cast(dtype.widened())?;
+    let x = if norm.centered { centered(&x, axes)? } else { x };
     let rstd = x.square().averaged(axes)?.map(|variance| 1.0 / (variance + norm.eps).sqrt());
     Tensor::map_as([&x, &rstd, &inputs[1], &inputs[2]], dtype, |[x, rstd, weight, bias]| {
         x * rstd * weight + bias

@@ -1,8 +1,9 @@
 //! Reductions that take several passes. Half types are widened first, and rounded once.
 
-use rushlight_kernel::Reduction;
+use rushlight_kernel::{Reduction, Shape};
 
 use super::Span;
+use crate::autograd::parts;
 use crate::context::op;
 use crate::{DType, Dims, Result, Tensor};
 
@@ -16,9 +17,7 @@ impl Tensor {
     /// The variance over `dims`, with `correction` taken from the count that it is divided by.
     #[track_caller]
     pub fn var_with(&self, dims: impl Dims, correction: f64) -> Result<Self> {
-        op("var", || {
-            self.reducing(&dims, |axes| variance(self, axes, correction)?.cast(self.dtype()))
-        })
+        op("var", || self.reducing(&dims, |axes| variance(self, axes, correction)))
     }
 
     /// The square root of [`var`](Self::var).
@@ -30,12 +29,7 @@ impl Tensor {
     /// The square root of [`var_with`](Self::var_with).
     #[track_caller]
     pub fn std_with(&self, dims: impl Dims, correction: f64) -> Result<Self> {
-        op("std", || {
-            self.reducing(&dims, |axes| {
-                let variance = variance(self, axes, correction)?;
-                Self::map_as([&variance], self.dtype(), |[v]| v.eq(0).select(0, v.sqrt()))
-            })
-        })
+        op("std", || self.reducing(&dims, |axes| deviation(self, axes, correction)))
     }
 
     /// `log(sum(exp(x)))` over `dims`, without overflow. Integers and bools give f32.
@@ -47,15 +41,70 @@ impl Tensor {
 }
 
 fn variance(x: &Tensor, axes: &[usize], correction: f64) -> Result<Tensor> {
+    let divisor = divisor(x, axes, correction);
+    let [scaled, scale] = scaled_variance(&x.detach(), axes, divisor)?;
+    let result = Tensor::map_as([&scaled, &scale], x.dtype(), |[v, scale]| v / scale / scale)?;
+    let (input, axes) = (x.clone(), Shape::from_slice(axes));
+    Ok(result.with_rule(&[x], move |step| {
+        let operands = [step.grad(), &centered(&input, &axes)?];
+        Ok(parts![
+            Tensor::map_as(operands, input.dtype(), |[grad, x]| grad * (x * (2.0 / divisor)))?
+        ])
+    }))
+}
+
+fn deviation(x: &Tensor, axes: &[usize], correction: f64) -> Result<Tensor> {
+    let divisor = divisor(x, axes, correction);
+    let [scaled, scale] = scaled_variance(&x.detach(), axes, divisor)?;
+    let result = Tensor::map_as([&scaled, &scale], x.dtype(), |[v, scale]| v.sqrt() / scale)?;
+    let (input, saved, axes) = (x.clone(), result.clone(), Shape::from_slice(axes));
+    Ok(result.with_rule(&[x], move |step| {
+        let operands = [step.grad(), &centered(&input, &axes)?, &step.output(0, &saved)];
+        Ok(parts![Tensor::map_as(operands, input.dtype(), |[grad, x, deviation]| {
+            deviation.eq(0).select(0, grad * (x / deviation / divisor))
+        })?])
+    }))
+}
+
+fn divisor(x: &Tensor, axes: &[usize], correction: f64) -> f64 {
+    (x.count(axes) as f64 - correction).max(0.0)
+}
+
+/// The variance of `x · scale`, and that scale: a power of two, which rounds nothing, and brings
+/// the greatest magnitude near 1, where squares neither overflow nor vanish. PyTorch adds in f64
+/// to the same end, but not every device has that.
+fn scaled_variance(x: &Tensor, axes: &[usize], divisor: f64) -> Result<[Tensor; 2]> {
     x.expect_float()?;
-    let (wide, count) = (x.dtype().widened(), x.count(axes));
-    // Measured from one of their own, equal values have a variance of exactly 0.
-    let first = axes.iter().fold(Span::default(), |span, &axis| span.and(axis, 0, count.min(1), 1));
-    let origin = if count == 0 { x.detach() } else { x.detach().spanned(first) };
-    let offsets = Tensor::map_as([x, &origin], wide, |[x, origin]| x - origin)?;
+    let wide = x.dtype().widened();
+    if x.numel() == 0 {
+        let nothing = x.summed(axes, wide)?;
+        return Ok([nothing.try_div(divisor)?, nothing.ones_like()]);
+    }
+    // The scale must itself be a normal number.
+    let limit = if wide == DType::F64 { 1022 } else { 126 };
+    let (most, least) =
+        (x.reduced(Reduction::Max, axes, wide)?, x.reduced(Reduction::Min, axes, wide)?);
+    let scale = Tensor::map_as([&most, &least], wide, |[most, least]| {
+        let exponent = (most.maximum(-least).log() * core::f64::consts::LOG2_E).round();
+        most.constant(0.5).pow(exponent.maximum(-limit).minimum(limit))
+    })?;
+    let offsets =
+        Tensor::map_as([x, &least, &scale], wide, |[x, least, scale]| x * scale - least * scale)?;
     let inputs = [&offsets, &offsets.averaged(axes)?];
     let squares = Tensor::map_as(inputs, wide, |[x, mean]| (x - mean) * (x - mean))?;
-    squares.summed(axes, wide)?.try_div((count as f64 - correction).max(0.0))
+    Ok([squares.summed(axes, wide)?.try_div(divisor)?, scale])
+}
+
+/// `x` less its mean over `axes`, in the widened dtype. Measured from one of their own, equal
+/// values give exactly 0.
+pub(super) fn centered(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
+    if x.numel() == 0 {
+        return x.cast(x.dtype().widened());
+    }
+    let first = axes.iter().fold(Span::default(), |span, &axis| span.and(axis, 0, 1, 1));
+    let origin = x.detach().spanned(first);
+    let offsets = Tensor::map_as([x, &origin], x.dtype().widened(), |[x, origin]| x - origin)?;
+    offsets.try_sub(offsets.averaged(axes)?)
 }
 
 fn logsumexp(x: &Tensor, axes: &[usize]) -> Result<Tensor> {

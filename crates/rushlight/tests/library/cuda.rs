@@ -59,6 +59,14 @@ fn train(task: fn() -> Result<Task>, dtype: Option<DType>, compiled: bool) -> Re
 
 #[test]
 #[ignore = "needs a GPU or the emulator"]
+fn moments_on_cuda_hold_for_equal_huge_and_tiny_values() -> Result<()> {
+    let gpu: Device = "cuda".parse()?;
+    gpu.scope(crate::moments::equal_values_normalise_to_zero)?;
+    gpu.scope(crate::moments::spreads_hold_at_any_magnitude)
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
 fn training_on_cuda_follows_the_cpu() -> Result<()> {
     assert_training_follows_the_cpu("cuda".parse()?)
 }

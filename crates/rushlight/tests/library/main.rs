@@ -23,6 +23,7 @@ mod linalg;
 mod loader;
 mod losses;
 mod mixed_dtypes;
+mod moments;
 mod ops;
 mod optim;
 mod pool;
