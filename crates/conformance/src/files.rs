@@ -36,6 +36,8 @@ impl Stored {
 pub fn write(path: &Path, results: &[Stored]) -> rushlight_formats::Result<()> {
     let descriptions: Vec<_> = results.iter().map(|stored| stored.0.clone()).collect();
     write_atomically(path, |out| {
-        safetensors::write(out, &descriptions, &BTreeMap::new(), |i| Ok(&results[i].1))
+        safetensors::write(out, &descriptions, &BTreeMap::new(), |i, out| {
+            Ok(out.write_all(&results[i].1)?)
+        })
     })
 }

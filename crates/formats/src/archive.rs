@@ -5,7 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::error::{quoted, refuse};
-use crate::{Bytes, Entry, Result, Value, idx, safetensors, shards};
+use crate::region::Region;
+use crate::{Entry, Result, Value, idx, safetensors, shards};
+
+/// How many bytes are enough to tell what a file is, even after some white space.
+pub(crate) const SNIFFED: usize = 4096;
 
 /// The kinds of tensor file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +62,7 @@ impl Archive {
 
     /// Opens a file's contents. A tensor with no name is called `tensor`.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
-        parse(&Bytes::new(bytes), "tensor")
+        parse(&Region::held(bytes), "tensor")
     }
 
     /// The format, or that of the shards.
@@ -101,18 +105,18 @@ impl Archive {
     }
 
     /// One file by itself, whose contents are `bytes`.
-    pub(crate) fn of_file(path: &Path, bytes: &Bytes) -> Result<Self> {
+    pub(crate) fn of_file(path: &Path, bytes: &Region) -> Result<Self> {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let mut archive = parse(bytes, &stem).map_err(|error| error.in_file(path))?;
         let file: Arc<Path> = path.into();
         archive.entries.iter_mut().for_each(|entry| entry.file = Some(file.clone()));
-        bytes.release();
         Ok(archive)
     }
 }
 
-fn parse(bytes: &Bytes, unnamed: &str) -> Result<Archive> {
-    match **bytes {
+fn parse(bytes: &Region, unnamed: &str) -> Result<Archive> {
+    let head = bytes.head(SNIFFED)?;
+    match *head {
         [] => refuse!("the file is empty"),
         // Its first bytes are a length, which could look like any of the marks below.
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => safetensors::parse(bytes),
@@ -126,10 +130,10 @@ fn parse(bytes: &Bytes, unnamed: &str) -> Result<Archive> {
         [0x80, 2..=5, 1..=255, ..] => crate::torch::parse_legacy(bytes, unnamed),
         #[cfg(any(feature = "numpy", feature = "torch"))]
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => crate::zipped::parse(bytes, unnamed),
-        [_, _, _, _, _, _, _, _, b'{', ..] if !bytes[..8].is_ascii() || bytes[..8].contains(&0) => {
+        [_, _, _, _, _, _, _, _, b'{', ..] if !head[..8].is_ascii() || head[..8].contains(&0) => {
             safetensors::parse(bytes)
         }
-        _ => refuse!("{}", diagnose(bytes)),
+        _ => refuse!("{}", diagnose(&head)),
     }
 }
 

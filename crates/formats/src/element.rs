@@ -6,8 +6,8 @@ use half::bf16;
 use rushlight_kernel::{DType, Quant};
 
 use crate::Result;
-use crate::bytes::zeroed;
 use crate::error::refuse;
+use crate::region::zeroed;
 
 /// The type of a stored tensor's elements.
 #[derive(Clone, Debug, PartialEq, Eq)]

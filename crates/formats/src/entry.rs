@@ -1,14 +1,14 @@
 //! One stored tensor. Every format describes its tensors this way, so sizes are checked against
-//! the file, and strides and byte order undone, in this one place.
+//! the file, and strides undone, in this one place.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use rushlight_kernel::{DType, Layout, Quant, Shape, Strides};
+use rushlight_kernel::{DType, Layout, Shape, Strides};
 
-use crate::bytes::zeroed;
 use crate::error::{quoted, refuse};
-use crate::{Bytes, Element, Error, Result};
+use crate::region::{Region, zeroed};
+use crate::{Element, Error, Pieces, Result};
 
 /// The most dimensions that a stored tensor may have, as in NumPy and PyTorch.
 pub(crate) const MAX_RANK: usize = 64;
@@ -24,13 +24,13 @@ pub struct Entry {
     element: Element,
     layout: Layout,
     source: Source,
-    big_endian: bool,
+    pub(crate) big_endian: bool,
 }
 
 /// The bytes that a layout counts from. There may be more than it needs.
 #[derive(Clone, Debug)]
 pub(crate) enum Source {
-    Plain(Bytes),
+    Plain(Region),
     /// What follows the first `skip` bytes of a member that is unpacked only when it is read.
     #[cfg(any(feature = "numpy", feature = "torch"))]
     Zipped {
@@ -48,7 +48,7 @@ impl Source {
         }
     }
 
-    fn bytes(&self) -> Result<Bytes> {
+    fn region(&self) -> Result<Region> {
         match self {
             Self::Plain(bytes) => Ok(bytes.clone()),
             #[cfg(any(feature = "numpy", feature = "torch"))]
@@ -119,40 +119,47 @@ impl Entry {
     }
 
     /// The values in row-major, little-endian order, widened or dequantised to a dtype that
-    /// tensors have. Where the file holds just that, nothing is copied.
-    pub fn read(&self) -> Result<(DType, Bytes)> {
-        let read = || {
-            let (dtype, stored) = (self.element.dtype()?, self.pack()?);
-            let widened = self.element.widen(&stored)?.inspect(|_| stored.release());
-            Ok((dtype, widened.map_or(stored, Bytes::new)))
-        };
-        read().map_err(|error| self.blame(error))
+    /// tensors have.
+    pub fn pieces(&self) -> Result<(DType, Pieces<'_>)> {
+        let open = || Ok((self.element.dtype()?, Pieces::new(self, self.pack()?, true)?));
+        open().map_err(|error| self.blame(error))
     }
 
-    /// As [`Self::read`], but still in the file's element type or quantised blocks.
-    pub fn stored(&self) -> Result<Bytes> {
-        self.element.dtype().and_then(|_| self.pack()).map_err(|error| self.blame(error))
+    /// As [`Self::pieces`], but still in the file's element type or quantised blocks.
+    pub fn stored_pieces(&self) -> Result<Pieces<'_>> {
+        let open = || self.element.dtype().and_then(|_| Pieces::new(self, self.pack()?, false));
+        open().map_err(|error| self.blame(error))
     }
 
-    fn blame(&self, error: Error) -> Error {
+    /// All of [`Self::pieces`].
+    pub fn read(&self) -> Result<(DType, Vec<u8>)> {
+        let (dtype, pieces) = self.pieces()?;
+        Ok((dtype, pieces.join(self.layout.numel() * dtype.size())?))
+    }
+
+    /// All of [`Self::stored_pieces`].
+    pub fn stored(&self) -> Result<Vec<u8>> {
+        self.stored_pieces()?.join(self.stored_len())
+    }
+
+    pub(crate) fn blame(&self, error: Error) -> Error {
         let error = error.within(format_args!("tensor {}", quoted(&self.name)));
         self.file.iter().fold(error, |error, path| error.in_file(path))
     }
 
-    fn pack(&self) -> Result<Bytes> {
+    /// The elements in row-major order, which are left in the file if it has them so.
+    fn pack(&self) -> Result<Region> {
         let (size, len) = (self.element.block().1, self.stored_len());
         if len == 0 {
-            return Ok(Bytes::new([]));
+            return Ok(Region::held([]));
         }
-        let mut packed = self.source.bytes()?;
-        packed = match self.layout.is_contiguous() {
-            true => packed.part((self.layout.offset * size) as u64, len as u64)?,
-            false => Bytes::new(gather(&packed, &self.layout, size)?),
-        };
-        if self.big_endian {
-            packed = Bytes::new(swap_bytes(&packed, &self.element)?);
+        let (region, start) = (self.source.region()?, self.layout.offset * size);
+        if self.layout.is_contiguous() {
+            return region.part(start as u64, len as u64);
         }
-        Ok(packed)
+        let spanned = region.part(start as u64, (self.layout.extent() * size - start) as u64)?;
+        let view = Layout { offset: 0, ..self.layout.clone() };
+        Ok(Region::held(gather(&spanned.read_all()?, &view, size)?))
     }
 }
 
@@ -178,25 +185,4 @@ fn gather(stored: &[u8], layout: &Layout, size: usize) -> Result<Vec<u8>> {
         copy_row(row, &stored[starts.address(index) * size..], layout.strides[last] as usize);
     });
     Ok(packed)
-}
-
-fn swap_bytes(stored: &[u8], element: &Element) -> Result<Vec<u8>> {
-    let size = element.block().1;
-    // Where the numbers of several bytes start. These are the blocks that GGUF's tools can swap.
-    let (starts, len): (&[usize], _) = match element {
-        Element::Quantized(Quant::Q4_0 | Quant::Q8_0) => (&[0], 2),
-        Element::Quantized(Quant::Q4K) => (&[0, 2], 2),
-        Element::Quantized(Quant::Q6K) => (&[208], 2),
-        Element::Quantized(Quant::Mxfp4) => (&[], 0),
-        Element::Quantized(other) => {
-            refuse!(Unsupported, "big-endian {other} blocks are not supported")
-        }
-        _ => (&[0], size),
-    };
-    let mut swapped = zeroed(stored.len())?;
-    swapped.copy_from_slice(stored);
-    for block in swapped.chunks_exact_mut(size) {
-        starts.iter().for_each(|&start| block[start..start + len].reverse());
-    }
-    Ok(swapped)
 }

@@ -25,6 +25,18 @@ impl Error {
         Self { io_kind: Some(kind), ..Self::new(message) }
     }
 
+    /// A failure to unpack `what`. Decoders report damage as I/O errors of these kinds; any other
+    /// came from the system.
+    pub(crate) fn unpacking(what: &str, error: io::Error) -> Self {
+        use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
+        match error.kind() {
+            InvalidData | InvalidInput | UnexpectedEof => {
+                Self::new(format!("truncated or damaged {what}: {error}"))
+            }
+            _ => error.into(),
+        }
+    }
+
     /// Names the file, unless one is named already.
     pub fn in_file(mut self, path: &Path) -> Self {
         self.path.get_or_insert_with(|| path.into());

@@ -3,10 +3,11 @@
 
 use rushlight_kernel::{Layout, Quant};
 
-use crate::bytes::Cursor;
+use crate::cursor::Cursor;
 use crate::entry::{MAX_RANK, Source, checked_shape};
 use crate::error::{quoted, refuse};
-use crate::{Archive, Bytes, Element, Entry, Format, Result, Value};
+use crate::region::Region;
+use crate::{Archive, Element, Entry, Format, Result, Value};
 
 /// The deepest nesting of arrays.
 const MAX_DEPTH: usize = 16;
@@ -30,11 +31,11 @@ struct Reader<'a> {
     items: u64,
 }
 
-pub(crate) fn parse(bytes: &Bytes) -> Result<Archive> {
+pub(crate) fn parse(bytes: &Region) -> Result<Archive> {
     let mut cursor = Cursor::new(bytes);
     cursor.take(4)?;
     // Versions are small, so one that starts with zeros is big-endian.
-    cursor.big_endian = cursor.rest().starts_with(&[0, 0]);
+    cursor.big_endian = bytes.head(6)?.get(4..) == Some(&[0, 0]);
     let width = match cursor.unsigned(4)? {
         1 => 4,
         2 | 3 => 8,
@@ -97,7 +98,7 @@ fn element(kind: u64) -> Element {
 
 impl Reader<'_> {
     fn count(&mut self, what: &str) -> Result<u64> {
-        let (count, left) = (self.cursor.unsigned(self.width)?, self.cursor.rest().len());
+        let (count, left) = (self.cursor.unsigned(self.width)?, self.cursor.left());
         if count > left as u64 {
             refuse!("truncated or damaged: {count} {what} cannot fit in the {left} bytes left");
         }

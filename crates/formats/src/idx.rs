@@ -2,13 +2,14 @@
 
 use std::io::Read;
 
-use flate2::bufread::MultiGzDecoder;
+use flate2::read::MultiGzDecoder;
 use rushlight_kernel::Layout;
 
-use crate::bytes::Cursor;
+use crate::cursor::Cursor;
 use crate::entry::{Source, checked_shape};
 use crate::error::refuse;
-use crate::{Archive, Bytes, Element, Entry, Error, Format, Result};
+use crate::region::Region;
+use crate::{Archive, Element, Entry, Error, Format, Result};
 
 struct Header {
     element: Element,
@@ -17,7 +18,7 @@ struct Header {
     file_len: u64,
 }
 
-fn header(bytes: &[u8]) -> Result<Header> {
+fn header(bytes: &Region) -> Result<Header> {
     let mut cursor = Cursor::new(bytes);
     cursor.big_endian = true;
     let element = Element::named(match cursor.unsigned(3)? {
@@ -36,7 +37,7 @@ fn header(bytes: &[u8]) -> Result<Header> {
     Ok(Header { element, layout, data_start, file_len })
 }
 
-pub(crate) fn parse(bytes: &Bytes, name: &str) -> Result<Archive> {
+pub(crate) fn parse(bytes: &Region, name: &str) -> Result<Archive> {
     let Header { element, layout, data_start, file_len } = header(bytes)?;
     if bytes.len() as u64 > file_len {
         refuse!("stray bytes follow the {element} {:?} that the header describes", layout.shape);
@@ -48,15 +49,15 @@ pub(crate) fn parse(bytes: &Bytes, name: &str) -> Result<Archive> {
 }
 
 /// Unpacks no more than the header describes, into a buffer that grows as real data arrives.
-pub(crate) fn parse_gzipped(bytes: &[u8], name: &str) -> Result<Archive> {
-    let mut decoder = MultiGzDecoder::new(bytes);
+pub(crate) fn parse_gzipped(bytes: &Region, name: &str) -> Result<Archive> {
+    let mut decoder = MultiGzDecoder::new(bytes.reader());
     let mut unpack_to = |len: u64, plain: &mut Vec<u8>| {
         let read = (&mut decoder).take(len.saturating_sub(plain.len() as u64)).read_to_end(plain);
-        read.map_err(|error| Error::new(format!("truncated or damaged gzip data: {error}")))
+        read.map_err(|error| Error::unpacking("gzip data", error))
     };
     let mut plain = Vec::new();
     unpack_to(4 + 4 * 255, &mut plain)?;
     // Asking for one byte more reaches the checksum, or else shows stray bytes.
-    unpack_to(header(&plain)?.file_len + 1, &mut plain)?;
-    parse(&Bytes::new(plain), name)
+    unpack_to(header(&Region::held(plain.clone()))?.file_len + 1, &mut plain)?;
+    parse(&Region::held(plain), name)
 }

@@ -7,7 +7,7 @@
 
 mod archive;
 mod atomic;
-mod bytes;
+mod cursor;
 mod element;
 mod entry;
 mod error;
@@ -18,6 +18,8 @@ mod idx;
 pub mod npy;
 #[cfg(feature = "torch")]
 mod pickle;
+mod pieces;
+mod region;
 pub mod safetensors;
 mod shards;
 #[cfg(feature = "csv")]
@@ -32,8 +34,9 @@ mod zipped;
 
 pub use archive::{Archive, Format};
 pub use atomic::{AtomicFile, write_atomically};
-pub use bytes::Bytes;
 pub use element::{Element, Float8};
 pub use entry::Entry;
 pub use error::{Error, Result};
+pub use pieces::Pieces;
+pub use region::read_file;
 pub use value::Value;

@@ -4,18 +4,19 @@ use std::io::Write;
 
 use rushlight_kernel::{DType, Layout};
 
-use crate::bytes::Cursor;
+use crate::cursor::Cursor;
 use crate::entry::{Source, checked_shape};
 use crate::error::{quoted, refuse};
+use crate::region::Region;
 use crate::zipped::Member;
-use crate::{Archive, Bytes, Element, Entry, Error, Format, Result};
+use crate::{Archive, Element, Entry, Error, Format, Result};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// The longest header. NumPy's own limit is 10,000 bytes.
 const MAX_HEADER: u64 = 1 << 14;
 
-/// Writes one array, given its row-major, little-endian bytes.
-pub fn write(out: &mut dyn Write, dtype: DType, shape: &[usize], data: &[u8]) -> Result<()> {
+/// Starts a file of one array, whose row-major, little-endian bytes must follow.
+pub fn write_header(out: &mut dyn Write, dtype: DType, shape: &[usize]) -> Result<()> {
     let code = match dtype {
         DType::Bool => "|b1",
         DType::U8 => "|u1",
@@ -30,9 +31,6 @@ pub fn write(out: &mut dyn Write, dtype: DType, shape: &[usize], data: &[u8]) ->
         ),
     };
     checked_shape(&shape.iter().map(|&size| size as u64).collect::<Vec<_>>())?;
-    if data.len() != shape.iter().product::<usize>() * dtype.size() {
-        refuse!("{} bytes do not make {dtype} {shape:?}", data.len());
-    }
     let sizes = match shape {
         [only] => format!("{only},"),
         _ => shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", "),
@@ -41,11 +39,10 @@ pub fn write(out: &mut dyn Write, dtype: DType, shape: &[usize], data: &[u8]) ->
     // Spaces and a newline bring the data to a multiple of 64 bytes.
     let width = (literal.len() + 11).next_multiple_of(64) - 11;
     out.write_all(&[MAGIC, &[1, 0], &(width as u16 + 1).to_le_bytes()].concat())?;
-    writeln!(out, "{literal:width$}")?;
-    Ok(out.write_all(data)?)
+    Ok(writeln!(out, "{literal:width$}")?)
 }
 
-pub(crate) fn parse(bytes: &Bytes, name: &str) -> Result<Archive> {
+pub(crate) fn parse(bytes: &Region, name: &str) -> Result<Archive> {
     let mut archive = Archive::new(Format::Npy);
     archive.add(name, |name| entry(name, bytes, |skip| bytes.skip(skip).map(Source::Plain)))?;
     Ok(archive)
@@ -59,14 +56,14 @@ pub(crate) fn parse_zip(members: &[Member]) -> Result<Archive> {
         };
         archive.add(name, |name| {
             let source = |skip| Ok(Source::Zipped { member: member.clone(), skip });
-            entry(name, &member.head(12 + MAX_HEADER)?, source)
+            entry(name, &Region::held(member.head(12 + MAX_HEADER)?), source)
         })?;
     }
     Ok(archive)
 }
 
 /// Describes the array whose file starts with `head`. `data` skips the header, given its size.
-fn entry(name: String, head: &[u8], data: impl Fn(u64) -> Result<Source>) -> Result<Entry> {
+fn entry(name: String, head: &Region, data: impl Fn(u64) -> Result<Source>) -> Result<Entry> {
     let mut cursor = Cursor::new(head);
     if cursor.take(6)? != MAGIC {
         refuse!("it does not start as a .npy file does");
@@ -79,7 +76,7 @@ fn entry(name: String, head: &[u8], data: impl Fn(u64) -> Result<Source>) -> Res
     if len > MAX_HEADER {
         refuse!("the header's size is given as {len} bytes, and the limit is {MAX_HEADER}");
     }
-    let literal = String::from_utf8_lossy(cursor.take(len)?);
+    let literal = String::from_utf8_lossy(cursor.take(len)?).into_owned();
     let damaged = |key| Error::new(format!("no valid `{key}` in the header {}", quoted(&literal)));
     let field = |key| value_of(&literal, key).ok_or_else(|| damaged(key));
 

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use crate::bytes::Cursor;
+use crate::cursor::Cursor;
 use crate::error::refuse;
 use crate::{Error, Result, Value};
 
@@ -82,14 +82,19 @@ fn long_integer(bytes: &[u8]) -> Object {
 }
 
 /// Bytes that follow their own count, which takes `width` bytes.
-fn counted<'a>(cursor: &mut Cursor<'a>, width: u64) -> Result<&'a [u8]> {
+fn counted<'a>(cursor: &'a mut Cursor<'_>, width: u64) -> Result<&'a [u8]> {
     let len = cursor.unsigned(width)?;
     cursor.take(len)
 }
 
 fn line(cursor: &mut Cursor<'_>) -> Result<String> {
-    let len = cursor.rest().iter().take_while(|&&byte| byte != b'\n').count();
-    Ok(String::from_utf8_lossy(&cursor.take(len as u64 + 1)?[..len]).into())
+    let mut text = Vec::new();
+    loop {
+        match cursor.take(1)?[0] {
+            b'\n' => return Ok(String::from_utf8_lossy(&text).into()),
+            byte => text.push(byte),
+        }
+    }
 }
 
 impl Machine {

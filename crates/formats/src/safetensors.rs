@@ -4,15 +4,16 @@
 //! it writes metadata in hash order, whereas the same run must give the same bytes.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::Write;
+use std::io::{self, Write};
 
 use rushlight_kernel::Layout;
 use serde_json::{Map, Value as Json};
 
-use crate::bytes::Cursor;
+use crate::cursor::Cursor;
 use crate::entry::{Source, checked_shape};
 use crate::error::{quoted, refuse};
-use crate::{Archive, Bytes, Element, Entry, Error, Format, Result, Value};
+use crate::region::Region;
+use crate::{Archive, Element, Entry, Error, Format, Result, Value};
 
 const MAX_HEADER: usize = 100_000_000;
 const METADATA: &str = "__metadata__";
@@ -28,23 +29,38 @@ pub struct Description {
     pub shape: Vec<usize>,
 }
 
-/// Writes a file, calling `fetch(i)` for the row-major, little-endian bytes of `tensors[i]` just
-/// when they are needed. The result does not depend on the order of `tensors`.
-pub fn write<B: AsRef<[u8]>, E: From<Error>>(
+/// Writes a file, calling `fill(i, out)` to write the row-major, little-endian bytes of
+/// `tensors[i]` when their turn comes. The result does not depend on the order of `tensors`.
+pub fn write<E: From<Error>>(
     out: &mut dyn Write,
     tensors: &[Description],
     metadata: &BTreeMap<String, String>,
-    mut fetch: impl FnMut(usize) -> Result<B, E>,
+    mut fill: impl FnMut(usize, &mut dyn Write) -> Result<(), E>,
 ) -> Result<(), E> {
     for (index, len) in write_header(out, tensors, metadata)? {
-        let bytes = fetch(index)?;
-        let (name, found) = (&tensors[index].name, bytes.as_ref().len());
+        let mut counted = Counted { out, bytes: 0 };
+        fill(index, &mut counted)?;
+        let (name, found) = (&tensors[index].name, counted.bytes);
         if found != len {
             refuse!("tensor {} has {found} bytes, but its shape needs {len}", quoted(name));
         }
-        out.write_all(bytes.as_ref()).map_err(Error::from)?;
     }
     Ok(())
+}
+
+struct Counted<'a> {
+    out: &'a mut dyn Write,
+    bytes: usize,
+}
+
+impl Write for Counted<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.out.write(bytes).inspect(|written| self.bytes += written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
 }
 
 /// Returns the index and size of each tensor, in the order in which their data must follow.
@@ -100,15 +116,20 @@ fn check_header_len(len: u64) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn read_json(region: &Region) -> Result<Map<String, Json>> {
+    check_header_len(region.len() as u64)?;
+    parse_json(&region.read_all()?)
+}
+
 pub(crate) fn parse_json(bytes: &[u8]) -> Result<Map<String, Json>> {
     check_header_len(bytes.len() as u64)?;
     serde_json::from_slice(bytes).map_err(|error| Error::new(format!("damaged JSON: {error}")))
 }
 
-pub(crate) fn parse(bytes: &Bytes) -> Result<Archive> {
+pub(crate) fn parse(bytes: &Region) -> Result<Archive> {
     let header_len = Cursor::new(bytes).unsigned(8)?;
     check_header_len(header_len)?;
-    let header = bytes.part(8, header_len).and_then(|header| parse_json(&header));
+    let header = bytes.part(8, header_len).and_then(|header| read_json(&header));
     let mut header = header.map_err(|error| error.within("the header"))?;
     let data = bytes.skip(8 + header_len)?;
 
@@ -153,7 +174,7 @@ pub(crate) fn parse(bytes: &Bytes) -> Result<Archive> {
     Ok(archive)
 }
 
-fn entry(name: String, fields: &Json, data: Bytes) -> Result<Entry> {
+fn entry(name: String, fields: &Json, data: Region) -> Result<Entry> {
     let Some(dtype) = fields["dtype"].as_str() else { refuse!("it has no `dtype`") };
     let element = Element::named(&dtype.to_lowercase());
     let layout = Layout::contiguous(&checked_shape(&integers(fields, "shape")?)?);

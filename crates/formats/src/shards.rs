@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry::{Occupied, Vacant};
 use std::path::{Component, Path};
 
+use crate::archive::SNIFFED;
 use crate::error::{quoted, refuse};
-use crate::safetensors::parse_json;
-use crate::{Archive, Bytes, Format, Result, Value};
+use crate::region::Region;
+use crate::safetensors::read_json;
+use crate::{Archive, Format, Result, Value};
 
 /// What a model's folder may call its weights, best first.
 const WEIGHTS: [&str; 4] = [
@@ -25,9 +27,10 @@ pub(crate) fn open(path: &Path) -> Result<Archive> {
             None => refuse!("the folder holds none of {}", WEIGHTS.join(", ")),
         };
     }
-    let bytes = Bytes::open(path)?;
+    let bytes = Region::open(path)?;
+    let head = bytes.head(SNIFFED)?;
     // A safetensors header's length can start with a brace too, but it ends in zeros.
-    if bytes.trim_ascii_start().starts_with(b"{") && !bytes.iter().take(8).any(|&byte| byte == 0) {
+    if head.trim_ascii_start().starts_with(b"{") && !head.iter().take(8).any(|&byte| byte == 0) {
         return open_index(path, &bytes);
     }
     let archive = Archive::of_file(path, &bytes)?;
@@ -42,11 +45,11 @@ fn open_sibling(path: &Path, name: &str) -> Result<Archive> {
         refuse!("the shard {} lies outside the model's folder", quoted(name));
     }
     let path = path.with_file_name(name);
-    Archive::of_file(&path, &Bytes::open(&path)?)
+    Archive::of_file(&path, &Region::open(&path)?)
 }
 
-fn open_index(path: &Path, bytes: &[u8]) -> Result<Archive> {
-    let index = parse_json(bytes)?;
+fn open_index(path: &Path, bytes: &Region) -> Result<Archive> {
+    let index = read_json(bytes)?;
     let Some(map) = index.get("weight_map").and_then(|map| map.as_object()) else {
         refuse!("this JSON file has no `weight_map`, so it is not an index of shards");
     };

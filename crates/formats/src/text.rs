@@ -6,11 +6,11 @@ use std::path::Path;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use crate::error::refuse;
-use crate::{Bytes, Result};
+use crate::{Result, read_file};
 
 /// Reads a text file, as [`decode`] does.
 pub fn read(path: &Path) -> Result<String> {
-    decode(&Bytes::open(path)?).map(Cow::into_owned).map_err(|error| error.in_file(path))
+    decode(&read_file(path)?).map(Cow::into_owned).map_err(|error| error.in_file(path))
 }
 
 /// Decodes UTF-8, or UTF-16 with a byte-order mark, and [`normalize`]s it.

@@ -7,12 +7,13 @@ use std::collections::HashMap;
 
 use rushlight_kernel::Layout;
 
-use crate::bytes::Cursor;
+use crate::cursor::Cursor;
 use crate::entry::{MAX_RANK, Source, checked_shape};
 use crate::error::{quoted, refuse};
 use crate::pickle::{self, Id, Object, Pickle};
+use crate::region::Region;
 use crate::zipped::Member;
-use crate::{Archive, Bytes, Element, Entry, Error, Format, Result, Value};
+use crate::{Archive, Element, Entry, Error, Format, Result, Value};
 
 /// The deepest nesting of containers.
 const MAX_DEPTH: usize = 64;
@@ -74,7 +75,7 @@ pub(crate) fn parse_zip(members: &[Member], folder: &str, unnamed: &str) -> Resu
 
 /// Five pickles (a magic number, a version, the system, the object, and the keys of its
 /// storages), then each storage after its count of elements, always little-endian.
-pub(crate) fn parse_legacy(bytes: &Bytes, unnamed: &str) -> Result<Archive> {
+pub(crate) fn parse_legacy(bytes: &Region, unnamed: &str) -> Result<Archive> {
     let mut cursor = Cursor::new(bytes);
     let magic = pickle::read(&mut cursor)?;
     if !matches!(magic.objects[magic.root], Object::Plain(Value::Int(LEGACY_MAGIC))) {
@@ -106,7 +107,7 @@ pub(crate) fn parse_legacy(bytes: &Bytes, unnamed: &str) -> Result<Archive> {
         };
         let len = cursor.unsigned(8)?.saturating_mul(size);
         storages.insert(key, Source::Plain(bytes.part(cursor.position as u64, len)?));
-        cursor.take(len)?;
+        cursor.position += len as usize;
     }
     flatten(&pickle, pickle_len, storages, false, unnamed)
 }

@@ -1,11 +1,13 @@
 //! Zip files, which hold both NumPy's `.npz` and PyTorch's `.pt`.
 
-use std::io::{Cursor, Read};
+use std::io::Read;
 
 use zip::ZipArchive;
+use zip::result::ZipError;
 
 use crate::error::{quoted, refuse};
-use crate::{Archive, Bytes, Error, Result};
+use crate::region::{Reader, Region};
+use crate::{Archive, Error, Result};
 
 /// A file within a zip.
 #[derive(Clone, Debug)]
@@ -15,18 +17,21 @@ pub(crate) struct Member {
     pub len: u64,
     /// Its place in the zip, if it is not compressed.
     #[cfg(feature = "torch")]
-    pub in_place: Option<Bytes>,
-    zip: ZipArchive<Cursor<Bytes>>,
+    pub in_place: Option<Region>,
+    zip: ZipArchive<Reader>,
     index: usize,
 }
 
-fn damaged(error: impl std::fmt::Display) -> Error {
-    Error::new(format!("truncated or damaged zip file: {error}"))
+fn damaged(error: impl Into<ZipError>) -> Error {
+    match error.into() {
+        ZipError::Io(error) => Error::unpacking("zip file", error),
+        other => Error::new(format!("truncated or damaged zip file: {other}")),
+    }
 }
 
 #[cfg_attr(not(feature = "torch"), expect(unused_variables))]
-pub(crate) fn parse(bytes: &Bytes, unnamed: &str) -> Result<Archive> {
-    let mut zip = ZipArchive::new(Cursor::new(bytes.clone())).map_err(damaged)?;
+pub(crate) fn parse(bytes: &Region, unnamed: &str) -> Result<Archive> {
+    let mut zip = ZipArchive::new(bytes.reader()).map_err(damaged)?;
     let mut members = Vec::new();
     for index in 0..zip.len() {
         let handle = zip.clone();
@@ -72,11 +77,11 @@ impl Member {
     }
 
     /// The whole of it, held to its checksum and its size.
-    pub fn read(&self) -> Result<Bytes> {
+    pub fn read(&self) -> Result<Region> {
         let bytes = self.head(self.len.saturating_add(1))?;
         if bytes.len() as u64 != self.len {
             refuse!("{} does not unpack to the {} bytes claimed", quoted(&self.name), self.len);
         }
-        Ok(Bytes::new(bytes))
+        Ok(Region::held(bytes))
     }
 }

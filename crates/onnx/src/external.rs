@@ -35,7 +35,7 @@ pub(crate) fn read(entries: &[Entry], model: Option<&Path>, needed: usize) -> Re
             Format,
             "it is truncated: {length} bytes from {offset} are not among its {size}"
         );
-        let mut bytes = vec![0; needed];
+        let mut bytes = crate::memory::filled(needed, 0)?;
         file.seek(SeekFrom::Start(offset))?;
         file.read_exact(&mut bytes)?;
         Ok(bytes)

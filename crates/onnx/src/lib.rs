@@ -21,6 +21,7 @@ mod error;
 mod export;
 mod external;
 mod graph;
+mod memory;
 mod minifloat;
 mod model;
 mod ops;

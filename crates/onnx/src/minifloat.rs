@@ -93,6 +93,6 @@ pub(crate) fn to_power_of_two(x: &Tensor, mode: &str, saturate: bool) -> Result<
         let lost = x.is_nan() || !(saturate || (0..255).contains(&code));
         power_of_two(if lost { 255 } else { code.clamp(0, 254) as u32 })
     };
-    let values: Vec<f32> = x.to_vec::<f64>()?.into_iter().map(round).collect();
+    let values = crate::memory::collect(x.to_vec::<f64>()?.into_iter().map(round))?;
     Tensor::from_slice(&values, x.shape())?.to(x.device())
 }

@@ -9,7 +9,7 @@ use rushlight::{Device, Result, Tensor, Variable, no_grad};
 
 use crate::error::{bail, ensure, within};
 use crate::graph::{self, Graph, Manner, Run};
-use crate::{Port, Value, port, proto, wire};
+use crate::{Port, Value, memory, port, proto, wire};
 
 /// The most bytes in a protobuf message.
 pub(crate) const MAX_FILE: u64 = i32::MAX as u64;
@@ -48,7 +48,9 @@ impl Model {
     fn new(bytes: Vec<u8>, path: Option<&Path>) -> Result<Self> {
         let pointer = bytes.starts_with(b"version https://git-lfs");
         ensure!(!pointer, Format, "it is a Git LFS pointer; fetch the model with `git lfs pull`");
-        let file: proto::Model = wire::decode(bytes.into(), "an ONNX model")?;
+        let bytes = bytes.into();
+        memory::check_room_to_decode(&bytes)?;
+        let file: proto::Model = wire::decode(bytes, "an ONNX model")?;
         let Some(main) = &file.graph else {
             bail!(Format, "it is not an ONNX model: it has no graph")
         };

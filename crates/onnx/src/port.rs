@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use prost::Message;
 use rushlight::{Device, Result};
 
 use crate::element::Kind;
 use crate::error::{bail, ensure};
+use crate::memory::encode;
 use crate::{ElementType, Value, proto, wire};
 
 /// An input or output of a model, as the model declares it.
@@ -89,12 +89,12 @@ impl Port {
 
     /// The message that [`decode`](Self::decode) reads.
     pub fn encode(&self, value: &Value) -> Result<Vec<u8>> {
-        Ok(match self.form {
-            Form::Tensor => wire::write(value, &self.name)?.encode_to_vec(),
-            Form::Sequence => wire::write_items(value.items()?)?.encode_to_vec(),
-            Form::Optional if value.is_none() => Vec::new(),
-            Form::Optional => wire::write_items(std::slice::from_ref(value))?.encode_to_vec(),
-        })
+        match self.form {
+            Form::Tensor => encode(&wire::write(value, &self.name)?),
+            Form::Sequence => encode(&wire::write_items(value.items()?)?),
+            Form::Optional if value.is_none() => Ok(Vec::new()),
+            Form::Optional => encode(&wire::write_items(std::slice::from_ref(value))?),
+        }
     }
 
     /// `value` as this input, if it fits. A tensor may stand for a type that its dtype holds, and

@@ -9,6 +9,7 @@ use rushlight::{DType, Result, Tensor};
 use crate::element::Kind;
 use crate::error::{bail, ensure};
 use crate::graph::MAX_NESTING;
+use crate::memory::{collect, with_capacity};
 use crate::minifloat::power_of_two;
 use crate::value::Content;
 use crate::{ElementType, Value, external, proto};
@@ -54,7 +55,7 @@ pub(crate) fn read(stored: &proto::Tensor, model: Option<&Path>) -> Result<Value
     let needed = (count * bits as usize).div_ceil(8);
     let bytes = match stored.data_location {
         1 => external::read(&stored.external_data, model, needed)?.into(),
-        _ if stored.raw_data.is_empty() => typed_bytes(stored, element).into(),
+        _ if stored.raw_data.is_empty() => typed_bytes(stored, element)?.into(),
         _ => stored.raw_data.clone(),
     };
     let found = bytes.len();
@@ -68,36 +69,43 @@ pub(crate) fn read(stored: &proto::Tensor, model: Option<&Path>) -> Result<Value
         Kind::Native => Tensor::from_bytes(&bytes, &shape, element.dtype())?,
         Kind::Signed => {
             let extended = codes.map(|code| (code as i32) << (32 - bits) >> (32 - bits));
-            Tensor::from_slice(&extended.collect::<Vec<_>>(), &shape)?
+            Tensor::from_slice(&collect(extended)?, &shape)?
         }
         Kind::Unsigned => {
-            let wide: Vec<_> = codes.map(|code| code as i64).collect();
+            let wide = collect(codes.map(|code| code as i64))?;
             Tensor::from_slice(&wide, &shape)?.to(element.dtype())?
         }
         _ => {
             let table = float_table(element);
-            Tensor::from_slice(&codes.map(|code| table[code as usize]).collect::<Vec<_>>(), &shape)?
+            Tensor::from_slice(&collect(codes.map(|code| table[code as usize]))?, &shape)?
         }
     };
     Ok(Value::held(tensor, element))
 }
 
 /// What `raw_data` would hold, for values that are in a typed field.
-fn typed_bytes(stored: &proto::Tensor, element: ElementType) -> Vec<u8> {
+fn typed_bytes(stored: &proto::Tensor, element: ElementType) -> Result<Vec<u8>> {
     // Types of two and four bits are already packed into bytes there.
     let bits = if element.bits() < 6 { 8 } else { element.bits() };
     match element {
-        ElementType::F32 => stored.float_data.iter().flat_map(|x| x.to_le_bytes()).collect(),
-        ElementType::F64 => stored.double_data.iter().flat_map(|x| x.to_le_bytes()).collect(),
-        ElementType::I64 => stored.int64_data.iter().flat_map(|x| x.to_le_bytes()).collect(),
+        ElementType::F32 => {
+            Ok(collect(stored.float_data.iter().map(|x| x.to_le_bytes()))?.into_flattened())
+        }
+        ElementType::F64 => {
+            Ok(collect(stored.double_data.iter().map(|x| x.to_le_bytes()))?.into_flattened())
+        }
+        ElementType::I64 => {
+            Ok(collect(stored.int64_data.iter().map(|x| x.to_le_bytes()))?.into_flattened())
+        }
         ElementType::U32 | ElementType::U64 => pack(stored.uint64_data.iter().copied(), bits),
         _ => pack(stored.int32_data.iter().map(|&x| x as u64), bits),
     }
 }
 
 /// The low `bits` of each code, end to end, least significant first.
-pub(crate) fn pack(codes: impl Iterator<Item = u64>, bits: u32) -> Vec<u8> {
-    let (mut bytes, mut pending, mut filled) = (Vec::new(), 0u128, 0);
+pub(crate) fn pack(codes: impl ExactSizeIterator<Item = u64>, bits: u32) -> Result<Vec<u8>> {
+    let mut bytes = with_capacity(codes.len().saturating_mul(bits as usize).div_ceil(8))?;
+    let (mut pending, mut filled) = (0u128, 0);
     for code in codes {
         pending |= u128::from(code & (u64::MAX >> (64 - bits))) << filled;
         filled += bits;
@@ -107,7 +115,7 @@ pub(crate) fn pack(codes: impl Iterator<Item = u64>, bits: u32) -> Vec<u8> {
         }
     }
     bytes.extend((filled > 0).then_some(pending as u8));
-    bytes
+    Ok(bytes)
 }
 
 /// Code number `at` of what [`pack`] gave.
@@ -165,8 +173,8 @@ pub(crate) fn write(value: &Value, name: &str) -> Result<proto::Tensor> {
 
 /// The bytes of `raw_data`.
 pub(crate) fn raw(tensor: &Tensor, element: ElementType) -> Result<Vec<u8>> {
-    Ok(match element.kind() {
-        Kind::Native => tensor.to_bytes()?,
+    match element.kind() {
+        Kind::Native => tensor.to_bytes(),
         _ if element.dtype() != DType::F32 => {
             pack(tensor.to_vec::<i64>()?.into_iter().map(|x| x as u64), element.bits())
         }
@@ -178,7 +186,7 @@ pub(crate) fn raw(tensor: &Tensor, element: ElementType) -> Result<Vec<u8>> {
             };
             pack(tensor.to_vec::<f32>()?.into_iter().map(code), element.bits())
         }
-    })
+    }
 }
 
 /// The items of a sequence or an optional.

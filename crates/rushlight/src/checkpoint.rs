@@ -112,7 +112,8 @@ impl<'a> Checkpoint<'a> {
         metadata.insert(VERSION_KEY.into(), VERSION.into());
         let mut sum = Checksum::of(&metadata);
         for (name, tensor) in &tensors {
-            sum.add_tensor(name, tensor.dtype().name(), tensor.shape(), &tensor.to_bytes()?);
+            sum.add_tensor(name, tensor.dtype().name(), tensor.shape(), tensor.byte_len());
+            tensor.for_each_piece(&mut |piece| sum.add_piece(piece))?;
         }
         metadata.insert(CHECKSUM_KEY.into(), sum.finish());
         save_with_metadata(path, tensors, metadata)
@@ -187,7 +188,8 @@ fn verified(path: &Path) -> Result<TensorFile> {
     let (mut sum, mut tensors) = (Checksum::of(&metadata), Vec::from_iter(file.tensors()));
     tensors.sort_by(|a, b| a.name().cmp(b.name()));
     for it in tensors {
-        sum.add_tensor(it.name(), it.stored_type(), it.shape(), &it.to_bytes().map_err(damaged)?);
+        sum.add_tensor(it.name(), it.stored_type(), it.shape(), it.stored_size());
+        it.for_each_piece(&mut |piece| sum.add_piece(piece)).map_err(damaged)?;
     }
     let whole = expected == Some(sum.finish());
     ensure!(whole, Format, "the checkpoint is damaged: {path} does not match its checksum");
@@ -209,9 +211,16 @@ impl Checksum {
         self.0.update(field);
     }
 
-    fn add_tensor(&mut self, name: &str, dtype: &str, shape: &[usize], bytes: &[u8]) {
+    /// All of a tensor but its `len` bytes, which follow in pieces.
+    fn add_tensor(&mut self, name: &str, dtype: &str, shape: &[usize], len: usize) {
         let shape = Vec::from_iter(shape.iter().flat_map(|&size| (size as u64).to_le_bytes()));
-        [name.as_bytes(), dtype.as_bytes(), &shape, bytes].iter().for_each(|field| self.add(field));
+        [name.as_bytes(), dtype.as_bytes(), &shape].iter().for_each(|field| self.add(field));
+        self.0.update(&(len as u64).to_le_bytes());
+    }
+
+    fn add_piece(&mut self, piece: &[u8]) -> Result<()> {
+        self.0.update(piece);
+        Ok(())
     }
 
     fn finish(self) -> String {

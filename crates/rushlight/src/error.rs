@@ -113,7 +113,10 @@ impl core::error::Error for Error {}
 #[cfg(feature = "std")]
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::new(ErrorKind::Io, error)
+        match error.kind() {
+            std::io::ErrorKind::OutOfMemory => Self::new(ErrorKind::OutOfMemory, error),
+            _ => Self::new(ErrorKind::Io, error),
+        }
     }
 }
 

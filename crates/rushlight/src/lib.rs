@@ -22,6 +22,7 @@ mod device;
 mod dispatch;
 pub mod distributed;
 mod error;
+mod host;
 pub mod index;
 pub mod inspect;
 #[cfg(feature = "std")]

@@ -18,7 +18,7 @@ use sheet::Sheet;
 pub use writer::Writer;
 
 use crate::error::{quoted, refuse};
-use crate::{Bytes, Result, text};
+use crate::{Result, read_file, text};
 
 /// What the caller knows of a table beforehand.
 #[derive(Clone, Debug, Default)]
@@ -52,7 +52,7 @@ pub struct Column {
 impl Table {
     /// Reads a file.
     pub fn read(path: &Path, options: &Options) -> Result<Self> {
-        Self::parse(&Bytes::open(path)?, options).map_err(|error| error.in_file(path))
+        Self::parse(&read_file(path)?, options).map_err(|error| error.in_file(path))
     }
 
     /// Reads a file's contents.

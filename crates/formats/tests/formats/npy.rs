@@ -1,4 +1,4 @@
-use rushlight_formats::npy::write;
+use rushlight_formats::npy::write_header;
 use rushlight_kernel::DType;
 
 use crate::build::{npy, ramp, zip};
@@ -15,13 +15,14 @@ fn fortran_order_and_byte_order_are_undone() {
 fn what_is_written_reads_back() {
     for shape in [&[][..], &[3], &[0, 2], &[1, 2, 3]] {
         let (mut file, data) = (Vec::new(), ramp(shape.iter().product::<usize>() as u16));
-        write(&mut file, DType::F32, shape, &data).unwrap();
+        write_header(&mut file, DType::F32, shape).unwrap();
+        file.extend(&data);
         let archive = open(&file);
         assert_eq!(listing(&archive), [format!("tensor f32 {shape:?}")]);
         assert_eq!(*archive.entries()[0].read().unwrap().1, data);
         assert_eq!((file.len() - data.len()) % 64, 0);
     }
-    let refused = write(&mut Vec::new(), DType::BF16, &[], &[0, 0]).unwrap_err();
+    let refused = write_header(&mut Vec::new(), DType::BF16, &[]).unwrap_err();
     assert!(refused.to_string().contains("NumPy has no bf16"));
 }
 

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -67,7 +68,8 @@ fn numpy_reads_and_writes_the_same_arrays() {
         let (dtype, bytes) = entry.read().unwrap();
         let mut file =
             File::create(folder.path().join(format!("ours-{}.npy", entry.name()))).unwrap();
-        npy::write(&mut file, dtype, entry.shape(), &bytes).unwrap();
+        npy::write_header(&mut file, dtype, entry.shape()).unwrap();
+        file.write_all(&bytes).unwrap();
     }
     peers("check_numpy", folder.path());
 }
@@ -85,7 +87,9 @@ fn torch_files_load_and_safetensors_reads_what_we_write() {
     });
     let mut file = File::create(folder.path().join("ours.safetensors")).unwrap();
     let notes = BTreeMap::from([("format".into(), "pt".into())]);
-    safetensors::write(&mut file, &described.collect::<Vec<_>>(), &notes, |i| entries[i].stored())
-        .unwrap();
+    let fill = |i: usize, out: &mut dyn Write| -> rushlight_formats::Result<()> {
+        Ok(out.write_all(&entries[i].stored()?)?)
+    };
+    safetensors::write(&mut file, &described.collect::<Vec<_>>(), &notes, fill).unwrap();
     peers("check_safetensors", folder.path());
 }

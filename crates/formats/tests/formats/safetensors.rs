@@ -20,7 +20,9 @@ fn written(tensors: &[(&str, DType, &[usize], &[u8])]) -> Result<Vec<u8>> {
         shape: shape.into(),
     });
     let (mut file, notes) = (Vec::new(), BTreeMap::from([("a \"b\"".into(), "é\n".into())]));
-    write(&mut file, &described.collect::<Vec<_>>(), &notes, |i| Ok::<_, Error>(tensors[i].3))?;
+    write(&mut file, &described.collect::<Vec<_>>(), &notes, |i, out| {
+        out.write_all(tensors[i].3).map_err(Error::from)
+    })?;
     Ok(file)
 }
 
@@ -144,11 +146,35 @@ fn shards_come_from_the_index() {
 }
 
 #[test]
-fn released_pages_read_the_same_again() {
+fn a_file_that_is_rewritten_while_open_is_an_error_and_one_that_is_replaced_is_not() {
     let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("w");
-    fs::write(&path, one("w", "F32", "[5000]", &ramp(5000))).unwrap();
-    let (_, bytes) = Archive::open(&path).unwrap().entries()[0].read().unwrap();
-    bytes.release();
-    assert_eq!(*bytes, ramp(5000));
+    let (path, other) = (folder.path().join("w"), folder.path().join("other"));
+    let (old, new) =
+        (one("w", "F32", "[5000]", &ramp(5000)), one("w", "F32", "[5000]", &[0; 20_000]));
+    let opened = || {
+        fs::write(&path, &old).unwrap();
+        let file = fs::File::options().write(true).open(&path).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        Archive::open(&path).unwrap()
+    };
+    for contents in [&new[..], &new[..100], &[]] {
+        let archive = opened();
+        fs::write(&path, contents).unwrap();
+        let error = archive.entries()[0].read().unwrap_err().to_string();
+        assert!(error.contains("has changed since it was opened"), "{error}");
+    }
+    let archive = opened();
+    fs::write(&other, &new).unwrap();
+    fs::rename(&other, &path).unwrap();
+    assert_eq!(archive.entries()[0].read().unwrap().1, ramp(5000));
+}
+
+#[test]
+fn a_header_and_a_tensor_may_each_take_many_reads() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, name) = (folder.path().join("w"), "w".repeat(200_000));
+    let bytes = Vec::from_iter((0..700_001).map(|i| (i % 251) as u8));
+    fs::write(&path, one(&name, "I8", "[700001]", &bytes)).unwrap();
+    let expected = Vec::from_iter(bytes.iter().map(|&byte| f64::from(byte as i8)));
+    assert!(values(&Archive::open(&path).unwrap(), &name) == expected);
 }

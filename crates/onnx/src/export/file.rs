@@ -3,21 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use prost::Message;
 use rushlight::{Device, Result, Tensor, io};
 
-use super::ExportOptions;
 use super::draft::{Draft, Wire};
+use super::{ExportOptions, weights};
 use crate::error::ensure;
-use crate::model::MAX_FILE;
 use crate::{ElementType, proto, wire};
 
-/// Smaller tensors stay in the model, where shape inference can read them.
-const LEAST_EXTERNAL: usize = 1024;
-/// Offsets are multiples of this, so that runtimes can map the file.
-const ALIGNMENT: usize = 4096;
-
-fn entry(key: &str, value: impl ToString) -> proto::Entry {
+pub(super) fn entry(key: &str, value: impl ToString) -> proto::Entry {
     proto::Entry { key: key.into(), value: value.to_string() }
 }
 
@@ -72,7 +65,7 @@ pub(super) fn write(
         renamed.get(name).inspect(|first| name.clone_from(first));
     }
     draft.tensors.retain(|tensor| live.contains(&tensor.0));
-    initializer.extend(weights(path, &draft.tensors, options.external_data)?);
+    let weights = weights::place(path, &draft.tensors, options.external_data)?;
 
     let info = |((wire, name), dim): ((&Wire, String), _)| {
         let (elem_type, shape) = (ElementType::from(wire.dtype) as i32, Some(proto::Shape { dim }));
@@ -98,7 +91,7 @@ pub(super) fn write(
         ir_version: [8, 9, 9, 10, 10, 11][draft.opset as usize - 18],
         producer_name: "rushlight".into(),
         producer_version: env!("CARGO_PKG_VERSION").into(),
-        graph: Some(graph),
+        graph: None,
         opset_import: vec![proto::OperatorSet {
             domain: String::new(),
             version: draft.opset.into(),
@@ -106,41 +99,5 @@ pub(super) fn write(
         metadata_props: options.metadata.iter().map(|(key, value)| entry(key, value)).collect(),
         functions: Vec::new(),
     };
-    io::write_atomically(path, |out| Ok(out.write_all(&model.encode_to_vec())?))
-}
-
-/// The messages for the weights, whose bytes go beside the model if they must or are asked to.
-fn weights(
-    path: &Path,
-    tensors: &[(String, Tensor, bool)],
-    external: bool,
-) -> Result<Vec<proto::Tensor>> {
-    let mut messages = tensors.iter().map(|(name, tensor, _)| wire::write(&tensor.into(), name));
-    let total: u64 = tensors.iter().map(|it| (it.1.numel() * it.1.dtype().size()) as u64).sum();
-    // The nodes need some of the room.
-    if !external && total < MAX_FILE - MAX_FILE / 16 {
-        return messages.collect();
-    }
-    let location = format!("{}.data", path.file_name().unwrap_or_default().display());
-    let (mut all, mut offset) = (Vec::new(), 0);
-    io::write_atomically(path.with_file_name(&location), |out| {
-        messages.try_for_each(|stored| {
-            let mut stored = stored?;
-            if stored.raw_data.len() >= LEAST_EXTERNAL {
-                let bytes = std::mem::take(&mut stored.raw_data);
-                let (length, padded) = (bytes.len(), bytes.len().next_multiple_of(ALIGNMENT));
-                out.write_all(&bytes)?;
-                out.write_all(&[0; ALIGNMENT][..padded - length])?;
-                stored.external_data = vec![
-                    entry("location", &location),
-                    entry("offset", offset),
-                    entry("length", length),
-                ];
-                (stored.data_location, offset) = (1, offset + padded);
-            }
-            all.push(stored);
-            Ok(())
-        })
-    })?;
-    Ok(all)
+    io::write_atomically(path, |out| weights::write_model(out, &model, &graph, &weights))
 }

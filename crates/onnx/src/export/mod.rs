@@ -10,6 +10,7 @@ mod kernels;
 mod named;
 mod program;
 mod view;
+mod weights;
 
 use std::path::Path;
 

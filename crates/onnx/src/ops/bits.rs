@@ -77,14 +77,19 @@ fn by_rows(
     n: &Call,
     len: usize,
     element: ElementType,
-    f: impl Fn(&[u8]) -> Vec<u8>,
+    f: impl Fn(&[u8]) -> Result<Vec<u8>>,
 ) -> Result<Vec<Value>> {
     let (x, from) = (n.x(0)?, n.element(0)?);
     let axis = n.axis(-1, x.rank())?;
     let rows = x.movedim(axis, -1)?;
     let (bytes, row) = (wire::raw(&rows, from)?, x.size(axis)? * from.bits() as usize / 8);
     let shape = [&rows.shape()[..x.rank() - 1], &[len]].concat();
-    let result = from_raw(bytes.chunks(row.max(1)).flat_map(f).collect(), &shape, element)?;
+    let (rows, each) = (bytes.chunks(row.max(1)), len * element.bits() as usize / 8);
+    let mut results = crate::memory::with_capacity(rows.len().saturating_mul(each))?;
+    for row in rows {
+        results.extend(f(row)?);
+    }
+    let result = from_raw(results, &shape, element)?;
     Ok(vec![result.map(&mut |rows| rows.movedim(-1, axis))?])
 }
 
@@ -97,9 +102,9 @@ fn pack(n: &Call) -> Result<Vec<Value>> {
     let digit = |all: u64, &code: &u8| all.wrapping_mul(packing.radix).wrapping_add(code.into());
     by_rows(n, bytes * 8 / word.bits() as usize, word, |row| {
         let groups = row.chunks(packing.digits).map(|group| group.iter().rev().fold(0, digit));
-        let mut packed = wire::pack(groups, packing.width);
+        let mut packed = wire::pack(groups, packing.width)?;
         packed.resize(bytes, 0);
-        packed
+        Ok(packed)
     })
 }
 
@@ -112,6 +117,6 @@ fn unpack(n: &Call) -> Result<Vec<Value>> {
     let Packing { radix, digits, width } = packing;
     by_rows(n, count, ElementType::U8, |row| {
         let code = |at| code_at(row, at / digits, width) / radix.pow((at % digits) as u32) % radix;
-        (0..count).map(|at| code(at) as u8).collect()
+        crate::memory::collect((0..count).map(|at| code(at) as u8))
     })
 }

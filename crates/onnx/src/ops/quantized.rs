@@ -136,7 +136,8 @@ fn unpack(n: &Call) -> Result<Tensor> {
         Shape,
         "the bytes are not whole blocks"
     );
-    let mut decoded = vec![0f32; bytes.len() / quant.block_bytes() * quant.block_len()];
+    let mut decoded =
+        crate::memory::filled(bytes.len() / quant.block_bytes() * quant.block_len(), 0f32)?;
     quant.decode(&bytes, &mut decoded);
     let shape = super::create::shape(n.ints("shape").unwrap_or_default())?;
     Tensor::from_slice(&decoded, shape)?

@@ -63,7 +63,7 @@ fn jacobian(output: &Tensor, input: &dyn Source) -> Result<Vec<Vec<f64>>> {
 
 /// Zeros shaped `like` a tensor, but for `value` at one position.
 fn unit(like: &Tensor, position: usize, value: f64) -> Result<Tensor> {
-    let mut values = alloc::vec![0.0; like.numel()];
+    let mut values = crate::host::filled(like.numel(), 0.0)?;
     values[position] = value;
     like.device().scope(|| Tensor::from_slice(&values, like.shape()))
 }

@@ -139,7 +139,7 @@ impl Link {
             None => {}
         }
         let mut id = if self.rank == 0 { Communicator::new_id()? } else { [0; 128] };
-        let mut bytes = Bytes::zeroed(id.len());
+        let mut bytes = Bytes::zeroed(id.len())?;
         bytes.as_mut().copy_from_slice(&id);
         let parcel = Parcel { exchange: Exchange::Broadcast(0), dtype: DType::U8, bytes };
         let receipt = self.courier.send("the start of NCCL".into(), Some(parcel));
@@ -183,7 +183,7 @@ impl Start {
             // SAFETY: `x` is the launch's packed input, and the ranks have just agreed.
             return unsafe { communicator.start(self.exchange, x, &self.spec) }.map(Started::Gpu);
         }
-        let mut bytes = Bytes::zeroed(self.spec.bytes());
+        let mut bytes = Bytes::zeroed(self.spec.bytes())?;
         x.read(0, bytes.as_mut())?;
         let parcel = Parcel { exchange: self.exchange, dtype: self.spec.dtype, bytes };
         Ok(Started::Host(self.link.courier.send(self.point.clone(), Some(parcel))))

@@ -31,8 +31,8 @@ const END: &str = "the end of its program";
 pub(super) struct Bytes(Vec<u64>, usize);
 
 impl Bytes {
-    pub fn zeroed(len: usize) -> Self {
-        Self(alloc::vec![0; len.div_ceil(8)], len)
+    pub fn zeroed(len: usize) -> Result<Self> {
+        Ok(Self(rushlight_kernel::host::filled(len.div_ceil(8), 0)?, len))
     }
 }
 
@@ -160,7 +160,7 @@ impl Post {
         let mut health = Ok(());
         for Job { point, parcel, reply } in queue {
             health = health.and_then(|()| self.agree(&point));
-            let deliver = |()| parcel.map_or(Ok(Bytes::zeroed(0)), |parcel| self.deliver(parcel));
+            let deliver = |()| parcel.map_or(Bytes::zeroed(0), |parcel| self.deliver(parcel));
             _ = reply.send(health.clone().and_then(deliver));
         }
         _ = health.and_then(|()| self.agree(END));
@@ -212,7 +212,7 @@ impl Post {
             request::scope(|scope| self.finish(root.immediate_broadcast_into(scope, all)));
             return Ok(x);
         }
-        let mut result = Bytes::zeroed(len);
+        let mut result = Bytes::zeroed(len)?;
         let (from, to) = (cast_slice::<_, T>(x.as_ref()), cast_slice_mut::<_, T>(result.as_mut()));
         request::scope(|scope| {
             self.finish(match exchange {

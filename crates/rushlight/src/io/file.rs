@@ -2,22 +2,24 @@
 
 use alloc::collections::BTreeMap;
 use alloc::string::{String, ToString};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 use std::path::{Path, PathBuf};
 
-use rushlight_formats::{Archive, Element, Entry};
+use rushlight_formats::{Archive, Element, Entry, Pieces};
 use rushlight_kernel::Spec;
 
 use super::{Value, file_error};
 use crate::context::op;
 use crate::error::bail;
-use crate::{DType, Device, Quantized, Result, Tensor};
+use crate::tensor::Data;
+use crate::{DType, Device, Error, Quantized, Result, Tensor, pool};
 
 /// The tensors and metadata of a file in any supported format.
 ///
-/// The file is memory-mapped, so no program may rewrite it in place while it is open. Replacing
-/// it, as every save here does, is safe. Loaded tensors are copies, and do not depend on it.
+/// The file stays open, and loaded tensors do not depend on it. If it is replaced meanwhile, as by
+/// any save here, loads still give the old contents. If it is rewritten in place, they are errors.
 #[derive(Clone, Debug)]
 pub struct TensorFile {
     pub(super) archive: Archive,
@@ -141,16 +143,12 @@ impl StoredTensor {
     #[track_caller]
     pub fn load(&self) -> Result<Tensor> {
         op("load", || {
-            let (dtype, bytes) = self.0.read().map_err(file_error)?;
-            let spec = Spec::contiguous(dtype, self.shape());
-            let tensor = Tensor::upload(&bytes, spec, Device::current());
-            bytes.release();
-            tensor
+            let (dtype, pieces) = self.0.pieces().map_err(file_error)?;
+            upload(pieces, Spec::contiguous(dtype, self.shape()))
         })
     }
 
-    /// Copies its blocks to the current device, without decoding them. The file's pages are given
-    /// back, so the weight is in memory once.
+    /// Copies its blocks to the current device, without decoding them.
     #[track_caller]
     pub fn load_quantized(&self) -> Result<Quantized> {
         op("load_quantized", || {
@@ -162,21 +160,46 @@ impl StoredTensor {
                     self.stored_type()
                 );
             };
-            let bytes = self.0.stored().map_err(file_error)?;
-            let weight = Quantized::from_bytes(&bytes, self.shape(), format);
-            bytes.release();
-            weight
+            let pieces = self.0.stored_pieces().map_err(file_error)?;
+            Quantized::from_blocks(self.shape(), format, |spec| upload(pieces, spec))
         })
     }
 
     /// Its elements or blocks as they are stored, but row-major and little-endian.
     #[track_caller]
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let bytes = op("to_bytes", || self.0.stored().map_err(file_error))?;
-        let copy = bytes.to_vec();
-        bytes.release();
-        Ok(copy)
+        op("to_bytes", || self.0.stored().map_err(file_error))
     }
+
+    /// Lends `take` what [`to_bytes`](Self::to_bytes) would give, a piece at a time.
+    pub(crate) fn for_each_piece(&self, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        each_piece(self.0.stored_pieces(), take)
+    }
+}
+
+pub(super) fn each_piece(
+    pieces: rushlight_formats::Result<Pieces>,
+    take: &mut dyn FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut pieces = pieces.map_err(file_error)?;
+    while let Some(piece) = pieces.next_piece().map_err(file_error)? {
+        take(piece)?;
+    }
+    Ok(())
+}
+
+/// A tensor on the current device, from pieces that come to just its bytes.
+fn upload(pieces: Pieces, spec: Spec) -> Result<Tensor> {
+    let (device, mut written) = (Device::current(), 0);
+    // SAFETY: it becomes a tensor only once it is full.
+    let mut buffer = unsafe { pool::allocate(device, spec.bytes()) }?;
+    each_piece(Ok(pieces), &mut |piece| {
+        buffer.write(written, piece).map_err(Error::from_backend)?;
+        written += piece.len();
+        Ok(())
+    })?;
+    assert_eq!(written, spec.bytes(), "an entry's pieces fill its shape");
+    Ok(Tensor::of(spec, device, Data::Buffer(Arc::new(buffer))))
 }
 
 impl fmt::Debug for StoredTensor {

@@ -1,4 +1,4 @@
-//! Writing files. Tensors come to the host one at a time, so a model need not fit there twice.
+//! Writing files. Tensors are written a piece at a time, so none is ever in memory twice.
 
 use alloc::collections::BTreeMap;
 use alloc::string::{String, ToString};
@@ -8,8 +8,9 @@ use std::io::Write;
 use std::path::Path;
 
 use rushlight_formats::safetensors::{self, Description};
-use rushlight_formats::{AtomicFile, Bytes, Element, Entry};
+use rushlight_formats::{AtomicFile, Element, Entry};
 
+use super::file::each_piece;
 use super::{TensorFile, file_error};
 use crate::context::{self, op};
 use crate::{DType, Error, Result, Tensor};
@@ -40,8 +41,8 @@ pub fn save_with_metadata(
         shape: tensor.shape().into(),
     };
     let described: Vec<_> = tensors.iter().map(describe).collect();
-    let mut fetch = |index: usize| tensors[index].1.to_bytes().map(Bytes::new);
-    op("save", || write_safetensors(path.as_ref(), &described, &metadata, &mut fetch))
+    let fill = |index: usize, out: &mut dyn Write| tensors[index].1.write_bytes(out);
+    op("save", || write_safetensors(path.as_ref(), &described, &metadata, &fill))
 }
 
 /// Rewrites any supported file as safetensors, with its names and element types. Quantised
@@ -61,11 +62,11 @@ pub fn convert(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
         let described: Vec<_> = entries.iter().map(describe).collect();
         let metadata =
             file.metadata().map(|(key, value)| (key.into(), value.to_string())).collect();
-        write_safetensors(to.as_ref(), &described, &metadata, &mut |index| {
+        write_safetensors(to.as_ref(), &described, &metadata, &|index, out| {
             let entry = &entries[index];
             let kept = *entry.element() == described[index].element;
-            if kept { entry.stored() } else { entry.read().map(|(_, bytes)| bytes) }
-                .map_err(file_error)
+            let pieces = if kept { entry.stored_pieces() } else { entry.pieces().map(|it| it.1) };
+            each_piece(pieces, &mut |piece| Ok(out.write_all(piece)?))
         })
     })
 }
@@ -75,9 +76,10 @@ pub fn convert(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
 #[track_caller]
 pub fn save_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     op("save_npy", || {
-        let (dtype, bytes) = (tensor.dtype(), tensor.to_bytes()?);
         write_atomically(path, |out| {
-            rushlight_formats::npy::write(out, dtype, tensor.shape(), &bytes).map_err(file_error)
+            let header = rushlight_formats::npy::write_header(out, tensor.dtype(), tensor.shape());
+            header.map_err(file_error)?;
+            tensor.write_bytes(out)
         })
     })
 }
@@ -101,7 +103,7 @@ fn write_safetensors(
     path: &Path,
     tensors: &[Description],
     metadata: &BTreeMap<String, String>,
-    fetch: &mut dyn FnMut(usize) -> Result<Bytes>,
+    fill: &dyn Fn(usize, &mut dyn Write) -> Result<()>,
 ) -> Result<()> {
     struct Failure(Error);
     impl From<rushlight_formats::Error> for Failure {
@@ -109,12 +111,8 @@ fn write_safetensors(
             Self(file_error(error))
         }
     }
-    let mut written: Option<Bytes> = None;
-    let fetch = |index| {
-        written.take().inspect(Bytes::release);
-        Ok(written.insert(fetch(index).map_err(Failure)?).clone())
-    };
+    let fill = |index, out: &mut dyn Write| fill(index, out).map_err(Failure);
     write_atomically(path, |out| {
-        safetensors::write(out, tensors, metadata, fetch).map_err(|Failure(error)| error)
+        safetensors::write(out, tensors, metadata, fill).map_err(|Failure(error)| error)
     })
 }

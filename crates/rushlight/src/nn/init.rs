@@ -8,7 +8,6 @@
 //! # Ok::<(), rushlight::Error>(())
 //! ```
 
-use alloc::vec::Vec;
 use core::f64::consts::{FRAC_2_SQRT_PI, PI, SQRT_2};
 
 use crate::context::{self, op};
@@ -121,7 +120,7 @@ pub fn orthogonal(shape: impl IntoShape, gain: f64) -> Result<Tensor> {
             let (count, len) = (rows.min(columns), rows.max(columns));
             let mut vectors = Tensor::randn([count, len])?.to_vec::<f64>()?;
             orthonormalize(&mut vectors, len.max(1));
-            let values: Vec<f32> = vectors.iter().map(|x| (x * gain) as f32).collect();
+            let values = crate::host::collect(vectors.iter().map(|x| (x * gain) as f32))?;
             let matrix = Tensor::from_slice(&values, [count, len])?;
             matrix.transposed(0, usize::from(rows > columns)).reshaped(shape)?.packed()
         })

@@ -74,9 +74,9 @@ impl Stack<'_> {
         if let Some(wrong) = choice.iter().find(|&&i| !(0..choices as i64).contains(&i)) {
             bail!(Index, "index {wrong} is out of range for {choices} weights");
         }
-        let mut order: Vec<i64> = (0..choice.len() as i64).collect();
-        order.sort_by_key(|&row| choice[row as usize]);
-        let mut places = order.clone();
+        let mut order = crate::host::collect((0..choice.len()).map(|row| row as i64))?;
+        order.sort_unstable_by_key(|&row| (choice[row as usize], row));
+        let mut places = crate::host::filled(order.len(), 0)?;
         order.iter().zip(0..).for_each(|(&row, place)| places[row as usize] = place);
         let upload = |list: &[i64]| rows.device().scope(|| Tensor::from_slice(list, list.len()));
 

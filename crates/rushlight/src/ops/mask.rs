@@ -8,7 +8,7 @@ use rushlight_kernel::Shape;
 use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::{check_size, sizes};
-use crate::{DType, Result, Size, Tensor};
+use crate::{DType, Result, Size, Tensor, host};
 
 impl Tensor {
     /// The coordinates of each element that is not zero, a row for each, in row-major order.
@@ -17,7 +17,7 @@ impl Tensor {
     pub fn nonzero(&self) -> Result<Self> {
         op("nonzero", || {
             let (shape, positions) = (self.shape(), self.true_positions()?);
-            let mut coordinates = alloc::vec![0i64; positions.len() * shape.len()];
+            let mut coordinates = host::filled(positions.len().saturating_mul(shape.len()), 0i64)?;
             for (row, mut position) in
                 coordinates.chunks_mut(shape.len().max(1)).zip(positions.iter().copied())
             {
@@ -101,6 +101,8 @@ impl Tensor {
     /// The row-major position of each element that is not zero.
     fn true_positions(&self) -> Result<Vec<i64>> {
         let truths = self.cast(DType::Bool)?.to_vec::<bool>()?;
-        Ok((0..).zip(truths).filter_map(|(position, truth)| truth.then_some(position)).collect())
+        let mut positions = host::with_capacity(truths.iter().filter(|&&truth| truth).count())?;
+        positions.extend((0..).zip(truths).filter_map(|(at, truth)| truth.then_some(at)));
+        Ok(positions)
     }
 }

@@ -1,7 +1,5 @@
 //! Repeating and rotating elements.
 
-use alloc::vec::Vec;
-
 use rushlight_kernel::Shape;
 
 use super::{Operand, Value};
@@ -83,8 +81,10 @@ fn to_count(count: i64) -> Result<usize> {
 
 /// Each position of `counts`, as many times as its count.
 fn runs(counts: &Tensor) -> Result<Tensor> {
-    let values = counts.to_vec()?.into_iter().map(to_count).collect::<Result<Vec<_>>>()?;
-    let total = values.iter().fold(0usize, |total, &count| total.saturating_add(count));
+    let (values, mut total) = (counts.to_vec()?, 0usize);
+    for &count in &values {
+        total = total.saturating_add(to_count(count)?);
+    }
     check_size(&[total.saturating_add(1)])?;
     // The position goes up by one wherever a run ends.
     let filled =

@@ -47,14 +47,29 @@ impl Quantized {
     #[track_caller]
     pub fn from_bytes(bytes: &[u8], shape: impl IntoShape, format: BlockFormat) -> Result<Self> {
         op("Quantized::from_bytes", || {
-            let (shape, len) = (sizes(&shape.signed_sizes())?, format.block_len());
-            let whole = shape.last().is_some_and(|width| width.is_multiple_of(len));
-            ensure!(whole, Shape, "rows of {shape:?} are not whole {format} blocks of {len}");
-            let spec = Spec::contiguous(DType::U8, &in_blocks(&shape, format));
-            let (needed, given) = (spec.bytes(), bytes.len());
-            ensure!(needed == given, Shape, "{format} {shape:?} needs {needed} bytes, not {given}");
-            Ok(Self { format, blocks: Tensor::upload(bytes, spec, Device::current())? })
+            let shape = sizes(&shape.signed_sizes())?;
+            Self::from_blocks(&shape, format, |spec| {
+                let (needed, given) = (spec.bytes(), bytes.len());
+                ensure!(
+                    needed == given,
+                    Shape,
+                    "{format} {shape:?} needs {needed} bytes, not {given}"
+                );
+                Tensor::upload(bytes, spec, Device::current())
+            })
         })
+    }
+
+    /// Values of `shape`, whose `blocks` are made to a spec.
+    pub(crate) fn from_blocks(
+        shape: &[usize],
+        format: BlockFormat,
+        blocks: impl FnOnce(Spec) -> Result<Tensor>,
+    ) -> Result<Self> {
+        let len = format.block_len();
+        let whole = shape.last().is_some_and(|width| width.is_multiple_of(len));
+        ensure!(whole, Shape, "rows of {shape:?} are not whole {format} blocks of {len}");
+        Ok(Self { format, blocks: blocks(Spec::contiguous(DType::U8, &in_blocks(shape, format)))? })
     }
 
     /// An MXFP4 weight of `[.., groups · 32]`, from the two u8 tensors that gpt-oss's safetensors

@@ -10,10 +10,10 @@ use crate::sealed::Sealed;
 mod sealed {
     pub trait Bytes: Sized {
         fn as_bytes(values: &[Self]) -> &[u8];
-        fn filled<E>(
+        fn filled(
             len: usize,
-            fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
-        ) -> Result<super::Vec<Self>, E>;
+            fill: impl FnOnce(&mut [u8]) -> crate::Result<()>,
+        ) -> crate::Result<super::Vec<Self>>;
     }
 }
 
@@ -34,8 +34,8 @@ macro_rules! elements {
                 bytemuck::cast_slice(values)
             }
 
-            fn filled<E>(len: usize, fill: impl FnOnce(&mut [u8]) -> Result<(), E>) -> Result<Vec<Self>, E> {
-                let mut values = alloc::vec![<$stored>::default(); len];
+            fn filled(len: usize, fill: impl FnOnce(&mut [u8]) -> crate::Result<()>) -> crate::Result<Vec<Self>> {
+                let mut values = crate::host::filled(len, <$stored>::default())?;
                 fill(bytemuck::cast_slice_mut(&mut values))?;
                 Ok(values.into_iter().map($convert).collect())
             }

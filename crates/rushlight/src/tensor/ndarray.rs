@@ -13,8 +13,10 @@ impl<T: Element, S: Data<Elem = T>, D: Dimension> TryFrom<&ArrayBase<S, D>> for 
 
     #[track_caller]
     fn try_from(array: &ArrayBase<S, D>) -> Result<Self> {
-        let ordered = array.as_standard_layout();
-        Self::from_slice(ordered.as_slice().expect("the standard layout"), array.shape())
+        match array.as_slice() {
+            Some(ordered) => Self::from_slice(ordered, array.shape()),
+            None => Self::from_slice(&crate::host::collect(array.iter().copied())?, array.shape()),
+        }
     }
 }
 

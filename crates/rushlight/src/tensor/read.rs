@@ -5,7 +5,11 @@ use alloc::vec::Vec;
 use super::Element;
 use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::{Error, Result, Tensor, no_grad};
+use crate::{Error, Result, Tensor, host, no_grad};
+
+/// The most bytes that [`Tensor::for_each_piece`] holds at a time.
+#[cfg(feature = "std")]
+const PIECE: usize = 1 << 20;
 
 impl Tensor {
     /// The elements in row-major order, converted to `T` as [`to`](Self::to) would.
@@ -35,10 +39,59 @@ impl Tensor {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         op("to_bytes", || {
             let readable = self.readable()?;
-            let mut bytes = alloc::vec![0; self.numel() * self.dtype().size()];
+            let mut bytes = host::filled(self.byte_len(), 0)?;
             readable.read_into(&mut bytes)?;
             Ok(bytes)
         })
+    }
+
+    /// Writes what [`to_bytes`](Self::to_bytes) gives, a megabyte at a time, so that no tensor is
+    /// ever in memory twice.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// let mut file = Vec::new();
+    /// Tensor::from_slice(&[1u8, 2, 3, 4], [2, 2])?.mt()?.write_bytes(&mut file)?;
+    /// assert_eq!(file, [1, 3, 2, 4]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[cfg(feature = "std")]
+    #[track_caller]
+    pub fn write_bytes(&self, out: &mut dyn std::io::Write) -> Result<()> {
+        op("write_bytes", || self.for_each_piece(&mut |piece| Ok(out.write_all(piece)?)))
+    }
+
+    /// Lends `take` the bytes of the elements in row-major order, whatever the view and device.
+    #[cfg(feature = "std")]
+    pub(crate) fn for_each_piece(&self, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        // Rows of blocks decode one by one, but a piece of any other view might span them all.
+        let whole = match self.layout().is_contiguous() {
+            true => self.detach(),
+            false => self.detach().decoded()?,
+        };
+        let mut bytes = host::filled(self.byte_len().min(PIECE), 0)?;
+        whole.cut(&mut |part| {
+            let bytes = &mut bytes[..part.byte_len()];
+            part.readable()?.read_into(bytes)?;
+            take(bytes)
+        })
+    }
+
+    /// Visits views of at most a [`PIECE`], which follow each other in row-major order.
+    #[cfg(feature = "std")]
+    fn cut(&self, visit: &mut dyn FnMut(&Self) -> Result<()>) -> Result<()> {
+        let outermost = self.shape().iter().position(|&size| size > 1);
+        let Some(dim) = outermost.filter(|_| self.byte_len() > PIECE) else { return visit(self) };
+        let size = self.shape()[dim];
+        let step = (PIECE / (self.byte_len() / size)).max(1);
+        (0..size).step_by(step).try_for_each(|start| {
+            self.viewed(self.layout().slice(dim, start, step.min(size - start), 1)).cut(visit)
+        })
+    }
+
+    /// The size of the elements, were they packed.
+    pub(crate) fn byte_len(&self) -> usize {
+        self.numel().saturating_mul(self.dtype().size())
     }
 
     /// As [`to_vec`](Self::to_vec), for a browser, which cannot wait. Elsewhere it may block.
@@ -54,7 +107,7 @@ impl Tensor {
     /// A copy of the values on the CPU.
     async fn fetched(&self) -> Result<Self> {
         let readable = self.readable()?;
-        let mut bytes = alloc::vec![0; self.numel() * self.dtype().size()];
+        let mut bytes = host::filled(self.byte_len(), 0)?;
         if let Some(buffer) = readable.buffer().filter(|_| !bytes.is_empty()) {
             let start = readable.layout().offset * self.dtype().size();
             buffer.read_async(start, &mut bytes).await.map_err(Error::from_backend)?;

@@ -1,32 +1,8 @@
-//! Memory stays flat through a long run. This is a binary of its own, with one test, because it
-//! counts every byte of the process.
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+//! Memory stays flat through a long run.
 
 use rushlight::prelude::*;
 
-static LIVE: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: each call goes unchanged to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        LIVE.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
+use crate::{allocator, alone};
 
 /// Runs 10,000 steps, and compares the heap and the device after the 100th and after the last.
 fn assert_flat(name: &str, mut step: impl FnMut(&Tensor, &Tensor) -> Result<Tensor>) -> Result<()> {
@@ -37,7 +13,7 @@ fn assert_flat(name: &str, mut step: impl FnMut(&Tensor, &Tensor) -> Result<Tens
             let (x, y) = batch?;
             _ = step(&x, &y)?;
         }
-        Ok((LIVE.load(Relaxed), Device::cpu().memory().in_use))
+        Ok((allocator::live(), Device::cpu().memory().in_use))
     };
     assert_eq!(run(100)?, run(9_900)?, "{name}");
     Ok(())
@@ -45,6 +21,7 @@ fn assert_flat(name: &str, mut step: impl FnMut(&Tensor, &Tensor) -> Result<Tens
 
 #[test]
 fn memory_is_flat_over_ten_thousand_steps() -> Result<()> {
+    let _alone = alone();
     let (first, last) = (nn::Linear::new(4, 8)?, nn::Linear::new(8, 3)?);
     let model = nn::sequential![first, Tensor::relu, nn::Dropout::new(0.1), last];
     let optimizer = optim::AdamW::new(model.parameters(), 0.01)?;

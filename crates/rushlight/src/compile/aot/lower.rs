@@ -43,7 +43,8 @@ pub(super) fn module(name: String, plans: &[(String, Plan)]) -> Result<Module> {
     }
     // Those that start as zeros, such as an optimiser's moments, go last and take no flash.
     written.sort_by_key(|(_, bytes)| bytes.iter().all(|&byte| byte == 0));
-    let (mut image, mut variables) = (Vec::new(), BTreeMap::new());
+    let size = written.iter().map(|(_, bytes)| bytes.len().next_multiple_of(ALIGNMENT)).sum();
+    let (mut image, mut variables) = (crate::host::with_capacity(size)?, BTreeMap::new());
     for (id, bytes) in written {
         variables.insert(id, Place::Arena(image.len()));
         image.extend(bytes);
@@ -166,7 +167,7 @@ fn supported(dtype: DType) -> Result<()> {
 /// The bytes that a constant or a variable holds.
 fn contents(plan: &Plan, value: &Value) -> Result<Vec<u8>> {
     let read = |buffer: &Buffer, len| {
-        let mut bytes = vec![0; len];
+        let mut bytes = crate::host::filled(len, 0)?;
         buffer.read(0, &mut bytes).map(|()| bytes).map_err(Error::from_backend)
     };
     match &value.source {
