@@ -2,10 +2,13 @@
 //! Each part is changed only for the length of a closure, and restored even after a panic.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 use core::panic::Location;
 use core::{fmt, mem};
 
+use crate::autograd::Cuts;
 use crate::compile::Trace;
+use crate::overlay::Overlay;
 use crate::{DType, Device, Generator, Pool};
 
 pub(crate) struct Context {
@@ -14,6 +17,9 @@ pub(crate) struct Context {
     pub site: Option<Site>,
     /// While this is set, kernels are recorded rather than run.
     pub trace: Option<Box<Trace>>,
+    /// What hides the real state of variables and flags.
+    pub overlays: Vec<Overlay>,
+    pub cuts: Cuts,
     /// Made at the first draw.
     pub generator: Option<Generator>,
     /// Whether new layers skip initialisation, because their weights are about to be loaded.
@@ -55,6 +61,8 @@ impl Context {
             modes,
             site: None,
             trace: None,
+            overlays: Vec::new(),
+            cuts: Cuts::new(),
             generator: None,
             uninitialized: false,
             detect_anomaly: false,

@@ -6,6 +6,7 @@ use alloc::sync::Arc;
 use core::fmt;
 
 use crate::context::{self, Site};
+use crate::ops::Fault;
 
 /// The result of anything that can be misused or can fail.
 pub type Result<T, E = Error> = core::result::Result<T, E>;
@@ -64,6 +65,9 @@ impl Error {
     #[cold]
     pub(crate) fn from_backend(error: rushlight_kernel::Error) -> Self {
         use rushlight_kernel::Error::*;
+        if let Some(fault) = Fault::behind(&error) {
+            return Self::new(fault.kind(), fault.message());
+        }
         let kind = match error {
             OutOfMemory { .. } => ErrorKind::OutOfMemory,
             IndexOutOfRange { .. } => ErrorKind::Index,

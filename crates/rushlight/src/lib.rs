@@ -31,6 +31,7 @@ pub mod nn;
 mod ops;
 pub mod optim;
 mod options;
+mod overlay;
 mod pool;
 mod quantized;
 mod random;

@@ -83,24 +83,9 @@ impl Generator {
         self.seed.to(device).and_then(|()| self.count.to(device))
     }
 
-    /// Where the stream has got to.
+    /// The seed, and the number of draws so far.
     pub(crate) fn position(&self) -> [Tensor; 2] {
         [self.seed.get(), self.count.get()]
-    }
-
-    /// Runs `f` with the numbers that followed an earlier `position`, then goes on from here.
-    pub(crate) fn replay<T>(
-        &self,
-        position: &[Tensor; 2],
-        f: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let go_to = |[seed, count]: &[Tensor; 2]| {
-            self.seed.set(&seed.moved(self.device())?)?;
-            self.count.set(&count.moved(self.device())?)
-        };
-        let now = self.position();
-        let result = go_to(position).and_then(|()| self.scope(f));
-        go_to(&now).and(result)
     }
 
     /// The key for the next draw.

@@ -12,11 +12,12 @@ use rushlight_kernel::program::{Builder, Expr};
 use rushlight_kernel::{Guard, Lock, Op, Spec};
 use smallvec::SmallVec;
 
-use crate::autograd::{Edge, Node, is_grad_enabled};
+use crate::autograd::{Edge, Node, Role, cuts, is_grad_enabled};
 use crate::context::{self, op};
 use crate::dispatch::Kernel;
 use crate::error::ensure;
 use crate::ops::map_kernel;
+use crate::overlay::{self, Seen};
 use crate::tensor::shape::{expands_to, resized};
 use crate::{DType, Device, Result, Target, Tensor, compile};
 
@@ -26,6 +27,8 @@ type Formula<'f> = &'f mut dyn for<'a> FnMut(Vec<Expr<'a>>, &[Expr<'a>]) -> Vec<
 
 /// From what any release stored for a variable, of whatever shape, to its value in this one.
 type Upgrade = fn(&Tensor) -> Result<Tensor>;
+
+type Hook = Box<dyn Fn() -> Result<()> + Send + Sync>;
 
 type List<T> = SmallVec<[T; 8]>;
 
@@ -54,6 +57,7 @@ struct Cell {
     /// If the value is this rank's shard of a tensor, that tensor's shape.
     whole: Option<Box<[usize]>>,
     upgrade: Option<Upgrade>,
+    before_load: Lock<Option<Hook>>,
 }
 
 impl Variable {
@@ -67,10 +71,14 @@ impl Variable {
         })
     }
 
-    /// A variable that never gets gradients.
+    /// A variable that never gets gradients. Like [`set`](Self::set), it keeps only the values.
     #[track_caller]
     pub fn buffer(value: Tensor) -> Result<Self> {
-        op("buffer", || Self::new(value, None))
+        op("buffer", || {
+            let buffer = Self::new(value.clone(), None)?;
+            cuts::note(buffer.leaf(), &value);
+            Ok(buffer)
+        })
     }
 
     fn new(value: Tensor, trainable: Option<Flag>) -> Result<Self> {
@@ -84,13 +92,15 @@ impl Variable {
         let constant = value.layout().strides.iter().all(|&stride| stride == 0);
         let waiting = constant && context::with(|context| context.uninitialized);
         let value = if waiting { value.detach() } else { value.detach().packed()? };
-        let leaf = Node::leaf(&value);
+        let leaf =
+            Node::leaf(&value, if trainable.is_some() { Role::Parameter } else { Role::Buffer });
         Ok(Self(Arc::new(Cell {
             leaf,
             value: Lock::new(value),
             trainable,
             whole: None,
             upgrade: None,
+            before_load: Lock::new(None),
         })))
     }
 
@@ -110,25 +120,47 @@ impl Variable {
         self.0.upgrade
     }
 
+    /// Has `hook` run whenever saved state is about to be loaded into this variable, before any of
+    /// that state is set.
+    pub(crate) fn before_load(&self, hook: impl Fn() -> Result<()> + Send + Sync + 'static) {
+        *self.0.before_load.lock() = Some(Box::new(hook));
+    }
+
+    pub(crate) fn announce_load(&self) -> Result<()> {
+        self.0.before_load.lock().as_ref().map_or(Ok(()), |hook| hook())
+    }
+
     pub(crate) fn whole_shape(&self) -> Option<&[usize]> {
         self.0.whole.as_deref().filter(|_| cfg!(feature = "mpi"))
     }
 
     /// The value now. Gradients flow from it to this variable, if that is trainable.
     pub fn get(&self) -> Tensor {
-        let tracked = is_grad_enabled() && self.is_trainable();
-        self.current().with_edge(tracked.then(|| self.0.leaf.clone()))
+        match self.seen() {
+            Seen::Substitute(value) if is_grad_enabled() => value,
+            Seen::Substitute(value) => value.detach(),
+            Seen::Own(value) => {
+                // A backward pass must learn that it came to a cut, even in a buffer.
+                let tracked = is_grad_enabled() && (self.is_trainable() || self.is_cut(&value));
+                value.with_edge(tracked.then(|| self.0.leaf.clone()))
+            }
+        }
     }
 
     /// Replaces the value by another of the same shape, dtype and device. A
     /// [quantised](crate::Quantized) value stays in its blocks, and freezes the variable.
+    ///
+    /// Only the values are kept. If the next backward pass would have gone on through them, asking
+    /// for a gradient that it missed is an error; [`functional_call`](crate::nn::functional_call)
+    /// lets gradients through.
     #[track_caller]
     pub fn set(&self, value: &Tensor) -> Result<()> {
         op("set", || {
             self.stored().expect_like(value)?;
-            let value = value.detach().packed()?;
-            let quantized = value.is_quantized();
-            self.store(value)?;
+            let packed = value.detach().packed()?;
+            let quantized = packed.is_quantized();
+            self.store(packed)?;
+            cuts::note(self.leaf(), value);
             if quantized { self.set_trainable(false) } else { Ok(()) }
         })
     }
@@ -198,7 +230,11 @@ impl Variable {
                     }),
                 };
                 Ok(Kernel::new(Op::WriteSlice(write), operands, [output]))
-            })
+            })?;
+            if values.requires_grad() {
+                cuts::note(self.leaf(), values);
+            }
+            Ok(())
         })
     }
 
@@ -285,12 +321,25 @@ impl Variable {
         self.lock().clone()
     }
 
+    fn is_cut(&self, value: &Tensor) -> bool {
+        value.dtype().is_floating_point() && cuts::is_cut(self.leaf())
+    }
+
+    fn seen(&self) -> Seen {
+        overlay::read(self, || compile::read(self).unwrap_or_else(|| self.stored()))
+    }
+
     fn current(&self) -> Tensor {
-        compile::read(self).unwrap_or_else(|| self.stored())
+        match self.seen() {
+            Seen::Own(value) => value,
+            Seen::Substitute(value) => value.detach(),
+        }
     }
 
     fn store(&self, value: Tensor) -> Result<()> {
-        if let Some(value) = compile::write(self, value)? {
+        if let Some(value) = overlay::write(self, value)
+            && let Some(value) = compile::write(self, value)?
+        {
             let value = value.in_pool_of(&self.stored())?;
             *self.lock() = value;
         }
@@ -309,7 +358,7 @@ fn rewrite(
     let repeats = order.windows(2).any(|pair| pair[0].0 == pair[1].0);
     ensure!(!repeats, Argument, "one variable is listed twice");
 
-    if compile::is_tracing() {
+    if compile::is_tracing() || overlay::is_active() {
         let values: List<_> = variables.iter().map(|variable| variable.current()).collect();
         let operands: List<_> = values.iter().chain(others.iter().copied()).collect();
         let results = describe(&operands)?.run()?;
@@ -365,7 +414,7 @@ impl Flag {
     pub fn get(&self) -> bool {
         let value = self.peek();
         compile::depend_on(self, value);
-        value
+        overlay::setting(self, value)
     }
 
     /// The setting, without a trace learning of it.
@@ -379,7 +428,9 @@ impl Flag {
             Compile,
             "a replay would not repeat this change of mode; make it outside the compiled function"
         );
-        self.0.store(value, Ordering::Relaxed);
+        if !overlay::switch(self, value) {
+            self.0.store(value, Ordering::Relaxed);
+        }
         Ok(())
     }
 

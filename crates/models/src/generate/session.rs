@@ -102,7 +102,7 @@ impl Session {
     fn state_on(&self, cache: KvCache) -> State {
         let (model, shared) = (self.model.clone(), cache.clone());
         let step: Step = Box::new(move |inputs| last_logits(&model, &shared, inputs));
-        State { cache, held: Vec::new(), decode: compile(step) }
+        State { cache, held: Vec::new(), decode: compile(step).unwatched() }
     }
 
     fn run(&mut self, sequences: &[Vec<u32>]) -> Result<Tensor> {

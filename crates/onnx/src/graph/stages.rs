@@ -159,7 +159,7 @@ impl Stage {
             frame.alive().for_each(|(_, value)| value.each(&mut |it| results.push(it.clone())));
             Ok(results)
         });
-        Ok(Self { plan: compile(function), end })
+        Ok(Self { plan: compile(function).unwatched(), end })
     }
 
     /// Runs it and says where it ended, unless it cannot be traced as it once was.

@@ -1,16 +1,19 @@
 //! Trading time for memory: running part of a model again rather than keeping its activations.
 
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
-use super::{Edge, engine, nodes_behind, record};
+use super::{Edge, Moment, engine, record_edges};
 use crate::context::{self, Modes, op};
+use crate::error::ensure;
+use crate::overlay::Snapshot;
 use crate::{Generator, Result, Tensor, compile};
 
-/// `f` of `inputs`, keeping nothing that it computes. The backward pass runs `f` again, with the
-/// same random numbers, as `torch.utils.checkpoint` does. This holds under `compile` too.
+/// `f` of `inputs`, keeping nothing that it computes. The backward pass runs `f` again, as
+/// `torch.utils.checkpoint` does. This holds under `compile` too.
 ///
-/// `f` may use parameters, which must not change before that pass. Anything that it writes, such
-/// as a batch norm's running statistics, is written twice.
+/// `f` may use variables and capture tensors, and gradients flow to both. The second run sees the
+/// variables, modes and random numbers that the first saw, and what it writes is dropped.
 ///
 /// ```
 /// # use rushlight::prelude::*;
@@ -30,31 +33,49 @@ pub fn checkpoint<const N: usize, const M: usize>(
         return f(inputs);
     }
     let (modes, generator) = (context::modes(), Generator::current()?);
-    inputs.iter().take(1).try_for_each(|input| generator.move_to(input.device()))?;
-    let position = generator.position();
     let fresh = inputs.map(|input| input.detach().standing_for(input));
-    let outputs = f(fresh.each_ref())?;
-
-    // The first run's graph is kept just long enough to see which parameters it reaches.
-    let is_input = |node: &_| fresh.iter().filter_map(Tensor::edge).any(|edge| edge.leads_to(node));
-    let leaves = nodes_behind(outputs.iter().filter_map(Tensor::edge), is_input).into_iter();
-    let leaves = leaves.filter(|node| node.inputs.is_empty());
-    let leaves: Vec<_> = leaves.map(|node| Edge { node: node.clone(), output: 0 }).collect();
+    let start = Moment::now();
+    let (state, outputs) = Snapshot::record(|| f(fresh.each_ref()));
+    let outputs = outputs?;
+    // The first run's graph is kept just long enough to see what else it reaches.
+    let captured = captured_by(&outputs, start, &fresh);
     let mut outputs = outputs.map(|output| output.detach());
 
-    let handles: Vec<_> =
-        leaves.iter().map(|leaf| position[0].clone().with_edge(Some(leaf.clone()))).collect();
-    let (sources, saved) =
-        (Vec::from_iter(inputs.into_iter().chain(&handles)), inputs.map(Tensor::clone));
+    let edges = inputs.iter().map(|input| input.edge().cloned());
+    let edges = edges.chain(captured.iter().cloned().map(Some)).collect();
+    let saved = inputs.map(Tensor::clone);
+    let again = move |inputs: &[Tensor]| {
+        let run = || context::at(None, || f(core::array::from_fn(|i| &inputs[i])));
+        let run = || context::scoped(|c| &mut c.modes, Modes { grad: true, ..modes }, run);
+        compile::recomputing(|| state.replay(|| generator.scope(run))).map(Vec::from)
+    };
     op("checkpoint", || {
-        record(&sources, &mut outputs, move |step| {
-            let again = |inputs: &[Tensor]| {
-                let run = || context::at(None, || f(core::array::from_fn(|i| &inputs[i])));
-                let run = || context::scoped(|c| &mut c.modes, Modes { grad: true, ..modes }, run);
-                compile::recomputing(|| generator.replay(&position, run)).map(Vec::from)
-            };
-            engine::through_leaves(step, &saved, &leaves, again)
+        record_edges(edges, &mut outputs, move |step| {
+            engine::through_captured(step, &saved, &captured, |inputs| {
+                let start = Moment::now();
+                let outputs = again(inputs)?;
+                expect_among(&captured_by(&outputs, start, inputs), &captured)?;
+                Ok(outputs)
+            })
         });
     });
     Ok(outputs)
+}
+
+/// What `outputs` depend on that was there before `start`, other than `inputs`.
+fn captured_by(outputs: &[Tensor], start: Moment, inputs: &[Tensor]) -> Vec<Edge> {
+    let mut edges = start.edges_back(outputs.iter().filter_map(Tensor::edge));
+    edges.retain(|edge| !inputs.iter().filter_map(Tensor::edge).any(|own| own.id() == edge.id()));
+    edges
+}
+
+fn expect_among(found: &[Edge], expected: &[Edge]) -> Result<()> {
+    let expected: BTreeSet<_> = expected.iter().map(Edge::id).collect();
+    ensure!(
+        found.iter().all(|edge| expected.contains(&edge.id())),
+        Gradient,
+        "the function used other tensors in the backward pass than at first; give it whatever \
+         changes as an input"
+    );
+    Ok(())
 }

@@ -7,18 +7,19 @@ use alloc::vec::Vec;
 use smallvec::SmallVec;
 
 use super::sum::Sum;
-use super::{Edge, Gradients, Node, Part, Parts, Step, nodes_behind};
+use super::{Edge, Gradients, Node, Part, Parts, Role, Step, cuts, nodes_behind};
 use crate::context::{self, Modes, Site};
 use crate::error::{bail, ensure};
-use crate::{Result, Tensor};
+use crate::tensor::Data;
+use crate::{Device, Result, Tensor, compile};
 
 /// How to walk a graph.
 #[derive(Default)]
 pub(crate) struct Walk<'a> {
     /// Whose gradients to find, if not those of all leaves.
     pub targets: Option<&'a [&'a Edge]>,
-    /// Whether no target lies behind another, so that the walk can stop at each.
-    pub stop_at_targets: bool,
+    /// Whether this is one rule's part of a larger walk, which goes on from the targets.
+    pub nested: bool,
     pub retain_graph: bool,
     pub create_graph: bool,
 }
@@ -55,16 +56,26 @@ impl Walk<'_> {
             self.targets.map(|all| all.iter().map(|t| t.id()).collect());
         let is_target = |node: &Arc<Node>, output| match &targets {
             Some(targets) => targets.contains(&(Arc::as_ptr(node) as usize, output)),
-            None => node.inputs.is_empty(),
+            None => matches!(node.role, Role::Input | Role::Parameter),
         };
         let seeds = roots.iter().map(|&(root, gradient)| seed(root, gradient));
         let seeds = seeds.collect::<Result<SmallVec<[_; 1]>>>()?;
         let has_target =
             |node: &Arc<Node>| (0..node.outputs.lock().len()).any(|output| is_target(node, output));
-        let stops = |node: &Arc<Node>| self.stop_at_targets && has_target(node);
+        let stops = |node: &Arc<Node>| self.nested && has_target(node);
+
+        let nodes = nodes_behind(seeds.iter().map(|seed| seed.0), stops);
+        let mut unreachable = BTreeMap::new();
+        if !self.nested {
+            compile::note_walk(&nodes);
+            unreachable = cuts::unreachable_from(&nodes);
+        }
+        for (leaf, error) in unreachable.values().filter(|(leaf, _)| is_target(&leaf.node, 0)) {
+            let spec = leaf.node.outputs.lock()[0].clone();
+            found(leaf.clone(), Tensor::of(spec, Device::cpu(), Data::Failed(error.clone())))?;
+        }
 
         // Only the nodes that lead to a target are visited.
-        let nodes = nodes_behind(seeds.iter().map(|seed| seed.0), stops);
         let (mut visits, mut places) = (Vec::with_capacity(nodes.len()), BTreeMap::new());
         for node in nodes {
             let behind = if stops(node) { &[] } else { &node.inputs[..] };
@@ -89,7 +100,10 @@ impl Walk<'_> {
                 let grads =
                     sums.into_iter().map(Sum::finish).collect::<Result<SmallVec<[_; 2]>>>()?;
                 for (output, grad) in grads.iter().enumerate() {
-                    if let Some(grad) = grad.as_ref().filter(|_| is_target(&node, output)) {
+                    if let Some(grad) = grad
+                        && is_target(&node, output)
+                        && !unreachable.contains_key(&(Arc::as_ptr(&node) as usize, output))
+                    {
                         found(Edge { node: node.clone(), output }, grad.clone())?;
                     }
                 }
@@ -98,6 +112,9 @@ impl Walk<'_> {
                 }
                 Ok::<_, crate::Error>(())
             })?;
+        }
+        if !(self.nested || self.retain_graph || self.create_graph) {
+            cuts::forget();
         }
         Ok(())
     }
@@ -164,14 +181,14 @@ pub(crate) fn through(
     inputs: &[Tensor],
     forward: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Parts> {
-    through_leaves(step, inputs, &[], forward)
+    through_captured(step, inputs, &[], forward)
 }
 
-/// [`through`], for an op whose last inputs are `leaves` that `forward` reads by itself.
-pub(super) fn through_leaves(
+/// [`through`], for an op whose last inputs are what `forward` has `captured`.
+pub(super) fn through_captured(
     step: &Step,
     inputs: &[Tensor],
-    leaves: &[Edge],
+    captured: &[Edge],
     forward: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Parts> {
     let create_graph = super::is_grad_enabled();
@@ -180,14 +197,14 @@ pub(super) fn through_leaves(
         let inputs: Vec<_> = inputs.iter().map(|x| x.detach().standing_for(x)).collect();
         forward(&inputs).map(|outputs| (inputs, outputs))
     })?;
-    let edges = || inputs.iter().map(Tensor::edge).chain(leaves.iter().map(Some));
+    let edges = || inputs.iter().map(Tensor::edge).chain(captured.iter().map(Some));
     let targets: Vec<_> =
         edges().enumerate().filter_map(|(i, edge)| edge.filter(|_| step.wants(i))).collect();
     let roots = outputs.iter().zip(step.grads).map(|(output, grad)| (output, grad.as_ref()));
     let roots: Vec<_> = roots.filter(|(y, grad)| y.requires_grad() && grad.is_some()).collect();
-    // The way to a leaf may lead through a tensor that `forward` captured, and that others use.
-    let retain_graph = !leaves.is_empty();
-    let found = Walk { targets: Some(&targets), stop_at_targets: true, retain_graph, create_graph }
-        .run(&roots)?;
+    // A user's function may keep a tensor that it made, such as a cached weight, for its next run.
+    let retain_graph = !captured.is_empty();
+    let walk = Walk { targets: Some(&targets), nested: true, retain_graph, create_graph };
+    let found = walk.run(&roots)?;
     Ok(edges().map(|edge| found.at(edge?).cloned().map(Part::Whole)).collect())
 }

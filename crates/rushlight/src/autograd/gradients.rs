@@ -2,13 +2,15 @@
 //! between steps.
 
 use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
 use super::Edge;
+use super::clip::Clip;
 use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::{Result, Tensor};
+use crate::{Result, Tensor, compile};
 
 /// What a gradient can be taken with respect to: a [`Tensor`] or a [`Variable`](crate::Variable).
 pub trait Source {
@@ -41,28 +43,48 @@ impl Source for crate::Variable {
     }
 }
 
+impl<S: Source + ?Sized> Source for &S {
+    fn key(&self) -> Key<'_> {
+        S::key(self)
+    }
+
+    fn value(&self) -> Tensor {
+        S::value(self)
+    }
+}
+
 /// The gradient of each variable and tensor that a backward pass reached.
 #[derive(Clone, Default)]
 #[must_use = "gradients do nothing until they are given to an optimiser"]
 pub struct Gradients {
     /// In the order found, which unlike addresses is the same on every run.
-    entries: Vec<(Edge, Tensor)>,
+    pub(super) entries: Vec<(Edge, Tensor)>,
     places: BTreeMap<(usize, usize), usize>,
+    /// Gradients that cannot be known, as tensors that carry the reason; see [`cuts`](super::cuts).
+    unknown: BTreeMap<(usize, usize), (Edge, Tensor)>,
     /// Whether each is only this rank's shard.
     sharded: bool,
+    /// Whether the user has named the sources, so that they all count in a norm.
+    pub(super) chosen: bool,
+    /// A clip that `entries` are still waiting for.
+    pub(super) clip: Option<Arc<Clip>>,
+    /// The parameters that counted in a clip which can no longer be done otherwise.
+    pub(super) clipped_together: Vec<Edge>,
 }
 
 impl Gradients {
     /// The gradient of `source`, if it has one.
     pub fn get(&self, source: &(impl Source + ?Sized)) -> Option<&Tensor> {
-        self.at(source.key().0?)
+        let edge = source.key().0?;
+        compile::note_source(edge);
+        self.unknown.get(&edge.id()).map(|(_, reason)| reason).or_else(|| self.at(edge))
     }
 
     /// The gradient of `source`, or an error that says why it has none.
     #[track_caller]
     pub fn of(&self, source: &(impl Source + ?Sized)) -> Result<&Tensor> {
         op("Gradients::of", || match (self.get(source), source.key().0) {
-            (Some(gradient), _) => Ok(gradient),
+            (Some(gradient), _) => gradient.check().map(|()| gradient),
             (_, None) => bail!(Gradient, "this tensor was not marked `with_grad` before its use"),
             (_, Some(edge)) if !edge.node.inputs.is_empty() => bail!(
                 Gradient,
@@ -81,25 +103,53 @@ impl Gradients {
                 bail!(Gradient, "this tensor was not marked `with_grad`");
             };
             source.value().expect_like(&gradient)?;
+            self.apply_clip()?;
             self.insert(edge.clone(), gradient);
             Ok(())
         })
     }
 
+    /// The gradients of these variables or tensors alone, such as one model's out of two.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// let (actor, critic) = (Variable::parameter(tensor![1.0])?, Variable::parameter(tensor![1.0])?);
+    /// let gradients = (actor.get() * 3.0 + critic.get() * 400.0).backward()?;
+    /// assert_eq!(gradients.only(actor.parameters()).norm(2.0)?.item::<f32>()?, 3.0);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    pub fn only(&self, sources: impl IntoIterator<Item = impl Source>) -> Self {
+        let mut subset = Self { chosen: true, ..Self::empty(self.sharded) };
+        for source in sources {
+            if let (Some(edge), Some(gradient)) = (source.key().0, self.get(&source)) {
+                subset.insert(edge.clone(), gradient.clone());
+            }
+        }
+        subset
+    }
+
     /// Adds the gradients of another pass, to take one step over several batches.
     #[track_caller]
-    pub fn accumulate(&mut self, other: Self) -> Result<()> {
+    pub fn accumulate(&mut self, mut other: Self) -> Result<()> {
         op("accumulate", || {
+            self.apply_clip()?;
+            other.apply_clip()?;
             if self.entries.is_empty() {
                 self.sharded = other.sharded;
+                self.chosen = other.chosen;
             }
             let alike = self.sharded == other.sharded || other.entries.is_empty();
             ensure!(alike, Gradient, "cannot add sharded gradients and whole ones");
+            self.chosen &= other.chosen || other.entries.is_empty();
+            self.clipped_together.extend(other.clipped_together);
+            self.clipped_together.sort_unstable_by_key(Edge::id);
+            self.clipped_together.dedup_by_key(|edge| edge.id());
+            self.unknown.extend(other.unknown);
             for (edge, mut gradient) in other.entries {
                 if let Some(&place) = self.places.get(&edge.id()) {
                     gradient = self.entries[place].1.try_add(&gradient)?;
                 }
-                self.insert(edge, gradient);
+                self.put(edge, gradient);
             }
             Ok(())
         })
@@ -108,6 +158,7 @@ impl Gradients {
     /// Replaces each gradient by `f` of it, to scale or clip them.
     #[track_caller]
     pub fn map(mut self, mut f: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<Self> {
+        op("Gradients::map", || self.apply_clip())?;
         for (_, gradient) in &mut self.entries {
             let new = f(gradient)?;
             op("Gradients::map", || gradient.expect_like(&new))?;
@@ -118,7 +169,7 @@ impl Gradients {
 
     /// Each gradient, in an order that is the same on every run.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Tensor> {
-        self.entries.iter().map(|(_, gradient)| gradient)
+        self.clipped().iter().map(|(_, gradient)| gradient)
     }
 
     pub(crate) fn empty(sharded: bool) -> Self {
@@ -129,15 +180,37 @@ impl Gradients {
         cfg!(feature = "mpi") && self.sharded
     }
 
-    pub(crate) fn into_entries(self) -> impl Iterator<Item = (Edge, Tensor)> {
-        self.entries.into_iter()
+    pub(crate) fn into_entries(mut self) -> Result<impl Iterator<Item = (Edge, Tensor)>> {
+        self.apply_clip()?;
+        Ok(self.unknown.into_values().chain(self.entries))
     }
 
-    pub(crate) fn at(&self, edge: &Edge) -> Option<&Tensor> {
-        Some(&self.entries[*self.places.get(&edge.id())?].1)
+    pub(super) fn at(&self, edge: &Edge) -> Option<&Tensor> {
+        Some(&self.clipped()[*self.places.get(&edge.id())?].1)
     }
 
+    /// Whether there is nothing to it but its entries.
+    pub(super) fn is_plain(&self) -> bool {
+        self.clip.is_none() && self.clipped_together.is_empty() && self.unknown.is_empty()
+    }
+
+    /// Reports why the gradient of one of these sources cannot be known, if that is so.
+    pub(super) fn expect_known(&self, is_wanted: impl Fn(&Edge) -> bool) -> Result<()> {
+        let mut wanted = self.unknown.values().filter(|(edge, _)| is_wanted(edge));
+        wanted.try_for_each(|(_, reason)| reason.check())
+    }
+
+    /// Gives `edge` this gradient; or, if that carries an error, none.
     pub(crate) fn insert(&mut self, edge: Edge, gradient: Tensor) {
+        if gradient.check().is_ok() {
+            self.unknown.remove(&edge.id());
+            self.put(edge, gradient);
+        } else {
+            self.unknown.insert(edge.id(), (edge, gradient));
+        }
+    }
+
+    fn put(&mut self, edge: Edge, gradient: Tensor) {
         let place = *self.places.entry(edge.id()).or_insert(self.entries.len());
         match self.entries.get_mut(place) {
             Some(entry) => entry.1 = gradient,

@@ -10,7 +10,9 @@
 //! ```
 
 mod checkpoint;
+mod clip;
 mod custom;
+pub(crate) mod cuts;
 mod engine;
 mod gradcheck;
 mod gradients;
@@ -21,10 +23,12 @@ use alloc::vec::Vec;
 
 pub use checkpoint::checkpoint;
 pub use custom::custom;
+pub(crate) use cuts::Cuts;
 pub(crate) use engine::{Walk, through};
 pub use gradcheck::gradcheck;
 pub use gradients::{Gradients, Source};
-pub(crate) use node::{Edge, Node, Parts, Step, nodes_behind, parts, record, wanted};
+pub(crate) use node::{Edge, Moment, Node, Parts, Role, Step};
+pub(crate) use node::{nodes_behind, parts, record, record_edges, wanted};
 pub(crate) use sum::Part;
 
 use crate::context::{self, op};
@@ -54,7 +58,7 @@ impl Tensor {
         op("with_grad", || {
             let dtype = self.dtype();
             ensure!(dtype.is_floating_point(), DType, "only floats have gradients, not {dtype}");
-            Ok(self.clone().with_edge(Some(Node::leaf(self))))
+            Ok(self.clone().with_edge(Some(Node::leaf(self, Role::Input))))
         })
     }
 

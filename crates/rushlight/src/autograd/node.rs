@@ -4,6 +4,7 @@
 use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::{AtomicUsize, Ordering};
 
 use rushlight_kernel::{Lock, Spec};
 use smallvec::SmallVec;
@@ -32,13 +33,64 @@ pub(super) type Rule = Arc<dyn Fn(&Step) -> Result<Parts> + Send + Sync>;
 
 pub(crate) struct Node {
     pub site: Option<Site>,
+    pub role: Role,
+    made: Moment,
     /// Empty for a leaf.
-    pub inputs: SmallVec<[Option<Edge>; 3]>,
+    pub inputs: Edges,
     /// Locked because a variable keeps its leaf when it changes dtype.
     pub outputs: Lock<SmallVec<[Spec; 1]>>,
     /// Gone once a walk has used it, which frees the tensors that it saved.
     pub(super) rule: Lock<Option<Rule>>,
 }
+
+/// What a node stands for. All but an op are leaves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Op,
+    /// A tensor marked `with_grad`.
+    Input,
+    Parameter,
+    Buffer,
+}
+
+impl Role {
+    pub fn is_variable(self) -> bool {
+        matches!(self, Self::Parameter | Self::Buffer)
+    }
+}
+
+/// A point in time, which tells the nodes made before it from those made since, on any thread.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment(usize);
+
+static CLOCK: AtomicUsize = AtomicUsize::new(0);
+
+impl Moment {
+    pub fn now() -> Self {
+        Self(CLOCK.fetch_add(1, Ordering::Relaxed).wrapping_add(1))
+    }
+
+    fn latest() -> Self {
+        Self(CLOCK.load(Ordering::Relaxed))
+    }
+
+    /// Whether `node` was made before this moment. On a 32-bit chip, the clock may have wrapped.
+    pub fn follows(self, node: &Node) -> bool {
+        (self.0.wrapping_sub(node.made.0) as isize) > 0
+    }
+
+    /// The edges by which the graph behind `roots` leads to variables, and to older nodes.
+    pub fn edges_back<'a>(self, roots: impl Iterator<Item = &'a Edge> + Clone) -> Vec<Edge> {
+        let is_outside = |node: &Arc<Node>| self.follows(node) || node.role.is_variable();
+        let inside = nodes_behind(roots.clone(), is_outside).into_iter().filter(|n| !is_outside(n));
+        let edges = roots.chain(inside.flat_map(|node| node.inputs.iter().flatten()));
+        let mut seen = BTreeSet::new();
+        edges.filter(|edge| is_outside(&edge.node) && seen.insert(edge.id())).cloned().collect()
+    }
+}
+
+/// For each input of an op, the way to its gradient.
+pub(crate) type Edges = SmallVec<[Option<Edge>; 3]>;
 
 /// One output of a node.
 #[derive(Clone)]
@@ -60,9 +112,15 @@ impl Edge {
 
 impl Node {
     /// A starting point for gradients shaped like `value`.
-    pub fn leaf(value: &Tensor) -> Edge {
-        let (inputs, outputs) = (SmallVec::new(), Lock::new([value.spec().clone()].into()));
-        let node = Self { site: context::site(), inputs, outputs, rule: Lock::new(None) };
+    pub fn leaf(value: &Tensor, role: Role) -> Edge {
+        let node = Self {
+            site: context::site(),
+            role,
+            made: Moment::latest(),
+            inputs: SmallVec::new(),
+            outputs: Lock::new([value.spec().clone()].into()),
+            rule: Lock::new(None),
+        };
         Edge { node: Arc::new(node), output: 0 }
     }
 
@@ -160,14 +218,31 @@ pub(crate) fn record(
     rule: impl Fn(&Step) -> Result<Parts> + Send + Sync + 'static,
 ) {
     if wanted(inputs) {
+        attach(edges_of(inputs), outputs, Arc::new(rule));
+    }
+}
+
+/// [`record`], for an op that has inputs which are known only by their edges.
+pub(crate) fn record_edges(
+    inputs: Edges,
+    outputs: &mut [Tensor],
+    rule: impl Fn(&Step) -> Result<Parts> + Send + Sync + 'static,
+) {
+    if inputs.iter().any(Option::is_some) && is_grad_enabled() {
         attach(inputs, outputs, Arc::new(rule));
     }
 }
 
-fn attach(inputs: &[&Tensor], outputs: &mut [Tensor], rule: Rule) {
+fn edges_of(inputs: &[&Tensor]) -> Edges {
+    inputs.iter().map(|input| input.edge().cloned()).collect()
+}
+
+fn attach(inputs: Edges, outputs: &mut [Tensor], rule: Rule) {
     let node = Arc::new(Node {
         site: context::site(),
-        inputs: inputs.iter().map(|input| input.edge().cloned()).collect(),
+        role: Role::Op,
+        made: Moment::latest(),
+        inputs,
         outputs: Lock::new(outputs.iter().map(|output| output.spec().clone()).collect()),
         rule: Lock::new(Some(rule)),
     });

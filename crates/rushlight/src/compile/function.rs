@@ -34,6 +34,13 @@ impl<'a> FromIterator<&'a Tensor> for Flat {
 /// To name a [`Compiled`](super::Compiled) in a field, box the closure. Its signature is written
 /// without references or `Result`: `fn(Tensor, Tensor) -> Tensor`, or for a slice
 /// `fn(Vec<Tensor>) -> Tensor`.
+#[diagnostic::on_unimplemented(
+    message = "`compile` cannot take this function",
+    label = "expected a function from `&Tensor`s to a `Result` of tensors",
+    note = "it must return a `Result`: end it with `Ok(..)`",
+    note = "each argument must be written as `x: &Tensor`; pass a number such as an `f64` as `&Tensor::new(number)`",
+    note = "it cannot return `Gradients`: call `optimizer.step` inside it, or return the tensors that `gradients.of(..)` gives"
+)]
 pub trait Function<Signature> {
     /// What [`Compiled::call`](super::Compiled::call) takes.
     type Arguments<'a>;
@@ -60,6 +67,10 @@ impl<F: Fn(&[Tensor]) -> Result<O>, O: Outputs> Function<fn(Vec<Tensor>) -> O> f
 }
 
 /// A tensor, typed or not.
+#[diagnostic::on_unimplemented(
+    message = "a compiled function cannot take `&{Self}`",
+    note = "each argument must be a `&Tensor`; pass a number such as an `f64` as `&Tensor::new(number)`"
+)]
 pub trait Argument: AsRef<Tensor> + 'static {
     /// From the tensor that an argument of this type was, or one of the same shape.
     fn from_flat(tensor: &Tensor) -> Self;
@@ -104,6 +115,11 @@ functions! {
 
 /// What a compiled function can return: a tensor, `()`, or tuples, arrays, vectors and options
 /// of these.
+#[diagnostic::on_unimplemented(
+    message = "a compiled function cannot return `{Self}`",
+    note = "it can return a tensor, `()`, or tuples, arrays, vectors and options of these",
+    note = "for `Gradients`, call `optimizer.step` inside it, or return the tensors that `gradients.of(..)` gives"
+)]
 pub trait Outputs: Sized {
     #[doc(hidden)]
     fn push_onto(self, flat: &mut Flat);

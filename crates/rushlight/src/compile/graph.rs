@@ -12,7 +12,7 @@ use crate::context::Site;
 /// A position in [`Graph::values`].
 pub(crate) type ValueId = usize;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Graph {
     pub values: Vec<Value>,
     pub nodes: Vec<Node>,
@@ -20,9 +20,12 @@ pub(crate) struct Graph {
     pub results: Vec<View>,
     /// For each variable that is written, its value at the call and its last value.
     pub writes: Vec<(ValueId, View)>,
+    /// The outputs of kernels that are run only because they may fail.
+    pub checks: Vec<View>,
 }
 
 /// The contents of one buffer.
+#[derive(Clone)]
 pub(crate) struct Value {
     pub source: Source,
     pub spec: Spec,
@@ -80,9 +83,14 @@ impl Graph {
         counts
     }
 
-    /// The views that outlive a call.
+    /// The views that are needed though no node reads them.
     pub fn escaping(&self) -> impl Iterator<Item = &View> {
-        self.results.iter().chain(self.writes.iter().map(|write| &write.1))
+        self.results.iter().chain(self.writes.iter().map(|write| &write.1)).chain(&self.checks)
+    }
+
+    pub fn escaping_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        let writes = self.writes.iter_mut().map(|write| &mut write.1);
+        self.results.iter_mut().chain(writes).chain(&mut self.checks)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::inspect::Diagram;
 impl<Signature, F> Compiled<Signature, F> {
     /// The kernels of the plan that ran last, and what each reads. It is empty before any call.
     pub fn diagram(&self) -> Diagram {
-        self.plans.0.lock().first().map(|plan| diagram(&plan.graph)).unwrap_or_default()
+        self.plans.kept.lock().first().map(|plan| diagram(&plan.graph)).unwrap_or_default()
     }
 }
 
@@ -44,13 +44,13 @@ fn diagram(graph: &Graph) -> Diagram {
 
 impl<Signature, F> fmt::Display for Compiled<Signature, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.plans.0.lock().iter().try_for_each(|plan| plan.fmt(f))
+        self.plans.kept.lock().iter().try_for_each(|plan| plan.fmt(f))
     }
 }
 
 impl<Signature, F> fmt::Debug for Compiled<Signature, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Compiled({} plans)", self.plans.0.lock().len())
+        write!(f, "Compiled({} plans)", self.plans.kept.lock().len())
     }
 }
 

@@ -2,37 +2,35 @@
 
 #[cfg(feature = "aot")]
 pub mod aot;
+mod capture;
+mod compare;
 pub mod exposed;
 mod function;
+mod gradients;
 mod graph;
 mod listing;
 mod memory;
 mod passes;
 mod plan;
+mod plans;
 mod recordings;
 mod trace;
 
-use alloc::sync::Arc;
-use alloc::vec::Vec;
 use core::marker::PhantomData;
 
 #[cfg(feature = "typed")]
 pub(crate) use function::Argument;
 pub(crate) use function::Flat;
 pub use function::{Function, Outputs};
+pub(crate) use gradients::{note_source, note_walk};
 use plan::Plan;
-use rushlight_kernel::Lock;
+use plans::{Plans, Watch};
 pub(crate) use trace::{
-    Trace, Traced, depend_on, draw_from, has_used, is_exporting, is_tracing, read, recomputing,
-    record, write,
+    Trace, Traced, depend_on, draw_from, has_used, is_exporting, is_tracing, keep_check, read,
+    recomputing, record, write,
 };
 
-use crate::context::op;
-use crate::tensor::Tensors;
-use crate::{Result, Tensor};
-
-/// The most plans that one function keeps. The least recently used is dropped.
-const MAX_PLANS: usize = 16;
+use crate::{Result, inspect, overlay};
 
 /// Makes `function` faster: its kernels are fused, and replayed in memory planned beforehand.
 ///
@@ -40,9 +38,10 @@ const MAX_PLANS: usize = 16;
 /// read and write variables, draw random numbers and call `backward`, so a whole training step is
 /// one plan. It is traced again for each new set of shapes, dtypes, devices and modes.
 ///
-/// It runs only while it is traced, on tensors without values. So it cannot read a value or
-/// branch on one, and any plain number or tensor that it captures is fixed in the plan: keep what
-/// changes in an argument or a [`Variable`](crate::Variable).
+/// It runs only while it is traced, on tensors without values, so it cannot read a value or
+/// branch on one. The numbers and tensors that it captures are part of the plan: keep what changes
+/// in an argument or a [`Variable`](crate::Variable). To catch anything else that changes, the
+/// first 16 calls and a few later ones trace it again, as do all calls if it is not `Sync`.
 ///
 /// ```
 /// # use rushlight::prelude::*;
@@ -56,7 +55,7 @@ const MAX_PLANS: usize = 16;
 /// # Ok::<(), rushlight::Error>(())
 /// ```
 pub fn compile<Signature, F: Function<Signature>>(function: F) -> Compiled<Signature, F> {
-    Compiled { function, plans: Plans::default(), signature: PhantomData }
+    Compiled { function, plans: Plans::new(Watch::of::<F>()), signature: PhantomData }
 }
 
 /// A function and its plans, from [`compile`]. It prints as a listing of their kernels.
@@ -73,10 +72,10 @@ impl<Signature, F: Function<Signature>> Compiled<Signature, F> {
     #[track_caller]
     pub fn call(&self, arguments: F::Arguments<'_>) -> Result<F::Output> {
         let arguments = F::flatten(arguments).tensors;
-        if is_tracing() || crate::inspect::is_detecting() {
+        if is_tracing() || overlay::is_active() || inspect::is_detecting() {
             return self.function.invoke(&arguments);
         }
-        let flat = self.plans.call(arguments, &|arguments| {
+        let flat = self.plans.call(&arguments, &|arguments| {
             let mut flat = Flat::default();
             self.function.invoke(arguments)?.push_onto(&mut flat);
             Ok(flat)
@@ -86,52 +85,14 @@ impl<Signature, F: Function<Signature>> Compiled<Signature, F> {
 
     /// The number of plans that are kept.
     pub fn plan_count(&self) -> usize {
-        self.plans.0.lock().len()
-    }
-}
-
-/// The most recently used first.
-#[derive(Default)]
-struct Plans(Lock<Vec<Arc<Plan>>>);
-
-impl Plans {
-    #[track_caller]
-    fn call(
-        &self,
-        mut arguments: Tensors,
-        function: &dyn Fn(&[Tensor]) -> Result<Flat>,
-    ) -> Result<Flat> {
-        for argument in arguments.iter_mut().filter(|argument| argument.is_quantized()) {
-            *argument = op("compile", || argument.decoded())?;
-        }
-        // Otherwise each batch cut from one large tensor would need a plan of its own.
-        for argument in arguments.iter_mut().filter(|argument| argument.layout().offset != 0) {
-            *argument = op("compile", || argument.packed())?;
-        }
-        arguments.iter().try_for_each(Tensor::check)?;
-        let mut tried = 0;
-        loop {
-            let known = self.0.lock().get(tried).cloned();
-            let plan = match known {
-                Some(plan) => plan,
-                None => Arc::new(Plan::trace(&arguments, function)?),
-            };
-            if let Some(results) = op("compile", || plan.run(&arguments, || self.promote(&plan)))? {
-                return Ok(results);
-            }
-            tried += 1;
-        }
+        self.plans.kept.lock().len()
     }
 
-    /// Puts `plan` first. Only the first keeps its working memory between calls.
-    fn promote(&self, plan: &Arc<Plan>) {
-        let mut plans = self.0.lock();
-        if plans.first().is_some_and(|first| Arc::ptr_eq(first, plan)) {
-            return;
-        }
-        plans.iter().take(1).for_each(|previous| previous.release_memory());
-        plans.retain(|other| !Arc::ptr_eq(other, plan));
-        plans.insert(0, plan.clone());
-        plans.truncate(MAX_PLANS);
+    /// Never traces again to see whether the function has changed. It is for this project's own
+    /// functions, which are known not to. Any release may change it.
+    #[doc(hidden)]
+    pub fn unwatched(mut self) -> Self {
+        self.plans.watch = Watch::Never;
+        self
     }
 }

@@ -1,66 +1,41 @@
-//! A plan: prepared launches over numbered slots, and the conditions under which replaying them
-//! does what the function would have done.
+//! A plan: a captured graph as prepared launches over numbered slots.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use rushlight_kernel::{Buffer, Guard, Launch, Lock, Named, Op, Spec};
+use rushlight_kernel::{Buffer, Guard, Launch, Lock, Named, Op};
 use smallvec::SmallVec;
 
-use super::graph::{Graph, Source, Value, ValueId};
+use super::capture::{Capture, Use};
+use super::graph::{Graph, Source};
 use super::memory::{self, Kind, Memory};
 use super::recordings::Recordings;
-use super::trace::{self, Trace};
-use super::{Flat, passes};
-use crate::context::{self, Modes, op};
+use super::{Flat, passes, trace};
 use crate::dispatch::allocate;
-use crate::error::bail;
 use crate::tensor::Data;
-use crate::variable::Flag;
-use crate::{Device, Error, Generator, Result, Tensor, Variable, autograd, distributed, inspect};
+use crate::{Error, Result, Tensor, context, distributed, inspect};
 
 pub(crate) struct Plan {
+    pub capture: Capture,
+    /// After the passes.
     pub graph: Graph,
     pub memory: Memory,
-    conditions: Conditions,
-    /// In the order that they are locked.
-    variables: Vec<Use>,
     /// Where a call finds the buffer of each of the first slots.
     given: Vec<Given>,
     steps: Vec<Step>,
     /// The slots of every step's inputs and outputs, end to end.
     operands: Vec<usize>,
-    /// The results that gradients could have flowed back from.
-    tracked: Vec<usize>,
-    lengths: Vec<usize>,
     /// The buffer of each scratch slot, while no call is using them.
     scratch: Lock<Vec<Buffer>>,
     recordings: Recordings,
 }
 
-/// What the trace assumed, besides the shapes of arguments and variables.
-struct Conditions {
-    modes: Modes,
-    requires_grad: Vec<bool>,
-    flags: Vec<(Flag, bool)>,
-    /// The current generator and its device, if the function draws from it.
-    generator: Option<(Generator, Device)>,
-}
-
-struct Use {
-    variable: Variable,
-    initial: ValueId,
-    written: bool,
-    /// As in [`trace::Used`].
-    decoded: Option<Spec>,
-}
-
 enum Given {
     Argument(usize),
     Constant(Arc<Buffer>),
-    /// By its place in [`Plan::variables`].
+    /// By its place in [`Capture::variables`].
     Variable(usize),
 }
 
@@ -78,63 +53,18 @@ enum Held<'a> {
 }
 
 impl Plan {
-    #[track_caller]
-    pub fn trace(
-        arguments: &[Tensor],
-        function: &dyn Fn(&[Tensor]) -> Result<Flat>,
-    ) -> Result<Self> {
-        let (trace, flat) = Trace::capture(|| {
-            let stand_ins = arguments.iter().enumerate().map(|(number, argument)| {
-                let stand_in = trace::argument(number, argument);
-                if argument.requires_grad() { stand_in.with_grad() } else { Ok(stand_in) }
-            });
-            let mut flat = context::at(None, || function(&stand_ins.collect::<Result<Vec<_>>>()?))?;
-            flat.tensors = flat.tensors.iter().map(Tensor::decoded).collect::<Result<_>>()?;
-            Ok(flat)
-        })?;
-        op("compile", || Self::new(trace, arguments, flat))
-    }
-
-    fn new(mut trace: Trace, arguments: &[Tensor], flat: Flat) -> Result<Self> {
-        for result in &flat.tensors {
-            result.check()?;
-            let view = trace.view(result).ok_or_else(trace::escaped)?;
-            trace.graph.results.push(view);
-        }
-        let generator = trace.draws.then(Generator::current).transpose()?;
-        let conditions = Conditions {
-            modes: context::modes(),
-            requires_grad: arguments.iter().map(Tensor::requires_grad).collect(),
-            flags: trace.flags.into_values().collect(),
-            generator: generator.map(|generator| (generator.clone(), generator.device())),
-        };
-        let (mut graph, mut variables) = (trace.graph, Vec::new());
-        for trace::Used { variable, initial, current, decoded } in trace.variables.into_values() {
-            // One that the function made and dropped starts afresh on each call.
-            let stored = variable.stored();
-            if let Some(buffer) = stored.storage().buffer().filter(|_| variable.is_unique()) {
-                graph.values[initial].source = Source::Constant(buffer.clone());
-                continue;
-            }
-            let written = current.value != initial;
-            graph.writes.extend(written.then_some((initial, current)));
-            variables.push(Use { variable, initial, written, decoded });
-        }
-        // Addresses differ between runs, and the plan must not.
-        graph.writes.sort_unstable();
+    pub fn new(capture: Capture) -> Result<Self> {
+        let mut graph = capture.graph.clone();
         passes::optimize(&mut graph);
         let memory = memory::plan(&mut graph);
-        for (value, _) in
-            graph.values.iter_mut().zip(&memory.slot_of).filter(|(_, slot)| slot.is_none())
-        {
-            // Lets go of constants that turned out to be unused.
-            value.source = Source::Computed;
-        }
 
         // Slots are numbered with those that are given first, then results, and the scratch last.
         let given = memory.slots.iter().map_while(|slot| {
             let Kind::Given(value) = slot.kind else { return None };
-            Some(Given::new(&graph.values[value].source, &variables).ok_or_else(trace::escaped))
+            Some(
+                Given::new(&graph.values[value].source, &capture.variables)
+                    .ok_or_else(trace::escaped),
+            )
         });
         let given = given.collect::<Result<_>>()?;
         let (mut steps, mut operands) = (Vec::new(), Vec::new());
@@ -153,52 +83,38 @@ impl Plan {
             });
             steps.push(Step { node: position, launch, inputs, outputs });
         }
-        let alive = |&i: &usize| flat.tensors[i].edge().is_some_and(|edge| !edge.node.is_spent());
-        let tracked = (0..flat.tensors.len()).filter(alive).collect();
-        let (lengths, scratch) = (flat.lengths, Lock::default());
         // A collective needs the host on every call.
         let alone = !graph.nodes.iter().any(|n| matches!(n.op, Op::Named(Named::Collective(_))));
         let devices = memory.slots.iter().map(|slot| slot.device);
         let recordings = Recordings::new(devices.filter(|_| alone));
         Ok(Self {
+            capture,
             graph,
             memory,
-            conditions,
-            variables,
             given,
             steps,
             operands,
-            tracked,
-            lengths,
-            scratch,
+            scratch: Lock::default(),
             recordings,
         })
     }
 
-    /// Replays the plan if it applies, calling `chosen` first.
+    /// Replays the plan on arguments that it [takes](Capture::takes), calling `chosen` first; unless
+    /// a variable has changed its dtype or device since the trace.
     pub fn run(&self, arguments: &[Tensor], chosen: impl FnOnce()) -> Result<Option<Flat>> {
-        if !self.applies(arguments)? {
-            return Ok(None);
-        }
         let Some(held) = self.hold_variables()? else { return Ok(None) };
         chosen();
         let mut flat = self.replay(arguments, &held)?;
         drop(held);
-        if !self.tracked.is_empty() {
-            self.refuse_gradients(arguments, &mut flat);
-        }
+        self.capture.links.refuse_backward(arguments, &mut flat.tensors);
         Ok(Some(flat))
-    }
-
-    #[cfg(feature = "aot")]
-    pub fn argument_count(&self) -> usize {
-        self.conditions.requires_grad.len()
     }
 
     /// The variable with this identity, which the plan uses.
     #[cfg(feature = "aot")]
-    pub fn variable(&self, id: usize) -> &Variable {
-        &self.variables.iter().find(|used| used.variable.id() == id).expect("a variable").variable
+    pub fn variable(&self, id: usize) -> &crate::Variable {
+        let mut variables = self.capture.variables.iter().map(|used| &used.variable);
+        variables.find(|variable| variable.id() == id).expect("a variable")
     }
 
     pub fn release_memory(&self) {
@@ -206,34 +122,11 @@ impl Plan {
         self.recordings.clear();
     }
 
-    fn applies(&self, arguments: &[Tensor]) -> Result<bool> {
-        let Conditions { modes, requires_grad, flags, generator } = &self.conditions;
-        let applies = *modes == context::modes()
-            && arguments.iter().map(Tensor::requires_grad).eq(requires_grad.iter().copied())
-            // A trace starts with its arguments.
-            && arguments.iter().zip(&self.graph.values).all(|(given, value)| is_like(given, value))
-            && flags.iter().all(|(flag, value)| flag.peek() == *value);
-        match generator {
-            Some((generator, device)) if applies => {
-                let current =
-                    context::with(|context| context.generator.as_ref().map(Generator::id));
-                if current != Some(generator.id()) {
-                    return Ok(false);
-                }
-                generator.move_to(*device).map(|()| true)
-            }
-            _ => Ok(applies),
-        }
-    }
-
-    /// Takes hold of the variables, unless one has changed its dtype or device since the trace.
     fn hold_variables(&self) -> Result<Option<Vec<Held<'_>>>> {
-        let mut held = Vec::with_capacity(self.variables.len());
-        for used in &self.variables {
+        let mut held = Vec::with_capacity(self.capture.variables.len());
+        for used in &self.capture.variables {
             let value = used.variable.lock();
-            if !is_like(value.storage(), &self.graph.values[used.initial])
-                || used.decoded.as_ref() != value.is_quantized().then(|| value.spec())
-            {
+            if !self.capture.fits(used, &value) {
                 return Ok(None);
             }
             held.push(if used.written {
@@ -287,7 +180,7 @@ impl Plan {
             let slot = self.memory.slot(view);
             Tensor::of(view.spec.clone(), slots[slot].device, Data::Buffer(shared[slot].clone()))
         });
-        Ok(Flat { tensors: results.collect(), lengths: self.lengths.clone() })
+        Ok(Flat { tensors: results.collect(), lengths: self.capture.lengths.clone() })
     }
 
     fn launch(&self, operands: &[&Buffer], profiling: bool) -> Result<()> {
@@ -304,21 +197,6 @@ impl Plan {
             let done = if profiling { context::at(node.site, timed) } else { run() };
             done.map_err(|error| context::at(node.site, || Error::from_backend(error)))
         })
-    }
-
-    /// A plan keeps nothing for a later backward pass, and one that tries must not get zeros.
-    fn refuse_gradients(&self, arguments: &[Tensor], flat: &mut Flat) {
-        let variables: Vec<Tensor> =
-            self.variables.iter().map(|used| used.variable.get()).collect();
-        let inputs: Vec<&Tensor> = arguments.iter().chain(&variables).collect();
-        for &result in &self.tracked {
-            autograd::record(&inputs, &mut flat.tensors[result..=result], |_| {
-                bail!(
-                    Compile,
-                    "gradients cannot flow back into a compiled function; call `backward` inside it"
-                )
-            });
-        }
     }
 }
 
@@ -344,10 +222,4 @@ impl Given {
             },
         }
     }
-}
-
-pub(super) fn is_like(tensor: &Tensor, value: &Value) -> bool {
-    tensor.dtype() == value.spec.dtype
-        && tensor.device() == value.device
-        && tensor.layout().matches(&value.spec.layout)
 }

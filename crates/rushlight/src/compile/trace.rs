@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 
 use rushlight_kernel::Spec;
 
+use super::gradients::Walks;
 use super::graph::{Graph, Node, Source, ValueId, View};
 use crate::context::{self, Context};
 use crate::dispatch::Kernel;
@@ -31,6 +32,7 @@ pub(crate) struct Trace {
     /// Each variable that was used, by its identity.
     pub variables: BTreeMap<usize, Used>,
     pub flags: BTreeMap<usize, (Flag, bool)>,
+    pub walks: Walks,
     /// The generator that was current at the call.
     generator: usize,
     /// Whether anything was drawn from it.
@@ -159,6 +161,16 @@ pub(crate) fn record(kernel: Kernel) -> Result<Tensors> {
         Some(tensors)
     });
     outputs.flatten().ok_or_else(escaped)
+}
+
+/// Has the plan run the kernel that made `check`, though nothing reads its result.
+pub(crate) fn keep_check(check: &Tensor) {
+    with_trace(|trace| {
+        if !check.has_values() && !trace.recomputing {
+            let view = trace.view(check);
+            trace.graph.checks.extend(view);
+        }
+    });
 }
 
 /// Runs `f`, whose kernels no pass may share with, or move back to, their first run.

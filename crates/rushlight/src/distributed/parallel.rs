@@ -83,7 +83,9 @@ impl DataParallel {
             }
             let mut averaging = Averaging::new(self, count.value())?;
             no_grad(|| {
-                gradients.into_entries().try_for_each(|(edge, grad)| averaging.add(&edge, grad))?;
+                for (edge, grad) in gradients.into_entries()? {
+                    averaging.add(&edge, grad)?;
+                }
                 averaging.finish()
             })
         })

@@ -82,11 +82,4 @@ impl Tensor {
             Ok(self.shape() == other.shape() && self.eq(other)?.all(..)?.item()?)
         })
     }
-
-    /// Whether some of these bools are known to be true. In a trace they have no values yet, so a
-    /// check made with this is skipped there.
-    pub(crate) fn is_ever_true(&self) -> Result<bool> {
-        self.check()?;
-        Ok(self.has_values() && self.any(..)?.item()?)
-    }
 }

@@ -3,15 +3,15 @@
 
 use rushlight_kernel::{Reduction, Shape};
 
+use super::Fault;
 use crate::autograd::{is_grad_enabled, parts};
 use crate::context::op;
-use crate::error::{bail, ensure};
+use crate::error::bail;
 use crate::tensor::shape::{broadcast, resized};
 use crate::{DType, Result, Tensor, autocast, no_grad};
 
 impl Tensor {
-    /// The inverse of each square matrix. A singular one is an error; but a compiled function
-    /// cannot look, and gets infinities or NaN.
+    /// The inverse of each square matrix. A singular one is an error.
     #[doc(alias = "inv")]
     #[track_caller]
     pub fn inverse(&self) -> Result<Self> {
@@ -22,7 +22,7 @@ impl Tensor {
     }
 
     /// The `x` for which `self.matmul(x)` is `b`: matrices, whose batches broadcast, or else one
-    /// vector or one for each matrix. A singular matrix is treated as by [`inverse`](Self::inverse).
+    /// vector or one for each matrix. A singular matrix is an error.
     #[track_caller]
     pub fn solve(&self, b: &Tensor) -> Result<Self> {
         op("solve", || {
@@ -77,8 +77,7 @@ fn identity(like: &Tensor) -> Result<Tensor> {
 
 fn solve(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let factors = Factors::new(a)?;
-    let singular = factors.pivots()?.eq(0)?.is_ever_true()?;
-    ensure!(!singular, Argument, "a matrix is singular");
+    factors.pivots()?.refuse(Fault::Singular, |pivot| pivot.eq(0))?;
     let x = factors.solve(b)?;
     let (matrices, saved) = (a.clone(), x.clone());
     Ok(x.with_rule(&[a, b], move |step| {

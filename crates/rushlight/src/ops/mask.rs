@@ -49,8 +49,11 @@ impl Tensor {
             self.expect_same_dtype(source)?;
             let pair = Self::broadcast_tensors(&[self, mask])?;
             let turns = pair[1].flatten(0, -1)?.cumsum(0)?;
-            let short = turns.gt(source.numel())?.is_ever_true()?;
-            ensure!(!short, Shape, "the mask has more places than {:?} can fill", source.shape());
+            let shape = source.shape();
+            let message = format_args!("the mask has more places than {shape:?} can fill");
+            turns.refuse_saying(super::Fault::TooFewToScatter, message, |turn| {
+                turn.gt(source.numel())
+            })?;
             // Turns count from 1, and the zero in front serves the places before the first.
             let zero = Self::filled(&[1], 0.into(), self.dtype(), self.device())?;
             let taken = Self::cat(&[zero, source.flatten(0, -1)?], 0)?.gathered(0, &turns)?;

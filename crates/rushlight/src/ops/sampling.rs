@@ -1,8 +1,9 @@
-//! Random choices. Bad probabilities are an error, except in a compiled function, which cannot look.
+//! Random choices.
 
 use rushlight_kernel::Spec;
 use rushlight_kernel::program::Expr;
 
+use super::Fault;
 use crate::context::op;
 use crate::error::ensure;
 use crate::random::uniform;
@@ -26,8 +27,7 @@ impl Tensor {
         op("bernoulli", || {
             self.expect_float()?;
             let p = self.detach();
-            let stray = p.map(|p| !(p.ge(0) & p.le(1))).is_ever_true()?;
-            ensure!(!stray, Argument, "probabilities must lie between 0 and 1");
+            p.expect_probabilities(Fault::NotProbabilities)?;
             Self::map_as([&p, &p.chances(p.shape())?], p.dtype(), |[p, chance]| chance.lt(p))
         })
     }
@@ -80,10 +80,11 @@ impl Tensor {
         let fits = count > 0 && distinct <= shape[shape.len() - 1];
         ensure!(fits, Argument, "cannot draw {count} from each row of {shape:?}");
         let weights = self.detach().cast(self.dtype().widened())?;
-        let stray = weights.map(|w| !(w.ge(0) & w.lt(f64::INFINITY))).is_ever_true()?;
-        ensure!(!stray, Argument, "weights must be finite, and not negative");
-        let scarce = weights.count_nonzero(-1)?.lt(distinct)?.is_ever_true()?;
-        ensure!(!scarce, Argument, "each row needs {distinct} or more weights above 0");
+        weights.refuse(Fault::BadWeights, |w| !(w.ge(0) & w.lt(f64::INFINITY)))?;
+        let message = format_args!("each row needs {distinct} or more weights above 0");
+        weights
+            .count_nonzero(-1)?
+            .refuse_saying(Fault::TooFewWeights, message, |found| found.lt(distinct))?;
         Ok(weights)
     }
 }

@@ -1,4 +1,4 @@
-//! Optimisers, and what goes around them: schedules, clipping, averaging and loss scaling.
+//! Optimisers, and what goes around them: schedules, averaging and loss scaling.
 //!
 //! ```
 //! # use rushlight::prelude::*;
@@ -16,7 +16,6 @@
 
 mod adam;
 mod averaging;
-mod clip;
 mod group;
 mod rules;
 mod scaler;

@@ -1,6 +1,6 @@
 //! Loss scaling, which keeps f16 gradients from rounding to zero.
 
-use super::Optimizer;
+use super::{Group, Optimizer};
 use crate::context::op;
 use crate::error::ensure;
 use crate::nn::Module;
@@ -87,11 +87,12 @@ impl GradScaler {
         })
     }
 
-    /// Takes the step unless a gradient overflowed, and adjusts the scale.
+    /// Takes the step unless one of its gradients overflowed, and adjusts the scale.
     #[track_caller]
     pub fn step(&self, optimizer: &(impl Optimizer + ?Sized), gradients: Gradients) -> Result<()> {
         op("step", || {
-            let good = gradients.is_finite()?;
+            let good =
+                gradients.is_finite_for(optimizer.groups().iter().flat_map(Group::parameters))?;
             optimizer.step_if(gradients, Some(&good))?;
             self.to(good.device())?;
             Variable::update([&self.scale, &self.streak], [&good], |[scale, streak], [good]| {

@@ -164,6 +164,7 @@ impl<R: Rule> Optimizer for Elementwise<R> {
     fn step_if(&self, gradients: Gradients, condition: Option<&Tensor>) -> Result<()> {
         op("step", || {
             let condition = condition.map(single_bool).transpose()?;
+            let gradients = gradients.for_step(self.groups.iter().flat_map(Group::parameters))?;
             let (divided, mut shards) = (gradients.is_sharded(), Vec::new());
             let fits = self.is_sharded() || !divided;
             ensure!(fits, Gradient, "sharded gradients need an optimiser made by `sharded`");

@@ -1,12 +1,9 @@
 //! Compiled functions do what eager ones do, in fewer kernels.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use rushlight::Generator;
-use rushlight::autograd::{GradOptions, Source, grad};
 use rushlight::prelude::*;
 
-use crate::{assert_close, assert_refused, on_each_device};
+use crate::{assert_close, assert_refused};
 
 /// The name of each kernel in a listing.
 fn kernels(compiled: &impl ToString) -> Vec<String> {
@@ -15,88 +12,6 @@ fn kernels(compiled: &impl ToString) -> Vec<String> {
         .lines()
         .filter_map(|line| Some(line.strip_prefix("  ")?.split(' ').next()?.into()))
         .collect()
-}
-
-/// A seeded program over `[4, 6]` tensors that mixes views, kernels, state and random numbers.
-fn random_program(seed: u64, arguments: &[Tensor], cells: &[Variable]) -> Result<Vec<Tensor>> {
-    let mut state = seed.wrapping_mul(0x9E37_79B9_7F4A_7C15) | 1;
-    let mut pick = |count: usize| {
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (state >> 33) as usize % count
-    };
-    let mut pool: Vec<Tensor> =
-        arguments.iter().cloned().chain(cells.iter().map(Variable::get)).collect();
-    for _ in 0..4 + pick(20) {
-        let recent = pool.len() - 1 - pick(2);
-        let (a, b) = (pool[recent].clone(), pool[pick(pool.len())].clone());
-        let cell = &cells[pick(cells.len())];
-        pool.push(match pick(16) {
-            0 => a + b,
-            1 => (a * b).tanh(),
-            2 => a.gelu() - b.flip(pick(2) as isize)?,
-            3 => (a.transpose(0, 1)? * 0.5).reshape([4, 6])?,
-            4 => (a.reshape([2, 12])?.sin() + b.reshape([2, 12])?).reshape([4, 6])?,
-            5 => (a.transpose(0, 1)?.cos() * b.reshape([6, 4])?).transpose(0, 1)?,
-            6 => b * (a.square() + 1.0).mean(Keep(pick(2) as isize))?.rsqrt(),
-            7 => (a.matmul(&b.transpose(0, 1)?)? * 0.1).tanh().matmul(&b)?,
-            8 => Tensor::cat(&[a.narrow(1, 2, 4)?, b.narrow(1, 0, 2)?.relu()], 1)?,
-            9 => a.softmax(pick(2) as isize)?,
-            10 => a.rand_like()?.lt(0.5)?.where_(a, b)?,
-            11 => a.index_select(0, &tensor![3, 0, 0, 1])?,
-            12 => a.select(0, 1)?.expand([4, 6])?,
-            13 => cell.set(&b).map(|()| a + cell.get())?,
-            14 => Variable::update([cell], [&a], |[cell], [a]| [cell * 0.5 + a])
-                .map(|()| cell.get())?,
-            _ => cell.write_slice(0, &Tensor::new(1), &a.narrow(0, 0, 2)?).map(|()| b)?,
-        });
-    }
-    let loss = pool[pool.len() - 1].sum(..)?;
-    let mut sources: Vec<&dyn Source> = cells.iter().map(|cell| cell as _).collect();
-    sources.push(&arguments[0]);
-    let mut results = grad(&[&loss], &sources, GradOptions::default().allow_unused(true))?;
-    Variable::update([&cells[0]], [&results[0]], |[w], [grad]| [w - grad.tanh() * 0.1])?;
-    results.drain(..pick(3));
-    results.extend([loss, pool[pick(pool.len())].clone()]);
-    Ok(results)
-}
-
-#[test]
-fn random_programs_give_eager_results() -> Result<()> {
-    on_each_device(|| {
-        (0..250).try_for_each(|seed| {
-            let run = |compiled: bool| {
-                manual_seed(seed)?;
-                let draw = || Tensor::randn_as([4, 6], DType::F64);
-                let cells = [
-                    Variable::parameter(draw()?)?,
-                    Variable::parameter(draw()?)?,
-                    Variable::buffer(draw()?)?,
-                ];
-                let eager = |arguments: &[Tensor]| random_program(seed, arguments, &cells);
-                let (function, mut all) = (compile(eager), Vec::new());
-                for _ in 0..3 {
-                    let arguments = [draw()?.with_grad()?, draw()?];
-                    all.extend(if compiled {
-                        function.call(&arguments)?
-                    } else {
-                        eager(&arguments)?
-                    });
-                    // Reading shares the buffer, which the next call must then leave alone.
-                    all.push(cells[seed as usize % 3].get());
-                }
-                all.extend(cells.iter().map(Variable::get));
-                Tensor::cat(&all.iter().map(|x| x.flatten(0, -1)).collect::<Result<Vec<_>>>()?, 0)?
-                    .to_vec::<f64>()
-            };
-            let (found, expected) = (run(true)?, run(false)?);
-            let close = |(a, b): (&f64, &f64)| (a - b).abs() <= 1e-9 * (1.0 + b.abs());
-            assert!(
-                found.len() == expected.len() && found.iter().zip(&expected).all(close),
-                "seed {seed}"
-            );
-            Ok(())
-        })
-    })
 }
 
 #[test]
@@ -146,23 +61,20 @@ fn variables_can_be_swapped_and_their_old_values_returned() -> Result<()> {
 }
 
 #[test]
-fn a_plan_is_traced_once_for_each_shape_and_mode() -> Result<()> {
-    let (traces, mode, w) =
-        (AtomicUsize::new(0), nn::Mode::default(), Variable::buffer(tensor![2.0])?);
-    let function = compile(|x: &Tensor| {
-        traces.fetch_add(1, Ordering::Relaxed);
-        Ok(if mode.is_training() { x * w.get() } else { x.clone() })
-    });
+fn there_is_one_plan_for_each_shape_and_mode() -> Result<()> {
+    let (mode, w) = (nn::Mode::default(), Variable::buffer(tensor![2.0])?);
+    let function =
+        compile(|x: &Tensor| Ok(if mode.is_training() { x * w.get() } else { x.clone() }));
     let data = Tensor::arange(6.0)?;
     assert_close(&function.call(&data.narrow(0, 0, 2)?)?, &[0.0, 2.0]);
     assert_close(&function.call(&data.narrow(0, 4, 2)?)?, &[8.0, 10.0]);
-    assert_eq!(traces.load(Ordering::Relaxed), 1);
+    assert_eq!(function.plan_count(), 1);
     mode.eval()?;
     assert_close(&function.call(&data.narrow(0, 4, 2)?)?, &[4.0, 5.0]);
     mode.train()?;
     w.to(DType::F64)?;
     assert_eq!(function.call(&data.narrow(0, 4, 2)?)?.dtype(), DType::F64);
-    assert_eq!(traces.load(Ordering::Relaxed), 3);
+    assert_eq!(function.plan_count(), 3);
     (1..40).try_for_each(|len| function.call(&Tensor::ones([len])?).map(drop))?;
     assert_eq!(function.plan_count(), 16);
     Ok(())

@@ -53,7 +53,7 @@ fn targets_that_cannot_be_meant_are_refused() -> Result<()> {
     assert_refused(nn::binary_cross_entropy(&logit, &one), "binary_cross_entropy_with_logits");
     assert_refused(nn::gaussian_nll_loss(&one, &one, &logit), "a variance is negative");
     let compiled = compile(|var: &Tensor| nn::gaussian_nll_loss(&one, &one, var));
-    assert_close(&compiled.call(&logit)?, &[f64::NAN]);
+    assert_eq!(compiled.call(&logit).unwrap_err().message(), "a variance is negative");
     Ok(())
 }
 
@@ -159,7 +159,7 @@ fn losses_have_first_and_second_derivatives() -> Result<()> {
         |x, y| nn::dice_loss(&x.sigmoid(), &y.sigmoid()),
         |x, y| nn::kl_div(x, &y.exp()),
         |x, y| nn::gaussian_nll_loss(x, y, &y.exp()),
-        |x, y| nn::cross_entropy_on_probabilities(&x.exp(), y),
+        |x, y| nn::cross_entropy_on_probabilities(&x.sigmoid(), y),
         |x, y| nn::cross_entropy(&(x * y), &tensor![2, 0]),
         |x, y| nn::cross_entropy_with(&(x * y), &tensor![1, -7], weighted()),
         |x, y| nn::cross_entropy_with(&(x * y), &tensor![1, 2], weighted().label_smoothing(0.2)),

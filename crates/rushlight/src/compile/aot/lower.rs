@@ -10,9 +10,10 @@ use rushlight_aot::{Function, Module, Operand, Place, Step};
 use rushlight_kernel::program::Opcode;
 use rushlight_kernel::{Buffer, Map, Op, Spec};
 
+use crate::compile::capture::is_like;
 use crate::compile::graph::{Node, Source, Value, View};
 use crate::compile::memory::Kind;
-use crate::compile::plan::{Plan, is_like};
+use crate::compile::plan::Plan;
 use crate::context;
 use crate::error::{bail, ensure};
 use crate::{DType, Error, Result};
@@ -111,7 +112,7 @@ impl Lowering {
             results.push(spec);
         }
         // A trace starts with its arguments.
-        let arguments = graph.values.iter().take(plan.argument_count());
+        let arguments = graph.values.iter().take(plan.capture.argument_count());
         let arguments =
             arguments.map(|value| supported(value.spec.dtype).map(|()| value.spec.clone()));
         Ok(Function {

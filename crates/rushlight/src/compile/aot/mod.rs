@@ -28,6 +28,7 @@ use core::fmt;
 
 use rushlight_aot::{Module, is_name};
 
+use super::capture::Capture;
 use super::plan::Plan;
 use super::{Compiled, Flat, Function, Outputs, trace};
 use crate::context::op;
@@ -67,13 +68,13 @@ impl Export {
                 F::flatten(examples).tensors.into_iter().map(|example| example.decoded()?.packed());
             Ok((checked(name)?, examples.collect::<Result<Vec<Tensor>>>()?))
         })?;
-        let plan = Plan::trace(&examples, &|arguments| {
+        let capture = Capture::trace(&examples, &|arguments| {
             trace::start_exporting();
             let mut flat = Flat::default();
             function.function.invoke(arguments)?.push_onto(&mut flat);
             Ok(flat)
         })?;
-        self.plans.push((name, plan));
+        self.plans.push((name, op("Export::function", || Plan::new(capture))?));
         Ok(self)
     }
 

@@ -29,7 +29,5 @@ pub(super) fn share(graph: &mut Graph) {
         }
     }
     graph.nodes = kept;
-    let escaping =
-        graph.results.iter_mut().chain(graph.writes.iter_mut().map(|write| &mut write.1));
-    escaping.for_each(|view| view.value = renamed[view.value]);
+    graph.escaping_mut().for_each(|view| view.value = renamed[view.value]);
 }

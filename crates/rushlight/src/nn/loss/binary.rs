@@ -1,12 +1,12 @@
 //! Losses for answers of yes or no.
 
 use super::{
-    Reduction, check_target, expect_same_shape, found_any, log_sigmoid, loss_dtype, total,
-    widened_map,
+    Reduction, check_target, expect_same_shape, log_sigmoid, loss_dtype, total, widened_map,
 };
 use crate::autograd::custom;
 use crate::context::op;
 use crate::error::ensure;
+use crate::ops::Fault;
 use crate::options::{options, setters};
 use crate::tensor::shape::expands_to;
 use crate::{Expr, Result, Tensor};
@@ -52,7 +52,7 @@ impl BceOptions {
 /// The mean of `-(target · ln input + (1 - target) · ln(1 - input))`, with each logarithm at least
 /// -100. [`binary_cross_entropy_with_logits`] is more accurate.
 ///
-/// An input outside 0 to 1 is an error on the CPU, and gives NaN on other devices and when compiled.
+/// An input outside 0 to 1 is an error.
 #[track_caller]
 pub fn binary_cross_entropy(input: &Tensor, target: &Tensor) -> Result<Tensor> {
     binary_cross_entropy_with(input, target, BceOptions::default())
@@ -67,14 +67,8 @@ pub fn binary_cross_entropy_with(
 ) -> Result<Tensor> {
     op("binary_cross_entropy", || {
         let [weight, positive] = options.weights(input, target)?;
-        for (name, values) in [("input", input), ("target", target)] {
-            ensure!(
-                !found_any(values, |p| !(p.ge(0) & p.le(1)))?,
-                Argument,
-                "the {name} must hold probabilities, from 0 to 1; for an input of logits, use \
-                 `binary_cross_entropy_with_logits`"
-            );
-        }
+        input.expect_probabilities(Fault::LogitsForBinary)?;
+        target.expect_probabilities(Fault::TargetNotProbabilities)?;
         let dtype = loss_dtype(&[input, target])?;
         let [yes, no] = floored_logs(&input.cast(dtype.widened())?)?;
         let inputs = [&yes, &no, target, &weight, &positive];
@@ -191,6 +185,7 @@ pub fn dice_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
     op("dice_loss", || {
         expect_same_shape(input, target)?;
         let dtype = loss_dtype(&[input, target])?;
+        input.expect_near_probabilities(Fault::NotProbabilities)?;
         let overlap = total(&widened_map([input, target], dtype, |[p, target]| p * target)?)?;
         let size = total(&widened_map([input, target], dtype, |[p, target]| p + target)?)?;
         Tensor::map_as([&overlap, &size], dtype, |[overlap, size]| {

@@ -8,7 +8,7 @@ use super::{Reduction, expect_same_shape, loss_dtype, total, widened_map};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::ensure;
-use crate::ops::{Backward, Fused, Slot};
+use crate::ops::{Backward, Fault, Fused, Slot};
 use crate::options::setters;
 use crate::{DType, Result, Tensor};
 
@@ -88,6 +88,7 @@ pub fn cross_entropy_on_probabilities(input: &Tensor, target: &Tensor) -> Result
     op("cross_entropy_on_probabilities", || {
         expect_same_shape(input, target)?;
         let dtype = loss_dtype(&[input, target])?;
+        input.expect_near_probabilities(Fault::LogitsForClasses)?;
         let terms = widened_map([input, target], dtype, |[p, target]| -target * (p + 1e-8).log())?;
         Reduction::Mean.of(&as_rows(&terms)?.0.sum(1)?, dtype)
     })

@@ -4,9 +4,10 @@
 
 use alloc::vec::Vec;
 
-use super::{Reduction, found_any, loss_dtype};
+use super::{Reduction, loss_dtype};
 use crate::context::op;
 use crate::error::{bail, ensure};
+use crate::ops::Fault;
 use crate::options::options;
 use crate::{DType, Expr, Result, Tensor};
 
@@ -61,8 +62,9 @@ pub fn ctc_loss_with(
         };
         ensure!(blank < classes, Index, "the blank {blank} is not one of {classes} classes");
         let longest = targets.shape().last().copied().unwrap_or(0);
-        let input_lengths = lengths("input", input_lengths, batch, steps)?;
-        let target_lengths = lengths("target", target_lengths, batch, longest)?;
+        let input_lengths = lengths(("input", Fault::InputLength), input_lengths, batch, steps)?;
+        let target_lengths =
+            lengths(("target", Fault::TargetLength), target_lengths, batch, longest)?;
         let states = states(targets, &target_lengths, steps, blank)?;
 
         let log_probs = log_probs.cast(dtype.widened())?.reshaped(&[steps, batch, classes])?;
@@ -85,12 +87,17 @@ pub fn ctc_loss_with(
 }
 
 /// The `given` lengths as a column of i64.
-fn lengths(of: &str, given: &Tensor, batch: usize, most: usize) -> Result<Tensor> {
+fn lengths(
+    (of, fault): (&str, Fault),
+    given: &Tensor,
+    batch: usize,
+    most: usize,
+) -> Result<Tensor> {
     let found = given.shape();
     ensure!(given.numel() == batch, Shape, "expected {batch} {of} lengths, not {found:?}");
     let lengths = given.as_index()?.reshaped(&[batch, 1])?;
-    let outside = found_any(&lengths, |length| length.lt(0) | length.gt(most))?;
-    ensure!(!outside, Index, "each {of} length must be from 0 to {most}");
+    let message = format_args!("each {of} length must be from 0 to {most}");
+    lengths.refuse_saying(fault, message, |length| length.lt(0) | length.gt(most))?;
     Ok(lengths)
 }
 

@@ -101,17 +101,6 @@ fn expect_same_shape(input: &Tensor, target: &Tensor) -> Result<()> {
     Ok(())
 }
 
-/// Whether any element is known to be `wrong`. It looks only where that needs no waiting: on the
-/// CPU, outside a compiled function. Elsewhere such values must show in the result.
-fn found_any(x: &Tensor, wrong: impl for<'a> FnOnce(Expr<'a>) -> Expr<'a>) -> Result<bool> {
-    if !x.device().is_cpu() || x.buffer().is_none() {
-        return Ok(false);
-    }
-    Ok(total(&Tensor::map_as([x], DType::Bool, |[x]| wrong(x))?.cast(DType::I64)?)?
-        .item::<i64>()?
-        > 0)
-}
-
 /// `ln σ(x)`. Each branch is smooth, so that derivatives of every order are right at 0.
 fn log_sigmoid(x: Expr<'_>) -> Expr<'_> {
     let negative = x.lt(0);

@@ -2,9 +2,10 @@
 
 use core::f64::consts::TAU;
 
-use super::{Reduction, check_target, found_any};
+use super::{Reduction, check_target};
 use crate::context::op;
 use crate::error::ensure;
+use crate::ops::Fault;
 use crate::options::options;
 use crate::{Expr, Result, Tensor};
 
@@ -159,7 +160,7 @@ options! {
 /// The mean negative log-likelihood of `target` under normal distributions with means `input`.
 ///
 /// The variances `var` have the input's shape, or that with one size 1, or without the last.
-/// A negative one is an error on the CPU, and gives NaN on other devices and when compiled.
+/// A negative one is an error.
 #[track_caller]
 pub fn gaussian_nll_loss(input: &Tensor, target: &Tensor, var: &Tensor) -> Result<Tensor> {
     gaussian_nll_loss_with(input, target, var, GaussianNllOptions::default())
@@ -186,11 +187,11 @@ pub fn gaussian_nll_loss_with(
             Shape,
             "variances of {given:?} do not fit an input of {shape:?}"
         );
-        ensure!(!found_any(var, |var| var.lt(0))?, Argument, "a variance is negative");
+        var.refuse(Fault::NegativeVariance, |var| var.lt(0))?;
         let var = if lacks_last { var.unsqueeze(-1)? } else { var.clone() };
         reduction.over([input, target, &var, &var.detach()], |[x, target, var, fixed]| {
             // A variance that is raised to `eps` keeps its gradient.
-            let raised = var.lt(0).select(f64::NAN, var - fixed + eps);
+            let raised = var - fixed + eps;
             let (var, error) = (var.lt(eps).select(raised, var), x - target);
             let loss = (var.log() + error * error / var) * 0.5;
             if full { loss + 0.5 * libm::log(TAU) } else { loss }

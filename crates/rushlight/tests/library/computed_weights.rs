@@ -1,0 +1,84 @@
+//! Gradients through weights that are computed: they flow, or asking for them is an error.
+
+use rushlight::autograd::{GradOptions, checkpoint, grad};
+use rushlight::prelude::*;
+
+use crate::assert_close;
+
+/// A weight of 1, and its value after one recorded step on `w²`.
+fn adapted() -> Result<(Variable, Tensor)> {
+    let w = Variable::parameter(tensor![1.0])?;
+    let slope = grad(&[&w.get().square()], &[&w], GradOptions::default().create_graph(true))?;
+    let fast = w.get() - &slope[0] * 0.25;
+    Ok((w, fast))
+}
+
+#[track_caller]
+fn assert_cut<T>(result: Result<T>) {
+    let Err(error) = result else { panic!("expected an error") };
+    assert!(error.message().contains("nn::functional_call"), "{error}");
+}
+
+#[test]
+fn gradients_flow_through_the_weights_of_a_functional_call() -> Result<()> {
+    let meta_gradient = |w: &Variable, fast: Tensor| {
+        let inner = w.clone();
+        let [loss] = nn::functional_call([(w.clone(), fast)], || {
+            checkpoint([], move |[]| Ok([inner.get().square()]))
+        })?;
+        loss.backward()?.of(w).cloned()
+    };
+    let (w, fast) = adapted()?;
+    assert_close(&meta_gradient(&w, fast)?, &[0.5]);
+    assert_close(&compile(|| meta_gradient(&w, w.get() * 0.5)).call(())?, &[0.5]);
+    assert_close(&w.get(), &[1.0]);
+    Ok(())
+}
+
+#[test]
+fn a_gradient_that_a_variable_cut_off_is_an_error() -> Result<()> {
+    let (w, fast) = adapted()?;
+    w.set(&fast)?;
+    assert_cut(w.get().square().backward()?.of(&w));
+
+    let (w, fast) = adapted()?;
+    let buffer = Variable::buffer(fast)?;
+    let loss = || buffer.get().square() + w.get();
+    assert_cut(grad(&[&loss()], &[&w], GradOptions::default().retain_graph(true)));
+    assert_cut(optim::SGD::new([w.clone()], 1.0)?.step(loss().backward()?.clip_norm(1.0)?));
+    assert_close(&w.get(), &[1.0]);
+
+    let (maker, made) = (Variable::parameter(tensor![1.0])?, Variable::parameter(tensor![0.0])?);
+    let step = || {
+        made.set(&(maker.get() * 2.0))?;
+        (made.get() * maker.get()).backward()?.of(&maker).cloned()
+    };
+    assert_cut(step());
+    assert_cut(compile(step).call(()));
+
+    let cache = Variable::buffer(Tensor::zeros(2)?)?;
+    cache.write_slice(0, &Tensor::new(0), &maker.get().exp())?;
+    assert_cut((cache.get() * maker.get()).sum(..)?.backward()?.of(&maker));
+    Ok(())
+}
+
+#[test]
+fn storing_a_computed_value_is_otherwise_a_new_start() -> Result<()> {
+    let [w, target] = [1.0, 0.0].map(|value| Variable::parameter(tensor![value]).unwrap());
+    let [state, total] = [1.0, 0.0].map(|value| Variable::buffer(tensor![value]).unwrap());
+    for _ in 0..2 {
+        target.set(&w.get())?;
+        let hidden = state.get() * w.get();
+        state.set(&hidden)?;
+        let loss = hidden + target.get();
+        total.set(&(total.get() + &loss))?;
+        let gradients = loss.backward()?;
+        w.set(&(w.get() - gradients.of(&w)? * 0.25))?;
+    }
+    assert_close(&Tensor::cat(&[w.get(), total.get()], 0)?, &[0.5, 3.5]);
+
+    target.set(&(w.get() * 4.0))?;
+    optim::SGD::new([target.clone()], 1.0)?.step(target.get().backward()?.clip_norm(0.5)?)?;
+    assert_close(&target.get(), &[1.5]);
+    Ok(())
+}
