@@ -101,6 +101,7 @@ impl StateDict {
             Ok(value)
         };
         let values = matches.iter().map(read).collect::<Result<Vec<_>>>()?;
+        matches.iter().try_for_each(|(variable, _)| variable.announce_load())?;
         matches.iter().zip(values).try_for_each(|((variable, _), value)| variable.set(&value))?;
         Ok(report)
     }

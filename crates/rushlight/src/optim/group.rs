@@ -3,6 +3,8 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use rushlight_kernel::Lock;
+
 use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::nn::Module;
@@ -14,9 +16,32 @@ pub struct Group {
     #[module(skip)]
     parameters: Arc<[Variable]>,
     pub(super) lr: Setting,
-    /// The rate that the group was made with, which schedules start from.
+    /// The rate when the first scheduler was made, which schedules start from.
     pub(super) initial_lr: Number,
+    #[module(skip)]
+    pub(super) history: Arc<Lock<History>>,
     pub(super) momentum: Option<Setting>,
+}
+
+/// What schedulers need to know of a group's past in this process.
+#[derive(Debug, Default)]
+pub(super) struct History {
+    pub has_scheduler: bool,
+    pub rate: Origin,
+}
+
+/// Where a group's learning rate came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Origin {
+    /// The optimiser's constructor, and perhaps a schedule's step 0.
+    #[default]
+    Fresh,
+    /// As that, but a scheduler has been loaded without its optimiser, and so is further on.
+    LeftBehind,
+    /// A file, the user or a schedule's later step.
+    Given,
+    /// A new scheduler's step 0, in place of these. If it is then loaded, they are right after all.
+    Replacing { rate: f64, momentum: Option<f64> },
 }
 
 impl Group {
@@ -26,7 +51,13 @@ impl Group {
         let setting = |value| Setting::new(value, dtype, first.device());
         let (lr, initial_lr) = (setting(non_negative("the learning rate", lr)?)?, Number::new(lr)?);
         let momentum = momentum.map(setting).transpose()?;
-        Ok(Self { parameters: parameters.into(), lr, initial_lr, momentum })
+        let history = Arc::<Lock<History>>::default();
+        let shared = history.clone();
+        lr.exact.before_load(move || {
+            shared.lock().rate = Origin::Given;
+            Ok(())
+        });
+        Ok(Self { parameters: parameters.into(), lr, initial_lr, history, momentum })
     }
 
     /// The parameters.
@@ -43,7 +74,12 @@ impl Group {
     /// Sets the learning rate.
     #[track_caller]
     pub fn set_learning_rate(&self, rate: f64) -> Result<()> {
-        op("set_learning_rate", || self.lr.set(non_negative("the learning rate", rate)?))
+        op("set_learning_rate", || {
+            self.lr.set(non_negative("the learning rate", rate)?)?;
+            let mut history = self.history.lock();
+            history.rate = Origin::Given;
+            if history.has_scheduler { Ok(()) } else { self.initial_lr.set(rate) }
+        })
     }
 
     /// The momentum, or Adam's first beta; `None` if the optimiser has neither.
@@ -95,6 +131,10 @@ pub(super) struct Number(#[module(flatten)] Variable);
 impl Number {
     pub fn new(value: f64) -> Result<Self> {
         Variable::buffer(Tensor::filled(&[], value.into(), DType::F64, Device::cpu())?).map(Self)
+    }
+
+    pub fn before_load(&self, hook: impl Fn() -> Result<()> + Send + Sync + 'static) {
+        self.0.before_load(hook);
     }
 
     pub fn get(&self) -> Result<f64> {

@@ -14,8 +14,14 @@ use crate::options::setters;
 ///
 /// A closure from the step to a factor is one, as PyTorch's `LambdaLR`.
 pub trait Schedule {
-    /// The rate after `step` steps, for a group that was made with the rate `base`.
+    /// The rate after `step` steps, for a group whose schedules began at the rate `base`.
     fn rate(&self, base: f64, step: usize) -> Result<f64>;
+
+    /// The rate after `step` steps, if another schedule or the user has moved it to `current`
+    /// since the step before. By default that is overruled, as it is by `LambdaLR`.
+    fn rate_from(&self, _current: f64, base: f64, step: usize) -> Result<f64> {
+        self.rate(base, step)
+    }
 
     /// The momentum then, if this schedule changes it.
     fn momentum(&self, _step: usize) -> Option<f64> {
@@ -33,6 +39,10 @@ impl<F: Fn(usize) -> f64> Schedule for F {
 impl Schedule for Box<dyn Schedule + Send + Sync> {
     fn rate(&self, base: f64, step: usize) -> Result<f64> {
         (**self).rate(base, step)
+    }
+
+    fn rate_from(&self, current: f64, base: f64, step: usize) -> Result<f64> {
+        (**self).rate_from(current, base, step)
     }
 
     fn momentum(&self, step: usize) -> Option<f64> {
@@ -58,6 +68,10 @@ impl Schedule for StepLR {
     fn rate(&self, base: f64, step: usize) -> Result<f64> {
         Ok(base * pow(self.gamma, (step / positive("step_size", self.step_size)?) as f64))
     }
+
+    fn rate_from(&self, current: f64, base: f64, step: usize) -> Result<f64> {
+        in_proportion(self, current, base, step)
+    }
 }
 
 /// Multiplies the rate by `gamma` at each milestone.
@@ -78,6 +92,10 @@ impl Schedule for MultiStepLR {
     fn rate(&self, base: f64, step: usize) -> Result<f64> {
         Ok(base * pow(self.gamma, self.milestones.iter().filter(|&&at| at <= step).count() as f64))
     }
+
+    fn rate_from(&self, current: f64, base: f64, step: usize) -> Result<f64> {
+        in_proportion(self, current, base, step)
+    }
 }
 
 /// Multiplies the rate by `gamma` at every step.
@@ -96,6 +114,10 @@ impl ExponentialLR {
 impl Schedule for ExponentialLR {
     fn rate(&self, base: f64, step: usize) -> Result<f64> {
         Ok(base * pow(self.gamma, step as f64))
+    }
+
+    fn rate_from(&self, current: f64, base: f64, step: usize) -> Result<f64> {
+        in_proportion(self, current, base, step)
     }
 }
 
@@ -117,6 +139,10 @@ impl Schedule for LinearLR {
     fn rate(&self, base: f64, step: usize) -> Result<f64> {
         let progress = step.min(self.total_iters) as f64 / self.total_iters.max(1) as f64;
         Ok(base * Anneal::Linear.between(self.factors, progress))
+    }
+
+    fn rate_from(&self, current: f64, base: f64, step: usize) -> Result<f64> {
+        in_proportion(self, current, base, step)
     }
 }
 
@@ -143,6 +169,17 @@ impl Schedule for CosineAnnealingLR {
     fn rate(&self, base: f64, step: usize) -> Result<f64> {
         Ok(Anneal::Cos
             .between([base, self.eta_min], step as f64 / positive("t_max", self.t_max)? as f64))
+    }
+
+    fn rate_from(&self, current: f64, base: f64, step: usize) -> Result<f64> {
+        let Some(previous) = step.checked_sub(1) else { return Ok(current) };
+        let t_max = positive("t_max", self.t_max)?;
+        // From the bottom there is no proportion to keep.
+        if previous % (2 * t_max) == t_max {
+            return Ok(current + self.rate(base, step)? - self.eta_min);
+        }
+        let height = |step: usize| 1.0 + cos(PI * step as f64 / t_max as f64);
+        Ok(self.eta_min + (current - self.eta_min) * height(step) / height(previous))
     }
 }
 
@@ -291,16 +328,34 @@ impl<S: Schedule> Warmup<S> {
     pub fn new(inner: S, steps: usize) -> Self {
         Self { inner, steps }
     }
+
+    fn factor(&self, step: usize) -> f64 {
+        ((step + 1) as f64 / self.steps as f64).min(1.0)
+    }
 }
 
 impl<S: Schedule> Schedule for Warmup<S> {
     fn rate(&self, base: f64, step: usize) -> Result<f64> {
-        Ok(self.inner.rate(base, step)? * ((step + 1) as f64 / self.steps as f64).min(1.0))
+        Ok(self.inner.rate(base, step)? * self.factor(step))
+    }
+
+    fn rate_from(&self, current: f64, base: f64, step: usize) -> Result<f64> {
+        let earlier = step.checked_sub(1).map_or(1.0, |previous| self.factor(previous));
+        Ok(self.inner.rate_from(current / earlier, base, step)? * self.factor(step))
     }
 
     fn momentum(&self, step: usize) -> Option<f64> {
         self.inner.momentum(step)
     }
+}
+
+/// `current`, changed by the factor by which `schedule` changes its own rate at `step`.
+fn in_proportion(schedule: &dyn Schedule, current: f64, base: f64, step: usize) -> Result<f64> {
+    let earlier = step.checked_sub(1).map_or(Ok(1.0), |previous| schedule.rate(1.0, previous))?;
+    if earlier == 0.0 {
+        return schedule.rate(base, step);
+    }
+    Ok(current * (schedule.rate(1.0, step)? / earlier))
 }
 
 fn positive(name: &str, value: usize) -> Result<usize> {

@@ -3,7 +3,7 @@
 
 use alloc::vec::Vec;
 
-use super::group::Number;
+use super::group::{Number, Origin};
 use super::{Group, Optimizer, Schedule};
 use crate::Result;
 use crate::context::op;
@@ -12,6 +12,11 @@ use crate::nn::Module;
 use crate::options::options;
 
 /// Applies a [`Schedule`] to an optimiser.
+///
+/// As in PyTorch, most schedules go on from whatever rate they find, so several on one optimiser
+/// multiply, and `set_learning_rate` lasts. A closure, `CosineAnnealingWarmRestarts` and
+/// `OneCycleLR` set the rate outright. To resume, the optimiser and the scheduler may be loaded in
+/// either order, and the optimiser even before the scheduler is made.
 ///
 /// ```
 /// # use rushlight::prelude::*;
@@ -39,6 +44,9 @@ impl<S: Schedule> Scheduler<S> {
         op("Scheduler::new", || {
             let scheduler =
                 Self { groups: optimizer.groups().into(), schedule, steps: Number::new(0.0)? };
+            scheduler.groups.iter().try_for_each(attach)?;
+            let groups = scheduler.groups.clone();
+            scheduler.steps.before_load(move || groups.iter().try_for_each(resume));
             scheduler.go_to(0).map(|()| scheduler)
         })
     }
@@ -46,7 +54,11 @@ impl<S: Schedule> Scheduler<S> {
     /// Sets the rates for the next step. Call it after the optimiser's.
     #[track_caller]
     pub fn step(&self) -> Result<()> {
-        op("Scheduler::step", || self.go_to(self.steps()? + 1))
+        op("Scheduler::step", || {
+            self.go_to(self.steps()? + 1)?;
+            self.groups.iter().for_each(|group| group.history.lock().rate = Origin::Given);
+            Ok(())
+        })
     }
 
     /// How many times [`step`](Self::step) has been called.
@@ -58,7 +70,7 @@ impl<S: Schedule> Scheduler<S> {
     fn go_to(&self, step: usize) -> Result<()> {
         for group in &self.groups {
             // A linear cycle ends a little below zero, in a step that is never taken.
-            let rate = self.schedule.rate(group.initial_lr.get()?, step)?;
+            let rate = self.next_rate(group, step)?;
             ensure!(
                 rate.is_finite(),
                 Argument,
@@ -72,6 +84,45 @@ impl<S: Schedule> Scheduler<S> {
         }
         self.steps.set(step as f64)
     }
+
+    fn next_rate(&self, group: &Group, step: usize) -> Result<f64> {
+        let (base, current) = (group.initial_lr.get()?, group.learning_rate()?);
+        let expected = match step {
+            0 => base,
+            _ => self.schedule.rate(base, step - 1)?,
+        };
+        // Going on from the current rate would let rounding errors build up.
+        if current == expected || group.history.lock().rate == Origin::LeftBehind {
+            return self.schedule.rate(base, step);
+        }
+        self.schedule.rate_from(current, base, step)
+    }
+}
+
+/// Notes that a new scheduler is about to set the rate of `group` for step 0.
+fn attach(group: &Group) -> Result<()> {
+    let mut history = group.history.lock();
+    history.has_scheduler = true;
+    if history.rate == Origin::Given {
+        history.rate =
+            Origin::Replacing { rate: group.learning_rate()?, momentum: group.momentum()? };
+    }
+    Ok(())
+}
+
+/// Takes back step 0, for a scheduler that is about to be loaded at a later one.
+fn resume(group: &Group) -> Result<()> {
+    let mut history = group.history.lock();
+    history.rate = match history.rate {
+        Origin::Fresh | Origin::LeftBehind => Origin::LeftBehind,
+        Origin::Given => Origin::Given,
+        Origin::Replacing { rate, momentum } => {
+            group.lr.set(rate)?;
+            momentum.into_iter().try_for_each(|momentum| group.set_momentum(momentum))?;
+            Origin::Given
+        }
+    };
+    Ok(())
 }
 
 options! {

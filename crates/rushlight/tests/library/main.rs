@@ -36,6 +36,7 @@ mod refusals;
 mod replays;
 mod sampling;
 mod saving;
+mod schedulers;
 mod tensor;
 #[cfg(feature = "image")]
 mod transforms;
