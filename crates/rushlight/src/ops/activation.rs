@@ -32,8 +32,6 @@ unary_ops! {
     selu: floating |x| x.gt(0).select(x, x.expm1() * SELU_ALPHA) * SELU_SCALE;
     /// `x · tanh(softplus(x))`.
     mish: floating |x| x * softplus(x).tanh();
-    /// `log(1 + exp(x))`, and `x` itself above 20.
-    softplus: floating |x| x.gt(20).select(x, softplus(x));
     /// `log(sigmoid(x))`, without its underflow.
     logsigmoid: floating |x| -softplus(-x);
     /// `x / (1 + |x|)`.
@@ -100,10 +98,22 @@ impl Tensor {
         })
     }
 
+    /// `log(1 + exp(x))`, and `x` itself above 20.
+    #[track_caller]
+    pub fn softplus(&self) -> Tensor {
+        self.softplus_of(|x| x.gt(20).select(x, softplus(x)))
+    }
+
     /// `log(1 + exp(beta · x)) / beta`, and `x` itself where `beta · x` is above `threshold`.
     #[track_caller]
     pub fn softplus_with(&self, beta: f64, threshold: f64) -> Tensor {
-        self.floating("softplus", |x| (x * beta).gt(threshold).select(x, softplus(x * beta) / beta))
+        self.softplus_of(|x| (x * beta).gt(threshold).select(x, softplus(x * beta) / beta))
+    }
+
+    #[track_caller]
+    fn softplus_of(&self, f: impl for<'a> FnOnce(Expr<'a>) -> Expr<'a>) -> Tensor {
+        let result = || self.expect_float().map(|()| self.sensitive("softplus", f));
+        self.or_failed(op("softplus", result))
     }
 
     /// [`leaky_relu`](Self::leaky_relu) with learned slopes: one, or one for each channel, which

@@ -44,7 +44,7 @@ binary_ops! {
     /// The remainder with the sign of `self`.
     fmod "fmod" Number |[a, b]| a % b;
     /// `other` to the power of each element.
-    rpow "pow" Promoted |[exponent, base]| base.pow(exponent);
+    rpow "pow" Sensitive |[exponent, base]| base.pow(exponent);
     /// The bits that both have, which is also what `&` gives.
     bitwise_and "bitwise_and" Bits |[a, b]| a & b;
     /// The bits that either has, which is also what `|` gives.
@@ -149,11 +149,11 @@ impl Tensor {
         op("pow", || {
             let values = [Value::Tensor(self), exponent.value()];
             let Value::Scalar(exponent) = values[1] else {
-                return elementwise(values, Yields::Promoted, |[a, b]| a.pow(b));
+                return elementwise(values, Yields::Sensitive, |[a, b]| a.pow(b));
             };
             let defined = exponent.to_f64() >= 0.0 || result_type(&values).is_floating_point();
             ensure!(defined, Argument, "cannot raise integers to the negative power {exponent}");
-            elementwise(values, Yields::Promoted, |[x, power]| raise(x, exponent, power))
+            elementwise(values, Yields::Sensitive, |[x, power]| raise(x, exponent, power))
         })
     }
 

@@ -34,10 +34,19 @@ impl<T: Target> Target for &T {
     }
 }
 
-/// Runs `f` in mixed precision: matrix products, convolutions and attention cast their f32
-/// operands to `dtype`. Weights stay f32, and sums are still kept in f32. `None` turns it off.
+/// Runs `f` in mixed precision, by PyTorch's rules for CUDA on every device. `None` turns it off.
+///
+/// Matrix products, convolutions and attention cast their operands to `dtype`, while weights stay
+/// f32. What could overflow or lose precision in 16 bits gives f32: sums and products, softmax,
+/// `exp`, logarithms, powers, vector norms, layer, RMS and group norm, `interpolate` and losses.
 pub fn autocast<T>(dtype: impl Into<Option<DType>>, f: impl FnOnce() -> T) -> T {
     context::scoped(|context| &mut context.modes.autocast, dtype.into(), f)
+}
+
+/// What [`autocast`] makes of `dtype`, for an op that 16 bits could spoil.
+pub(super) fn safe_dtype(dtype: DType) -> DType {
+    let is_half = matches!(dtype, DType::F16 | DType::BF16);
+    if is_half && context::modes().autocast.is_some() { DType::F32 } else { dtype }
 }
 
 impl Tensor {
@@ -106,6 +115,11 @@ impl Tensor {
         let valid = dtype.is_floating_point() || !eligible;
         ensure!(valid, DType, "autocast needs a floating-point dtype, not {dtype}");
         self.cast(dtype)
+    }
+
+    /// This operand, in its [`safe_dtype`].
+    pub(crate) fn in_safe_dtype(&self) -> Result<Self> {
+        self.cast(safe_dtype(self.dtype()))
     }
 
     pub(crate) fn expect_float(&self) -> Result<()> {

@@ -99,25 +99,28 @@ impl Tensor {
         eps: f64,
     ) -> Result<Self> {
         op("group_norm", || {
-            let ([weight, bias], shape) = (affine(self, weight, bias)?, self.shape());
+            let x = &self.in_safe_dtype()?;
+            let weight = weight.map(Self::in_safe_dtype).transpose()?;
+            let bias = bias.map(Self::in_safe_dtype).transpose()?;
+            let ([weight, bias], shape) = (affine(x, weight.as_ref(), bias.as_ref())?, x.shape());
             let splits = shape[1] > 0 && shape[1].is_multiple_of(groups);
             ensure!(splits, Shape, "the channels of {shape:?} do not split into {groups} group(s)");
-            let several = self.numel() != groups;
+            let several = x.numel() != groups;
             ensure!(
                 several,
                 Shape,
                 "each of {groups} group(s) of {shape:?} needs more than one value"
             );
-            if self.numel() == 0 {
-                return unchanged([self, &weight, &bias]);
+            if x.numel() == 0 {
+                return unchanged([x, &weight, &bias]);
             }
             let split = |x: &Tensor| {
                 let mut shape = resized(x.shape(), 1, x.shape()[1] / groups);
                 shape.insert(1, groups);
                 x.reshaped(&shape)
             };
-            let axes: Shape = (2..=self.rank()).collect();
-            standardize([&split(self)?, &split(&weight)?, &split(&bias)?], &axes, eps)?
+            let axes: Shape = (2..=x.rank()).collect();
+            standardize([&split(x)?, &split(&weight)?, &split(&bias)?], &axes, eps)?
                 .0
                 .reshaped(shape)
         })

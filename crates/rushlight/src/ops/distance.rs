@@ -3,6 +3,7 @@
 
 use rushlight_kernel::Reduction;
 
+use super::cast::safe_dtype;
 use super::{Value, result_type};
 use crate::context::op;
 use crate::error::ensure;
@@ -36,7 +37,9 @@ impl Tensor {
     #[doc(alias = "vector_norm")]
     #[track_caller]
     pub fn norm(&self, p: f64, dims: impl Dims) -> Result<Self> {
-        op("norm", || self.reducing(&dims, |axes| norm(self, p, axes)?.cast(self.dtype())))
+        op("norm", || {
+            self.reducing(&dims, |axes| norm(self, p, axes)?.cast(safe_dtype(self.dtype())))
+        })
     }
 
     /// The vectors along `dims`, each divided by its length, or by 1e-12 if that is more.
@@ -51,7 +54,7 @@ impl Tensor {
         op("normalize", || {
             let lengths = self.reducing(&Keep(dims), |axes| norm(self, options.p, axes))?;
             let lengths = lengths.clamp_min(options.eps.unwrap_or(1e-12))?;
-            Self::map_as([self, &lengths], self.dtype(), |[x, length]| x / length)
+            Self::map_as([self, &lengths], safe_dtype(self.dtype()), |[x, length]| x / length)
         })
     }
 
@@ -72,7 +75,7 @@ impl Tensor {
                 Value::Scalar(eps.into()),
             ]);
             let gaps = Self::map_as([self, other], dtype.widened(), |[a, b]| a - b + eps)?;
-            gaps.norm(options.p, -1)?.cast(dtype)
+            gaps.norm(options.p, -1)?.cast(safe_dtype(dtype))
         })
     }
 
@@ -98,7 +101,9 @@ impl Tensor {
                 length.try_add(length.detach().map(|length| (eps - length).relu()))
             };
             let inputs = [&pair[0], &length(&pair[0])?, &pair[1], &length(&pair[1])?];
-            Self::map_as(inputs, wide, |[a, m, b, n]| (a / m) * (b / n))?.sum(dim)?.cast(dtype)
+            Self::map_as(inputs, wide, |[a, m, b, n]| (a / m) * (b / n))?
+                .sum(dim)?
+                .cast(safe_dtype(dtype))
         })
     }
 }

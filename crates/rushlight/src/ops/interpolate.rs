@@ -119,6 +119,7 @@ fn resize(
     if mode == Area {
         return x.adaptive_avg_pooled(dims, size);
     }
+    let x = &x.in_safe_dtype()?;
     let counts = per_dim("output size", size, dims, 1)?;
     let (wide, aligned) = (x.dtype().widened().max(DType::F32), align_corners == Some(true));
     let mut y = if taps == 1 { x.clone() } else { x.expect_float().and_then(|()| x.cast(wide))? };

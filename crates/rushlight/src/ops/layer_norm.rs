@@ -67,6 +67,7 @@ fn normalize(
     norm: Norm,
 ) -> Result<Tensor> {
     x.expect_float()?;
+    let x = &x.in_safe_dtype()?;
     let (shape, own, dtype) = (sizes(shape)?, x.shape(), x.dtype());
     let fits = !shape.is_empty() && own.ends_with(&shape);
     ensure!(fits, Shape, "cannot normalise {own:?} over last dimensions of {shape:?}");
@@ -74,6 +75,7 @@ fn normalize(
         (own[..own.len() - shape.len()].iter().product(), shape.iter().product());
     let row = |name, given: Option<&Tensor>, absent: i32| match given {
         Some(given) => {
+            let given = &given.in_safe_dtype()?;
             x.expect_norm_operand(name, given, &shape)?;
             given.reshaped(&[columns])?.cast(dtype)
         }

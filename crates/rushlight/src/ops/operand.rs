@@ -3,6 +3,7 @@
 use rushlight_kernel::program::{Builder, Expr};
 use smallvec::SmallVec;
 
+use super::cast::safe_dtype;
 use super::map::{Formula, formula};
 use crate::error::{bail, ensure};
 use crate::{DType, Result, Scalar, Tensor};
@@ -97,6 +98,8 @@ pub(crate) fn result_type(values: &[Value]) -> DType {
 pub(crate) enum Yields {
     /// The promoted dtype.
     Promoted,
+    /// The promoted dtype, or f32 for a half type under `autocast`.
+    Sensitive,
     /// The promoted dtype, which must not be bool. Integers wrap to it beforehand.
     Number,
     /// The promoted dtype, which must not be a float.
@@ -127,6 +130,9 @@ fn promoted<const N: usize>(values: [Value; N], yields: Yields, f: Formula<N>) -
     }
     if yields == Yields::Float && !common.is_floating_point() {
         common = DType::F32;
+    }
+    if yields == Yields::Sensitive {
+        common = safe_dtype(common);
     }
     let narrow =
         yields == Yields::Bool || (yields == Yields::Number && !common.is_floating_point());

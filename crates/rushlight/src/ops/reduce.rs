@@ -3,6 +3,7 @@
 use rushlight_kernel::program::Builder;
 use rushlight_kernel::{Op, Reduction, Shape, Spec};
 
+use super::cast::safe_dtype;
 use crate::autograd::parts;
 use crate::context::op;
 use crate::dispatch::Kernel;
@@ -128,7 +129,7 @@ impl Tensor {
 
     /// The dtype of sums and products of these elements.
     pub(crate) fn total_dtype(&self) -> DType {
-        if self.dtype().is_floating_point() { self.dtype() } else { DType::I64 }
+        if self.dtype().is_floating_point() { safe_dtype(self.dtype()) } else { DType::I64 }
     }
 
     /// The number of elements that a reduction over `axes` combines.

@@ -12,13 +12,13 @@ impl Tensor {
     /// `exp(x) / sum(exp(x))` along `dim`, without overflow.
     #[track_caller]
     pub fn softmax(&self, dim: isize) -> Result<Self> {
-        op("softmax", || softmax(self, dim, false))
+        op("softmax", || softmax(&self.in_safe_dtype()?, dim, false))
     }
 
     /// The logarithm of [`softmax`](Self::softmax), without its underflow.
     #[track_caller]
     pub fn log_softmax(&self, dim: isize) -> Result<Self> {
-        op("log_softmax", || softmax(self, dim, true))
+        op("log_softmax", || softmax(&self.in_safe_dtype()?, dim, true))
     }
 }
 

@@ -36,7 +36,9 @@ impl Tensor {
     #[track_caller]
     pub fn logsumexp(&self, dims: impl Dims) -> Result<Self> {
         let dtype = if self.dtype().is_floating_point() { self.dtype() } else { DType::F32 };
-        op("logsumexp", || self.reducing(&dims, |axes| logsumexp(&self.cast(dtype)?, axes)))
+        op("logsumexp", || {
+            self.reducing(&dims, |axes| logsumexp(&self.cast(dtype)?.in_safe_dtype()?, axes))
+        })
     }
 }
 

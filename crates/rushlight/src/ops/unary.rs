@@ -2,6 +2,7 @@
 
 use rushlight_kernel::program::Expr;
 
+use super::cast::safe_dtype;
 use crate::context::op;
 use crate::error::bail;
 use crate::{DType, Tensor};
@@ -28,11 +29,11 @@ unary_ops! {
     /// -1, 0 or 1; and 0 for NaN.
     sign: unary |x| if x.dtype() == DType::Bool { x } else { x.sign() };
     /// `1 / x`.
-    reciprocal: unary |x| 1.0 / x;
+    reciprocal: sensitive |x| 1.0 / x;
     /// What is left after rounding towards zero.
     frac: floating |x| x - x.trunc();
     /// `x · x`.
-    square: unary |x| x * x;
+    square: sensitive |x| x * x;
     /// Rounds down.
     floor: rounding |x| x.floor();
     /// Rounds up.
@@ -44,37 +45,37 @@ unary_ops! {
     /// The square root.
     sqrt: unary |x| x.sqrt();
     /// `1 / sqrt(x)`.
-    rsqrt: unary |x| 1.0 / x.sqrt();
+    rsqrt: sensitive |x| 1.0 / x.sqrt();
     /// `e` to this power.
-    exp: unary |x| x.exp();
+    exp: sensitive |x| x.exp();
     /// The natural logarithm.
-    log: unary |x| x.log();
+    log: sensitive |x| x.log();
     /// 2 to this power.
     exp2: unary |x| x.constant(2.0).pow(x);
     /// `exp(x) - 1`, accurate near 0.
-    expm1: unary |x| x.expm1();
+    expm1: sensitive |x| x.expm1();
     /// `log(1 + x)`, accurate near 0.
-    log1p: unary |x| x.log1p();
+    log1p: sensitive |x| x.log1p();
     /// The logarithm in base 2.
-    log2: unary |x| logarithm(x, 2.0);
+    log2: sensitive |x| logarithm(x, 2.0);
     /// The logarithm in base 10.
-    log10: unary |x| logarithm(x, 10.0);
+    log10: sensitive |x| logarithm(x, 10.0);
     /// The sine.
     sin: unary |x| x.sin();
     /// The cosine.
     cos: unary |x| x.cos();
     /// The tangent.
-    tan: unary |x| x.tan();
+    tan: sensitive |x| x.tan();
     /// The inverse sine.
-    asin: unary |x| x.asin();
+    asin: sensitive |x| x.asin();
     /// The inverse cosine.
-    acos: unary |x| x.acos();
+    acos: sensitive |x| x.acos();
     /// The inverse tangent.
     atan: unary |x| x.atan();
     /// The hyperbolic sine.
-    sinh: unary |x| x.sinh();
+    sinh: sensitive |x| x.sinh();
     /// The hyperbolic cosine.
-    cosh: unary |x| x.cosh();
+    cosh: sensitive |x| x.cosh();
     /// The inverse hyperbolic sine.
     asinh: unary |x| x.asinh();
     /// The inverse hyperbolic cosine.
@@ -109,6 +110,19 @@ impl Tensor {
         f: impl for<'a> FnOnce(Expr<'a>) -> Expr<'a>,
     ) -> Self {
         self.or_failed(op(name, || self.expect_float().map(|()| self.map(f))))
+    }
+
+    /// A unary op that gives f32 under `autocast`.
+    #[track_caller]
+    pub(crate) fn sensitive(
+        &self,
+        name: &'static str,
+        f: impl for<'a> FnOnce(Expr<'a>) -> Expr<'a>,
+    ) -> Self {
+        if safe_dtype(self.dtype()) == self.dtype() {
+            return self.unary(name, f);
+        }
+        self.or_failed(op(name, || Self::map_as([self], DType::F32, |[x]| f(x))))
     }
 
     /// A unary op that leaves integers as they are.

@@ -3,6 +3,7 @@
 #[cfg(feature = "aot")]
 mod aot;
 mod attention;
+mod autocast;
 mod autograd;
 mod batching;
 mod checkpoint;

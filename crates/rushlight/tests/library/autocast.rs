@@ -1,0 +1,85 @@
+//! Mixed precision follows PyTorch's rules for CUDA.
+
+use rushlight::autocast;
+use rushlight::prelude::*;
+
+use crate::{assert_close, on_each_device};
+
+type Op = fn(&Tensor) -> Result<Tensor>;
+
+#[test]
+fn totals_of_half_products_do_not_overflow() -> Result<()> {
+    on_each_device(|| {
+        let (a, b) = (Tensor::ones([512, 16])?, Tensor::ones([16, 16])?.with_grad()?);
+        let totals = |a: &Tensor| {
+            let product = a.matmul(&b)?;
+            let total = product.sum(..)?;
+            let slope = total.backward()?.of(&b)?.mean(..)?;
+            Tensor::stack(&[total, slope, product.exp().max()?, product.pow(4)?.max()?], 0)
+        };
+        let expected = [131072.0, 512.0, 16f64.exp(), 65536.0];
+        assert_close(&autocast(DType::F16, || totals(&a))?, &expected);
+        assert_close(&autocast(DType::F16, || compile(totals).call(&a))?, &expected);
+        Ok(())
+    })
+}
+
+#[test]
+fn ops_that_16_bits_could_spoil_give_f32() -> Result<()> {
+    let widened: [Op; 33] = [
+        |x| x.sum(1),
+        |x| x.prod(..),
+        |x| x.cumsum(0),
+        |x| x.cumprod(1),
+        |x| x.softmax(1),
+        |x| x.log_softmax(0),
+        |x| x.logsumexp(1),
+        |x| x.norm(2.0, ..),
+        |x| x.normalize(1),
+        |x| x.cosine_similarity(x, 1),
+        |x| x.pairwise_distance(x),
+        |x| x.pow(3),
+        |x| x.pow(x),
+        |x| x.rpow(2),
+        |x| x.layer_norm(3, Some(&x.i((0, 0))?), None, 1e-5),
+        |x| x.rms_norm(3, None, None),
+        |x| x.group_norm(2, Some(&x.i((0, .., 0))?), None, 1e-5),
+        |x| x.interpolate(5, nn::InterpolateOptions::default()),
+        |x| nn::mse_loss(x, x),
+        |x| Ok(x.exp()),
+        |x| Ok(x.expm1()),
+        |x| Ok(x.log()),
+        |x| Ok(x.log2()),
+        |x| Ok(x.log10()),
+        |x| Ok(x.log1p()),
+        |x| Ok(x.square()),
+        |x| Ok(x.rsqrt()),
+        |x| Ok(x.reciprocal()),
+        |x| Ok(x.softplus()),
+        |x| Ok(x.tan()),
+        |x| Ok(x.asin() * x.acos()),
+        |x| Ok(x.sinh()),
+        |x| Ok(x.cosh()),
+    ];
+    let kept: [Op; 7] = [
+        |x| x.mean(..),
+        |x| x.var(1),
+        |x| x.amax(1),
+        |x| x.batch_norm(None, None, None, nn::NormOptions::default().training(true)),
+        |x| Ok(x.gelu() * x.tanh() + x.sqrt()),
+        |x| x.avg_pool1d(2),
+        |x| nn::scaled_dot_product_attention(x, x, x, nn::AttentionOptions::default()),
+    ];
+    for dtype in [DType::F16, DType::BF16] {
+        let x = (Tensor::rand([2, 4, 3])? * 0.5 + 0.25).to(dtype)?;
+        for (number, op) in widened.iter().enumerate() {
+            let found = autocast(dtype, || op(&x))?;
+            assert_eq!((found.dtype(), op(&x)?.dtype()), (DType::F32, dtype), "op {number}");
+            assert_close(&found, &op(&x.to(DType::F32)?)?.to_vec()?);
+        }
+        for (number, op) in kept.iter().enumerate() {
+            assert_eq!(autocast(dtype, || op(&x))?.dtype(), dtype, "op {number}");
+        }
+    }
+    Ok(())
+}
