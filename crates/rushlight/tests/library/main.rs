@@ -31,6 +31,7 @@ mod ops;
 mod optim;
 mod pool;
 mod quantized;
+mod random_programs;
 mod recomputing;
 mod recurrent;
 mod refusals;
