@@ -1,4 +1,4 @@
-"""Compares the stable interfaces with their listings in api/, which may only grow."""
+"""Compares the stable interfaces with their listings in api/, and records removals."""
 
 import argparse
 import json
@@ -11,7 +11,8 @@ from pathlib import Path
 from crates import STABLE, Crates, Listing, document
 
 ROOT = Path(__file__).resolve().parents[2]
-UPDATE = "python3 .ci/api/listing.py --add"
+UPDATE = "python3 .ci/api/listing.py --update"
+REMOVED = ROOT / "api/removed.txt"
 
 
 def output(*command: str | Path) -> str:
@@ -64,7 +65,7 @@ def current() -> dict[str, Listing]:
 
 
 def write(file: Path, listing: Listing) -> None:
-    lines = [f"# Only ever added to, by `{UPDATE}`."]
+    lines = [f"# Written by `{UPDATE}`."]
     for path, facts in sorted(listing.items()):
         traits = sorted(fact[3:] for fact in facts if fact.startswith("is "))
         rest = [fact for fact in facts if not fact.startswith("is ")]
@@ -86,31 +87,42 @@ def read(file: Path) -> set[tuple[str, str]]:
     return facts
 
 
+def name_of(removal: str) -> str:
+    """What the changelog must mention: the method, flag or function, or else the item."""
+    path, fact = removal.split(": ", 1)
+    own = re.search(r"(?:\bfn |\bconst |\btype )(\w+)|(--[\w-]+)|\b(rush_\w+|RUSH_\w+)", fact)
+    return next(filter(None, own.groups())) if own else re.split(r"::| ", path)[-1]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--add", action="store_true", help="list what is new, if nothing is gone")
-    parser.add_argument("--replace", action="store_true", help="also drop what was never released")
+    parser.add_argument("--update", action="store_true", help="rewrite the listings")
     arguments = parser.parse_args()
     os.chdir(ROOT)
 
     listings = {ROOT / "api" / f"{name}.txt": listing for name, listing in current().items()}
-    if not arguments.replace:
-        gone, new = [], []
-        for file, listing in listings.items():
-            before = read(file)
-            now = {(path, fact) for path, facts in listing.items() for fact in facts}
-            gone += sorted(before - now)
-            new += sorted(now - before)
-        for sign, facts in (("-", gone), ("+", new)):
-            for path, fact in facts:
-                print(f"{sign} {path}: {fact}")
-        if gone:
-            sys.exit("Programs may use what is marked -, so it must stay as it was.")
-        if new and not arguments.add:
-            sys.exit(f"If what is marked + is to be kept for good, run `{UPDATE}`.")
-    if arguments.add or arguments.replace:
+    gone, new, present = [], [], set()
+    for file, listing in listings.items():
+        before = {f"{path}: {fact}" for path, fact in read(file)}
+        now = {f"{path}: {fact}" for path, facts in listing.items() for fact in facts}
+        gone += sorted(before - now)
+        new += sorted(now - before)
+        present |= now
+    print(*(f"- {line}" for line in gone), *(f"+ {line}" for line in new), sep="\n")
+
+    heading, *removals = REMOVED.read_text().splitlines()
+    if arguments.update:
+        removals = sorted({*removals, *gone} - present)
+        REMOVED.write_text("\n".join([heading, *removals]) + "\n")
         for file, listing in listings.items():
             write(file, listing)
+    elif gone or new:
+        sys.exit(f"If these changes are meant, run `{UPDATE}`.")
+
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    for removal in removals:
+        if not re.search(rf"`[^`\n]*(?<![\w-]){re.escape(name_of(removal))}\b", changelog):
+            sys.exit(f"CHANGELOG.md has no upgrade step that names what is gone: {removal}")
 
 
 if __name__ == "__main__":
