@@ -7,9 +7,11 @@ mod completions;
 mod devices;
 mod earlier;
 mod files;
+mod form;
 #[cfg(feature = "generate")]
 mod generate;
 mod gpt;
+mod networks;
 #[cfg(feature = "onnx")]
 mod onnx;
 mod output;
@@ -26,11 +28,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use earlier::Overwrite;
 use output::Output;
 use rushlight::distributed::World;
-use rushlight::io::CsvOptions;
 use rushlight::{Device, Result};
 
 /// Trains, runs and measures neural networks.
@@ -95,23 +96,6 @@ enum Command {
     },
 }
 
-#[derive(Args)]
-struct DecimalMark {
-    /// A table's decimal mark, if its numbers do not show it
-    #[arg(long, value_parser = ["comma", "point"])]
-    decimal: Option<String>,
-}
-
-impl DecimalMark {
-    fn options(&self) -> CsvOptions {
-        let options = CsvOptions::default();
-        match &self.decimal {
-            Some(mark) => options.decimal_comma(mark == "comma"),
-            None => options,
-        }
-    }
-}
-
 fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
@@ -132,7 +116,7 @@ fn main() -> ExitCode {
     }
     let Err(error) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
     // The line that an error names would be one of ours, and no help to the user.
-    let _ = writeln!(std::io::stderr(), "error: {}", error.message());
+    let _ = writeln!(std::io::stderr(), "error: {}", form::with_flags(error.message()));
     ExitCode::FAILURE
 }
 
@@ -149,6 +133,9 @@ fn run(arguments: Arguments) -> Result<()> {
         // These compute nothing, so they need not wait for a search for GPUs.
         (Command::Inspect { .. } | Command::Convert { .. }, "auto", _) => Device::cpu(),
         (Command::Completions { .. }, ..) => Device::cpu(),
+        // It only traces, and may need f64, which some GPUs lack.
+        #[cfg(feature = "onnx")]
+        (Command::Export(_), "auto", _) => Device::cpu(),
         (_, "cuda", Some(world)) => Device::cuda(world.local_rank())?,
         (_, name, _) => name.parse()?,
     };

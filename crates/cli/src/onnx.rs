@@ -125,7 +125,11 @@ pub fn export(arguments: Export, output: Output) -> Result<()> {
     options = options.metadata("rushlight.description", &json!(model.description).to_string());
     let example = match model.description.input {
         Input::Images { height, width, .. } => Tensor::zeros([1, 1, height, width])?,
-        Input::Table { features, .. } => Tensor::zeros([1, features])?,
+        Input::Pictures { height, width } => Tensor::zeros([1, 3, height, width])?,
+        Input::Table { features, .. } => {
+            let dtype = model.preparation.as_ref().map_or(DType::F32, |it| it.raw_dtypes().0);
+            Tensor::full_as([1, features], 0, dtype)?
+        }
         Input::Text { context } => {
             if context >= LEAST_DYNAMIC_CONTEXT {
                 options = options.dynamic("input", 1, "sequence");
@@ -134,10 +138,20 @@ pub fn export(arguments: Export, output: Output) -> Result<()> {
         }
     };
     arguments.overwrite.replace(&arguments.to, output, || {
-        let forward = |x: &Tensor| model.forward(x);
+        let forward = |x: &Tensor| in_own_units(&model, x);
         rushlight_onnx::export(&arguments.to, &model, forward, &example, options)
     })?;
     output.remark(format_args!("Saved {}", arguments.to.display()))
+}
+
+/// The model with the scaling that `predict` does around it.
+fn in_own_units(model: &Model, raw: &Tensor) -> Result<Tensor> {
+    let Some(preparation) = &model.preparation else { return model.forward(raw) };
+    let output = model.forward(&preparation.scale_raw(raw)?)?;
+    Ok(match preparation.target_units() {
+        Some((mean, deviation)) => output.to(preparation.raw_dtypes().1)? * deviation + mean,
+        None => output,
+    })
 }
 
 /// Lists a model's weights, and then what it takes and gives.

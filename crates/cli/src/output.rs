@@ -7,6 +7,8 @@ use std::io::{self, Write};
 use rushlight::Result;
 use serde_json::Value;
 
+use crate::form::with_flags;
+
 #[derive(Clone, Copy)]
 pub struct Output {
     pub json: bool,
@@ -17,12 +19,12 @@ pub struct Output {
 impl Output {
     /// Says on standard error what was done unasked.
     pub fn note(self, text: impl Display) {
-        self.aside(format_args!("note: {text}"));
+        self.aside(format_args!("note: {}", with_flags(&text.to_string())));
     }
 
     /// Says on standard error what may be a mistake.
     pub fn warn(self, text: impl Display) {
-        self.aside(format_args!("warning: {text}"));
+        self.aside(format_args!("warning: {}", with_flags(&text.to_string())));
     }
 
     /// Writes a line on standard error. There is nowhere to report a failure of that.

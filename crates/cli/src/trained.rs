@@ -5,18 +5,22 @@
 use std::path::Path;
 
 use rushlight::data::Standardize;
-use rushlight::io::{self, Schema, TensorFile};
-use rushlight::nn::{Conv2d, ConvOptions, Linear, PoolOptions, Sequential, StateDict, sequential};
+use rushlight::data::table::Preparation;
+use rushlight::io::{self, TensorFile};
+use rushlight::nn::StateDict;
 use rushlight::prelude::*;
 use rushlight::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::gpt::Gpt;
+use crate::networks::{TableNetwork, cnn, mlp};
 
 pub const MODEL_FILE: &str = "model.safetensors";
 /// Raise it when a description or a model changes, and go on reading the old ones.
-const VERSION: &str = "1";
+const VERSION: &str = "2";
+/// Its descriptions are all descriptions of version 2 as well.
+const FIRST_VERSION: &str = "1";
 pub const VERSION_KEY: &str = "rushlight.run";
 const DESCRIPTION_KEY: &str = "rushlight.description";
 
@@ -35,15 +39,27 @@ pub struct Description {
 pub enum Input {
     /// `[batch, 1, height, width]`: pixels, divided by `white`.
     Images { height: usize, width: usize, white: u8 },
-    /// `[batch, features]`: a table that was read with this [`Schema`].
-    Table { schema: String, features: usize },
+    /// `[batch, 3, height, width]`: red, green and blue from 0 to 1, of pictures resized to that.
+    Pictures { height: usize, width: usize },
+    /// `[batch, features]`: a table that was read with this schema. A run of version 1 has no
+    /// [`Preparation`], and standardises the columns as they stand.
+    Table {
+        schema: String,
+        features: usize,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        preparation: Option<Value>,
+    },
     /// `[batch, time]`, up to `context` long: each character's position among the classes.
     Text { context: usize },
 }
 
 impl Input {
-    pub fn table(schema: &Schema, features: usize) -> Self {
-        Self::Table { schema: schema.to_json(), features }
+    pub fn table(preparation: &Preparation) -> Self {
+        Self::Table {
+            schema: preparation.schema().to_json(),
+            features: preparation.width(),
+            preparation: serde_json::from_str(&preparation.to_json()).ok(),
+        }
     }
 }
 
@@ -51,24 +67,43 @@ impl Input {
 pub struct Model {
     #[module(skip)]
     pub description: Description,
+    /// With this, the inputs and the target come standardised.
+    #[module(skip)]
+    pub preparation: Option<Preparation>,
     pub input: Option<Standardize>,
     network: Box<dyn Layer>,
     pub output: Option<Standardize>,
+    /// `network` again, if it is one of these.
+    #[module(skip)]
+    pub table_network: Option<TableNetwork>,
 }
 
 impl Model {
     pub fn new(description: Description) -> Result<Self> {
         let outputs = description.classes.as_ref().map_or(1, Vec::len);
-        let (features, network): (_, Box<dyn Layer>) = match description.input {
-            Input::Images { height, width, .. } => {
-                (Some(1), Box::new(cnn(height, width, outputs)?))
+        let (mut preparation, mut table_network) = (None, None);
+        let (features, network): (_, Box<dyn Layer>) = match &description.input {
+            &Input::Images { height, width, .. } => {
+                (Some(1), Box::new(cnn([1, height, width], outputs)?))
             }
-            Input::Table { features, .. } => (Some(features), Box::new(mlp(features, outputs)?)),
-            Input::Text { context } => (None, Box::new(Gpt::new(outputs, context, 128, 4, 3)?)),
+            &Input::Pictures { height, width } => {
+                (Some(1), Box::new(cnn([3, height, width], outputs)?))
+            }
+            Input::Table { preparation: Some(json), .. } => {
+                let features =
+                    preparation.insert(Preparation::from_json(&json.to_string())?).features()?;
+                (
+                    None,
+                    Box::new(table_network.insert(TableNetwork::new(features, outputs)?).clone()),
+                )
+            }
+            &Input::Table { features, .. } => (Some(features), Box::new(mlp(features, outputs)?)),
+            &Input::Text { context } => (None, Box::new(Gpt::new(outputs, context, 128, 4, 3)?)),
         };
         let input = features.map(Standardize::new).transpose()?;
-        let output = description.classes.is_none().then(|| Standardize::new(1)).transpose()?;
-        Ok(Self { description, input, network, output })
+        let standardizes_target = description.classes.is_none() && preparation.is_none();
+        let output = standardizes_target.then(|| Standardize::new(1)).transpose()?;
+        Ok(Self { description, preparation, input, network, output, table_network })
     }
 
     /// The model in a run's folder, ready to predict.
@@ -101,15 +136,32 @@ impl Model {
 
     /// The mean cross-entropy; or for a number, the mean squared error of its standardised value.
     pub fn loss(&self, scores: &Tensor, target: &Tensor) -> Result<Tensor> {
-        match &self.output {
-            Some(standardize) => nn::mse_loss(scores, &standardize.forward(target)?),
-            None => nn::cross_entropy(&scores.flatten(0, -2)?, &target.flatten(0, -1)?),
+        match (&self.description.classes, &self.output) {
+            (Some(_), _) => nn::cross_entropy(&scores.flatten(0, -2)?, &target.flatten(0, -1)?),
+            (None, Some(standardize)) => nn::mse_loss(scores, &standardize.forward(target)?),
+            (None, None) => nn::mse_loss(scores, target),
+        }
+    }
+
+    /// For a number, how many of its own units a standardised one is.
+    pub fn target_deviation(&self) -> Result<f64> {
+        match (&self.output, self.preparation.as_ref().and_then(Preparation::target_units)) {
+            (Some(standardize), _) => standardize.std.get().item(),
+            (None, units) => Ok(units.map_or(1.0, |(_, deviation)| deviation)),
+        }
+    }
+
+    /// The classes, as the training data spelt them.
+    pub fn labels(&self) -> Vec<String> {
+        match self.preparation.as_ref().and_then(Preparation::classes) {
+            Some(labels) => labels.into(),
+            None => self.description.classes.iter().flatten().map(text).collect(),
         }
     }
 }
 
 impl Layer for Model {
-    /// Logits; or for a number, its value in its own units.
+    /// Logits; or for a number, its value in its own units, unless a `preparation` has those.
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let scores = self.scores(input)?;
         self.output.as_ref().map_or(Ok(scores.clone()), |output| output.inverse(&scores))
@@ -122,8 +174,10 @@ fn open(folder: &Path) -> Result<(TensorFile, Description)> {
     let refuse = |why: &str| Error::new(ErrorKind::Format, format!("{} {why}", path.display()));
     let text = |key| file.value(key).and_then(|value| value.as_str());
     match text(VERSION_KEY) {
-        Some(VERSION) => {}
-        Some(other) => Err(refuse(&format!("is a run of version {other:?}, not {VERSION}")))?,
+        Some(FIRST_VERSION | VERSION) => {}
+        Some(other) => Err(refuse(&format!(
+            "is a run of version {other:?}, and this release reads up to {VERSION}"
+        )))?,
         None => Err(refuse("was not written by `rushlight train`"))?,
     }
     let description = serde_json::from_str(text(DESCRIPTION_KEY).unwrap_or_default())
@@ -131,27 +185,7 @@ fn open(folder: &Path) -> Result<(TensorFile, Description)> {
     Ok((file, description))
 }
 
-fn cnn(height: usize, width: usize, outputs: usize) -> Result<Sequential> {
-    let conv =
-        |inputs, outputs| Conv2d::with(inputs, outputs, 3, ConvOptions::default().padding(1));
-    let pool = || nn::MaxPool2d::with(2, PoolOptions::default().ceil_mode(true));
-    let features = height.div_ceil(4).saturating_mul(width.div_ceil(4)).saturating_mul(64);
-    Ok(sequential![
-        conv(1, 32)?,
-        Tensor::relu,
-        pool(),
-        conv(32, 64)?,
-        Tensor::relu,
-        pool(),
-        nn::Flatten::new(),
-        nn::Dropout::new(0.2),
-        Linear::new(features, 128)?,
-        Tensor::relu,
-        Linear::new(128, outputs)?,
-    ])
-}
-
-fn mlp(inputs: usize, outputs: usize) -> Result<Sequential> {
-    let [first, second] = [Linear::new(inputs, 128)?, Linear::new(128, 64)?];
-    Ok(sequential![first, Tensor::relu, second, Tensor::relu, Linear::new(64, outputs)?])
+/// Without the quotes that JSON gives a string.
+pub fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
 }

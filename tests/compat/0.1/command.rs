@@ -97,6 +97,20 @@ fn a_run_that_regresses() {
 }
 
 #[test]
+fn a_resumed_run_is_saved_in_the_new_form_and_resumes_again() {
+    let (desk, train) = (Desk::new(), "train data/homes.csv --out runs/numbers --resume");
+    let predict = || desk.json("predict runs/numbers data/homes.csv");
+    let before = predict();
+    assert!(desk.json(train).is_empty() && predict() == before);
+    assert!(!desk.output(&format!("{train} --target area"), Stdio::null()).status.success());
+    // The third epoch is worse than the second, whose weights were the stored ones.
+    assert_eq!(desk.json(&format!("{train} --epochs 3"))[0]["best_epoch"], 2);
+    assert!(predict() == before);
+    assert_eq!(desk.json(&format!("{train} --epochs 40")).len(), 37);
+    assert!(predict() != before && !desk.0.path().join("runs/numbers/earlier-1").exists());
+}
+
+#[test]
 fn a_run_on_text() {
     let desk = Desk::new();
     let written = &desk.json("generate runs/text --prompt ab --max-tokens 3 --seed 1")[0];

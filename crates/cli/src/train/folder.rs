@@ -20,8 +20,11 @@ use crate::trained::{MODEL_FILE, Model};
 
 const CHECKPOINT_FILE: &str = "checkpoint.safetensors";
 const PLOT_FILE: &str = "loss.svg";
+const BEST_PART: &str = "best";
 /// The checkpoint's note that holds a [`Record`]. A new form takes a new name.
-const RECORD_NOTE: &str = "run.1";
+const RECORD_NOTE: &str = "run.2";
+/// Its checkpoint has no best weights, and its record lacks only what is optional.
+const FIRST_RECORD_NOTE: &str = "run.1";
 
 pub struct Folder<'a> {
     path: &'a Path,
@@ -30,7 +33,8 @@ pub struct Folder<'a> {
     output: Output,
     /// `None` within on the other ranks.
     lock: OnceCell<Option<FolderLock>>,
-    resuming: bool,
+    /// The name of the note of the checkpoint that is being resumed.
+    resumed: Option<&'static str>,
     has_room: Cell<bool>,
 }
 
@@ -47,7 +51,7 @@ impl<'a> Folder<'a> {
             overwrite: arguments.overwrite,
             output,
             lock: OnceCell::new(),
-            resuming: false,
+            resumed: None,
             has_room: Cell::new(false),
         };
         // A folder that is not there yet is made only once the data is accepted.
@@ -55,8 +59,8 @@ impl<'a> Folder<'a> {
             return Ok((folder, None));
         }
         folder.lock()?;
-        let earlier = if arguments.resume { folder.record()? } else { None };
-        folder.resuming = earlier.is_some();
+        let (note, earlier) = if arguments.resume { folder.record()? } else { None }.unzip();
+        folder.resumed = note;
         Ok((folder, earlier))
     }
 
@@ -68,25 +72,32 @@ impl<'a> Folder<'a> {
         Ok(())
     }
 
-    fn record(&self) -> Result<Option<Record>> {
+    fn record(&self) -> Result<Option<(&'static str, Record)>> {
         let path = self.path.join(CHECKPOINT_FILE);
         let Some(notes) = Checkpoint::read_notes(&path)? else { return Ok(None) };
-        match notes.get(RECORD_NOTE).and_then(|note| serde_json::from_str(note).ok()) {
+        let read = |name| Some((name, serde_json::from_str(notes.get(name)?).ok()?));
+        match read(RECORD_NOTE).or_else(|| read(FIRST_RECORD_NOTE)) {
             Some(record) => Ok(Some(record)),
             None => refuse!("{} is not from this or an earlier `rushlight train`", path.display()),
         }
     }
 
-    /// Takes the folder for this run, and loads its checkpoint if it is being resumed.
-    pub fn restore(&self, checkpoint: &Checkpoint) -> Result<()> {
+    /// Takes the folder for this run, and loads its checkpoint if it is being resumed. Returns
+    /// whether that had the `best` weights too.
+    pub fn restore(&self, checkpoint: &Checkpoint, best: &Model) -> Result<bool> {
         self.lock()?;
-        if self.resuming { checkpoint.load(self.path.join(CHECKPOINT_FILE)) } else { Ok(()) }
+        let path = self.path.join(CHECKPOINT_FILE);
+        match self.resumed {
+            Some(RECORD_NOTE) => checkpoint.clone().with(BEST_PART, best).load(path).map(|()| true),
+            Some(_) => checkpoint.load(path).map(|()| false),
+            None => Ok(false),
+        }
     }
 
-    pub fn save(&self, checkpoint: &Checkpoint, record: &Record) -> Result<()> {
+    pub fn save(&self, checkpoint: &Checkpoint, best: &Model, record: &Record) -> Result<()> {
         self.make_room(record)?;
         let noted = checkpoint.clone().note(RECORD_NOTE, json!(record).to_string());
-        noted.save(self.path.join(CHECKPOINT_FILE))
+        noted.with(BEST_PART, best).save(self.path.join(CHECKPOINT_FILE))
     }
 
     /// Writes the model and the plot.
@@ -115,7 +126,7 @@ impl<'a> Folder<'a> {
 
     /// The names under which a file would not be this run's own.
     fn not_ours(&self, record: &Record) -> Vec<&'static str> {
-        if !self.resuming {
+        if self.resumed.is_none() {
             // The checkpoint goes first, so that it is never found without its model.
             return vec![CHECKPOINT_FILE, MODEL_FILE, PLOT_FILE];
         }

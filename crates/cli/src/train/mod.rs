@@ -4,6 +4,8 @@ mod folder;
 mod lock;
 mod plot;
 mod progress;
+mod report;
+mod score;
 mod source;
 mod training;
 
@@ -15,21 +17,24 @@ use clap::Args;
 use folder::Folder;
 use rushlight::ErrorKind;
 use rushlight::distributed::World;
+use rushlight::io::CsvOptions;
 use rushlight::prelude::*;
+use score::Epoch;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use source::{Columns, Source};
+use source::{Columns, ImageFlags, Source};
 
 use crate::earlier::Overwrite;
 use crate::files::has_extension;
+use crate::form::Form;
 use crate::output::Output;
 use crate::ranks::Sharding;
 use crate::trained::{Description, Input};
-use crate::{DecimalMark, refuse, seconds};
+use crate::{refuse, seconds};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A folder of IDX files, a CSV table or a .txt file [default: the built-in digits]
+    /// A folder of pictures or of IDX files, a CSV table or a .txt file [default: the built-in digits]
     data: Option<PathBuf>,
     /// The table's column to predict [default: the last]
     #[arg(long, value_name = "COLUMN")]
@@ -37,7 +42,9 @@ pub struct Arguments {
     #[command(flatten)]
     columns: Columns,
     #[command(flatten)]
-    decimal: DecimalMark,
+    form: Form,
+    #[command(flatten)]
+    images: ImageFlags,
     /// Passes over the data [default: by its size]
     #[arg(long, value_name = "N")]
     epochs: Option<NonZeroUsize>,
@@ -77,23 +84,15 @@ struct Record {
     data_checksum: u32,
     #[serde(flatten)]
     columns: Columns,
+    #[serde(default)]
+    form: Form,
+    #[serde(default)]
+    images: ImageFlags,
     epochs: usize,
     batch_size: usize,
     lr: f64,
     seed: u64,
     history: Vec<Epoch>,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct Epoch {
-    epoch: usize,
-    loss: f32,
-    test_loss: f32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    test_accuracy: Option<f64>,
-    /// In the target's own units.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    test_rmse: Option<f32>,
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
@@ -102,27 +101,29 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let old = earlier.as_ref();
     let seed = arguments.seed.or(old.map(|old| old.seed)).unwrap_or(0);
     let columns = old.map_or(arguments.columns.clone(), |old| arguments.columns.or(&old.columns));
-    let source = Device::cpu().scope(|| read(&arguments, old, &columns, seed))?;
-    for column in &source.identifiers {
-        output.warn(format_args!(
-            "most rows have a text of their own in {column:?}, and `predict` will refuse new ones; consider --ignore {column:?}"
-        ));
-    }
+    let form = arguments.form.or(old.map(|old| old.form).unwrap_or_default());
+    let images = old.map_or(arguments.images.clone(), |old| arguments.images.or(&old.images));
+    let source = Device::cpu().scope(|| read(&arguments, old, &columns, form, &images, seed))?;
+    images.expect_use_for(&source.description.input)?;
 
     let examples = source.train.len();
-    let (usual_batch, most_epochs) = match source.description.input {
-        Input::Images { .. } => (if examples > 10_000 { 64 } else { 32 }, 25),
-        Input::Table { .. } => (if examples > 50_000 { 256 } else { 32 }, 100),
-        Input::Text { .. } => (16, 30),
+    let (usual_batch, usual_steps, most_epochs) = match source.description.input {
+        Input::Images { .. } | Input::Pictures { .. } => {
+            (if examples > 10_000 { 64 } else { 32 }, 2000, 25)
+        }
+        Input::Table { .. } => (if examples > 50_000 { 256 } else { 32 }, 6000, 100),
+        Input::Text { .. } => (16, 2000, 30),
     };
     let batch_size = arguments.batch_size.map(usize::from);
     let batch_size = batch_size.or(old.map(|old| old.batch_size)).unwrap_or(usual_batch);
-    let usual_epochs = (2000 / examples.div_ceil(batch_size)).clamp(3, most_epochs);
+    let usual_epochs = (usual_steps / examples.div_ceil(batch_size)).clamp(3, most_epochs);
     let epochs = arguments.epochs.map(usize::from).or(old.map(|old| old.epochs));
     let mut record = Record {
         description: source.description.clone(),
-        data_checksum: source.checksum()?,
+        data_checksum: source.checksum,
         columns,
+        form,
+        images,
         epochs: epochs.unwrap_or(usual_epochs),
         batch_size,
         lr: arguments.lr.or(old.map(|old| old.lr)).unwrap_or(0.002),
@@ -132,16 +133,21 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     if let Some(earlier) = earlier {
         record.continue_from(earlier, &arguments.out)?;
     }
-    training::train(&source, record, &folder, &arguments, output)
+    training::train(source, record, &folder, &arguments, output)
 }
 
 fn read(
     arguments: &Arguments,
     earlier: Option<&Record>,
     columns: &Columns,
+    form: Form,
+    images: &ImageFlags,
     seed: u64,
 ) -> Result<Source> {
-    let for_table = arguments.target.is_some() || *columns != Columns::default();
+    let for_table = arguments.target.is_some()
+        || *columns != Columns::default()
+        || form.header
+        || form.no_header;
     let earlier_target = earlier
         .filter(|old| matches!(old.description.input, Input::Table { .. }))
         .map(|old| old.description.target.as_str());
@@ -151,7 +157,15 @@ fn read(
         Some(path)
             if !path.is_dir() && (for_table || target.is_some() || !has_extension(path, "txt")) =>
         {
-            match Source::table(path, arguments.decimal.options(), target, columns, seed) {
+            let options = target.into_iter().fold(form.options(), CsvOptions::target);
+            let source = match earlier.map(|old| (old, &old.description.input)) {
+                Some((old, Input::Table { schema, preparation: None, .. })) => {
+                    old.expect_same_columns(target, columns, &arguments.out)?;
+                    Source::unprepared_table(path, options, &old.description, schema, seed)
+                }
+                _ => Source::table(path, options, columns, seed),
+            };
+            match source {
                 Err(error)
                     if error.kind() == ErrorKind::Format
                         && !["csv", "tsv", "txt"].iter().any(|kind| has_extension(path, kind)) =>
@@ -166,16 +180,43 @@ fn read(
         }
         _ if for_table => {
             refuse!(
-                "--target, --task, --ignore and --categorical are for a table, and DATA names none"
+                "--target, --task, --ignore, --categorical and --no-header are for a table, and DATA names none"
             )
         }
-        Some(folder) if folder.is_dir() => Source::idx_folder(folder),
+        Some(folder) if folder.is_dir() => Source::folder(folder, images, seed),
+        _ if images.has_split() => {
+            refuse!("--split is for a folder of IDX files, and DATA names none")
+        }
         Some(text) => Source::text(text),
         None => Source::digits(seed),
     }
 }
 
 impl Record {
+    /// The results of the epoch whose weights are saved.
+    fn best(&self) -> Option<&Epoch> {
+        self.history.get(self.history.last()?.best_epoch?.checked_sub(1)?)
+    }
+
+    /// A run of version 1 is read by its own description, so flags that differ would go unnoticed.
+    fn expect_same_columns(
+        &self,
+        target: Option<&str>,
+        columns: &Columns,
+        folder: &Path,
+    ) -> Result<()> {
+        let letters = |name: &str| name.to_lowercase().replace([' ', '_', '-'], "");
+        if *columns != self.columns
+            || target.map(letters) != Some(letters(&self.description.target))
+        {
+            let folder = folder.display();
+            refuse!(
+                "the run in {folder} has other columns, or another target; leave out --resume to start again"
+            );
+        }
+        Ok(())
+    }
+
     /// Takes over the history of a run with the same settings. Only the epochs may differ.
     fn continue_from(&mut self, earlier: Self, folder: &Path) -> Result<()> {
         let (folder, remedy) = (folder.display(), "leave out --resume to start again");
@@ -187,6 +228,9 @@ impl Record {
             if old != new {
                 refuse!("the run in {folder} has {flag} {old}, not {new}; {remedy}");
             }
+        }
+        if earlier.images != self.images {
+            refuse!("the run in {folder} has other flags for its images; {remedy}");
         }
         if earlier.description != self.description || earlier.data_checksum != self.data_checksum {
             refuse!("the run in {folder} has other data, or another target; {remedy}");

@@ -1,6 +1,6 @@
 //! `loss.svg`: the training and test losses by epoch.
 
-use super::Epoch;
+use super::score::Epoch;
 
 /// How the title starts, by which a plot is known for ours.
 pub const TITLE: &str = "Loss in predicting";
@@ -37,7 +37,11 @@ pub fn losses(target: &str, history: &[Epoch]) -> String {
     svg += &text([28.0, 38.0], INK, "font-size='19' font-weight='bold'", &title);
     let measure =
         if last.test_rmse.is_some() { "Standardised squared error" } else { "Cross-entropy" };
-    let subtitle = format!("{measure}. After epoch {count}: {}", last.quality());
+    let best = last
+        .best_epoch
+        .and_then(|epoch| history.iter().find(|it| it.epoch == epoch))
+        .unwrap_or(last);
+    let subtitle = format!("{measure}. Saved from epoch {}: {}", best.epoch, best.quality());
     svg += &text([28.0, 61.0], FAINT, "", &subtitle);
     for line in 0..=lines as usize {
         let (loss, colour) = (line as f64 * unit, if line == 0 { FAINT } else { "#e4e7eb" });

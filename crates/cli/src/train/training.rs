@@ -11,15 +11,20 @@ use serde_json::json;
 
 use super::folder::Folder;
 use super::progress::Progress;
+use super::score::{finite, tester};
 use super::source::Source;
-use super::{Arguments, Epoch, Record, plot};
+use super::{Arguments, Record, report};
 use crate::output::Output;
 use crate::ranks::decide;
 use crate::refuse;
 use crate::trained::{Input, Model};
 
+/// A table's group lasso weighs the noise over the root of the rows. For a number the noise is the
+/// RMSE, and for classes this, which did better in `bench/tables.py` than half of it.
+const CLASS_NOISE: f64 = 0.8;
+
 pub fn train(
-    source: &Source,
+    source: Source,
     mut record: Record,
     folder: &Folder,
     arguments: &Arguments,
@@ -29,6 +34,7 @@ pub fn train(
     manual_seed(record.seed)?;
     let model = Model::new(source.description.clone())?;
     Device::cpu().scope(|| source.fit(&model))?;
+    let source = &source.augmented(&record.images);
     let world = World::init()?;
     expect_one_run(&world, &record)?;
     let loader = DataLoader::new(source.train.clone(), record.batch_size).shuffle(record.seed);
@@ -36,7 +42,9 @@ pub fn train(
     let (parallel, optimizer) = arguments.sharding.prepare(&world, &model, record.lr)?;
     let decay = |step: usize| (1.0 + step as f64 / 1000.0).sqrt().recip();
     let scheduler = optim::Scheduler::new(&optimizer, optim::Warmup::new(decay, 10))?;
-    let horizon = (loader.len() / 4).clamp(2, 200);
+    // A table's small batches are noisy, so its average spans an epoch.
+    let span = if model.preparation.is_some() { loader.len() } else { loader.len() / 4 };
+    let horizon = span.clamp(2, 200);
     let average = optim::Ema::new(model.parameters(), 1.0 - 1.0 / horizon as f64)?;
     // The epoch's loss so far stays on the device, so that no step waits for it.
     let total = Variable::buffer(Tensor::zeros(())?)?;
@@ -44,15 +52,23 @@ pub fn train(
     let checkpoint = Checkpoint::new().with("model", &model).with("optimizer", &optimizer);
     let checkpoint = checkpoint.with("scheduler", &scheduler).with("average", &average);
     let checkpoint = checkpoint.with("loader", &loader).with("loss", &total).across(&world);
-    let save = |record: &Record| folder.save(&checkpoint, record);
-    let publish = |record: &Record| average.scope(|| folder.publish(&model, record));
-    folder.restore(&checkpoint)?;
-    output.remark(introduction(source, &model, &record))?;
+    let best = nn::uninitialized(|| Model::new(source.description.clone()))?;
+    let keep_as_best = || average.scope(|| best.load_state_dict(&model.state_dict()));
+    let save = |record: &Record| folder.save(&checkpoint, &best, record);
+    if !folder.restore(&checkpoint, &best)? {
+        keep_as_best()?;
+        // Between epochs, a run of version 1 still has the weights of its last.
+        if let (Some(last), (_, 0)) = (record.history.last_mut(), loader.position()?) {
+            last.best_epoch = Some(last.epoch);
+        }
+    }
+    report::introduction(source, &model, &record, output)?;
 
     let step = compile(|x: &Tensor, y: &Tensor| {
         let loss = model.loss(&model.scores(x)?, y)?;
         let count = x.size(0)?;
-        let mut gradients = parallel.backward(&loss, count)?;
+        let objective = penalized(&world, &model, &loss, count, examples)?;
+        let mut gradients = parallel.backward(&objective, count)?;
         if let Input::Text { .. } = model.description.input {
             gradients = gradients.clip_norm(1.0)?;
         }
@@ -83,18 +99,25 @@ pub fn train(
         }
         let loss = finite(total.get().item()?)?;
         total.set(&Tensor::zeros(())?)?;
-        let result = average.scope(|| test(epoch, loss))?;
+        let mut result = average.scope(&test)?;
+        (result.epoch, result.loss) = (epoch, loss);
+        let unbeaten = record.best().filter(|best| best.test_loss <= result.test_loss);
+        result.best_epoch = Some(unbeaten.map_or(epoch, |best| best.epoch));
+        if unbeaten.is_none() {
+            keep_as_best()?;
+        }
         drop(progress);
         record.history.push(result);
         save(&record)?;
         if epoch < record.epochs && published.is_none_or(|at| at.elapsed() > Duration::from_secs(1))
         {
-            publish(&record)?;
+            folder.publish(&best, &record)?;
             published = Some(Instant::now());
         }
-        output.line(rounded(result), describe(result, record.epochs))?;
+        report::epoch(result, record.epochs, output)?;
     }
-    publish(&record)?;
+    folder.publish(&best, &record)?;
+    report::conclusion(source, &record, output)?;
     output.remark(folder.saved())
 }
 
@@ -108,93 +131,19 @@ fn expect_one_run(world: &World, record: &Record) -> Result<()> {
     }
 }
 
-/// A function that measures the model on the test set, and so completes an epoch's results.
-fn tester<'a>(
-    world: &'a World,
-    model: &'a Model,
-    source: &Source,
-    batch_size: usize,
-) -> impl Fn(usize, f32) -> Result<Epoch> + use<'a> {
-    let loader = DataLoader::new(source.test.clone(), batch_size).on(Device::current());
-    let loader = loader.shard(world.rank(), world.size());
-    let measure = compile(move |x: &Tensor, y: &Tensor| {
-        let scores = model.scores(x)?;
-        let right = || scores.argmax(-1)?.eq(y)?.sum(..);
-        Ok((model.loss(&scores, y)?, model.output.is_none().then(right).transpose()?))
-    });
-    move |epoch, loss| {
-        let (mut sum, mut correct, mut count) = (0.0, 0.0, 0.0);
-        model.eval()?;
-        for batch in &loader {
-            let (x, y) = batch?;
-            if y.numel() == 0 {
-                continue;
-            }
-            let (mean, right) = no_grad(|| measure.call((&x, &y)))?;
-            sum += mean.item::<f64>()? * y.numel() as f64;
-            correct += right.map_or(Ok(0.0), |right| right.item::<f64>())?;
-            count += y.numel() as f64;
-        }
-        model.train()?;
-        let own = Device::cpu().scope(|| Tensor::from_slice(&[sum, correct, count], 3))?;
-        let all = world.all_reduce(&own, Reduce::Sum)?.to_vec::<f64>()?;
-        let (sum, correct, count) = (all[0], all[1], all[2]);
-        let test_loss = finite((sum / count) as f32)?;
-        let unit = model.output.as_ref().map(|it| it.std.get().item::<f32>()).transpose()?;
-        let test_accuracy = unit.is_none().then_some(correct / count);
-        let test_rmse = unit.map(|unit| test_loss.sqrt() * unit);
-        Ok(Epoch { epoch, loss, test_loss, test_accuracy, test_rmse })
-    }
-}
-
-fn finite(loss: f32) -> Result<f32> {
-    if !loss.is_finite() {
-        refuse!("the loss became {loss}; try a lower --lr, and look for huge values in the data");
-    }
-    Ok(loss)
-}
-
-/// Through text, so that an f32 keeps its own few digits.
-fn rounded(epoch: Epoch) -> serde_json::Value {
-    serde_json::to_string(&epoch).and_then(|text| serde_json::from_str(&text)).unwrap_or_default()
-}
-
-fn introduction(source: &Source, model: &Model, record: &Record) -> String {
-    let (network, examples) = match source.description.input {
-        Input::Images { .. } => ("a CNN", "images"),
-        Input::Table { .. } => ("an MLP", "rows"),
-        Input::Text { .. } => ("a GPT", "passages"),
-    };
-    let target = &source.description.target;
-    let goal = match &source.description.classes {
-        Some(classes) => format!("{target:?}, one of {} classes", classes.len()),
-        None => format!("the number {target:?}"),
-    };
-    let (parameters, train, test) =
-        (model.parameter_count(), source.train.len(), source.test.len());
-    let resumed = match record.history.len() {
-        0 => String::new(),
-        done => format!(" Epochs done already: {done} of {}.", record.epochs),
-    };
-    format!(
-        "Training {network} of {parameters} parameters on {} to predict {goal}.\n\
-         There are {train} {examples} to train on, and {test} to test.{resumed}",
-        Device::current()
-    )
-}
-
-fn describe(result: Epoch, epochs: usize) -> String {
-    let Epoch { epoch, loss, test_loss, .. } = result;
-    let (width, quality) = (epochs.to_string().len(), result.quality());
-    format!("epoch {epoch:>width$}/{epochs}  loss {loss:.4}  test loss {test_loss:.4}  {quality}")
-}
-
-impl Epoch {
-    /// The figure that people judge a model by.
-    pub(super) fn quality(&self) -> String {
-        match self.test_accuracy {
-            Some(accuracy) => format!("test accuracy {:.2}%", 100.0 * accuracy),
-            None => format!("test RMSE {}", plot::short(self.test_rmse.unwrap_or(0.0).into())),
-        }
-    }
+/// What a step descends: the mean `loss` of this rank's `count` examples, and for a table a penalty.
+/// As in the square-root lasso, that shrinks with the error, so exact data is fitted exactly.
+fn penalized(
+    world: &World,
+    model: &Model,
+    loss: &Tensor,
+    count: usize,
+    examples: usize,
+) -> Result<Tensor> {
+    let Some(network) = &model.table_network else { return Ok(loss.clone()) };
+    let penalty = network.lasso()? / (examples as f64).sqrt();
+    Ok(match model.description.classes {
+        Some(_) => loss + penalty * CLASS_NOISE,
+        None => loss + penalty * world.mean(&loss.detach(), count)?.sqrt(),
+    })
 }

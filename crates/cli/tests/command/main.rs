@@ -10,7 +10,9 @@ mod generate;
 mod hub;
 #[cfg(feature = "onnx")]
 mod onnx;
+mod pictures;
 mod resume;
+mod tables;
 mod train;
 
 use std::fs;
@@ -50,14 +52,28 @@ impl Desk {
         command
     }
 
-    /// The output of a command that succeeds, and has only notes for standard error.
+    /// The output of a command that succeeds, and has no more to say on standard error than a short
+    /// run does.
     #[track_caller]
     fn run(&self, line: &str) -> String {
         let output = self.command(line).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
-        assert!(said.lines().all(|line| line.starts_with("note: ")), "{said}");
+        assert!(
+            said.lines().all(|line| line.starts_with("note: ") || line.contains("no better than")),
+            "{said}"
+        );
         assert!(output.status.success());
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// The lines of JSON of a command that succeeds, and its standard error.
+    #[track_caller]
+    fn said(&self, line: &str) -> (Vec<Value>, String) {
+        let output = self.command(&format!("{line} --json")).output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success(), "{said}");
+        let lines = String::from_utf8(output.stdout).unwrap();
+        (lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect(), said)
     }
 
     #[track_caller]

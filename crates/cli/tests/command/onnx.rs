@@ -15,7 +15,76 @@ fn an_exported_run_can_be_inspected() {
     desk.run("export run iris.onnx");
     let (exported, saved) =
         (desk.json("inspect iris.onnx"), desk.json("inspect run/model.safetensors"));
-    assert!(!exported.is_empty() && exported.iter().all(|it| saved.contains(it)), "{exported:?}");
+    // The scaling of the inputs has no name in the run.
+    let weights = exported.iter().filter(|it| it["name"].as_str().unwrap().starts_with("network"));
+    assert!(
+        weights.clone().count() > 6 && weights.clone().all(|it| saved.contains(it)),
+        "{exported:?}"
+    );
+    assert!(exported.iter().all(|it| it["dtype"] != "f64"), "{exported:?}");
+}
+
+/// The raw values of a row, built from nothing but the exported metadata.
+fn described_row(inputs: &[serde_json::Value], cells: &[(&str, &str, f64)]) -> Vec<f64> {
+    let value = |input: &serde_json::Value| {
+        let &(_, text, number) = cells.iter().find(|cell| input["column"] == cell.0).unwrap();
+        match input["category"].as_str() {
+            _ if text.is_empty() => f64::NAN,
+            Some(category) => f64::from(category == text),
+            None => number,
+        }
+    };
+    inputs.iter().map(value).collect()
+}
+
+#[test]
+fn an_exported_table_run_gives_the_results_of_predict() -> Result<()> {
+    let desk = Desk::new();
+    for (offset, dtype) in [(0.0, "f32"), (1.7e12, "f64")] {
+        let row = |i: usize| {
+            let size =
+                if i.is_multiple_of(9) { String::new() } else { (offset + i as f64).to_string() };
+            let (day, mass) =
+                (format!("{}-{:02}-14", 2015 + i % 7, 1 + i % 12), 1.2f64.powi(i as i32));
+            format!(
+                "{size},{},{day},{mass},{}\n",
+                ["clay", "sand", ""][i % 3],
+                offset + 3.0 * i as f64
+            )
+        };
+        desk.write(
+            "t.csv",
+            format!("size,soil,day,mass,y\n{}", String::from_iter((0..80).map(row))),
+        );
+        desk.run("train t.csv --epochs 5");
+        desk.run("export run t.onnx");
+        assert!(desk.run("inspect t.onnx").contains(&format!("({dtype} [batch, 5])")));
+
+        let exported = proto::Model::decode(&desk.read("t.onnx")[..]).unwrap();
+        let entry = exported.metadata_props.iter().find(|it| it.key == "rushlight.description");
+        let description: serde_json::Value = serde_json::from_str(&entry.unwrap().value).unwrap();
+        let inputs = description["input"]["table"]["preparation"]["inputs"].as_array().unwrap();
+        let (mut text, mut raw) = (String::from("size,soil,day,mass\n"), Vec::new());
+        for (size, soil) in
+            [(Some(offset + 7.0), "sand"), (None, "peat"), (Some(offset + 900.0), "")]
+        {
+            let spelt = size.map_or(String::new(), |size| size.to_string());
+            text += &format!("{spelt},{soil},2021-03-14,40\n");
+            let size = ("size", &spelt[..], size.unwrap_or(0.0));
+            raw.extend(described_row(
+                inputs,
+                &[size, ("soil", soil, 0.0), ("day", "-", 18700.0), ("mass", "-", 40.0)],
+            ));
+        }
+        desk.write("new.csv", text);
+        io::save_npy(desk.0.path().join("x.npy"), &Tensor::from_slice(&raw, [3, 5])?)?;
+        desk.run("run t.onnx x.npy --out out");
+        let found = io::load_tensor(desk.0.path().join("out/output_0.npy"))?.to_vec::<f64>()?;
+        for (found, line) in found.iter().zip(desk.said("predict run new.csv").0) {
+            assert!((found - line["prediction"].as_f64().unwrap()).abs() < 2e-3, "{found}, {line}");
+        }
+    }
+    Ok(())
 }
 
 #[test]

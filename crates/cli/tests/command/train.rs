@@ -21,6 +21,12 @@ fn the_digits_reach_97_percent_and_the_run_predicts_them() {
     let (found, labels) = (desk.json("predict run x.npy"), y.to_vec::<i64>().unwrap());
     let right = found.iter().zip(labels).filter(|(line, label)| line["prediction"] == *label);
     assert!(right.count() > 1770);
+
+    // Floats from 0 to 16, as scikit-learn has them; and on a scale that the model never saw.
+    rushlight::io::save_npy(desk.0.path().join("x.npy"), &(&x * 16.0)).unwrap();
+    assert_eq!(desk.json("predict run x.npy"), found);
+    rushlight::io::save_npy(desk.0.path().join("x.npy"), &(&x * 255.0)).unwrap();
+    desk.fails("predict run x.npy", 1, "go up to 255");
 }
 
 #[test]
@@ -48,7 +54,7 @@ fn predictions_follow_column_names_and_never_become_formulas() {
     let header = "Petal Width,petal_length,id,sepal_width,sepal_length";
     desk.write("new.csv", format!("{header}\n0.2,1.4,x,3.5,5.1\n2.5,6.7,y,3.3,7.5\n"));
     assert_eq!(desk.run("predict run new.csv"), "prediction\n'=1+1\nc\n");
-    assert_eq!(desk.json("predict run new.csv")[0], json!({ "prediction": "=1+1" }));
+    assert_eq!(desk.json("predict run new.csv")[0], json!({ "prediction": "=1+1", "row": 2 }));
     desk.write("new.csv", "petal_width,petal_length,sepal_width\n0.2,1.4,3.5\n");
     desk.fails("predict run new.csv", 1, "sepal_length");
 }
@@ -121,14 +127,14 @@ fn mistakes_are_named() {
 }
 
 #[test]
-fn a_column_of_names_is_warned_of_and_can_be_ignored() {
+fn a_column_of_names_is_left_out_or_can_be_ignored() {
     let (desk, plain) = (Desk::new(), iris(SPECIES));
     let named = |(row, line)| {
         format!("{},{line}\n", if row == 0 { "id".into() } else { format!("p{row}") })
     };
     desk.write("named.csv", plain.lines().enumerate().map(named).collect::<String>());
     desk.write("plain.csv", plain);
-    desk.fails("train named.csv --epochs 1", 0, "consider --ignore \"id\"");
+    desk.fails("train named.csv --epochs 1", 0, "left out \"id\"");
     desk.fails("train named.csv --ignore colour", 1, "colour");
     let expected = desk.json("train plain.csv --epochs 2");
     desk.write("gaps.csv", String::from_utf8(desk.read("named.csv")).unwrap().replace("p7,", ","));
@@ -143,7 +149,6 @@ fn codes_can_be_taken_for_categories_and_stay_so() {
     let doors = |row: usize| ["2", "3", "4", "5more"][row % 4];
     let rows = (0..60).map(|row| format!("{},{}\n", doors(row), ["odd", "even"][row % 2]));
     desk.write("cars.csv", format!("doors,kind\n{}", String::from_iter(rows)));
-    desk.fails("train cars.csv", 1, "5more");
     let expected = desk.json("train cars.csv --epochs 2 --categorical doors");
     desk.run("train cars.csv --epochs 1 --categorical doors");
     assert_eq!(desk.json("train cars.csv --epochs 2 --resume"), expected[1..]);

@@ -1,52 +1,88 @@
-//! CSV tables as spreadsheets save them, read into columns of numbers and of categories.
+//! CSV tables as spreadsheets save them, read into columns of numbers, dates and categories.
 //!
-//! `sheet` finds the separator and the header. A first pass over the rows decides what each
-//! column holds, and a second reads it, so that one stray cell is reported as that.
+//! `sheet` finds the separator, and `header` the names. In a first pass over the rows, a `census`
+//! decides what each column holds. A second reads it, so that one stray cell is reported as that.
 
+mod census;
 mod column;
+mod date;
+mod header;
 mod number;
+mod plan;
 mod schema;
 mod sheet;
+mod totals;
 mod writer;
 
 use std::path::Path;
 
-use column::{Builder, Census};
+use column::Builder;
+pub use date::{DateOrder, format_date};
 pub use number::DecimalMark;
-pub use schema::{Field, Schema, find_name, loosen};
+pub use schema::{Field, Kind, Schema, find_name, loosen};
 use sheet::Sheet;
 pub use writer::Writer;
 
-use crate::error::{quoted, refuse};
+use crate::error::refuse;
 use crate::{Result, read_file, text};
+
+/// The value of a cell whose category the schema lacks.
+pub const UNSEEN: f64 = -1.0;
 
 /// What the caller knows of a table beforehand.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Read just these columns, in this order and with these categories, and ignore the rest.
     pub schema: Option<Schema>,
-    /// Columns that hold categories even if they look like numbers.
+    /// Columns that hold categories even if they look like numbers or dates.
     pub categorical: Vec<String>,
     /// Columns that are not read unless the schema has them, so their cells may hold anything.
     pub ignored: Vec<String>,
+    /// Columns whose cells are also kept as they are spelt.
+    pub kept: Vec<String>,
+    /// The column to predict. A file with no header may lack it, if the schema does too.
+    pub target: Option<String>,
     /// The decimal mark, for a file whose own numbers do not show it.
     pub decimal_mark: Option<DecimalMark>,
+    /// The order of day and month, for a file whose own dates do not show it.
+    pub date_order: Option<DateOrder>,
+    /// Whether a row names the columns, for a file that does not show it.
+    pub header: Option<bool>,
+    /// Whether missing values and new categories are read, rather than refused.
+    pub allow_missing: bool,
 }
 
-/// Columns of equal length, with no missing values. There is at least one row and one column.
+/// Columns of equal length. There is at least one row and one column.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Table {
     /// The columns, in the order of the schema or else of the file.
     pub columns: Vec<Column>,
+    /// For a file with no header, how many columns it has.
+    pub unnamed_width: Option<usize>,
+    /// The name and the cells of each of [`Options::kept`].
+    pub kept: Vec<(String, Vec<String>)>,
+    /// Each row's number in a spreadsheet.
+    pub row_numbers: Vec<usize>,
+    /// The numbers of the rows of only separators that a row of data follows.
+    pub blank_rows: Vec<usize>,
+    /// The numbers of the rows that were left out as totals.
+    pub total_rows: Vec<usize>,
 }
 
 /// One column of a table.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Column {
-    /// Its name and its categories.
+    /// Its name and its kind.
     pub field: Field,
-    /// A number for each row, finite even as an `f32`, or the position of the row's category.
+    /// For each row: a number, days since 1970, or the position of its category or [`UNSEEN`]. A
+    /// missing value is NaN, and any other is finite even as an `f32`.
     pub values: Vec<f64>,
+    /// The first few spellings of missing values, other than an empty cell.
+    pub gaps: Vec<String>,
+    /// The first few categories that the schema lacks.
+    pub unseen: Vec<String>,
+    /// For a target of few enough numbers to be classes, each with its first spelling, in order.
+    pub spellings: Vec<(f64, String)>,
 }
 
 impl Table {
@@ -61,92 +97,55 @@ impl Table {
             refuse!("this is a workbook or an archive; save the sheet as CSV");
         }
         let text = text::decode(bytes)?;
-        let sheet = Sheet::find(&text, options.schema.as_ref())?;
-        let mut builders = builders(&sheet, options)?;
+        let sheet = Sheet::find(&text, options)?;
+        let mut builders = plan::builders(&sheet, options)?;
         if builders.is_empty() {
             refuse!("no column is left to read");
         }
-        sheet.for_each_row(|row| {
-            builders.iter_mut().try_for_each(|builder| {
-                let pushed = builder.push(sheet::cell(row, builder.position));
-                pushed
-                    .map_err(|error| error.within(format_args!("column {}", builder.quoted_name())))
-            })
+        let mut kept = Vec::new();
+        for name in &options.kept {
+            kept.push((find_name(sheet.names.iter().map(String::as_str), name)?, Vec::new()));
+        }
+
+        let mut row_numbers = Vec::new();
+        let blank_rows = sheet.for_each_row(|number, row| {
+            row_numbers.push(number);
+            for (position, cells) in &mut kept {
+                cells.push(String::from(sheet::cell(row, *position)));
+            }
+            builders.iter_mut().try_for_each(|builder| builder.push(row))
         })?;
-        Ok(Self { columns: builders.into_iter().map(Builder::finish).collect() })
+
+        // With a schema, each row is a question, whatever it adds up to.
+        let totals = totals::find(&builders, options.schema.is_none());
+        let total_rows = totals.iter().map(|&row| row_numbers[row]).collect();
+        if totals.len() == row_numbers.len() {
+            refuse!("the table has no rows but totals");
+        }
+        totals::remove(&mut row_numbers, &totals);
+        let finish = |builder: Builder| builder.finish(&totals);
+        let name_cells = |(position, mut cells): (usize, Vec<String>)| {
+            totals::remove(&mut cells, &totals);
+            (sheet.names[position].clone(), cells)
+        };
+        Ok(Self {
+            columns: builders.into_iter().map(finish).collect(),
+            unnamed_width: sheet.unnamed_width,
+            kept: kept.into_iter().map(name_cells).collect(),
+            row_numbers,
+            blank_rows,
+            total_rows,
+        })
     }
 
     /// The number of rows.
     pub fn rows(&self) -> usize {
-        self.columns.first().map_or(0, |column| column.values.len())
+        self.row_numbers.len()
     }
 
     /// What it takes to read more rows in the same way.
     pub fn schema(&self) -> Schema {
-        Schema { fields: self.columns.iter().map(|column| column.field.clone()).collect() }
-    }
-}
-
-/// The first pass: a builder for each column that is wanted.
-fn builders(sheet: &Sheet<'_>, options: &Options) -> Result<Vec<Builder>> {
-    let mut censuses = vec![Census::default(); sheet.names.len()];
-    let mut rows = 0;
-    sheet.for_each_row(|row| {
-        rows += 1;
-        if row.len() == 1 && sheet.names.iter().skip(1).any(|name| !name.is_empty()) {
-            refuse!("{} has no separator, so it is not a row of the table", quoted(&row[0]));
-        }
-        for (position, cell) in sheet::cells(row).enumerate().filter(|(_, cell)| !cell.is_empty()) {
-            match sheet.names.get(position) {
-                Some(name) if !name.is_empty() => censuses[position].count(cell),
-                // pandas and R write row labels in a first column with no name.
-                Some(_) if position == 0 => {}
-                _ => refuse!(
-                    "cell {}, {}, has no column name above it; name the column, or put quotes \
-                     around cells that hold the separator",
-                    position + 1,
-                    quoted(cell)
-                ),
-            }
-        }
-        Ok(())
-    })?;
-    if rows == 0 {
-        refuse!("the table has a header but no rows");
-    }
-
-    let names = schema::Names::new(sheet.names.iter().map(String::as_str));
-    for name in options.categorical.iter().chain(&options.ignored) {
-        censuses[names.find(name)?] = Census::default();
-    }
-    let ignored =
-        options.ignored.iter().map(|name| names.find(name)).collect::<Result<Vec<_>>>()?;
-    let whole_file = censuses.iter().filter(|census| census.is_numeric()).sum::<Census>();
-    let mark = |position: usize| {
-        let shown = censuses[position].decimal_mark().or(whole_file.decimal_mark());
-        options.decimal_mark.or(shown)
-    };
-    let numbers =
-        |position, name: &str| Builder::numbers(position, name, mark(position), sheet.separator);
-    match &options.schema {
-        Some(schema) => (schema.fields.iter())
-            .map(|Field { name, categories }| {
-                let position = names.find(name)?;
-                Ok(match categories {
-                    Some(known) => Builder::known_categories(position, name, known),
-                    None => numbers(position, name),
-                })
-            })
-            .collect(),
-        None => (sheet.names.iter().enumerate())
-            .filter(|(position, name)| !name.is_empty() && !ignored.contains(position))
-            .map(|(position, name)| {
-                names.find(name)?;
-                Ok(match censuses[position].is_numeric() {
-                    true => numbers(position, name),
-                    false => Builder::new_categories(position, name),
-                })
-            })
-            .collect(),
+        let fields = self.columns.iter().map(|column| column.field.clone()).collect();
+        Schema { fields, unnamed_width: self.unnamed_width }
     }
 }

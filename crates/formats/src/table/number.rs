@@ -27,6 +27,14 @@ pub(super) fn parse(cell: &str, mark: DecimalMark) -> Option<f64> {
     {
         return Some(plain);
     }
+    // A point that groups thousands has three digits after it. Most numbers end here.
+    if mark == DecimalMark::Comma
+        && let Some((_, after)) = cell.split_once('.')
+        && after.bytes().take_while(u8::is_ascii_digit).count() != 3
+        && after.is_ascii()
+    {
+        return None;
+    }
     if cell.is_ascii() {
         return parse_formatted(cell, mark);
     }

@@ -13,7 +13,7 @@ impl<W: Write> Writer<W> {
     }
 
     /// Writes a row. Text that a spreadsheet would run as a formula gets an apostrophe in front;
-    /// numbers, negative ones too, are left alone.
+    /// numbers, negative ones too, and bare signs are left alone.
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<()> {
         let cells = cells.into_iter().map(|cell| defuse(cell.as_ref()));
         self.0.write_record(cells).map_err(|error| match error.into_kind() {
@@ -30,7 +30,8 @@ impl<W: Write> Writer<W> {
 
 fn defuse(cell: &str) -> String {
     const STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
-    if cell.parse().is_ok_and(f64::is_finite) {
+    // Signs alone, as in the labels `+` and `--`, have nothing to compute.
+    if cell.parse().is_ok_and(f64::is_finite) || cell.chars().all(|c| matches!(c, '+' | '-')) {
         return cell.into();
     }
     // A spreadsheet that expects another separator starts a new cell after each of these.

@@ -9,6 +9,7 @@ mod npy;
 mod python;
 mod safetensors;
 mod table;
+mod table_forms;
 mod torch;
 
 use std::alloc::{GlobalAlloc, Layout, System};

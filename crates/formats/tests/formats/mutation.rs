@@ -85,7 +85,8 @@ fn csv() {
         schema: Some(Table::parse(file, &Options::default()).unwrap().schema()),
         ..Options::default()
     };
-    for options in [Options::default(), known] {
+    let lenient = Options { allow_missing: true, ..Options::default() };
+    for options in [Options::default(), known, lenient] {
         let accepted = mutate(file, |bytes| {
             let Ok(table) = Table::parse(bytes, &options) else { return false };
             assert!(table.rows() > 0);

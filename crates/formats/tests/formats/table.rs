@@ -20,7 +20,7 @@ fn text_columns_become_sorted_categories() {
     assert_eq!(table.columns[0].values, [5.1, -0.25, 7.]);
     assert_eq!(table.columns[1].values, [1200., 3., 45000.5]);
     assert_eq!(table.columns[2].values, [1., 0., 1.]);
-    assert_eq!(table.columns[2].field.categories.as_deref().unwrap(), ["rosé", "setosa"]);
+    assert_eq!(table.columns[2].field.categories().unwrap(), ["rosé", "setosa"]);
     assert_eq!(table.rows(), 3);
 }
 
@@ -29,6 +29,8 @@ fn every_way_of_saving_gives_the_same_table() {
     let semicolons = CLEAN.replace(',', ";");
     for variant in [
         CLEAN.replace(',', "\t"),
+        CLEAN.replace(',', "|"),
+        CLEAN.replace(',', "   ").replace('\n', " \n "),
         CLEAN.replace('\n', "\r\n"),
         CLEAN.replace('\n', "\r"),
         CLEAN.replace(',', " , ").replace("rosé ", "\"rosé\""),
@@ -46,7 +48,7 @@ fn every_way_of_saving_gives_the_same_table() {
         semicolons.replace('.', ",").replace("45000", "45\u{202f}000"),
         CLEAN.lines().zip(["", "0", "1", "2"]).map(|(row, i)| format!("{i},{row}\n")).collect(),
     ] {
-        assert_eq!(read(&variant), read(CLEAN), "{variant}");
+        assert_eq!(read(&variant).columns, read(CLEAN).columns, "{variant}");
     }
     let utf16: Vec<_> =
         format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -56,8 +58,8 @@ fn every_way_of_saving_gives_the_same_table() {
 #[test]
 fn spellings_of_a_category_merge_but_short_codes_keep_their_case() {
     let table = read("kind,gene\nRose,Aa\nrose,aa\nrose,AA\nROSE.,aa\n");
-    assert_eq!(table.columns[0].field.categories.as_deref().unwrap(), ["rose"]);
-    assert_eq!(table.columns[1].field.categories.as_deref().unwrap(), ["AA", "Aa", "aa"]);
+    assert_eq!(table.columns[0].field.categories().unwrap(), ["rose"]);
+    assert_eq!(table.columns[1].field.categories().unwrap(), ["AA", "Aa", "aa"]);
 }
 
 #[test]
@@ -79,7 +81,14 @@ fn a_bad_cell_is_reported_with_its_row_and_column() {
     refused(&CLEAN.replace("rosé", "\"rosé"), "row 3: a quote opens here and never closes");
     refused(&format!("{CLEAN}Source: me\n"), "row 5: \"Source: me\" has no separator");
     refused(&CLEAN.replace("width", "length"), "more than one column is called \"length\"");
-    refused(CLEAN.split_once('\n').unwrap().1, "row 1 looks like data");
+    refused(&CLEAN.replace("width", ""), "row 2 looks like data");
+    for json in [
+        "{\"x\": 1, \"y\": \"x\"}\n{\"x\": 2, \"y\": \"y\"}\n",
+        "[\n {\"x\": 1}]",
+        "[1, 2]\n[3, 4]\n",
+    ] {
+        refused(json, "this is JSON");
+    }
     refused("a,b\n", "no rows");
     refused(" \n", "empty");
     refused("PK\x03\x04", "save the sheet as CSV");
@@ -101,7 +110,7 @@ fn an_ambiguous_number_needs_evidence_or_an_option() {
 fn a_column_can_be_declared_categorical() {
     let options = Options { categorical: vec!["Doors".into()], ..Options::default() };
     let table = Table::parse(b"doors\n2\n4\n5more\n", &options).unwrap();
-    assert_eq!(table.columns[0].field.categories.as_deref().unwrap(), ["2", "4", "5more"]);
+    assert_eq!(table.columns[0].field.categories().unwrap(), ["2", "4", "5more"]);
 }
 
 #[test]
@@ -120,7 +129,8 @@ fn an_ignored_column_may_have_gaps_and_stray_cells() {
 #[test]
 fn new_rows_are_read_against_a_saved_schema() {
     let saved = r#"{"version":1,"columns":[{"name":"length","categories":null},{"name":"width","categories":null},{"name":"kind","categories":["rosé","setosa"]}]}"#;
-    assert_eq!(read(CLEAN).schema().to_json(), saved);
+    assert_eq!(Schema::from_json(saved).unwrap(), read(CLEAN).schema());
+    assert_eq!(Schema::from_json(&read(CLEAN).schema().to_json()).unwrap(), read(CLEAN).schema());
     let options = Options { schema: Some(Schema::from_json(saved).unwrap()), ..Options::default() };
     let table = Table::parse(b"New\nKind;notes;WIDTH;Length\nSetosa;;2,5;1\n", &options).unwrap();
     assert_eq!(table.columns.iter().map(|it| it.values[0]).collect::<Vec<_>>(), [1., 2.5, 1.]);
@@ -132,10 +142,10 @@ fn new_rows_are_read_against_a_saved_schema() {
         "\"tulip\" is not one of its categories",
     );
     assert!(
-        Schema::from_json(&saved.replace(":1", ":2"))
+        Schema::from_json(&saved.replace(":1", ":3"))
             .unwrap_err()
             .to_string()
-            .contains("version 2")
+            .contains("version 3")
     );
 }
 
@@ -144,9 +154,9 @@ fn written_text_never_becomes_a_formula() {
     let mut file = Vec::new();
     let mut writer = Writer::new(&mut file);
     writer.row(["=1+1", " @SUM(A1)", "-2+3", "+x", "a;=b", "\t=c"]).unwrap();
-    writer.row(["-1.5e-3", "a-b", "x,\"y\"", "é"]).unwrap();
+    writer.row(["-1.5e-3", "a-b", "x,\"y\"", "é", "+", "--"]).unwrap();
     writer.finish().unwrap();
-    let expected = "'=1+1,' @SUM(A1),'-2+3,'+x,a;'=b,\t'=c\n-1.5e-3,a-b,\"x,\"\"y\"\"\",é\n";
+    let expected = "'=1+1,' @SUM(A1),'-2+3,'+x,a;'=b,\t'=c\n-1.5e-3,a-b,\"x,\"\"y\"\"\",é,+,--\n";
     assert_eq!(String::from_utf8(file).unwrap(), expected);
 }
 

@@ -229,7 +229,10 @@ pub struct Lazy<T = (Tensor, Tensor)>(pub(super) Arc<dyn Dataset<Item = T>>);
 
 impl<T: Batch> Lazy<T> {
     /// A data set that makes whole batches. An example is the first row of a batch of one.
-    fn new(len: usize, f: impl Fn(&[usize]) -> Result<T> + Send + Sync + 'static) -> Self {
+    pub(super) fn new(
+        len: usize,
+        f: impl Fn(&[usize]) -> Result<T> + Send + Sync + 'static,
+    ) -> Self {
         struct Whole<F>(usize, F);
         impl<T: Batch, F: Fn(&[usize]) -> Result<T> + Send + Sync + 'static> Dataset for Whole<F> {
             type Item = T;

@@ -30,6 +30,8 @@ mod loader;
 mod padding;
 mod sampler;
 mod standardize;
+#[cfg(feature = "csv")]
+pub mod table;
 
 pub use batch::Batch;
 pub use built_in::{digits, iris};

@@ -118,6 +118,15 @@ fn uneven_sequences_are_padded_by_collate() -> Result<()> {
 }
 
 #[test]
+fn standardize_takes_tiny_and_huge_features_alike() -> Result<()> {
+    for unit in [1e-25, 1e19] {
+        let rows = tensor![[1.0f32], [3.0], [5.0]] * unit;
+        assert_close(&Standardize::fit(&rows)?.forward(&rows)?, &[-1.22474, 0.0, 1.22474]);
+    }
+    Ok(())
+}
+
+#[test]
 fn standardize_leaves_a_constant_feature_at_zero() -> Result<()> {
     let rows = tensor![[1.0, 0.1], [3.0, 0.1], [5.0, 0.1]];
     let scaler = Standardize::fit(&rows)?;

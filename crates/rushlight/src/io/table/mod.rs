@@ -1,25 +1,31 @@
 //! Tables from CSV files, and from there to tensors.
 
-use alloc::string::String;
+mod options;
+mod writer;
+
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
-use std::io::Write;
 use std::path::Path;
 
-use rushlight_formats::table::{self, DecimalMark};
+pub use options::CsvOptions;
+use rushlight_formats::table::{self, Kind};
+pub use writer::CsvWriter;
 
 use super::file_error;
 use crate::context::op;
 use crate::error::ensure;
+use crate::warning::warn;
 use crate::{Error, ErrorKind, Result, Tensor};
 
 /// The most categories that become one-hot features. More are nearly always names or free text.
 const MAX_ONE_HOT: usize = 4096;
 
-/// Named columns of numbers and of categories, read from CSV as spreadsheets save it.
+/// Named columns of numbers, dates and categories, read from CSV as spreadsheets save it.
 ///
 /// The separator, the decimal mark and the header below any titles are found from the file. A
-/// column that is mostly numbers is numeric, and any other holds categories. A stray or missing
-/// value is an error that gives its row and column.
+/// column holds numbers or dates if most of its cells do, and otherwise categories. Rows of totals
+/// are left out, with a warning. A stray value is an error that gives its row and column, and so is
+/// a missing one unless [`CsvOptions::allow_missing`] is set.
 ///
 /// ```
 /// use rushlight::io::{CsvOptions, Table};
@@ -31,10 +37,21 @@ const MAX_ONE_HOT: usize = 4096;
 /// assert_eq!(table.to_tensor()?.to_vec::<f32>()?, [1.5, 0.0, 1.0, 0.5, 1.0, 0.0]);
 /// # Ok::<(), rushlight::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Table {
     columns: Vec<Column>,
-    rows: usize,
+    unnamed_width: Option<usize>,
+    kept: Vec<(String, Vec<String>)>,
+    row_numbers: Vec<usize>,
+    empty_rows: Vec<usize>,
+    options: table::Options,
+}
+
+/// Tables are equal if their values are, wherever those stood in the files.
+impl PartialEq for Table {
+    fn eq(&self, other: &Self) -> bool {
+        self.columns == other.columns && self.rows() == other.rows()
+    }
 }
 
 impl Table {
@@ -48,7 +65,8 @@ impl Table {
     #[track_caller]
     pub fn read_csv_with(path: impl AsRef<Path>, options: CsvOptions) -> Result<Self> {
         op("read_csv", || {
-            table::Table::read(path.as_ref(), &options.0).map(Self::of).map_err(file_error)
+            let table = table::Table::read(path.as_ref(), &options.0).map_err(file_error)?;
+            Ok(Self::of(table, options))
         })
     }
 
@@ -56,17 +74,67 @@ impl Table {
     #[track_caller]
     pub fn from_csv_bytes(bytes: &[u8], options: CsvOptions) -> Result<Self> {
         op("from_csv_bytes", || {
-            table::Table::parse(bytes, &options.0).map(Self::of).map_err(file_error)
+            let table = table::Table::parse(bytes, &options.0).map_err(file_error)?;
+            Ok(Self::of(table, options))
         })
     }
 
-    fn of(table: table::Table) -> Self {
-        Self { rows: table.rows(), columns: table.columns.into_iter().map(Column).collect() }
+    fn of(table: table::Table, options: CsvOptions) -> Self {
+        let totals = &table.total_rows;
+        if !totals.is_empty() {
+            let numbers = Vec::from_iter(totals.iter().take(8).map(usize::to_string)).join(", ");
+            let (rows, more) = (if totals.len() > 1 { "rows" } else { "row" }, totals.len() > 8);
+            let more = if more { " and more" } else { "" };
+            warn(
+                "totals",
+                format_args!("left out {rows} {numbers}{more}, as a total of other rows"),
+            );
+        }
+        let mut empty_rows = [table.blank_rows, table.total_rows].concat();
+        empty_rows.sort_unstable();
+        Self {
+            columns: table.columns.into_iter().map(Column).collect(),
+            unnamed_width: table.unnamed_width,
+            kept: table.kept,
+            row_numbers: table.row_numbers,
+            empty_rows,
+            options: options.0,
+        }
     }
 
-    /// The number of rows below the header.
+    /// The number of rows of data.
     pub fn rows(&self) -> usize {
-        self.rows
+        self.row_numbers.len()
+    }
+
+    /// Each row's number as a spreadsheet shows it, which counts titles, the header and empty lines.
+    pub fn row_numbers(&self) -> &[usize] {
+        &self.row_numbers
+    }
+
+    /// The numbers of the rows that are no data but take up a place in it: totals, and rows of only
+    /// separators that have data below them.
+    pub fn empty_rows(&self) -> &[usize] {
+        &self.empty_rows
+    }
+
+    /// The name of each column of [`CsvOptions::keep`], and its cells as they are spelt.
+    pub fn kept(&self) -> impl ExactSizeIterator<Item = (&str, &[String])> {
+        self.kept.iter().map(|(name, cells)| (&**name, &**cells))
+    }
+
+    pub(crate) fn target(&self) -> Option<&str> {
+        self.options.target.as_deref()
+    }
+
+    /// The names of the columns that were said to hold categories.
+    pub(crate) fn declared(&self) -> Vec<String> {
+        let found = self.options.categorical.iter().filter_map(|name| self.position(name).ok());
+        found.map(|position| self.columns[position].name().into()).collect()
+    }
+
+    pub(crate) fn into_columns(self) -> impl Iterator<Item = table::Column> {
+        self.columns.into_iter().map(|column| column.0)
     }
 
     /// The columns, at first in the order of the file or of its schema.
@@ -98,15 +166,18 @@ impl Table {
 
     /// What [`CsvOptions::schema`] needs to read new rows into these same columns.
     pub fn schema(&self) -> Schema {
-        Schema(table::Schema { fields: self.columns.iter().map(|it| it.0.field.clone()).collect() })
+        let fields = self.columns.iter().map(|column| column.0.field.clone()).collect();
+        Schema(table::Schema { fields, unnamed_width: self.unnamed_width })
     }
 
     /// The f32 matrix of a row for each row. A column of categories becomes one-hot columns.
+    /// Missing values are an error; [`prepare`](crate::data::table::prepare) fills them in.
     #[track_caller]
     pub fn to_tensor(&self) -> Result<Tensor> {
         op("to_tensor", || {
             let span = |column: &Column| column.categories().map_or(1, <[_]>::len);
             for column in &self.columns {
+                column.expect_whole()?;
                 let (name, count) = (column.name(), span(column));
                 ensure!(
                     count <= MAX_ONE_HOT,
@@ -115,7 +186,7 @@ impl Table {
                      {MAX_ONE_HOT}; remove it if it holds names or notes"
                 );
             }
-            let (rows, width) = (self.rows, self.columns.iter().map(span).sum::<usize>());
+            let (rows, width) = (self.rows(), self.columns.iter().map(span).sum::<usize>());
             let mut matrix = Vec::new();
             let fits = matrix.try_reserve_exact(rows.saturating_mul(width)).is_ok();
             ensure!(
@@ -141,7 +212,7 @@ impl Table {
 
 /// One column of a [`Table`].
 #[derive(Clone, Debug, PartialEq)]
-pub struct Column(table::Column);
+pub struct Column(pub(crate) table::Column);
 
 impl Column {
     /// Its name, as the header or the schema spells it.
@@ -149,12 +220,17 @@ impl Column {
         &self.0.field.name
     }
 
-    /// Its labels in alphabetical order, or `None` if it holds numbers.
+    /// Its labels in alphabetical order, or `None` if it holds numbers or dates.
     pub fn categories(&self) -> Option<&[String]> {
-        self.0.field.categories.as_deref()
+        self.0.field.categories()
     }
 
-    /// Each row's number, or its position among the [`categories`](Self::categories).
+    /// Whether its values are days since the start of 1970.
+    pub fn is_date(&self) -> bool {
+        matches!(self.0.field.kind, Kind::Dates { .. })
+    }
+
+    /// Each row's number or date, or its position among the [`categories`](Self::categories).
     pub fn values(&self) -> &[f64] {
         &self.0.values
     }
@@ -163,21 +239,32 @@ impl Column {
     #[track_caller]
     pub fn to_tensor(&self) -> Result<Tensor> {
         let (values, rows) = (self.values().iter(), self.values().len());
+        op("to_tensor", || self.expect_whole())?;
         op("to_tensor", || match self.categories() {
             None => Tensor::from_slice(&values.map(|&x| x as f32).collect::<Vec<_>>(), rows),
             Some(_) => Tensor::from_slice(&values.map(|&x| x as i64).collect::<Vec<_>>(), rows),
         })
     }
+
+    fn expect_whole(&self) -> Result<()> {
+        ensure!(
+            self.0.unseen.is_empty() && !self.values().iter().any(|value| value.is_nan()),
+            Argument,
+            "column {:?} has missing values or new categories; `data::table::prepare` takes those",
+            self.name()
+        );
+        Ok(())
+    }
 }
 
 /// A table's columns by name, with their categories. Save it with a model.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Schema(table::Schema);
+pub struct Schema(pub(crate) table::Schema);
 
 impl Schema {
-    /// Each column's name, and its categories unless it holds numbers.
+    /// Each column's name, and its categories unless it holds numbers or dates.
     pub fn columns(&self) -> impl ExactSizeIterator<Item = (&str, Option<&[String]>)> {
-        self.0.fields.iter().map(|field| (&*field.name, field.categories.as_deref()))
+        self.0.fields.iter().map(|field| (&*field.name, field.categories()))
     }
 
     /// As JSON, which every later release reads.
@@ -189,57 +276,5 @@ impl Schema {
     #[track_caller]
     pub fn from_json(text: &str) -> Result<Self> {
         op("from_json", || table::Schema::from_json(text).map(Self).map_err(file_error))
-    }
-}
-
-/// What is known of a CSV file beforehand. By default, nothing.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct CsvOptions(table::Options);
-
-impl CsvOptions {
-    /// Reads just these columns, wherever they stand, and refuses categories that are new.
-    pub fn schema(mut self, schema: &Schema) -> Self {
-        self.0.schema = Some(schema.0.clone());
-        self
-    }
-
-    /// Reads a column as categories even if it looks like numbers.
-    pub fn categorical(mut self, column: &str) -> Self {
-        self.0.categorical.push(column.into());
-        self
-    }
-
-    /// Leaves a column unread, so that it may have gaps or stray cells.
-    pub fn ignore(mut self, column: &str) -> Self {
-        self.0.ignored.push(column.into());
-        self
-    }
-
-    /// Says whether `1,234` is a fraction, for a file whose other numbers do not show that.
-    pub fn decimal_comma(mut self, comma: bool) -> Self {
-        self.0.decimal_mark = Some(if comma { DecimalMark::Comma } else { DecimalMark::Point });
-        self
-    }
-}
-
-/// Writes CSV in which text never becomes a spreadsheet's formula.
-#[derive(Debug)]
-pub struct CsvWriter<W: Write>(table::Writer<W>);
-
-impl<W: Write> CsvWriter<W> {
-    /// Starts a table.
-    pub fn new(out: W) -> Self {
-        Self(table::Writer::new(out))
-    }
-
-    /// Writes a row. Text that starts as a formula does gets an apostrophe; numbers never do.
-    pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) -> std::io::Result<()> {
-        self.0.row(cells)
-    }
-
-    /// Writes out what is buffered. Dropping the writer does so too, but hides any error.
-    pub fn finish(self) -> std::io::Result<()> {
-        self.0.finish()
     }
 }
