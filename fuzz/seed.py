@@ -18,8 +18,9 @@ def as_input(path: Path) -> tuple[str, bytes]:
     if data[8:9] == b"{":
         end = 8 + int.from_bytes(data[:8], "little")
         return "safetensors", data[8:end] + b"\0" + data[end:]
-    if data.startswith(b"\x93NUMPY\x01"):
-        return "npy", data[10 : 10 + int.from_bytes(data[8:10], "little")]
+    if data.startswith(b"\x93NUMPY"):
+        start = 10 if data[6] == 1 else 12
+        return "npy", data[start : start + int.from_bytes(data[8:start], "little")]
     if data.startswith(b"\x80"):
         stream = BytesIO(data)
         for _ in ("magic number", "version", "system"):
