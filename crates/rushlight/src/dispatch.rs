@@ -6,6 +6,7 @@ use alloc::sync::Arc;
 use rushlight_kernel::{Buffer, Call, Op, Spec};
 use smallvec::SmallVec;
 
+use crate::compile::exposed::{self, Work};
 use crate::error::ensure;
 use crate::tensor::{Data, Tensors};
 use crate::{Device, Error, Result, Tensor, compile, distributed, inspect, pool};
@@ -52,6 +53,14 @@ impl<'a> Kernel<'a> {
         self.run_in_place(&[])
     }
 
+    /// As [`one`](Self::one), for a kernel that other formats know as `work`.
+    pub fn one_as(self, work: impl FnOnce() -> Work) -> Result<Tensor> {
+        if exposed::is_step(self.inputs) {
+            return Ok(exposed::kernel(self, work())?.swap_remove(0));
+        }
+        self.one()
+    }
+
     /// Runs it, with each pair of an input and an output sharing a buffer. Nothing but the caller
     /// may hold those inputs; see [`Tensor::is_reusable`].
     pub fn run_in_place(self, in_place: &[(usize, usize)]) -> Result<Tensors> {
@@ -66,6 +75,10 @@ impl<'a> Kernel<'a> {
             );
         }
         self.call(in_place).check_dtypes().map_err(Error::from_backend)?;
+        if exposed::is_step(self.inputs) {
+            let work = Work::Kernel(self.op.clone());
+            return exposed::kernel(self, work);
+        }
         let buffers: Option<SmallVec<[&Buffer; 4]>> =
             self.inputs.iter().map(|input| input.buffer().map(|buffer| &**buffer)).collect();
         // What depends on no traced tensor is a constant, so even in a trace it runs now.
@@ -103,9 +116,6 @@ impl<'a> Kernel<'a> {
         let results = self.outputs.into_iter().zip(outputs);
         let results: Tensors =
             results.map(|(spec, data)| Tensor::of(spec, self.device, Data::Buffer(data))).collect();
-        if compile::is_tracing() {
-            compile::exposed::note_kernel(&self.op, self.inputs, &self.views, &results);
-        }
         if inspect::is_detecting() {
             inspect::check_outputs(&self.op, self.inputs, &results)?;
         }

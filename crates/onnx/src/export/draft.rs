@@ -1,14 +1,13 @@
 //! The nodes for one trace. Every size is an input of its node rather than an attribute, so that
-//! a formula can take its place.
+//! a formula can take its place. No choice of node depends on a size, so that all traces agree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use rushlight::__private::exposed::{Exposed, Operand, Origin};
 use rushlight::{DType, Result, Scalar, Tensor};
-use rushlight_kernel::{Layout, Spec};
 
 use crate::ElementType;
-use crate::error::within;
+use crate::error::{bail, within};
 use crate::proto::{Attribute, Node};
 
 /// A constant this small may hold sizes.
@@ -22,77 +21,125 @@ pub(super) struct Wire {
     pub shape: Vec<usize>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Draft {
     pub opset: u32,
     pub nodes: Vec<Node>,
     pub numbers: Vec<(Wire, Vec<Scalar>)>,
-    /// Larger constants, and variables; and whether each is one with a name.
-    pub tensors: Vec<(String, Tensor, bool)>,
+    /// Larger constants, and variables.
+    pub tensors: Vec<(String, Tensor)>,
     pub arguments: Vec<Wire>,
     pub results: Vec<Wire>,
-    /// Each value of the trace, and how it lay in its buffer.
-    pub values: BTreeMap<usize, (Wire, Layout)>,
-    pub views: BTreeMap<Operand, Wire>,
-    names: usize,
+    /// All of the above, and each node's outputs, in the order in which they were made.
+    pub wires: Vec<Wire>,
+    /// The number of steps in the trace, used or not.
+    pub traced: usize,
+    /// Each value of the trace, and whether it is a constant, which its readers may broadcast.
+    values: BTreeMap<usize, (Wire, bool)>,
+    /// What the output of each `Expand` repeats.
+    unexpanded: HashMap<String, Wire>,
 }
 
 impl Draft {
     pub fn of(trace: &Exposed, inputs: &[String], opset: u32) -> Result<Self> {
         let mut live = vec![false; trace.values.len()];
-        trace.results.iter().for_each(|result| live[result.0] = true);
+        trace.results.iter().for_each(|result| live[result.value] = true);
         let mut steps = Vec::new();
         for step in trace.steps.iter().rev() {
-            if step.outputs.iter().any(|output| live[output.0]) {
-                step.inputs.iter().for_each(|input| live[input.0] = true);
+            if step.outputs.iter().any(|&output| live[output]) {
+                step.inputs.iter().for_each(|input| live[input.value] = true);
                 steps.push(step);
             }
         }
 
-        let mut draft = Self { opset, ..Self::default() };
-        for (value, (origin, spec)) in trace.values.iter().enumerate() {
-            let wire = |name: &str| Wire {
-                name: name.into(),
-                dtype: spec.dtype,
-                shape: spec.layout.shape.to_vec(),
-            };
-            let wire = match origin {
-                Origin::Argument(number) => {
-                    draft.arguments.push(wire(&inputs[*number]));
-                    wire(&inputs[*number])
-                }
-                Origin::Stored(tensor, None) if live[value] && tensor.numel() <= MOST_NUMBERS => {
-                    let values: Vec<Scalar> = match spec.dtype.is_floating_point() {
-                        true => tensor.to_vec::<f64>()?.into_iter().map(Into::into).collect(),
-                        false => tensor.to_vec::<i64>()?.into_iter().map(Into::into).collect(),
-                    };
-                    draft.constant(values, spec.dtype, tensor.shape())
-                }
-                Origin::Stored(tensor, name) if live[value] => {
-                    let wire = wire(&name.clone().unwrap_or_else(|| draft.name("constant")));
-                    draft.tensors.push((wire.name.clone(), tensor.clone(), name.is_some()));
-                    wire
-                }
-                _ => continue,
-            };
-            draft.values.insert(value, (wire, spec.layout.clone()));
-        }
-        for step in steps.into_iter().rev() {
-            let results = draft.step(step).map_err(|error| within(step.name, error))?;
-            for ((value, Spec { dtype, layout }), result) in step.outputs.iter().zip(results) {
-                let result = draft.cast(&result, *dtype);
-                let result = draft.expand(&result, &layout.shape);
-                draft.values.insert(*value, (result, layout.clone()));
+        let mut draft = Self { opset, traced: trace.steps.len(), ..Self::default() };
+        for (id, value) in trace.values.iter().enumerate() {
+            if let Origin::Argument(number) = value.origin {
+                let wire = draft.named_wire(inputs[number].clone(), value.dtype, &value.shape);
+                draft.arguments.push(wire.clone());
+                draft.values.insert(id, (wire, false));
             }
         }
-        draft.results =
-            trace.results.iter().map(|result| draft.whole(result)).collect::<Result<_>>()?;
+        for step in steps.into_iter().rev() {
+            draft.store(trace, &step.inputs)?;
+            let first = &trace.values[step.outputs[0]];
+            let results = draft.step(step, first).map_err(|error| within(step.name, error))?;
+            for (&id, result) in step.outputs.iter().zip(results) {
+                let mut result = draft.cast(&result, trace.values[id].dtype);
+                if super::kernels::broadcasts(&step.work) {
+                    result = draft.expand(&result, &trace.values[id].shape);
+                }
+                draft.values.insert(id, (result, false));
+            }
+        }
+        draft.store(trace, &trace.results)?;
+        draft.results = draft.all(&trace.results)?;
         Ok(draft)
     }
 
-    fn name(&mut self, kind: &str) -> String {
-        self.names += 1;
-        format!("/{kind}_{}", self.names)
+    /// Adds the variables and constants among `operands`, unless they are here.
+    fn store(&mut self, trace: &Exposed, operands: &[Operand]) -> Result<()> {
+        for &Operand { value, .. } in operands {
+            let origin = &trace.values[value].origin;
+            let wire = match origin {
+                _ if self.values.contains_key(&value) => continue,
+                Origin::Constant(tensor) if tensor.numel() <= MOST_NUMBERS => {
+                    let values: Vec<Scalar> = if tensor.dtype().is_floating_point() {
+                        tensor.to_vec::<f64>()?.into_iter().map(Into::into).collect()
+                    } else {
+                        tensor.to_vec::<i64>()?.into_iter().map(Into::into).collect()
+                    };
+                    self.constant(values, tensor.dtype(), tensor.shape())
+                }
+                Origin::Constant(tensor) => self.tensor(tensor, None),
+                Origin::Variable(tensor, name) => self.tensor(tensor, name.clone()),
+                Origin::Argument(_) | Origin::Computed => continue,
+            };
+            self.values.insert(value, (wire, matches!(origin, Origin::Constant(_))));
+        }
+        Ok(())
+    }
+
+    fn tensor(&mut self, tensor: &Tensor, name: Option<String>) -> Wire {
+        let wire = match name {
+            Some(name) => self.named_wire(name, tensor.dtype(), tensor.shape()),
+            None => self.wire("constant", tensor.dtype(), tensor.shape()),
+        };
+        self.tensors.push((wire.name.clone(), tensor.clone()));
+        wire
+    }
+
+    fn wire(&mut self, kind: &str, dtype: DType, shape: &[usize]) -> Wire {
+        self.named_wire(format!("/{kind}_{}", self.wires.len()), dtype, shape)
+    }
+
+    fn named_wire(&mut self, name: String, dtype: DType, shape: &[usize]) -> Wire {
+        let wire = Wire { name, dtype, shape: shape.to_vec() };
+        self.wires.push(wire.clone());
+        wire
+    }
+
+    fn value(&self, operand: &Operand) -> Result<(Wire, bool)> {
+        match self.values.get(&operand.value) {
+            Some(value) => Ok(value.clone()),
+            None => bail!(Unsupported, "it reads a result that ONNX's operator does not give"),
+        }
+    }
+
+    /// An operand that its kernel does not broadcast, in its full shape.
+    pub fn whole(&mut self, operand: &Operand) -> Result<Wire> {
+        let (wire, is_constant) = self.value(operand)?;
+        Ok(if is_constant { self.expand(&wire, &operand.shape) } else { wire })
+    }
+
+    pub fn all(&mut self, operands: &[Operand]) -> Result<Vec<Wire>> {
+        operands.iter().map(|operand| self.whole(operand)).collect()
+    }
+
+    /// An operand in a shape that broadcasts to its own.
+    pub fn lean(&mut self, operand: &Operand) -> Result<Wire> {
+        let (wire, _) = self.value(operand)?;
+        Ok(self.unexpanded.get(&wire.name).cloned().unwrap_or(wire))
     }
 
     /// A node, with an output of each dtype and shape.
@@ -103,11 +150,7 @@ impl Draft {
         attributes: &[Attribute],
         outputs: &[(DType, &[usize])],
     ) -> Vec<Wire> {
-        let wire = |&(dtype, shape): &(DType, &[usize])| Wire {
-            name: self.name(op),
-            dtype,
-            shape: shape.to_vec(),
-        };
+        let wire = |&(dtype, shape): &(DType, &[usize])| self.wire(op, dtype, shape);
         let outputs: Vec<Wire> = outputs.iter().map(wire).collect();
         self.nodes.push(Node {
             op_type: op.into(),
@@ -143,7 +186,7 @@ impl Draft {
     }
 
     pub fn constant(&mut self, values: Vec<Scalar>, dtype: DType, shape: &[usize]) -> Wire {
-        let wire = Wire { name: self.name("number"), dtype, shape: shape.to_vec() };
+        let wire = self.wire("number", dtype, shape);
         self.numbers.push((wire.clone(), values));
         wire
     }
@@ -171,22 +214,21 @@ impl Draft {
     }
 
     pub fn reshape(&mut self, x: &Wire, shape: &[usize]) -> Wire {
-        if x.shape == shape {
-            return x.clone();
-        }
-        let (sizes, zero) = (
-            self.sizes(shape),
-            Vec::from_iter(shape.contains(&0).then(|| Attribute::int("allowzero", 1))),
-        );
-        self.op("Reshape", &[x, &sizes], &zero, shape)
+        let sizes = self.sizes(shape);
+        self.reshape_to(x, &sizes, shape)
+    }
+
+    /// A reshape to the `sizes` that a wire gives.
+    pub fn reshape_to(&mut self, x: &Wire, sizes: &Wire, shape: &[usize]) -> Wire {
+        self.op("Reshape", &[x, sizes], &[Attribute::int("allowzero", 1)], shape)
     }
 
     pub fn expand(&mut self, x: &Wire, shape: &[usize]) -> Wire {
-        if x.shape == shape {
-            return x.clone();
-        }
         let sizes = self.sizes(shape);
-        self.op("Expand", &[x, &sizes], &[], shape)
+        let expanded = self.op("Expand", &[x, &sizes], &[], shape);
+        let least = self.unexpanded.get(&x.name).unwrap_or(x).clone();
+        self.unexpanded.insert(expanded.name.clone(), least);
+        expanded
     }
 
     pub fn transpose(&mut self, x: &Wire, order: &[usize]) -> Wire {
@@ -197,12 +239,15 @@ impl Draft {
         self.op("Transpose", &[x], &[Attribute::sizes("perm", order)], &shape)
     }
 
-    /// `len` elements along `axis`, from `start`, `step` apart.
-    pub fn slice(&mut self, x: &Wire, axis: usize, start: usize, len: usize, step: i64) -> Wire {
-        // A negative end would count from the back.
-        let end =
-            Some(start as i64 + len as i64 * step).filter(|&end| end >= 0).unwrap_or(i64::MIN);
-        let [start, end, axes, step] = [start as i64, end, axis as i64, step]
+    /// Python's `start:end:step` along `axis`, which leaves `len` elements.
+    pub fn slice(
+        &mut self,
+        x: &Wire,
+        axis: usize,
+        [start, end, step]: [i64; 3],
+        len: usize,
+    ) -> Wire {
+        let [start, end, axes, step] = [start, end, axis as i64, step]
             .map(|it| self.constant(vec![it.into()], DType::I64, &[1]));
         let mut shape = x.shape.clone();
         shape[axis] = len;

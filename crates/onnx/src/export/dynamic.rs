@@ -1,16 +1,16 @@
-//! Dynamic dimensions. Each is tried at three sizes, which fixes a polynomial of degree two in
-//! each. Traces at fresh sizes, and at the example's, check every formula.
+//! One graph for all the sizes of a survey: each number that varies becomes a formula, and a guard
+//! fails for any other size.
 
-use std::collections::BTreeMap;
-use std::iter::repeat_n;
+use std::collections::HashMap;
 
-use rushlight::{DType, Result, Scalar, Tensor};
+use rushlight::{DType, Result, Scalar};
 
 use super::draft::{Draft, Wire};
-use crate::error::{bail, ensure, within};
-use crate::proto::{Attribute, Dimension};
-
-const MOST_DIMS: usize = 4;
+use super::formula::{Emitted, Known, Operator, Quantity};
+use super::survey::{Bounds, Sample, Survey};
+use super::tidy::{self, Shapes};
+use crate::error::ensure;
+use crate::proto::Dimension;
 
 pub(super) struct Dim {
     pub name: String,
@@ -20,241 +20,158 @@ pub(super) struct Dim {
     pub places: Vec<(usize, usize)>,
 }
 
-/// For each dimension: three sizes in a row, and one to check with. None is 1, which ops treat
-/// specially, and no two dimensions share one.
-type Probes = Vec<[usize; 4]>;
-/// The size of each dimension in one trace.
-type Point = Vec<usize>;
-
-/// A whole coefficient for each product of powers, numbered in base 3.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Formula(Vec<i64>);
-
-/// A draft for any sizes, and the shapes of its arguments and results.
-pub(super) fn generalise(
-    example: &[Tensor],
-    dims: &[Dim],
-    draft_at: &dyn Fn(&[Tensor]) -> Result<Draft>,
-) -> Result<(Draft, Vec<Vec<Dimension>>)> {
-    ensure!(
-        dims.len() <= MOST_DIMS,
-        Unsupported,
-        "there are more than {MOST_DIMS} dynamic dimensions"
-    );
-    let draft = draft_at(example)?;
-    if dims.is_empty() {
-        return merge(vec![draft], dims, &[Point::new()]);
-    }
-    let at = |point: &Point| {
-        let mut shapes: Vec<_> = example.iter().map(|x| x.shape().to_vec()).collect();
-        for (dim, &size) in dims.iter().zip(point) {
-            dim.places.iter().for_each(|&(input, axis)| shapes[input][axis] = size);
-        }
-        let zeros =
-            |(x, shape): (&Tensor, _)| x.device().scope(|| Tensor::full_as(shape, 0, x.dtype()));
-        draft_at(&example.iter().zip(shapes).map(zeros).collect::<Result<Vec<_>>>()?)
-    };
-    let attempt = |probes: Probes| -> Result<(Vec<Draft>, Vec<Point>)> {
-        let mut points = points(&probes);
-        let mut drafts = points.iter().map(at).collect::<Result<Vec<_>>>()?;
-        drafts[1..].iter().try_for_each(|other| expect_alike(&drafts[0], other))?;
-        // A quotient such as `len / 64` moves only at a real size. The ops there may differ by
-        // chance, as when it is a model's whole context, and then it shows nothing.
-        let own = |(dim, it): (&Dim, &[usize; 4])| if dim.size > 1 { dim.size } else { it[3] };
-        let real: Point = dims.iter().zip(&probes).map(own).collect();
-        if !points.contains(&real)
-            && let Ok(draft) = at(&real)
-            && expect_alike(&drafts[0], &draft).is_ok()
-        {
-            drafts.push(draft);
-            points.push(real);
-        }
-        Ok((drafts, points))
-    };
-    // A size may be more or less than the model takes, or equal to another in it by chance.
-    let small = [[2, 3, 4, 9], [5, 6, 7, 8], [10, 11, 12, 16], [13, 14, 15, 17]];
-    let near = |(dim, at): (&Dim, usize)| [1, 2, 3, 6].map(|more| dim.size + 7 * at + more);
-    let first = attempt(small[..dims.len()].to_vec());
-    let found = first.or_else(|error| {
-        let others = [
-            small[..dims.len()].iter().rev().copied().collect(),
-            dims.iter().zip(0..).map(near).collect(),
-        ];
-        others.into_iter().find_map(|probes| attempt(probes).ok()).ok_or(error)
-    });
-    let names: Vec<_> = dims.iter().map(|dim| &dim.name).collect();
-    // A number that fits no formula is not tried at other sizes, where it might only seem to fit.
-    let merged = found.and_then(|(drafts, points)| merge(drafts, dims, &points));
-    merged.map_err(|error| within(format_args!("{names:?} cannot be dynamic"), error))
+/// A finished graph.
+pub(super) struct General {
+    pub draft: Draft,
+    /// Of its arguments, and then its results.
+    pub shapes: Vec<Vec<Dimension>>,
+    /// For which sizes it holds and why, if the function works for more.
+    pub shortfall: Option<String>,
 }
 
-fn power(term: usize, dim: usize) -> usize {
-    term / 3usize.pow(dim as u32) % 3
+pub(super) fn generalise(mut survey: Survey, dims: &[Dim]) -> Result<General> {
+    let general = from_samples(&survey, dims);
+    if general.is_ok() || survey.bounds.iter().all(|bounds| bounds.least > 0) {
+        return general;
+    }
+    // Empty inputs follow rules of their own, and few models need them.
+    survey.samples.retain(|(point, _)| !point.contains(&0));
+    for bounds in survey.bounds.iter_mut().filter(|bounds| bounds.least == 0) {
+        bounds.least = bounds.step;
+    }
+    from_samples(&survey, dims)
 }
 
-/// The sizes for each trace. The last is the check.
-fn points(probes: &Probes) -> Vec<Point> {
-    let grid =
-        |point| probes.iter().enumerate().map(|(dim, sizes)| sizes[power(point, dim)]).collect();
-    (0..3usize.pow(probes.len() as u32))
-        .map(grid)
-        .chain([probes.iter().map(|sizes| sizes[3]).collect()])
-        .collect()
-}
-
-impl Formula {
-    /// The one that gives these values at the grid of [`points`], and at any points after it.
-    fn fit(values: &[i64], points: &[Point]) -> Option<Self> {
-        let grid = 3usize.pow(points[0].len() as u32);
-        let mut terms: Vec<i128> = values[..grid].iter().map(|&it| it.into()).collect();
-        for (dim, &least) in points[0].iter().enumerate() {
-            let (apart, x) = (3usize.pow(dim as u32), least as i128);
-            for at in (0..terms.len()).filter(|&at| power(at, dim) == 0) {
-                let [a, b, c] = [0, 1, 2].map(|step| terms[at + step * apart]);
-                let square = ((a - 2 * b + c) % 2 == 0).then_some((a - 2 * b + c) / 2)?;
-                let linear = b - a - square * (2 * x + 1);
-                terms[at] = a - (linear + square * x) * x;
-                (terms[at + apart], terms[at + 2 * apart]) = (linear, square);
-            }
-        }
-        let terms = terms.into_iter().map(|term| term.try_into().ok()).collect::<Option<_>>();
-        let mut checks = points.iter().zip(values).skip(grid);
-        terms.map(Self).filter(|it| checks.all(|(point, &value)| it.at(point) == Some(value)))
-    }
-
-    /// Its value, unless that overflows.
-    fn at(&self, point: &[usize]) -> Option<i64> {
-        self.0.iter().enumerate().try_fold(0i64, |sum, (term, &coefficient)| {
-            let repeated = |(dim, &size): (usize, &usize)| repeat_n(size as i64, power(term, dim));
-            let mut factors = point.iter().enumerate().flat_map(repeated);
-            sum.checked_add(factors.try_fold(coefficient, i64::checked_mul)?)
-        })
-    }
-
-    fn dimension(formula: Option<Self>, dims: &[Dim]) -> Dimension {
-        let terms = formula.map_or(Vec::new(), |it| it.0);
-        let only = |term: usize| {
-            !terms.is_empty() && (0..terms.len()).all(|at| at == term || terms[at] == 0)
-        };
-        let named = |at: &usize| only(3usize.pow(*at as u32)) && terms[3usize.pow(*at as u32)] == 1;
-        Dimension {
-            value: only(0).then(|| terms[0]),
-            name: (0..dims.len()).find(named).map(|at| dims[at].name.clone()),
-        }
-    }
-
-    /// Nodes that compute it, as a vector of one, from the dimensions' `sizes`.
-    fn emit(&self, draft: &mut Draft, sizes: &[Wire]) -> Wire {
-        let number =
-            |draft: &mut Draft, value: i64| draft.constant(vec![value.into()], DType::I64, &[1]);
-        let mut terms = Vec::new();
-        for (term, &coefficient) in self.0.iter().enumerate().filter(|it| *it.1 != 0) {
-            let factor = (coefficient != 1 || term == 0).then(|| number(draft, coefficient));
-            let powers = sizes
-                .iter()
-                .enumerate()
-                .flat_map(|(dim, size)| vec![size.clone(); power(term, dim)]);
-            terms.extend(powers.chain(factor).reduce(|a, b| draft.zip("Mul", &[&a, &b])));
-        }
-        terms
-            .into_iter()
-            .reduce(|a, b| draft.zip("Add", &[&a, &b]))
-            .unwrap_or_else(|| number(draft, 0))
-    }
-}
-
-fn same(a: &Scalar, b: &Scalar) -> bool {
-    a.to_f64().to_bits() == b.to_f64().to_bits() && a.to_i64() == b.to_i64()
-}
-
-/// The shapes of the arguments and then the results.
-fn ports(draft: &Draft) -> Vec<Vec<usize>> {
-    draft.arguments.iter().chain(&draft.results).map(|it| it.shape.clone()).collect()
-}
-
-/// Checks that two drafts differ only in their numbers.
-fn expect_alike(first: &Draft, other: &Draft) -> Result<()> {
-    let outline = |draft: &Draft| {
-        let numbers = Vec::from_iter(draft.numbers.iter().map(|it| it.0.shape.clone()));
-        (numbers, draft.tensors.len(), Vec::from_iter(ports(draft).iter().map(Vec::len)))
-    };
-    if let Some((node, _)) = first.nodes.iter().zip(&other.nodes).find(|(a, b)| a != b) {
-        let op = &node.op_type;
-        bail!(Unsupported, "at another size the function runs other ops, from a {op} on");
-    }
-    let alike = first.nodes.len() == other.nodes.len() && outline(first) == outline(other);
-    ensure!(alike, Unsupported, "at another size the function runs other ops");
-    for (a, b) in first.tensors.iter().zip(&other.tensors).filter(|(a, _)| !a.2) {
-        let equal = a.1.shape() == b.1.shape() && a.1.to_bytes()? == b.1.to_bytes()?;
-        ensure!(equal, Unsupported, "a table made on the host changes with the size");
-    }
-    Ok(())
-}
-
-/// One draft from those at `points`, which are alike.
-fn merge(
-    mut drafts: Vec<Draft>,
-    dims: &[Dim],
-    points: &[Point],
-) -> Result<(Draft, Vec<Vec<Dimension>>)> {
-    let all: Vec<_> = drafts.iter().map(ports).collect();
-    let dimension = |port: usize, dim: usize| {
-        let sizes: Vec<_> = all.iter().map(|shapes| shapes[port][dim] as i64).collect();
-        Formula::dimension(Formula::fit(&sizes, points), dims)
-    };
-    let shapes = all[0]
-        .iter()
-        .enumerate()
-        .map(|(port, it)| (0..it.len()).map(|dim| dimension(port, dim)).collect());
-    let shapes = shapes.collect();
-
-    let mut varying = Vec::new();
-    for (number, (wire, values)) in drafts[0].numbers.iter().enumerate() {
-        let across = |at: usize| drafts.iter().map(move |draft| draft.numbers[number].1[at]);
-        if (0..values.len()).any(|at| across(at).any(|it| !same(&it, &values[at]))) {
-            let whole = |it: Scalar| (it.to_f64().fract() == 0.0).then(|| it.to_i64());
-            let fit =
-                |at| Formula::fit(&across(at).map(whole).collect::<Option<Vec<_>>>()?, points);
-            let Some(formulas) = (0..values.len()).map(fit).collect::<Option<Vec<_>>>() else {
-                bail!(
-                    Unsupported,
-                    "a number in the function is not a sum of products of the sizes"
-                );
-            };
-            varying.push((wire.clone(), formulas));
-        }
-    }
-    let mut draft = drafts.swap_remove(0);
-    substitute(&mut draft, dims, varying);
-    Ok((draft, shapes))
-}
-
-/// Puts nodes that compute these numbers in place of the constants.
-fn substitute(draft: &mut Draft, dims: &[Dim], varying: Vec<(Wire, Vec<Formula>)>) {
-    let mut body = std::mem::take(&mut draft.nodes);
+fn from_samples(survey: &Survey, dims: &[Dim]) -> Result<General> {
+    let mut draft = survey.draft.clone();
+    let samples: Vec<&Sample> = survey.samples.iter().map(|(_, sample)| sample).collect();
+    let shapes = shapes(&draft, &samples);
     let size = |dim: &Dim| {
-        let (input, axis) = (draft.arguments[dim.places[0].0].clone(), dim.places[0].1 as i64);
-        let bounds = [Attribute::int("start", axis), Attribute::int("end", axis + 1)];
-        draft.node("Shape", &[&input], &bounds, &[(DType::I64, &[1])]).remove(0)
+        let (input, axis) = dim.places[0];
+        let name = &draft.arguments[input].name;
+        Quantity::size(name, axis, shapes[name][axis].clone())
     };
-    let sizes: Vec<Wire> = dims.iter().map(size).collect();
-    let (mut parts, mut vectors, mut renamed) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-    for (wire, formulas) in varying {
-        let vector = vectors.entry(formulas.clone()).or_insert_with(|| {
-            let part = |it: &Formula| {
-                parts.entry(it.clone()).or_insert_with(|| it.emit(draft, &sizes)).clone()
-            };
-            match &formulas.iter().map(part).collect::<Vec<_>>()[..] {
-                [only] => only.clone(),
-                all => draft.concat(all, 0),
+    let sizes: Vec<Quantity> = dims.iter().map(size).collect();
+    let dimension = |values: &Vec<i128>| Dimension {
+        value: values.iter().all(|&value| value == values[0]).then(|| values[0] as i64),
+        name: sizes.iter().position(|size| size.values == *values).map(|at| dims[at].name.clone()),
+    };
+    let ports = draft.arguments.iter().chain(&draft.results);
+    let ports = ports.map(|port| shapes[&port.name].iter().map(dimension).collect()).collect();
+
+    let varying = explain(&draft, &samples, &shapes, &sizes);
+    tidy::skip_idle_nodes(&mut draft, &shapes, survey.can_fail);
+    substitute(&mut draft, &varying);
+    tidy::prune(&mut draft);
+    let read = draft.nodes.iter().flat_map(|node| &node.input);
+    let mut read = read.chain(draft.results.iter().map(|result| &result.name));
+    ensure!(
+        !read.any(|name| varying.contains_key(name)),
+        Unsupported,
+        "a number in the function is not a sum, product, rounded quotient or remainder of sizes"
+    );
+    let mut limits = Vec::new();
+    for ((dim, size), &bounds) in dims.iter().zip(&sizes).zip(&survey.bounds) {
+        limits.push(format!("{} must be {bounds}", dim.name));
+        guard(&mut draft, size, bounds, &limits[limits.len() - 1]);
+    }
+    tidy::share(&mut draft);
+    let shortfall = survey.difference.as_ref();
+    let shortfall = shortfall.map(|how| format!("{}, since {how}", limits.join(" and ")));
+    Ok(General { draft, shapes: ports, shortfall })
+}
+
+fn shapes(draft: &Draft, samples: &[&Sample]) -> Shapes {
+    let (mut shapes, mut end) = (Shapes::new(), 0);
+    for wire in &draft.wires {
+        let across = |at: usize| samples.iter().map(|sample| sample.sizes[at] as i128).collect();
+        shapes.insert(wire.name.clone(), (end..end + wire.shape.len()).map(across).collect());
+        end += wire.shape.len();
+    }
+    shapes
+}
+
+/// For each constant that varies, by name: a formula for each element, if all have one.
+type Varying = HashMap<String, (Wire, Option<Vec<Quantity>>)>;
+
+/// Goes through the graph in order, so that a formula uses only sizes that are there before it.
+fn explain(draft: &Draft, samples: &[&Sample], shapes: &Shapes, sizes: &[Quantity]) -> Varying {
+    let (mut known, mut varying) = (Known::default(), Varying::new());
+    sizes.iter().for_each(|size| known.add(size.clone()));
+    let (mut numbers, mut end) = (draft.numbers.iter().peekable(), 0);
+    for wire in &draft.wires {
+        let Some((_, values)) = numbers.next_if(|number| number.0.name == wire.name) else {
+            for (dim, values) in shapes[&wire.name].iter().enumerate() {
+                known.add(Quantity::size(&wire.name, dim, values.clone()));
             }
-        });
-        let shaped = draft.reshape(vector, &wire.shape);
-        renamed.insert(wire.name, draft.cast(&shaped, wire.dtype).name);
+            continue;
+        };
+        let across = |at: usize| Vec::from_iter(samples.iter().map(|sample| sample.numbers[at]));
+        let columns: Vec<Vec<Scalar>> = (end..end + values.len()).map(across).collect();
+        end += values.len();
+        if columns.iter().all(|column| is_constant(column)) {
+            continue;
+        }
+        let mut quantities = Vec::new();
+        for column in &columns {
+            let quantity = if is_constant(column) && column[0].to_f64().fract() == 0.0 {
+                Some(Quantity::number(column[0].to_i64().into(), samples.len()))
+            } else {
+                known.explain(column, wire.dtype)
+            };
+            quantity.iter().for_each(|quantity| known.add(quantity.clone()));
+            quantities.push(quantity);
+        }
+        varying.insert(wire.name.clone(), (wire.clone(), quantities.into_iter().collect()));
     }
-    let names = body.iter_mut().flat_map(|node| &mut node.input);
-    for name in names.chain(draft.results.iter_mut().map(|result| &mut result.name)) {
-        renamed.get(name).inspect(|new| name.clone_from(new));
+    varying
+}
+
+fn is_constant(column: &[Scalar]) -> bool {
+    let bits = |value: &Scalar| (value.to_f64().to_bits(), value.to_i64());
+    column.iter().all(|value| bits(value) == bits(&column[0]))
+}
+
+/// Puts nodes that compute each explained constant just before its reader.
+fn substitute(draft: &mut Draft, varying: &Varying) {
+    let mut emitted = Emitted::default();
+    let mut computed = |draft: &mut Draft, name: &mut String| {
+        let Some((wire, Some(quantities))) = varying.get(name) else { return };
+        let parts: Vec<_> = quantities.iter().map(|it| emitted.wire(draft, &it.formula)).collect();
+        let mut all = if let [only] = &parts[..] { only.clone() } else { draft.concat(&parts, 0) };
+        if wire.shape.len() != 1 {
+            all = draft.reshape(&all, &wire.shape);
+        }
+        *name = draft.cast(&all, wire.dtype).name;
+    };
+    for mut node in std::mem::take(&mut draft.nodes) {
+        node.input.iter_mut().for_each(|name| computed(draft, name));
+        draft.nodes.push(node);
     }
-    draft.nodes.append(&mut body);
+    let mut results = std::mem::take(&mut draft.results);
+    results.iter_mut().for_each(|result| computed(draft, &mut result.name));
+    draft.results = results;
+}
+
+/// Makes the graph fail unless `size` is within `bounds`. ONNX has no assertion, so this is a
+/// reshape that cannot be done, whose name runtimes put in their error.
+fn guard(draft: &mut Draft, size: &Quantity, bounds: Bounds, rule: &str) {
+    let [least, most, step] = [bounds.least, bounds.most, bounds.step].map(|it| it as i128);
+    let from_least = size.with(Operator::Add, -least);
+    let mut excess = from_least.with(Operator::Mul, -1).with(Operator::Max, 0);
+    excess = excess.apply(Operator::Max, &size.with(Operator::Add, -most));
+    if step > 1 {
+        excess = excess.apply(Operator::Max, &from_least.with(Operator::Mod, step));
+    }
+    let count = Emitted::default().wire(draft, &excess.with(Operator::Add, 1).formula);
+    let zero = draft.sizes(&[0]);
+    let zero = draft.op("Reshape", &[&zero, &count], &[], &[1]);
+    draft.nodes.last_mut().expect("that node").name = rule.into();
+    // Every result waits on it, so that no runtime drops it as unused.
+    for at in 0..draft.results.len() {
+        let result = draft.results[at].clone();
+        let shape = draft.node("Shape", &[&result], &[], &[(DType::I64, &[result.shape.len()])]);
+        let shape = draft.zip("Add", &[&shape[0], &zero]);
+        draft.results[at] = draft.reshape_to(&result, &shape, &result.shape);
+    }
 }

@@ -1,6 +1,6 @@
 //! From a finished draft to files.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 
 use rushlight::{Device, Result, Tensor, io};
@@ -35,34 +35,22 @@ pub(super) fn write(
         draft.zip("Identity", &[result]);
         draft.nodes.last_mut().expect("that node").output = vec![name.clone()];
     }
-    let mut live: HashSet<String> = output_names.iter().cloned().collect();
-    let mut nodes = Vec::new();
-    for node in draft.nodes.into_iter().rev() {
-        if node.output.iter().any(|name| live.contains(name)) {
-            live.extend(node.input.iter().cloned());
-            nodes.push(node);
-        }
-    }
-    nodes.reverse();
+    let nodes = std::mem::take(&mut draft.nodes);
+    let live: HashSet<String> = nodes.iter().flat_map(|node| node.input.clone()).collect();
 
-    // Equal numbers are stored once.
-    let (mut initializer, mut known, mut renamed) = (Vec::new(), HashMap::new(), HashMap::new());
-    for (Wire { name, dtype, shape }, values) in
-        draft.numbers.iter().filter(|it| live.contains(&it.0.name))
-    {
-        let tensor = Device::cpu().scope(|| match dtype.is_floating_point() {
-            true => Tensor::from_slice(&Vec::from_iter(values.iter().map(|it| it.to_f64())), shape),
-            false => {
+    let mut initializer = Vec::new();
+    for (Wire { name, dtype, shape }, values) in &draft.numbers {
+        if !live.contains(name) {
+            continue;
+        }
+        let tensor = Device::cpu().scope(|| {
+            if dtype.is_floating_point() {
+                Tensor::from_slice(&Vec::from_iter(values.iter().map(|it| it.to_f64())), shape)
+            } else {
                 Tensor::from_slice(&Vec::from_iter(values.iter().map(|it| it.to_i64())), shape)
             }
         });
-        let stored = wire::write(&tensor?.to(*dtype)?.into(), name)?;
-        let first = *known.entry((dtype, shape, stored.raw_data.clone())).or_insert(name);
-        initializer.extend((first == name).then_some(stored));
-        renamed.insert(name, first);
-    }
-    for name in nodes.iter_mut().flat_map(|node| &mut node.input) {
-        renamed.get(name).inspect(|first| name.clone_from(first));
+        initializer.push(wire::write(&tensor?.to(*dtype)?.into(), name)?);
     }
     draft.tensors.retain(|tensor| live.contains(&tensor.0));
     let weights = weights::place(path, &draft.tensors, options.external_data)?;

@@ -1,25 +1,31 @@
 //! Writing a traced function as an ONNX model.
 //!
-//! A trace knows only plain sizes. So the function is traced at several, each trace becomes a
-//! draft, and the numbers in which the drafts differ become formulas in the dynamic dimensions.
+//! A trace knows only plain sizes. So the function is traced at many, each trace becomes a draft,
+//! and the numbers in which the drafts differ become formulas in the dynamic dimensions.
 
 mod draft;
 mod dynamic;
 mod file;
+mod formula;
 mod kernels;
 mod named;
 mod program;
+mod survey;
+mod tidy;
 mod view;
 mod weights;
 
 use std::path::Path;
 
 use draft::Draft;
-use rushlight::__private::exposed;
+use dynamic::{Dim, General};
+use rushlight::__private::exposed::{self, Sizes};
 use rushlight::nn::Module;
 use rushlight::{Function, Result, Tensor};
 
 use crate::error::{bail, ensure, within};
+
+const MOST_DIMS: usize = 4;
 
 /// The options of [`export`].
 #[derive(Clone, Debug)]
@@ -79,8 +85,12 @@ impl ExportOptions {
 /// `module` keep their names.
 ///
 /// The function is traced, as by [`compile`](rushlight::compile), and takes its arguments as
-/// there. It must change no variable, so call `eval` first. With dynamic dimensions it is traced
-/// at several small sizes, and must do the same at any other.
+/// there. Its layers must be in evaluation mode, and it must change no variable.
+///
+/// With dynamic dimensions it is traced at many sizes, to find those at which it takes the same
+/// steps as for the example. The model fails when it is run with any other, and if the function
+/// itself works for more, a warning gives the bounds.
+#[track_caller]
 pub fn export<Signature, F: Function<Signature>>(
     path: impl AsRef<Path>,
     module: &(impl Module + ?Sized),
@@ -89,35 +99,83 @@ pub fn export<Signature, F: Function<Signature>>(
     options: ExportOptions,
 ) -> Result<()> {
     let (example, state) = (F::flatten(example).tensors, module.state());
-    let trace = |arguments: &[Tensor]| {
-        exposed::expose(&function, arguments, &state, !options.dynamic.is_empty())
-    };
-    write(path.as_ref(), &trace, &example, &options).map_err(|error| within("cannot export", error))
+    let trace =
+        |shapes: &[Vec<usize>], sizes| exposed::expose(&function, &example, shapes, &state, sizes);
+    let written = write(path.as_ref(), &trace, &example, &options);
+    if let Some(shortfall) = written.map_err(|error| within("cannot export", error))? {
+        exposed::warn(format_args!("the model will fail at some sizes: {shortfall}"));
+    }
+    Ok(())
 }
 
+/// Traces the function on arguments of some shapes.
+type Trace<'a> = &'a dyn Fn(&[Vec<usize>], Sizes) -> Result<exposed::Exposed>;
+
+/// Returns the model's [`shortfall`](General::shortfall).
 fn write(
     path: &Path,
-    trace: &dyn Fn(&[Tensor]) -> Result<exposed::Exposed>,
+    trace: Trace,
     example: &[Tensor],
     options: &ExportOptions,
-) -> Result<()> {
+) -> Result<Option<String>> {
     ensure!((18..=23).contains(&options.opset), Argument, "the opset must be from 18 to 23");
     let inputs = names(&options.inputs, "input", example.len())?;
-    let mut dims = Vec::<dynamic::Dim>::new();
+    let dims = dims(options, &inputs, example)?;
+    let general = |dims: &[Dim], sizes: Sizes| {
+        let draft_at = |point: &[usize]| {
+            let mut shapes: Vec<_> = example.iter().map(|x| x.shape().to_vec()).collect();
+            for (dim, &size) in dims.iter().zip(point) {
+                dim.places.iter().for_each(|&(input, axis)| shapes[input][axis] = size);
+            }
+            Draft::of(&trace(&shapes, sizes)?, &inputs, options.opset)
+        };
+        let names: Vec<_> = dims.iter().map(|dim| &dim.name[..]).collect();
+        // An empty tensor takes a path of its own through most ops.
+        let own: Vec<_> = dims.iter().map(|dim| dim.size.max(1)).collect();
+        dynamic::generalise(survey::survey(&names, &own, &draft_at)?, dims)
+    };
+
+    // This also has the function fill any cache of its own with real values.
+    let mut found = general(&[], Sizes::Fixed)?;
+    if !dims.is_empty() {
+        let names: Vec<_> = dims.iter().map(|dim| &dim.name).collect();
+        found = match general(&dims, Sizes::Varying) {
+            Ok(whole @ General { shortfall: None, .. }) => whole,
+            // Pools that are spelt out may hold where the faster ones do not.
+            first => match (first, general(&dims, Sizes::VaryingWindows)) {
+                (Ok(first), Ok(second)) if second.shortfall == first.shortfall => first,
+                (_, Ok(any)) | (Ok(any), _) => any,
+                (Err(error), _) => {
+                    return Err(within(format_args!("{names:?} cannot be dynamic"), error));
+                }
+            },
+        };
+    }
+    let outputs = names(&options.outputs, "output", found.draft.results.len())?;
+    file::write(path, found.draft, [inputs, outputs].concat(), found.shapes, options)?;
+    Ok(found.shortfall)
+}
+
+fn dims(options: &ExportOptions, inputs: &[String], example: &[Tensor]) -> Result<Vec<Dim>> {
+    let mut dims = Vec::<Dim>::new();
     for (input, dim, name) in &options.dynamic {
         let Some(input) = inputs.iter().position(|it| it == input) else {
             bail!(Argument, "there is no input {input:?} among {inputs:?}");
         };
         let (place, size) = ((input, *dim), example[input].size(*dim as isize)?);
+        let renames = dims.iter().any(|other| other.name != *name && other.places.contains(&place));
+        ensure!(!renames, Argument, "dimension {dim} of {:?} has two names", inputs[input]);
         match dims.iter_mut().find(|it| it.name == *name) {
             Some(known) => known.places.push(place),
-            None => dims.push(dynamic::Dim { name: name.clone(), size, places: vec![place] }),
+            None => dims.push(Dim { name: name.clone(), size, places: vec![place] }),
         }
     }
-    let draft_at = |arguments: &[Tensor]| Draft::of(&trace(arguments)?, &inputs, options.opset);
-    let (draft, shapes) = dynamic::generalise(example, &dims, &draft_at)?;
-    let outputs = names(&options.outputs, "output", draft.results.len())?;
-    file::write(path, draft, [inputs, outputs].concat(), shapes, options)
+    ensure!(
+        dims.len() <= MOST_DIMS,
+        Unsupported,
+        "there are more than {MOST_DIMS} dynamic dimensions"
+    );
+    Ok(dims)
 }
 
 fn names(given: &[String], kind: &str, count: usize) -> Result<Vec<String>> {

@@ -1,10 +1,10 @@
 //! Named ops and recurrent layers as the ONNX operators of the same meaning.
 
-use rushlight::__private::exposed::Operand;
+use rushlight::__private::exposed::{Operand, Pool, PoolKind};
 use rushlight::{DType, Result};
 use rushlight_kernel::named::{Attention, Conv, Norm, Window};
 use rushlight_kernel::program::Builder;
-use rushlight_kernel::{Layout, Map, Named};
+use rushlight_kernel::{Map, Named};
 
 use super::draft::{Draft, Wire};
 use crate::error::bail;
@@ -17,28 +17,22 @@ pub(super) fn adds_bias(epilogue: &Map, dtype: DType) -> bool {
 }
 
 /// The attributes of `count` windows over `lens`, and how much of the far edge none reaches.
-fn geometry(
-    window: &Window,
-    lens: &[usize],
-    counts: &[usize],
-    may_round_up: bool,
-) -> (Vec<Attribute>, [usize; 2]) {
+fn geometry(window: &Window, lens: &[usize], counts: &[usize]) -> (Vec<Attribute>, [usize; 2]) {
     let Window { size, stride, padding, dilation } = *window;
     let reach = [0, 1].map(|d| (counts[d] - 1) * stride[d] + (size[d] - 1) * dilation[d] + 1);
     let needed = [0, 1].map(|d| reach[d] as isize - (padding[d] + lens[d]) as isize);
-    // Equal padding, where it gives these windows, still holds at other sizes.
-    let spare = [0, 1].map(|d| padding[d] as isize - needed[d]);
-    let rounds_up =
-        may_round_up && spare.iter().any(|&it| it < 0) && [0, 1].iter().all(|&d| spare[d] <= 0);
-    let even = |d: usize| rounds_up || (0..stride[d] as isize).contains(&spare[d]);
-    let after = [0, 1].map(|d| if even(d) { padding[d] } else { needed[d].max(0) as usize });
-    let mut attributes = vec![
+    // Of the paddings that give these windows, it is one that does at other sizes too: the same
+    // on both sides, or else none, as for a causal convolution.
+    let gives_them =
+        |d: usize, after: usize| (0..stride[d] as isize).contains(&(after as isize - needed[d]));
+    let after = [0, 1]
+        .map(|d| if gives_them(d, padding[d]) { padding[d] } else { needed[d].max(0) as usize });
+    let attributes = vec![
         Attribute::sizes("kernel_shape", &size),
         Attribute::sizes("strides", &stride),
         Attribute::sizes("dilations", &dilation),
         Attribute::sizes("pads", &[padding, after].concat()),
     ];
-    attributes.extend(rounds_up.then(|| Attribute::int("ceil_mode", 1)));
     (attributes, [0, 1].map(|d| (after[d] as isize - needed[d]).max(0) as usize))
 }
 
@@ -58,15 +52,6 @@ impl Draft {
             Named::Conv(conv, epilogue) => return self.conv(conv, epilogue, false, inputs, shape),
             Named::ConvBackwardInput(conv, epilogue) => {
                 return self.conv(conv, epilogue, true, inputs, shape);
-            }
-            Named::MaxPool(window) => {
-                let x = self.whole(&inputs[0])?;
-                self.op(
-                    "MaxPool",
-                    &[&x],
-                    &geometry(window, &x.shape[2..], &shape[2..], true).0,
-                    shape,
-                )
             }
             Named::Softmax { log } => {
                 let x = self.whole(&inputs[0])?;
@@ -96,19 +81,34 @@ impl Draft {
     ) -> Result<Vec<Wire>> {
         let [x, weight] = self.wholes(inputs)?;
         let (lens, counts) = if transposed { (shape, &x.shape[..]) } else { (&x.shape[..], shape) };
-        let (mut attributes, unreached) = geometry(&conv.window, &lens[2..], &counts[2..], false);
+        let (mut attributes, unreached) = geometry(&conv.window, &lens[2..], &counts[2..]);
         attributes.push(Attribute::int("group", conv.groups as i64));
         attributes.extend(transposed.then(|| Attribute::sizes("output_padding", &unreached)));
         let op = if transposed { "ConvTranspose" } else { "Conv" };
         if adds_bias(epilogue, x.dtype) {
-            let (value, mut bias) = inputs[2].clone();
-            let Layout { shape: sizes, strides, .. } = &mut bias.layout;
-            (*sizes, *strides) = (sizes[1..2].into(), strides[1..2].into());
-            let bias = self.whole(&(value, bias))?;
+            let bias = self.lean(&inputs[2])?;
+            let bias = self.expand(&bias, &[shape[1], 1, 1]);
+            let bias = self.reshape(&bias, &shape[1..2]);
             return Ok(vec![self.op(op, &[&x, &weight, &bias], &attributes, shape)]);
         }
         let product = self.op(op, &[&x, &weight], &attributes, shape);
         self.finish(epilogue, product, inputs)
+    }
+
+    pub fn pool(&mut self, pool: &Pool, x: &Wire, shape: &[usize]) -> Wire {
+        let (op, setting) = match pool.kind {
+            PoolKind::Max => ("MaxPool", Attribute::sizes("dilations", &pool.dilation)),
+            PoolKind::Average { counts_padding } => {
+                ("AveragePool", Attribute::int("count_include_pad", counts_padding.into()))
+            }
+        };
+        let attributes = [
+            Attribute::sizes("kernel_shape", &pool.size),
+            Attribute::sizes("strides", &pool.stride),
+            Attribute::sizes("pads", &[&pool.before[..], &pool.after].concat()),
+            setting,
+        ];
+        self.op(op, &[x], &attributes, shape)
     }
 
     fn norm(&mut self, norm: &Norm, inputs: &[Operand]) -> Result<Wire> {
@@ -156,9 +156,6 @@ impl Draft {
         }
         let [k, v] = [k, v].map(|x| {
             let &[batch, own, len, width] = &x.shape[..] else { return x };
-            if own == heads {
-                return x;
-            }
             let x = self.reshape(&x, &[batch, own, 1, len, width]);
             let x = self.expand(&x, &[batch, own, heads / own, len, width]);
             self.reshape(&x, &[batch, heads, len, width])
@@ -168,11 +165,8 @@ impl Draft {
         let mut scores = self.with("Mul", &scores, attention.scale);
         let (mut bias, zero) = (mask.clone(), self.scalar(0, q.dtype));
         if attention.causal {
-            let query = self.addresses(&Layout::contiguous(&[queries, 1]));
-            let (key, hidden) = (
-                self.addresses(&Layout::contiguous(&[keys])),
-                self.scalar(f64::NEG_INFINITY, q.dtype),
-            );
+            let (query, key) = (self.positions(&[queries, 1]), self.positions(&[keys]));
+            let hidden = self.scalar(f64::NEG_INFINITY, q.dtype);
             let seen = self.zip("LessOrEqual", &[&key, &query]);
             bias = Some(self.zip("Where", &[&seen, bias.as_ref().unwrap_or(&zero), &hidden]));
         }
@@ -197,13 +191,14 @@ impl Draft {
             "Gru" => ("GRU", &[1, 0, 2], Some(Attribute::int("linear_before_reset", 1))),
             activation => ("RNN", &[0], Some(Attribute::texts("activations", &[activation]))),
         };
-        let given = inputs.iter().map(|input| self.whole(input)).collect::<Result<Vec<_>>>()?;
+        let given = self.all(inputs)?;
         let (x, (states, weights)) =
             (&given[0], given[1..].split_at(if op == "LSTM" { 2 } else { 1 }));
         let (batch, width) = (x.shape[1], states[0].shape[1]);
         let reorder = |weight: &Wire| {
+            let bounds = |gate: usize| [gate * width, (gate + 1) * width, 1].map(|it| it as i64);
             let parts: Vec<_> =
-                gates.iter().map(|gate| self.slice(weight, 0, gate * width, width, 1)).collect();
+                gates.iter().map(|&gate| self.slice(weight, 0, bounds(gate), width)).collect();
             self.concat(&parts, 0)
         };
         let mut weights: Vec<_> = weights.iter().map(reorder).collect();

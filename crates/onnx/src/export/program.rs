@@ -3,12 +3,24 @@
 use std::f64::consts::PI;
 
 use rushlight::{DType, Result};
-use rushlight_kernel::Map;
-use rushlight_kernel::program::{Binary, Function, Opcode, Unary};
+use rushlight_kernel::program::{Binary, Function, Instruction, Opcode, Unary};
+use rushlight_kernel::{Map, Program};
 
 use super::draft::{Draft, Wire};
 use crate::error::bail;
 use crate::proto::Attribute;
+
+/// The most instructions for which a program is written as trees, which may grow exponentially.
+const MOST_SPELT_OUT: usize = 1024;
+
+/// How many instructions `program` would have if it shared none.
+fn spelt_out(program: &Program) -> usize {
+    let mut counts = Vec::<usize>::new();
+    for instruction in &program.instructions {
+        counts.push(instruction.args().map(|arg| counts[arg]).fold(1, usize::saturating_add));
+    }
+    program.outputs.iter().map(|&output| counts[output]).fold(0, usize::saturating_add)
+}
 
 impl Draft {
     /// The results of `map`, in the widened types and in shapes that broadcast to the kernel's.
@@ -18,38 +30,66 @@ impl Draft {
             Function::Gelu | Function::GeluTanh => self.opset < 20,
             _ => true,
         });
+        if spelt_out(&program) <= MOST_SPELT_OUT {
+            let outputs = program.outputs.iter();
+            return outputs.map(|&output| self.tree(&program, output, map, inputs)).collect();
+        }
         let mut registers = Vec::<Wire>::new();
         for instruction in &program.instructions {
-            let (x, dtype) =
-                (Vec::from_iter(instruction.args().map(|at| &registers[at])), instruction.dtype);
-            let result = match instruction.opcode {
-                Opcode::Input(input) => inputs[input].clone(),
-                Opcode::Counter(counter) => self.addresses(&map.counters[counter]),
-                Opcode::Constant(_) => {
-                    self.scalar(instruction.constant().unwrap_or(0.into()), dtype)
-                }
-                Opcode::Cast(to) => self.cast(x[0], to),
-                Opcode::Unary(op) => self.unary(op, x[0]),
-                Opcode::Binary(op) => self.binary(op, x[0], x[1])?,
-                // Runtimes lack `Where` on bools.
-                Opcode::Select if dtype == DType::Bool => {
-                    let [a, b] = [x[1], x[2]].map(|it| self.cast(it, DType::I32));
-                    self.zip("Where", &[x[0], &a, &b])
-                }
-                Opcode::Select => self.zip("Where", &x),
-                Opcode::Call(Function::Sigmoid) => self.zip("Sigmoid", &x),
-                Opcode::Call(Function::Silu) => {
-                    let gate = self.zip("Sigmoid", &x);
-                    self.zip("Mul", &[x[0], &gate])
-                }
-                Opcode::Call(gelu) => {
-                    let approximate = if gelu == Function::Gelu { "none" } else { "tanh" };
-                    self.op("Gelu", &x, &[Attribute::text("approximate", approximate)], &x[0].shape)
-                }
-            };
-            registers.push(self.cast(&result, dtype));
+            let args: Vec<_> = instruction.args().map(|at| &registers[at]).collect();
+            let result = self.instruction(instruction, &args, map, inputs)?;
+            registers.push(result);
         }
         Ok(program.outputs.iter().map(|&at| registers[at].clone()).collect())
+    }
+
+    /// One register, with nodes of its own for each use of another. A program shares equal
+    /// constants, and a size may equal another by chance; a tree is the same either way.
+    fn tree(
+        &mut self,
+        program: &Program,
+        register: usize,
+        map: &Map,
+        inputs: &[Wire],
+    ) -> Result<Wire> {
+        let instruction = &program.instructions[register];
+        let args = instruction.args().map(|arg| self.tree(program, arg, map, inputs));
+        let args = args.collect::<Result<Vec<_>>>()?;
+        self.instruction(instruction, &Vec::from_iter(&args), map, inputs)
+    }
+
+    fn instruction(
+        &mut self,
+        instruction: &Instruction,
+        x: &[&Wire],
+        map: &Map,
+        inputs: &[Wire],
+    ) -> Result<Wire> {
+        let dtype = instruction.dtype;
+        let result = match instruction.opcode {
+            Opcode::Input(input) => inputs[input].clone(),
+            Opcode::Counter(counter) => self.addresses(&map.counters[counter]),
+            Opcode::Constant(_) => self.scalar(instruction.constant().unwrap_or(0.into()), dtype),
+            Opcode::Cast(to) => self.cast(x[0], to),
+            Opcode::Unary(op) => self.unary(op, x[0]),
+            Opcode::Binary(op) => self.binary(op, x[0], x[1])?,
+            // Runtimes lack `Where` on bools.
+            Opcode::Select if dtype == DType::Bool => {
+                let [a, b] = [x[1], x[2]].map(|it| self.cast(it, DType::I32));
+                self.zip("Where", &[x[0], &a, &b])
+            }
+            Opcode::Select => self.zip("Where", x),
+            Opcode::Call(Function::Sigmoid) => self.zip("Sigmoid", x),
+            Opcode::Call(Function::Silu) => {
+                let gate = self.zip("Sigmoid", x);
+                self.zip("Mul", &[x[0], &gate])
+            }
+            Opcode::Call(gelu) => {
+                let approximate = if gelu == Function::Gelu { "none" } else { "tanh" };
+                self.op("Gelu", x, &[Attribute::text("approximate", approximate)], &x[0].shape)
+            }
+        };
+        Ok(self.cast(&result, dtype))
     }
 
     fn test(&mut self, op: &str, a: &Wire, b: &Wire) -> Wire {

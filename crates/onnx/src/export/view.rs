@@ -1,147 +1,173 @@
-//! Views. A trace has only their strides, and ONNX has none, so each is worked back into
-//! reshapes, slices and transposes, or failing that a lookup of every address.
+//! The six views, and writing into spans. Each gives the same nodes at any size; those that turn
+//! out to do nothing are dropped later.
 
-use std::cmp::Reverse;
-
-use rushlight::__private::exposed::Operand;
-use rushlight::{DType, Result};
+use rushlight::__private::exposed::{Cut, Operand, Span, View};
+use rushlight::DType;
 use rushlight_kernel::Layout;
 
 use super::draft::{Draft, Wire};
-use crate::error::bail;
-
-/// The dimensions that move through memory, outermost first.
-fn moving(layout: &Layout) -> Vec<usize> {
-    let mut dims: Vec<_> =
-        (0..layout.rank()).filter(|&d| layout.shape[d] > 1 && layout.strides[d] != 0).collect();
-    dims.sort_by_key(|&dim| Reverse(layout.strides[dim].unsigned_abs()));
-    dims
-}
-
-fn inverse(order: &[usize]) -> Vec<usize> {
-    let mut back: Vec<usize> = (0..order.len()).collect();
-    back.sort_by_key(|&at| order[at]);
-    back
-}
-
-/// If `layout` is a box within a row-major array of `total` elements: that array's shape, and
-/// where the box starts in it. A last dimension is added if the innermost stride is not 1.
-fn as_box(layout: &Layout, total: usize) -> Option<(Vec<usize>, Vec<usize>)> {
-    let dims = moving(layout);
-    let mut steps: Vec<_> =
-        dims.iter().map(|&d| (layout.shape[d], layout.strides[d].unsigned_abs())).collect();
-    steps.extend(steps.last().is_none_or(|last| last.1 > 1).then_some((1, 1)));
-    let backwards =
-        dims.iter().map(|&d| (layout.shape[d] - 1) * layout.strides[d].min(0).unsigned_abs());
-    let (mut outer, mut offset) = (total, layout.offset - backwards.sum::<usize>());
-    let one = |&(len, stride): &(usize, usize)| {
-        let (size, start) = (outer / stride, offset / stride);
-        let fits = outer % stride == 0 && start + len <= size;
-        (outer, offset) = (stride, offset % stride);
-        fits.then_some((size, start))
-    };
-    steps.iter().map(one).collect()
-}
+use crate::proto::Attribute;
 
 impl Draft {
-    /// An operand in its full shape.
-    pub fn whole(&mut self, operand: &Operand) -> Result<Wire> {
-        let lean = self.lean(operand)?;
-        Ok(self.expand(&lean, &operand.1.layout.shape))
+    /// The `view` of an operand that has this `shape`.
+    pub fn view(&mut self, view: &View, x: &Wire, shape: &[usize]) -> Wire {
+        match view {
+            View::Reshape => self.reshape(x, shape),
+            View::Permute(order) => self.transpose(x, order),
+            View::Expand => self.expand(x, shape),
+            View::Slice(span) => self.spanned(x, span),
+            View::Flip(axes) => axes.iter().fold(x.clone(), |x, &axis| {
+                self.slice(&x, axis, [-1, i64::MIN, -1], x.shape[axis])
+            }),
+            &View::Window { dim, step, dilation } => self.windows(x, dim, step, dilation, shape),
+        }
     }
 
-    /// An operand in a shape that broadcasts to its own.
-    pub fn lean(&mut self, (value, spec): &Operand) -> Result<Wire> {
-        let mut spec = spec.clone();
-        if spec.layout.numel() == 0 {
-            return Ok(self.constant(Vec::new(), spec.dtype, &spec.layout.shape));
-        }
-        let Some((base, stored)) =
-            self.values.get(value).cloned().filter(|it| it.0.dtype == spec.dtype)
-        else {
-            bail!(Unsupported, "it reads a result that ONNX's operator does not give");
-        };
-        if spec.layout.matches(&stored) {
-            return Ok(base);
-        }
-        let layout = &mut spec.layout;
-        layout.shape =
-            layout.dims().map(|(size, stride)| if stride == 0 { 1 } else { size }).collect();
-        // Broadcasting puts back the leading ones.
-        while layout.strides.first() == Some(&0) {
-            _ = (layout.shape.remove(0), layout.strides.remove(0));
-        }
-        let key = (*value, spec);
-        if !self.views.contains_key(&key) {
-            let wire = self.derive(&base, &stored, &key.1.layout);
-            self.views.insert(key.clone(), wire);
-        }
-        Ok(self.views[&key].clone())
+    fn spanned(&mut self, x: &Wire, span: &Span) -> Wire {
+        span.0.iter().fold(x.clone(), |x, cut| self.cut(&x, cut))
     }
 
-    fn derive(&mut self, base: &Wire, stored: &Layout, view: &Layout) -> Wire {
-        let (dims, own) = (moving(view), moving(stored));
-        let steps = |layout: &Layout, dims: &[usize]| {
-            Vec::from_iter(dims.iter().map(|&d| (layout.shape[d], layout.strides[d])))
-        };
-        if view.rank() == stored.rank() && steps(view, &dims) == steps(stored, &own) {
-            // Only the order differs. Dimensions of one element fill the places that are left.
-            let mut ones = (0..stored.rank()).filter(|dim| !own.contains(dim));
-            let source = |dim| {
-                dims.iter().position(|&it| it == dim).map(|at| own[at]).or_else(|| ones.next())
-            };
-            return self.transpose(base, &(0..view.rank()).filter_map(source).collect::<Vec<_>>());
+    pub fn cut(&mut self, x: &Wire, cut: &Cut) -> Wire {
+        let step = i64::try_from(cut.step).unwrap_or(i64::MAX);
+        if let Some([start, end]) = cut.range {
+            return self.slice(x, cut.dim, [start as i64, end as i64, step], cut.len);
         }
-        let memory = self.in_memory_order(base, stored);
-        let Some((shape, starts)) = as_box(view, stored.numel()) else {
-            let (flat, addresses) =
-                (self.reshape(&memory, &[stored.numel()]), self.addresses(view));
-            return self.op("Gather", &[&flat, &addresses], &[], &view.shape);
-        };
-        let is_plain =
-            dims.iter().all(|&dim| view.strides[dim] > 0) && view.numel() == stored.numel();
-        let mut x = if is_plain { memory } else { self.reshape(&memory, &shape) };
-        for (axis, (&size, &start)) in shape.iter().zip(&starts).enumerate().filter(|_| !is_plain) {
-            let (len, stride) =
-                dims.get(axis).map_or((1, 1), |&dim| (view.shape[dim], view.strides[dim]));
-            if len < size {
-                x = self.slice(&x, axis, start, len, 1);
-            }
-            if stride < 0 {
-                x = self.slice(&x, axis, len - 1, len, -1);
-            }
-        }
-        let order = view.order();
-        let x = self.reshape(&x, &view.permute(&order).shape);
-        self.transpose(&x, &inverse(&order))
+        // Nothing reads these, but the bounds are found in terms of them.
+        self.sizes(&[cut.len, cut.step]);
+        let (start, len) = (cut.start as i64, cut.len as i64);
+        let part = self.slice(x, cut.dim, [start, start + len * step, step], cut.len);
+        // `Slice` cuts its bounds to fit, where our op would fail. This fails in its place.
+        self.reshape(&part, &part.shape)
     }
 
-    pub fn in_memory_order(&mut self, x: &Wire, layout: &Layout) -> Wire {
-        self.transpose(x, &layout.order())
+    /// Windows along `dim`, which counts them, while a new last dimension runs through each.
+    fn windows(
+        &mut self,
+        x: &Wire,
+        dim: usize,
+        step: usize,
+        dilation: usize,
+        shape: &[usize],
+    ) -> Wire {
+        let (rank, count, size) = (x.shape.len(), shape[dim], shape[shape.len() - 1]);
+        let starts = self.positions(&[count, 1]);
+        let starts = self.with("Mul", &starts, step);
+        let offsets = self.positions(&[size]);
+        let offsets = self.with("Mul", &offsets, dilation);
+        let index = self.zip("Add", &[&starts, &offsets]);
+        let mut gathered = shape[..rank].to_vec();
+        gathered.insert(dim + 1, size);
+        let axis = [Attribute::int("axis", dim as i64)];
+        let windows = self.op("Gather", &[x, &index], &axis, &gathered);
+        let order: Vec<_> = (0..=dim).chain(dim + 2..=rank).chain([dim + 1]).collect();
+        self.transpose(&windows, &order)
     }
 
-    /// The inverse, from a vector.
-    pub fn out_of_memory_order(&mut self, flat: &Wire, layout: &Layout) -> Wire {
-        let order = layout.order();
-        let x = self.reshape(flat, &layout.permute(&order).shape);
-        self.transpose(&x, &inverse(&order))
+    /// Each element's row-major position in an array of `shape`.
+    pub fn positions(&mut self, shape: &[usize]) -> Wire {
+        // As in `cut`.
+        self.sizes(shape);
+        let count: usize = shape.iter().product();
+        let [start, end, step] = [0, count, 1].map(|it| self.scalar(it, DType::I64));
+        let flat = self.op("Range", &[&start, &end, &step], &[], &[count]);
+        self.reshape(&flat, shape)
     }
 
     /// The address of each element, in a shape that broadcasts to the layout's.
     pub fn addresses(&mut self, layout: &Layout) -> Wire {
-        let mut sum =
-            self.constant(vec![layout.offset.into()], DType::I64, &vec![1; layout.rank()]);
-        for (dim, (size, stride)) in
-            layout.dims().enumerate().filter(|(_, it)| it.0 != 1 && it.1 != 0)
-        {
-            let [start, end, step] = [0, size as i64 * stride as i64, stride as i64]
-                .map(|it| self.scalar(it, DType::I64));
-            let steps = self.op("Range", &[&start, &end, &step], &[], &[size]);
-            let shape: Vec<_> =
-                (dim..layout.rank()).map(|at| if at == dim { size } else { 1 }).collect();
-            let steps = self.reshape(&steps, &shape);
+        if *layout == Layout::contiguous(&layout.shape) {
+            return self.positions(&layout.shape);
+        }
+        let mut sum = self.scalar(layout.offset, DType::I64);
+        for (dim, (size, stride)) in layout.dims().enumerate() {
+            let mut shape = vec![1; layout.rank() - dim];
+            shape[0] = size;
+            let positions = self.positions(&shape);
+            let steps = self.with("Mul", &positions, stride);
             sum = self.zip("Add", &[&sum, &steps]);
         }
         sum
     }
+
+    /// An array of `shape` with each piece in its span. An input before the pieces lies beneath.
+    pub fn assemble(
+        &mut self,
+        spans: &[Span],
+        add: bool,
+        inputs: &[Operand],
+        dtype: DType,
+        shape: &[usize],
+    ) -> rushlight::Result<Wire> {
+        let (base, pieces) = inputs.split_at(inputs.len() - spans.len());
+        let pieces = self.all(pieces)?;
+        let background = match base {
+            [base] => self.lean(base)?,
+            _ => self.scalar(0, dtype),
+        };
+        if base.is_empty()
+            && let Some(dim) = end_to_end(spans, shape)
+        {
+            return Ok(self.concat(&pieces, dim));
+        }
+        if let [span] = spans
+            && span.0.iter().all(|cut| cut.step == 1 && cut.range.is_none())
+            && background.shape.is_empty()
+            && (base.is_empty() || !add)
+        {
+            let mut amounts = vec![0; 2 * shape.len()];
+            for cut in &span.0 {
+                amounts[cut.dim] = cut.start;
+                amounts[shape.len() + cut.dim] = shape[cut.dim] - cut.start - cut.len;
+            }
+            // As in `cut`.
+            self.sizes(shape);
+            let amounts = self.sizes(&amounts);
+            return Ok(self.op("Pad", &[&pieces[0], &amounts, &background], &[], shape));
+        }
+        let (mut all, positions) = (self.expand(&background, shape), self.positions(shape));
+        for (span, piece) in spans.iter().zip(&pieces) {
+            let places = self.spanned(&positions, span);
+            all = self.place(&all, &places, piece, add);
+        }
+        Ok(all)
+    }
+
+    /// The adjoint of a window view: adds `windows` back into an array of `shape`.
+    pub fn fold(
+        &mut self,
+        windows: &Wire,
+        dim: usize,
+        step: usize,
+        dilation: usize,
+        shape: &[usize],
+    ) -> Wire {
+        let zero = self.scalar(0, windows.dtype);
+        let (zeros, positions) = (self.expand(&zero, shape), self.positions(shape));
+        let places = self.windows(&positions, dim, step, dilation, &windows.shape);
+        self.place(&zeros, &places, windows, true)
+    }
+
+    /// `base`, with each of `values` written or added at the row-major position in `places`.
+    fn place(&mut self, base: &Wire, places: &Wire, values: &Wire, add: bool) -> Wire {
+        let [flat, places, values] =
+            [base, places, values].map(|it| self.reshape(it, &[it.shape.iter().product()]));
+        let reduction = [Attribute::text("reduction", if add { "add" } else { "none" })];
+        let written =
+            self.op("ScatterElements", &[&flat, &places, &values], &reduction, &flat.shape);
+        self.reshape(&written, &base.shape)
+    }
+}
+
+/// The dimension of `shape` that several `spans` fill in turn, if they do.
+fn end_to_end(spans: &[Span], shape: &[usize]) -> Option<usize> {
+    let dim = spans[0].0.first()?.dim;
+    let mut end = 0;
+    for span in spans {
+        let [cut] = span.0[..] else { return None };
+        if (cut.dim, cut.start, cut.step) != (dim, end, 1) {
+            return None;
+        }
+        end += cut.len;
+    }
+    (spans.len() > 1 && end == shape[dim]).then_some(dim)
 }

@@ -35,10 +35,10 @@ fn size(tensor: &Tensor) -> usize {
 /// there.
 pub(super) fn place<'a>(
     path: &Path,
-    tensors: &'a [(String, Tensor, bool)],
+    tensors: &'a [(String, Tensor)],
     external: bool,
 ) -> Result<Vec<Weight<'a>>> {
-    let describe = |(name, tensor, _): &'a (String, Tensor, bool)| Weight {
+    let describe = |(name, tensor): &'a (String, Tensor)| Weight {
         message: proto::Tensor {
             name: name.clone(),
             dims: tensor.shape().iter().map(|&size| size as i64).collect(),

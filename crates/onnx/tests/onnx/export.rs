@@ -203,11 +203,21 @@ fn exports_import_again() -> Result<()> {
 #[test]
 #[ignore = "needs onnx and onnxruntime in RUSHLIGHT_PYTHON"]
 fn exports_pass_the_checker_and_run_in_onnx_runtime() -> Result<()> {
+    check_in_onnx_runtime(|folder, save| {
+        each_export(folder, |path, x, wanted| save(path, x, Some(wanted)))
+    })
+}
+
+/// Takes an export, an input, and the results, or none if the model must fail.
+type Save<'a> = &'a mut dyn FnMut(&Path, &Tensor, Option<&[Tensor]>) -> Result<()>;
+
+/// Has ONNX Runtime repeat the runs that `write` saves of the models that it puts in a folder.
+pub fn check_in_onnx_runtime(write: impl FnOnce(&Path, Save) -> Result<()>) -> Result<()> {
     let (folder, mut runs) = (tempfile::tempdir()?, 0..);
-    each_export(folder.path(), |path, x, wanted| {
+    write(folder.path(), &mut |path, x, wanted| {
         let names = (0..).map(|at| if at == 0 { "input".into() } else { format!("{}", at - 1) });
         let path = path.with_extension(format!("{}.safetensors", runs.next().unwrap()));
-        rushlight::io::save(path, names.zip([x].into_iter().chain(wanted)))
+        rushlight::io::save(path, names.zip([x].into_iter().chain(wanted.unwrap_or_default())))
     })?;
     let python = std::env::var_os("RUSHLIGHT_PYTHON").expect("RUSHLIGHT_PYTHON is not set");
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/onnx/exports.py");
@@ -259,26 +269,16 @@ fn what_cannot_be_exported_says_why_and_writes_nothing() -> Result<()> {
         attempt(&|x| x.unbind(0)?.iter().try_fold(x.clone(), |sum, row| sum.try_add(row))),
         "runs other ops",
     );
-    assert_fails(attempt(&|x| Ok(x * (x.size(0)? as f64).sqrt())), "not a sum of products");
+    assert_fails(attempt(&|x| Ok(x * (x.size(0)? as f64).sqrt())), "not a sum, product");
+    let mode = nn::Mode::default();
+    assert_fails(
+        attempt(&|x| Ok(if mode.is_training() { x.sin() } else { x.cos() })),
+        "call `eval`",
+    );
     assert_fails(
         export(&path, &dropout, |x: &Tensor| Ok(x.exp()), &x, options.dynamic("y", 0, "n")),
         "no input \"y\"",
     );
     assert!(!path.exists());
-    Ok(())
-}
-
-#[test]
-fn a_rounded_quotient_of_a_size_is_not_taken_for_a_constant() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let path = folder.path().join("model.onnx");
-    // The first stays the same just above its example's size, and the second at all small sizes.
-    for (rows, divisor) in [(8, 8), (64, 16)] {
-        let forward = |x: &Tensor| -> Result<Tensor> { Ok(x * (x.size(0)? / divisor + 2) as f64) };
-        let options = ExportOptions::default().dynamic("input", 0, "batch");
-        let exported =
-            export(&path, &nn::Flatten::new(), forward, &Tensor::zeros([rows, 2])?, options);
-        assert_fails(exported, "not a sum of products");
-    }
     Ok(())
 }

@@ -4,6 +4,7 @@ mod export;
 mod import;
 mod mutation;
 mod refusals;
+mod sizes;
 
 use rushlight::prelude::*;
 use rushlight_onnx::proto::{self, Attribute, Message};

@@ -26,7 +26,7 @@ pub(crate) use gradients::{note_source, note_walk};
 use plan::Plan;
 use plans::{Plans, Watch};
 pub(crate) use trace::{
-    Trace, Traced, depend_on, draw_from, has_used, is_exporting, is_tracing, keep_check, read,
+    Trace, Traced, depend_on, draw_from, has_used, is_exporting, is_tracing, keep_check, note_training, read,
     recomputing, record, write,
 };
 

@@ -37,6 +37,8 @@ pub(crate) struct Trace {
     generator: usize,
     /// Whether anything was drawn from it.
     pub draws: bool,
+    /// Whether a layer found itself in training mode.
+    pub training: bool,
     recomputing: bool,
     /// Whether the plan is for export, where only the nine kernels exist.
     exporting: bool,
@@ -215,6 +217,11 @@ pub(crate) fn has_used(variable: &Variable) -> bool {
 /// Notes that the function being traced saw `flag` with this `value`.
 pub(crate) fn depend_on(flag: &Flag, value: bool) {
     with_trace(|trace| _ = trace.flags.entry(flag.id()).or_insert_with(|| (flag.clone(), value)));
+}
+
+/// Notes that a layer of the function being traced is in training mode.
+pub(crate) fn note_training() {
+    with_trace(|trace| trace.training = true);
 }
 
 /// Notes that the function being traced uses `generator`.

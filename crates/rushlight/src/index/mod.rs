@@ -29,6 +29,7 @@ use core::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInc
 pub use Index::{Ellipsis, NewAxis};
 
 use crate::error::ensure;
+use crate::ops::Cut;
 use crate::{Result, Size, Tensor};
 
 /// What to take from a dimension. A slice of these is an index that is built at run time.
@@ -78,14 +79,15 @@ impl Slice {
         )
     }
 
-    /// The first position, the number of them and their step, in a dimension of `size`.
-    fn within(self, size: usize) -> Result<(usize, usize, usize)> {
+    /// Its positions in dimension `dim`, which has this `size`.
+    fn within(self, dim: usize, size: usize) -> Result<Cut> {
         ensure!(self.step > 0, Argument, "the step must be positive");
         let [start, end] = [self.start, self.end].map(|bound| match bound < 0 {
             true => size.saturating_sub(bound.unsigned_abs()),
             false => size.min(bound as usize),
         });
-        Ok((start, end.saturating_sub(start).div_ceil(self.step), self.step))
+        let len = end.saturating_sub(start).div_ceil(self.step);
+        Ok(Cut { dim, start, len, step: self.step, range: Some([self.start, self.end]) })
     }
 }
 

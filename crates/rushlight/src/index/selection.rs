@@ -62,8 +62,7 @@ impl Tensor {
 
     fn span(&self, dim: isize, range: Slice) -> Result<Span> {
         let dim = self.axis_among(dim, self.rank())?;
-        let (start, len, step) = range.within(self.shape()[dim])?;
-        Ok(Span::along(dim, start, len, step))
+        Ok(Span::default().with(range.within(dim, self.shape()[dim])?))
     }
 }
 
@@ -111,9 +110,9 @@ impl Selection {
                 self.span = self.span.clone().and(dim, start, 1, 1);
             }
             Index::Slice(slice) => {
-                let (start, len, step) = slice.within(sizes[0])?;
-                self.span = self.span.clone().and(dim, start, len, step);
-                self.shape.push(len);
+                let cut = slice.within(dim, sizes[0])?;
+                self.span = self.span.clone().with(cut);
+                self.shape.push(cut.len);
             }
             Index::List(list) => {
                 self.pick(sizes[0], x.device().scope(|| Tensor::from_slice(list, list.len()))?)?;

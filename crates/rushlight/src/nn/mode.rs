@@ -13,7 +13,11 @@ pub struct Mode(Flag);
 impl Mode {
     /// Whether the layer is training, as it is at first.
     pub fn is_training(&self) -> bool {
-        self.0.get()
+        let training = self.0.get();
+        if training {
+            crate::compile::note_training();
+        }
+        training
     }
 
     pub(super) fn set(&self, training: bool) -> Result<()> {

@@ -7,6 +7,7 @@ use rushlight_kernel::{Layout, Op, Shape, Spec};
 
 use super::Span;
 use crate::autograd::{Part, Parts};
+use crate::compile::exposed::{self, Work};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::{bail, ensure};
@@ -53,7 +54,8 @@ impl Tensor {
         let inputs: Vec<_> = base.into_iter().chain(pieces.iter().map(|piece| &piece.1)).collect();
         let output = Spec { dtype: inputs[0].dtype(), layout };
         let has_base = base.is_some();
-        Ok(Kernel::new(write, &inputs, [output]).one()?.with_rule(&inputs, move |step| {
+        let work = || Work::Assemble { spans: spans.clone(), add };
+        Ok(Kernel::new(write, &inputs, [output]).one_as(work)?.with_rule(&inputs, move |step| {
             let grad = step.grad();
             let mut parts = Parts::new();
             if has_base {
@@ -68,7 +70,8 @@ impl Tensor {
 
     /// This tensor with `part` in place of `span`, whose shape it has.
     pub(crate) fn replaced(&self, span: Span, part: Self) -> Result<Self> {
-        if part.shape() == self.shape() && part.device() == self.device() {
+        let covers = part.shape() == self.shape() && part.device() == self.device();
+        if covers && !exposed::sizes_vary() {
             return self.check().map(|()| part);
         }
         Self::assembled(self.layout().dense_like(self.shape()), Some(self), &[(span, part)], false)

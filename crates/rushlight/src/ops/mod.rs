@@ -75,5 +75,5 @@ pub use pad::PadMode;
 pub use pool::PoolOptions;
 pub use products::AddmmOptions;
 pub use scatter::Reduce;
-pub(crate) use view::Span;
+pub use view::{Cut, Span};
 pub(crate) use window::per_dim;

@@ -4,6 +4,7 @@ use rushlight_kernel::Shape;
 use smallvec::smallvec;
 
 use super::Span;
+use crate::compile::exposed;
 use crate::context::op;
 use crate::error::ensure;
 use crate::tensor::shape::{check_size, resized};
@@ -51,7 +52,7 @@ impl Tensor {
 
     /// A tensor of `shape` that holds this one in `span`, and `fill` around it.
     pub(super) fn framed(&self, shape: &[usize], span: Span, fill: Scalar) -> Result<Self> {
-        if shape == self.shape() {
+        if shape == self.shape() && !exposed::sizes_vary() {
             return self.check().map(|()| self.clone());
         }
         check_size(shape)?;

@@ -2,13 +2,14 @@
 
 use smallvec::smallvec;
 
-use super::window::{Slide, Slides, per_dim};
+use super::window::{Slide, Slides, per_dim, shape_of};
 use super::{pool_average, pool_max};
+use crate::compile::exposed::{self, Pool, PoolKind, Work};
 use crate::context::op;
 use crate::error::ensure;
 use crate::options::setters;
 use crate::tensor::shape::{Signed, check_size, resized};
-use crate::{Expr, IntoShape, Result, Tensor};
+use crate::{DType, Expr, IntoShape, Result, Tensor};
 
 /// The options of pooling. A size is one number, or one for each spatial dimension.
 #[derive(Clone, Debug)]
@@ -66,6 +67,36 @@ impl PoolOptions {
             .map(|dim| Slide::new(lens[dim], window(dim), [padding[dim]; 2], self.ceil_mode))
             .collect()
     }
+
+    /// The pool of `x` as one step of a function that is being exposed, if every runtime's
+    /// operator gives our result at every size.
+    fn exposed(&self, x: &Tensor, slides: &[Slide], kind: PoolKind) -> Option<Pool> {
+        if !exposed::is_exposing() || exposed::windows_vary() {
+            return None;
+        }
+        // Runtimes differ on `ceil_mode`, so it becomes padding, which must be less than a window.
+        let after =
+            |slide: &Slide| slide.padding + if self.ceil_mode { slide.stride - 1 } else { 0 };
+        let agrees = |slide: &Slide| match kind {
+            PoolKind::Max => {
+                after(slide) < slide.size && (slide.dilation == 1 || slide.padding == 0)
+            }
+            PoolKind::Average { .. } => !self.ceil_mode && self.divisor_override.is_none(),
+        };
+        let is_plain = !x.has_values() && !x.requires_grad();
+        if !(is_plain && matches!(x.dtype(), DType::F32 | DType::F16) && slides.iter().all(agrees))
+        {
+            return None;
+        }
+        Some(Pool {
+            kind,
+            size: shape_of(&[], slides, |slide| slide.size),
+            stride: shape_of(&[], slides, |slide| slide.stride),
+            dilation: shape_of(&[], slides, |slide| slide.dilation),
+            before: shape_of(&[], slides, |slide| slide.padding),
+            after: slides.iter().map(after).collect(),
+        })
+    }
 }
 
 /// The spatial sizes of `x`, of which only the batch may be empty.
@@ -85,6 +116,10 @@ pub(super) fn adaptive_slides(x: &Tensor, dims: usize, output_size: &[isize]) ->
     let slide = |(&len, &count): (&usize, &usize)| {
         check_size(&[len, count])?;
         let (stride, rest) = (len / count.max(1), len % count.max(1));
+        if exposed::windows_vary() {
+            // A window may be longer than it need be, and this length suits any remainder.
+            return Ok(Slide { len, size: stride + 2, stride, count, ..Slide::STILL });
+        }
         let size = stride + if rest == 0 { 0 } else { 1 + usize::from(count % rest != 0) };
         Ok(Slide { len, size: size.min(len), stride, count, ..Slide::STILL })
     };
@@ -193,7 +228,11 @@ impl Tensor {
         kernel: &[isize],
         options: &PoolOptions,
     ) -> Result<Self> {
-        pool_max::greatest(self, options.slides(self, dims, kernel)?)
+        let slides = options.slides(self, dims, kernel)?;
+        match options.exposed(self, &slides, PoolKind::Max) {
+            Some(pool) => self.exposed_pool(&slides, pool),
+            None => pool_max::greatest(self, slides),
+        }
     }
 
     pub(crate) fn avg_pooled(
@@ -209,7 +248,19 @@ impl Tensor {
         // PyTorch asks this of volumes alone.
         let fits = dims < 3 || slides.iter().all(|slide| slide.size <= slide.len);
         ensure!(fits, Shape, "the kernel {kernel:?} is larger than the input {shape:?}");
-        pool_average::mean(self, &slides, options)
+        let kind = PoolKind::Average { counts_padding: options.count_include_pad };
+        match options.exposed(self, &slides, kind) {
+            Some(pool) => self.exposed_pool(&slides, pool),
+            None => pool_average::mean(self, &slides, options),
+        }
+    }
+
+    fn exposed_pool(&self, slides: &[Slide], pool: Pool) -> Result<Self> {
+        self.batched(slides.len(), |x| {
+            let shape = shape_of(&x.shape()[..2], slides, |slide| slide.count);
+            let pooled = exposed::whole(Work::Pool(pool), core::slice::from_ref(x), &[&shape]);
+            Ok(pooled?.swap_remove(0))
+        })
     }
 
     pub(crate) fn adaptive_avg_pooled(&self, dims: usize, output_size: &[isize]) -> Result<Self> {
@@ -244,7 +295,7 @@ impl Tensor {
 }
 
 fn are_even(slides: &[Slide]) -> bool {
-    slides.iter().all(|slide| slide.len.is_multiple_of(slide.count))
+    slides.iter().all(|slide| slide.len.is_multiple_of(slide.count)) && !exposed::windows_vary()
 }
 
 /// Where adaptive window number `i` starts and ends.

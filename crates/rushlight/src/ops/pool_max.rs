@@ -7,6 +7,7 @@ use smallvec::{SmallVec, smallvec};
 use super::pool::adaptive_bounds;
 use super::window::{Slide, Slides, named_window, shape_of};
 use super::{Backward, Fused, Slot};
+use crate::compile::exposed;
 use crate::dispatch::Kernel;
 use crate::error::ensure;
 use crate::tensor::Tensors;
@@ -54,7 +55,7 @@ fn named<'a>(inputs: &'a [&'a Tensor; 1], slides: &[Slide]) -> Result<Option<Ker
     let (x, positions) = (inputs[0], slides.iter().fold(1, |all, s| s.size.saturating_mul(all)));
     let images =
         (x.rank(), slides.len()) == (4, 2) && x.dtype().is_floating_point() && x.numel() > 0;
-    if !images || positions > MOST_NAMED || may_miss(slides) {
+    if !images || positions > MOST_NAMED || may_miss(slides) || exposed::is_exposing() {
         return Ok(None);
     }
     let shape = shape_of(&x.shape()[..2], slides, |slide| slide.count);
@@ -66,7 +67,7 @@ fn named<'a>(inputs: &'a [&'a Tensor; 1], slides: &[Slide]) -> Result<Option<Ker
 
 /// Whether a dilated window can step right over the input.
 fn may_miss(slides: &[Slide]) -> bool {
-    slides.iter().any(|slide| slide.dilation > slide.len)
+    slides.iter().any(|slide| slide.dilation > slide.len) || exposed::windows_vary()
 }
 
 pub(super) fn with_indices(x: &Tensor, slides: &[Slide]) -> Result<(Tensor, Tensor)> {

@@ -5,6 +5,7 @@ use rushlight_kernel::{Op, Reduction, Shape, Spec};
 
 use super::cast::safe_dtype;
 use crate::autograd::parts;
+use crate::compile::exposed::{self, Work};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::{bail, ensure};
@@ -154,12 +155,12 @@ impl Tensor {
         let element = if totals { element.cast(dtype.widened()) } else { element };
         let reduce = Op::Reduce(reduction, builder.finish([element]).into());
         Kernel::new(reduce, &[self], [Spec { dtype, layout: self.layout().dense_like(&shape) }])
-            .one()
+            .one_as(|| Work::Reduce { reduction, axes: axes.into() })
     }
 
     /// The sum, as `dtype`.
     pub(crate) fn summed(&self, axes: &[usize], dtype: DType) -> Result<Self> {
-        if self.count(axes) == 1 {
+        if self.count(axes) == 1 && !exposed::sizes_vary() {
             return self.cast(dtype);
         }
         let (shape, own) = (Shape::from_slice(self.shape()), self.dtype());

@@ -65,12 +65,13 @@ impl Tensor {
     fn ranked(&self, dim: isize, descending: bool, k: Option<usize>) -> Result<(Self, Self)> {
         let (dim, x) = (self.axis(dim)?, self.at_least_1d()?);
         let len = x.shape()[dim];
+        let wants_greatest = k == Some(1) && descending;
         let k = k.unwrap_or(len);
         ensure!(k <= len, Argument, "cannot take {k} from dimension {dim} of {:?}", self.shape());
         if self.rank() == 0 {
             return Ok((self.clone(), Self::filled(&[], 0.into(), DType::I64, self.device())?));
         }
-        if k == 1 && descending {
+        if wants_greatest {
             let positions = x.reduced(Reduction::ArgMax, &[dim], DType::I64)?;
             return Ok((x.gathered(dim, &positions)?, positions));
         }

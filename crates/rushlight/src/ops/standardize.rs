@@ -7,6 +7,7 @@ use rushlight_kernel::{Op, Reduction, Shape, Spec};
 
 use super::layer_norm::definition;
 use crate::autograd::{self, Parts, Step, parts};
+use crate::compile::exposed;
 use crate::dispatch::Kernel;
 use crate::{Result, Tensor};
 
@@ -71,6 +72,12 @@ pub(super) fn rescale([x, weight, bias]: [&Tensor; 3], by: &Moments, eps: f64) -
 /// Sums of squares lose as many digits as the origin is deviations from the mean. The mean of any
 /// sixteenth of the elements is within four, so with that as the origin one full pass is enough.
 fn moments(x: &Tensor, over: &Axes) -> Result<Moments> {
+    // Other formats gain nothing from one pass, and the sample's shape follows no rule.
+    if exposed::is_exposing() {
+        let x = x.cast(x.dtype().widened())?;
+        let mean = x.averaged(&over.all)?;
+        return Ok(Moments { variance: x.try_sub(&mean)?.square().averaged(&over.all)?, mean });
+    }
     let sample = match over.inner.iter().rev().max_by_key(|&&axis| x.shape()[axis]) {
         Some(&longest) => x.sliced(longest, 0, x.shape()[longest].div_ceil(SAMPLE), 1),
         None => x.clone(),

@@ -4,6 +4,7 @@ use rushlight_kernel::{Layout, Op, Shape, Spec};
 use smallvec::SmallVec;
 
 use crate::autograd::{Part, parts};
+use crate::compile::exposed::{self, View};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::{bail, ensure};
@@ -12,27 +13,35 @@ use crate::{Dims, IntoShape, Result, Tensor};
 
 /// A box within a tensor: a run of positions along some of its dimensions, and all of the others.
 #[derive(Clone, Default)]
-pub(crate) struct Span(pub SmallVec<[Cut; 1]>);
+pub struct Span(pub SmallVec<[Cut; 1]>);
 
+/// `len` positions of `dim`, from `start`, `step` apart.
 #[derive(Clone, Copy)]
-pub(crate) struct Cut {
+#[allow(missing_docs, reason = "only exporters see it")]
+pub struct Cut {
     pub dim: usize,
     pub start: usize,
     pub len: usize,
     pub step: usize,
+    /// The bounds of the range that was cut to fit, if it came from one. They hold at any size.
+    pub range: Option<[isize; 2]>,
 }
 
 impl Span {
-    pub fn along(dim: usize, start: usize, len: usize, step: usize) -> Self {
+    pub(crate) fn along(dim: usize, start: usize, len: usize, step: usize) -> Self {
         Self::default().and(dim, start, len, step)
     }
 
-    pub fn and(mut self, dim: usize, start: usize, len: usize, step: usize) -> Self {
-        self.0.push(Cut { dim, start, len, step });
+    pub(crate) fn and(self, dim: usize, start: usize, len: usize, step: usize) -> Self {
+        self.with(Cut { dim, start, len, step, range: None })
+    }
+
+    pub(crate) fn with(mut self, cut: Cut) -> Self {
+        self.0.push(cut);
         self
     }
 
-    pub fn of(&self, layout: &Layout) -> Layout {
+    pub(crate) fn of(&self, layout: &Layout) -> Layout {
         self.0.iter().fold(layout.clone(), |all, c| all.slice(c.dim, c.start, c.len, c.step))
     }
 }
@@ -182,16 +191,26 @@ pub(super) fn fit(numel: usize, sizes: &[isize]) -> Option<Shape> {
 
 // The views themselves, on arguments that have been checked.
 impl Tensor {
+    /// This tensor under another `layout`, with no gradient rule yet. Exporters are told `how`.
+    #[inline]
+    fn seen_as(&self, layout: Layout, how: impl FnOnce() -> View) -> Self {
+        let viewed = self.viewed(layout);
+        if exposed::is_step(&[self]) {
+            return viewed.or_failed(exposed::view(self, &viewed, how()));
+        }
+        viewed
+    }
+
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         self.check()?;
-        if shape == self.shape() {
+        if shape == self.shape() && !exposed::sizes_vary() {
             return Ok(self.clone());
         }
         let Some(layout) = self.layout().reshape(shape) else {
             return self.packed()?.reshaped(shape);
         };
         let original = Shape::from_slice(self.shape());
-        let view = self.viewed(layout);
+        let view = self.seen_as(layout, || View::Reshape);
         Ok(view.with_rule(&[self], move |step| Ok(parts![step.grad().reshaped(&original)?])))
     }
 
@@ -204,7 +223,7 @@ impl Tensor {
     pub(crate) fn permuted(&self, order: &[usize]) -> Self {
         let mut inverse = Shape::from_slice(order);
         order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
-        let view = self.viewed(self.layout().permute(order));
+        let view = self.seen_as(self.layout().permute(order), || View::Permute(order.into()));
         view.with_rule(&[self], move |step| Ok(parts![step.grad().permuted(&inverse)]))
     }
 
@@ -222,10 +241,10 @@ impl Tensor {
         self.check()?;
         let own = self.shape();
         ensure!(expands_to(own, shape), Shape, "cannot expand {own:?} to {shape:?}");
-        Ok(match own == shape {
-            true => self.clone(),
-            false => self.viewed(self.layout().expand(shape)).standing_for(self),
-        })
+        if own == shape && !exposed::sizes_vary() {
+            return Ok(self.clone());
+        }
+        Ok(self.seen_as(self.layout().expand(shape), || View::Expand).standing_for(self))
     }
 
     pub(crate) fn sliced(&self, dim: usize, start: usize, len: usize, step: usize) -> Self {
@@ -234,26 +253,28 @@ impl Tensor {
 
     pub(crate) fn spanned(&self, span: Span) -> Self {
         let layout = span.of(self.layout());
-        if layout.shape[..] == *self.shape() {
+        if layout.shape[..] == *self.shape() && !exposed::sizes_vary() {
             return self.clone();
         }
-        self.viewed(layout).with_rule(&[self], move |step| {
+        self.seen_as(layout, || View::Slice(span.clone())).with_rule(&[self], move |step| {
             Ok([Some(Part::Slice(span.clone(), step.grad().clone()))].into_iter().collect())
         })
     }
 
     pub(crate) fn flipped(&self, axes: Shape) -> Self {
-        let view =
-            self.viewed(axes.iter().fold(self.layout().clone(), |all, &axis| all.flip(axis)));
+        let layout = axes.iter().fold(self.layout().clone(), |all, &axis| all.flip(axis));
+        let view = self.seen_as(layout, || View::Flip(axes.clone()));
         view.with_rule(&[self], move |step| Ok(parts![step.grad().flipped(axes.clone())]))
     }
 
     /// [`unfold`](Self::unfold), with the elements of a window `dilation` apart.
     pub(crate) fn windows(&self, dim: usize, size: usize, step: usize, dilation: usize) -> Self {
         let whole = self.layout().dense_like(self.shape());
-        self.viewed(self.layout().window(dim, size, step, dilation)).with_rule(&[self], move |at| {
-            Ok(parts![at.grad().folded(whole.clone(), dim, step, dilation)?])
-        })
+        let layout = self.layout().window(dim, size, step, dilation);
+        self.seen_as(layout, || View::Window { dim, step, dilation })
+            .with_rule(&[self], move |at| {
+                Ok(parts![at.grad().folded(whole.clone(), dim, step, dilation)?])
+            })
     }
 
     /// The adjoint of [`windows`](Self::windows): adds them back into a tensor of this `layout`.

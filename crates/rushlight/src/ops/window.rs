@@ -6,9 +6,13 @@ use rushlight_kernel::{Layout, Shape, Spec};
 use smallvec::SmallVec;
 
 use super::Span;
+use crate::compile::exposed;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::{check_size, resized};
 use crate::{DType, Expr, Result, Scalar, Tensor};
+
+/// An exported window keeps any stride up to this, since a larger input may travel it.
+const LONGEST_EXPOSED: usize = 1 << 20;
 
 /// How a window slides along one dimension. Position `k` of window `i` is at
 /// `i * stride + k * dilation - padding`.
@@ -52,12 +56,17 @@ impl Slide {
             count -= 1;
         }
         // Distances that are never travelled may be of any size, and must not reach an address.
-        let (stride, dilation) = (stride.min(padded.max(1)), dilation.min(span));
+        let farthest = padded.max(if exposed::is_exposing() { LONGEST_EXPOSED } else { 1 });
+        let (stride, dilation) = (stride.min(farthest), dilation.min(span));
         Ok(Self { len, size, stride, dilation, padding: before, count })
     }
 
-    /// The length that holds the padding, the dimension and every window.
+    /// A length that holds the padding, the dimension and every window.
     fn padded(&self) -> usize {
+        if exposed::windows_vary() {
+            // The least such length goes up in uneven steps.
+            return self.len + 2 * self.padding + self.stride + span(self.size, self.dilation);
+        }
         let reach = (self.count - 1) * self.stride + span(self.size, self.dilation);
         reach.max(self.padding + self.len)
     }

@@ -54,6 +54,9 @@ impl Export {
 
     /// Adds `function`, for arguments with the shapes and dtypes of `examples`, and in the modes
     /// that hold now. It is traced and not run, so no variable changes.
+    ///
+    /// A function that takes no gradient is a predictor, and is refused while its layers are in
+    /// training mode: call [`eval`](crate::nn::Module::eval) before adding it.
     #[track_caller]
     pub fn function<Signature, F: Function<Signature>>(
         mut self,
@@ -72,6 +75,7 @@ impl Export {
             trace::start_exporting();
             let mut flat = Flat::default();
             function.function.invoke(arguments)?.push_onto(&mut flat);
+            op("Export::function", || expect_fitting_mode(&name))?;
             Ok(flat)
         })?;
         self.plans.push((name, op("Export::function", || Plan::new(capture))?));
@@ -83,6 +87,21 @@ impl Export {
     pub fn finish(self) -> Result<Source> {
         op("Export::finish", || lower::module(self.name, &self.plans).map(Source))
     }
+}
+
+/// On a chip, a predictor could never be told to stop dropping values and moving its statistics.
+fn expect_fitting_mode(name: &str) -> Result<()> {
+    let predicts_in_training = trace::with_trace(|trace| {
+        let mut sites = trace.graph.nodes.iter().filter_map(|node| node.site);
+        trace.training && !sites.any(|site| site.backward)
+    });
+    ensure!(
+        predicts_in_training != Some(true),
+        Compile,
+        "{name:?} takes no gradient, but its model is in training mode; call `eval` on the model \
+         before adding it"
+    );
+    Ok(())
 }
 
 fn checked(name: &str) -> Result<String> {

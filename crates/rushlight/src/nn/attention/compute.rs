@@ -5,6 +5,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Problem;
 use super::mask::{HIDDEN, added, band};
+use crate::compile::exposed;
 use crate::dispatch::Kernel;
 use crate::ops::{Backward, Fused, Slot};
 use crate::{Result, Tensor, autograd};
@@ -47,10 +48,11 @@ impl Problem {
     }
 
     /// A sink only rescales each row, by an amount that follows from the kernel's statistic. That
-    /// has no gradient, so training goes by the definition.
+    /// has no gradient, and other formats lack it, so training and export go by the definition.
     fn with_sinks(&self, kernel: Kernel, sinks: &Tensor) -> Result<Tensor> {
         let trains = autograd::wanted(kernel.inputs) || autograd::wanted(&[sinks]);
-        if trains || kernel.inputs.iter().any(|x| x.numel() == 0) || !kernel.is_accepted() {
+        let is_empty = kernel.inputs.iter().any(|x| x.numel() == 0);
+        if trains || is_empty || exposed::is_exposing() || !kernel.is_accepted() {
             return Ok(self.by_definition()?.0);
         }
         let outputs = kernel.run()?;

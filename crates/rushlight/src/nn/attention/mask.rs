@@ -4,6 +4,7 @@
 use rushlight_kernel::Shape;
 
 use super::AttentionOptions;
+use crate::compile::exposed;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::expands_to;
 use crate::{DType, Result, Tensor};
@@ -21,7 +22,8 @@ impl AttentionOptions {
         let (rank, window) = (scores.len(), self.sliding_window);
         let size = [scores[rank - 2], scores[rank - 1]];
         ensure!(window != Some(0), Argument, "the sliding window must not be empty");
-        let banded = start.is_some() || window.is_some_and(|w| w < size[0].max(size[1]));
+        let hides = |window: usize| window < size[0].max(size[1]) || exposed::sizes_vary();
+        let banded = start.is_some() || window.is_some_and(hides);
         // What lies past the queries in a cache has not been written.
         let causal = self.is_causal || start.is_some();
         let mut all = banded.then(|| band(q, size, start, causal, window)).transpose()?;

@@ -4,6 +4,7 @@ use rushlight_kernel::Shape;
 use rushlight_kernel::named::Attention;
 
 use super::AttentionOptions;
+use crate::compile::exposed;
 use crate::error::{bail, ensure};
 use crate::ops::check_dropout;
 use crate::tensor::shape::{broadcast, check_size};
@@ -109,7 +110,7 @@ fn with_heads(x: &Tensor, batch: &[usize], heads: usize) -> Result<Tensor> {
         return with_heads(&x.unsqueeze(0)?, batch, heads);
     };
     let four = [batch.iter().product(), heads, rows, columns];
-    if x.shape() == four && batch.len() == 1 {
+    if x.shape() == four && batch.len() == 1 && !exposed::sizes_vary() {
         return Ok(x.clone());
     }
     let repeated = [own, heads.checked_div(own).unwrap_or(1), rows, columns];
@@ -123,8 +124,10 @@ fn mask_in_four(mask: &Tensor, batch: &[usize]) -> Result<Tensor> {
     let mut shape = Shape::from_slice(mask.shape());
     shape.insert_many(0, (mask.rank()..4).map(|_| 1));
     let (own, rest) = shape.split_at(shape.len() - 3);
-    match own.iter().all(|&size| size == 1) {
-        true => mask.reshaped(&[1, rest[0], rest[1], rest[2]]),
-        false => with_heads(mask, batch, rest[0]),
+    let is_shared =
+        mask.rank() < 4 || (own.iter().all(|&size| size == 1) && !exposed::sizes_vary());
+    if is_shared {
+        return mask.reshaped(&[1, rest[0], rest[1], rest[2]]);
     }
+    with_heads(mask, batch, rest[0])
 }

@@ -8,8 +8,7 @@ use super::RecurrentWeights;
 use super::cell::{Cell, Exprs};
 use super::scan::Scan;
 use crate::autograd::{self, Parts, Step, no_grad, parts};
-use crate::compile::exposed::{Work, whole};
-use crate::compile::is_tracing;
+use crate::compile::exposed::{Work, is_exposing, whole};
 use crate::{Expr, Result, Tensor, Variable};
 
 /// Runs over `x [steps, batch, inputs]` from `states`, each `[batch, width]`. It gives the output
@@ -24,11 +23,8 @@ pub(super) fn unroll(
     reverse: bool,
 ) -> Result<Vec<Tensor>> {
     let mut biases = [&weights.bias_ih, &weights.bias_hh].map(|b| b.as_ref().map(Variable::get));
-    if is_tracing()
-        && live.is_none()
-        && let Some(outputs) = exposed(cell, weights, x, states, reverse)
-    {
-        return Ok(outputs);
+    if is_exposing() && live.is_none() {
+        return exposed(cell, weights, x, states, reverse);
     }
     // Only a GRU tells its two biases apart.
     if let (true, [Some(input), Some(hidden)]) = (cell != Cell::Gru, &biases) {
@@ -62,7 +58,7 @@ fn exposed(
     x: &Tensor,
     states: &[Tensor],
     reverse: bool,
-) -> Option<Vec<Tensor>> {
+) -> Result<Vec<Tensor>> {
     let RecurrentWeights { weight_ih, weight_hh, bias_ih, bias_hh } = weights;
     let stored =
         [weight_ih, weight_hh].into_iter().chain(bias_ih).chain(bias_hh).map(Variable::get);
@@ -70,7 +66,7 @@ fn exposed(
     let every = [&x.shape()[..1], states[0].shape()].concat();
     let shapes: Vec<_> = [&every[..]].into_iter().chain(states.iter().map(Tensor::shape)).collect();
     let cell = ["Tanh", "Relu", "Gru", "Lstm"][cell as usize];
-    whole(Work::Recurrent { cell, reverse }, &inputs, &shapes)
+    Ok(whole(Work::Recurrent { cell, reverse }, &inputs, &shapes)?.into_vec())
 }
 
 /// Its inputs are the terms `[steps, batch, gates · width]`, the hidden weight, the initial states
