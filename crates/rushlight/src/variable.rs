@@ -5,7 +5,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rushlight_kernel::op::{Background, Shift, WriteSlice};
 use rushlight_kernel::program::{Builder, Expr};
@@ -54,6 +54,9 @@ struct Cell {
     leaf: Edge,
     /// Only a parameter has this.
     trainable: Option<Flag>,
+    /// Whether it is frozen only because its value is quantised.
+    thaws: AtomicBool,
+    version: AtomicUsize,
     /// If the value is this rank's shard of a tensor, that tensor's shape.
     whole: Option<Box<[usize]>>,
     upgrade: Option<Upgrade>,
@@ -66,8 +69,8 @@ impl Variable {
     pub fn parameter(value: Tensor) -> Result<Self> {
         op("parameter", || {
             value.expect_float()?;
-            let trainable = Flag::new(!value.is_quantized());
-            Self::new(value, Some(trainable))
+            let quantized = value.is_quantized();
+            Ok(Self::new(value, Some(Flag::new(!quantized)))?.thawing(quantized))
         })
     }
 
@@ -94,14 +97,23 @@ impl Variable {
         let value = if waiting { value.detach() } else { value.detach().packed()? };
         let leaf =
             Node::leaf(&value, if trainable.is_some() { Role::Parameter } else { Role::Buffer });
+        let (thaws, version) = (AtomicBool::new(false), AtomicUsize::new(0));
+        let value = Lock::new(value);
         Ok(Self(Arc::new(Cell {
             leaf,
-            value: Lock::new(value),
+            value,
             trainable,
+            thaws,
+            version,
             whole: None,
             upgrade: None,
             before_load: Lock::new(None),
         })))
+    }
+
+    fn thawing(self, thaws: bool) -> Self {
+        self.0.thaws.store(thaws, Ordering::Relaxed);
+        self
     }
 
     /// Marks a new variable as a shard of a tensor of this `shape`.
@@ -148,7 +160,8 @@ impl Variable {
     }
 
     /// Replaces the value by another of the same shape, dtype and device. A
-    /// [quantised](crate::Quantized) value stays in its blocks, and freezes the variable.
+    /// [quantised](crate::Quantized) value stays in its blocks, and freezes the variable until
+    /// it holds floats again.
     ///
     /// Only the values are kept. If the next backward pass would have gone on through them, asking
     /// for a gradient that it missed is an error; [`functional_call`](crate::nn::functional_call)
@@ -161,8 +174,29 @@ impl Variable {
             let quantized = packed.is_quantized();
             self.store(packed)?;
             cuts::note(self.leaf(), value);
-            if quantized { self.set_trainable(false) } else { Ok(()) }
+            self.follow_format(quantized)
         })
+    }
+
+    /// Blocks cannot be trained. What the user froze stays frozen, whatever it holds.
+    fn follow_format(&self, quantized: bool) -> Result<()> {
+        if quantized && self.0.trainable.as_ref().is_some_and(Flag::peek) {
+            self.set_trainable(false)?;
+            self.0.thaws.store(true, Ordering::Relaxed);
+        } else if !quantized && self.0.thaws.load(Ordering::Relaxed) {
+            self.set_trainable(true)?;
+        }
+        Ok(())
+    }
+
+    /// A count that moves on at each write, by which a cache can tell that it is out of date.
+    pub fn version(&self) -> usize {
+        self.0.version.load(Ordering::Relaxed)
+    }
+
+    /// Moves the [`version`](Self::version) on. Whoever writes through the lock calls it.
+    pub(crate) fn note_write(&self) {
+        self.0.version.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Rewrites variables of one shape, element by element, from themselves and from `inputs`
@@ -259,6 +293,7 @@ impl Variable {
             let new = new.in_pool_of(&old)?;
             self.0.leaf.node.outputs.lock()[0] = new.spec().clone();
             *self.lock() = new;
+            self.note_write();
             Ok(())
         })
     }
@@ -291,12 +326,15 @@ impl Variable {
     /// Freezes or thaws a parameter. A buffer is left as it is.
     #[track_caller]
     pub fn set_trainable(&self, trainable: bool) -> Result<()> {
-        op("set_trainable", || self.0.trainable.iter().try_for_each(|flag| flag.set(trainable)))
+        op("set_trainable", || self.0.trainable.iter().try_for_each(|flag| flag.set(trainable)))?;
+        self.0.thaws.store(false, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Another cell with the same value and role.
     pub(crate) fn copy(&self) -> Result<Self> {
-        Self::new(self.current(), self.0.trainable.as_ref().map(|flag| Flag::new(flag.peek())))
+        let trainable = self.0.trainable.as_ref().map(|flag| Flag::new(flag.peek()));
+        Ok(Self::new(self.current(), trainable)?.thawing(self.0.thaws.load(Ordering::Relaxed)))
     }
 
     pub(crate) fn leaf(&self) -> &Edge {
@@ -342,6 +380,7 @@ impl Variable {
         {
             let value = value.in_pool_of(&self.stored())?;
             *self.lock() = value;
+            self.note_write();
         }
         Ok(())
     }
@@ -366,6 +405,7 @@ fn rewrite(
     }
     let mut guards: List<_> = variables.iter().map(|_| None).collect();
     order.iter().for_each(|&(_, i)| guards[i] = Some(variables[i].lock()));
+    variables.iter().for_each(|variable| variable.note_write());
     let mut values: List<_> = guards.into_iter().flatten().collect();
     let operands: List<_> =
         values.iter().map(|value| &**value).chain(others.iter().copied()).collect();

@@ -130,6 +130,7 @@ impl Plan {
                 return Ok(None);
             }
             held.push(if used.written {
+                used.variable.note_write();
                 Held::Written(value)
             } else {
                 Held::Read(value.storage().clone())
