@@ -61,14 +61,15 @@ fn transposed(n: &Call) -> Result<Tensor> {
         n.ints("output_shape").and_then(|shape| shape.get(shape.len().checked_sub(dims)?..));
     for dim in 0..dims {
         let (axis, extra) = (dim as isize + 2, extra[dim] as i64);
+        let full = y.size(axis)? as i64 + extra;
         let len = match wanted {
-            Some(shape) => Some(size("output_shape", shape[dim], 0)?),
-            None => mode.starts_with("SAME").then(|| lens[dim] * windows.strides[dim]),
+            Some(shape) => Some(size("output_shape", shape[dim], 0)? as i64),
+            // Automatic padding only ever cuts, so a stride over the kernel leaves it short.
+            None => mode
+                .starts_with("SAME")
+                .then(|| full.min((lens[dim] * windows.strides[dim]) as i64)),
         };
-        let cuts = match len
-            .map(|len| y.size(axis).map(|full| full as i64 + extra - len as i64))
-            .transpose()?
-        {
+        let cuts = match len.map(|len| full - len) {
             Some(total) if total < 0 => [0, total],
             Some(total) if mode == "SAME_UPPER" => [total / 2, total - total / 2],
             Some(total) => [total - total / 2, total / 2],

@@ -166,6 +166,15 @@ fn layer(n: &Call, gates: usize, defaults: &[&str], step: Step) -> Result<Vec<Va
             outputs.push(output.unsqueeze(0)?);
             states = new;
         }
+        // As in ONNX Runtime, a sequence of no steps ends in zeros, and not as it started.
+        let has_steps = lengths.as_ref().map(|lengths| lengths.gt(0)?.unsqueeze(1)).transpose()?;
+        for state in &mut states {
+            if steps == 0 {
+                *state = state.zeros_like();
+            } else if let Some(has_steps) = &has_steps {
+                *state = has_steps.where_(&*state, 0)?;
+            }
+        }
         results[0].push(in_order(Tensor::cat(&outputs, 0)?)?);
         results[1..].iter_mut().zip(states).for_each(|(all, state)| all.push(state));
     }

@@ -41,11 +41,14 @@ fn reduce(n: &Call, f: impl Fn(&Tensor, Axes) -> Result<Tensor>) -> Result<Tenso
 }
 
 fn mean(x: &Tensor, axes: Axes) -> Result<Tensor> {
-    match x.dtype().is_floating_point() {
-        true => x.mean(axes),
-        false => x
-            .sum(axes)?
-            .trunc_divide(axes.0.iter().map(|&it| x.shape()[it as usize]).product::<usize>()),
+    let count: usize = axes.0.iter().map(|&axis| x.shape()[axis as usize]).product();
+    if count == 0 {
+        // The standard leaves the mean of nothing undefined, and ONNX Runtime gives 0.
+        x.sum(axes)
+    } else if x.dtype().is_floating_point() {
+        x.mean(axes)
+    } else {
+        x.sum(axes)?.trunc_divide(count)
     }
 }
 

@@ -24,11 +24,14 @@ pub(super) const OPERATORS: &[Operator] = &[
         x.reshape([&x.shape()[..axis], &x.shape()[axis..]].map(|it| it.iter().product::<usize>()))
     }),
     moves("Squeeze", |n, x| {
-        let Some(given) = n.list(1, "axes")? else { return x.squeeze(..) };
+        // As in ONNX Runtime, an empty list is the same as none.
+        let Some(given) = n.list(1, "axes")?.filter(|axes| !axes.is_empty()) else {
+            return x.squeeze(..);
+        };
         let axes = axes(Some(&given), x.rank())?;
         let ones = axes.iter().all(|&axis| x.shape()[axis as usize] == 1);
         ensure!(ones, Shape, "the axes {given:?} of {:?} are not all of size 1", x.shape());
-        if axes.is_empty() { Ok(x.clone()) } else { x.squeeze(axes) }
+        x.squeeze(axes)
     }),
     moves("Unsqueeze", |n, x| {
         let given = n.list(1, "axes")?.unwrap_or_default();

@@ -42,9 +42,12 @@ impl Windows {
         let (mut windows, mode) = (Self::declared(n, sizes)?, auto_pad(n)?);
         for (dim, &len) in lens.iter().enumerate() {
             let (stride, span) = (windows.strides[dim], windows.span(dim));
-            if mode != "NOTSET" {
+            if mode == "VALID" {
+                (windows.before[dim], windows.after[dim]) = (0, 0);
+            }
+            if mode.starts_with("SAME") {
                 let reach = len.div_ceil(stride).saturating_sub(1) * stride + span;
-                let total = if mode == "VALID" { 0 } else { reach.saturating_sub(len) };
+                let total = reach.saturating_sub(len);
                 windows.before[dim] =
                     if mode == "SAME_UPPER" { total / 2 } else { total.div_ceil(2) };
                 windows.after[dim] = total - windows.before[dim];

@@ -39,10 +39,10 @@ def case(op, opset, *inputs, outputs=1, **attributes):
     return op, opset, inputs, outputs, attributes
 
 
-def recurrent(op, gates, opset, **attributes):
+def recurrent(op, gates, opset, lengths=(5, 2, 3), **attributes):
     weights = [x(2, gates * 3, 4), x(2, gates * 3, 3), x(2, gates * 6)]
     more = [x(2, 3, 3), x(2, 9)] if op == "LSTM" else []
-    inputs = [x(5, 3, 4), *weights, np.array([5, 2, 3], "i4"), x(2, 3, 3), *more]
+    inputs = [x(5, 3, 4), *weights, np.array(lengths, "i4"), x(2, 3, 3), *more]
     attributes |= {"hidden_size": 3, "direction": "bidirectional"}
     return case(op, opset, *inputs, outputs=2 + bool(more), **attributes)
 
@@ -131,6 +131,22 @@ CASES = [
     recurrent("GRU", 3, 14, linear_before_reset=1),
     recurrent("LSTM", 4, 7),
     recurrent("LSTM", 4, 14, input_forget=1),
+    # Where the standard is silent, or its text and its shape inference disagree.
+    case("Squeeze", 13, x(1, 3, 1), i()),
+    *(case("ReduceMean", 18, x(2, 0).astype(kind), i(1)) for kind in ("f4", "i8")),
+    *(recurrent(op, gates, 14, (0, 5, 0)) for op, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4))),
+    case(
+        "LSTM", 14, x(0, 2, 1), x(1, 4, 1), x(1, 4, 1), None, None, x(1, 2, 1), x(1, 2, 1),
+        outputs=3, hidden_size=1,
+    ),
+    *(
+        case(op, 19, IMAGE, auto_pad="VALID", ceil_mode=1, kernel_shape=[2, 3], strides=[2, 2])
+        for op in ("MaxPool", "AveragePool", "LpPool")
+    ),
+    *(
+        case("ConvTranspose", 11, IMAGE, x(4, 3, 2, 1), x(3), strides=[3, 4], auto_pad=it)
+        for it in ("SAME_UPPER", "SAME_LOWER")
+    ),
 ]
 
 
