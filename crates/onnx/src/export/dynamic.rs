@@ -163,10 +163,13 @@ fn guard(draft: &mut Draft, size: &Quantity, bounds: Bounds, rule: &str) {
     if step > 1 {
         excess = excess.apply(Operator::Max, &from_least.with(Operator::Mod, step));
     }
+    let others = draft.nodes.len();
     let count = Emitted::default().wire(draft, &excess.with(Operator::Add, 1).formula);
     let zero = draft.sizes(&[0]);
     let zero = draft.op("Reshape", &[&zero, &count], &[], &[1]);
     draft.nodes.last_mut().expect("that node").name = rule.into();
+    // It goes first, so that its error is the one that is seen.
+    draft.nodes.rotate_left(others);
     // Every result waits on it, so that no runtime drops it as unused.
     for at in 0..draft.results.len() {
         let result = draft.results[at].clone();

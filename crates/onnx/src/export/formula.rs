@@ -232,10 +232,13 @@ impl Known {
     }
 }
 
-/// `(a·x + b) / c`, rounded down and kept within bounds; or the negative of that.
+/// `(a·x + b) / c`, rounded down and kept within bounds; or a multiple of that, plus a constant.
 fn stairs(target: &Target, x: &Quantity) -> Option<Quantity> {
-    [1, -1].into_iter().find_map(|sign| {
-        let point = |&(sample, value): &(usize, i128)| (x.values[sample], sign * value);
+    let origin = target.exact[0].1;
+    let height = target.exact.iter().fold(0, |all, it| gcd(all, (it.1 - origin).abs())).max(1);
+    [1, -1, height, -height].into_iter().find_map(|scale| {
+        let rest = origin.rem_euclid(scale);
+        let point = |&(sample, value): &(usize, i128)| (x.values[sample], (value - rest) / scale);
         let mut points: Vec<_> = target.exact.iter().map(point).collect();
         points.sort_unstable();
         if !points.is_sorted_by_key(|point| point.1) {
@@ -256,9 +259,13 @@ fn stairs(target: &Target, x: &Quantity) -> Option<Quantity> {
             if target.exact.iter().any(|&(sample, _)| y.values[sample] > most) {
                 y = y.with(Operator::Min, most);
             }
-            Some(y.with(Operator::Mul, sign)).filter(|it| target.is(it))
+            Some(y.with(Operator::Mul, scale).with(Operator::Add, rest)).filter(|it| target.is(it))
         })
     })
+}
+
+fn gcd(a: i128, b: i128) -> i128 {
+    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// Fractions that may be the slope of stairs that rise from `least`, and have these `feet`.

@@ -117,6 +117,12 @@ fn cases() -> Result<Vec<Case>> {
     let mlp = sequential![nn::Linear::new(6, 9)?, Tensor::relu, nn::Linear::new(9, 3)?];
     let lstm =
         |model: &nn::LSTM, x: &Tensor| model.forward(x, None).map(|(y, (h, c))| vec![y, h, c]);
+    let rotary = nn::RotaryEmbedding::new(4)?;
+    let grouped = nn::GroupedQueryOptions::default().head_dim(4).rotary(&rotary).sliding_window(6);
+    let experts = sequential![
+        nn::GroupedQueryAttention::with(6, 4, 2, grouped.qk_norm(1e-5))?,
+        nn::MixtureOfExperts::with(6, 5, 3, 2, nn::MixtureOptions::default().bias(true))?,
+    ];
     let imported = |model: &Model, x: &Tensor| model.call(&[x.clone(), Tensor::zeros([1])?]);
     Ok(vec![
         case("mlp", mlp, only, |batch, _| Tensor::randn([batch, 6]), None),
@@ -144,6 +150,7 @@ fn cases() -> Result<Vec<Case>> {
             series,
             Some(1),
         ),
+        case("experts", experts, only, series, Some(1)),
         case("ops", nn::Flatten::new(), |_, x| ops(x), series, Some(1)),
         case(
             "imported",

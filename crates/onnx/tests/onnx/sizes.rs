@@ -69,6 +69,9 @@ const GENERAL: &[(&str, Forward)] = &[
     ("diagonal", |x| x.diagonal(1, 2, 3)),
     ("unfold", |x| x.unfold(2, 5, 3)),
     ("pad-to-eights", |x| x.pad([0, 0, 0, (8 - len(x) % 8) % 8])),
+    ("round-up", |x| {
+        x.pad([0, 0, 0, len(x).next_multiple_of(64) - len(x)])?.unflatten(2, (-1, 64))
+    }),
     ("reflect", |x| x.pad_with([0, 0, 2, 3], PadMode::Reflect)),
     ("in-fours", |x| x.unflatten(2, (-1, 4))?.amax(3)),
     ("quotient", |x| Ok(x * (len(x) / 16 + 2) as f64)),
@@ -99,7 +102,24 @@ const GENERAL: &[(&str, Forward)] = &[
     ("batch-norm", |x| x.batch_norm(None, None, None, NormOptions::default().training(true))),
     ("statistics", |x| Ok(x.std([2, 3])? + x.logsumexp([2, 3])? + x.norm(2.0, [2, 3])?)),
     ("einsum", |x| Tensor::einsum("bhqd,bhkd->bqk", &[x, x])),
+    ("einsum-broadcast", |x| {
+        Tensor::einsum("bhqd,bhqd,d->hb", &[x, &x.mean(Keep(2))?, &kernel(&[4])?])
+    }),
     ("sort", |x| Ok(x.sort_descending(2)?.0 + x.topk(1, 2)?.0)),
+    ("transposed-convolution", |x| {
+        x.conv_transpose2d(
+            &kernel(&[2, 2, 3, 3])?,
+            Some(&tensor![1.0, 2.0]),
+            ConvOptions::default().stride(2).padding(1),
+        )
+    }),
+    ("cross-entropy", |x| nn::cross_entropy(x, &x.argmax(1)?)),
+    ("index", |x| x.i((Tensor::arange(x.shape()[0])?, 0, x.sum([1, 3])?.argmax(1)?))),
+    ("mask", |x| x.masked_fill(&Tensor::ones([len(x), 4])?.triu(1)?.gt(0)?, -1.0)),
+    ("joined-ranges", |x| {
+        Tensor::cat(&[x.slice(2, step(.., 3))?, x.slice(2, 20..)?, x.slice(2, ..100)?], 2)?
+            .flatten(0, -1)
+    }),
     ("repeat", |x| x.repeat([2, 1, 2, 1])?.repeat_interleave(2, 0)),
 ];
 
@@ -210,12 +230,39 @@ fn a_cache_of_any_length_joins_new_positions_within_a_limit() -> Result<()> {
 }
 
 #[test]
+fn a_network_of_strides_takes_any_height_and_width() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let halving = || nn::Conv2d::with(2, 2, 3, ConvOptions::default().stride(2).padding(1));
+    let model = nn::sequential![
+        halving()?,
+        nn::MaxPool2d::with(3, PoolOptions::default().stride(2).padding(1)),
+        halving()?,
+        nn::AvgPool2d::with(2, ceil()),
+        halving()?,
+        |x: &Tensor| x.flatten(1, 3)?.softmax(1)
+    ];
+    let mut options = ExportOptions::default();
+    for (dim, name) in [(0, "batch"), (2, "height"), (3, "width")] {
+        options = options.dynamic("input", dim, name);
+    }
+    let (path, example) = (folder.path().join("model.onnx"), Tensor::zeros([1, 2, 224, 224])?);
+    export(&path, &model, |x: &Tensor| model.forward(x), &example, options)?;
+    let imported = Model::open(&path)?;
+    for shape in [[1, 2, 1, 1], [3, 2, 97, 33], [2, 2, 5, 700]] {
+        let x = Tensor::randn(shape)?;
+        assert_close(&imported.forward(&x)?, &model.forward(&x)?);
+    }
+    Ok(())
+}
+
+#[test]
 fn nodes_that_do_nothing_at_any_size_are_dropped() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path =
         exported(folder.path(), "plain", |x| (x.relu() * x).max_pool2d(2)?.slice(1, ..), 23)?;
     let nodes = proto::Model::decode(&std::fs::read(path)?[..]).unwrap().graph.unwrap().node;
-    let first: Vec<_> = nodes.iter().take(4).map(|node| &node.op_type[..]).collect();
-    assert_eq!(first, ["Relu", "Mul", "MaxPool", "Shape"]);
+    // The guards lie on either side.
+    let ops = nodes.iter().map(|node| &node.op_type[..]).skip_while(|&op| op != "Relu");
+    assert_eq!(Vec::from_iter(ops.take(4)), ["Relu", "Mul", "MaxPool", "Shape"]);
     Ok(())
 }

@@ -6,6 +6,7 @@ use core::fmt;
 
 use rushlight_kernel::Shape;
 
+use crate::compile::exposed;
 use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::broadcast;
@@ -47,29 +48,49 @@ fn einsum(equation: &str, operands: &[&Tensor]) -> Result<Tensor> {
             labels.push(label);
         }
     }
-    let aligned = operands.iter().zip(inputs).map(|(x, own)| align(x, own, &labels));
+    let aligned = operands.iter().zip(&inputs).map(|(x, own)| align(x, own.clone(), &labels));
     let aligned = aligned.collect::<Result<Vec<_>>>()?;
+    let mut whole = Shape::new();
     for (dim, label) in labels.iter().enumerate() {
         let mut sizes = aligned.iter().map(|x| x.shape()[dim]).filter(|&size| size != 1);
-        if let Some((a, b)) = sizes.next().and_then(|a| Some((a, sizes.find(|&b| b != a)?))) {
+        let a = sizes.next().unwrap_or(1);
+        if let Some(b) = sizes.find(|&b| b != a) {
             bail!(Shape, "{label} has size {a} in one operand of {equation:?}, and {b} in another");
         }
+        whole.push(a);
     }
+    let factor = |(x, own): (Tensor, &Vec<Label>)| {
+        if !exposed::sizes_vary() {
+            return Ok(Factor { has: x.shape().iter().map(|&size| size != 1).collect(), x });
+        }
+        // A size of 1 may be another next time, so the labels decide.
+        let has: Vec<bool> = labels.iter().map(|label| own.contains(label)).collect();
+        let shape: Shape =
+            (0..has.len()).map(|dim| if has[dim] { whole[dim] } else { 1 }).collect();
+        Ok(Factor { x: x.expanded(&shape)?, has })
+    };
+    let factors = aligned.into_iter().zip(&inputs).map(factor).collect::<Result<Vec<_>>>()?;
 
-    let mut result = aligned[0].clone();
-    for (step, next) in aligned.iter().enumerate().skip(1) {
-        let finished = |dim: &usize| aligned[step + 1..].iter().all(|x| x.shape()[*dim] == 1);
-        result = contract(
-            result,
-            next.clone(),
-            &(outputs..labels.len()).filter(finished).collect::<Shape>(),
-        )?;
+    let mut result = factors[0].clone();
+    for (step, next) in factors.iter().enumerate().skip(1) {
+        let is_finished = |dim: &usize| factors[step + 1..].iter().all(|later| !later.has[*dim]);
+        let finished: Shape = (outputs..labels.len()).filter(is_finished).collect();
+        let remains = |dim: usize| (result.has[dim] || next.has[dim]) && !finished.contains(&dim);
+        let has = (0..labels.len()).map(remains).collect();
+        result = Factor { x: contract(&result, next, &finished)?, has };
     }
-    let rest: Shape = (outputs..labels.len()).collect();
-    if aligned.len() == 1 && !rest.is_empty() {
+    let (mut result, rest): (_, Shape) = (result.x, (outputs..labels.len()).collect());
+    if factors.len() == 1 && !rest.is_empty() {
         result = result.summed(&rest, result.total_dtype())?;
     }
     result.without(&rest)
+}
+
+/// An operand with a dimension for every label, and which of those it runs along.
+#[derive(Clone)]
+struct Factor {
+    x: Tensor,
+    has: Vec<bool>,
 }
 
 /// The labels of each operand, and of the result.
@@ -140,22 +161,20 @@ fn align(x: &Tensor, mut own: Vec<Label>, labels: &[Label]) -> Result<Tensor> {
 }
 
 /// The product of two aligned operands, summed over `dims`, which are left at size 1.
-fn contract(a: Tensor, b: Tensor, dims: &[usize]) -> Result<Tensor> {
+fn contract(left: &Factor, right: &Factor, dims: &[usize]) -> Result<Tensor> {
     // What only one of them has is summed beforehand.
-    let alone = |x: &Tensor, other: &Tensor| {
-        let own = |dim: &usize| x.shape()[*dim] != 1 && other.shape()[*dim] == 1;
-        let own: Shape = dims.iter().copied().filter(own).collect();
+    let alone = |Factor { x, has }: &Factor, other: &Factor| {
+        let own: Shape = dims.iter().copied().filter(|&dim| has[dim] && !other.has[dim]).collect();
         x.summed(&own, if own.is_empty() { x.dtype() } else { x.total_dtype() })
     };
-    let (mut a, mut b) = (alone(&a, &b)?, alone(&b, &a)?);
+    let (mut a, mut b) = (alone(left, right)?, alone(right, left)?);
     // A sum of integers is i64, and the other operand has to follow.
     if a.dtype().max(b.dtype()) == DType::I64 {
         (a, b) = (a.cast(DType::I64)?, b.cast(DType::I64)?);
     }
     let group = |in_a: bool, in_b: bool, summed: bool| -> Shape {
-        let has = |x: &Tensor, dim: usize| x.shape()[dim] != 1;
         let belongs = |&dim: &usize| {
-            (has(&a, dim), has(&b, dim), dims.contains(&dim)) == (in_a, in_b, summed)
+            (left.has[dim], right.has[dim], dims.contains(&dim)) == (in_a, in_b, summed)
         };
         (0..a.rank()).filter(belongs).collect()
     };

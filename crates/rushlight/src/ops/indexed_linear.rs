@@ -95,6 +95,9 @@ impl Stack<'_> {
     /// size, each for one weight. Padding the last block of each at most doubles the work.
     fn in_blocks(&self, rows: &Tensor, choice: &Tensor) -> Result<Tensor> {
         let ([count, inputs], choices) = (rows.sizes()?, self.weights.shape()[0]);
+        if compile::exposed::sizes_vary() {
+            return self.through_all(rows, choice);
+        }
         if count <= choices || choices == 0 {
             return self.products(&rows.unsqueeze(1)?, choice)?.without(&[1]);
         }
@@ -116,6 +119,15 @@ impl Stack<'_> {
         let padded = zeros.scatter_added(0, &place.spread_along(0, rows.shape())?, rows)?;
         let results = self.products(&padded.reshaped(&[blocks, size, inputs])?, &owner)?;
         results.flatten(0, 1)?.index_select(0, &place)
+    }
+
+    /// With the same steps for any number of rows, as an export needs: each row goes through every
+    /// weight, and keeps one result.
+    fn through_all(&self, rows: &Tensor, choice: &Tensor) -> Result<Tensor> {
+        let all = rows.matmul(&self.weights.transposed(1, 2))?;
+        let [_, count, outputs] = all.sizes()?;
+        let index = choice.reshaped(&[1, count, 1])?.expanded(&[1, count, outputs])?;
+        self.biased(all.gathered(0, &index)?.without(&[0])?, choice)
     }
 
     /// Each of `blocks` through the weight of its `owner`.
