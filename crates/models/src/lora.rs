@@ -3,8 +3,10 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use rushlight::__private::setters;
+use rushlight::__private::{Copies, setters};
 use rushlight::io::TensorFile;
 use rushlight::nn::{Dropout, Linear, Visitor};
 use rushlight::prelude::*;
@@ -77,13 +79,34 @@ struct Branch {
     up: Linear,
     dropout: Dropout,
     scale: f64,
+    merged: Merged,
+}
+
+/// Whether a branch has been added into its layer's weight. Clones of the model share that weight
+/// and keep the branch, which must not then count twice.
+#[derive(Clone, Debug, Default)]
+struct Merged(Arc<AtomicBool>);
+
+impl Merged {
+    fn get(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+impl Module for Merged {
+    fn visit(&self, _: &mut Visitor<'_>) {}
+
+    fn unshare(&mut self, _: &Copies) {
+        self.0 = Arc::new(self.get().into());
+    }
 }
 
 impl Layer for Branch {
     /// The branch stays in f32 beside a model of any dtype, as small updates need.
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let x = self.dropout.forward(&input.to(self.down.weight.dtype())?)?;
-        self.up.forward(&self.down.forward(&x)?.try_mul(self.scale)?)
+        let scale = if self.merged.get() { 0.0 } else { self.scale };
+        self.up.forward(&self.down.forward(&x)?.try_mul(scale)?)
     }
 }
 
@@ -149,7 +172,8 @@ impl Lora {
                 let zeros =
                     device.scope(|| Variable::parameter(Tensor::zeros([outputs, rank])?))?;
                 let up = Linear::from_variables(zeros, None);
-                branches.push((path, Branch { down, up, dropout: Dropout::new(dropout), scale }));
+                let (dropout, merged) = (Dropout::new(dropout), Merged::default());
+                branches.push((path, Branch { down, up, dropout, scale, merged }));
             }
         }
         ensure!(!branches.is_empty(), Argument, "the LoRA adapts none of the model's layers");
@@ -164,6 +188,7 @@ impl Lora {
         for (layer, branch) in self.layers_of(model) {
             layer.adapter = Some(nn::sequential![branch.clone()]);
         }
+        model.revise();
         Ok(())
     }
 
@@ -182,14 +207,18 @@ impl Lora {
         };
         let ours = layers.len() == self.branches.len() && layers.iter().all(holds);
         ensure!(ours, Argument, "this LoRA is not part of that model");
-        for (layer, Branch { down, up, scale, .. }) in layers {
-            let merged = no_grad(|| {
-                let change = up.weight.get().matmul(&down.weight.get())?;
-                layer.weight.get().add_scaled(&change, *scale)?.to(layer.weight.dtype())
-            })?;
-            layer.weight.set(&merged)?;
+        for (layer, Branch { down, up, scale, merged, .. }) in layers {
+            if !merged.get() {
+                let sum = no_grad(|| {
+                    let change = up.weight.get().matmul(&down.weight.get())?;
+                    layer.weight.get().add_scaled(&change, *scale)?.to(layer.weight.dtype())
+                })?;
+                layer.weight.set(&sum)?;
+                merged.0.store(true, Ordering::Relaxed);
+            }
             layer.adapter = None;
         }
+        model.revise();
         Ok(())
     }
 

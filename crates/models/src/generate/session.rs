@@ -1,11 +1,14 @@
 //! A language model with a KV cache. It is always given whole sequences, and works out which part
 //! of them it has already seen. That one rule serves decoding, beams, samples and a chat's turns.
 
-use rushlight::nn::KvCache;
-use rushlight::{Compiled, Device, Result, Tensor, compile, no_grad};
+use std::sync::Arc;
+
+use rushlight::nn::{KvCache, Module};
+use rushlight::{Compiled, Device, Result, Tensor, Variable, compile, no_grad};
 
 use super::Predictor;
 use crate::error::{bail, ensure};
+use crate::language::Revisions;
 use crate::{ForwardOptions, LanguageModel};
 
 /// Fills a short row from the left, so that all rows end together.
@@ -20,9 +23,14 @@ type Step = Box<dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync>;
 /// A [`LanguageModel`] and the keys and values of the tokens that it last saw.
 ///
 /// Decoding a token replays one compiled plan. Keep a session between calls, and a prompt that
-/// starts as the last sequence did costs only its new part. Start afresh if the weights change.
+/// starts as the last sequence did costs only its new part. It follows the model that it was made
+/// from: after training, loading or a LoRA, it reads the whole sequence again.
 pub struct Session {
-    model: LanguageModel,
+    model: Arc<LanguageModel>,
+    revisions: Revisions,
+    /// What the cache was computed from: each variable at its version, and the mode.
+    versions: Vec<(Variable, usize)>,
+    training: bool,
     capacity: usize,
     state: Option<State>,
 }
@@ -44,7 +52,34 @@ impl Session {
     /// A session whose cache has room for `capacity` positions. A longer sequence moves to a cache
     /// of twice its length, which needs a new plan.
     pub fn new(model: &LanguageModel, capacity: usize) -> Self {
-        Self { model: model.clone(), capacity: capacity.clamp(1, model.context()), state: None }
+        let revisions = model.follow();
+        Self {
+            model: revisions.latest().unwrap_or_else(|| Arc::new(model.clone())),
+            revisions,
+            versions: Vec::new(),
+            training: false,
+            capacity: capacity.clamp(1, model.context()),
+            state: None,
+        }
+    }
+
+    /// Drops the cache if the model is no longer what filled it.
+    fn catch_up(&mut self) {
+        let revised = self.revisions.latest().filter(|latest| !Arc::ptr_eq(latest, &self.model));
+        let is_written = |(variable, version): &(Variable, usize)| variable.version() != *version;
+        let is_current = revised.is_none()
+            && self.training == self.model.is_training()
+            && !self.versions.iter().any(is_written);
+        if is_current && self.state.is_some() {
+            return;
+        }
+        if let Some(revised) = revised {
+            self.model = revised;
+        }
+        let stamped = |(_, variable): (String, Variable)| (variable.clone(), variable.version());
+        self.versions = self.model.state().into_iter().map(stamped).collect();
+        self.training = self.model.is_training();
+        self.state = None;
     }
 
     /// The number of plans that decoding has needed with the present cache.
@@ -106,6 +141,7 @@ impl Session {
     }
 
     fn run(&mut self, sequences: &[Vec<u32>]) -> Result<Tensor> {
+        self.catch_up();
         let (len, batch) = (self.checked(sequences)?, sequences.len());
         let padded =
             |sequence: &Vec<u32>| [&vec![PAD; len - sequence.len()], &sequence[..]].concat();

@@ -7,7 +7,7 @@ use rushlight::io::TensorFile;
 use rushlight::nn::{Linear, Mode};
 use rushlight::prelude::*;
 
-use super::{Facts, LanguageModel, Network, gpt_oss, gpt2, llama};
+use super::{Facts, LanguageModel, Network, Revisions, gpt_oss, gpt2, llama};
 use crate::config::Config;
 use crate::error::{about, bail};
 use crate::pretrained::gguf;
@@ -57,7 +57,7 @@ impl LanguageModel {
         let start_token = config.optional("bos_token_id").ok().flatten();
         let facts =
             Arc::new(Facts { sizes, name, config, generation, options, start_token, stop_tokens });
-        Ok(Self { network, lm_head, mode: Mode::default(), facts })
+        Ok(Self { network, lm_head, mode: Mode::default(), facts, revisions: Revisions::default() })
     }
 
     /// The weights in `file`, under this model's names and in its layouts.

@@ -5,12 +5,14 @@ mod gpt_oss;
 mod llama;
 mod loading;
 mod qwen;
+mod revision;
 mod rotary;
 
 use std::sync::Arc;
 
 use gpt2::Gpt2;
 use llama::Llama;
+pub(crate) use revision::Revisions;
 use rushlight::__private::setters;
 use rushlight::nn::{AttentionOptions, KvCache, Linear, Mode};
 use rushlight::prelude::*;
@@ -32,6 +34,8 @@ pub struct LanguageModel {
     mode: Mode,
     #[module(skip)]
     facts: Arc<Facts>,
+    #[module(skip)]
+    revisions: Revisions,
 }
 
 #[derive(Clone, Debug, Module)]

@@ -17,6 +17,7 @@ const BATCH: usize = 32;
 pub struct SentenceEncoder {
     #[module(flatten)]
     bert: Bert,
+    mode: nn::Mode,
     #[module(skip)]
     tokenizer: Tokenizer,
     #[module(skip)]
@@ -58,12 +59,22 @@ impl SentenceEncoder {
         let truncation = TruncationParams { max_length, ..TruncationParams::default() };
         tokenizer.inner.with_truncation(Some(truncation)).map_err(failure)?;
         let lowercases = settings.or("do_lower_case", false)?;
-        Ok(Self { bert, tokenizer, pooling, lowercases, normalizes })
+        let mode = nn::Mode::default();
+        mode.eval()?;
+        Ok(Self { bert, mode, tokenizer, pooling, lowercases, normalizes })
     }
 
     /// `[sentences, width]`. A sentence that is too long for the model loses its end. Gradients are
-    /// recorded as for any layer, so call it inside [`no_grad`] unless you are training.
+    /// recorded only after [`train`](Module::train).
     pub fn encode(&self, sentences: &[impl AsRef<str>]) -> Result<Tensor> {
+        if self.mode.is_training() {
+            self.vectors(sentences)
+        } else {
+            no_grad(|| self.vectors(sentences))
+        }
+    }
+
+    fn vectors(&self, sentences: &[impl AsRef<str>]) -> Result<Tensor> {
         ensure!(!sentences.is_empty(), Argument, "there are no sentences");
         let tokenize = |sentence: &str| match self.lowercases {
             true => self.tokenizer.encode(&sentence.to_lowercase()),
@@ -87,7 +98,8 @@ impl SentenceEncoder {
         let states = self.bert.forward_with(&ids, Some(&mask), None)?;
         let mask = mask.unsqueeze(2)?;
         match self.pooling {
-            Pooling::First => states.select(1, 0),
+            // A view would keep every position's state alive.
+            Pooling::First => Ok(states.select(1, 0)?.contiguous()),
             Pooling::Mean => mask.where_(&states, 0)?.sum(1)?.try_div(mask.sum(1)?.clamp_min(1)?),
             Pooling::Max => mask.where_(&states, f64::NEG_INFINITY)?.amax(1),
         }

@@ -5,6 +5,7 @@ mod gguf;
 mod loading;
 mod lora;
 mod peers;
+mod session;
 #[cfg(feature = "chat")]
 mod text;
 

@@ -1,6 +1,6 @@
 //! Tokenizers from GGUF vocabularies, streaming, and chat templates.
 
-use rushlight_models::{Message, Tokenizer};
+use rushlight_models::{Bert, Message, SentenceEncoder, Tokenizer};
 
 use super::gguf::Gguf;
 use super::*;
@@ -177,5 +177,28 @@ fn a_damaged_vocabulary_is_refused() -> Result<()> {
         std::fs::write(folder.path().join("tokenizer.json"), damaged)?;
         assert_refused(load(), "tokenizer.json: ");
     }
+    Ok(())
+}
+
+#[test]
+fn a_sentence_encoder_records_gradients_only_in_training() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let config = json!({
+        "model_type": "bert", "vocab_size": 3, "hidden_size": 8, "num_hidden_layers": 1,
+        "num_attention_heads": 2, "intermediate_size": 8, "max_position_embeddings": 8,
+        "type_vocab_size": 2,
+    });
+    let tokenizer = json!({
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "vocab": {"?": 0, "a": 1, "b": 2}, "unk_token": "?"},
+    });
+    std::fs::write(folder.path().join("config.json"), config.to_string())?;
+    std::fs::write(folder.path().join("tokenizer.json"), tokenizer.to_string())?;
+    Bert::from_config(&config.to_string())?.save(folder.path().join("model.safetensors"))?;
+
+    let encoder = SentenceEncoder::load(&Pretrained::open(&folder)?)?;
+    assert!(!encoder.encode(&["a b", "b"])?.requires_grad());
+    encoder.train()?;
+    assert!(encoder.encode(&["a b", "b"])?.requires_grad());
     Ok(())
 }
