@@ -42,6 +42,11 @@ macro_rules! norms {
                 op(Self::NAME, || {
                     let [weight, bias] = affine(&[channels], &options, $across_batch)?;
                     let tracks = options.track_running_stats.unwrap_or($across_batch);
+                    ensure!(
+                        !tracks || options.training != Some(false),
+                        Argument,
+                        "a layer goes by its mode: in place of `training(false)`, call `eval` on it"
+                    );
                     let buffer = |value| tracks.then(|| Variable::buffer(value)).transpose();
                     Ok(Self {
                         weight,

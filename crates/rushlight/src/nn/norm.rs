@@ -32,6 +32,7 @@ impl LayerNorm {
     #[track_caller]
     pub fn with(normalized_shape: impl IntoShape, options: NormOptions) -> Result<Self> {
         op("LayerNorm", || {
+            expect_no_statistics(&options)?;
             let shape = sizes(&normalized_shape.signed_sizes())?.to_vec();
             let [weight, bias] = affine(&shape, &options, true)?;
             Ok(Self { weight, bias, shape, eps: options.eps_or_default() })
@@ -72,6 +73,7 @@ impl RMSNorm {
     #[track_caller]
     pub fn with(normalized_shape: impl IntoShape, options: NormOptions) -> Result<Self> {
         op("RMSNorm", || {
+            expect_no_statistics(&options)?;
             let shape = sizes(&normalized_shape.signed_sizes())?.to_vec();
             let [weight, _] = affine(&shape, &options.bias(false), true)?;
             Ok(Self { weight, shape, eps: options.eps })
@@ -108,6 +110,7 @@ impl GroupNorm {
     #[track_caller]
     pub fn with(groups: usize, channels: usize, options: NormOptions) -> Result<Self> {
         op("GroupNorm", || {
+            expect_no_statistics(&options)?;
             let splits = groups > 0 && channels.is_multiple_of(groups);
             ensure!(splits, Argument, "{channels} channels do not split into {groups} groups");
             let [weight, bias] = affine(&[channels], &options, true)?;
@@ -125,6 +128,12 @@ impl Layer for GroupNorm {
             self.eps,
         )
     }
+}
+
+fn expect_no_statistics(options: &NormOptions) -> Result<()> {
+    let tracks = options.track_running_stats == Some(true);
+    ensure!(!tracks, Argument, "only batch and instance norm can keep running statistics");
+    Ok(())
 }
 
 /// A new weight and bias, as far as `options`, or else the layer's `default`, call for them.

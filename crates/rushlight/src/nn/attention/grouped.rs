@@ -116,7 +116,8 @@ impl GroupedQueryAttention {
         })
     }
 
-    /// As [`forward`](Layer::forward), with masks, dropout or a cache from `options`.
+    /// As [`forward`](Layer::forward), with masks, dropout or a cache from `options`. Its
+    /// window, sinks or `is_causal(false)` take the place of the layer's own.
     ///
     /// The rotary `positions` are `[positions]` or `[batch, positions]`. Unless given, they count
     /// from the cache's position, or from 0.
@@ -147,7 +148,8 @@ impl GroupedQueryAttention {
             let v = split_heads(&self.v_proj.forward(input)?, self.kv_heads)?;
             options.sliding_window = options.sliding_window.or(self.sliding_window);
             options.sinks = options.sinks.or(self.sinks.as_ref().map(Variable::get));
-            let options = options.is_causal(true).enable_gqa(true);
+            options.is_causal = options.is_causal.or(Some(true));
+            let options = options.enable_gqa(true);
             self.o_proj.forward(&merge_heads(&scaled_dot_product_attention(&q, &k, &v, options)?)?)
         })
     }

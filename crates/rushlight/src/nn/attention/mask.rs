@@ -24,9 +24,13 @@ impl AttentionOptions {
         ensure!(window != Some(0), Argument, "the sliding window must not be empty");
         let hides = |window: usize| window < size[0].max(size[1]) || exposed::sizes_vary();
         let banded = start.is_some() || window.is_some_and(hides);
-        // What lies past the queries in a cache has not been written.
-        let causal = self.is_causal || start.is_some();
+        let causal = self.is_causal.unwrap_or(start.is_some());
         let mut all = banded.then(|| band(q, size, start, causal, window)).transpose()?;
+        if let Some(start) = start.filter(|_| !causal) {
+            // What lies past the queries in a cache has not been written.
+            let written = Tensor::positions(size[1], q.device())?.lt(start.try_add(size[0])?)?;
+            all = added(all, Some(additive(&written, true, q.dtype())?))?;
+        }
         if let Some(mask) = &self.attn_mask {
             let found = mask.shape();
             ensure!(

@@ -23,7 +23,7 @@ use crate::{Result, Tensor, autocast};
 pub struct AttentionOptions {
     attn_mask: Option<Tensor>,
     key_padding_mask: Option<Tensor>,
-    is_causal: bool,
+    is_causal: Option<bool>,
     sliding_window: Option<usize>,
     scale: Option<f64>,
     dropout_p: f64,
@@ -38,8 +38,9 @@ setters! { AttentionOptions:
     attn_mask: &Tensor => Some(attn_mask.clone());
     /// `[batch, keys]`. Bools are true for padding, which no query sees, and floats are added.
     key_padding_mask: &Tensor => Some(key_padding_mask.clone());
-    /// Lets query `i` see only keys `0..=i`.
-    is_causal: bool;
+    /// Lets query `i` see only keys `0..=i`. By default that is so only with a cache, or in a
+    /// [`GroupedQueryAttention`].
+    is_causal: bool => Some(is_causal);
     /// Lets a query see only the keys that are fewer than this many positions from its own.
     sliding_window: impl Into<Option<usize>> => sliding_window.into();
     /// What multiplies the scores, if not `1 / sqrt(width)`.
@@ -53,11 +54,11 @@ setters! { AttentionOptions:
 }
 
 impl AttentionOptions {
-    /// Writes the keys and values into one `layer` of `cache` at its position, and attends
-    /// causally to all that it holds. Masks then span its capacity.
+    /// Writes the keys and values into one `layer` of `cache` at its position, and attends to
+    /// all that it then holds: causally, unless told otherwise. Masks then span its capacity.
     #[track_caller]
     pub fn cache(self, cache: &KvCache, layer: usize) -> Self {
-        Self { cache: Some(op("KvCache", || cache.layer(layer))), is_causal: true, ..self }
+        Self { cache: Some(op("KvCache", || cache.layer(layer))), ..self }
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{Result, Tensor, Variable};
 pub struct AttentionMasks {
     attn_mask: Option<Tensor>,
     key_padding_mask: Option<Tensor>,
-    is_causal: bool,
+    pub(in crate::nn) is_causal: Option<bool>,
 }
 
 setters! { AttentionMasks:
@@ -27,9 +27,10 @@ setters! { AttentionMasks:
     attn_mask: &Tensor => Some(attn_mask.clone());
     /// `[batch, keys]`, or `[keys]` if there is no batch.
     key_padding_mask: &Tensor => Some(key_padding_mask.clone());
-    /// Hides later positions. This needs no mask, and is faster than one.
+    /// Hides later positions. This needs no mask, and is faster than one. By default it is so
+    /// only with a cache.
     #[doc(alias = "generate_square_subsequent_mask")]
-    is_causal: bool;
+    is_causal: bool => Some(is_causal);
 }
 
 impl AttentionMasks {
@@ -268,7 +269,7 @@ impl MultiheadAttention {
         let batched =
             |mask: &Tensor| if query.rank() == 2 { mask.unsqueeze(0) } else { Ok(mask.clone()) };
         options.key_padding_mask = masks.key_padding_mask.as_ref().map(batched).transpose()?;
-        options.is_causal |= masks.is_causal;
+        options.is_causal = masks.is_causal.or(options.is_causal);
         Ok(options.dropout_p(self.dropout.rate()))
     }
 }

@@ -53,7 +53,7 @@ impl Problem {
         let default_scale = || 1.0 / libm::sqrt(width.max(1) as f64);
         let attention = Attention {
             scale: options.scale.unwrap_or_else(default_scale),
-            causal: options.is_causal && start.is_none(),
+            causal: options.is_causal == Some(true) && start.is_none(),
         };
         let problem = Self {
             k: with_heads(&k, batch, shared_heads)?,

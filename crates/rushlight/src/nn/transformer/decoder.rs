@@ -199,6 +199,11 @@ impl TransformerDecoder {
         memory_masks: &AttentionMasks,
     ) -> Result<Tensor> {
         op("TransformerDecoder", || {
+            ensure!(
+                memory_masks.is_causal != Some(true),
+                Argument,
+                "with a cache, attention to the memory cannot be causal; give each step an `attn_mask`"
+            );
             let [_, positions] = self.attention()?.batch_and_positions(target)?;
             let mut x = target.clone();
             for (i, (layer, stores)) in self.layers.iter().zip(self.memory_of(cache)?).enumerate() {
