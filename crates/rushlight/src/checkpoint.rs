@@ -1,6 +1,6 @@
 //! All the state of a training run, in one safetensors file with a version and a checksum.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
@@ -13,6 +13,7 @@ use crate::context::op;
 use crate::distributed::{World, exchange, shard};
 use crate::error::{bail, ensure};
 use crate::io::{TensorFile, save_with_metadata};
+use crate::nn::state_dict::within;
 use crate::nn::{Module, StateDict, Visitor, distinct};
 use crate::{Device, Error, ErrorKind, Generator, Result, Tensor, Variable};
 
@@ -20,6 +21,7 @@ const VERSION: &str = "1";
 const VERSION_KEY: &str = "rushlight.checkpoint";
 const CHECKSUM_KEY: &str = "rushlight.crc32";
 const NOTE_PREFIX: &str = "note.";
+const RANDOM: &str = "random";
 
 /// The parts of a training run, to be saved and restored together. The current random generator
 /// is always among them, under the name `random`.
@@ -119,21 +121,43 @@ impl<'a> Checkpoint<'a> {
         save_with_metadata(path, tensors, metadata)
     }
 
-    /// Restores every part, on whichever device it now is. A damaged file, or one with other
-    /// parts, is an error, and then nothing changes.
+    /// Restores every part, on whichever device it now is. The file may have more, so a model can
+    /// be loaded without its optimiser. A damaged file, or a part that does not fit, is an error,
+    /// and then nothing changes.
     #[track_caller]
     pub fn load(&self, path: impl AsRef<Path>) -> Result<()> {
-        op("Checkpoint::load", || {
-            let values = StateDict::from(&verified(path.as_ref())?);
-            let loaded = values.load_into(&self.everything()?.state(), true);
-            loaded.map(drop).map_err(|e| e.within(format_args!("{}", path.as_ref().display())))
-        })
+        op("Checkpoint::load", || self.restore(path.as_ref(), false))
     }
 
-    /// Loads the file and returns true; or returns false, only if nothing has that path.
+    /// Loads the file and returns true; or returns false, only if nothing has that path. A part
+    /// that only the file has is an error, since the next save would lose it.
     #[track_caller]
     pub fn resume(&self, path: impl AsRef<Path>) -> Result<bool> {
-        if is_absent(path.as_ref()) { Ok(false) } else { self.load(path).map(|()| true) }
+        if is_absent(path.as_ref()) {
+            return Ok(false);
+        }
+        op("Checkpoint::resume", || self.restore(path.as_ref(), true)).map(|()| true)
+    }
+
+    fn restore(&self, path: &Path, takes_all: bool) -> Result<()> {
+        let in_file = |error: Error| error.within(format_args!("{}", path.display()));
+        let values = StateDict::from(&verified(path)?);
+        let parts = || self.parts.iter().map(|(part, _)| part.as_str()).chain([RANDOM]);
+        let is_ours =
+            |name: &str| parts().any(|part| part.is_empty() || within(name, part).is_some());
+        if let Some(other) = values.names().find(|name| takes_all && !is_ours(name)) {
+            bail!(
+                Format,
+                "{} also holds {other:?}, which the next save would lose; add its part, or `load` \
+                 only those that you need",
+                path.display()
+            );
+        }
+        // With nothing asked for in the file, the error should list what is there.
+        let lacks = |part: &str| values.names().all(|name| within(name, part).is_none());
+        let is_hopeless = self.parts.iter().all(|(part, _)| lacks(part));
+        let values = values.rename(|name| (is_hopeless || is_ours(name)).then(|| name.into()))?;
+        values.load_into(&self.everything()?.state(), true).map(drop).map_err(in_file)
     }
 
     /// The notes of a file that is whole; or `None`, only if nothing has that path.
@@ -154,10 +178,45 @@ impl<'a> Checkpoint<'a> {
         impl Module for Everything<'_> {
             fn visit(&self, visitor: &mut Visitor<'_>) {
                 self.0.iter().for_each(|(name, part)| visitor.child(name, *part));
-                visitor.child("random", &self.1);
+                visitor.child(RANDOM, &self.1);
             }
         }
         Ok(Everything(&self.parts, Generator::current()?))
+    }
+}
+
+/// What the file at `path` has for the variables of `state`: all of it, or one part of a checkpoint.
+pub(crate) fn weights_for(path: &Path, state: &[(String, Variable)]) -> Result<StateDict> {
+    let file = TensorFile::open(path)?;
+    if file.metadata().all(|(key, _)| key != VERSION_KEY) {
+        return Ok(StateDict::from(&file));
+    }
+    let whole = StateDict::from(&verified(path)?);
+    if whole.report(state).is_exact() {
+        return Ok(whole);
+    }
+    let parts: BTreeSet<&str> = whole.names().filter_map(|name| name.split('.').next()).collect();
+    let reports: Vec<_> =
+        parts.into_iter().map(|part| (part, whole.part(part).report(state))).collect();
+    let fitting: Vec<_> = reports.iter().filter(|it| it.1.is_exact()).map(|it| it.0).collect();
+    let nearest =
+        reports.iter().max_by_key(|(_, report)| report.loaded.len() + report.misshapen.len());
+    match (&fitting[..], nearest) {
+        ([only], _) => Ok(whole.part(only)),
+        ([first, ..], _) => bail!(
+            Format,
+            "the parts {fitting:?} of {} all fit; choose one, as in \
+             `Checkpoint::new().with({first:?}, &model).load(path)`",
+            path.display()
+        ),
+        ([], Some((part, report))) if report.loaded.len() + report.misshapen.len() > 0 => {
+            bail!(
+                Format,
+                "no part of {} fits the model; the nearest is {part:?}\n{report}",
+                path.display()
+            )
+        }
+        _ => Ok(whole),
     }
 }
 

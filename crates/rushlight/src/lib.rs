@@ -55,7 +55,7 @@ pub use quantized::Quantized;
 pub use random::{Generator, manual_seed};
 pub use rushlight_kernel::program::{Expr, IntoExpr};
 pub use rushlight_kernel::{DType, MemoryUse, Quant as BlockFormat, Scalar};
-pub use tensor::{Dims, Element, IntoShape, Keep, Literal, Size, Tensor};
+pub use tensor::{Dims, Element, IntoElement, IntoShape, Keep, Literal, Size, Tensor};
 pub use variable::Variable;
 pub use warning::{Warning, set_warning_handler};
 

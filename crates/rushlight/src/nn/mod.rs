@@ -23,7 +23,7 @@ mod recurrent;
 mod reshape;
 mod rotary;
 mod sequential;
-mod state_dict;
+pub(crate) mod state_dict;
 mod summary;
 mod transformer;
 

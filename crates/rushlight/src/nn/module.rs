@@ -16,6 +16,12 @@ use crate::{Result, Target, Tensor, Variable};
 /// Something that holds variables: a layer, a model, an optimiser. Derive it.
 ///
 /// Names are PyTorch's: the path of fields and list positions, such as `blocks.0.norm.weight`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a `Module`",
+    note = "mark a field that holds no weights `#[module(skip)]`",
+    note = "keep a tensor that is to be trained, moved or saved in a `Variable`",
+    note = "give a type of your own that holds layers `#[derive(Module)]`"
+)]
 pub trait Module {
     /// Shows `visitor` each part that holds state.
     fn visit(&self, visitor: &mut Visitor<'_>);
@@ -89,6 +95,7 @@ pub trait Module {
 
     /// Sets every variable, converting to its dtype and device. Tied variables need only one of
     /// their names. A missing, unexpected or misshapen name is an error, and then nothing changes.
+    /// Only batch norm's `num_batches_tracked` may be missing, as in PyTorch.
     #[track_caller]
     fn load_state_dict(&self, values: &StateDict) -> Result<()> {
         op("load_state_dict", || values.load_into(&self.state(), true).map(drop))
@@ -110,7 +117,8 @@ pub trait Module {
         crate::io::save(path, distinct(self).into_iter().map(|(name, it)| (name, it.get())))
     }
 
-    /// [`load_state_dict`](Self::load_state_dict), from a file in any supported format.
+    /// [`load_state_dict`](Self::load_state_dict), from a file in any supported format. From a
+    /// [`Checkpoint`](crate::io::Checkpoint), it takes the one part that fits.
     #[cfg(feature = "std")]
     #[track_caller]
     fn load(&self, path: impl AsRef<Path>) -> Result<()>
@@ -118,7 +126,9 @@ pub trait Module {
         Self: Sized,
     {
         op("load", || {
-            let loaded = StateDict::open(&path)?.load_into(&self.state(), true);
+            let state = self.state();
+            let loaded =
+                crate::checkpoint::weights_for(path.as_ref(), &state)?.load_into(&state, true);
             loaded.map(drop).map_err(|e| e.within(format_args!("{}", path.as_ref().display())))
         })
     }

@@ -16,6 +16,8 @@ use crate::{Device, Result, Tensor, Variable};
 
 /// How many names of each kind a report prints.
 const LISTED: usize = 12;
+/// Older weights lack batch norm's counter. As in PyTorch, it then keeps its value.
+const BATCH_COUNTER: &str = "num_batches_tracked";
 
 /// Tensors by name, in memory or still in their file, for a module to load.
 ///
@@ -82,6 +84,20 @@ impl StateDict {
         Ok(Self(renamed))
     }
 
+    /// The tensors of the part called `part`, under their names within it.
+    #[cfg(feature = "std")]
+    pub(crate) fn part(&self, part: &str) -> Self {
+        let own =
+            |(name, source): (&String, &Source)| Some((within(name, part)?.into(), source.clone()));
+        Self(self.0.iter().filter_map(own).collect())
+    }
+
+    /// What loading into `state` would do.
+    #[cfg(feature = "std")]
+    pub(crate) fn report(&self, state: &[(String, Variable)]) -> LoadReport {
+        self.matched(state).0
+    }
+
     /// Sets the variables of `state`. If `strict`, anything left over on either side is an error.
     pub(crate) fn load_into(
         &self,
@@ -126,6 +142,7 @@ impl StateDict {
             }
         }
         let absent = state.iter().filter(|(_, variable)| present.insert(variable.id()));
+        let absent = absent.filter(|(name, _)| name.rsplit('.').next() != Some(BATCH_COUNTER));
         report.missing = absent.map(|(name, _)| name.clone()).collect();
         let known: BTreeSet<&str> = state.iter().map(|(name, _)| name.as_str()).collect();
         report.unexpected =
@@ -133,6 +150,15 @@ impl StateDict {
         let mut matches: Vec<_> = matches.into_values().collect();
         matches.sort_by_key(|(_, names)| names[0]);
         (report, matches)
+    }
+}
+
+/// The rest of `name`, if it lies in the part called `part`.
+#[cfg(feature = "std")]
+pub(crate) fn within<'a>(name: &'a str, part: &str) -> Option<&'a str> {
+    match name.strip_prefix(part)? {
+        "" => Some(""),
+        rest => rest.strip_prefix('.'),
     }
 }
 

@@ -71,6 +71,8 @@ pub use operand::Operand;
 pub(crate) use operand::{Value, Yields, elementwise, representable, result_type};
 #[cfg(feature = "typed")]
 pub(crate) use operators::or_panic;
+#[cfg(feature = "typed")]
+pub(crate) use operators::{mistake, mistakes::LeftOfTensor};
 pub use pad::PadMode;
 pub use pool::PoolOptions;
 pub use products::AddmmOptions;

@@ -9,6 +9,12 @@ use crate::error::{bail, ensure};
 use crate::{DType, Result, Scalar, Tensor};
 
 /// A tensor, a reference to one, or a plain number.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is neither a tensor nor a number that a tensor takes",
+    note = "read a `Variable` with `get`, as in `&x * weight.get()`",
+    note = "take a tensor out of a `Result` with `?`",
+    note = "a number may be `f32`, `f64`, `i32`, `i64`, `isize`, `usize`, `u8` or `bool`"
+)]
 pub trait Operand {
     #[doc(hidden)]
     fn value(&self) -> Value<'_>;
@@ -39,6 +45,7 @@ impl Operand for Value<'_> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Into<Scalar> + Copy> Operand for T {
     fn value(&self) -> Value<'_> {
         Value::Scalar((*self).into())

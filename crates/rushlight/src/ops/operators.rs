@@ -6,7 +6,46 @@ use core::ops;
 use super::binary::subtract;
 use super::{Operand, Value, Yields, elementwise};
 use crate::context::op;
-use crate::{ErrorKind, Result, Tensor};
+use crate::{ErrorKind, Result, Tensor, Variable};
+
+/// Nothing implements these. An operator that needs one is there only to have the compiler say
+/// what to write, and is ruled out too early to disturb the inference of `1.0 - &x`.
+pub(crate) mod mistakes {
+    // The lifetime keeps a bound that can never hold from being an error where it is written.
+    #[diagnostic::on_unimplemented(
+        message = "a number to the left of a tensor must be `f64` or `i64`, not `{Self}`",
+        note = "convert it with `as f64` or `as i64`, or put it on the right, as in `&x * scale`"
+    )]
+    pub trait LeftOfTensor<'a> {}
+
+    #[diagnostic::on_unimplemented(
+        message = "a `Variable` is not a tensor",
+        note = "read it with `get`, as in `weight.get() * &x`"
+    )]
+    pub trait RightOfVariable {}
+}
+
+/// An operator that cannot be called.
+macro_rules! mistake {
+    ([$($generics:tt)*] $left:ty, $trait:ident $method:ident, $right:ty where $($bound:tt)*) => {
+        #[doc(hidden)]
+        impl<$($generics)*> core::ops::$trait<$right> for $left where $($bound)* {
+            type Output = $crate::Tensor;
+            fn $method(self, _: $right) -> Self::Output {
+                unreachable!("nothing meets the bound")
+            }
+        }
+    };
+    // For each kind of number that cannot stand to the left of `$right`.
+    ($generics:tt $trait:ident $method:ident, $right:ty) => {
+        mistake!($generics f32, $trait $method, $right where for<'a> f32: LeftOfTensor<'a>);
+        mistake!($generics i32, $trait $method, $right where for<'a> i32: LeftOfTensor<'a>);
+        mistake!($generics usize, $trait $method, $right where for<'a> usize: LeftOfTensor<'a>);
+    };
+}
+#[cfg(feature = "typed")]
+pub(crate) use mistake;
+use mistakes::{LeftOfTensor, RightOfVariable};
 
 /// Running out of memory is no misuse, so that error rides on the result, as does one that
 /// already rode on the operands.
@@ -50,8 +89,15 @@ macro_rules! operators {
         $(
             operators!(@left f64, $trait $method, $reversed);
             operators!(@left i64, $trait $method, $reversed);
+            operators!(@mistakes $trait $method, $reversed);
         )?
     )*};
+    (@mistakes $trait:ident $method:ident, $reversed:expr) => {
+        mistake!([] $trait $method, Tensor);
+        mistake!([] $trait $method, &Tensor);
+        mistake!([T] Variable, $trait $method, T where T: RightOfVariable);
+        mistake!([T] &Variable, $trait $method, T where T: RightOfVariable);
+    };
     (@left $number:ty, $trait:ident $method:ident, $reversed:expr) => {
         impl ops::$trait<&Tensor> for $number {
             type Output = Tensor;

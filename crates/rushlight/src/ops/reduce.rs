@@ -123,7 +123,8 @@ impl Tensor {
         dims: &dyn Dims,
         reduce: impl FnOnce(&[usize]) -> Result<Self>,
     ) -> Result<Self> {
-        let axes = self.axes(if dims.list() == Some(&[]) { &.. } else { dims })?;
+        let axes =
+            self.axes(if dims.list().is_some_and(|list| list.is_empty()) { &.. } else { dims })?;
         let result = reduce(&axes)?;
         if dims.keeps() { Ok(result) } else { result.without(&axes) }
     }
@@ -207,7 +208,7 @@ impl Tensor {
     }
 
     fn winner(&self, reduction: Reduction, dim: &dyn Dims) -> Result<(Self, Self)> {
-        let Some(&[only]) = dim.list() else {
+        let Some(&[only]) = dim.list().as_deref() else {
             bail!(Argument, "expected one dimension; `amax` and `amin` take several");
         };
         let axes = self.axes(dim)?;

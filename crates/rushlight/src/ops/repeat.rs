@@ -64,7 +64,7 @@ impl Tensor {
     /// the other. For `..`, the tensor rolls as if it were flat.
     #[track_caller]
     pub fn roll(&self, shifts: impl IntoShape, dims: impl Dims) -> Result<Self> {
-        op("roll", || roll(self, &shifts.signed_sizes(), dims.list().unwrap_or_default()))
+        op("roll", || roll(self, &shifts.signed_sizes(), &dims.list().unwrap_or_default()))
     }
 
     fn stretched(&self, axis: usize, count: usize) -> Result<Self> {

@@ -13,8 +13,8 @@ use crate::{DType, Gradients, Result, Tensor, Variable};
 fn copies<'a>(variables: impl IntoIterator<Item = &'a Variable>) -> Result<Vec<Variable>> {
     let copy = |variable: &Variable| {
         let value = variable.get().detach();
-        value.expect_float()?;
-        Variable::buffer(value.cast(value.dtype().widened())?)
+        let own = value.dtype();
+        Variable::buffer(value.cast(if own.is_floating_point() { own.widened() } else { own })?)
     };
     variables.into_iter().map(copy).collect()
 }
@@ -78,7 +78,9 @@ pub struct Ema {
 }
 
 impl Ema {
-    /// Starts from the weights as they are now.
+    /// Starts from the weights as they are now. To average running statistics too, give it all of
+    /// a model's [`state`](Module::state). An integer's average is rounded towards zero at each
+    /// update, as by PyTorch's `AveragedModel`.
     #[track_caller]
     pub fn new(parameters: impl IntoIterator<Item = Variable>, decay: f64) -> Result<Self> {
         op("Ema::new", || {
@@ -98,8 +100,12 @@ impl Ema {
         op("Ema::update", || {
             self.live.iter().zip(&self.shadow).try_for_each(|(live, shadow)| {
                 shadow.to(live.device())?;
+                let (decay, is_float) = (self.decay, shadow.dtype().is_floating_point());
                 Variable::update([shadow], [&live.get()], |[shadow], [live]| {
-                    [shadow + (live - shadow) * (1.0 - self.decay)]
+                    if is_float {
+                        return [shadow + (live - shadow) * (1.0 - decay)];
+                    }
+                    [shadow * decay + live * (1.0 - decay)]
                 })
             })
         })
@@ -119,7 +125,7 @@ impl Ema {
     /// Runs `f` with the averages in place of the weights, then puts the weights back.
     #[track_caller]
     pub fn scope<T>(&self, f: impl FnOnce() -> Result<T>) -> Result<T> {
-        let weights: Vec<Tensor> = self.live.iter().map(Variable::get).collect();
+        let weights: Vec<Tensor> = self.live.iter().map(|live| live.get().detach()).collect();
         let result = self.apply().and_then(|()| f());
         op("Ema::scope", || {
             self.live.iter().zip(&weights).try_for_each(|(live, old)| live.set(old))

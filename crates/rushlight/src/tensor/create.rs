@@ -7,7 +7,7 @@ use rushlight_kernel::program::{Builder, Expr};
 use rushlight_kernel::{Layout, Map, Op, Shape, Spec};
 
 use super::shape::{check_size, sizes};
-use super::{Data, Element, IntoShape, Literal};
+use super::{Data, Element, IntoElement, IntoShape, Literal};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::ensure;
@@ -27,15 +27,19 @@ impl Tensor {
         })
     }
 
-    /// A copy of `values`, which are in row-major order.
+    /// A copy of `values`, which are in row-major order. `u32` and `usize` become i64.
     #[track_caller]
-    pub fn from_slice<T: Element>(values: &[T], shape: impl IntoShape) -> Result<Self> {
+    pub fn from_slice<T: IntoElement>(values: &[T], shape: impl IntoShape) -> Result<Self> {
         op("from_slice", || {
             let (shape, len) = (sizes(&shape.signed_sizes())?, values.len());
             let numel: usize = shape.iter().product();
             ensure!(len == numel, Shape, "the shape {shape:?} needs {numel} values, not {len}");
-            Self::upload(T::as_bytes(values), Spec::contiguous(T::DTYPE, &shape), Device::current())
+            Self::from_elements(&T::widened(values)?, &shape)
         })
+    }
+
+    fn from_elements<T: Element>(values: &[T], shape: &[usize]) -> Result<Self> {
+        Self::upload(T::as_bytes(values), Spec::contiguous(T::DTYPE, shape), Device::current())
     }
 
     /// A copy of little-endian elements in row-major order. Any byte but 0 is a true bool.

@@ -1,13 +1,20 @@
 //! The Rust types that go into tensors and come out of them.
 
+use alloc::borrow::Cow;
 use alloc::vec::Vec;
 
 use rushlight_kernel::Shape;
 
-use crate::DType;
+use crate::error::ensure;
 use crate::sealed::Sealed;
+use crate::{DType, Result};
 
 mod sealed {
+    pub trait Widen: Sized {
+        type Wide: super::Element;
+        fn widened(values: &[Self]) -> crate::Result<super::Cow<'_, [Self::Wide]>>;
+    }
+
     pub trait Bytes: Sized {
         fn as_bytes(values: &[Self]) -> &[u8];
         fn filled(
@@ -18,6 +25,10 @@ mod sealed {
 }
 
 /// `bool`, `u8`, `i32`, `i64`, `f32` or `f64`. Half-precision tensors convert to and from these.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an element of a tensor",
+    note = "use `bool`, `u8`, `i32`, `i64`, `f32` or `f64`, and convert: token ids are `i64`"
+)]
 pub trait Element: sealed::Bytes + Copy + Send + Sync + 'static {
     /// The dtype of a tensor of such elements.
     const DTYPE: DType;
@@ -51,8 +62,54 @@ elements! {
     f64: F64, stored as f64, core::convert::identity;
 }
 
+/// What [`Tensor::from_slice`](crate::Tensor::from_slice) takes: an [`Element`]; or `u32`, as a
+/// tokenizer gives, or `usize`, which both become i64.
+#[diagnostic::on_unimplemented(
+    message = "a tensor cannot be made from `{Self}`",
+    note = "convert to `bool`, `u8`, `i32`, `i64`, `u32`, `usize`, `f32` or `f64`"
+)]
+pub trait IntoElement: sealed::Widen + Copy {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Element> IntoElement for T {}
+
+impl<T: Element> sealed::Widen for T {
+    type Wide = Self;
+
+    fn widened(values: &[Self]) -> Result<Cow<'_, [Self]>> {
+        Ok(Cow::Borrowed(values))
+    }
+}
+
+macro_rules! unsigned {
+    ($($integer:ty),*) => {$(
+        impl IntoElement for $integer {}
+
+        impl sealed::Widen for $integer {
+            type Wide = i64;
+
+            fn widened(values: &[Self]) -> Result<Cow<'_, [i64]>> {
+                let mut wide = Vec::new();
+                let has_room = wide.try_reserve_exact(values.len()).is_ok();
+                ensure!(has_room, OutOfMemory, "there is no memory for {} i64s", values.len());
+                for &value in values {
+                    ensure!(value as u64 <= i64::MAX as u64, Argument, "{value} is too large for i64");
+                    wide.push(value as i64);
+                }
+                Ok(Cow::Owned(wide))
+            }
+        }
+    )*};
+}
+unsigned!(u32, usize);
+
 /// What [`tensor!`](crate::tensor!) takes: an `f32`, an `i64`, a `bool`, or nested arrays of one.
 /// With only one type of each kind, plain literals get PyTorch's default dtypes.
+#[diagnostic::on_unimplemented(
+    message = "`tensor!` and `Tensor::new` take `f32`, `i64` and `bool`, not `{Self}`",
+    note = "convert with `as f32` or `as i64`",
+    note = "to keep another dtype, use `Tensor::from_slice(&values, shape)` or `Tensor::full_as`"
+)]
 pub trait Literal: Sealed {
     #[doc(hidden)]
     type Element: Element;

@@ -10,7 +10,7 @@ pub(crate) mod shape;
 
 use alloc::sync::Arc;
 
-pub use element::{Element, Literal};
+pub use element::{Element, IntoElement, Literal};
 use rushlight_kernel::{Buffer, Layout, Spec};
 pub use shape::{Dims, IntoShape, Keep, Size};
 use smallvec::SmallVec;

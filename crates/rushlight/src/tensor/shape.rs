@@ -15,6 +15,10 @@ use crate::{Result, Tensor};
 pub(crate) type Signed = SmallVec<[isize; 5]>;
 
 /// An integer in a shape: `usize`, `isize`, `i32` or `i64`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a size or a position",
+    note = "convert it with `as usize`, or with `as isize` if it may be negative"
+)]
 pub trait Size: Copy + Sealed {
     #[doc(hidden)]
     fn signed(self) -> isize;
@@ -25,6 +29,12 @@ macro_rules! sizes {
         impl Size for $integer {
             fn signed(self) -> isize {
                 isize::try_from(self).unwrap_or(isize::MAX)
+            }
+        }
+
+        impl Dims for $integer {
+            fn list(&self) -> Option<Signed> {
+                Some(smallvec![self.signed()])
             }
         }
 
@@ -81,11 +91,15 @@ tuples!(() (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2,
 tuples!((A 0, B 1, C 2, D 3, E 4, F 5) (A 0, B 1, C 2, D 3, E 4, F 5, G 6));
 
 /// Some dimensions of a tensor: `1`, `-1`, `[0, 2]`, a slice, or `..` for all of them. As in
-/// PyTorch, a reduction takes an empty list to mean all.
+/// PyTorch, a reduction takes an empty list to mean all. One dimension may be any [`Size`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a dimension or a list of them",
+    note = "a list holds `isize`, since dimensions may count from the end: convert with `as isize`"
+)]
 pub trait Dims: Sealed {
     /// The list, or `None` for all.
     #[doc(hidden)]
-    fn list(&self) -> Option<&[isize]>;
+    fn list(&self) -> Option<Signed>;
 
     #[doc(hidden)]
     fn keeps(&self) -> bool {
@@ -99,7 +113,7 @@ pub trait Dims: Sealed {
 pub struct Keep<D>(pub D);
 
 impl<D: Dims> Dims for Keep<D> {
-    fn list(&self) -> Option<&[isize]> {
+    fn list(&self) -> Option<Signed> {
         self.0.list()
     }
 
@@ -109,7 +123,7 @@ impl<D: Dims> Dims for Keep<D> {
 }
 
 impl<D: Dims + ?Sized> Dims for &D {
-    fn list(&self) -> Option<&[isize]> {
+    fn list(&self) -> Option<Signed> {
         D::list(self)
     }
 
@@ -119,32 +133,26 @@ impl<D: Dims + ?Sized> Dims for &D {
 }
 
 impl Dims for RangeFull {
-    fn list(&self) -> Option<&[isize]> {
+    fn list(&self) -> Option<Signed> {
         None
     }
 }
 
-impl Dims for isize {
-    fn list(&self) -> Option<&[isize]> {
-        Some(core::slice::from_ref(self))
-    }
-}
-
 impl Dims for [isize] {
-    fn list(&self) -> Option<&[isize]> {
-        Some(self)
+    fn list(&self) -> Option<Signed> {
+        Some(Signed::from_slice(self))
     }
 }
 
 impl<const N: usize> Dims for [isize; N] {
-    fn list(&self) -> Option<&[isize]> {
-        Some(self)
+    fn list(&self) -> Option<Signed> {
+        Some(Signed::from_slice(self))
     }
 }
 
 impl Dims for Vec<isize> {
-    fn list(&self) -> Option<&[isize]> {
-        Some(self)
+    fn list(&self) -> Option<Signed> {
+        Some(Signed::from_slice(self))
     }
 }
 
@@ -236,7 +244,7 @@ impl Tensor {
     pub(crate) fn axes(&self, dims: &dyn Dims) -> Result<Shape> {
         let Some(dims) = dims.list() else { return Ok((0..self.rank()).collect()) };
         let mut axes = Shape::new();
-        for &dim in dims {
+        for &dim in &dims {
             let axis = self.axis(dim)?;
             ensure!(!axes.contains(&axis), Shape, "dimension {axis} appears twice in {dims:?}");
             axes.push(axis);

@@ -5,7 +5,7 @@ use core::ops;
 use super::rules::{Broadcast, Expand};
 use super::tensor::run;
 use super::{Operand, Shape, Typed};
-use crate::ops::or_panic;
+use crate::ops::{LeftOfTensor, mistake, or_panic};
 
 macro_rules! operators {
     ($(
@@ -83,3 +83,11 @@ prefixes! {
     Not not for Typed<S>;
     Not not for &Typed<S>;
 }
+
+macro_rules! mistakes {
+    ($($trait:ident $method:ident),*) => {$(
+        mistake!([S] $trait $method, Typed<S>);
+        mistake!([S] $trait $method, &Typed<S>);
+    )*};
+}
+mistakes!(Add add, Sub sub, Mul mul, Div div);

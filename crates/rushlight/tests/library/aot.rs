@@ -270,3 +270,18 @@ fn what_cannot_be_exported_is_refused() -> Result<()> {
     assert!(half.finish().unwrap_err().message().contains("cannot export f16"));
     Ok(())
 }
+
+#[test]
+fn a_predictor_in_training_mode_is_refused() -> Result<()> {
+    let x = Tensor::zeros([4, 2])?;
+    for model in [nn::sequential![nn::Dropout::new(0.5)], nn::sequential![nn::BatchNorm1d::new(2)?]]
+    {
+        let predict = compile(|x: &Tensor| model.forward(x));
+        assert_refused(Export::new("net")?.function("predict", &predict, &x), "call `eval`");
+        model.eval()?;
+        assert!(
+            Export::new("net")?.function("predict", &predict, &x)?.finish()?.arena_bytes() < 32
+        );
+    }
+    Ok(())
+}

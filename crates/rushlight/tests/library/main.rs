@@ -29,6 +29,7 @@ mod mixed_dtypes;
 mod moments;
 mod ops;
 mod optim;
+mod options;
 mod pool;
 mod quantized;
 mod random_programs;
@@ -44,6 +45,7 @@ mod tensor;
 mod transforms;
 mod traps;
 mod vision;
+mod weights;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 

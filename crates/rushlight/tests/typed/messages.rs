@@ -1,5 +1,5 @@
-//! What the compiler says about each mistake in `errors/`. A case lists what its error must show in
-//! a comment above the wrong line.
+//! What the compiler says about each mistake in `errors/` and `mends/`. A case lists what its error
+//! must show in a comment above the wrong line.
 
 use std::fs;
 use std::path::Path;
@@ -7,7 +7,23 @@ use std::path::Path;
 #[test]
 #[ignore = "checks the library anew, and pins the words of one version of the compiler"]
 fn the_compiler_gives_the_recorded_errors() {
-    trybuild::TestCases::new().compile_fail("tests/typed/errors/*.rs");
+    let cases = trybuild::TestCases::new();
+    cases.compile_fail("tests/typed/errors/*.rs");
+    cases.compile_fail("tests/typed/mends/*.rs");
+}
+
+#[test]
+fn each_recorded_error_for_a_common_slip_gives_its_mend() {
+    let (source, errors) = (include_str!("mends/untyped.rs"), include_str!("mends/untyped.stderr"));
+    let mut mends = 0;
+    for (at, line) in source.lines().enumerate() {
+        let Some((_, mend)) = line.split_once("// Mend: ") else { continue };
+        let place = format!("--> tests/typed/mends/untyped.rs:{}:", at + 2);
+        let error = errors.split("\nerror").find(|error| error.contains(&place)).expect(&place);
+        assert!(error.contains(mend), "expected {mend:?} in: {error}");
+        mends += 1;
+    }
+    assert!(mends >= 10);
 }
 
 #[test]
