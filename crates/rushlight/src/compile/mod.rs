@@ -26,8 +26,8 @@ pub(crate) use gradients::{note_source, note_walk};
 use plan::Plan;
 use plans::{Plans, Watch};
 pub(crate) use trace::{
-    Trace, Traced, depend_on, draw_from, has_used, is_exporting, is_tracing, keep_check, note_training, read,
-    recomputing, record, write,
+    Trace, Traced, depend_on, draw_from, has_used, is_exporting, is_tracing, keep_check,
+    note_training, read, recomputing, record, write,
 };
 
 use crate::{Result, inspect, overlay};

@@ -24,6 +24,7 @@ mod lower;
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::cell::Cell;
 use core::fmt;
 
 use rushlight_aot::{Module, is_name};
@@ -71,14 +72,24 @@ impl Export {
                 F::flatten(examples).tensors.into_iter().map(|example| example.decoded()?.packed());
             Ok((checked(name)?, examples.collect::<Result<Vec<Tensor>>>()?))
         })?;
+        let is_misplaced = Cell::new(false);
         let capture = Capture::trace(&examples, &|arguments| {
             trace::start_exporting();
             let mut flat = Flat::default();
             function.function.invoke(arguments)?.push_onto(&mut flat);
-            op("Export::function", || expect_fitting_mode(&name))?;
+            is_misplaced.set(predicts_in_training());
             Ok(flat)
         })?;
-        self.plans.push((name, op("Export::function", || Plan::new(capture))?));
+        let plan = op("Export::function", || {
+            ensure!(
+                !is_misplaced.get(),
+                Compile,
+                "{name:?} takes no gradient, but its model is in training mode; call `eval` on the \
+                 model before adding it"
+            );
+            Plan::new(capture)
+        })?;
+        self.plans.push((name, plan));
         Ok(self)
     }
 
@@ -89,19 +100,14 @@ impl Export {
     }
 }
 
-/// On a chip, a predictor could never be told to stop dropping values and moving its statistics.
-fn expect_fitting_mode(name: &str) -> Result<()> {
-    let predicts_in_training = trace::with_trace(|trace| {
+/// Whether the function just traced took no gradient, yet had a layer in training mode. On a chip
+/// it could never be told to stop dropping values and moving its statistics.
+fn predicts_in_training() -> bool {
+    let found = trace::with_trace(|trace| {
         let mut sites = trace.graph.nodes.iter().filter_map(|node| node.site);
         trace.training && !sites.any(|site| site.backward)
     });
-    ensure!(
-        predicts_in_training != Some(true),
-        Compile,
-        "{name:?} takes no gradient, but its model is in training mode; call `eval` on the model \
-         before adding it"
-    );
-    Ok(())
+    found == Some(true)
 }
 
 fn checked(name: &str) -> Result<String> {
