@@ -61,6 +61,7 @@ fn a_class_has_its_subfolders_and_a_folder_without_images_is_no_class() -> Resul
 
     let folder = image::Folder::open(&root)?;
     assert_eq!(folder.classes(), ["cat", "cat 2", "dog"]);
+    assert_eq!(folder.clone().bytes(true).get(0)?.0.dtype(), DType::U8);
     let expected = wanted.map(|name| root.path().join(name)).into_iter().zip([0, 0, 1, 2]);
     assert_eq!(folder.samples(), Vec::from_iter(expected));
     assert_eq!(image::folder(&root)?.0.all()?.1.to_vec::<i64>()?, [0, 0, 1, 2]);
@@ -150,7 +151,8 @@ fn a_photo_is_turned_upright() -> Result<()> {
     assert_same(&read(3)?, &stored.flip([1, 2])?);
     assert_same(&read(6)?, &stored.transpose(1, 2)?.flip(2)?);
     assert_same(&read(8)?, &stored.transpose(1, 2)?.flip(1)?);
-    assert_eq!(image::read_resized(&path, [5, 7])?.shape(), [3, 5, 7]);
+    assert_same(&image::read_resized(&path, [5, 7])?, &image::resize(&read(8)?, [5, 7])?);
+    assert_same(&image::to_float(&image::read_bytes(&path)?)?, &read(8)?);
     Ok(())
 }
 

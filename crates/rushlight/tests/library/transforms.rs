@@ -48,6 +48,16 @@ fn resizing_gives_torchvisions_values_in_any_layout() -> Result<()> {
         let batch = pattern(&[2, 9, 11, 3])?.permute([0, 3, 1, 2])?.narrow(3, 2, 8)?.flip(2)?;
         let general = image::resize(&batch.to(DType::F64)?, [4, 13])?;
         assert_same(&image::resize(&batch, [4, 13])?, &general);
+        for view in [batch.flip(3)?, batch.transpose(2, 3)?, batch.narrow(3, 1, 1)?.flip(3)?] {
+            let general = image::resize(&view.to(DType::F64)?, [5, 3])?;
+            assert_same(&image::resize(&view, [5, 3])?, &general);
+        }
+
+        let bytes = (pixels * 255.0).to(DType::U8)?.narrow(2, 1, 30)?;
+        let (rounded, exact) = (image::resize(&bytes, [7, 9])?, image::to_float(&bytes)?);
+        let error = image::to_float(&rounded)? - image::resize(&exact, [7, 9])?;
+        assert_eq!(rounded.dtype(), DType::U8);
+        assert!(error.abs().max()?.item::<f64>()? < 0.501 / 255.0);
         Ok(())
     })
 }

@@ -1,12 +1,24 @@
-//! Changes to each pixel's values. All but [`normalize`] take values from 0 to 1, in one channel or
-//! in three, and keep them there.
+//! Changes to each pixel's values. Those of colour take floats from 0 to 1, in one channel or in
+//! three, and keep them there.
 
 use super::sides;
 use crate::context::op;
 use crate::data::draws::{Draws, permutation};
 use crate::error::ensure;
 use crate::options::options;
-use crate::{Device, Expr, Keep, Result, Tensor};
+use crate::{DType, Device, Expr, Keep, Result, Tensor};
+
+/// From bytes to f32 values from 0 to 1. Floats stay as they are.
+#[doc(alias = "ToDtype")]
+#[track_caller]
+pub fn to_float(image: &Tensor) -> Result<Tensor> {
+    op("image::to_float", || {
+        if image.dtype() != DType::U8 {
+            return image.expect_float().map(|()| image.clone());
+        }
+        Tensor::map_as([image], DType::F32, |[byte]| byte.cast(DType::F32) / 255.0)
+    })
+}
 
 /// `(image - mean) / std`, with a value of each for each channel.
 #[track_caller]
@@ -23,7 +35,8 @@ pub fn normalize<const N: usize>(image: &Tensor, mean: [f64; N], std: [f64; N]) 
                 .cast(image.dtype())?
                 .moved(image.device())
         };
-        image.try_sub(column(&mean)?)?.try_div(column(&std)?)
+        let inputs = [&planar(image)?, &column(&mean)?, &column(&std)?];
+        Tensor::map_as(inputs, image.dtype(), |[value, mean, std]| (value - mean) / std)
     })
 }
 
@@ -148,9 +161,14 @@ fn is_colored(image: &Tensor) -> Result<bool> {
     Ok(count == 3)
 }
 
+/// Kernels are several times faster on whole planes than on every third value.
+fn planar(image: &Tensor) -> Result<Tensor> {
+    let step = image.layout().strides[image.rank() - 1];
+    if step.abs() == 1 { Ok(image.clone()) } else { image.packed() }
+}
+
 fn channels(image: &Tensor) -> Result<[Tensor; 3]> {
-    // Kernels are several times faster on whole planes than on every third value.
-    let planes = image.packed()?;
+    let planes = planar(image)?;
     Ok([planes.narrow(-3, 0, 1)?, planes.narrow(-3, 1, 1)?, planes.narrow(-3, 2, 1)?])
 }
 
@@ -161,7 +179,7 @@ fn check_factor(factor: f64) -> Result<()> {
 
 fn blend(image: &Tensor, grey: &Tensor, factor: f64) -> Result<Tensor> {
     check_factor(factor)?;
-    let [blended] = Tensor::zip_map([image, grey], |[value, grey]| {
+    let [blended] = Tensor::zip_map([&planar(image)?, grey], |[value, grey]| {
         [bounded(value * factor + grey * (1.0 - factor))]
     })?;
     Ok(blended)

@@ -12,7 +12,8 @@ use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
-use super::resize;
+use super::geometry::resize_unrounded;
+use super::to_float;
 use crate::context::op;
 use crate::warning::warn;
 use crate::{DType, Error, ErrorKind, Result, Tensor};
@@ -27,22 +28,36 @@ type Failure = alloc::boxed::Box<dyn core::error::Error>;
 /// unpack to more than 512 MiB.
 #[track_caller]
 pub fn read(path: impl AsRef<Path>) -> Result<Tensor> {
-    let path = path.as_ref();
-    op("image::read", || {
-        let failed =
-            |kind, cause: Failure| Error::new(kind, format!("{}: {cause}", path.display()));
-        let bytes = std::fs::read(path).map_err(|error| failed(ErrorKind::Io, error.into()))?;
-        let (mut image, orientation) =
-            decode(&bytes, path).map_err(|error| failed(ErrorKind::Format, error))?;
-        image.apply_orientation(orientation);
-        to_tensor(image)
+    op("image::read", || to_float(&pixels(upright(path.as_ref())?)?)?.permute([2, 0, 1]))
+}
+
+/// As [`read`], but u8 values from 0 to 255, whatever the file's depth. A large photo is cropped
+/// and resized faster this way, before [`to_float`].
+#[doc(alias = "decode_image")]
+#[track_caller]
+pub fn read_bytes(path: impl AsRef<Path>) -> Result<Tensor> {
+    op("image::read_bytes", || {
+        pixels(upright(path.as_ref())?.into_rgb8().into())?.permute([2, 0, 1])
     })
 }
 
-/// [`read`], and then [`resize`] to `[height, width]`.
+/// [`read`], and then [`resize`](super::resize) to `[height, width]`, but faster.
 #[track_caller]
 pub fn read_resized(path: impl AsRef<Path>, size: [usize; 2]) -> Result<Tensor> {
-    op("image::read_resized", || resize(&read(path)?, size))
+    op("image::read_resized", || {
+        let image = pixels(upright(path.as_ref())?)?.permute([2, 0, 1])?;
+        let resized = resize_unrounded(&image, size)?;
+        if image.dtype() == DType::U8 { resized.try_div(255.0) } else { Ok(resized) }
+    })
+}
+
+fn upright(path: &Path) -> Result<DynamicImage> {
+    let failed = |kind, cause: Failure| Error::new(kind, format!("{}: {cause}", path.display()));
+    let bytes = std::fs::read(path).map_err(|error| failed(ErrorKind::Io, error.into()))?;
+    let (mut image, orientation) =
+        decode(&bytes, path).map_err(|error| failed(ErrorKind::Format, error))?;
+    image.apply_orientation(orientation);
+    Ok(image)
 }
 
 fn decode(bytes: &[u8], path: &Path) -> Result<(DynamicImage, Orientation), Failure> {
@@ -91,14 +106,13 @@ fn decode_jpeg(bytes: &[u8], path: &Path) -> Result<(DynamicImage, Orientation),
     Ok((image.into(), orientation.unwrap_or(Orientation::NoTransforms)))
 }
 
-/// Each pixel's values stay side by side in memory, which is what resizing is fastest on.
-fn to_tensor(image: DynamicImage) -> Result<Tensor> {
+/// `[height, width, 3]` bytes; or floats, if the image has more than 8 bits. Each pixel's values
+/// stay side by side in memory, which is what resizing is fastest on.
+fn pixels(image: DynamicImage) -> Result<Tensor> {
     let (shape, color) = ([image.height() as usize, image.width() as usize, 3], image.color());
-    let pixels = if color.bytes_per_pixel() == color.channel_count() {
-        let bytes = Tensor::from_slice(image.into_rgb8().as_raw(), shape)?;
-        Tensor::map_as([&bytes], DType::F32, |[byte]| byte.cast(DType::F32) / 255.0)?
+    if color.bytes_per_pixel() == color.channel_count() {
+        Tensor::from_slice(image.into_rgb8().as_raw(), shape)
     } else {
-        Tensor::from_slice(image.into_rgb32f().as_raw(), shape)?
-    };
-    pixels.permute([2, 0, 1])
+        Tensor::from_slice(image.into_rgb32f().as_raw(), shape)
+    }
 }

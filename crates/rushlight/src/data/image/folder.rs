@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::read;
+use super::{read, read_bytes};
 use crate::context::{self, Site, op};
 use crate::data::{Dataset, Lazy};
 use crate::error::{bail, ensure};
@@ -50,6 +50,7 @@ pub fn files(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
 pub struct Folder {
     samples: Vec<(PathBuf, usize)>,
     classes: Vec<String>,
+    bytes: bool,
     /// The user's line, for errors that arise on a worker.
     site: Option<Site>,
 }
@@ -84,8 +85,14 @@ impl Folder {
                     example.display()
                 );
             }
-            Ok(Self { samples, classes, site: context::site() })
+            Ok(Self { samples, classes, bytes: false, site: context::site() })
         })
+    }
+
+    /// Whether images are what [`read_bytes`] gives, rather than floats.
+    #[must_use]
+    pub fn bytes(self, bytes: bool) -> Self {
+        Self { bytes, ..self }
     }
 
     /// The names of the classes, in alphabetical order.
@@ -111,7 +118,8 @@ impl Dataset for Folder {
             let Some((file, class)) = self.samples.get(index) else {
                 bail!(Index, "there is no example {index} among {}", self.len())
             };
-            Ok((read(file)?, Tensor::new(*class as i64)))
+            let image = if self.bytes { read_bytes(file) } else { read(file) };
+            Ok((image?, Tensor::new(*class as i64)))
         })
     }
 }

@@ -6,22 +6,32 @@ use crate::data::draws::Draws;
 use crate::error::ensure;
 use crate::nn::{InterpolateOptions, Interpolation};
 use crate::options::options;
-use crate::{Device, Result, Tensor};
+use crate::{DType, Device, Result, Tensor};
 
-/// Resizes to `[height, width]`, bilinearly and with antialiasing.
+/// Resizes floats or bytes to `[height, width]`, bilinearly and with antialiasing.
 #[track_caller]
 pub fn resize(image: &Tensor, size: [usize; 2]) -> Result<Tensor> {
     op("image::resize", || {
-        sides(image)?;
-        if resample::suits(image, size) {
-            return resample::resize(image, size);
+        let resized = resize_unrounded(image, size)?;
+        if image.dtype() == DType::U8 {
+            return Tensor::map_as([&resized], DType::U8, |[value]| value + 0.5);
         }
-        let options = InterpolateOptions::default().mode(Interpolation::Bilinear).antialias(true);
-        match image.rank() {
-            3 => image.unsqueeze(0)?.interpolate(size, options)?.select(0, 0),
-            _ => image.interpolate(size, options),
-        }
+        Ok(resized)
     })
+}
+
+/// As [`resize`], but bytes give f32 values from 0 to 255.
+pub(super) fn resize_unrounded(image: &Tensor, size: [usize; 2]) -> Result<Tensor> {
+    sides(image)?;
+    if resample::suits(image, size) {
+        return resample::resize(image, size);
+    }
+    let image = if image.dtype() == DType::U8 { image.cast(DType::F32)? } else { image.clone() };
+    let options = InterpolateOptions::default().mode(Interpolation::Bilinear).antialias(true);
+    match image.rank() {
+        3 => image.unsqueeze(0)?.interpolate(size, options)?.select(0, 0),
+        _ => image.interpolate(size, options),
+    }
 }
 
 /// Resizes so that the shorter side is `size`, keeping the proportions.

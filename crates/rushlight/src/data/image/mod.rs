@@ -24,9 +24,9 @@ mod save;
 
 pub use color::{
     ColorJitterOptions, adjust_brightness, adjust_contrast, adjust_hue, adjust_saturation,
-    color_jitter, normalize, rgb_to_grayscale,
+    color_jitter, normalize, rgb_to_grayscale, to_float,
 };
-pub use decode::{read, read_resized};
+pub use decode::{read, read_bytes, read_resized};
 pub use folder::{Folder, files, folder};
 pub use geometry::{
     ResizedCropOptions, center_crop, random_crop, random_flip, random_resized_crop,
