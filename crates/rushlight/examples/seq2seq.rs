@@ -56,7 +56,7 @@ fn main() -> Result<()> {
         let sorted = Tensor::cat(&[tensor![START], list.sort(0)?.0, tensor![END]], 0)?;
         Ok((list, sorted))
     });
-    let pairs = pairs.padded(PAD);
+    let pairs = pairs.padded_with([PAD, PAD]);
     for batch in DataLoader::new(pairs.clone(), 64).shuffle(0) {
         let (source, target) = batch?;
         step.call((&source, &target))?;
