@@ -1,6 +1,6 @@
 """Compares `rushlight train` with scikit-learn on held-out rows of real tables.
 
-    bench/tables.py FOLDER penguins.csv=species abalone.csv=9 ... [--peer-cache scores.json]
+    python bench/tables.py FOLDER penguins.csv=species abalone.csv=9 ... [--peer-cache scores.json]
 
 Each argument names a table of FOLDER and its target. A target that is a number is a column of a
 file with no header. Each fifth of a table is held out in turn. The command gets the rest as it
@@ -67,7 +67,7 @@ class Table:
 
 def peer_features(frame: Any) -> Any:
     parts = []
-    for _, column in frame.items():
+    for column in (frame[name] for name in frame.columns):
         if pd.api.types.is_numeric_dtype(column):
             parts.append(column)
         elif column.str.fullmatch(r"\d{4}-\d\d-\d\d").all():
@@ -88,7 +88,7 @@ def peer_scores(table: Table) -> list[float]:
         linear, trees = Ridge(), HistGradientBoostingRegressor()
     scores = []
     for model in [make_pipeline(SimpleImputer(), StandardScaler(), linear), trees]:
-        predictions = np.empty(len(y), dtype=object)
+        predictions: Any = np.empty(len(y), dtype=object)
         for kept, held in table.folds():
             predictions[held] = model.fit(x[kept], y[kept]).predict(x[held])
         scores.append(table.score(predictions))
@@ -96,7 +96,7 @@ def peer_scores(table: Table) -> list[float]:
 
 
 def own_score(table: Table, command: Path) -> float:
-    predictions = np.empty(len(table.lines), dtype=object)
+    predictions: Any = np.empty(len(table.lines), dtype=object)
     for kept, held in table.folds():
         with tempfile.TemporaryDirectory() as folder:
             for name, rows in [("kept.csv", kept), ("held.csv", held)]:
@@ -144,7 +144,8 @@ def main() -> None:
         print(f"| {name} | {own:.4g} | {linear:.4g} | {trees:.4g} | {gap:.1f} {unit} |", flush=True)
     for unit, found in gaps.items():
         if found:
-            print(f"Behind by, in {unit}: median {statistics.median(found):.1f}, worst {max(found):.1f}")
+            median, worst = statistics.median(found), max(found)
+            print(f"Behind by, in {unit}: median {median:.1f}, worst {worst:.1f}")
 
 
 if __name__ == "__main__":

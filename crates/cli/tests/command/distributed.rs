@@ -87,6 +87,37 @@ mod launched {
 
     #[test]
     #[ignore = "needs Open MPI"]
+    fn ranks_regress_a_table_with_gaps_as_one_process() {
+        let desk = Desk::new();
+        desk.write("iris.csv", iris(SPECIES).replace(",3.2,", ",?,"));
+        let flags = "--target petal_width --epochs 3";
+        desk.run(&format!("{TRAIN} {flags} --out alone"));
+        let output = launch(&desk, 3, &format!("{flags} --shard gradients")).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr).matches("filled in").count(), 1);
+        assert_same_weights(&desk);
+    }
+
+    #[test]
+    #[ignore = "needs Open MPI"]
+    fn ranks_that_are_told_no_size_still_join_and_torchruns_are_refused() {
+        let desk = Desk::new();
+        desk.write("iris.csv", iris(SPECIES));
+        let mut job = Command::new("mpirun");
+        job.args(["--allow-run-as-root", "--oversubscribe", "-n", "2"]).current_dir(&desk.0);
+        job.args(["env", "-u", "OMPI_COMM_WORLD_SIZE", "-u", "OMPI_COMM_WORLD_RANK"]);
+        let inner = desk.command(&format!("{TRAIN} --epochs 1"));
+        let output = job.arg(inner.get_program()).args(inner.get_args()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert_eq!(String::from_utf8_lossy(&output.stdout).lines().count(), 1);
+
+        let output =
+            desk.command(TRAIN).envs([("WORLD_SIZE", "2"), ("RANK", "1")]).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains("WORLD_SIZE says"));
+        assert_eq!(desk.list("run").len(), 3);
+    }
+
+    #[test]
+    #[ignore = "needs Open MPI"]
     fn a_killed_rank_ends_the_job_and_any_ranks_resume_it() {
         let desk = Desk::new();
         desk.write("iris.csv", iris(SPECIES));

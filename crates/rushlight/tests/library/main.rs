@@ -40,6 +40,8 @@ mod replays;
 mod sampling;
 mod saving;
 mod schedulers;
+#[cfg(feature = "csv")]
+mod tables;
 mod tensor;
 #[cfg(feature = "image")]
 mod transforms;

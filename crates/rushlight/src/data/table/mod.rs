@@ -31,6 +31,7 @@ mod preparation;
 mod select;
 mod target;
 
+use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -112,6 +113,9 @@ pub fn prepare(mut table: Table, options: PrepareOptions) -> Result<Prepared> {
 
         let mut notes = Vec::new();
         let (unnamed_width, declared) = (table.schema().0.unnamed_width, table.declared());
+        if let Some(width) = unnamed_width {
+            notes.push(format!("there is no header, so the columns are called 1 to {width}"));
+        }
         let mut columns = Vec::from_iter(table.into_columns());
         select::drop_unlabelled(&mut target, &mut columns, &mut notes);
         let (rows, name) = (target.values.len(), &target.field.name);
