@@ -283,7 +283,7 @@ impl Surveyor<'_> {
             }));
         }
         for corner in 0..1usize << dims {
-            points.push(pick(&|dim, len| (corner >> dim & 1) * (len - 1)));
+            points.push(pick(&|dim, len| ((corner >> dim) & 1) * (len - 1)));
         }
         let common = choices[0].iter().filter(|size| choices.iter().all(|all| all.contains(size)));
         points.extend(common.step_by(5).take(4).map(|&size| vec![size; dims]));

@@ -136,8 +136,17 @@ CASES = [
     *(case("ReduceMean", 18, x(2, 0).astype(kind), i(1)) for kind in ("f4", "i8")),
     *(recurrent(op, gates, 14, (0, 5, 0)) for op, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4))),
     case(
-        "LSTM", 14, x(0, 2, 1), x(1, 4, 1), x(1, 4, 1), None, None, x(1, 2, 1), x(1, 2, 1),
-        outputs=3, hidden_size=1,
+        "LSTM",
+        14,
+        x(0, 2, 1),
+        x(1, 4, 1),
+        x(1, 4, 1),
+        None,
+        None,
+        x(1, 2, 1),
+        x(1, 2, 1),
+        outputs=3,
+        hidden_size=1,
     ),
     *(
         case(op, 19, IMAGE, auto_pad="VALID", ceil_mode=1, kernel_shape=[2, 3], strides=[2, 2])
