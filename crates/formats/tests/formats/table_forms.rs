@@ -183,6 +183,40 @@ fn totals_are_left_out_however_they_are_labelled() {
 }
 
 #[test]
+fn any_table_reads_the_same_against_its_own_schema() {
+    #[rustfmt::skip]
+    let cells = ["1", "2.5", "3,5", "007", "a", "B b", "", "?", "NA", "-", "\"\"", "sum", "2021-03-14", "1/2/20", "13/2/20"];
+    let mut state = 1u64;
+    let mut below = |limit: usize| {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (state >> 33) as usize % limit
+    };
+    let mut accepted = 0;
+    for round in 0..3000 {
+        let (separator, width) = ([",", ";", " "][below(3)], 1 + below(3));
+        let usual = [(); 3].map(|()| below(cells.len()));
+        let mut text = String::new();
+        for _ in 0..2 + below(5) {
+            let cell =
+                |at: usize| cells[if below(3) == 0 { below(cells.len()) } else { usual[at] }];
+            text += &(Vec::from_iter((0..width).map(cell)).join(separator) + "\n");
+        }
+        let options = Options { allow_missing: round % 4 > 0, ..Options::default() };
+        let Ok(table) = Table::parse(text.as_bytes(), &options) else { continue };
+        if table.total_rows.is_empty() {
+            let (schema, header) = (Some(table.schema()), Some(table.unnamed_width.is_none()));
+            let again = read_with(&text, &Options { schema, header, ..options });
+            let values = |table: &Table| {
+                format!("{:?}", Vec::from_iter(table.columns.iter().map(|it| &it.values)))
+            };
+            assert_eq!(values(&again), values(&table), "{text}");
+            accepted += 1;
+        }
+    }
+    assert!(accepted > 500, "{accepted}");
+}
+
+#[test]
 fn only_a_target_takes_padded_numbers_for_labels() {
     let table = read("hour,agent\n01,007\n02,010\n");
     assert_eq!(table.columns[0].field.kind, Kind::Numbers { gap: None });
