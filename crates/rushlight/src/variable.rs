@@ -337,6 +337,11 @@ impl Variable {
         Ok(Self::new(self.current(), trainable)?.thawing(self.0.thaws.load(Ordering::Relaxed)))
     }
 
+    /// Notes that someone has found this variable, to train, move or save it.
+    pub(crate) fn mark_listed(&self) {
+        self.0.leaf.node.is_listed.store(true, Ordering::Relaxed);
+    }
+
     pub(crate) fn leaf(&self) -> &Edge {
         &self.0.leaf
     }

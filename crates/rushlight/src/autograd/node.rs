@@ -4,7 +4,7 @@
 use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rushlight_kernel::{Lock, Spec};
 use smallvec::SmallVec;
@@ -34,6 +34,8 @@ pub(super) type Rule = Arc<dyn Fn(&Step) -> Result<Parts> + Send + Sync>;
 pub(crate) struct Node {
     pub site: Option<Site>,
     pub role: Role,
+    /// For a variable, whether any module has listed it, or any optimiser taken it.
+    pub is_listed: AtomicBool,
     made: Moment,
     /// Empty for a leaf.
     pub inputs: Edges,
@@ -116,6 +118,7 @@ impl Node {
         let node = Self {
             site: context::site(),
             role,
+            is_listed: AtomicBool::new(false),
             made: Moment::latest(),
             inputs: SmallVec::new(),
             outputs: Lock::new([value.spec().clone()].into()),
@@ -241,6 +244,7 @@ fn attach(inputs: Edges, outputs: &mut [Tensor], rule: Rule) {
     let node = Arc::new(Node {
         site: context::site(),
         role: Role::Op,
+        is_listed: AtomicBool::new(false),
         made: Moment::latest(),
         inputs,
         outputs: Lock::new(outputs.iter().map(|output| output.spec().clone()).collect()),

@@ -270,6 +270,7 @@ fn set_mode(module: &(impl Module + ?Sized), training: bool) -> Result<()> {
 
 impl Module for Variable {
     fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.mark_listed();
         visitor.show(Item::Variable(self));
     }
 

@@ -5,9 +5,12 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::type_name;
 use core::fmt;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Copies, Layer, Module, Visitor};
+use crate::autograd::{Edge, Moment, Role, is_grad_enabled};
 use crate::context::op;
+use crate::error::ensure;
 use crate::{Result, Tensor};
 
 /// Layers applied in order, and named by their positions: `0.weight`, `2.bias`. An empty one is
@@ -59,7 +62,7 @@ impl Sequential {
     }
 
     /// Adds a [`Layer`], or a function from `&Tensor` to `Tensor` or `Result<Tensor>`. A function
-    /// is taken to hold no variables: any that it captures are neither listed nor saved.
+    /// lists no variables, so it is an error for it to use a parameter that nothing else lists.
     pub fn then<Kind, L: IntoLayer<Kind>>(mut self, layer: L) -> Self {
         self.0.push((short_name::<L>(), layer.into_layer()));
         self
@@ -138,13 +141,13 @@ impl<L: Layer + 'static> IntoLayer<()> for L {
 
 impl<F: Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static> IntoLayer<Result<Tensor>> for F {
     fn into_layer(self) -> Arc<dyn Stage> {
-        Arc::new(Function { call: self, op: op_name::<F>() })
+        Arc::new(Function::new(self, op_name::<F>()))
     }
 }
 
 impl<F: Fn(&Tensor) -> Tensor + Send + Sync + 'static> IntoLayer<Tensor> for F {
     fn into_layer(self) -> Arc<dyn Stage> {
-        Arc::new(Function { call: move |x: &Tensor| Ok(self(x)), op: op_name::<F>() })
+        Arc::new(Function::new(move |x: &Tensor| Ok(self(x)), op_name::<F>()))
     }
 }
 
@@ -152,10 +155,38 @@ struct Function<F> {
     call: F,
     /// An op that is passed by name has no line of the user's, so it takes the sequence's.
     op: Option<&'static str>,
+    /// Whether the model has been asked for its variables, so that those it has are marked.
+    is_visited: AtomicBool,
+    /// Whether a call since then has found no stray parameter.
+    is_checked: AtomicBool,
+}
+
+impl<F> Function<F> {
+    fn new(call: F, op: Option<&'static str>) -> Self {
+        Self { call, op, is_visited: AtomicBool::new(false), is_checked: AtomicBool::new(false) }
+    }
+}
+
+/// Refuses an `output`, computed since `start`, that uses a parameter which no module has listed.
+fn expect_listed(start: Moment, input: &Tensor, output: &Tensor) -> Result<()> {
+    let is_input = |edge: &Edge| input.edge().is_some_and(|own| own.id() == edge.id());
+    let is_stray = |edge: &Edge| {
+        edge.node.role == Role::Parameter && !edge.node.is_listed.load(Relaxed) && !is_input(edge)
+    };
+    ensure!(
+        !start.edges_back(output.edge().into_iter()).iter().any(is_stray),
+        Argument,
+        "this function uses a parameter that the model does not list, which would be neither \
+         trained nor saved; put its layer in the sequence, or in a struct that derives `Module` and \
+         implements `Layer`"
+    );
+    Ok(())
 }
 
 impl<F> Module for Function<F> {
-    fn visit(&self, _: &mut Visitor<'_>) {}
+    fn visit(&self, _: &mut Visitor<'_>) {
+        self.is_visited.store(true, Relaxed);
+    }
 
     fn kind(&self) -> &'static str {
         self.op.unwrap_or("function")
@@ -164,10 +195,17 @@ impl<F> Module for Function<F> {
 
 impl<F: Fn(&Tensor) -> Result<Tensor> + Send + Sync> Layer for Function<F> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        match self.op {
-            Some(name) => op(name, || (self.call)(input)),
-            None => (self.call)(input),
+        if let Some(name) = self.op {
+            return op(name, || (self.call)(input));
         }
+        if self.is_checked.load(Relaxed) || !self.is_visited.load(Relaxed) || !is_grad_enabled() {
+            return (self.call)(input);
+        }
+        let start = Moment::now();
+        let output = (self.call)(input)?;
+        op("Sequential", || expect_listed(start, input, &output))?;
+        self.is_checked.store(true, Relaxed);
+        Ok(output)
     }
 }
 

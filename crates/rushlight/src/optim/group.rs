@@ -47,6 +47,7 @@ pub(super) enum Origin {
 impl Group {
     pub(super) fn new(parameters: Vec<Variable>, lr: f64, momentum: Option<f64>) -> Result<Self> {
         let Some(first) = parameters.first() else { bail!(Argument, "there are no parameters") };
+        parameters.iter().for_each(Variable::mark_listed);
         let dtype = parameters.iter().map(Variable::dtype).fold(DType::F32, DType::max);
         let setting = |value| Setting::new(value, dtype, first.device());
         let (lr, initial_lr) = (setting(non_negative("the learning rate", lr)?)?, Number::new(lr)?);

@@ -82,3 +82,15 @@ fn storing_a_computed_value_is_otherwise_a_new_start() -> Result<()> {
     assert_close(&target.get(), &[1.5]);
     Ok(())
 }
+
+#[test]
+fn a_closure_in_a_sequence_cannot_hide_a_layer() -> Result<()> {
+    let (x, listed, hidden) = (tensor![1.0], nn::Linear::new(1, 1)?, nn::Linear::new(1, 1)?);
+    let tied = nn::sequential![listed.clone(), move |x: &Tensor| listed.forward(x)];
+    let hiding = nn::sequential![move |x: &Tensor| hidden.forward(x)];
+    let _ = tied.forward(&x)?;
+    assert_eq!((tied.parameters().len(), hiding.parameters().len()), (2, 0));
+    let _ = tied.forward(&x)?;
+    assert!(hiding.forward(&x).unwrap_err().message().contains("neither trained nor saved"));
+    Ok(())
+}
