@@ -28,14 +28,18 @@ impl Tensor {
     #[track_caller]
     pub fn index_put(&self, indices: impl Indices, values: impl Operand) -> Result<Self> {
         let indices = indices.into_indices();
-        op("index_put", || write(self, &indices, values.value(), false))
+        op("index_put", || {
+            self.autocast_write(values.value(), |base, values| write(base, &indices, values, false))
+        })
     }
 
     /// As [`index_put`](Self::index_put), but adding, as often as a position is listed.
     #[track_caller]
     pub fn index_put_add(&self, indices: impl Indices, values: impl Operand) -> Result<Self> {
         let indices = indices.into_indices();
-        op("index_put_add", || write(self, &indices, values.value(), true))
+        op("index_put_add", || {
+            self.autocast_write(values.value(), |base, values| write(base, &indices, values, true))
+        })
     }
 
     /// A `range` of one dimension: `x.slice(-1, 1..)`.

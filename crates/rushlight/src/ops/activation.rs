@@ -121,15 +121,18 @@ impl Tensor {
     #[track_caller]
     pub fn prelu(&self, weight: &Tensor) -> Result<Tensor> {
         op("prelu", || {
-            self.expect_float()?;
-            self.expect_same_dtype(weight)?;
-            let (shape, slopes) = (self.shape(), weight.shape());
+            let (input, weight) = (self.autocast()?, weight.autocast()?);
+            input.expect_float()?;
+            input.expect_same_dtype(&weight)?;
+            let (shape, slopes) = (input.shape(), weight.shape());
             let channels = shape.get(1).copied().unwrap_or(1);
             let fits = slopes.len() <= 1 && [1, channels].contains(&weight.numel());
             ensure!(fits, Shape, "{shape:?} needs 1 or {channels} slopes, not {slopes:?}");
             let size = |dim| if dim == 1 { weight.numel() } else { 1 };
             let weight = weight.reshaped(&(0..shape.len()).map(size).collect::<Shape>())?;
-            Self::map_as([self, &weight], self.dtype(), |[x, slope]| x.gt(0).select(x, x * slope))
+            Self::map_as([&input, &weight], input.dtype(), |[x, slope]| {
+                x.gt(0).select(x, x * slope)
+            })
         })
     }
 

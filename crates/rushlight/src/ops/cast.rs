@@ -3,6 +3,7 @@
 
 use rushlight_kernel::{Layout, Map, Op, Spec};
 
+use super::Value;
 use crate::autograd::parts;
 use crate::context::{self, op};
 use crate::dispatch::Kernel;
@@ -115,6 +116,30 @@ impl Tensor {
         let valid = dtype.is_floating_point() || !eligible;
         ensure!(valid, DType, "autocast needs a floating-point dtype, not {dtype}");
         self.cast(dtype)
+    }
+
+    /// This float as wide as the float `other`, if [`autocast`] is on. Otherwise it is as it was.
+    pub(crate) fn autocast_beside(&self, other: &Self) -> Result<Self> {
+        let floats = self.dtype().is_floating_point() && other.dtype().is_floating_point();
+        if floats && context::modes().autocast.is_some() {
+            return self.cast(self.dtype().promote(other.dtype()));
+        }
+        Ok(self.clone())
+    }
+
+    /// Runs an op that writes `source` into this tensor, with both as wide as either under
+    /// [`autocast`].
+    pub(crate) fn autocast_write(
+        &self,
+        source: Value,
+        write: impl FnOnce(&Self, Value) -> Result<Self>,
+    ) -> Result<Self> {
+        match source {
+            Value::Tensor(source) => {
+                write(&self.autocast_beside(source)?, Value::Tensor(&source.autocast_beside(self)?))
+            }
+            Value::Scalar(_) => write(self, source),
+        }
     }
 
     /// This operand, in its [`safe_dtype`].

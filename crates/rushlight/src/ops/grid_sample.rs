@@ -79,7 +79,9 @@ impl Tensor {
     /// of `(x, y, z)`.
     #[track_caller]
     pub fn grid_sample(&self, grid: &Tensor, options: GridSampleOptions) -> Result<Self> {
-        op("grid_sample", || sample(self, grid, options))
+        op("grid_sample", || {
+            sample(&self.autocast_beside(grid)?, &grid.autocast_beside(self)?, options)
+        })
     }
 
     /// The grid that applies these `[batch, 2, 3]` or `[batch, 3, 4]` affine transforms in

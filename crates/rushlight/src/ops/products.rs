@@ -20,7 +20,11 @@ impl Tensor {
     /// The dot product of two vectors.
     #[track_caller]
     pub fn dot(&self, other: &Tensor) -> Result<Self> {
-        op("dot", || product(self, other, [1, 1], "two vectors"))
+        op("dot", || {
+            // As in PyTorch, `autocast` does not narrow this product.
+            let (a, b) = (self.autocast_beside(other)?, other.autocast_beside(self)?);
+            crate::autocast(None, || product(&a, &b, [1, 1], "two vectors"))
+        })
     }
 
     /// A matrix times a vector.

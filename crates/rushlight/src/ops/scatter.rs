@@ -36,7 +36,11 @@ impl Tensor {
     /// As [`scatter`](Self::scatter), but adding.
     #[track_caller]
     pub fn scatter_add(&self, dim: isize, index: &Tensor, source: impl Operand) -> Result<Self> {
-        op("scatter_add", || self.scattering(dim, index, source.value(), &Self::accumulated))
+        op("scatter_add", || {
+            self.autocast_write(source.value(), |base, source| {
+                base.scattering(dim, index, source, &Self::accumulated)
+            })
+        })
     }
 
     /// As [`scatter`](Self::scatter), but combining all that goes to one position: with the value

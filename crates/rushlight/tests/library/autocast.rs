@@ -83,3 +83,21 @@ fn ops_that_16_bits_could_spoil_give_f32() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn operands_of_two_widths_meet_as_in_pytorch() -> Result<()> {
+    let (wide, index) = (Tensor::full([4], 300.0)?, tensor![0, 0, 1, 2]);
+    let narrow = wide.to(DType::F16)?;
+    autocast(DType::F16, || {
+        assert_close(&narrow.dot(&wide)?, &[360000.0]);
+        let grid = Tensor::zeros([1, 1, 1, 2])?;
+        let sampled = narrow.reshape([1, 1, 2, 2])?.grid_sample(&grid, Default::default())?;
+        for result in
+            [narrow.scatter_add(0, &index, &wide)?, narrow.index_put(&index, &wide)?, sampled]
+        {
+            assert_eq!(result.dtype(), DType::F32);
+        }
+        assert_eq!(narrow.prelu(&tensor![0.25])?.dtype(), DType::F16);
+        Ok(())
+    })
+}
