@@ -2,6 +2,7 @@
 
 use alloc::format;
 use alloc::vec::Vec;
+use core::cell::Cell;
 use std::io::Cursor;
 use std::path::Path;
 
@@ -19,6 +20,14 @@ use crate::warning::warn;
 use crate::{DType, Error, ErrorKind, Result, Tensor};
 
 type Failure = alloc::boxed::Box<dyn core::error::Error>;
+
+/// Enough for a photo of 20 megapixels.
+const LARGEST_SPARE: usize = 64 << 20;
+
+std::thread_local! {
+    /// The last image's memory. Taking new pages for each photo costs a quarter as much as decoding it.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 /// A JPEG, PNG, WebP, BMP, GIF, TIFF or PNM file, as `[3, height, width]` f32 values of red, green
 /// and blue, from 0 to 1.
@@ -93,14 +102,14 @@ fn decode_jpeg(bytes: &[u8], path: &Path) -> Result<(DynamicImage, Orientation),
     let orientation = lenient.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
 
     // Like libjpeg, we read a file with a small fault, and say so.
-    let pixels: Vec<u8> = match decoder(true).decode() {
-        Ok(pixels) => pixels,
-        Err(fault) => {
-            let pixels = lenient.decode().map_err(explained)?;
-            warn("damaged image", format_args!("{} may be damaged: {fault}", path.display()));
-            pixels
-        }
-    };
+    let mut pixels = SPARE.take();
+    pixels.clear();
+    pixels.resize(lenient.output_buffer_size().ok_or("the image has no size")?, 0);
+    if let Err(fault) = decoder(true).decode_into(&mut pixels) {
+        pixels.fill(0);
+        lenient.decode_into(&mut pixels).map_err(explained)?;
+        warn("damaged image", format_args!("{} may be damaged: {fault}", path.display()));
+    }
     let image = RgbImage::from_raw(width as u32, height as u32, pixels);
     let image = image.ok_or("its colours cannot be converted to RGB")?;
     Ok((image.into(), orientation.unwrap_or(Orientation::NoTransforms)))
@@ -111,7 +120,12 @@ fn decode_jpeg(bytes: &[u8], path: &Path) -> Result<(DynamicImage, Orientation),
 fn pixels(image: DynamicImage) -> Result<Tensor> {
     let (shape, color) = ([image.height() as usize, image.width() as usize, 3], image.color());
     if color.bytes_per_pixel() == color.channel_count() {
-        Tensor::from_slice(image.into_rgb8().as_raw(), shape)
+        let bytes = image.into_rgb8().into_raw();
+        let tensor = Tensor::from_slice(&bytes, shape);
+        if bytes.capacity() <= LARGEST_SPARE {
+            SPARE.set(bytes);
+        }
+        tensor
     } else {
         Tensor::from_slice(image.into_rgb32f().as_raw(), shape)
     }
