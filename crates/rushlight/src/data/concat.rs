@@ -1,8 +1,11 @@
 //! Several data sets as one.
 
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use super::dataset::Examples;
 use super::{Batch, Dataset, Lazy};
 use crate::Result;
 
@@ -62,5 +65,14 @@ impl<D: Dataset> Dataset for Concat<D> {
         }
         examples.sort_by_key(|&(slot, _)| slot);
         Batch::stack(examples.into_iter().map(|(_, example)| example).collect())
+    }
+
+    fn get_each<'a>(&'a self, indices: &[usize]) -> Examples<'a, D::Item> {
+        let places = Vec::from_iter(indices.iter().map(|&index| self.find(index)));
+        let mut shares = BTreeMap::<usize, Vec<usize>>::new();
+        places.iter().for_each(|&(part, index)| shares.entry(part).or_default().push(index));
+        let each = |(part, own): (usize, Vec<usize>)| (part, self.parts[part].get_each(&own));
+        let mut shares = BTreeMap::from_iter(shares.into_iter().map(each));
+        Box::new(places.into_iter().map_while(move |(part, _)| shares.get_mut(&part)?.next()))
     }
 }

@@ -1,6 +1,7 @@
 //! Examples by position. Each way of deriving one data set from another passes whole batches
 //! through where it can, so that a batch of tensors in memory stays one gather.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
@@ -11,6 +12,8 @@ use super::{Batch, concat, pad_batch};
 use crate::context::{self, op};
 use crate::error::ensure;
 use crate::{Result, Scalar, Tensor};
+
+pub(super) type Examples<'a, T> = Box<dyn Iterator<Item = Result<T>> + 'a>;
 
 /// Examples that can be fetched in any order.
 pub trait Dataset: Send + Sync + 'static {
@@ -27,7 +30,14 @@ pub trait Dataset: Send + Sync + 'static {
     /// The examples at `indices`, stacked.
     #[track_caller]
     fn get_batch(&self, indices: &[usize]) -> Result<Self::Item> {
-        Batch::stack(indices.iter().map(|&index| self.get(index)).collect::<Result<_>>()?)
+        Batch::stack(self.get_each(indices).collect::<Result<_>>()?)
+    }
+
+    /// The examples at `indices`, which are to be one batch. Where they can be, they are made one
+    /// at a time, so that a batch of photos is never held at full size.
+    #[doc(hidden)]
+    fn get_each<'a>(&'a self, indices: &[usize]) -> Examples<'a, Self::Item> {
+        Box::new(Vec::from(indices).into_iter().map(|index| self.get(index)))
     }
 
     /// Whether there are no examples.
@@ -46,11 +56,10 @@ pub trait Dataset: Send + Sync + 'static {
     where
         Self: Sized,
     {
-        from_fn(self.len(), move |index| f(self.get(index)?))
+        Lazy(Arc::new(Mapped(self, f)))
     }
 
-    /// Applies `f` to each whole batch, which is faster than [`map`](Self::map). Put it after
-    /// whatever works on single examples, for which it is given batches of one.
+    /// Applies `f` to each whole batch, which is faster than [`map`](Self::map).
     fn map_batch<T: Batch>(
         self,
         f: impl Fn(Self::Item) -> Result<T> + Send + Sync + 'static,
@@ -69,9 +78,7 @@ pub trait Dataset: Send + Sync + 'static {
     where
         Self: Sized,
     {
-        Lazy::new(self.len(), move |indices| {
-            f(indices.iter().map(|&index| self.get(index)).collect::<Result<_>>()?)
-        })
+        Lazy::new(self.len(), move |indices| f(self.get_each(indices).collect::<Result<_>>()?))
     }
 
     /// Makes batches of sequences of different lengths. Each tensor of an example is filled out
@@ -177,6 +184,44 @@ pub trait Dataset: Send + Sync + 'static {
     }
 }
 
+struct Mapped<D, F>(D, F);
+
+impl<D, F, T: Batch> Dataset for Mapped<D, F>
+where
+    D: Dataset,
+    F: Fn(D::Item) -> Result<T> + Send + Sync + 'static,
+{
+    type Item = T;
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn get(&self, index: usize) -> Result<T> {
+        self.1(self.0.get(index)?)
+    }
+
+    fn get_each<'a>(&'a self, indices: &[usize]) -> Examples<'a, T> {
+        Box::new(self.0.get_each(indices).map(|example| self.1(example?)))
+    }
+}
+
+/// The `count` examples of a batch.
+fn rows<'a, T: Batch>(batch: Result<T>, count: usize) -> Examples<'a, T> {
+    Box::new((0..count).map(move |row| {
+        batch.as_ref().map_err(Clone::clone)?.map_tensors(&mut |tensor| {
+            let shape = tensor.shape();
+            ensure!(
+                shape.first() == Some(&count),
+                Shape,
+                "a batch of {count} became {shape:?}, which cannot be split into its examples; put \
+                 `map` before `map_batch` and `collate`"
+            );
+            tensor.select(0, row)
+        })
+    }))
+}
+
 fn part<T: Batch>(whole: Arc<dyn Dataset<Item = T>>, positions: Vec<usize>) -> Lazy<T> {
     struct Part<T>(Arc<dyn Dataset<Item = T>>, Vec<usize>);
     impl<T: Batch> Dataset for Part<T> {
@@ -192,6 +237,10 @@ fn part<T: Batch>(whole: Arc<dyn Dataset<Item = T>>, positions: Vec<usize>) -> L
 
         fn get_batch(&self, indices: &[usize]) -> Result<T> {
             self.0.get_batch(&Vec::from_iter(indices.iter().map(|&index| self.1[index])))
+        }
+
+        fn get_each<'a>(&'a self, indices: &[usize]) -> Examples<'a, T> {
+            self.0.get_each(&Vec::from_iter(indices.iter().map(|&index| self.1[index])))
         }
     }
     Lazy(Arc::new(Part(whole, positions)))
@@ -248,6 +297,10 @@ impl<T: Batch> Lazy<T> {
             fn get_batch(&self, indices: &[usize]) -> Result<T> {
                 self.1(indices)
             }
+
+            fn get_each<'a>(&'a self, indices: &[usize]) -> Examples<'a, T> {
+                rows(self.1(indices), indices.len())
+            }
         }
         Self(Arc::new(Whole(len, f)))
     }
@@ -268,6 +321,13 @@ impl<T: Batch> Dataset for Lazy<T> {
     fn get_batch(&self, indices: &[usize]) -> Result<T> {
         op("get_batch", || within(indices, self.len()))?;
         self.0.get_batch(indices)
+    }
+
+    fn get_each<'a>(&'a self, indices: &[usize]) -> Examples<'a, T> {
+        match op("get_batch", || within(indices, self.len())) {
+            Ok(()) => self.0.get_each(indices),
+            Err(error) => Box::new(core::iter::once(Err(error))),
+        }
     }
 }
 

@@ -183,3 +183,16 @@ fn each_part_of_a_batch_is_padded_to_its_own_longest() -> Result<()> {
     assert_eq!(labels.to_vec::<i64>()?, [2, 1]);
     Ok(())
 }
+
+#[test]
+fn a_step_on_batches_sees_whole_ones_whatever_follows_it() -> Result<()> {
+    let centred = || data::from_fn(4, |i| Ok(tensor![i as f32])).map_batch(|x| Ok(&x - x.mean(0)?));
+    let doubled = |x: Tensor| Ok(x * 2.0);
+    assert_close(&centred().map(doubled).all()?, &[-3.0, -1.0, 1.0, 3.0]);
+    assert_close(&centred().subset([3, 0])?.padded(0).map(doubled).all()?, &[3.0, -3.0]);
+    let mixed = centred().chain(centred()).map(doubled).get_batch(&[0, 7, 1, 4])?;
+    assert_close(&mixed, &[-1.0, 3.0, 1.0, -3.0]);
+    let error = centred().map_batch(|x| x.sum(0)).map(doubled).all().unwrap_err();
+    assert!(error.message().contains("put `map` before"), "{error}");
+    Ok(())
+}
