@@ -19,10 +19,7 @@ pub type Function<'a> = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + 'a>;
 
 impl Args<'_> {
     /// `f`, compiled if the run is.
-    pub fn function<'f>(
-        &self,
-        f: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Sync + 'f,
-    ) -> Function<'f> {
+    pub fn function<'f>(&self, f: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + 'f) -> Function<'f> {
         if !self.compiled {
             return Box::new(f);
         }
