@@ -54,7 +54,11 @@ impl Level {
                 None => {
                     let names: alloc::vec::Vec<_> = Self::available().map(Self::name).collect();
                     let names = names.join(", ");
-                    std::eprintln!("ignoring RUSHLIGHT_SIMD={name}: this processor has {names}");
+                    // Unlike `eprintln!`, this does not panic if the stream is closed.
+                    let line = format_args!(
+                        "ignoring RUSHLIGHT_SIMD={name}: this processor has {names}\n"
+                    );
+                    _ = std::io::Write::write_fmt(&mut std::io::stderr(), line);
                 }
             }
         }
