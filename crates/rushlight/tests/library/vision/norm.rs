@@ -87,17 +87,17 @@ fn without_momentum_every_batch_has_an_equal_share() -> Result<()> {
 #[test]
 fn half_inputs_meet_f32_weights() -> Result<()> {
     on_each_device(|| {
-        let layers: [&dyn Layer; 5] = [
-            &nn::PReLU::new(2)?,
-            &nn::LayerNorm::new(4)?,
-            &nn::RMSNorm::new(4)?,
-            &nn::BatchNorm2d::new(2)?,
-            &nn::GroupNorm::new(1, 2)?,
+        let layers: [(&dyn Layer, DType); 5] = [
+            (&nn::PReLU::new(2)?, DType::BF16),
+            (&nn::LayerNorm::new(4)?, DType::F32),
+            (&nn::RMSNorm::new(4)?, DType::F32),
+            (&nn::BatchNorm2d::new(2)?, DType::BF16),
+            (&nn::GroupNorm::new(1, 2)?, DType::F32),
         ];
         let x = channels_last(&noise(&[2, 2, 3, 4])?)?;
-        for layer in layers {
+        for (layer, dtype) in layers {
             let y = rushlight::autocast(DType::BF16, || layer.forward(&x.to(DType::BF16)?))?;
-            assert_eq!(y.dtype(), DType::BF16);
+            assert_eq!(y.dtype(), dtype);
             assert!((&y - layer.forward(&x)?).abs().amax(..)?.item::<f32>()? < 0.02);
             assert_eq!(y.sum(..)?.backward()?.of(&layer.parameters()[0])?.dtype(), DType::F32);
         }
