@@ -144,8 +144,9 @@ impl Gradients {
         let is_foreign = |edge: &Edge| is_parameter(edge) && !own.contains(&edge.id());
         let has_foreign = self.entries.iter().any(|(edge, _)| is_foreign(edge));
         let is_shared = self.clip.as_ref().is_some_and(|clip| Arc::strong_count(clip) > 1);
+        let is_ambiguous = (has_foreign && is_shared) || self.clipped_together.iter().any(is_foreign);
         ensure!(
-            !(has_foreign && is_shared) && !self.clipped_together.iter().any(is_foreign),
+            !is_ambiguous,
             Gradient,
             "`clip_norm` also counted parameters that this optimiser does not have; say whose \
              gradients to clip together, as in `gradients.only(model.parameters()).clip_norm(1.0)?`"

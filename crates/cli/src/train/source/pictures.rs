@@ -64,7 +64,7 @@ fn with_classes(root: &Path, names: &[&str]) -> Option<PathBuf> {
     let is_called = |path: &Path, name: &str| {
         path.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name))
     };
-    let named =
+    let mut named =
         names.iter().filter_map(|name| candidates.iter().find(|path| is_called(path, name)));
     // With pictures of its own, `train` is a class of vehicle.
     let holds_classes = |path: &PathBuf| {
@@ -72,7 +72,7 @@ fn with_classes(root: &Path, names: &[&str]) -> Option<PathBuf> {
         subfolders(path).len() > 1
             && image::files(path).is_ok_and(|files| !files.iter().any(is_own))
     };
-    named.cloned().find(holds_classes)
+    named.find(|&folder| holds_classes(folder)).cloned()
 }
 
 fn subfolders(folder: &Path) -> Vec<PathBuf> {

@@ -167,7 +167,7 @@ impl Program {
         let options = GradOptions::default().allow_unused(true);
         if self.second_order {
             for slope in grad(&[&loss], &sources, options.clone().create_graph(true))? {
-                loss = loss + weighted_sum(&self.squashed(state, slope)?)?;
+                loss += weighted_sum(&self.squashed(state, slope)?)?;
             }
         }
         let mut results = grad(&[&loss], &sources, options)?;
