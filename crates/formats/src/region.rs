@@ -196,6 +196,16 @@ pub(crate) fn reserved(len: usize) -> Result<Vec<u8>> {
     rushlight_kernel::host::with_capacity(len).or_else(|error| refuse!(OutOfMemory, "{error}"))
 }
 
+/// Adds `value` to a vector that grows with a file, likewise.
+#[cfg(feature = "csv")]
+pub(crate) fn push<T>(values: &mut Vec<T>, value: T) -> Result<()> {
+    if let Err(error) = values.try_reserve(1) {
+        refuse!(OutOfMemory, "out of memory: {error}");
+    }
+    values.push(value);
+    Ok(())
+}
+
 /// `len` zeros, likewise.
 pub(crate) fn zeroed(len: usize) -> Result<Vec<u8>> {
     let mut bytes = reserved(len)?;

@@ -1,4 +1,4 @@
-//! Allocations whose size follows a model's weights. They give an error where `Vec` would abort.
+//! Allocations whose size follows a model's weights or values. They give an error where `Vec` would abort.
 
 use prost::Message;
 use prost::bytes::Bytes;
@@ -29,6 +29,21 @@ pub(crate) fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<
     Ok(values)
 }
 
+/// Fails unless `bytes` could be had now. It goes before work that allocates in ways which cannot
+/// report that they have run out.
+pub(crate) fn expect_room(bytes: usize) -> Result<()> {
+    // An allocation that is never used may be optimised away, and then always succeeds.
+    with_capacity::<u8>(bytes).map(|room| drop(core::hint::black_box(room)))
+}
+
+/// [`expect_room`] for `count` strings of `bytes` in all, and for what an operator makes of them.
+pub(crate) fn expect_room_for_strings(count: usize, bytes: usize) -> Result<()> {
+    // A string's header and its block's rounding; and the most copies that an operator holds.
+    const OVERHEAD: usize = 56;
+    const COPIES: usize = 4;
+    expect_room(count.saturating_mul(OVERHEAD).saturating_add(bytes).saturating_mul(COPIES))
+}
+
 /// The bytes of a message.
 pub(crate) fn encode(message: &impl Message) -> Result<Vec<u8>> {
     let mut bytes = with_capacity(message.encoded_len())?;
@@ -41,7 +56,7 @@ pub(crate) fn encode(message: &impl Message) -> Result<Vec<u8>> {
 pub(crate) fn check_room_to_decode(model: &Bytes) -> Result<()> {
     // The real decoder says what is wrong with a damaged file.
     let graph = Model::decode(model.clone()).ok().and_then(|model| model.graph);
-    with_capacity::<u8>(graph.map_or(0, |graph| graph.room())).map(drop)
+    expect_room(graph.map_or(0, |graph| graph.room()))
 }
 
 // The way down to those fields in `proto`, with the fields themselves left packed.

@@ -79,7 +79,10 @@ impl Value {
             bail!(DType, "expected strings, not {}", self.describe());
         };
         let word = |at: i64| words.get(at as usize).cloned().unwrap_or_default();
-        Ok(tensor.to_vec::<i64>()?.into_iter().map(word).collect())
+        let codes = tensor.to_vec::<i64>()?;
+        let len = |&at: &i64| words.get(at as usize).map_or(0, String::len);
+        crate::memory::expect_room_for_strings(codes.len(), codes.iter().map(len).sum())?;
+        Ok(codes.into_iter().map(word).collect())
     }
 
     /// The items of a sequence.

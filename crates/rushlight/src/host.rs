@@ -33,3 +33,11 @@ pub(crate) fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<
     values.extend(items);
     Ok(values)
 }
+
+/// Fails unless `bytes` could be had now. It goes before work that allocates in ways which cannot
+/// report that they have run out.
+#[cfg(any(feature = "csv", feature = "image"))]
+pub(crate) fn expect_room(bytes: usize) -> Result<()> {
+    // An allocation that is never used may be optimised away, and then always succeeds.
+    with_capacity::<u8>(bytes).map(|room| drop(core::hint::black_box(room)))
+}

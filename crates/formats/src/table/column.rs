@@ -85,8 +85,7 @@ impl Builder {
         };
         let name = &self.column.field.name;
         let value = value.map_err(|error| error.within(format_args!("column {}", quoted(name))))?;
-        self.column.values.push(value);
-        Ok(())
+        crate::region::push(&mut self.column.values, value)
     }
 
     fn gap(&mut self, cell: &str) -> Result<f64> {

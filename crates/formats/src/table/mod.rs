@@ -24,6 +24,7 @@ use sheet::Sheet;
 pub use writer::Writer;
 
 use crate::error::refuse;
+use crate::region;
 use crate::{Result, read_file, text};
 
 /// The value of a cell whose category the schema lacks.
@@ -109,9 +110,9 @@ impl Table {
 
         let mut row_numbers = Vec::new();
         let blank_rows = sheet.for_each_row(|number, row| {
-            row_numbers.push(number);
+            region::push(&mut row_numbers, number)?;
             for (position, cells) in &mut kept {
-                cells.push(String::from(sheet::cell(row, *position)));
+                region::push(cells, String::from(sheet::cell(row, *position)))?;
             }
             builders.iter_mut().try_for_each(|builder| builder.push(row))
         })?;

@@ -136,6 +136,6 @@ fn dropout(n: &Call) -> Result<Vec<Value>> {
 
 /// Sizes as a vector on the host.
 pub(super) fn vector(sizes: &[usize]) -> Result<Tensor> {
-    let sizes: Vec<i64> = sizes.iter().map(|&size| size as i64).collect();
+    let sizes = crate::memory::collect(sizes.iter().map(|&size| size as i64))?;
     Device::cpu().scope(|| Tensor::from_slice(&sizes, sizes.len()))
 }

@@ -5,6 +5,7 @@ use rushlight::{Keep, Result, Tensor};
 use super::call::size;
 use super::{Call, Operator, plain, same};
 use crate::error::ensure;
+use crate::memory;
 
 /// The most samples along one side of a region.
 const MAX_SAMPLES: usize = 1 << 16;
@@ -111,7 +112,7 @@ fn suppress(n: &Call) -> Result<Tensor> {
         true => [[a - c / 2.0, a + c / 2.0], [b - d / 2.0, b + d / 2.0]],
         false => [[a.min(c), a.max(c)], [b.min(d), b.max(d)]],
     };
-    let boxes: Vec<_> = n.read(0)?.as_chunks().0.iter().map(edges).collect();
+    let boxes = memory::collect(n.read(0)?.as_chunks().0.iter().map(edges))?;
     let area = |edges: [[f32; 2]; 2]| {
         edges.map(|[low, high]| (high - low).max(0.0)).iter().product::<f32>()
     };
@@ -120,12 +121,14 @@ fn suppress(n: &Call) -> Result<Tensor> {
             area([0, 1].map(|axis| [a[axis][0].max(b[axis][0]), a[axis][1].min(b[axis][1])]));
         shared / (area(a) + area(b) - shared) > overlap
     };
-    let mut chosen = Vec::new();
+    let most_kept = count.min(most.max(0) as usize);
+    let mut chosen = memory::with_capacity(3 * batch * classes * most_kept)?;
     for (row, scores) in n.read::<f32>(1)?.chunks(count.max(1)).enumerate() {
-        let (boxes, mut kept) = (&boxes[row / classes * count..], Vec::<usize>::new());
-        let mut order: Vec<_> =
-            (0..count).filter(|&at| least.is_none_or(|it| scores[at] > it)).collect();
-        order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+        let (boxes, mut kept) =
+            (&boxes[row / classes * count..], memory::with_capacity::<usize>(most_kept)?);
+        let mut order = memory::collect(0..count)?;
+        order.retain(|&at| least.is_none_or(|it| scores[at] > it));
+        order.sort_unstable_by(|&a, &b| scores[b].total_cmp(&scores[a]).then(a.cmp(&b)));
         for at in order {
             if (kept.len() as i64) < most
                 && !kept.iter().any(|&other| clash(boxes[other], boxes[at]))

@@ -7,6 +7,7 @@ use super::call::axes;
 use super::create::shape;
 use super::{Call, Operator, along, same, widened};
 use crate::error::{bail, ensure};
+use crate::memory;
 
 /// The most lookups in the table for one axis.
 const MAX_TAPS: f64 = (1 << 24) as f64;
@@ -107,9 +108,9 @@ impl Stretch {
         }
     }
 
-    fn pick(&self, x: &Tensor, places: impl Iterator<Item = f64>) -> Result<Tensor> {
-        let places: Vec<i64> =
-            places.map(|at| (at as i64).min(self.from as i64 - 1).max(0)).collect();
+    fn pick(&self, x: &Tensor, places: impl ExactSizeIterator<Item = f64>) -> Result<Tensor> {
+        let places =
+            memory::collect(places.map(|at| (at as i64).min(self.from as i64 - 1).max(0)))?;
         x.index_select(self.axis, &Tensor::from_slice(&places, places.len())?)
     }
 
@@ -133,7 +134,9 @@ impl Stretch {
         let (a, excludes) = (n.float("cubic_coeff_a", -0.75), n.flag("exclude_outside"));
         let reach = (if cubic { 2.0 } else { 1.0 } / squeeze).ceil();
         ensure!(2.0 * reach * self.to as f64 <= MAX_TAPS, Unsupported, "the filter is too large");
-        let (taps, mut places, mut weights) = (2 * reach as usize, Vec::new(), Vec::new());
+        let taps = 2 * reach as usize;
+        let mut places = memory::with_capacity(taps * sources.len())?;
+        let mut weights = memory::with_capacity(taps * sources.len())?;
         for source in sources {
             let around = (0..taps).map(|tap| source.floor() + 1.0 - reach + tap as f64);
             let weight = |place: f64| match (place - source).abs() * squeeze {
@@ -171,8 +174,8 @@ fn resize(n: &Call) -> Result<Tensor> {
     };
     let mut outside = Tensor::full((), false)?;
     for stretch in stretches(n, &x)? {
-        let sources: Vec<f64> =
-            (0..stretch.to).map(|place| stretch.source(transform, place)).collect();
+        let sources =
+            memory::collect((0..stretch.to).map(|place| stretch.source(transform, place)))?;
         if stretch.from == stretch.to
             && sources.iter().zip(0..).all(|(&at, place)| at == f64::from(place))
         {
@@ -183,8 +186,8 @@ fn resize(n: &Call) -> Result<Tensor> {
             "nearest" => stretch.nearest(n, &y, &sources)?,
             _ => stretch.filtered(n, &y, &sources, mode == "cubic")?,
         };
-        let lost: Vec<_> =
-            sources.iter().map(|&at| at < 0.0 || at > stretch.from as f64 - 1.0).collect();
+        let lost =
+            memory::collect(sources.iter().map(|&at| at < 0.0 || at > stretch.from as f64 - 1.0))?;
         if crops {
             outside = outside.logical_or(along(
                 &Tensor::from_slice(&lost, lost.len())?,

@@ -6,7 +6,7 @@ use rushlight::{Result, Tensor};
 
 use super::create::vector;
 use super::{Call, Operator, many, moves, plain};
-use crate::{ElementType, Value};
+use crate::{ElementType, Value, memory};
 
 pub(super) const OPERATORS: &[Operator] = &[
     plain("NonZero", |n| n.x(0)?.nonzero()?.t()),
@@ -32,16 +32,34 @@ fn flat_unless_axis(n: &Call, x: &Tensor) -> Result<(Tensor, isize)> {
     }
 }
 
-/// The positions of `count` equal runs of `items`, grouped by value and in ascending order.
-fn groups<T>(items: &[T], count: usize, order: impl Fn(&T, &T) -> Ordering) -> Vec<Vec<usize>> {
+/// Runs that are equal.
+#[derive(Clone, Copy)]
+struct Group {
+    first: usize,
+    count: usize,
+}
+
+/// The groups among `count` runs of `items`, in ascending order; and each run's group, as the
+/// position of its first run.
+fn groups<T>(
+    items: &[T],
+    count: usize,
+    order: impl Fn(&T, &T) -> Ordering,
+) -> Result<(Vec<Group>, Vec<usize>)> {
     let len = items.len() / count.max(1);
     let compare = |&a: &usize, &b: &usize| {
         let mut pairs = (0..len).map(|at| order(&items[a * len + at], &items[b * len + at]));
         pairs.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     };
-    let mut places: Vec<usize> = (0..count).collect();
-    places.sort_by(compare);
-    places.chunk_by(|a, b| compare(a, b).is_eq()).map(<[_]>::to_vec).collect()
+    let mut places = memory::collect(0..count)?;
+    // A stable sort would allocate, and abort if it could not.
+    places.sort_unstable_by(|a, b| compare(a, b).then(a.cmp(b)));
+    let (mut groups, mut firsts) = (memory::with_capacity(count)?, memory::filled(count, 0)?);
+    for members in places.chunk_by(|a, b| compare(a, b).is_eq()) {
+        members.iter().for_each(|&place| firsts[place] = members[0]);
+        groups.push(Group { first: members[0], count: members.len() });
+    }
+    Ok((groups, firsts))
 }
 
 fn unique(n: &Call) -> Result<Vec<Value>> {
@@ -49,7 +67,7 @@ fn unique(n: &Call) -> Result<Vec<Value>> {
     let (x, axis) = flat_unless_axis(n, value.array()?.0)?;
     let (rows, count) = (x.movedim(axis, 0)?, x.size(axis)?);
     super::call::size("the length", count as i64, 0)?;
-    let mut groups = match n.element(0)? {
+    let (mut groups, mut inverse) = match n.element(0)? {
         ElementType::String => groups(&value.holding(rows).to_strings()?, count, Ord::cmp),
         // Adding zero makes -0 equal to 0, and NaN has one sign.
         _ if x.dtype().is_floating_point() => {
@@ -57,16 +75,17 @@ fn unique(n: &Call) -> Result<Vec<Value>> {
             groups(&rows.to_vec()?, count, |a, b| plain(*a).total_cmp(&plain(*b)))
         }
         _ => groups(&rows.to_vec::<i64>()?, count, Ord::cmp),
-    };
+    }?;
     if n.int("sorted", 1) == 0 {
-        groups.sort_by_key(|group| group[0]);
+        groups.sort_unstable_by_key(|group| group.first);
     }
-    let mut inverse = vec![0; count];
+    let mut numbers = memory::filled(count, 0)?;
     for (number, group) in groups.iter().enumerate() {
-        group.iter().for_each(|&place| inverse[place] = number);
+        numbers[group.first] = number;
     }
-    let firsts = vector(&groups.iter().map(|group| group[0]).collect::<Vec<_>>())?;
-    let counts = vector(&groups.iter().map(Vec::len).collect::<Vec<_>>())?;
+    inverse.iter_mut().for_each(|first| *first = numbers[*first]);
+    let firsts = vector(&memory::collect(groups.iter().map(|group| group.first))?)?;
+    let counts = vector(&memory::collect(groups.iter().map(|group| group.count))?)?;
     let found = value.holding(x.index_select(axis, &firsts.to(x.device())?)?);
     Ok(vec![found, firsts.into(), vector(&inverse)?.into(), counts.into()])
 }

@@ -55,6 +55,8 @@ pub(super) fn cast(value: &Value, to: ElementType) -> Result<Value> {
     }
     let (x, from) = value.array()?;
     if to == ElementType::String {
+        // Few numbers take more digits.
+        crate::memory::expect_room_for_strings(x.numel(), x.numel().saturating_mul(24))?;
         let items = match x.dtype() {
             _ if from == ElementType::U64 => {
                 x.to_vec::<i64>()?.iter().map(|&x| (x as u64).to_string()).collect()

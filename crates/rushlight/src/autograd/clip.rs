@@ -144,7 +144,8 @@ impl Gradients {
         let is_foreign = |edge: &Edge| is_parameter(edge) && !own.contains(&edge.id());
         let has_foreign = self.entries.iter().any(|(edge, _)| is_foreign(edge));
         let is_shared = self.clip.as_ref().is_some_and(|clip| Arc::strong_count(clip) > 1);
-        let is_ambiguous = (has_foreign && is_shared) || self.clipped_together.iter().any(is_foreign);
+        let is_ambiguous =
+            (has_foreign && is_shared) || self.clipped_together.iter().any(is_foreign);
         ensure!(
             !is_ambiguous,
             Gradient,

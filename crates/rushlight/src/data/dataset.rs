@@ -11,7 +11,7 @@ use super::padding::{pad_alike, pad_each};
 use super::{Batch, concat, pad_batch};
 use crate::context::{self, op};
 use crate::error::ensure;
-use crate::{Result, Scalar, Tensor};
+use crate::{Result, Scalar, Tensor, host};
 
 pub(super) type Examples<'a, T> = Box<dyn Iterator<Item = Result<T>> + 'a>;
 
@@ -48,7 +48,7 @@ pub trait Dataset: Send + Sync + 'static {
     /// Every example, as one batch.
     #[track_caller]
     fn all(&self) -> Result<Self::Item> {
-        self.get_batch(&Vec::from_iter(0..self.len()))
+        self.get_batch(&host::collect(0..self.len())?)
     }
 
     /// Applies `f` to each example as it is fetched.
@@ -172,14 +172,17 @@ pub trait Dataset: Send + Sync + 'static {
             let whole = (shares.iter().sum::<f64>() - 1.0).abs() < 1e-9;
             let valid = whole && shares.iter().all(|&share| share >= 0.0);
             ensure!(valid, Argument, "the shares must add up to 1, none negative, not {shares:?}");
-            let (order, all) = (permutation(self.len(), seed as i64), Arc::new(self));
+            let (order, all) = (permutation(self.len(), seed as i64)?, Arc::new(self));
             // As in PyTorch, the first parts take what rounding down leaves over.
             let sizes = shares.map(|share| (share * order.len() as f64) as usize);
             let extra = order.len().saturating_sub(sizes.iter().sum());
             let mut order = order.into_iter();
-            Ok(core::array::from_fn(|i| {
-                part(all.clone(), order.by_ref().take(sizes[i] + usize::from(i < extra)).collect())
-            }))
+            let mut parts = Vec::new();
+            for (i, size) in sizes.into_iter().enumerate() {
+                let positions = host::collect(order.by_ref().take(size + usize::from(i < extra)))?;
+                parts.push(part(all.clone(), positions));
+            }
+            Ok(core::array::from_fn(|i| parts[i].clone()))
         })
     }
 }
@@ -236,7 +239,7 @@ fn part<T: Batch>(whole: Arc<dyn Dataset<Item = T>>, positions: Vec<usize>) -> L
         }
 
         fn get_batch(&self, indices: &[usize]) -> Result<T> {
-            self.0.get_batch(&Vec::from_iter(indices.iter().map(|&index| self.1[index])))
+            self.0.get_batch(&host::collect(indices.iter().map(|&index| self.1[index]))?)
         }
 
         fn get_each<'a>(&'a self, indices: &[usize]) -> Examples<'a, T> {
@@ -391,7 +394,7 @@ impl<T: Batch> Dataset for TensorDataset<T> {
     fn get_batch(&self, indices: &[usize]) -> Result<T> {
         op("get_batch", || {
             within(indices, self.len)?;
-            let rows = Vec::from_iter(indices.iter().map(|&index| index as i64));
+            let rows = host::collect(indices.iter().map(|&index| index as i64))?;
             let rows = Tensor::from_slice(&rows, rows.len())?;
             self.tensors.map_tensors(&mut |it| it.index_select(0, &rows.moved(it.device())?))
         })

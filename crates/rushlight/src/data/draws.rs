@@ -70,10 +70,10 @@ impl Draws {
 }
 
 /// `0..len`, by Fisher and Yates's shuffle.
-pub(super) fn permutation(len: usize, key: i64) -> Vec<usize> {
-    let mut order = Vec::from_iter(0..len);
+pub(super) fn permutation(len: usize, key: i64) -> crate::Result<Vec<usize>> {
+    let mut order = crate::host::collect(0..len)?;
     for last in (1..len).rev() {
         order.swap(last, (threefry(key, last as i64) as u64 % (last as u64 + 1)) as usize);
     }
-    order
+    Ok(order)
 }

@@ -58,7 +58,8 @@ impl Field {
                 return Tensor::full(batch.shape(), false);
             }
             let row = |&len: &usize| (0..self.longest).map(move |at| at >= len);
-            let mask = Vec::from_iter(self.lengths.iter().flat_map(row));
+            let mut mask = crate::host::with_capacity(self.lengths.len() * self.longest)?;
+            mask.extend(self.lengths.iter().flat_map(row));
             Tensor::from_slice(&mask, [self.lengths.len(), self.longest])
         })
     }

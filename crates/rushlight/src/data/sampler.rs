@@ -7,6 +7,7 @@ use super::draws::{Draws, permutation};
 use crate::Result;
 use crate::context::op;
 use crate::error::{bail, ensure};
+use crate::host;
 
 /// Chooses each epoch's examples for [`DataLoader::sampler`](super::DataLoader::sampler).
 pub trait Sampler: Send + Sync + 'static {
@@ -25,7 +26,7 @@ pub(super) struct Shuffle;
 
 impl Sampler for Shuffle {
     fn order(&self, len: usize, _batch_size: usize, seed: u64) -> Result<Vec<usize>> {
-        Ok(permutation(len, seed as i64))
+        permutation(len, seed as i64)
     }
 }
 
@@ -81,9 +82,9 @@ impl WeightedRandomSampler {
         Self { replacement, ..self }
     }
 
-    fn with_replacement(&self, mut draws: Draws) -> Vec<usize> {
+    fn with_replacement(&self, mut draws: Draws) -> Result<Vec<usize>> {
         let mut total = 0.0;
-        let mut totals = Vec::with_capacity(self.weights.len());
+        let mut totals = host::with_capacity(self.weights.len())?;
         for weight in &self.weights {
             total += weight;
             totals.push(total);
@@ -93,12 +94,12 @@ impl WeightedRandomSampler {
             let point = draws.fraction() * total;
             totals.partition_point(|&so_far| so_far < point)
         };
-        (0..self.num_samples).map(draw).collect()
+        host::collect((0..self.num_samples).map(draw))
     }
 
     /// Each example arrives after an exponential wait at its own rate, and the first ones win.
     fn without_replacement(&self, mut draws: Draws) -> Result<Vec<usize>> {
-        let mut arrivals = Vec::new();
+        let mut arrivals = host::with_capacity(self.weights.len())?;
         for (index, &weight) in self.weights.iter().enumerate().filter(|(_, w)| **w > 0.0) {
             arrivals.push((libm::log(-libm::log(draws.fraction())) - libm::log(weight), index));
         }
@@ -108,8 +109,8 @@ impl WeightedRandomSampler {
             Argument,
             "cannot draw {wanted} examples without replacement from {possible} that have a weight"
         );
-        arrivals.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Ok(arrivals[..wanted].iter().map(|&(_, index)| index).collect())
+        arrivals.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        host::collect(arrivals[..wanted].iter().map(|&(_, index)| index))
     }
 }
 
@@ -127,7 +128,7 @@ impl Sampler for WeightedRandomSampler {
         );
         let draws = Draws::with_key(seed as i64);
         if self.replacement {
-            Ok(self.with_replacement(draws))
+            self.with_replacement(draws)
         } else {
             self.without_replacement(draws)
         }
@@ -164,14 +165,16 @@ impl Sampler for LengthGroupedSampler {
         let pool = self.pool_batches.saturating_mul(batch_size);
         ensure!(pool > 0, Argument, "a pool must hold a batch, and a batch an example");
         let mut draws = Draws::with_key(seed as i64);
-        let mut shuffled = permutation(len, draws.bits());
+        let mut shuffled = permutation(len, draws.bits())?;
         // The short batch is left unsorted, or `drop_last` would always drop the same lengths.
         let (whole, rest) = shuffled.split_at_mut(len - len % batch_size);
         for pool in whole.chunks_mut(pool) {
             pool.sort_by_key(|&index| Reverse(self.lengths[index]));
         }
-        let batches = permutation(len / batch_size, draws.bits()).into_iter();
+        let batches = permutation(len / batch_size, draws.bits())?.into_iter();
         let sorted = batches.flat_map(|batch| &whole[batch * batch_size..][..batch_size]);
-        Ok(sorted.chain(&*rest).copied().collect())
+        let mut order = host::with_capacity(len)?;
+        order.extend(sorted.chain(&*rest).copied());
+        Ok(order)
     }
 }

@@ -91,6 +91,40 @@ fn reading_and_ops_give_an_error() -> Result<()> {
 }
 
 #[test]
+fn data_sets_and_loaders_give_an_error() -> Result<()> {
+    let _alone = alone();
+    let rows = data::TensorDataset::new(Tensor::arange(LEN)?)?;
+    let first = |loader: DataLoader<Tensor>| loader.iter().next().expect("a batch");
+    let weighted = data::WeightedRandomSampler::new(vec![1.0; LEN], LEN)?;
+    let grouped = data::LengthGroupedSampler::new(0..LEN);
+    all_survive! {
+        rows.all();
+        rows.clone().random_split([0.5, 0.5], 0);
+        first(DataLoader::new(rows.clone(), 8));
+        first(DataLoader::new(rows.clone(), 8).shuffle(0));
+        data::Sampler::order(&weighted, LEN, 8, 0);
+        data::Sampler::order(&grouped, LEN, 8, 0);
+    }
+    Ok(())
+}
+
+/// Their crates cannot report that they have run out, so room is checked for beforehand.
+#[test]
+#[cfg(feature = "image")]
+fn images_that_do_not_fit_give_an_error() -> Result<()> {
+    let _alone = alone();
+    let folder = tempfile::tempdir()?;
+    for name in ["a.jpg", "a.png"] {
+        let path = folder.path().join(name);
+        data::image::save(&Tensor::zeros([3, SIDE, SIDE])?, &path)?;
+        // On a new thread, no memory is kept from the last image.
+        let read = std::thread::spawn(move || rationed(LEN, 0, || data::image::read(&path)));
+        assert_eq!(read.join().unwrap().unwrap_err().kind(), ErrorKind::OutOfMemory);
+    }
+    Ok(())
+}
+
+#[test]
 fn saving_and_loading_give_an_error_and_lose_nothing() -> Result<()> {
     let _alone = alone();
     let folder = tempfile::tempdir()?;

@@ -72,7 +72,7 @@ pub fn color_jitter(image: &Tensor, options: ColorJitterOptions) -> Result<Tenso
         ];
         let mut draws = Draws::new()?;
         let mut image = image.clone();
-        for index in permutation(changes.len(), draws.bits()) {
+        for index in permutation(changes.len(), draws.bits())? {
             let (adjust, range) = changes[index];
             if range.0 < range.1 {
                 image = adjust(&image, draws.between(range))?;

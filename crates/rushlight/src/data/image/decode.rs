@@ -17,7 +17,7 @@ use super::geometry::resize_unrounded;
 use super::to_float;
 use crate::context::op;
 use crate::warning::warn;
-use crate::{DType, Error, ErrorKind, Result, Tensor};
+use crate::{DType, Error, ErrorKind, Result, Tensor, host};
 
 type Failure = alloc::boxed::Box<dyn core::error::Error>;
 
@@ -62,9 +62,13 @@ pub fn read_resized(path: impl AsRef<Path>, size: [usize; 2]) -> Result<Tensor> 
 
 fn upright(path: &Path) -> Result<DynamicImage> {
     let failed = |kind, cause: Failure| Error::new(kind, format!("{}: {cause}", path.display()));
-    let bytes = std::fs::read(path).map_err(|error| failed(ErrorKind::Io, error.into()))?;
+    let bytes = std::fs::read(path).map_err(Error::from);
+    let bytes = bytes.map_err(|error| failed(error.kind(), error.message().into()))?;
     let (mut image, orientation) =
-        decode(&bytes, path).map_err(|error| failed(ErrorKind::Format, error))?;
+        decode(&bytes, path).map_err(|cause| match cause.downcast_ref::<Error>() {
+            Some(error) => failed(error.kind(), error.message().into()),
+            None => failed(ErrorKind::Format, cause),
+        })?;
     image.apply_orientation(orientation);
     Ok(image)
 }
@@ -77,6 +81,9 @@ fn decode(bytes: &[u8], path: &Path) -> Result<(DynamicImage, Orientation), Fail
     }
     let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
     Limits::default().reserve(decoder.total_bytes())?;
+    // The pixels, the decoder's own copy, and up to six times as much for 16-bit grey as floats.
+    let copies = if decoder.color_type().has_color() { 4 } else { 8 };
+    host::expect_room((decoder.total_bytes() as usize).saturating_mul(copies))?;
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     Ok((DynamicImage::from_decoder(decoder)?, orientation))
 }
@@ -102,13 +109,20 @@ fn decode_jpeg(bytes: &[u8], path: &Path) -> Result<(DynamicImage, Orientation),
     let orientation = lenient.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
 
     // Like libjpeg, we read a file with a small fault, and say so.
+    let len = lenient.output_buffer_size().ok_or("the image has no size")?;
     let mut pixels = SPARE.take();
     pixels.clear();
-    pixels.resize(lenient.output_buffer_size().ok_or("the image has no size")?, 0);
+    if pixels.capacity() < len {
+        pixels = host::with_capacity(len)?;
+    }
+    pixels.resize(len, 0);
     if let Err(fault) = decoder(true).decode_into(&mut pixels) {
         pixels.fill(0);
         lenient.decode_into(&mut pixels).map_err(explained)?;
         warn("damaged image", format_args!("{} may be damaged: {fault}", path.display()));
+    }
+    if orientation.is_some_and(|turn| turn != Orientation::NoTransforms) {
+        host::expect_room(len)?;
     }
     let image = RgbImage::from_raw(width as u32, height as u32, pixels);
     let image = image.ok_or("its colours cannot be converted to RGB")?;

@@ -117,6 +117,8 @@ pub fn save(image: &Tensor, path: impl AsRef<Path>) -> Result<()> {
         };
         let format = ImageFormat::from_path(path).map_err(failed)?;
         let pixels = bytes.permute([1, 2, 0])?.to_bytes()?;
+        // Encoders hold a filtered copy, and a file that grows by doubling.
+        crate::host::expect_room(pixels.len().saturating_mul(4))?;
         let mut file = Cursor::new(Vec::new());
         write_buffer_with_format(&mut file, &pixels, width, height, color, format)
             .map_err(failed)?;

@@ -76,7 +76,7 @@ impl<T: Batch> Loop<T> {
         let (len, key) = (source.dataset.len(), cursor.start.key(progress.seed));
         let mut order = match &source.sampler {
             Some(sampler) => sampler.order(len, progress.batch_size, key as u64)?,
-            None => (0..len).collect(),
+            None => crate::host::collect(0..len)?,
         };
         let (found, promised) = (order.len(), source.len());
         ensure!(found == promised, Argument, "the sampler gave {found} examples, not {promised}");

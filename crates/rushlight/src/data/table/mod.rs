@@ -111,6 +111,10 @@ pub fn prepare(mut table: Table, options: PrepareOptions) -> Result<Prepared> {
         let mut target = table.remove(&name)?.0;
         table.sort_columns();
 
+        // Fitting works on a few copies of one column at a time, and keeps each column again as f32.
+        let bytes_a_row = 8 * size_of::<f64>() + table.columns().len() * size_of::<f32>();
+        crate::host::expect_room(table.rows().saturating_mul(bytes_a_row))?;
+
         let mut notes = Vec::new();
         let (unnamed_width, declared) = (table.schema().0.unnamed_width, table.declared());
         if let Some(width) = unnamed_width {

@@ -107,6 +107,8 @@ impl Preparation {
         op("inputs", || {
             let same = table.schema().columns().eq(self.schema.columns());
             ensure!(same, Argument, "the table has other columns; read it with `csv_options`");
+            // Each column is freed once it has been copied as f32.
+            crate::host::expect_room(table.rows().saturating_mul(size_of::<f64>()))?;
             let (count, rows) = (table.rows(), self.rows(table.into_columns().collect()));
             Ok(Lazy::new(count, move |positions| rows.batch(positions)))
         })

@@ -50,12 +50,12 @@ pub(super) enum Answers {
 
 impl Answers {
     pub fn batch(&self, rows: &[usize]) -> Result<Tensor> {
-        fn pick<T: Copy>(all: &[T], rows: &[usize]) -> Vec<T> {
-            rows.iter().map(|&row| all[row]).collect()
+        fn pick<T: Copy>(all: &[T], rows: &[usize]) -> Result<Vec<T>> {
+            crate::host::collect(rows.iter().map(|&row| all[row]))
         }
         match self {
-            Self::Classes(all) => Tensor::from_slice(&pick(all, rows), rows.len()),
-            Self::Standardized(all) => Tensor::from_slice(&pick(all, rows), [rows.len(), 1]),
+            Self::Classes(all) => Tensor::from_slice(&pick(all, rows)?, rows.len()),
+            Self::Standardized(all) => Tensor::from_slice(&pick(all, rows)?, [rows.len(), 1]),
         }
     }
 }

@@ -241,8 +241,8 @@ impl Column {
         let (values, rows) = (self.values().iter(), self.values().len());
         op("to_tensor", || self.expect_whole())?;
         op("to_tensor", || match self.categories() {
-            None => Tensor::from_slice(&values.map(|&x| x as f32).collect::<Vec<_>>(), rows),
-            Some(_) => Tensor::from_slice(&values.map(|&x| x as i64).collect::<Vec<_>>(), rows),
+            None => Tensor::from_slice(&crate::host::collect(values.map(|&x| x as f32))?, rows),
+            Some(_) => Tensor::from_slice(&crate::host::collect(values.map(|&x| x as i64))?, rows),
         })
     }
 
