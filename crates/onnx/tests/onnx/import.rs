@@ -77,6 +77,7 @@ fn a_loop_follows_its_data_and_passes_gradients() -> Result<()> {
 
 #[test]
 fn a_branch_on_a_shape_is_folded() -> Result<()> {
+    manual_seed(0)?;
     let branch = |name, line| Attribute::graph(name, graph("> out", nodes(line), &[]));
     let mut all = nodes("Size x > size; Greater size two > long; Exp x > e; Abs z > y");
     all.push(node(

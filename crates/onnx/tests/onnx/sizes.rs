@@ -231,6 +231,7 @@ fn a_cache_of_any_length_joins_new_positions_within_a_limit() -> Result<()> {
 
 #[test]
 fn a_network_of_strides_takes_any_height_and_width() -> Result<()> {
+    manual_seed(0)?;
     let folder = tempfile::tempdir()?;
     let halving = || nn::Conv2d::with(2, 2, 3, ConvOptions::default().stride(2).padding(1));
     let model = nn::sequential![

@@ -167,6 +167,7 @@ fn transformer_stacks_decode_from_a_cache() -> Result<()> {
 
 #[test]
 fn a_transformer_hides_the_padding_of_its_source_from_both_stacks() -> Result<()> {
+    manual_seed(0)?;
     let options = nn::TransformerOptions::default().dim_feedforward(12).dropout(0.0);
     let model = nn::Transformer::with(8, 2, [1, 1], options)?;
     let (source, target) = (Tensor::randn([5, 1, 8])?, Tensor::randn([4, 1, 8])?);
@@ -204,6 +205,7 @@ fn rotary_positions_are_not_rounded_to_the_model_dtype() -> Result<()> {
 
 #[test]
 fn rotary_pairs_halves_or_neighbours_and_leaves_the_rest() -> Result<()> {
+    manual_seed(0)?;
     on_each_device(|| {
         let (x, at) = (tensor![[1.0, 2.0, 3.0, 4.0, 5.0]], tensor![1]);
         let turn =

@@ -26,6 +26,7 @@ fn totals_of_half_products_do_not_overflow() -> Result<()> {
 
 #[test]
 fn ops_that_16_bits_could_spoil_give_f32() -> Result<()> {
+    manual_seed(0)?;
     let widened: [Op; 33] = [
         |x| x.sum(1),
         |x| x.prod(..),

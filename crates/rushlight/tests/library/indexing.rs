@@ -75,6 +75,7 @@ fn filling_under_a_mask_compiles() -> Result<()> {
 
 #[test]
 fn reads_and_writes_have_gradients() -> Result<()> {
+    manual_seed(0)?;
     let (x, values) = (Tensor::randn([2, 3, 4])?, Tensor::randn([2])?);
     gradcheck(&[&x], |x| x[0].i(([1, 1], 1.., [0, 0])))?;
     gradcheck(&[&x, &values], |x| x[0].index_put(([1, 0], 1.., [0, 2]), &x[1]))?;

@@ -125,6 +125,7 @@ fn the_clamped_gate_is_cut_off_above_and_its_partner_on_both_sides() -> Result<(
 
 #[test]
 fn a_weight_that_no_row_chose_has_no_effect() -> Result<()> {
+    manual_seed(0)?;
     on_each_device(|| {
         let weights = tensor![[[f32::NAN]], [[2.0]], [[f32::NAN]], [[3.0]]];
         let run = |x: &Tensor, index: &Tensor| x.indexed_linear(index, &weights, None);
@@ -172,6 +173,7 @@ fn a_mixture_equals_running_every_expert_eager_and_compiled() -> Result<()> {
 
 #[test]
 fn an_adapter_adds_to_a_linear_layer_and_trains_with_it() -> Result<()> {
+    manual_seed(0)?;
     let (mut layer, branch, x) =
         (nn::Linear::new(3, 2)?, nn::Linear::new(3, 2)?, Tensor::randn([4, 3])?);
     let expected = layer.forward(&x)? + branch.forward(&x)?;
@@ -192,6 +194,7 @@ fn weights_that_wait_to_be_loaded_change_dtype_without_taking_memory() -> Result
 
 #[test]
 fn an_absent_layer_is_the_identity_and_a_boxed_one_is_itself() -> Result<()> {
+    manual_seed(0)?;
     let (linear, x) = (nn::Linear::new(3, 3)?, Tensor::randn([2, 3])?);
     let boxed: Box<dyn Layer> = Box::new(linear.clone());
     let model = nn::sequential![None::<nn::Linear>, Some(linear.clone()), boxed];

@@ -61,6 +61,7 @@ fn std_and_var_and_their_gradients_are_right_for_huge_and_tiny_values() -> Resul
 
 #[test]
 fn std_and_var_keep_their_edge_cases_and_second_gradients() -> Result<()> {
+    manual_seed(0)?;
     on_each_device(|| {
         let x = Tensor::randn([3, 4])?;
         gradcheck_twice(&[&x], |x| x[0].var(1))?;

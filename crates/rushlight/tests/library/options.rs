@@ -7,6 +7,7 @@ use crate::{assert_refused, assert_same, on_each_device};
 
 #[test]
 fn grouped_query_attention_is_causal_unless_told_otherwise() -> Result<()> {
+    manual_seed(0)?;
     on_each_device(|| {
         let (layer, x) = (nn::GroupedQueryAttention::new(8, 2, 1)?, Tensor::randn([2, 5, 8])?);
         let heads = |projection: &nn::Linear| {
@@ -37,6 +38,7 @@ fn grouped_query_attention_is_causal_unless_told_otherwise() -> Result<()> {
 
 #[test]
 fn a_cached_decoder_follows_its_masks_or_refuses_them() -> Result<()> {
+    manual_seed(0)?;
     let options = nn::TransformerOptions::default().dim_feedforward(8).dropout(0.0);
     let decoder = nn::TransformerDecoder::with(4, 2, 1, options)?;
     let (x, none) = (Tensor::randn([3, 1, 4])?, AttentionMasks::default());

@@ -118,6 +118,7 @@ fn with_gradients(
 /// In f64 the CPU goes step by step. The sizes fall either side of its strips, bands and blocks.
 #[test]
 fn the_fused_steps_agree_with_single_ones_eager_and_compiled() -> Result<()> {
+    manual_seed(0)?;
     for (steps, batch, width, padded) in [(4, 1, 1, false), (5, 53, 17, true), (4, 7, 150, false)] {
         let options = RNNOptions::default().bidirectional(true).bias(width > 1);
         let lengths = padded.then(|| Tensor::arange(batch)?.remainder(steps + 1)).transpose()?;
@@ -141,6 +142,7 @@ fn the_fused_steps_agree_with_single_ones_eager_and_compiled() -> Result<()> {
 
 #[test]
 fn a_padded_batch_gives_what_each_sequence_does_alone() -> Result<()> {
+    manual_seed(0)?;
     on_each_device(|| {
         let (lengths, options) =
             ([2, 5, 1], RNNOptions::default().num_layers(2).bidirectional(true));

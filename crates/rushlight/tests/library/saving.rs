@@ -87,6 +87,7 @@ fn a_strict_load_lists_every_fault_and_changes_nothing() -> Result<()> {
 
 #[test]
 fn a_deep_clone_keeps_ties_and_shares_nothing() -> Result<()> {
+    manual_seed(0)?;
     let model = tied(tensor![[1.0], [2.0]])?;
     model.freeze()?;
     let copy = model.deep_clone()?;

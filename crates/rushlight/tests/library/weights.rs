@@ -17,6 +17,7 @@ fn assert_equal_state(a: &impl Module, b: &impl Module) {
 
 #[test]
 fn only_batch_norms_counter_may_be_missing() -> Result<()> {
+    manual_seed(0)?;
     let (old, model) = (network()?, network()?);
     let without =
         |ending: &str| old.state_dict().rename(|it| (!it.ends_with(ending)).then(|| it.into()));

@@ -118,6 +118,7 @@ fn transposed_convolutions_have_two_derivatives() -> Result<()> {
 
 #[test]
 fn autocast_convolves_in_half_precision_and_keeps_f32_gradients() -> Result<()> {
+    manual_seed(0)?;
     on_each_device(|| {
         let (conv, x) = (nn::Conv2d::new(2, 3, 2)?, noise(&[1, 2, 3, 3])?);
         let y = rushlight::autocast(DType::BF16, || conv.forward(&x))?;

@@ -31,6 +31,7 @@ fn a_large_mean_costs_no_accuracy() -> Result<()> {
 
 #[test]
 fn nor_does_an_outlier_in_first_place() -> Result<()> {
+    manual_seed(0)?;
     let x = noise(&[100_000, 2])? + Tensor::full([1, 2], 3000.0)?.pad([0, 0, 0, 99_999])?;
     let norm = |x: &Tensor| x.batch_norm(None, None, None, training())?.narrow(0, 0, 2);
     assert_close(&norm(&x)?, &norm(&x.to(DType::F64)?)?.to_vec::<f64>()?);
@@ -86,6 +87,7 @@ fn without_momentum_every_batch_has_an_equal_share() -> Result<()> {
 
 #[test]
 fn half_inputs_meet_f32_weights() -> Result<()> {
+    manual_seed(0)?;
     on_each_device(|| {
         let layers: [(&dyn Layer, DType); 5] = [
             (&nn::PReLU::new(2)?, DType::BF16),

@@ -57,6 +57,7 @@ fn a_grid_finds_zeros_edges_or_mirrors_outside() -> Result<()> {
 
 #[test]
 fn an_affine_grid_can_transpose_an_image() -> Result<()> {
+    manual_seed(0)?;
     let (x, swap) = (noise(&[1, 2, 3, 4])?, tensor![[[0.0, 1.0, 0.0], [1.0, 0.0, 0.0]]]);
     for aligned in [false, true] {
         let grid = swap.affine_grid([1, 2, 4, 3], aligned)?;
