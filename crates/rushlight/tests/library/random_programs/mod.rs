@@ -47,10 +47,12 @@ fn check(seed: u64, scale: Scale) -> Result<()> {
     let program = Program::new(seed, scale);
     let exact = run(&program, Arithmetic::Exact, false)?;
     let noisy = run(&program, Arithmetic::Noisy, false)?;
-    for (device, compiled) in [(Device::cpu(), false), (Device::cpu(), true)]
-        .into_iter()
-        .chain([(Device::reference(), seed.is_multiple_of(2))])
-    {
+    let mut runs = vec![(Device::cpu(), false), (Device::cpu(), true)];
+    // The reference takes minutes over a large convolution. The run in f64 uses other kernels too.
+    if !(matches!(scale, Scale::Large) && program.convolves()) {
+        runs.push((Device::reference(), seed.is_multiple_of(2)));
+    }
+    for (device, compiled) in runs {
         let found = device.scope(|| run(&program, Arithmetic::Mixed, compiled))?;
         assert_eq!(found.len(), exact.len());
         for (result, ((found, exact), noisy)) in found.iter().zip(&exact).zip(&noisy).enumerate() {

@@ -127,6 +127,10 @@ impl Program {
         dtypes.map(each).fold(0.0, f64::max)
     }
 
+    pub fn convolves(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.op, Op::Convolution | Op::TransposedConvolution))
+    }
+
     fn shape(&self) -> [usize; 2] {
         [self.image[0] * self.image[1], self.heads[0] * self.heads[1]]
     }
