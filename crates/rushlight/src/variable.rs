@@ -194,9 +194,17 @@ impl Variable {
         self.0.version.load(Ordering::Relaxed)
     }
 
-    /// Moves the [`version`](Self::version) on. Whoever writes through the lock calls it.
+    /// Moves the [`version`](Self::version) on. Whoever writes calls it while holding the lock,
+    /// which spares each step an atomic addition for each of its variables.
     pub(crate) fn note_write(&self) {
-        self.0.version.fetch_add(1, Ordering::Relaxed);
+        let next = self.0.version.load(Ordering::Relaxed).wrapping_add(1);
+        self.0.version.store(next, Ordering::Relaxed);
+    }
+
+    fn replace(&self, value: Tensor) {
+        let mut held = self.lock();
+        self.note_write();
+        *held = value;
     }
 
     /// Rewrites variables of one shape, element by element, from themselves and from `inputs`
@@ -292,8 +300,7 @@ impl Variable {
             }
             let new = new.in_pool_of(&old)?;
             self.0.leaf.node.outputs.lock()[0] = new.spec().clone();
-            *self.lock() = new;
-            self.note_write();
+            self.replace(new);
             Ok(())
         })
     }
@@ -384,8 +391,7 @@ impl Variable {
             && let Some(value) = compile::write(self, value)?
         {
             let value = value.in_pool_of(&self.stored())?;
-            *self.lock() = value;
-            self.note_write();
+            self.replace(value);
         }
         Ok(())
     }

@@ -30,7 +30,8 @@ pub(crate) use trace::{
     note_training, read, recomputing, record, write,
 };
 
-use crate::{Result, inspect, overlay};
+use crate::context::op;
+use crate::{Result, Tensor, inspect, overlay};
 
 /// Makes `function` faster: its kernels are fused, and replayed in memory planned beforehand.
 ///
@@ -75,11 +76,12 @@ impl<Signature, F: Function<Signature>> Compiled<Signature, F> {
         if is_tracing() || overlay::is_active() || inspect::is_detecting() {
             return self.function.invoke(&arguments);
         }
-        let flat = self.plans.call(&arguments, &|arguments| {
+        let function = |arguments: &[Tensor]| {
             let mut flat = Flat::default();
             self.function.invoke(arguments)?.push_onto(&mut flat);
             Ok(flat)
-        })?;
+        };
+        let flat = op("compile", || self.plans.call(&arguments, &function))?;
         Ok(F::Output::pop_from(&mut flat.reversed()))
     }
 

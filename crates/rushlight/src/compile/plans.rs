@@ -14,11 +14,10 @@ use rushlight_kernel::Lock;
 use super::Flat;
 use super::capture::{Capture, FlatFunction};
 use super::plan::Plan;
-use crate::context::op;
 use crate::error::ensure;
 use crate::tensor::Tensors;
 use crate::warning::warn;
-use crate::{Result, Tensor};
+use crate::{Result, Tensor, context};
 
 /// The most plans that one function keeps. The least recently used is dropped.
 const MAX_PLANS: usize = 16;
@@ -86,20 +85,19 @@ impl Plans {
         }
     }
 
-    #[track_caller]
     pub fn call(&self, given: &[Tensor], function: FlatFunction) -> Result<Flat> {
-        let arguments = op("compile", || given.iter().map(plain).collect::<Result<Tensors>>())?;
+        let arguments = given.iter().map(plain).collect::<Result<Tensors>>()?;
         let run = |plan: &Arc<Plan>| {
             if plan.capture.links.pass_through(given) {
-                op("compile", warn_of_history);
-                return function(given).map(Some);
+                warn_of_history();
+                return context::at(None, || function(given)).map(Some);
             }
-            op("compile", || plan.run(&arguments, || self.promote(plan)))
+            plan.run(&arguments, || self.promote(plan))
         };
-        if !op("compile", || self.is_due()) {
+        if !self.is_due() {
             let mut tried = 0;
             while let Some(plan) = self.nth(tried) {
-                if op("compile", || plan.capture.takes(&arguments))?
+                if plan.capture.takes(&arguments)?
                     && let Some(results) = run(&plan)?
                 {
                     self.has_assumed.store(true, Relaxed);
@@ -110,8 +108,7 @@ impl Plans {
         }
         // Another thread may move a variable between the trace and the run.
         loop {
-            let capture = Capture::trace(&arguments, function)?;
-            let plan = op("compile", || self.plan_for(capture, &arguments))?;
+            let plan = self.plan_for(Capture::trace(&arguments, function)?, &arguments)?;
             if let Some(results) = run(&plan)? {
                 return Ok(results);
             }
@@ -194,7 +191,7 @@ impl Plans {
 /// An argument as a plan takes it.
 fn plain(argument: &Tensor) -> Result<Tensor> {
     argument.check()?;
-    let argument = argument.decoded()?;
+    let argument = if argument.is_quantized() { argument.decoded()? } else { argument.clone() };
     // Otherwise each batch cut from one large tensor would need a plan of its own.
     if argument.layout().offset == 0 { Ok(argument) } else { argument.packed() }
 }
