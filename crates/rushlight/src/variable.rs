@@ -151,11 +151,9 @@ impl Variable {
         match self.seen() {
             Seen::Substitute(value) if is_grad_enabled() => value,
             Seen::Substitute(value) => value.detach(),
-            Seen::Own(value) => {
-                // A backward pass must learn that it came to a cut, even in a buffer.
-                let tracked = is_grad_enabled() && (self.is_trainable() || self.is_cut(&value));
-                value.with_edge(tracked.then(|| self.0.leaf.clone()))
-            }
+            Seen::Own(value) if !is_grad_enabled() => value,
+            Seen::Own(value) if self.is_trainable() => value.with_edge(Some(self.0.leaf.clone())),
+            Seen::Own(value) => value.with_edge(cuts::marker(self.leaf())),
         }
     }
 
@@ -369,10 +367,6 @@ impl Variable {
     /// The real value, even while tracing.
     pub(crate) fn stored(&self) -> Tensor {
         self.lock().clone()
-    }
-
-    fn is_cut(&self, value: &Tensor) -> bool {
-        value.dtype().is_floating_point() && cuts::is_cut(self.leaf())
     }
 
     fn seen(&self) -> Seen {

@@ -3,7 +3,7 @@
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
-use super::{Edge, Moment, engine, record_edges};
+use super::{Edge, Moment, Role, engine, record_edges};
 use crate::context::{self, Modes, op};
 use crate::error::ensure;
 use crate::overlay::Snapshot;
@@ -72,7 +72,7 @@ fn captured_by(outputs: &[Tensor], start: Moment, inputs: &[Tensor]) -> Vec<Edge
 fn expect_among(found: &[Edge], expected: &[Edge]) -> Result<()> {
     let expected: BTreeSet<_> = expected.iter().map(Edge::id).collect();
     ensure!(
-        found.iter().all(|edge| expected.contains(&edge.id())),
+        found.iter().all(|edge| edge.node.role == Role::Buffer || expected.contains(&edge.id())),
         Gradient,
         "the function used other tensors in the backward pass than at first; give it whatever \
          changes as an input"

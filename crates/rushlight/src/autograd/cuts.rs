@@ -13,12 +13,14 @@ use super::{Edge, Node, Role, is_grad_enabled, nodes_behind};
 use crate::context::{self, Site};
 use crate::{Error, ErrorKind, Tensor};
 
-/// This thread's cuts since its last backward pass, by the address of the variable's leaf.
+/// This thread's cuts since its last backward pass, by the address of a leaf that leads to each.
 pub(crate) type Cuts = BTreeMap<usize, Cut>;
 
 pub(crate) struct Cut {
     /// Keeps the address from being used again.
-    variable: Weak<Node>,
+    leaf: Weak<Node>,
+    /// The leaf to use while the variable takes no gradient of its own.
+    marker: Option<Edge>,
     /// The leaves that gradients would have gone on to.
     leaves: Vec<Edge>,
     site: Option<Site>,
@@ -35,10 +37,17 @@ pub(crate) fn note(leaf: &Edge, value: &Tensor) {
         context::with(|context| context.cuts.remove(&address));
         return;
     }
-    let cut = Cut { variable: Arc::downgrade(&leaf.node), leaves, site: context::site() };
+    let (marker, site) = (Node::leaf(value, Role::Buffer), context::site());
+    let cut = |leaf: &Edge, marker| {
+        (
+            leaf.id().0,
+            Cut { leaf: Arc::downgrade(&leaf.node), marker, leaves: leaves.clone(), site },
+        )
+    };
+    let both = [cut(&marker, None), cut(leaf, Some(marker.clone()))];
     context::with(|context| {
-        context.cuts.retain(|_, cut| cut.variable.strong_count() > 0);
-        context.cuts.insert(address, cut)
+        context.cuts.retain(|_, cut| cut.leaf.strong_count() > 0);
+        context.cuts.extend(both);
     });
 }
 
@@ -71,9 +80,10 @@ fn leaves_cut_off(own: &Edge, value: &Edge) -> Vec<Edge> {
     leaves.into_values().collect()
 }
 
-/// Whether the variable with this `leaf` holds a value that was cut from its history.
-pub(crate) fn is_cut(leaf: &Edge) -> bool {
-    context::with(|context| context.cuts.contains_key(&leaf.id().0))
+/// What tells a backward pass that it has come to a cut in the variable with this `leaf`, though
+/// that is a buffer or is frozen.
+pub(crate) fn marker(leaf: &Edge) -> Option<Edge> {
+    context::with(|context| context.cuts.get(&leaf.id().0)?.marker.clone())
 }
 
 /// The leaves whose gradients a walk through `nodes` cannot complete, each with the reason.

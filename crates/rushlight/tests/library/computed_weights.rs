@@ -94,3 +94,26 @@ fn a_closure_in_a_sequence_cannot_hide_a_layer() -> Result<()> {
     assert!(hiding.forward(&x).unwrap_err().message().contains("neither trained nor saved"));
     Ok(())
 }
+
+#[test]
+fn a_frozen_weight_that_was_computed_gets_no_gradient() -> Result<()> {
+    let [source, frozen, w] = [8.0, 0.0, 1.0].map(|x| Variable::parameter(tensor![x]).unwrap());
+    frozen.set(&(source.get() * 0.5))?;
+    frozen.set_trainable(false)?;
+    let gradients = (frozen.get() * w.get()).backward()?;
+    assert_close(&gradients.norm(2.0)?, &[4.0]);
+    assert!(gradients.get(&frozen).is_none());
+    assert_cut(gradients.of(&source));
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_may_carry_a_computed_state() -> Result<()> {
+    let (w, state) = (tensor![3.0].with_grad()?, Variable::buffer(tensor![2.0])?);
+    let [y] = checkpoint([&w], move |[w]| {
+        let next = w * state.get();
+        state.set(&next).map(|()| [next])
+    })?;
+    assert_close(y.backward()?.of(&w)?, &[2.0]);
+    Ok(())
+}
