@@ -7,7 +7,7 @@ use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use rushlight_kernel::{Exchange, Reduction, Shape};
+use rushlight_kernel::{Exchange, Lock, Reduction, Shape};
 use spin::Once;
 
 use super::{Edge, Role, is_grad_enabled, set_grad_enabled};
@@ -26,9 +26,15 @@ pub(super) struct Clip {
     recorded: bool,
     /// The entries after that, made only if someone reads them.
     applied: Once<Vec<(Edge, Tensor)>>,
+    /// Those that were asked for by name, as an optimiser of the user's own would.
+    taken: Lock<BTreeSet<(usize, usize)>>,
 }
 
 impl Clip {
+    pub fn note_taken(&self, edge: &Edge) {
+        self.taken.lock().insert(edge.id());
+    }
+
     fn apply(&self, edge: &Edge, gradient: &Tensor) -> Result<Tensor> {
         if !is_parameter(edge) {
             return Ok(gradient.clone());
@@ -103,8 +109,14 @@ impl Gradients {
                 return self.map(|gradient| scaled(gradient, &factor));
             }
             let recorded = is_grad_enabled();
-            self.clip =
-                Some(Arc::new(Clip { max_norm, p, factor, recorded, applied: Once::new() }));
+            self.clip = Some(Arc::new(Clip {
+                max_norm,
+                p,
+                factor,
+                recorded,
+                applied: Once::new(),
+                taken: Lock::default(),
+            }));
             Ok(self)
         })
     }
@@ -143,7 +155,12 @@ impl Gradients {
         self.expect_known(|edge| own.contains(&edge.id()))?;
         let is_foreign = |edge: &Edge| is_parameter(edge) && !own.contains(&edge.id());
         let has_foreign = self.entries.iter().any(|(edge, _)| is_foreign(edge));
-        let is_shared = self.clip.as_ref().is_some_and(|clip| Arc::strong_count(clip) > 1);
+        let is_shared = self.clip.as_ref().is_some_and(|clip| {
+            let taken = clip.taken.lock();
+            let is_taken =
+                |(edge, _): &(Edge, Tensor)| is_foreign(edge) && taken.contains(&edge.id());
+            Arc::strong_count(clip) > 1 || self.entries.iter().any(is_taken)
+        });
         let is_ambiguous =
             (has_foreign && is_shared) || self.clipped_together.iter().any(is_foreign);
         ensure!(
@@ -189,6 +206,15 @@ impl Gradients {
             }
         }
         Ok(())
+    }
+
+    /// The parameters that have counted in a clip, whether or not it still waits.
+    pub(super) fn counted_in_clips(&self) -> Vec<Edge> {
+        let mut counted = self.clipped_together.clone();
+        if self.clip.is_some() {
+            counted.extend(self.entries.iter().map(|(edge, _)| edge.clone()).filter(is_parameter));
+        }
+        counted
     }
 
     fn counts_all(&self) -> bool {

@@ -1,83 +1,117 @@
 //! Where the graph was cut by storing a computed tensor in a variable.
 //!
 //! A variable keeps values and no history, or a running total of losses would keep every step's
-//! graph. Mostly that is what is meant. But if the next backward pass comes through the variable,
-//! the gradients of whatever its value was computed from are incomplete, and asking for one of
-//! those is an error.
+//! graph. Mostly that is what is meant. But if a backward pass comes through the variable, the
+//! gradients of whatever its value was computed from are incomplete, and asking for one of those
+//! is an error. The first pass that frees a graph with either of them in it ends the cut.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
-use super::{Edge, Node, Role, is_grad_enabled, nodes_behind};
+use super::{Edge, Moment, Node, Role, is_grad_enabled, nodes_behind};
 use crate::context::{self, Site};
 use crate::{Error, ErrorKind, Tensor};
 
-/// This thread's cuts since its last backward pass, by the address of a leaf that leads to each.
+/// How many earlier cuts a new one takes over from. Each layer of a KV cache depends on those of
+/// all the layers below, and the nearest already has what the others have.
+const MOST_INHERITED: usize = 4;
+
+/// This thread's cuts, by the address of a leaf that leads to each.
 pub(crate) type Cuts = BTreeMap<usize, Cut>;
 
+type Leaves = BTreeMap<(usize, usize), Edge>;
+
+#[derive(Clone)]
 pub(crate) struct Cut {
     /// Keeps the address from being used again.
     leaf: Weak<Node>,
     /// The leaf to use while the variable takes no gradient of its own.
     marker: Option<Edge>,
     /// The leaves that gradients would have gone on to.
-    leaves: Vec<Edge>,
+    leaves: Arc<Leaves>,
+    made: Moment,
     site: Option<Site>,
+}
+
+fn cut_at(node: &Arc<Node>) -> Option<Cut> {
+    context::with(|context| context.cuts.get(&(Arc::as_ptr(node) as usize)).cloned())
 }
 
 /// Notes that the variable with this `leaf` now holds the values of `value`.
 pub(crate) fn note(leaf: &Edge, value: &Tensor) {
-    let leaves = match value.edge() {
-        Some(edge) if is_grad_enabled() => leaves_cut_off(leaf, edge),
-        _ => Vec::new(),
+    let previous = cut_at(&leaf.node);
+    let mut leaves = match value.edge() {
+        Some(edge) if is_grad_enabled() => leaves_cut_off(leaf, edge, previous.as_ref()),
+        _ => Leaves::new(),
     };
-    let address = leaf.id().0;
+    // A graph may still hold a parameter's old value, and has no marker to tell it by.
+    let kept = previous.filter(|_| leaf.node.role == Role::Parameter);
     if leaves.is_empty() {
-        context::with(|context| context.cuts.remove(&address));
+        if kept.is_none() {
+            context::with(|context| context.cuts.remove(&leaf.id().0));
+        }
         return;
     }
-    let (marker, site) = (Node::leaf(value, Role::Buffer), context::site());
-    let cut = |leaf: &Edge, marker| {
-        (
-            leaf.id().0,
-            Cut { leaf: Arc::downgrade(&leaf.node), marker, leaves: leaves.clone(), site },
-        )
+    kept.iter().for_each(|cut| inherit(&mut leaves, cut));
+
+    let marker = Node::leaf(value, Role::Buffer);
+    let at_marker = Cut {
+        leaf: Arc::downgrade(&marker.node),
+        marker: None,
+        leaves: Arc::new(leaves),
+        made: Moment::now(),
+        site: context::site(),
     };
-    let both = [cut(&marker, None), cut(leaf, Some(marker.clone()))];
+    let at_variable =
+        Cut { leaf: Arc::downgrade(&leaf.node), marker: Some(marker.clone()), ..at_marker.clone() };
     context::with(|context| {
         context.cuts.retain(|_, cut| cut.leaf.strong_count() > 0);
-        context.cuts.extend(both);
+        context.cuts.extend([(marker.id().0, at_marker), (leaf.id().0, at_variable)]);
     });
 }
 
-fn leaves_cut_off(own: &Edge, value: &Edge) -> Vec<Edge> {
+/// Only parameters are carried along, so that a running total's list does not grow.
+fn inherit(leaves: &mut Leaves, cut: &Cut) {
+    let parameters = cut.leaves.iter().filter(|(_, leaf)| leaf.node.role == Role::Parameter);
+    leaves.extend(parameters.map(|(id, leaf)| (*id, leaf.clone())));
+}
+
+fn leaves_cut_off(own: &Edge, value: &Edge, previous: Option<&Cut>) -> Leaves {
+    let mut leaves = Leaves::new();
     // Copying one variable into another, as into a target network, is never meant to tie them.
     if value.node.role.is_variable() {
-        return Vec::new();
+        return leaves;
     }
-    let nodes = nodes_behind([value], |_| false);
+    // The last cut stands for what is older, so that a state set at each step costs only that step.
+    let is_known = |node: &Arc<Node>| {
+        node.role == Role::Op
+            && !value.leads_to(node)
+            && previous.is_some_and(|cut| cut.made.follows(node))
+    };
+    let nodes = nodes_behind([value], is_known);
     // A backward pass has already been through this history, and there can be no second.
     if nodes.iter().any(|node| node.is_spent()) {
-        return Vec::new();
+        return leaves;
+    }
+    if nodes.iter().copied().any(is_known) {
+        previous.iter().for_each(|cut| inherit(&mut leaves, cut));
+    }
+    let variables = nodes.iter().rev().filter(|node| node.role.is_variable());
+    for cut in variables.filter_map(|node| cut_at(node)).take(MOST_INHERITED) {
+        inherit(&mut leaves, &cut);
     }
     // A step by hand, such as `w - lr · gradient`, makes a new starting point. But a gradient
     // that was itself recorded is there to be differentiated.
     let second_order = nodes.iter().any(|node| node.site.is_some_and(|site| site.backward));
-    let mut leaves = BTreeMap::new();
-    for node in nodes.into_iter().filter(|node| node.role != Role::Op) {
-        let leaf = Edge { node: node.clone(), output: 0 };
-        context::with(|context| {
-            // Only parameters are carried along, so that a running total's list does not grow.
-            let earlier = context.cuts.get(&leaf.id().0).into_iter().flat_map(|cut| &cut.leaves);
-            let parameters = earlier.filter(|leaf| leaf.node.role == Role::Parameter);
-            leaves.extend(parameters.map(|leaf| (leaf.id(), leaf.clone())));
-        });
-        if node.role != Role::Buffer && (second_order || !own.leads_to(node)) {
+    for node in nodes.into_iter().filter(|node| matches!(node.role, Role::Input | Role::Parameter))
+    {
+        if second_order || !own.leads_to(node) {
+            let leaf = Edge { node: node.clone(), output: 0 };
             leaves.insert(leaf.id(), leaf);
         }
     }
-    leaves.into_values().collect()
+    leaves
 }
 
 /// What tells a backward pass that it has come to a cut in the variable with this `leaf`, though
@@ -86,26 +120,52 @@ pub(crate) fn marker(leaf: &Edge) -> Option<Edge> {
     context::with(|context| context.cuts.get(&leaf.id().0)?.marker.clone())
 }
 
-/// The leaves whose gradients a walk through `nodes` cannot complete, each with the reason.
-pub(super) fn unreachable_from(nodes: &[&Arc<Node>]) -> BTreeMap<(usize, usize), (Edge, Error)> {
-    let mut unreachable = BTreeMap::new();
-    context::with(|context| {
-        if context.cuts.is_empty() {
-            return;
-        }
-        for cut in nodes.iter().filter_map(|node| context.cuts.get(&(Arc::as_ptr(node) as usize))) {
-            let message = "a gradient would have to flow back through this variable, which keeps \
-                           only values; to compute with other weights use `nn::functional_call`, \
-                           and to stop gradients here, `detach` the tensor first";
-            let error = Error::at(cut.site, ErrorKind::Gradient, message.into());
-            unreachable
-                .extend(cut.leaves.iter().map(|leaf| (leaf.id(), (leaf.clone(), error.clone()))));
-        }
-    });
-    unreachable
+/// What a walk has to do with this thread's cuts.
+#[derive(Default)]
+pub(super) struct Meeting {
+    /// The leaves whose gradients it cannot complete, each with the reason.
+    pub unreachable: BTreeMap<(usize, usize), (Edge, Error)>,
+    /// The cuts that it comes to, from either side.
+    met: Vec<usize>,
 }
 
-/// Ends a step: what variables hold now is where the next one starts.
-pub(super) fn forget() {
-    drop(context::with(|context| core::mem::take(&mut context.cuts)));
+impl Meeting {
+    /// For a walk through `nodes`.
+    pub fn of(nodes: &[&Arc<Node>]) -> Self {
+        context::with(|context| {
+            let mut meeting = Self::default();
+            if context.cuts.is_empty() {
+                return meeting;
+            }
+            let leaves = nodes.iter().filter(|node| node.role != Role::Op);
+            let reached: BTreeSet<_> = leaves.map(|node| Arc::as_ptr(node) as usize).collect();
+            for (address, cut) in &context.cuts {
+                if reached.contains(address) {
+                    meeting.add_unreachable(cut);
+                }
+                let mut others = cut.marker.iter().chain(cut.leaves.values());
+                if reached.contains(address) || others.any(|leaf| reached.contains(&leaf.id().0)) {
+                    meeting.met.push(*address);
+                }
+            }
+            meeting
+        })
+    }
+
+    fn add_unreachable(&mut self, cut: &Cut) {
+        let message = "a gradient would have to flow back through this variable, which keeps only \
+                       values; to compute with other weights use `nn::functional_call`, and to \
+                       stop gradients here, `detach` the tensor first";
+        let error = Error::at(cut.site, ErrorKind::Gradient, message.into());
+        for (id, leaf) in cut.leaves.iter() {
+            self.unreachable.insert(*id, (leaf.clone(), error.clone()));
+        }
+    }
+
+    /// Ends a step: what those variables hold now is where the next one starts.
+    pub fn end_cuts(self) {
+        for address in self.met {
+            context::with(|context| context.cuts.remove(&address));
+        }
+    }
 }

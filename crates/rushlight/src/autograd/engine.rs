@@ -6,8 +6,9 @@ use alloc::vec::Vec;
 
 use smallvec::SmallVec;
 
+use super::cuts::Meeting;
 use super::sum::Sum;
-use super::{Edge, Gradients, Node, Part, Parts, Role, Step, cuts, nodes_behind};
+use super::{Edge, Gradients, Node, Part, Parts, Role, Step, nodes_behind};
 use crate::context::{self, Modes, Site};
 use crate::error::{bail, ensure};
 use crate::tensor::Data;
@@ -65,11 +66,12 @@ impl Walk<'_> {
         let stops = |node: &Arc<Node>| self.nested && has_target(node);
 
         let nodes = nodes_behind(seeds.iter().map(|seed| seed.0), stops);
-        let mut unreachable = BTreeMap::new();
+        let mut meeting = Meeting::default();
         if !self.nested {
             compile::note_walk(&nodes);
-            unreachable = cuts::unreachable_from(&nodes);
+            meeting = Meeting::of(&nodes);
         }
+        let unreachable = &meeting.unreachable;
         for (leaf, error) in unreachable.values().filter(|(leaf, _)| is_target(&leaf.node, 0)) {
             let spec = leaf.node.outputs.lock()[0].clone();
             found(leaf.clone(), Tensor::of(spec, Device::cpu(), Data::Failed(error.clone())))?;
@@ -113,8 +115,8 @@ impl Walk<'_> {
                 Ok::<_, crate::Error>(())
             })?;
         }
-        if !(self.nested || self.retain_graph || self.create_graph) {
-            cuts::forget();
+        if !(self.retain_graph || self.create_graph) {
+            meeting.end_cuts();
         }
         Ok(())
     }

@@ -77,6 +77,7 @@ impl Gradients {
     pub fn get(&self, source: &(impl Source + ?Sized)) -> Option<&Tensor> {
         let edge = source.key().0?;
         compile::note_source(edge);
+        self.clip.iter().for_each(|clip| clip.note_taken(edge));
         self.unknown.get(&edge.id()).map(|(_, reason)| reason).or_else(|| self.at(edge))
     }
 
@@ -119,7 +120,8 @@ impl Gradients {
     /// # Ok::<(), rushlight::Error>(())
     /// ```
     pub fn only(&self, sources: impl IntoIterator<Item = impl Source>) -> Self {
-        let mut subset = Self { chosen: true, ..Self::empty(self.sharded) };
+        let clipped_together = self.counted_in_clips();
+        let mut subset = Self { chosen: true, clipped_together, ..Self::empty(self.sharded) };
         for source in sources {
             if let (Some(edge), Some(gradient)) = (source.key().0, self.get(&source)) {
                 subset.insert(edge.clone(), gradient.clone());
@@ -169,6 +171,7 @@ impl Gradients {
 
     /// Each gradient, in an order that is the same on every run.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Tensor> {
+        self.entries.iter().for_each(|(edge, _)| compile::note_source(edge));
         self.clipped().iter().map(|(_, gradient)| gradient)
     }
 

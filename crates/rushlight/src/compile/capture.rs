@@ -133,6 +133,12 @@ impl Capture {
         Ok(self.takes(arguments)? && self.variables.iter().all(fits))
     }
 
+    /// Whether the function seems to be waiting for a later call, as one that counts them does: it
+    /// drops its gradients, or has no effect at all.
+    pub fn is_idle(&self) -> bool {
+        self.links.drops_gradients() || self.graph.escaping().next().is_none()
+    }
+
     /// Whether another trace found that the function does the same.
     pub fn agrees_with(&self, other: &Self) -> Result<bool> {
         Ok(self.lengths == other.lengths && compare::graphs_agree(&self.graph, &other.graph)?)

@@ -23,11 +23,18 @@ pub(crate) struct Walks {
     reached: Nodes,
     /// Those whose gradients the function looked for.
     sources: Nodes,
+    /// Whether it looked for any gradient at all.
+    has_looked: bool,
 }
 
 impl Default for Walks {
     fn default() -> Self {
-        Self { start: Moment::now(), reached: Nodes::new(), sources: Nodes::new() }
+        Self {
+            start: Moment::now(),
+            reached: Nodes::new(),
+            sources: Nodes::new(),
+            has_looked: false,
+        }
     }
 }
 
@@ -51,6 +58,7 @@ pub(crate) fn note_walk(nodes: &[&Arc<Node>]) {
 /// Notes that the gradient at `edge` was looked for, if a function is being traced.
 pub(crate) fn note_source(edge: &Edge) {
     with_trace(|trace| {
+        trace.walks.has_looked = true;
         if trace.walks.concerns(&edge.node) {
             trace.walks.sources.insert(address(&edge.node), edge.node.clone());
         }
@@ -106,6 +114,11 @@ impl Links {
         edges().any(is_reached_otherwise) || edges().any(leads_to_a_source)
     }
 
+    /// Whether the function took a backward pass, and looked at none of its gradients.
+    pub fn drops_gradients(&self) -> bool {
+        !self.walks.reached.is_empty() && !self.walks.has_looked
+    }
+
     /// Makes a backward pass that comes to these `results` fail, where it would get zeros.
     pub fn refuse_backward(&self, arguments: &[Tensor], results: &mut [Tensor]) {
         for &result in &self.tracked {
@@ -114,7 +127,7 @@ impl Links {
             record_edges(edges, &mut results[result..=result], |_| {
                 bail!(
                     Compile,
-                    "gradients cannot flow back into a compiled function; call `backward` inside it"
+                    "gradients cannot flow back into a compiled function; call `backward` inside it, or `detach` its result"
                 )
             });
         }

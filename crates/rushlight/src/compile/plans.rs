@@ -70,6 +70,8 @@ pub(super) struct Plans {
     calls: AtomicUsize,
     /// Whether two traces have differed, so that all later calls are traced.
     has_changed: AtomicBool,
+    /// Whether the last trace was [idle](Capture::is_idle), so that the next call is traced too.
+    is_idle: AtomicBool,
     /// Whether some call was not traced.
     has_assumed: AtomicBool,
 }
@@ -81,6 +83,7 @@ impl Plans {
             watch,
             calls: AtomicUsize::new(0),
             has_changed: AtomicBool::new(false),
+            is_idle: AtomicBool::new(false),
             has_assumed: AtomicBool::new(false),
         }
     }
@@ -129,6 +132,7 @@ impl Plans {
                     || call.is_power_of_two()
                     || call.is_multiple_of(TRACED_EVERY)
                     || self.has_changed.load(Relaxed)
+                    || self.is_idle.load(Relaxed)
             }
             Watch::Always => {
                 if call == TRACED_AT_FIRST {
@@ -141,6 +145,7 @@ impl Plans {
 
     /// The plan that does what `capture` does: a kept one, or else a new one.
     fn plan_for(&self, capture: Capture, arguments: &[Tensor]) -> Result<Arc<Plan>> {
+        self.is_idle.store(capture.is_idle(), Relaxed);
         let kept = self.kept.lock().clone();
         let mut differs = false;
         for plan in kept {

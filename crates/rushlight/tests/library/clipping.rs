@@ -73,6 +73,11 @@ fn a_clip_shared_by_two_optimisers_must_name_its_parameters() -> Result<()> {
     assert_refused(optimizers[0].step(unnamed.clone()), "gradients.only(");
     assert_refused(optimizers[0].step(unnamed.clip_value(9.0)?), "gradients.only(");
 
+    let by_hand = backward(&both, [3.0, 4.0])?.clip_norm(1.0)?;
+    assert_close(by_hand.of(&both[1])?, &[0.8]);
+    assert_refused(optimizers[0].step(by_hand.only([&both[0]])), "gradients.only(");
+    assert_refused(optimizers[0].step(by_hand), "gradients.only(");
+
     let named = backward(&both, [3.0, 4.0])?.only(&both).clip_norm(1.0)?;
     optimizers.iter().try_for_each(|optimizer| optimizer.step(named.clone()))?;
     assert_close(&Tensor::cat(&both.map(|player| player.get()), 0)?, &[-0.6, -0.8]);

@@ -117,3 +117,27 @@ fn a_checkpoint_may_carry_a_computed_state() -> Result<()> {
     assert_close(y.backward()?.of(&w)?, &[2.0]);
     Ok(())
 }
+
+#[test]
+fn a_cut_outlasts_a_restored_weight_and_an_unrelated_backward_pass() -> Result<()> {
+    let (w, fast) = adapted()?;
+    w.set(&fast)?;
+    let query = w.get().square();
+    w.set(&tensor![1.0])?;
+    let _ = tensor![1.0].with_grad()?.square().backward()?;
+    assert_cut(query.backward()?.of(&w));
+    assert_close(w.get().square().backward()?.of(&w)?, &[2.0]);
+    Ok(())
+}
+
+#[test]
+fn a_state_that_is_stored_at_every_step_keeps_its_first_sources() -> Result<()> {
+    let (w, last) = (Variable::parameter(tensor![1.0])?, Variable::buffer(tensor![0.0])?);
+    let mut hidden = w.get().exp();
+    for _ in 0..5000 {
+        hidden = hidden.tanh();
+        last.set(&hidden)?;
+    }
+    assert_cut((last.get() + w.get()).backward()?.of(&w));
+    Ok(())
+}

@@ -130,6 +130,22 @@ fn a_function_that_steps_on_every_third_call_trains() -> Result<()> {
 }
 
 #[test]
+fn a_function_that_drops_its_gradients_is_traced_until_it_uses_them() -> Result<()> {
+    let (w, calls) = (Variable::parameter(tensor![0.0])?, AtomicUsize::new(1));
+    let optimizer = optim::SGD::new([w.clone()], 1.0)?;
+    let step = compile(|| {
+        let gradients = w.get().backward()?;
+        if calls.fetch_add(1, Relaxed) % 100 == 0 {
+            optimizer.step(gradients)?;
+        }
+        Ok(w.get())
+    });
+    warnings_of(|| (0..300).try_for_each(|_| step.call(()).map(drop)))?;
+    assert_close(&w.get(), &[-3.0]);
+    Ok(())
+}
+
+#[test]
 fn cells_are_always_fresh() -> Result<()> {
     let (scale, x) = (Cell::new(1.0), tensor![1.0]);
     let weight = RefCell::new(Variable::buffer(tensor![1.0])?);
