@@ -7,7 +7,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use rushlight_kernel::Spec;
+use rushlight_kernel::{Layout, Spec};
 
 use super::gradients::Walks;
 use super::graph::{Graph, Node, Source, ValueId, View};
@@ -101,12 +101,23 @@ impl Trace {
     fn used(&mut self, variable: &Variable, stored: &Tensor) -> &mut Used {
         self.variables.entry(variable.id()).or_insert_with(|| {
             let source = Source::Variable(variable.id());
-            let spec = stored.storage().spec().clone();
+            let spec = canonical(stored.storage().spec());
             let current = self.graph.add_value(source, spec, stored.device());
             let decoded = stored.is_quantized().then(|| stored.spec().clone());
             Used { variable: variable.clone(), initial: current.value, current, decoded }
         })
     }
+}
+
+/// The stride of a dimension of size 1 means nothing, and must not make two traces differ.
+fn canonical(spec: &Spec) -> Spec {
+    let (mut spec, plain) = (spec.clone(), Layout::contiguous(&spec.layout.shape));
+    for (dim, (size, stride)) in plain.dims().enumerate() {
+        if size <= 1 {
+            spec.layout.strides[dim] = stride;
+        }
+    }
+    spec
 }
 
 pub(super) fn with_trace<T>(f: impl FnOnce(&mut Trace) -> T) -> Option<T> {
@@ -136,8 +147,11 @@ pub(super) fn start_exporting() {
 /// The stand-in for argument number `number`.
 pub(super) fn argument(number: usize, given: &Tensor) -> Tensor {
     let stand_in = with_trace(|trace| {
-        let view =
-            trace.graph.add_value(Source::Argument(number), given.spec().clone(), given.device());
+        let view = trace.graph.add_value(
+            Source::Argument(number),
+            canonical(given.spec()),
+            given.device(),
+        );
         trace.tensor(view)
     });
     stand_in.expect("a trace")

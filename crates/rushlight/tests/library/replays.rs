@@ -195,3 +195,15 @@ fn constants_made_anew_in_each_trace_are_no_change() -> Result<()> {
     assert!(warnings.is_empty() && function.plan_count() == 1, "{warnings:?}");
     Ok(())
 }
+
+#[test]
+fn the_stride_of_a_dimension_of_one_is_no_change() -> Result<()> {
+    let w = Variable::parameter(Tensor::zeros([1, 1])?)?;
+    let optimizer = optim::SGD::new([w.clone()], 0.1)?;
+    let step = compile(|x: &Tensor| optimizer.step(x.linear(&w.get(), None)?.sum(..)?.backward()?));
+    let columns = [tensor![[1.0], [2.0]], tensor![[1.0, 2.0]].transpose(0, 1)?];
+    let warnings = warnings_of(|| (0..40).try_for_each(|call| step.call(&columns[call / MANY])))?;
+    assert!(warnings.is_empty() && step.plan_count() == 1, "{warnings:?}");
+    assert_close(&w.get(), &[-12.0]);
+    Ok(())
+}
