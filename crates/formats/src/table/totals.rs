@@ -73,9 +73,13 @@ pub(super) fn find(builders: &[Builder], by_sums: bool) -> Vec<usize> {
         let is_total = match labels.get(&row) {
             Some(Label::Certain) => true,
             Some(Label::Word) if only_at_foot => true,
-            Some(_) => [&group, &whole].iter().any(|sums| sums.matches(row, 0.0, LEAST_ADDENDS)),
+            Some(_) => {
+                [&group, &whole].iter().any(|sums| sums.matching(row, 0.0, LEAST_ADDENDS) > 0)
+            }
             None => {
-                (row == 0 || row == rows - 1) && whole.matches(row, 1.0, LEAST_UNLABELLED_ADDENDS)
+                // Among many rows, one column alone may match by chance.
+                let least_columns = if row == 0 || row == rows - 1 { 1 } else { 2 };
+                whole.matching(row, 1.0, LEAST_UNLABELLED_ADDENDS) >= least_columns
             }
         };
         if is_total {
@@ -108,9 +112,9 @@ impl<'a> Sums<'a> {
         }
     }
 
-    /// Whether at least half of the numbers of `row` are these sums, in which the row itself was
-    /// counted `own` times.
-    fn matches(&self, row: usize, own: f64, least_addends: usize) -> bool {
+    /// How many numbers of `row` are these sums, in which the row itself was counted `own` times;
+    /// or 0, if that is under half of them.
+    fn matching(&self, row: usize, own: f64, least_addends: usize) -> usize {
         let (mut numbers, mut matching) = (0, 0);
         for (column, &(sum, addends)) in self.columns.iter().zip(&self.sums) {
             let value = column[row];
@@ -120,7 +124,7 @@ impl<'a> Sums<'a> {
                 matching += usize::from(near && addends >= least_addends);
             }
         }
-        matching > 0 && 2 * matching >= numbers
+        if 2 * matching >= numbers { matching } else { 0 }
     }
 }
 

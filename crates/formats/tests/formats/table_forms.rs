@@ -173,6 +173,8 @@ fn totals_are_left_out_however_they_are_labelled() {
             "{total}"
         );
     }
+    let inside = read(&format!("kind,area,price\n{homes}All,780,4760\n{homes}"));
+    assert_eq!(inside.total_rows, [22]);
     let twice = read(&format!(
         "kind,area,price\n{homes}Subtotal,390,2380\n{homes}Subtotal,390,2380\nTotal,780,4760\n"
     ));

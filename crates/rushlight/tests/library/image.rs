@@ -85,6 +85,9 @@ fn splits_are_not_taken_for_classes() -> Result<()> {
     write_pictures(root.path(), &["train/cat/a.png", "train/dog/b.png", "val/cat/c.png"])?;
     assert_refused(image::folder(&root), "(train, val) are splits, not classes");
     assert_eq!(image::folder(root.path().join("train"))?.1, ["cat", "dog"]);
+    let root = tempfile::tempdir()?;
+    write_pictures(root.path(), &["seg_train/cat/a.png", "seg_test/cat/b.png"])?;
+    assert_refused(image::folder(&root), "are splits, not classes");
     Ok(())
 }
 

@@ -26,8 +26,7 @@ type Samples = Vec<(PathBuf, usize)>;
 
 impl Source {
     pub(super) fn pictures(root: &Path, longer_side: Option<u16>, seed: u64) -> Result<Self> {
-        let train_folder = with_classes(root, &TRAIN_FOLDERS);
-        let test_folder = train_folder.as_ref().and_then(|_| with_classes(root, &TEST_FOLDERS));
+        let (train_folder, test_folder) = splits(root);
         let folder = Folder::open(train_folder.as_deref().unwrap_or(root))?;
         let (classes, samples) = (folder.classes(), folder.samples());
         if classes.len() < 2 || samples.len() < MIN_PICTURES {
@@ -58,11 +57,25 @@ impl Source {
     }
 }
 
-/// The first subfolder that has one of these names, in any letter case, and folders of its own.
+/// The folders of the training and test pictures, if `root` has such.
+fn splits(root: &Path) -> (Option<PathBuf>, Option<PathBuf>) {
+    let Some(train) = with_classes(root, &TRAIN_FOLDERS) else { return (None, None) };
+    let test = with_classes(root, &TEST_FOLDERS).filter(|test| *test != train);
+    // Alone, `bullet_train` is more likely a class.
+    let name = train.file_name().unwrap_or_default();
+    if test.is_none() && !TRAIN_FOLDERS.iter().any(|plain| name.eq_ignore_ascii_case(plain)) {
+        return (None, None);
+    }
+    (Some(train), test)
+}
+
+/// The first subfolder whose name has one of these words, in any letter case, and folders of its own.
 fn with_classes(root: &Path, names: &[&str]) -> Option<PathBuf> {
-    let candidates = subfolders(root);
+    let mut candidates = subfolders(root);
+    candidates.sort();
     let is_called = |path: &Path, name: &str| {
-        path.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name))
+        let own = path.file_name().unwrap_or_default().to_string_lossy();
+        own.split(|c: char| !c.is_alphabetic()).any(|word| word.eq_ignore_ascii_case(name))
     };
     let mut named =
         names.iter().filter_map(|name| candidates.iter().find(|path| is_called(path, name)));

@@ -73,9 +73,14 @@ impl Folder {
                 classes.push(String::from(class(&members[0], root).to_string_lossy()));
             }
 
-            let is_split = |name: &String| SPLITS.contains(&name.to_lowercase().as_str());
+            // As in `train`, `seg_train` and `train2017`.
+            let is_split = |name: &String| {
+                name.to_lowercase()
+                    .split(|c: char| !c.is_alphabetic())
+                    .any(|word| SPLITS.contains(&word))
+            };
             if classes.iter().all(is_split) && images.iter().any(|file| depth(file, root) > 2) {
-                let is_train = |name: &&String| name.to_lowercase().starts_with("train");
+                let is_train = |name: &&String| name.to_lowercase().contains("train");
                 let example = root.join(classes.iter().find(is_train).unwrap_or(&classes[0]));
                 bail!(
                     Argument,

@@ -27,8 +27,8 @@ pub(super) fn drop_unlabelled(
     }
     let (rows, name) = (counted(skipped, "row"), &target.field.name);
     let mut note = format!("skipped {rows} with no {name:?}{}", spellings(&target.gaps));
-    if target.field.categories().is_some() && target.gaps.iter().any(|gap| gap == "NA") {
-        note += "; if NA is a class, use `CsvOptions::categorical` for the column";
+    if let Some(gap) = target.gaps.iter().find(|gap| !["", "?"].contains(&gap.as_str())) {
+        note += &format!("; if {gap} is a class, use `CsvOptions::categorical` for the column");
     }
     notes.push(note);
     for column in columns.iter_mut().chain([target]) {
