@@ -80,7 +80,7 @@ impl Gradients {
     }
 
     /// Whether every element is finite, as a single bool; see
-    /// [`Optimizer::step_if`](super::Optimizer::step_if).
+    /// [`Optimizer::step_if`](crate::optim::Optimizer::step_if).
     #[track_caller]
     pub fn is_finite(&self) -> Result<Tensor> {
         op("is_finite", || self.are_finite(self.clipped().iter()))
