@@ -1,8 +1,6 @@
 //! From files to pixels.
 
 use alloc::format;
-use alloc::vec::Vec;
-use core::cell::Cell;
 use std::io::Cursor;
 use std::path::Path;
 
@@ -20,14 +18,6 @@ use crate::warning::warn;
 use crate::{DType, Error, ErrorKind, Result, Tensor, host};
 
 type Failure = alloc::boxed::Box<dyn core::error::Error>;
-
-/// Enough for a photo of 20 megapixels.
-const LARGEST_SPARE: usize = 64 << 20;
-
-std::thread_local! {
-    /// The last image's memory. Taking new pages for each photo costs a quarter as much as decoding it.
-    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
 
 /// A JPEG, PNG, WebP, BMP, GIF, TIFF or PNM file, as `[3, height, width]` f32 values of red, green
 /// and blue, from 0 to 1.
@@ -110,12 +100,7 @@ fn decode_jpeg(bytes: &[u8], path: &Path) -> Result<(DynamicImage, Orientation),
 
     // Like libjpeg, we read a file with a small fault, and say so.
     let len = lenient.output_buffer_size().ok_or("the image has no size")?;
-    let mut pixels = SPARE.take();
-    pixels.clear();
-    if pixels.capacity() < len {
-        pixels = host::with_capacity(len)?;
-    }
-    pixels.resize(len, 0);
+    let mut pixels = host::filled(len, 0)?;
     if let Err(fault) = decoder(true).decode_into(&mut pixels) {
         pixels.fill(0);
         lenient.decode_into(&mut pixels).map_err(explained)?;
@@ -134,12 +119,7 @@ fn decode_jpeg(bytes: &[u8], path: &Path) -> Result<(DynamicImage, Orientation),
 fn pixels(image: DynamicImage) -> Result<Tensor> {
     let (shape, color) = ([image.height() as usize, image.width() as usize, 3], image.color());
     if color.bytes_per_pixel() == color.channel_count() {
-        let bytes = image.into_rgb8().into_raw();
-        let tensor = Tensor::from_slice(&bytes, shape);
-        if bytes.capacity() <= LARGEST_SPARE {
-            SPARE.set(bytes);
-        }
-        tensor
+        Tensor::from_slice(image.into_rgb8().as_raw(), shape)
     } else {
         Tensor::from_slice(image.into_rgb32f().as_raw(), shape)
     }
