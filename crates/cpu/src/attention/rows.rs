@@ -1,13 +1,10 @@
 //! The work between attention's products, row by row. Sheets are padded to whole vectors, so only
 //! the causal edge needs a mask.
 
-use half::{bf16, f16};
-use rushlight_kernel::Stored;
-
 use super::Sheet;
 use crate::Level;
 use crate::matmul::Matrix;
-use crate::simd::{Float, Math, Vector, vectorized, with_vector};
+use crate::simd::{Float, Math, Vector, vectorized, with_float, with_vector};
 
 /// The functions of this file, for one set of instructions.
 ///
@@ -161,14 +158,5 @@ unsafe fn store<V: Vector>(from: *const f32, factor: f32, to: &Matrix) {
         }
     }
     // SAFETY: the caller makes the same promise.
-    vectorized!(V, unsafe {
-        match Stored::of(to.dtype) {
-            Stored::F16 => narrow::<V, f16>(from, factor, to),
-            Stored::BF16 => narrow::<V, bf16>(from, factor, to),
-            Stored::F32 => narrow::<V, f32>(from, factor, to),
-            Stored::Bool | Stored::U8 | Stored::I32 | Stored::I64 | Stored::F64 => {
-                unreachable!("only these are computed in f32")
-            }
-        }
-    })
+    vectorized!(V, unsafe { with_float!(to.dtype, F => narrow::<V, F>(from, factor, to)) })
 }

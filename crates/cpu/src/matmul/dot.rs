@@ -1,11 +1,8 @@
 //! A few rows times a column-major matrix, as when a linear layer gets one input. Packing the
 //! matrix would cost more than multiplying it, so each result is a dot product of the two in place.
 
-use half::{bf16, f16};
-use rushlight_kernel::Stored;
-
 use super::{Matrix, Target};
-use crate::simd::{Float, Vector, vectorized};
+use crate::simd::{Float, Vector, vectorized, with_float};
 
 /// Multiplies f32 rows by a matrix of floats whose columns' elements are adjacent.
 ///
@@ -15,16 +12,7 @@ pub(crate) type Dots<T> = unsafe fn(&[*mut T], &Matrix, &Target<T>);
 
 pub(super) unsafe fn dots<V: Vector>(rows: &[*mut f32], right: &Matrix, target: &Target<f32>) {
     // SAFETY: the caller makes the promises of `Dots`.
-    unsafe {
-        match Stored::of(right.dtype) {
-            Stored::F16 => typed::<V, f16>(rows, right, target),
-            Stored::BF16 => typed::<V, bf16>(rows, right, target),
-            Stored::F32 => typed::<V, f32>(rows, right, target),
-            Stored::Bool | Stored::U8 | Stored::I32 | Stored::I64 | Stored::F64 => {
-                unreachable!("only these are computed in f32")
-            }
-        }
-    }
+    unsafe { with_float!(right.dtype, F => typed::<V, F>(rows, right, target)) }
 }
 
 /// The columns that are read side by side.

@@ -2,11 +2,10 @@
 
 use core::ops::Range;
 
-use half::{bf16, f16};
 use rushlight_kernel::{Buffer, DType, Spec, Stored};
 
 use super::{Kernels, Right, Sum};
-use crate::simd::{Float, MAX_LANES, Vector, vectorized};
+use crate::simd::{Float, MAX_LANES, Vector, vectorized, with_float};
 
 /// A matrix in memory.
 #[derive(Clone, Copy)]
@@ -171,16 +170,7 @@ impl<T: Sum> Kernels<T> {
 
 pub(super) unsafe fn floats<V: Vector>(source: &Matrix, to: *mut f32, pitch: isize) {
     // SAFETY: the caller makes the promises of `Kernels::copy`.
-    unsafe {
-        match Stored::of(source.dtype) {
-            Stored::F16 => widen::<V, f16>(source, to, pitch),
-            Stored::BF16 => widen::<V, bf16>(source, to, pitch),
-            Stored::F32 => widen::<V, f32>(source, to, pitch),
-            Stored::Bool | Stored::U8 | Stored::I32 | Stored::I64 | Stored::F64 => {
-                unreachable!("only these are computed in f32")
-            }
-        }
-    }
+    unsafe { with_float!(source.dtype, F => widen::<V, F>(source, to, pitch)) }
 }
 
 unsafe fn widen<V: Vector, F: Float>(source: &Matrix, to: *mut f32, pitch: isize) {

@@ -57,6 +57,31 @@ pub(crate) trait Float: Copy + Default + Send + Sync + 'static {
     }
 }
 
+/// Evaluates `$body` with `$float` as the [`Float`] in which `$dtype` is stored.
+macro_rules! with_float {
+    ($dtype:expr, $float:ident => $body:expr) => {{
+        use rushlight_kernel::Stored;
+        match Stored::of($dtype) {
+            Stored::F16 => {
+                type $float = half::f16;
+                $body
+            }
+            Stored::BF16 => {
+                type $float = half::bf16;
+                $body
+            }
+            Stored::F32 => {
+                type $float = f32;
+                $body
+            }
+            Stored::Bool | Stored::U8 | Stored::I32 | Stored::I64 | Stored::F64 => {
+                unreachable!("only these are computed in f32")
+            }
+        }
+    }};
+}
+pub(crate) use with_float;
+
 /// Defines methods that pass their pointer on to one of [`Vector`]'s.
 macro_rules! forward {
     ($(fn $name:ident($($args:tt)*) $(-> $result:ty)? = $body:expr;)*) => {$(

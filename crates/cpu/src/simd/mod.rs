@@ -31,7 +31,7 @@ mod tests;
 
 use core::ops::{Add, Div, Mul, Neg, Sub};
 
-pub(crate) use float::Float;
+pub(crate) use float::{Float, with_float};
 pub use level::Level;
 pub(crate) use level::{Isa, with_vector};
 pub(crate) use math::{Lanes, Math};
