@@ -98,7 +98,8 @@ pub fn run(arguments: Run, output: Output) -> Result<()> {
 
     std::fs::create_dir_all(&arguments.out).map_err(in_file(&arguments.out))?;
     let numpy = paths.iter().any(|path| has_extension(path, "npy"));
-    let tensors = Vec::from_iter(results.iter().map(|value| value.tensor().ok().filter(|_| numpy)));
+    let tensors =
+        Vec::from_iter(results.iter().map(|value| if numpy { value.tensor().ok() } else { None }));
     let name = |(number, tensor): (usize, &Option<_>)| {
         format!("output_{number}.{}", if tensor.is_some() { "npy" } else { "pb" })
     };

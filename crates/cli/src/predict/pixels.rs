@@ -60,8 +60,9 @@ pub fn read(
 
 /// Pixels run up to 1 or up to `white`, and a file's type does not always say which.
 fn scaled(pixels: &Tensor, is_float: bool, white: u8, model: &Model) -> Result<Tensor> {
-    let Some(training) = model.input.as_ref().filter(|_| pixels.numel() > 0) else {
-        return Ok(pixels.clone());
+    let training = match &model.input {
+        Some(training) if pixels.numel() > 0 => training,
+        _ => return Ok(pixels.clone()),
     };
     let (mean, deviation) = (training.mean.get().item::<f64>()?, training.std.get().item::<f64>()?);
     let (most, plausible) = (pixels.max()?.item::<f64>()?, (mean + BRIGHTEST * deviation).max(1.0));

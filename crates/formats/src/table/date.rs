@@ -49,10 +49,9 @@ pub(super) fn parse(cell: &str) -> Option<Readings> {
         return None;
     }
     let any = |forms: &[&str]| forms.iter().find_map(|form| moment(cell, form));
+    let has_two_digit_parts = cell.split(' ').next().map(str::len) == Some("31.12.99".len());
     let plain = any(&PLAIN)
-        .or_else(|| {
-            moment(cell, SHORT_DOTTED).filter(|_| cell.split(' ').next().map(str::len) == Some(8))
-        })
+        .or_else(|| if has_two_digit_parts { moment(cell, SHORT_DOTTED) } else { None })
         .or_else(|| MONTHS.iter().find_map(|form| month(cell, form)));
     let day_first = plain.or_else(|| any(&DAY_FIRST));
     let month_first = plain.or_else(|| any(&MONTH_FIRST));

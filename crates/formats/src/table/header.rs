@@ -147,8 +147,8 @@ impl Evidence {
                 evidence.strangers += 1;
             }
         }
-        let steps =
-            even_steps(row).filter(|_| below.first().is_none_or(|it| even_steps(it).is_none()));
+        let next_row_steps_too = below.first().is_some_and(|it| even_steps(it).is_some());
+        let steps = if next_row_steps_too { None } else { even_steps(row) };
         evidence.numbers_stand_apart = steps.is_some() || all_far;
         evidence.counts_columns = steps == Some([0.0, 1.0]);
         evidence

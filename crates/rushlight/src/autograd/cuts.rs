@@ -35,7 +35,7 @@ pub(crate) struct Cut {
 }
 
 fn cut_at(node: &Arc<Node>) -> Option<Cut> {
-    context::with(|context| context.cuts.get(&(Arc::as_ptr(node) as usize)).cloned())
+    context::with(|context| context.cuts.get(&node.address()).cloned())
 }
 
 /// Notes that the variable with this `leaf` now holds the values of `value`.
@@ -46,7 +46,7 @@ pub(crate) fn note(leaf: &Edge, value: &Tensor) {
         _ => Leaves::new(),
     };
     // A graph may still hold a parameter's old value, and has no marker to tell it by.
-    let kept = previous.filter(|_| leaf.node.role == Role::Parameter);
+    let kept = if leaf.node.role == Role::Parameter { previous } else { None };
     if leaves.is_empty() {
         if kept.is_none() {
             context::with(|context| context.cuts.remove(&leaf.id().0));
@@ -138,7 +138,7 @@ impl Meeting {
                 return meeting;
             }
             let leaves = nodes.iter().filter(|node| node.role != Role::Op);
-            let reached: BTreeSet<_> = leaves.map(|node| Arc::as_ptr(node) as usize).collect();
+            let reached: BTreeSet<_> = leaves.map(|node| node.address()).collect();
             for (address, cut) in &context.cuts {
                 if reached.contains(address) {
                     meeting.add_unreachable(cut);

@@ -56,7 +56,7 @@ impl Walk<'_> {
         let targets: Option<BTreeSet<_>> =
             self.targets.map(|all| all.iter().map(|t| t.id()).collect());
         let is_target = |node: &Arc<Node>, output| match &targets {
-            Some(targets) => targets.contains(&(Arc::as_ptr(node) as usize, output)),
+            Some(targets) => targets.contains(&(node.address(), output)),
             None => matches!(node.role, Role::Input | Role::Parameter),
         };
         let seeds = roots.iter().map(|&(root, gradient)| seed(root, gradient));
@@ -104,7 +104,7 @@ impl Walk<'_> {
                 for (output, grad) in grads.iter().enumerate() {
                     if let Some(grad) = grad
                         && is_target(&node, output)
-                        && !unreachable.contains_key(&(Arc::as_ptr(&node) as usize, output))
+                        && !unreachable.contains_key(&(node.address(), output))
                     {
                         found(Edge { node: node.clone(), output }, grad.clone())?;
                     }

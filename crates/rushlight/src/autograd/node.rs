@@ -108,11 +108,16 @@ impl Edge {
 
     /// Its identity, for as long as it lives.
     pub fn id(&self) -> (usize, usize) {
-        (Arc::as_ptr(&self.node) as usize, self.output)
+        (self.node.address(), self.output)
     }
 }
 
 impl Node {
+    /// What tells it from every other node that is still held.
+    pub fn address(self: &Arc<Self>) -> usize {
+        Arc::as_ptr(self) as usize
+    }
+
     /// A starting point for gradients shaped like `value`.
     pub fn leaf(value: &Tensor, role: Role) -> Edge {
         let node = Self {

@@ -81,7 +81,9 @@ impl Capture {
         for trace::Used { variable, initial, current, decoded } in trace.variables.into_values() {
             // One that the function made and dropped starts afresh on each call.
             let stored = variable.stored();
-            if let Some(buffer) = stored.storage().buffer().filter(|_| variable.is_unique()) {
+            if let Some(buffer) = stored.storage().buffer()
+                && variable.is_unique()
+            {
                 graph.values[initial].source = Source::Constant(buffer.clone());
                 continue;
             }

@@ -13,10 +13,6 @@ use crate::error::bail;
 /// Nodes by address. Holding them keeps the addresses from being used again.
 type Nodes = BTreeMap<usize, Arc<Node>>;
 
-fn address(node: &Arc<Node>) -> usize {
-    Arc::as_ptr(node) as usize
-}
-
 /// What the backward passes in a trace did with leaves, and with nodes older than the trace.
 pub(crate) struct Walks {
     start: Moment,
@@ -49,7 +45,7 @@ pub(crate) fn note_walk(nodes: &[&Arc<Node>]) {
     with_trace(|trace| {
         for &node in nodes {
             if trace.walks.concerns(node) {
-                trace.walks.reached.insert(address(node), node.clone());
+                trace.walks.reached.insert(node.address(), node.clone());
             }
         }
     });
@@ -60,7 +56,7 @@ pub(crate) fn note_source(edge: &Edge) {
     with_trace(|trace| {
         trace.walks.has_looked = true;
         if trace.walks.concerns(&edge.node) {
-            trace.walks.sources.insert(address(&edge.node), edge.node.clone());
+            trace.walks.sources.insert(edge.node.address(), edge.node.clone());
         }
     });
 }
@@ -80,7 +76,7 @@ pub(crate) struct Links {
 impl Links {
     pub fn new(walks: Walks, stand_ins: &[Tensor], results: &[Tensor]) -> Self {
         let among = |nodes: &Nodes| {
-            let is_there = |edge: &Edge| nodes.contains_key(&address(&edge.node));
+            let is_there = |edge: &Edge| nodes.contains_key(&edge.node.address());
             stand_ins.iter().map(|stand_in| stand_in.edge().is_some_and(is_there)).collect()
         };
         let is_tracked = |&i: &usize| results[i].edge().is_some_and(|edge| !edge.node.is_spent());
@@ -100,15 +96,15 @@ impl Links {
     pub fn pass_through(&self, arguments: &[Tensor]) -> bool {
         let edges = || arguments.iter().enumerate().filter_map(|(i, x)| Some((i, x.edge()?)));
         let is_reached_otherwise = |(i, edge): (usize, &Edge)| {
-            self.wanted[i] && self.walks.reached.contains_key(&address(&edge.node))
+            self.wanted[i] && self.walks.reached.contains_key(&edge.node.address())
         };
         let leads_to_a_source = |(i, edge): (usize, &Edge)| {
             if !self.reached[i] {
                 return false;
             }
             let others = edges().filter(|&(other, _)| other != i && self.wanted[other]);
-            let others: BTreeSet<_> = others.map(|(_, edge)| address(&edge.node)).collect();
-            let mut behind = nodes_behind([edge], |_| false).into_iter().map(address);
+            let others: BTreeSet<_> = others.map(|(_, edge)| edge.node.address()).collect();
+            let mut behind = nodes_behind([edge], |_| false).into_iter().map(Node::address);
             behind.any(|node| self.walks.sources.contains_key(&node) || others.contains(&node))
         };
         edges().any(is_reached_otherwise) || edges().any(leads_to_a_source)

@@ -111,6 +111,8 @@ impl Source {
 fn class_values(labels: &[String]) -> Vec<Value> {
     let numbers = labels.iter().map(|label| label.parse::<Number>().ok().map(Value::Number));
     let exact = labels.iter().all(|label| label.len() <= 15);
-    let numbers = numbers.collect::<Option<_>>().filter(|_| exact);
-    numbers.unwrap_or_else(|| labels.iter().map(|label| label.as_str().into()).collect())
+    match numbers.collect() {
+        Some(numbers) if exact => numbers,
+        _ => labels.iter().map(|label| label.as_str().into()).collect(),
+    }
 }

@@ -38,8 +38,9 @@ pub fn random_erasing_with(image: &Tensor, options: ErasingOptions) -> Result<Te
         let mut draws = Draws::new()?;
         let fits = |&[rows, columns]: &[usize; 2]| rows < height && columns < width;
         let drawn = rectangles(&mut draws, height * width, scale, ratio)?.find(fits);
-        let Some([rows, columns]) = drawn.filter(|_| draws.fraction() < p) else {
-            return Ok(image.clone());
+        let [rows, columns] = match drawn {
+            Some(size) if draws.fraction() < p => size,
+            _ => return Ok(image.clone()),
         };
         let shape = [image.size(-3)?, rows, columns];
         let patch = image.device().scope(|| match value {
