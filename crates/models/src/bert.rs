@@ -31,7 +31,9 @@ impl Bert {
     pub fn load(files: &Pretrained) -> Result<Self> {
         let config = files.config()?;
         let mut model = nn::uninitialized(|| Self::new(&config)).map_err(about(files))?;
-        let weights = Weights::new(&files.weights()?, stored_name);
+        let mut weights = Weights::new(&files.weights()?, stored_name);
+        let parts = ["embeddings.", "encoder.", "pooler."];
+        weights.leave_out(files, |name| !parts.iter().any(|part| name.starts_with(part)));
         model.pooler.take_if(|_| !weights.contains("pooler.dense.weight"));
         weights.load_into(&model, DType::F32).map_err(about(files))?;
         model.eval().map(|()| model)
@@ -93,10 +95,9 @@ impl Layer for Bert {
 
 fn stored_name(name: &str) -> Option<String> {
     let name = name.strip_prefix("bert.").unwrap_or(name);
-    let ours = ["embeddings.", "encoder.", "pooler."].iter().any(|part| name.starts_with(part));
     // The first checkpoints kept TensorFlow's names.
     let modern = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias");
-    (ours && !name.ends_with("_ids")).then_some(modern)
+    (!name.ends_with("_ids")).then_some(modern)
 }
 
 fn norm(config: &Config, width: usize) -> Result<LayerNorm> {

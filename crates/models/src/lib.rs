@@ -17,22 +17,26 @@
 //! `hub` lets [`Pretrained`] download.
 
 mod activation;
+mod adaptable;
 mod bert;
 mod config;
 mod error;
 mod generate;
 mod language;
 mod lora;
+mod output;
 mod pretrained;
 mod resnet;
 #[cfg(feature = "tokenizer")]
 mod text;
 mod weights;
 
+pub use adaptable::Adaptable;
 pub use bert::Bert;
 pub use generate::{Completion, Finish, GenerateOptions, Predictor, Session};
 pub use language::{ForwardOptions, LanguageModel};
 pub use lora::{Lora, LoraOptions};
+pub use output::Output;
 pub use pretrained::{DownloadProgress, Pretrained};
 pub use resnet::ResNet;
 #[cfg(feature = "chat")]

@@ -12,10 +12,11 @@ use rushlight::nn::{Dropout, Linear, Visitor};
 use rushlight::prelude::*;
 use serde_json::Value;
 
+use crate::adaptable::projections;
 use crate::config::{Config, within};
 use crate::error::{about, bail, ensure};
 use crate::weights::{self, Weights};
-use crate::{LanguageModel, Pretrained};
+use crate::{Adaptable, Pretrained};
 
 const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
@@ -112,9 +113,9 @@ impl Layer for Branch {
 
 impl Lora {
     /// Adds branches to `model`, and freezes the rest of it. At first they change nothing.
-    pub fn new(model: &mut LanguageModel, options: LoraOptions) -> Result<Self> {
+    pub fn new(model: &mut dyn Adaptable, options: LoraOptions) -> Result<Self> {
         let LoraOptions { rank, alpha, dropout, target_modules } = options;
-        let paths = model.projections().into_iter().map(|(path, _)| path).collect::<Vec<_>>();
+        let paths = projections(model)?.into_iter().map(|(path, _)| path).collect::<Vec<_>>();
         let ending = |path: &String| path.rsplit('.').next().map(String::from);
         let all = Vec::from_iter(paths.iter().filter_map(ending).collect::<BTreeSet<_>>());
         let targets = target_modules.unwrap_or_else(|| all.clone());
@@ -126,10 +127,11 @@ impl Lora {
 
         let mut config = Config::default();
         config.set("peft_type", "LORA");
-        config.set("task_type", "CAUSAL_LM");
-        config.set("base_model_name_or_path", model.name());
+        let base = model.base();
+        config.set("task_type", base.task);
+        config.set("base_model_name_or_path", base.name);
         config.set("target_modules", targets.clone());
-        config.set("fan_in_fan_out", model.is_gpt2());
+        config.set("fan_in_fan_out", base.is_transposed);
         config.set("r", rank);
         config.set("lora_alpha", alpha);
         config.set("lora_dropout", dropout);
@@ -138,7 +140,7 @@ impl Lora {
     }
 
     /// Adds to `model` the branches that PEFT, or [`save_pretrained`](Self::save_pretrained), wrote.
-    pub fn load(model: &mut LanguageModel, files: &Pretrained) -> Result<Self> {
+    pub fn load(model: &mut dyn Adaptable, files: &Pretrained) -> Result<Self> {
         let config = files.settings(CONFIG)?.ok_or_else(|| files.lacks(CONFIG))?;
         let file = TensorFile::open(files.required(WEIGHTS)?)?;
         let weights = Weights::new(&file, |name| Some(name.into()));
@@ -150,7 +152,7 @@ impl Lora {
     }
 
     fn build(
-        model: &mut LanguageModel,
+        model: &mut dyn Adaptable,
         config: Config,
         adapts: impl Fn(&String) -> bool,
     ) -> Result<Self> {
@@ -164,8 +166,8 @@ impl Lora {
         let divisor =
             if config.or("use_rslora", false)? { (rank as f64).sqrt() } else { rank as f64 };
         let scale = config.get::<f64>("lora_alpha")? / divisor;
-        let (device, mut branches) = (model.device(), Vec::new());
-        for (path, layer) in model.projections() {
+        let (device, mut branches) = (model.parameters()[0].device(), Vec::new());
+        for (path, layer) in projections(model)? {
             ensure!(layer.adapter.is_none(), Argument, "the model already has a LoRA");
             if let (true, &[outputs, inputs]) = (adapts(&path), &layer.weight.shape()[..]) {
                 let down = device.scope(|| Linear::with_bias(inputs, rank, false))?;
@@ -180,28 +182,31 @@ impl Lora {
         Ok(Self { branches, config })
     }
 
-    fn attach(&self, model: &mut LanguageModel) -> Result<()> {
+    fn attach(&self, model: &mut dyn Adaptable) -> Result<()> {
         model.freeze()?;
-        if !model.is_training() {
+        if !model.base().is_training {
             self.eval()?;
         }
-        for (layer, branch) in self.layers_of(model) {
+        for (layer, branch) in self.layers_of(model)? {
             layer.adapter = Some(nn::sequential![branch.clone()]);
         }
-        model.revise();
+        model.layers_changed();
         Ok(())
     }
 
-    fn layers_of<'a>(&self, model: &'a mut LanguageModel) -> Vec<(&'a mut Linear, &Branch)> {
+    fn layers_of<'a>(
+        &self,
+        model: &'a mut dyn Adaptable,
+    ) -> Result<Vec<(&'a mut Linear, &Branch)>> {
         let branch = |path: &String| self.branches.iter().find(|(own, _)| own == path);
-        let layers = model.projections().into_iter();
-        layers.filter_map(|(path, layer)| Some((layer, &branch(&path)?.1))).collect()
+        let layers = projections(model)?.into_iter();
+        Ok(layers.filter_map(|(path, layer)| Some((layer, &branch(&path)?.1))).collect())
     }
 
     /// Adds the branches into the weights of `model`, and removes them. It then runs as fast as
     /// before. A quantised weight that has a branch becomes floats. The weights stay frozen.
-    pub fn merge(self, model: &mut LanguageModel) -> Result<()> {
-        let layers = self.layers_of(model);
+    pub fn merge(self, model: &mut dyn Adaptable) -> Result<()> {
+        let layers = self.layers_of(model)?;
         let holds = |(layer, branch): &(&mut Linear, &Branch)| {
             layer.adapter.parameters() == branch.parameters()
         };
@@ -218,7 +223,7 @@ impl Lora {
             }
             layer.adapter = None;
         }
-        model.revise();
+        model.layers_changed();
         Ok(())
     }
 

@@ -1,15 +1,21 @@
 //! A file's tensors on their way into a model. They can be renamed and rearranged without being
 //! read, so every shape is checked first, and then only one weight at a time is in transit.
+//!
+//! A weight that the model has no place for is an error, unless it is [left out](Weights::leave_out)
+//! with a warning.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::rc::Rc;
 
+use rushlight::__private::warn;
 use rushlight::io::{StoredTensor, TensorFile};
 use rushlight::nn::init;
 use rushlight::prelude::*;
 
+use crate::Pretrained;
+use crate::config::Config;
 use crate::error::{about, bail, ensure};
 
 /// How many names an error lists.
@@ -40,6 +46,16 @@ impl Weight {
         (self.read)()
     }
 
+    /// One weight that the file holds twice. The copies must agree.
+    fn or_its_copy(self, copy: Self) -> Self {
+        Self::new(self.shape.clone(), move || {
+            let value = self.read()?;
+            let agree = value.to_bytes()? == copy.read()?.to_bytes()?;
+            ensure!(agree, Format, "the file has it under two names, with different values");
+            Ok(value)
+        })
+    }
+
     /// With its last two dimensions swapped.
     pub fn transposed(self) -> Self {
         let mut shape = self.shape.clone();
@@ -64,10 +80,28 @@ impl Weight {
 }
 
 impl Weights {
-    /// The tensors of `file`, under the names that `rename` gives. It drops one with `None`.
+    /// The tensors of `file`, under the names that `rename` gives. `None` is for what is no
+    /// weight, such as a stored mask or table of positions.
     pub fn new(file: &TensorFile, rename: impl Fn(&str) -> Option<String>) -> Self {
-        let named = |stored: StoredTensor| Some((rename(stored.name())?, Weight::stored(stored)));
-        Self(file.tensors().filter_map(named).collect())
+        let mut weights = BTreeMap::<String, Weight>::new();
+        for stored in file.tensors() {
+            let Some(name) = rename(stored.name()) else { continue };
+            let mut weight = Weight::stored(stored);
+            if let Some(first) = weights.remove(&name) {
+                weight = first.or_its_copy(weight);
+            }
+            weights.insert(name, weight);
+        }
+        Self(weights)
+    }
+
+    /// Drops the weights that `is_unused` picks, such as the head of another task, and warns of it.
+    pub fn leave_out(&mut self, files: &Pretrained, is_unused: impl Fn(&str) -> bool) {
+        let unused = self.0.extract_if(.., |name, _| is_unused(name));
+        let names: Vec<_> = unused.map(|(name, _)| name.escape_debug().to_string()).collect();
+        if !names.is_empty() {
+            warn(format_args!("{files} has more than this model{}", listed("left out", names)));
+        }
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -175,6 +209,35 @@ pub(crate) fn initialize(model: &dyn Module, deviation: f64) -> Result<()> {
 
 pub(crate) fn create_folder(folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder).or_else(|why| bail!(Io, "{}: {why}", folder.display()))
+}
+
+/// Writes `model.safetensors` and `config.json` into `folder`. `stored` turns each variable's name
+/// and value into those that `transformers` keeps. A tied one is written under its first name.
+pub(crate) fn save_pretrained(
+    folder: &Path,
+    model: &dyn Module,
+    config: &Config,
+    stored: impl Fn(String, Tensor) -> Result<(String, Tensor)>,
+) -> Result<()> {
+    let mut written = HashSet::new();
+    let mut tensors = Vec::new();
+    let state = model.state();
+    for (name, variable) in &state {
+        if name.contains(".adapter.") {
+            bail!(Argument, "the model has a LoRA: save that by itself, or merge it first");
+        }
+        if written.insert(variable) {
+            tensors.push(stored(name.clone(), variable.get().detach())?);
+        }
+    }
+    // These describe the file that the model came from.
+    let mut config = config.clone();
+    for key in ["quantization_config", "dtype", "torch_dtype"] {
+        config.0.remove(key);
+    }
+    create_folder(folder)?;
+    save(&folder.join("model.safetensors"), tensors)?;
+    config.save(&folder.join("config.json"))
 }
 
 /// Writes tensors as safetensors that PyTorch's loaders accept.

@@ -66,6 +66,7 @@ pub mod __private {
     pub use crate::error::{bail, ensure};
     pub use crate::nn::copy::{Copies, NotClone, Probe};
     pub use crate::options::setters;
+    pub use crate::warning::raise as warn;
 }
 
 /// What most programs use: `use rushlight::prelude::*;`.

@@ -49,11 +49,16 @@ pub fn set_warning_handler(handler: impl Fn(&Warning) + Send + Sync + 'static) {
 #[cold]
 pub(crate) fn warn(topic: &'static str, message: fmt::Arguments) {
     let site = context::site();
-    if !RAISED.lock().insert((topic, site.map(|site| site.location))) {
-        return;
+    if RAISED.lock().insert((topic, site.map(|site| site.location))) {
+        raise(message);
     }
-    let (warning, handler) =
-        (Warning { message: message.to_string(), site }, HANDLER.lock().clone());
+}
+
+/// Raises a warning, however often it has been raised before.
+#[cold]
+pub fn raise(message: fmt::Arguments) {
+    let warning = Warning { message: message.to_string(), site: context::site() };
+    let handler = HANDLER.lock().clone();
     if let Some(handler) = handler {
         context::at(None, || handler(&warning));
     } else {

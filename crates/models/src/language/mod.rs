@@ -17,6 +17,7 @@ use rushlight::__private::setters;
 use rushlight::nn::{AttentionOptions, KvCache, Linear, Mode};
 use rushlight::prelude::*;
 
+use crate::adaptable::{Adaptable, Base, Layers, Site};
 use crate::config::Config;
 use crate::error::{bail, ensure};
 use crate::{Completion, GenerateOptions, Predictor, Session};
@@ -239,30 +240,38 @@ impl LanguageModel {
         Ok(())
     }
 
-    /// The projections of attention and of the dense feed-forward layers, with their paths.
-    pub(crate) fn projections(&mut self) -> Vec<(String, &mut Linear)> {
-        let state = self.state();
-        let layers = match &mut self.network {
-            Network::Gpt2 { transformer } => transformer.projections(),
-            Network::Llama { model } => model.projections(),
-        };
-        let path = |layer: &Linear| {
-            let (name, _) = state.iter().find(|(_, variable)| *variable == layer.weight)?;
-            name.strip_suffix(".weight").map(String::from)
-        };
-        layers.into_iter().filter_map(|layer| Some((path(layer)?, layer))).collect()
+    pub(crate) fn is_training(&self) -> bool {
+        self.mode.is_training()
     }
 
     pub(crate) fn is_gpt2(&self) -> bool {
         matches!(self.network, Network::Gpt2 { .. })
     }
+}
 
-    pub(crate) fn is_training(&self) -> bool {
-        self.mode.is_training()
+impl Adaptable for LanguageModel {}
+
+impl Layers for LanguageModel {
+    fn layers(&mut self) -> Vec<Site<'_>> {
+        let projections = match &mut self.network {
+            Network::Gpt2 { transformer } => transformer.projections(),
+            Network::Llama { model } => model.projections(),
+        };
+        let head = Site::Head(&mut self.lm_head);
+        projections.into_iter().map(Site::Projection).chain([head]).collect()
     }
 
-    pub(crate) fn name(&self) -> Option<&str> {
-        self.facts.name.as_deref()
+    fn base(&self) -> Base {
+        Base {
+            name: self.facts.name.clone(),
+            task: Some("CAUSAL_LM"),
+            is_transposed: self.is_gpt2(),
+            is_training: self.mode.is_training(),
+        }
+    }
+
+    fn layers_changed(&mut self) {
+        self.revise();
     }
 }
 

@@ -1,6 +1,6 @@
 //! A learned vector for each token.
 
-use super::{Layer, Module, init};
+use super::{Layer, Module, Sequential, init};
 use crate::context::op;
 use crate::ops::padding_row;
 use crate::{DType, Result, Tensor, Variable};
@@ -14,6 +14,8 @@ use crate::{DType, Result, Tensor, Variable};
 pub struct Embedding {
     /// `[tokens, width]`.
     pub weight: Variable,
+    /// A branch on the same input, whose output is added to this layer's, as in LoRA.
+    pub adapter: Option<Sequential>,
     padding_idx: Option<isize>,
 }
 
@@ -39,19 +41,29 @@ impl Embedding {
                     row.eq(padding).select(0, x)
                 })?,
             };
-            Ok(Self { weight: Variable::parameter(table)?, padding_idx: Some(padding_idx) })
+            let weight = Variable::parameter(table)?;
+            Ok(Self { weight, adapter: None, padding_idx: Some(padding_idx) })
         })
     }
 
     /// A layer on a table that exists.
     #[doc(alias = "from_pretrained")]
     pub fn from_variable(weight: Variable) -> Self {
-        Self { weight, padding_idx: None }
+        Self { weight, adapter: None, padding_idx: None }
+    }
+
+    /// The row that gets no gradient, if there is one.
+    pub fn padding_idx(&self) -> Option<isize> {
+        self.padding_idx
     }
 }
 
 impl Layer for Embedding {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.embedding(&self.weight.get(), self.padding_idx)
+        let output = input.embedding(&self.weight.get(), self.padding_idx)?;
+        match &self.adapter {
+            Some(adapter) => output.try_add(adapter.forward(input)?)?.to(output.dtype()),
+            None => Ok(output),
+        }
     }
 }
