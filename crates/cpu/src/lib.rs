@@ -24,6 +24,7 @@ mod rows;
 pub mod scratch;
 #[allow(unused, reason = "not every kernel needs every operation")]
 mod simd;
+mod sparse;
 mod staged;
 mod wide;
 mod write;
@@ -87,6 +88,7 @@ unsafe impl Backend for Cpu {
     fn accepts(&self, call: &Call) -> bool {
         match call.op {
             Op::Named(Named::Recurrence(_)) => recurrence::accepts(call),
+            Op::Named(Named::SparseMatmul | Named::SampledMatmul) => sparse::accepts(call),
             Op::Named(named) if quantized::format(named).is_some() && !quantized::BUILT => false,
             // Doubles are for checking gradients, and the decompositions serve for that.
             Op::Named(_) => call.inputs[0].dtype != DType::F64,
@@ -119,6 +121,7 @@ unsafe impl Backend for Cpu {
                 max_pool::prepare(level, window, call)
             }
             Op::Named(Named::Recurrence(ref options)) => recurrence::prepare(level, options, call),
+            Op::Named(Named::SparseMatmul | Named::SampledMatmul) => sparse::prepare(level, call),
             Op::Named(ref named) if quantized::BUILT && quantized::format(named).is_some() => {
                 quantized::prepare(level, named, call)
             }

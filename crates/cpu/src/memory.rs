@@ -234,3 +234,20 @@ mod tests {
         assert_eq!((heap.in_use, heap.cached), (0, 0));
     }
 }
+
+/// Asks for the cache lines of `bytes` bytes, which need not exist.
+#[inline(always)]
+pub(crate) fn prefetch(start: *const u8, bytes: usize) {
+    for _line in (0..bytes).step_by(64).map(|at| start.wrapping_add(at)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>(_line.cast());
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as above.
+        unsafe {
+            core::arch::asm!("prfm pldl1keep, [{}]", in(reg) _line, options(nostack, readonly));
+        }
+    }
+}

@@ -64,6 +64,10 @@ impl Call<'_> {
                 self.expect(1, self.inputs[0].dtype)?;
                 self.check_program(&recurrence.program, operand)
             }
+            Op::Named(Named::SparseMatmul | Named::SampledMatmul) => {
+                (0..2).try_for_each(|index| self.expect(index, DType::I64))?;
+                (2..4).try_for_each(|factor| self.expect(factor, self.outputs[0].dtype))
+            }
             Op::Scan { .. } | Op::Named(_) => Ok(()),
         }
     }

@@ -70,6 +70,14 @@ pub enum Named {
     /// `g` terms of that product. A layer's backward is another recurrence.
     Recurrence(Recurrence),
 
+    /// i64 `rows [e]`, i64 `columns [e]`, `values [e]`, `dense [k, n]` → contiguous `[m, n]`: the
+    /// matrix with those entries times `dense`. Entries come in any order, and are added in that
+    /// order. One outside `[m, k]` is out of range.
+    SparseMatmul,
+    /// i64 `rows [e]`, i64 `columns [e]`, `left [m, n]`, `right [k, n]` → `[e]`: those entries of
+    /// `left · rightᵀ`. It is the gradient of a sparse matrix's values.
+    SampledMatmul,
+
     /// Contiguous u8 `blocks [count, block_bytes]` → contiguous `[count, block_len]`: what
     /// [`Quant::decode`] gives, as any float dtype.
     Dequantize(Quant),
@@ -109,6 +117,8 @@ impl Named {
             Self::CrossEntropy { .. } => "cross_entropy",
             Self::CrossEntropyBackward { .. } => "cross_entropy_backward",
             Self::Recurrence(_) => "recurrence",
+            Self::SparseMatmul => "sparse_matmul",
+            Self::SampledMatmul => "sampled_matmul",
             Self::Dequantize(_) => "dequantize",
             Self::QuantizedMatmul(..) => "quantized_matmul",
             Self::IndexedQuantizedMatmul(_) => "indexed_quantized_matmul",

@@ -185,7 +185,7 @@ fn floats(shape: &dyn IntoShape, dtype: DType) -> Result<Spec> {
 }
 
 /// The low `width` bits, as a fraction in `[0, 1)`.
-fn fraction(bits: Expr<'_>, width: u32, dtype: DType) -> Expr<'_> {
+pub(crate) fn fraction(bits: Expr<'_>, width: u32, dtype: DType) -> Expr<'_> {
     let count = 1i64 << width;
     (bits & (count - 1)).cast(dtype.widened()) * (1.0 / count as f64)
 }
@@ -202,7 +202,7 @@ pub(crate) fn uniform(bits: Expr<'_>, dtype: DType) -> Expr<'_> {
 }
 
 /// Box and Muller's transform of the two halves of `bits`.
-fn normal(bits: Expr<'_>, dtype: DType) -> Expr<'_> {
+pub(crate) fn normal(bits: Expr<'_>, dtype: DType) -> Expr<'_> {
     let width = if dtype == DType::F64 { 32 } else { 24 };
     let radius = ((1.0 - fraction(bits, width, dtype)).log() * -2.0).sqrt();
     radius * (fraction(bits >> 32, width, dtype) * TAU).cos()

@@ -1,11 +1,13 @@
 //! The `ops` suite: a table for each family, whose lines give the outputs.
 
+mod distributions;
 mod elementwise;
 mod indexing;
 mod losses;
 mod matrices;
 mod reductions;
 mod shapes;
+mod special;
 pub mod vision;
 
 use rushlight::{DType, Result, Tensor};
@@ -15,12 +17,14 @@ use crate::table::{Table, find};
 
 #[rustfmt::skip]
 const TABLES: &[Table<Vec<Tensor>>] = &[
+    distributions::TABLE,
     elementwise::TABLE,
     indexing::TABLE,
     losses::TABLE,
     matrices::TABLE,
     reductions::TABLE,
     shapes::TABLE,
+    special::TABLE,
     vision::TABLE,
 ];
 
@@ -33,7 +37,7 @@ pub fn run(case: &Case) -> Result<Results> {
 fn shape_depends_on_data(case: &Case) -> Result<bool> {
     let is_mask = |index: &&Tensor| index.dtype() == DType::Bool;
     Ok(match case.name {
-        "bincount" | "masked_select" | "nonzero" | "repeat_interleave.tensor" => true,
+        "bincount" | "masked_select" | "nonzero" | "repeat_interleave.tensor" | "unique" => true,
         "index" | "index_put" => case.args("args")?.tensors("indices").iter().any(is_mask),
         "one_hot" => case.args("args")?.int("num_classes") == -1,
         _ => false,

@@ -8,6 +8,7 @@ use rushlight_kernel::quant::mxfp4_half_scale;
 use super::blocks::{RUN, Run, group_len, halves_at, has_mins, is_signed, run, sizes};
 use super::blocks::{small_factors, zero};
 use super::rounded::RowLayout;
+use crate::memory::prefetch;
 use crate::simd::Vector;
 
 /// The rows of weights that are read side by side, if their blocks are small.
@@ -155,21 +156,4 @@ unsafe fn large_blocks<R: Run, const FORMAT: usize>(
         }
     }
     (totals[0] + totals[1]).sum()
-}
-
-/// Asks for the cache lines of `bytes` bytes, which need not exist.
-#[inline(always)]
-pub(super) fn prefetch(start: *const u8, bytes: usize) {
-    for _line in (0..bytes).step_by(64).map(|at| start.wrapping_add(at)) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch never faults.
-        unsafe {
-            core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>(_line.cast());
-        }
-        #[cfg(target_arch = "aarch64")]
-        // SAFETY: as above.
-        unsafe {
-            core::arch::asm!("prfm pldl1keep, [{}]", in(reg) _line, options(nostack, readonly));
-        }
-    }
 }

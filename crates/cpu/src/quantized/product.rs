@@ -8,10 +8,11 @@ use rushlight_kernel::{Buffer, Call, Error, Launch, Layout, Result, host};
 
 use super::Kernels;
 use super::blocks::group_len;
-use super::dots::{COLUMNS, ahead, prefetch};
+use super::dots::{COLUMNS, ahead};
 use super::panels::{BAND, STRIP, room};
 use super::rounded::{Rounding, RowLayout};
 use crate::map::Epilogue;
+use crate::memory::prefetch;
 use crate::scratch::Scratch;
 use crate::{Level, pool};
 

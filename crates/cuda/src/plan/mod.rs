@@ -173,6 +173,7 @@ impl Planner<'_> {
                 self.on_blocks(format, [&inputs[0], &inputs[1]], Some(&inputs[2]), &outputs[0])
             }
             Named::Collective(_) | Named::Recurrence(_) => Err(declined(named.name(), "at all")),
+            Named::SparseMatmul | Named::SampledMatmul => Err(declined(named.name(), "at all")),
         }
     }
 

@@ -27,6 +27,7 @@ pub(crate) mod state_dict;
 mod summary;
 mod transformer;
 
+pub use crate::ops::{BagMode, BagOptions};
 pub use crate::ops::{
     ConvOptions, GridPadding, GridSampleOptions, InterpolateOptions, Interpolation, NormOptions,
     PadMode, PoolOptions,

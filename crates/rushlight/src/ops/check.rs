@@ -16,6 +16,11 @@ pub(crate) enum Fault {
     LogitsForBinary,
     LogitsForClasses,
     TargetNotProbabilities,
+    OutsideMatrix,
+    BadOffsets,
+    NoRange,
+    BadParameter,
+    OutsideSupport,
     NegativeVariance,
     InputLength,
     TargetLength,
@@ -29,11 +34,16 @@ pub(crate) enum Fault {
 const FIRST_INDEX: i64 = -1_234_567_890;
 
 impl Fault {
-    const ALL: [Self; 11] = [
+    const ALL: &[Self] = &[
         Self::NotProbabilities,
         Self::LogitsForBinary,
         Self::LogitsForClasses,
         Self::TargetNotProbabilities,
+        Self::OutsideMatrix,
+        Self::BadOffsets,
+        Self::NoRange,
+        Self::BadParameter,
+        Self::OutsideSupport,
         Self::NegativeVariance,
         Self::InputLength,
         Self::TargetLength,
@@ -52,7 +62,7 @@ impl Fault {
         let &rushlight_kernel::Error::IndexOutOfRange { index, size: 1 } = error else {
             return None;
         };
-        Self::ALL.into_iter().find(|fault| fault.index() == index)
+        Self::ALL.iter().copied().find(|fault| fault.index() == index)
     }
 
     pub fn kind(self) -> ErrorKind {
@@ -75,6 +85,11 @@ impl Fault {
                  `cross_entropy`, or apply `softmax` or `sigmoid` first"
             }
             Self::TargetNotProbabilities => "the target must hold probabilities, from 0 to 1",
+            Self::OutsideMatrix => "an entry lies outside the sparse matrix",
+            Self::BadOffsets => "offsets must start at 0, never fall, and not pass the end",
+            Self::NoRange => "the values have no finite range; give one",
+            Self::BadParameter => "a parameter of the distribution is NaN or out of its range",
+            Self::OutsideSupport => "a value lies outside the support of the distribution",
             Self::NegativeVariance => "a variance is negative",
             Self::InputLength => "each input length must be from 0 to the number of steps",
             Self::TargetLength => "each target length must be from 0 to the length of the targets",

@@ -2,6 +2,8 @@
 
 use rushlight_kernel::{Op, Reduction, Shape, Spec};
 
+use super::Span;
+use super::binary::logaddexp;
 use crate::autograd::parts;
 use crate::context::op;
 use crate::dispatch::Kernel;
@@ -18,6 +20,17 @@ impl Tensor {
     #[track_caller]
     pub fn cumprod(&self, dim: isize) -> Result<Self> {
         op("cumprod", || self.running(dim, running_product))
+    }
+
+    /// `log(cumsum(exp(x)))` along `dim`, without overflow.
+    #[track_caller]
+    pub fn logcumsumexp(&self, dim: isize) -> Result<Self> {
+        op("logcumsumexp", || {
+            self.expect_float()?;
+            let wide = self.at_least_1d()?.cast(self.dtype().widened())?;
+            let totals = running_logsumexp(&wide, self.axis(dim)?)?;
+            totals.cast(self.total_dtype())?.reshaped(self.shape())
+        })
     }
 
     /// The greatest so far along `dim`, and its last position.
@@ -86,6 +99,27 @@ fn running_sum(x: &Tensor, axis: usize) -> Result<Tensor> {
     Ok(x.scanned(Reduction::Sum, axis, x.dtype())?.with_rule(&[x], move |step| {
         Ok(parts![running_sum(&step.grad().reversed(axis), axis)?.reversed(axis)])
     }))
+}
+
+/// No one shift keeps every prefix in range. So neighbours are joined in pairs, the pairs are
+/// scanned, and the positions between are filled in: twice the work of a loop, in parallel.
+fn running_logsumexp(x: &Tensor, axis: usize) -> Result<Tensor> {
+    let len = x.shape()[axis];
+    if len <= 1 || x.numel() == 0 {
+        return Ok(x.clone());
+    }
+    let join = |a: &Tensor, b: &Tensor| Tensor::map_as([a, b], x.dtype(), |[a, b]| logaddexp(a, b));
+    let every_other = |start, count| Span::along(axis, start, count, 2);
+    let (pairs, between) = (len / 2, (len - 1) / 2);
+    let joined = join(&x.spanned(every_other(0, pairs)), &x.spanned(every_other(1, pairs)))?;
+    let odd = running_logsumexp(&joined, axis)?;
+    let mut pieces = alloc::vec![(every_other(0, 1), x.sliced(axis, 0, 1, 1))];
+    if between > 0 {
+        let even = join(&odd.sliced(axis, 0, between, 1), &x.spanned(every_other(2, between)))?;
+        pieces.push((every_other(2, between), even));
+    }
+    pieces.push((every_other(1, pairs), odd));
+    Tensor::assembled(x.layout().dense_like(x.shape()), None, &pieces, false)
 }
 
 /// An element's gradient is the product before it, times `s[i] = grad[i] + x[i + 1] · s[i + 1]`.

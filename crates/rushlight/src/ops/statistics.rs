@@ -2,10 +2,36 @@
 
 use rushlight_kernel::{Reduction, Shape};
 
-use super::Span;
+use super::{Fault, Span};
 use crate::autograd::parts;
 use crate::context::op;
-use crate::{DType, Dims, Result, Tensor};
+use crate::error::ensure;
+use crate::options::setters;
+use crate::{DType, Dims, Keep, Result, Tensor, autocast};
+
+/// The options of [`Tensor::cov_with`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CovOptions {
+    correction: f64,
+    fweights: Option<Tensor>,
+    aweights: Option<Tensor>,
+}
+
+impl Default for CovOptions {
+    fn default() -> Self {
+        Self { correction: 1.0, fweights: None, aweights: None }
+    }
+}
+
+setters! { CovOptions:
+    /// What is taken from the number of observations: 1 unless set.
+    correction: f64;
+    /// How many times each observation was made, as integers.
+    fweights: &Tensor => Some(fweights.clone());
+    /// How much each observation counts, as floats.
+    aweights: &Tensor => Some(aweights.clone());
+}
 
 impl Tensor {
     /// The unbiased variance over `dims`.
@@ -40,6 +66,74 @@ impl Tensor {
             self.reducing(&dims, |axes| logsumexp(&self.cast(dtype)?.in_safe_dtype()?, axes))
         })
     }
+
+    /// The sum over `dims` of all but NaN.
+    #[track_caller]
+    pub fn nansum(&self, dims: impl Dims) -> Result<Self> {
+        op("nansum", || self.map(|x| x.isnan().select(false, x)).sum(dims))
+    }
+
+    /// The mean over `dims` of all but NaN.
+    #[track_caller]
+    pub fn nanmean(&self, dims: impl Dims) -> Result<Self> {
+        op("nanmean", || {
+            self.expect_float()?;
+            let sum = self.cast(self.dtype().widened())?.nansum(&dims)?;
+            let count = self.map(|x| !x.isnan()).sum(&dims)?;
+            Self::map_as([&sum, &count], self.dtype(), |[sum, count]| sum / count)
+        })
+    }
+
+    /// The covariance of each pair of rows, whose columns are observations. A single row, or a
+    /// vector, gives one number.
+    #[track_caller]
+    pub fn cov(&self) -> Result<Self> {
+        self.cov_with(CovOptions::default())
+    }
+
+    /// [`cov`](Self::cov), with another correction or with weights.
+    #[track_caller]
+    pub fn cov_with(&self, options: CovOptions) -> Result<Self> {
+        op("cov", || {
+            let (shape, own) = (self.shape(), self.dtype());
+            ensure!(shape.len() <= 2, Shape, "expected a vector or a matrix, not {shape:?}");
+            ensure!(own != DType::Bool, DType, "expected numbers, not bool");
+            let dtype = if own.is_floating_point() { own } else { DType::F32 };
+            let rows =
+                if shape.len() == 2 { self.clone() } else { self.reshape([1, self.numel()])? };
+            let rows = rows.cast(dtype.widened())?;
+            autocast(None, || covariance(&rows, &options))?.squeeze(..)?.cast(dtype)
+        })
+    }
+}
+
+fn covariance(rows: &Tensor, options: &CovOptions) -> Result<Tensor> {
+    let (count, dtype) = (rows.shape()[1], rows.dtype());
+    let checked = |name: &str, weights: &Option<Tensor>, floats: bool| {
+        let Some(weights) = weights else {
+            return Tensor::filled(&[count], 1.into(), dtype, rows.device());
+        };
+        let found = weights.shape();
+        let fits = found.len() <= 1 && weights.numel() == count;
+        ensure!(fits, Shape, "expected {name} for {count} observations, not {found:?}");
+        let kind = if floats { "floats" } else { "integers" };
+        ensure!(weights.dtype().is_floating_point() == floats, DType, "{name} must be {kind}");
+        weights.refuse(Fault::BadWeights, |weight| weight.lt(0))?;
+        weights.cast(dtype)?.reshaped(&[count])
+    };
+    let importance = checked("aweights", &options.aweights, true)?;
+    let weights = checked("fweights", &options.fweights, false)?.try_mul(&importance)?;
+    let total = weights.sum(..)?;
+    if options.aweights.is_some() || options.fweights.is_some() {
+        let message = format_args!("the weights add up to 0");
+        total.refuse_saying(Fault::TooFewWeights, message, |total| total.eq(0))?;
+    }
+    let deviations = rows.try_sub(rows.try_mul(&weights)?.sum(Keep(1))?.try_div(&total)?)?;
+    let products = deviations.matmul(&deviations.try_mul(&weights)?.t()?)?;
+    let inputs = [&products, &total, &weights.try_mul(&importance)?.sum(..)?];
+    Tensor::map_as(inputs, dtype, |[product, total, squares]| {
+        product / (total - squares / total * options.correction).relu()
+    })
 }
 
 fn variance(x: &Tensor, axes: &[usize], correction: f64) -> Result<Tensor> {

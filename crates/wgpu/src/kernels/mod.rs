@@ -19,7 +19,7 @@ pub fn accepts(call: &Call, abilities: Abilities) -> bool {
     match call.op {
         Op::Named(Named::Attention(_)) => attention::suits(call.inputs),
         Op::Named(Named::AttentionBackward(_)) => attention::suits(&call.inputs[3..]),
-        Op::Named(Named::Recurrence(_)) => false,
+        Op::Named(Named::Recurrence(_) | Named::SparseMatmul | Named::SampledMatmul) => false,
         Op::Named(_) => true,
         // Each group of a batch is a dispatch anyway.
         Op::Map(map) if call.outputs.len() > map.program.outputs.len() => true,
@@ -71,6 +71,7 @@ pub fn plan(call: &Call, abilities: Abilities) -> Result<Plan> {
             Named::CrossEntropyBackward { ignore_index } => {
                 rows::cross_entropy_backward(plan, ignore_index, inputs, outputs)
             }
+            Named::SparseMatmul | Named::SampledMatmul => unreachable!("never accepted"),
             Named::Dequantize(format) => quantized::dequantize(plan, format, input(), output),
             Named::QuantizedMatmul(format, ref map) => {
                 quantized::matmul(plan, (format, map), inputs, outputs)

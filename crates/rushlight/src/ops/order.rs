@@ -1,0 +1,211 @@
+//! Order statistics and counts: medians, quantiles, distinct values and histograms.
+
+use alloc::vec::Vec;
+
+use rushlight_kernel::Reduction;
+
+use super::Fault;
+use crate::autograd::parts;
+use crate::context::op;
+use crate::error::{bail, ensure};
+use crate::tensor::shape::check_size;
+use crate::{DType, Dims, Result, Tensor};
+
+/// What [`Tensor::quantile_with`] gives for a point between two values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QuantileInterpolation {
+    /// The point on the line between them.
+    #[default]
+    Linear,
+    /// The lesser.
+    Lower,
+    /// The greater.
+    Higher,
+    /// Their mean.
+    Midpoint,
+    /// The nearer; or, halfway, the one of even rank.
+    Nearest,
+}
+
+impl Tensor {
+    /// The middle of all the elements, or the lower of two; NaN if there is one. Ties share the
+    /// gradient.
+    #[track_caller]
+    pub fn median(&self) -> Result<Self> {
+        op("median", || {
+            if self.numel() == 0 && self.dtype().is_floating_point() {
+                return Self::filled(&[], f64::NAN.into(), self.dtype(), self.device());
+            }
+            let x = self.detach();
+            let median = x.flatten(0, -1)?.median_dim(0)?.0;
+            Ok(median.clone().with_rule(&[self], move |step| {
+                let ties = Self::map_as([&x, &median], DType::Bool, |[x, m]| x.eq(m) | x.isnan())?;
+                let inputs = [&ties, step.grad(), &ties.sum(..)?];
+                let share = Self::map_as(inputs, x.dtype(), |[ties, grad, count]| {
+                    ties.select(grad / count, 0)
+                });
+                Ok(parts![share?])
+            }))
+        })
+    }
+
+    /// The [`median`](Self::median) along one dimension and its position, as
+    /// `torch.median(x, dim)`.
+    #[track_caller]
+    pub fn median_dim(&self, dim: impl Dims) -> Result<(Self, Self)> {
+        op("median_dim", || {
+            let Some(&[only]) = dim.list().as_deref() else {
+                bail!(Argument, "expected one dimension; `quantile` takes several");
+            };
+            let (axis, x) = (self.axis(only)?, self.at_least_1d()?);
+            let len = x.shape()[axis];
+            ensure!(len > 0, Shape, "dimension {axis} of {:?} holds no elements", self.shape());
+            let (sorted, order) = x.detach().sort(axis as isize)?;
+            let inputs = [
+                &order.sliced(axis, (len - 1) / 2, 1, 1),
+                &sorted.sliced(axis, len - 1, 1, 1),
+                // Where there is a NaN, this is the first.
+                &x.reduced(Reduction::ArgMax, &[axis], DType::I64)?,
+            ];
+            let positions = Self::map_as(inputs, DType::I64, |[middle, last, greatest]| {
+                last.isnan().select(greatest, middle)
+            })?;
+            let dropped = if dim.keeps() && self.rank() > 0 { &[][..] } else { &[axis] };
+            Ok((x.gathered(axis, &positions)?.without(dropped)?, positions.without(dropped)?))
+        })
+    }
+
+    /// The value over `dims` that the share `q` of the others lie below; NaN if there is one.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// assert_eq!(tensor![4.0, 0.0, 2.0].quantile(0.25, ..)?.item::<f32>()?, 1.0);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn quantile(&self, q: f64, dims: impl Dims) -> Result<Self> {
+        op("quantile", || self.quantile_with(&[q], dims, Default::default())?.select(0, 0))
+    }
+
+    /// The [`quantile`](Self::quantile) for each of `q`, along a new first dimension.
+    #[track_caller]
+    pub fn quantile_with(
+        &self,
+        q: &[f64],
+        dims: impl Dims,
+        interpolation: QuantileInterpolation,
+    ) -> Result<Self> {
+        op("quantile", || {
+            self.expect_float()?;
+            ensure!(self.numel() > 0, Shape, "{:?} holds no elements", self.shape());
+            ensure!(!q.is_empty(), Argument, "there are no quantiles to find");
+            if let Some(wrong) = q.iter().find(|q| !(0.0..=1.0).contains(*q)) {
+                bail!(Argument, "q must be from 0 to 1, not {wrong}");
+            }
+            let axes = self.axes(&dims)?;
+            let (mut order, mut shape) = (Vec::new(), alloc::vec![q.len()]);
+            for (axis, &size) in self.shape().iter().enumerate() {
+                if !axes.contains(&axis) {
+                    order.push(axis);
+                    shape.push(size);
+                } else if dims.keeps() {
+                    shape.push(1);
+                }
+            }
+            order.extend(&axes);
+            let lines = self.permuted(&order).reshape((-1, self.count(&axes)))?;
+            quantiles(&lines, q, interpolation)?.t()?.reshaped(&shape)
+        })
+    }
+
+    /// The distinct values in rising order, the position among them of each element, and how
+    /// often each occurs. Their number depends on the values, so this cannot be compiled.
+    #[track_caller]
+    pub fn unique(&self) -> Result<(Self, Self, Self)> {
+        op("unique", || {
+            let (sorted, order) = self.detach().reshaped(&[self.numel()])?.sort(0)?;
+            if self.numel() == 0 {
+                return Ok((sorted, order.reshaped(self.shape())?, order));
+            }
+            let ranks = sorted.starts_of_runs()?.cumsum(0)?.try_sub(1)?;
+            let count = ranks.select(0, -1)?.item::<i64>()? as usize + 1;
+            let zeros = |dtype| Self::filled(&[count], 0.into(), dtype, self.device());
+            Ok((
+                zeros(self.dtype())?.scattered(0, &ranks, &sorted, None)?,
+                order.zeros_like().scattered(0, &order, &ranks, None)?.reshaped(self.shape())?,
+                zeros(DType::I64)?.scatter_added(0, &ranks, &ranks.ones_like())?,
+            ))
+        })
+    }
+
+    /// Whether each element of a vector that is not empty differs from the one before it.
+    pub(crate) fn starts_of_runs(&self) -> Result<Self> {
+        let rest = self.numel() - 1;
+        let differs = self.sliced(0, 1, rest, 1).ne(self.sliced(0, 0, rest, 1))?;
+        Self::cat(&[Self::filled(&[1], true.into(), DType::Bool, self.device())?, differs], 0)
+    }
+
+    /// How many elements fall in each of `bins` equal parts of `min..=max`, in this tensor's
+    /// dtype. If the two are equal, the range is that of the elements.
+    #[track_caller]
+    pub fn histc(&self, bins: usize, min: f64, max: f64) -> Result<Self> {
+        op("histc", || {
+            self.expect_float()?;
+            ensure!(bins > 0, Argument, "there must be a bin");
+            check_size(&[bins])?;
+            let is_range = min <= max && (max - min).is_finite();
+            ensure!(is_range, Argument, "{min}..={max} is not a finite range");
+            let x = self.detach().reshaped(&[self.numel()])?;
+            let wide = x.dtype().widened();
+            let limit = |value: f64| Self::filled(&[], value.into(), wide, x.device());
+            let (mut low, mut high) = (limit(min)?, limit(max)?);
+            if min == max && x.numel() > 0 {
+                (low, high) = (x.min()?, x.max()?);
+                high.try_sub(&low)?.refuse(Fault::NoRange, |width| !width.lt(f64::INFINITY))?;
+            }
+            // What lies outside goes to one more bin, which is dropped.
+            let bin = Self::map_as([&x, &low, &high], DType::I64, |[x, low, high]| {
+                let place = low.eq(high).select(bins / 2, (x - low) * bins / (high - low));
+                (x.ge(low) & x.le(high)).select(place.cast(DType::I64).minimum(bins - 1), bins)
+            })?;
+            let zeros = Self::filled(&[bins + 1], 0.into(), DType::I64, x.device())?;
+            zeros.scatter_added(0, &bin, &bin.ones_like())?.sliced(0, 0, bins, 1).cast(x.dtype())
+        })
+    }
+}
+
+/// `[lines, quantiles]`, from `[lines, len]`.
+fn quantiles(lines: &Tensor, q: &[f64], interpolation: QuantileInterpolation) -> Result<Tensor> {
+    let last = lines.shape()[1] - 1;
+    let (mut below, mut above, mut weights) = (Vec::new(), Vec::new(), Vec::new());
+    for q in q {
+        let exact = q * last as f64;
+        let rank = match interpolation {
+            QuantileInterpolation::Linear => exact,
+            QuantileInterpolation::Lower => libm::floor(exact),
+            QuantileInterpolation::Higher => libm::ceil(exact),
+            QuantileInterpolation::Midpoint => (libm::floor(exact) + libm::ceil(exact)) / 2.0,
+            QuantileInterpolation::Nearest => libm::rint(exact),
+        };
+        below.push(libm::floor(rank) as i64);
+        above.push(libm::ceil(rank) as i64);
+        weights.push(rank - libm::floor(rank));
+    }
+    let (sorted, order) = lines.detach().sort(1)?;
+    let greatest = sorted.sliced(1, last, 1, 1);
+    let ranked = |ranks: &[i64]| {
+        let ranks = lines.device().scope(|| Tensor::from_slice(ranks, q.len()))?;
+        // NaN sorts last.
+        let ranks = Tensor::map_as([&ranks, &greatest], DType::I64, |[rank, greatest]| {
+            greatest.isnan().select(last, rank)
+        })?;
+        lines.gathered(1, &order.gathered(1, &ranks)?)
+    };
+    let weights = crate::Device::cpu().scope(|| Tensor::from_slice(&weights, q.len()))?;
+    let weights = weights.cast(lines.dtype().widened())?.moved(lines.device())?;
+    let inputs = [&ranked(&below)?, &ranked(&above)?, &weights];
+    Tensor::map_as(inputs, lines.dtype(), |[low, high, weight]| {
+        weight.eq(0).select(low, low + (high - low) * weight)
+    })
+}
