@@ -1,7 +1,7 @@
 //! Schedules.
 
 use rushlight::optim::*;
-use rushlight::{Device, Result, Tensor, Variable};
+use rushlight::{Device, Error, ErrorKind, Result, Tensor, Variable};
 
 use crate::args::Args;
 use crate::table::table;
@@ -10,11 +10,53 @@ table! { |a| -> Vec<Tensor>;
     "StepLR" => rates(a, StepLR::new(a.size("step_size")?, a.float("gamma")))?;
     "MultiStepLR" => rates(a, MultiStepLR::new(a.sizes("milestones")?, a.float("gamma")))?;
     "ExponentialLR" => rates(a, ExponentialLR::new(a.float("gamma")))?;
-    "LinearLR" => rates(a, LinearLR::new(a.float("start_factor"), a.float("end_factor"), a.size("total_iters")?))?;
-    "CosineAnnealingLR" => rates(a, CosineAnnealingLR::new(a.size("T_max")?).eta_min(a.float("eta_min")))?;
+    "LinearLR" => rates(a, linear(a)?)?;
+    "CosineAnnealingLR" => rates(a, cosine(a)?)?;
     "CosineAnnealingWarmRestarts" => rates(a, CosineAnnealingWarmRestarts::new(a.size("T_0")?).t_mult(a.size("T_mult")?).eta_min(a.float("eta_min")))?;
     "OneCycleLR" => one_cycle(a)?;
     "ReduceLROnPlateau" => plateau(a)?;
+    "SequentialLR" => rates(a, sequence(a)?)?;
+    "ChainedScheduler" => rates(a, chain(a)?)?;
+}
+
+type Part = Box<dyn Schedule + Send + Sync>;
+
+/// The first of `schedulers`, and the others.
+fn parts(a: &Args) -> Result<(Part, Vec<Part>)> {
+    let mut parts: Vec<Part> = Vec::new();
+    for name in a.json["schedulers"].as_array().expect("a list") {
+        parts.push(match name.as_str().expect("a name") {
+            "LinearLR" => Box::new(linear(a)?),
+            "CosineAnnealingLR" => Box::new(cosine(a)?),
+            "StepLR" => Box::new(StepLR::new(a.size("step_size")?, a.float("gamma"))),
+            "ExponentialLR" => Box::new(ExponentialLR::new(a.float("gamma"))),
+            other => panic!("there is no schedule {other}"),
+        });
+    }
+    Ok((parts.remove(0), parts))
+}
+
+fn linear(a: &Args) -> Result<LinearLR> {
+    Ok(LinearLR::new(a.float("start_factor"), a.float("end_factor"), a.size("total_iters")?))
+}
+
+fn cosine(a: &Args) -> Result<CosineAnnealingLR> {
+    Ok(CosineAnnealingLR::new(a.size("T_max")?).eta_min(a.float("eta_min")))
+}
+
+fn sequence(a: &Args) -> Result<SequentialLR> {
+    let ((first, later), milestones) = (parts(a)?, a.sizes("milestones")?);
+    // The library takes each milestone with its schedule, and so refuses this by type.
+    if milestones.len() != later.len() {
+        return Err(Error::new(ErrorKind::Argument, "each later schedule needs one milestone"));
+    }
+    let later = milestones.into_iter().zip(later);
+    Ok(later.fold(SequentialLR::new(first), |all, (milestone, next)| all.then(milestone, next)))
+}
+
+fn chain(a: &Args) -> Result<ChainedScheduler> {
+    let (first, later) = parts(a)?;
+    Ok(later.into_iter().fold(ChainedScheduler::new(first), ChainedScheduler::and))
 }
 
 fn optimizer(lr: f64) -> Result<Adam> {

@@ -178,6 +178,16 @@ impl Gradients {
         Ok(self)
     }
 
+    /// As [`for_step`](Self::for_step), for several optimisers that share any clip between them.
+    pub(crate) fn for_steps<'a>(
+        self,
+        parameters: impl Iterator<Item = &'a Variable> + Clone,
+    ) -> Result<Self> {
+        let mut gradients = self.for_step(parameters)?;
+        gradients.clipped_together.clear();
+        Ok(gradients)
+    }
+
     /// [`is_finite`](Self::is_finite), for these parameters alone and before any clip that waits.
     pub(crate) fn is_finite_for<'a>(
         &self,

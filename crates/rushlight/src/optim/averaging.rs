@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::update::{count, single_bool};
+use super::state::{count, single_bool};
 use super::{Group, Optimizer};
 use crate::context::op;
 use crate::error::ensure;

@@ -1,5 +1,6 @@
 //! Parameters that share a learning rate, and the numbers that a schedule may change.
 
+use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -45,7 +46,17 @@ pub(super) enum Origin {
 }
 
 impl Group {
-    pub(super) fn new(parameters: Vec<Variable>, lr: f64, momentum: Option<f64>) -> Result<Self> {
+    /// A parameter that is listed twice counts once.
+    pub(super) fn new(
+        mut parameters: Vec<Variable>,
+        lr: f64,
+        momentum: Option<f64>,
+    ) -> Result<Self> {
+        let mut seen = BTreeSet::new();
+        parameters.retain(|parameter| seen.insert(parameter.id()));
+        if let Some(buffer) = parameters.iter().find(|variable| !variable.is_parameter()) {
+            bail!(Argument, "{buffer:?} is not a parameter");
+        }
         let Some(first) = parameters.first() else { bail!(Argument, "there are no parameters") };
         parameters.iter().for_each(Variable::mark_listed);
         let dtype = parameters.iter().map(Variable::dtype).fold(DType::F32, DType::max);

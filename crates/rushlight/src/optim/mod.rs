@@ -14,24 +14,39 @@
 //! All their state is in variables. So a step can be compiled, and each is a [`Module`] that a
 //! checkpoint can hold.
 
+mod adafactor;
 mod adam;
 mod averaging;
+mod combined;
+mod composed;
 mod group;
+mod lbfgs;
+mod muon;
+mod nadam;
 mod rules;
 mod scaler;
 mod schedule;
 mod scheduler;
+mod state;
+mod tensorwise;
 mod update;
 
+pub use adafactor::{Adafactor, AdafactorOptions};
 pub use adam::{Adam, AdamOptions, AdamW, AdamWOptions, RAdam, RAdamOptions};
 pub use averaging::{Ema, Lookahead};
+pub use combined::Combined;
+pub use composed::{ChainedScheduler, SequentialLR};
 pub use group::Group;
+pub use lbfgs::{LBFGS, LBFGSOptions};
+pub use muon::{AdjustLr, Muon, MuonOptions};
+pub use nadam::{NAdam, NAdamOptions};
 pub use rules::{Adadelta, AdadeltaOptions, Adagrad, AdagradOptions, Lion, LionOptions};
 pub use rules::{RMSprop, RMSpropOptions, SGD, SGDOptions};
 pub use scaler::{GradScaler, GradScalerOptions};
 pub use schedule::{Anneal, CosineAnnealingLR, CosineAnnealingWarmRestarts, ExponentialLR};
 pub use schedule::{LinearLR, MultiStepLR, OneCycleLR, Schedule, StepLR, Warmup};
 pub use scheduler::{PlateauOptions, ReduceLROnPlateau, Scheduler};
+pub use tensorwise::{TensorRule, TensorUpdate, Tensorwise};
 pub use update::{Elementwise, Rule, Update};
 
 use alloc::boxed::Box;
@@ -40,7 +55,8 @@ use crate::context::op;
 use crate::nn::Module;
 use crate::{Gradients, Result, Tensor};
 
-/// Something that moves parameters along their gradients. To write your own, implement [`Rule`].
+/// Something that moves parameters along their gradients. To write your own, implement [`Rule`]
+/// or [`TensorRule`].
 pub trait Optimizer: Module {
     /// The parameters, in groups that each have a learning rate.
     fn groups(&self) -> &[Group];

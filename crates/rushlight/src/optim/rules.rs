@@ -26,7 +26,7 @@ pub(super) fn descent(at: Update<'_>, weight_decay: f64, maximize: bool) -> Expr
     if weight_decay == 0.0 { grad } else { grad + at.weight * weight_decay }
 }
 
-fn all_non_negative<const N: usize>(options: [(&str, f64); N]) -> Result<()> {
+pub(super) fn all_non_negative<const N: usize>(options: [(&str, f64); N]) -> Result<()> {
     options.into_iter().try_for_each(|(name, value)| non_negative(name, value).map(drop))
 }
 

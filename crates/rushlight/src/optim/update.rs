@@ -1,17 +1,15 @@
-//! The one optimiser. An algorithm only says what happens to one element; this keeps its state,
-//! and runs it as a single pass in place.
+//! The optimiser for algorithms that only say what happens to one element. It runs each as a single
+//! pass in place.
 
-use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
-use core::iter;
 
+use super::state::{Groups, State, count, single_bool, warn_unreached};
 use super::{Group, Optimizer};
 use crate::context::op;
 use crate::distributed::{World, shard};
 use crate::error::ensure;
-use crate::nn::{self, Module, Visitor};
-use crate::warning::warn;
-use crate::{DType, Expr, Gradients, Result, Tensor, Variable};
+use crate::nn::{Module, Visitor};
+use crate::{Expr, Gradients, Result, Tensor, Variable};
 
 /// An optimisation algorithm and its options. [`Elementwise`] makes an optimiser of it, as fast
 /// as those that are built in.
@@ -74,18 +72,9 @@ pub struct Update<'a> {
 /// An optimiser that applies a [`Rule`] to each element of each parameter.
 #[derive(Debug)]
 pub struct Elementwise<R> {
-    groups: Vec<Group>,
-    /// For each group, its rule and the state of each of its parameters.
-    rules: Vec<R>,
-    states: Vec<Vec<State>>,
+    groups: Groups<R>,
     /// The ranks that share the state, if there are several.
     world: Option<World>,
-}
-
-#[derive(Debug)]
-struct State {
-    step: Variable,
-    values: Vec<(&'static str, Variable)>,
 }
 
 impl<R: Rule> Elementwise<R> {
@@ -123,7 +112,7 @@ impl<R: Rule> Elementwise<R> {
     }
 
     fn empty(world: Option<World>) -> Self {
-        Self { groups: Vec::new(), rules: Vec::new(), states: Vec::new(), world }
+        Self { groups: Groups::default(), world }
     }
 
     /// The first condition lets a small build leave out the code.
@@ -142,15 +131,11 @@ impl<R: Rule> Elementwise<R> {
     ) -> Result<Self> {
         op("optimizer", || {
             options.check()?;
-            let (mut parameters, mut seen) = (Vec::from_iter(parameters), BTreeSet::new());
-            parameters.retain(|parameter| seen.insert(parameter.id()));
-            for earlier in self.groups.iter().flat_map(Group::parameters) {
-                ensure!(!seen.contains(&earlier.id()), Argument, "{earlier:?} is in two groups");
-            }
-            let state = |parameter| State::new(parameter, &options, self.is_sharded());
-            self.states.push(parameters.iter().map(state).collect::<Result<_>>()?);
-            self.groups.push(Group::new(parameters, lr, options.momentum())?);
-            self.rules.push(options);
+            let group =
+                self.groups.new_group(Vec::from_iter(parameters), lr, options.momentum())?;
+            let state = |parameter| first_state(parameter, &options, self.is_sharded());
+            let states = group.parameters().iter().map(state).collect::<Result<_>>()?;
+            self.groups.push(group, options, states);
             Ok(self)
         })
     }
@@ -158,31 +143,27 @@ impl<R: Rule> Elementwise<R> {
 
 impl<R: Rule> Optimizer for Elementwise<R> {
     fn groups(&self) -> &[Group] {
-        &self.groups
+        self.groups.groups()
     }
 
     fn step_if(&self, gradients: Gradients, condition: Option<&Tensor>) -> Result<()> {
         op("step", || {
             let condition = condition.map(single_bool).transpose()?;
-            let gradients = gradients.for_step(self.groups.iter().flat_map(Group::parameters))?;
+            let gradients = gradients.for_step(self.groups().iter().flat_map(Group::parameters))?;
             let (divided, mut shards) = (gradients.is_sharded(), Vec::new());
             let fits = self.is_sharded() || !divided;
             ensure!(fits, Gradient, "sharded gradients need an optimiser made by `sharded`");
-            for ((group, rule), states) in self.groups.iter().zip(&self.rules).zip(&self.states) {
-                for (parameter, state) in group.parameters().iter().zip(states) {
-                    let step = |weight: &Variable, grad: &Tensor| {
-                        state.step(weight, grad, group, rule, condition.as_ref())
-                    };
-                    match gradients.get(parameter) {
-                        _ if !parameter.is_trainable() => {}
-                        Some(grad) if self.is_sharded() => {
-                            let weight = shard::own_copy(parameter)?;
-                            step(&weight, &if divided { grad.clone() } else { shard::own(grad)? })?;
-                            shards.push((parameter, weight.get()));
-                        }
-                        Some(grad) => step(parameter, grad)?,
-                        None => warn_unreached(parameter),
+            for (group, rule, parameter, state) in self.groups.trainable() {
+                let step = Step { group, rule, state, condition: condition.as_ref() };
+                match gradients.get(parameter) {
+                    Some(grad) if self.is_sharded() => {
+                        let weight = shard::own_copy(parameter)?;
+                        let grad = if divided { grad.clone() } else { shard::own(grad)? };
+                        step.take(&weight, &grad)?;
+                        shards.push((parameter, weight.get()));
                     }
+                    Some(grad) => step.take(parameter, grad)?,
+                    None => warn_unreached(parameter),
                 }
             }
             if self.is_sharded() { shard::publish(shards) } else { Ok(()) }
@@ -192,93 +173,62 @@ impl<R: Rule> Optimizer for Elementwise<R> {
 
 impl<R> Module for Elementwise<R> {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        visitor.child("groups", &self.groups);
-        visitor.child("state", &self.states);
+        self.groups.visit(visitor);
     }
 }
 
-impl State {
-    fn new(parameter: &Variable, rule: &dyn Rule, sharded: bool) -> Result<Self> {
-        ensure!(parameter.is_parameter(), Argument, "{parameter:?} is not a parameter");
-        let (whole, dtype, device) =
-            (parameter.shape(), parameter.dtype().widened(), parameter.device());
-        let shape = if sharded { &[shard::len(&whole)] } else { &whole[..] };
-        let value = |(name, first): (&'static str, f64)| {
-            let make = || {
-                let made = Variable::buffer(Tensor::filled(shape, first.into(), dtype, device)?);
-                made.map(|made| if sharded { made.shard_of(&whole) } else { made })
-            };
-            // A frozen parameter's state takes no memory until it is first written.
-            Ok((name, if parameter.is_trainable() { make() } else { nn::uninitialized(make) }?))
+fn first_state(parameter: &Variable, rule: &dyn Rule, sharded: bool) -> Result<State> {
+    let whole = parameter.shape();
+    let shape = if sharded { &[shard::len(&whole)] } else { &whole[..] };
+    let filled = |(name, first): (&'static str, f64)| {
+        let dtype = parameter.dtype().widened();
+        Ok((name, Tensor::filled(shape, first.into(), dtype, parameter.device())?))
+    };
+    State::new(parameter, rule.state().into_iter().map(filled).collect::<Result<_>>()?, sharded)
+}
+
+/// One step of one parameter.
+struct Step<'a> {
+    group: &'a Group,
+    rule: &'a dyn Rule,
+    state: &'a State,
+    condition: Option<&'a Tensor>,
+}
+
+impl Step<'_> {
+    fn take(&self, parameter: &Variable, grad: &Tensor) -> Result<()> {
+        let variables = self.state.beside(parameter)?;
+        let inputs = self.begin(grad)?;
+        let inputs: Vec<_> = inputs.iter().collect();
+        Variable::update_all(&variables, &inputs, &mut |old, inputs| self.formula(old, inputs))
+    }
+
+    /// Counts the step, and gives the inputs of its [`formula`](Self::formula).
+    fn begin(&self, grad: &Tensor) -> Result<Vec<Tensor>> {
+        count(&self.state.step, self.condition)?;
+        let device = self.state.step.device();
+        let mut inputs =
+            alloc::vec![grad.clone(), self.state.step.get(), self.group.lr.on(device)?];
+        if let Some(momentum) = &self.group.momentum {
+            inputs.push(momentum.on(device)?);
+        }
+        inputs.extend(self.condition.cloned());
+        Ok(inputs)
+    }
+
+    /// The new weight and state of an element, from the `old`.
+    fn formula<'a>(&self, old: Vec<Expr<'a>>, inputs: &[Expr<'a>]) -> Vec<Expr<'a>> {
+        let (weight, mut new) = (old[0], old.clone());
+        let [grad, step, lr] = [0, 1, 2].map(|i| inputs[i].cast(weight.dtype()));
+        let momentum = match self.group.momentum {
+            Some(_) => inputs[3].cast(weight.dtype()),
+            None => weight.constant(0),
         };
-        let step = Variable::buffer(Tensor::filled(&[], 0.into(), DType::I64, device)?)?;
-        Ok(Self { step, values: rule.state().into_iter().map(value).collect::<Result<_>>()? })
+        new[0] = self.rule.update(Update { weight, grad, lr, momentum, step }, &mut new[1..]);
+        if self.condition.is_some() {
+            let taken = inputs[inputs.len() - 1];
+            new.iter_mut().zip(old).for_each(|(new, old)| *new = taken.select(*new, old));
+        }
+        new
     }
-
-    fn step(
-        &self,
-        parameter: &Variable,
-        grad: &Tensor,
-        group: &Group,
-        rule: &dyn Rule,
-        condition: Option<&Tensor>,
-    ) -> Result<()> {
-        let device = parameter.device();
-        let variables: Vec<_> =
-            iter::once(parameter).chain(self.values.iter().map(|v| &v.1)).collect();
-        // The model may have been moved since the optimiser was made.
-        variables.iter().chain([&&self.step]).try_for_each(|variable| variable.to(device))?;
-        count(&self.step, condition)?;
-        let (step, lr) = (self.step.get(), group.lr.on(device)?);
-        let momentum = group.momentum.as_ref().map(|momentum| momentum.on(device)).transpose()?;
-        let inputs: Vec<_> =
-            [grad, &step, &lr].into_iter().chain(&momentum).chain(condition).collect();
-
-        Variable::update_all(&variables, &inputs, &mut |old, inputs| {
-            let (weight, mut new) = (old[0], old.clone());
-            let [grad, step, lr] = [0, 1, 2].map(|i| inputs[i].cast(weight.dtype()));
-            let momentum =
-                momentum.as_ref().map_or(weight.constant(0), |_| inputs[3].cast(weight.dtype()));
-            new[0] = rule.update(Update { weight, grad, lr, momentum, step }, &mut new[1..]);
-            if condition.is_some() {
-                let taken = inputs[inputs.len() - 1];
-                new.iter_mut().zip(old).for_each(|(new, old)| *new = taken.select(*new, old));
-            }
-            new
-        })
-    }
-}
-
-impl Module for State {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        visitor.child("step", &self.step);
-        self.values.iter().for_each(|(name, value)| visitor.child(name, value));
-    }
-}
-
-/// Adds one to `counter`, unless `condition` is false.
-pub(super) fn count(counter: &Variable, condition: Option<&Tensor>) -> Result<()> {
-    match condition {
-        Some(condition) => Variable::update([counter], [condition], |[n], [taken]| [n + taken]),
-        None => Variable::update([counter], [], |[n], []| [n + 1]),
-    }
-}
-
-pub(super) fn single_bool(condition: &Tensor) -> Result<Tensor> {
-    let dtype = condition.dtype();
-    ensure!(dtype == DType::Bool, DType, "the condition must be bool, not {dtype}");
-    condition.reshape(())
-}
-
-#[cold]
-fn warn_unreached(parameter: &Variable) {
-    let made =
-        parameter.leaf().node.site.map(|site| alloc::format!(", made at {},", site.location));
-    let made = made.unwrap_or_default();
-    warn(
-        "no gradient",
-        format_args!(
-            "{parameter:?}{made} got no gradient, so it will not learn; use it in the loss, or freeze it"
-        ),
-    );
 }
