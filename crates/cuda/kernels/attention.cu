@@ -3,17 +3,24 @@
 KERNEL(a) {
     const QueryBlock block(a);
     const Tile queries(4);
-    queries.start(a.q, block.batch, block.head, block.query, a.queries, a.key_depth);
-    block.start(a, 0);
+    if (block.begin < block.end) queries.start(a.q, block.batch, block.head, block.query, a.queries, a.key_depth);
+    block.start(a, block.begin);
 
     Sums sums = {};
     f32 greatest[2] = {-infinity(), -infinity()}, total[2] = {};
-    for (idx key = 0; key < block.end; key += ROWS) {
+    if (a.has_sinks) {
+        UNROLL for (int half = 0; half < 2; half++) {
+            greatest[half] = *a.sinks.at(block.batch, block.head, minimum(block.query + row_of(half), a.queries - 1));
+            // One of the row's four lanes counts it.
+            total[half] = lane() % 4 == 0;
+        }
+    }
+    for (idx key = block.begin; key < block.end; key += ROWS) {
         await_tiles();
         block.start(a, key + ROWS);
         Scores scores;
         dot_rows(scores, queries, block.keys(key));
-        finish_scores<false>(scores, a, block.batch, block.head, block.query, key);
+        finish_scores<false>(scores, a, block.band, block.head, block.query, key);
 
         UNROLL for (int half = 0; half < 2; half++) {
             f32 peak = greatest[half];
@@ -29,6 +36,7 @@ KERNEL(a) {
                 total[half] += score;
             }
         }
+        block.kept(key).apply<false>(scores, a);
         add_weighted(sums, scores, block.values(key));
     }
 

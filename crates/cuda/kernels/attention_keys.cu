@@ -4,20 +4,23 @@
 KERNEL(a) {
     const idx tiles = (a.keys + ROWS - 1) / ROWS, key_heads = a.heads / a.group, block = blockIdx.x;
     const idx key = block % tiles * ROWS, key_head = block / tiles % key_heads, batch = block / tiles / key_heads;
-    const idx first = a.causal ? minimum(key, a.queries) : 0;
-    const idx per_head = (a.queries - first + ROWS - 1) / ROWS, steps = per_head * a.group;
+    const Band band(a, batch);
+    const idx first = band.first_query(a, key);
+    const idx end = key < band.filled ? band.end_query(a, minimum(key + ROWS, band.filled) - 1) : 0;
+    const idx per_head = (maximum(end, first) - first + ROWS - 1) / ROWS, steps = per_head * a.group;
     auto head_at = [&](idx step) { return key_head * a.group + step / per_head; };
     auto query_at = [&](idx step) { return first + step % per_head * ROWS; };
     auto start = [&](idx step) {
         if (step >= steps) return;
         Tile(step % 2 * 2).start(a.q, batch, head_at(step), query_at(step), a.queries, a.key_depth);
         Tile(step % 2 * 2 + 1).start(a.grad, batch, head_at(step), query_at(step), a.queries, a.value_depth);
+        Kept(step % 2).draw(a, batch, head_at(step), query_at(step), key);
     };
 
     const Tile keys(4), values(5);
     if (steps > 0) {
-        keys.start(a.k, batch, key_head, key, a.keys, a.key_depth);
-        values.start(a.v, batch, key_head, key, a.keys, a.value_depth);
+        keys.start(a.k, batch, key_head, key, band.filled, a.key_depth);
+        values.start(a.v, batch, key_head, key, band.filled, a.value_depth);
     }
     start(0);
 
@@ -29,17 +32,11 @@ KERNEL(a) {
         const Tile queries(step % 2 * 2), grads(step % 2 * 2 + 1);
         Scores scores, slopes;
         dot_rows(scores, keys, queries);
-        finish_scores<true>(scores, a, batch, head, query, key);
+        finish_scores<true>(scores, a, band, head, query, key);
         dot_rows(slopes, values, grads);
-
-        const f32 *logsumexp = a.logsumexp.at(batch, head), *delta = a.delta.at(batch, head);
-        UNROLL for (int n = 0; n < ROWS / 8; n++) {
-            UNROLL for (int i = 0; i < 4; i++) {
-                const idx q = minimum(query + column_of(n, i), a.queries - 1);
-                scores[n][i] = __expf(scores[n][i] - usable(logsumexp[q]));
-                slopes[n][i] = scores[n][i] * (slopes[n][i] - delta[q]);
-            }
-        }
+        const Kept kept(step % 2);
+        differentiate_by_key(scores, slopes, a, kept, batch, head, query);
+        kept.apply<true>(scores, a);
         add_weighted(dv, scores, grads);
         add_weighted(dk, slopes, queries);
     }

@@ -1,12 +1,14 @@
-// The gradient of the queries. It also leaves `delta`, each row's grad · out, for the kernel that
-// follows. Two kernels compute the scores twice, but need no atomics and repeat exactly.
+// The gradients of the queries and sinks. It also leaves `delta`, each row's grad · out, for the
+// kernels that follow. Each computes the scores again, but they need no atomics and repeat exactly.
 
 KERNEL(a) {
     const QueryBlock block(a);
     const Tile queries(4), grads(5);
-    queries.start(a.q, block.batch, block.head, block.query, a.queries, a.key_depth);
-    grads.start(a.grad, block.batch, block.head, block.query, a.queries, a.value_depth);
-    block.start(a, 0);
+    if (block.begin < block.end) {
+        queries.start(a.q, block.batch, block.head, block.query, a.queries, a.key_depth);
+        grads.start(a.grad, block.batch, block.head, block.query, a.queries, a.value_depth);
+    }
+    block.start(a, block.begin);
 
     f32 offset[2], delta[2];
     UNROLL for (int half = 0; half < 2; half++) {
@@ -19,17 +21,23 @@ KERNEL(a) {
         }
         delta[half] = row_sum(part);
         offset[half] = usable(*a.logsumexp.at(block.batch, block.head, query));
-        if (query == wanted && lane() % 4 == 0) *a.delta.at(block.batch, block.head, query) = delta[half];
+        if (query != wanted || lane() % 4 != 0) continue;
+        *a.delta.at(block.batch, block.head, query) = delta[half];
+        if (a.has_sinks) {
+            const f32 weight = __expf(*a.sinks.at(block.batch, block.head, query) - offset[half]);
+            *a.dsinks.at(block.batch, block.head, query) = -weight * delta[half];
+        }
     }
 
     Sums sums = {};
-    for (idx key = 0; key < block.end; key += ROWS) {
+    for (idx key = block.begin; key < block.end; key += ROWS) {
         await_tiles();
         block.start(a, key + ROWS);
         Scores scores, slopes;
         dot_rows(scores, queries, block.keys(key));
-        finish_scores<false>(scores, a, block.batch, block.head, block.query, key);
+        finish_scores<false>(scores, a, block.band, block.head, block.query, key);
         dot_rows(slopes, grads, block.values(key));
+        block.kept(key).apply<false>(slopes, a);
         UNROLL for (int n = 0; n < ROWS / 8; n++) {
             UNROLL for (int i = 0; i < 4; i++) {
                 slopes[n][i] = __expf(scores[n][i] - offset[i / 2]) * (slopes[n][i] - delta[i / 2]);

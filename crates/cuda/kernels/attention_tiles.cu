@@ -1,4 +1,4 @@
-// What the three flash attention kernels share (Dao, "FlashAttention-2", 2023).
+// What the flash attention kernels share (Dao, "FlashAttention-2", 2023).
 //
 // A block owns 64 rows, 16 to a warp, and streams the other side past them through shared memory
 // in tiles of 64, loading the next while it computes on this one. Scores never leave registers.
@@ -74,24 +74,95 @@ DEVICE void add_weighted(Sums& sums, const Scores& weights, Tile other) {
     }
 }
 
+// Which keys the queries of one sequence see, going by positions alone.
+struct Band {
+    idx batch;
+    // The position of the first query, and the keys that have been written.
+    idx start, filled;
+
+    DEVICE Band(const Args& a, idx batch) : batch(batch), start(0), filled(a.keys) {
+        if (!a.has_start) return;
+        start = minimum(maximum(*a.start.at(batch), (i64)0), (i64)a.keys);
+        filled = minimum(a.keys, start + a.queries);
+    }
+
+    DEVICE idx first_key(const Args& a, idx query) const { return maximum(start + query - a.behind, (idx)0); }
+    DEVICE idx end_key(const Args& a, idx query) const { return minimum(start + query + a.ahead + 1, filled); }
+    DEVICE idx first_query(const Args& a, idx key) const { return maximum(key - start - a.ahead, (idx)0); }
+    DEVICE idx end_query(const Args& a, idx key) const { return minimum(key - start + a.behind + 1, a.queries); }
+};
+
 // Scales and masks the products of the tiles that start at `query` and `key`.
 template <bool ROWS_ARE_KEYS>
-DEVICE void finish_scores(Scores& scores, const Args& a, idx batch, idx head, idx query, idx key) {
+DEVICE void finish_scores(Scores& scores, const Args& a, const Band& band, idx head, idx query, idx key) {
     UNROLL for (int n = 0; n < ROWS / 2; n++) scores[n / 4][n % 4] *= a.scale;
-    const bool inside = query + ROWS <= a.queries && key + ROWS <= a.keys;
-    if (!MASKED && inside && !(a.causal && key + ROWS > query)) return;
+    const bool all_seen = query + ROWS <= a.queries && key >= band.first_key(a, query + ROWS - 1) &&
+                          key + ROWS <= band.end_key(a, query);
+    if (!MASKED && all_seen) return;
     UNROLL for (int n = 0; n < ROWS / 8; n++) {
         UNROLL for (int i = 0; i < 4; i++) {
             const idx q = query + (ROWS_ARE_KEYS ? column_of(n, i) : row_of(i / 2));
             const idx k = key + (ROWS_ARE_KEYS ? row_of(i / 2) : column_of(n, i));
-            if (q >= a.queries || k >= a.keys || (a.causal && k > q)) scores[n][i] = -infinity();
-            else if (MASKED) scores[n][i] += widen(*a.mask.at(batch, head, q, k));
+            if (q >= a.queries || k < band.first_key(a, q) || k >= band.end_key(a, q)) {
+                scores[n][i] = -infinity();
+            } else if (MASKED) {
+                const f32 bias = a.has_bias ? widen(*a.bias.at(band.batch, head, q, k)) : 0;
+                scores[n][i] += bias + (a.has_padding ? widen(*a.padding.at(band.batch, k)) : 0);
+            }
         }
     }
 }
 
+// Which weights of a tile dropout keeps, as a bit for each in shared memory. One block of Threefry
+// serves four keys, which the tensor cores deal to different threads; so the block draws together.
+struct Kept {
+    u32* words;
+
+    DEVICE explicit Kept(int number) : words((u32*)Tile(TILES).data + number * THREADS) {}
+
+    // Each thread draws half a row. The bits are whole after `await_tiles`.
+    DEVICE void draw(const Args& a, idx batch, idx head, idx query, idx key) const {
+        if (!a.drops) return;
+        const u32 row = ((u32)batch * a.heads + head) * a.queries + query + threadIdx.x / 2;
+        const u32 first = key / 4 + threadIdx.x % 2 * 8;
+        const i64 seed = *a.seed;
+        u32 word = 0;
+        for (u32 block = 0; block < 8; block++) {
+            const u64 bits = threefry(seed, (u64)row << 32 | (first + block));
+            UNROLL for (int i = 0; i < 4; i++) word |= (u32)((u16)(bits >> 16 * i) >= a.least_kept) << (4 * block + i);
+        }
+        words[threadIdx.x] = word;
+    }
+
+    template <bool ROWS_ARE_KEYS> DEVICE void apply(Scores& weights, const Args& a) const {
+        if (!a.drops) return;
+        UNROLL for (int n = 0; n < ROWS / 8; n++) {
+            UNROLL for (int i = 0; i < 4; i++) {
+                const int q = ROWS_ARE_KEYS ? column_of(n, i) : row_of(i / 2);
+                const int k = ROWS_ARE_KEYS ? row_of(i / 2) : column_of(n, i);
+                weights[n][i] *= words[2 * q + k / 32] >> k % 32 & 1 ? a.gain : 0;
+            }
+        }
+    }
+};
+
 // What to subtract from scores before exp. A query that sees no key would make NaN of infinities.
 DEVICE f32 usable(f32 offset) { return offset == -infinity() ? 0 : offset; }
+
+// Where rows are keys, turns scores into probabilities, and the weights' gradients into the scores'.
+// It is a template since the forward's `Args` lacks these fields.
+template <class A>
+DEVICE void differentiate_by_key(Scores& scores, Scores& slopes, const A& a, Kept kept, idx batch, idx head, idx query) {
+    kept.apply<true>(slopes, a);
+    const f32 *logsumexp = a.logsumexp.at(batch, head), *delta = a.delta.at(batch, head);
+    UNROLL for (int n = 0; n < ROWS / 8; n++) {
+        UNROLL for (int i = 0; i < 4; i++) {
+            const idx q = minimum(query + column_of(n, i), a.queries - 1);
+            scores[n][i] = __expf(scores[n][i] - usable(logsumexp[q]));
+            slopes[n][i] = scores[n][i] * (slopes[n][i] - delta[q]);
+        }
+    }
+}
 
 // Writes one of this thread's two rows, scaled.
 DEVICE void write_row(T* to, idx depth, const Sums& sums, int half, f32 scale) {
@@ -103,23 +174,30 @@ DEVICE void write_row(T* to, idx depth, const Sums& sums, int half, f32 scale) {
 
 // A block that owns a tile of queries, and streams keys and values past it.
 struct QueryBlock {
-    idx batch, head, query, end;
+    idx batch, head, query;
+    Band band;
+    // The keys that its queries see, from the start of a tile.
+    idx begin, end;
 
-    DEVICE explicit QueryBlock(const Args& a) {
-        // Later queries see more keys, so they start first.
-        const idx tiles = (a.queries + ROWS - 1) / ROWS, block = blockIdx.x;
-        query = (tiles - 1 - block % tiles) * ROWS;
-        head = block / tiles % a.heads;
-        batch = block / tiles / a.heads;
-        end = a.causal ? minimum(a.keys, query + ROWS) : a.keys;
-    }
+    static DEVICE idx tiles(const Args& a) { return (a.queries + ROWS - 1) / ROWS; }
+
+    // Later queries see more keys, so they start first.
+    DEVICE explicit QueryBlock(const Args& a)
+        : batch((idx)blockIdx.x / tiles(a) / a.heads),
+          head((idx)blockIdx.x / tiles(a) % a.heads),
+          query((tiles(a) - 1 - (idx)blockIdx.x % tiles(a)) * ROWS),
+          band(a, batch),
+          begin(band.first_key(a, query) / ROWS * ROWS),
+          end(band.end_key(a, minimum(query + ROWS, a.queries) - 1)) {}
 
     static DEVICE Tile keys(idx key) { return Tile(key / ROWS % 2 * 2); }
     static DEVICE Tile values(idx key) { return Tile(key / ROWS % 2 * 2 + 1); }
+    static DEVICE Kept kept(idx key) { return Kept(key / ROWS % 2); }
 
     DEVICE void start(const Args& a, idx key) const {
         if (key >= end) return;
         keys(key).start(a.k, batch, head / a.group, key, end, a.key_depth);
         values(key).start(a.v, batch, head / a.group, key, end, a.value_depth);
+        kept(key).draw(a, batch, head, query, key);
     }
 };

@@ -9,6 +9,7 @@ extern crate alloc;
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
+pub mod attention;
 mod backend;
 mod buffer;
 #[cfg(feature = "std")]

@@ -4,6 +4,7 @@
 //! Unless stated, operands share one floating-point dtype. *Statistics* are contiguous and of
 //! the widened dtype. No operand is empty.
 
+pub use crate::attention::Attention;
 use crate::{Collective, Map, Program, Quant};
 
 /// A fused op. Each variant lists its inputs, then its outputs.
@@ -24,13 +25,14 @@ pub enum Named {
     /// `grad [n, c, oh, ow]`, `choice` → `[n, c, h, w]`.
     MaxPoolBackward(Window),
 
-    /// `q [b, h, l, d]`, `k [b, hk, s, d]`, `v [b, hk, s, e]`, and perhaps an additive
-    /// `mask [b, h, l, s]` → `out [b, h, l, e]`, and the statistic `logsumexp [b, h, l]`.
+    /// [`Inputs`](crate::attention::Inputs) → `out [b, h, l, e]`, and the statistic
+    /// `logsumexp [b, h, l]`.
     ///
-    /// Query head `i` uses key head `i / (h / hk)`. A query that sees no key gives zeros, has a
-    /// `logsumexp` of minus infinity, and passes on no gradient.
+    /// A query that sees no key gives zeros and passes on no gradient. Its `logsumexp` is its
+    /// sink, or minus infinity.
     Attention(Attention),
-    /// `grad`, `out`, `logsumexp`, `q`, `k`, `v`, and perhaps `mask` → `dq`, `dk`, `dv`.
+    /// [`Saved`](crate::attention::Saved), then the forward's inputs →
+    /// [`Gradients`](crate::attention::Gradients).
     AttentionBackward(Attention),
 
     /// `x [rows, cols]`, `weight [cols]`, `bias [cols]` → `y`, and the statistics `mean [rows]`
@@ -148,15 +150,6 @@ pub struct Conv {
     pub window: Window,
     /// The number of independent groups of channels.
     pub groups: usize,
-}
-
-/// The options of scaled dot-product attention.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Attention {
-    /// What multiplies `q · k`.
-    pub scale: f64,
-    /// Whether query `i` sees only keys `0..=i`.
-    pub causal: bool,
 }
 
 /// The options of layer and RMS normalisation.

@@ -89,7 +89,7 @@ impl Generator {
     }
 
     /// The key for the next draw.
-    fn next_key(&self, device: Device) -> Result<Tensor> {
+    pub(crate) fn next_key(&self, device: Device) -> Result<Tensor> {
         let offset = self.offset.lock();
         self.move_to(device)?;
         let state = [&self.seed.get(), &self.count.get()];

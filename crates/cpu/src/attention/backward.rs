@@ -1,216 +1,392 @@
 //! The backward pass, which recomputes each block of weights from the scores and `logsumexp`.
 //!
-//! A task is usually a whole head, and finds all three gradients from five products. With too few
-//! heads for the threads, some tasks take a block of keys and others some rows, for seven products.
-//! Either way each sum is taken in the same order.
+//! A task usually takes whole heads, and finds all the gradients from five products. With too few
+//! of those for the threads, some tasks take a block of keys and others some rows, for seven
+//! products. Either way each sum is taken in the same order.
 
 use core::ops::Range;
 
+use rushlight_kernel::attention::{Inputs, Saved};
 use rushlight_kernel::{Buffer, Call, Launch, Result};
 
-use super::{Heads, KEYS, Problem, TASK_WORK, sheets};
-use crate::matmul::Ahead;
-use crate::matmul::BAND;
+use super::shared_bias::{BiasGradient, PartialSums, Teams};
+use super::softmax::{Place, shift};
+use super::tile::{Multiplier, Panels, Tile, Workspace, Write};
+use super::{BLOCK, Head, HeadInputs, Heads, Operand, Problem, overlap, pieces, relative};
+use crate::matmul::{Ahead, BAND};
 use crate::pool;
 
+/// Taller bands update `dk` and `dv` less often, but waste more beside a diagonal. This one is for
+/// problems that are mostly diagonal.
+const SHORT_BAND: usize = 32;
 /// The bands in a task that takes rows.
 const TASK_BANDS: usize = 4;
+/// The products for each block of scores, if tasks take whole heads and if they do not.
+const WHOLE_PRODUCTS: usize = 5;
+const SPLIT_PRODUCTS: usize = 7;
 
 pub(super) struct Backward {
     problem: Problem,
-    /// The first three inputs, and the outputs.
-    grad: Heads,
-    out: Heads,
-    logsumexp: Heads,
-    gradients: [Heads; 3],
+    saved: Saved<Heads>,
+    dq: Heads,
+    dk: Heads,
+    dv: Heads,
+    dsinks: Option<Heads>,
+    dbias: Option<BiasGradient>,
+    teams: Teams,
     /// The rows whose weights exist at once.
     band: usize,
-    whole_heads: bool,
-}
-
-struct Task {
-    head: usize,
-    rows: Range<usize>,
-    keys: Range<usize>,
-    /// Whether it finds `dq` for its rows, and `dk` and `dv` for its keys.
-    for_rows: bool,
-    for_keys: bool,
 }
 
 impl Backward {
     pub fn new(problem: Problem, call: &Call) -> Self {
         let heads = |spec| Heads::new(spec, problem.key_heads);
-        let [grad, out, logsumexp] = [0, 1, 2].map(|i| heads(&call.inputs[i]));
-        let gradients = [0, 1, 2].map(|i| heads(&call.outputs[i]));
-        // Taller bands update `dk` and `dv` less often, but waste more above a causal diagonal.
-        let band = if problem.causal && problem.keys <= KEYS { 32 } else { BAND };
-        let threads = pool::threads().min(problem.work() / TASK_WORK).max(1);
-        let whole_heads = 5 * problem.heads.next_multiple_of(threads) <= 7 * problem.heads
-            || problem.keys <= KEYS;
-        Self { problem, grad, out, logsumexp, gradients, band, whole_heads }
+        let (saved, _) = problem.options.backward_inputs(call.inputs);
+        let gradients = problem.options.gradients(call.outputs);
+        let teams = Teams::new(&problem, gradients.dbias);
+        let is_diagonal = problem.options.causal && problem.keys <= BLOCK;
+        Self {
+            saved: Saved {
+                grad: heads(saved.grad),
+                out: heads(saved.out),
+                logsumexp: heads(saved.logsumexp),
+            },
+            dq: heads(gradients.dq),
+            dk: heads(gradients.dk),
+            dv: heads(gradients.dv),
+            dsinks: gradients.dsinks.map(heads),
+            dbias: gradients.dbias.map(|dbias| BiasGradient::new(&problem, &teams, dbias)),
+            teams,
+            band: if is_diagonal { SHORT_BAND } else { BAND },
+            problem,
+        }
     }
 
-    unsafe fn task(&self, inputs: &[&Buffer], outputs: &[&Buffer], task: Task) -> Result<()> {
-        let (it, kernels, head) = (&self.problem, self.problem.kernels, task.head);
-        let (block, sizes) = (it.keys.min(KEYS), [it.key_size, it.value_size]);
-        let (_scratch, [dq, dk, dv, rooms @ .., q, grad, out, weights, slopes]) = sheets([
-            [if task.for_rows { task.rows.len() } else { 0 }, sizes[0]],
-            [block, sizes[0]],
-            [block, sizes[1]],
-            [1, kernels.room(sizes[0], block)],
-            [1, kernels.room(sizes[1], block)],
-            [1, kernels.room(block, sizes[0])],
-            [BAND, sizes[0]],
-            [BAND, sizes[1]],
-            [BAND, sizes[1]],
-            [BAND, block],
-            [BAND, block],
-        ])?;
-        let (k, v) = (it.k.head(inputs[4], head), it.v.head(inputs[5], head));
-        let mask = it.mask.as_ref().map(|mask| mask.head(inputs[6], head));
-        let logsumexp = self.logsumexp.head(inputs[2], head);
-        let gradient = |i: usize| self.gradients[i].head(outputs[i], head);
-
-        let ahead = &mut Ahead::new();
-
-        // SAFETY: rows and keys stay within the operands, and the sheets were laid out for them.
+    /// # Safety
+    /// The buffers fit the specs, and no input is an output.
+    unsafe fn pass<'a>(
+        &'a self,
+        inputs: &[&'a Buffer],
+        outputs: &[&'a Buffer],
+    ) -> Result<Pass<'a>> {
+        let problem = &self.problem;
+        let (saved, inputs) = problem.options.backward_inputs(inputs);
+        let gradients = problem.options.gradients(outputs);
+        let dsinks = self.dsinks.as_ref().zip(gradients.dsinks);
+        let dbias = self.dbias.as_ref().zip(gradients.dbias);
+        // SAFETY: the caller makes the same promise.
         unsafe {
-            dq.start.write_bytes(0, dk.start.offset_from_unsigned(dq.start));
-            // Spare lanes are multiplied too, and stale bits in them could be slow subnormals.
-            q.start.write_bytes(0, weights.start.offset_from_unsigned(q.start));
-            for first_key in task.keys.clone().step_by(KEYS) {
-                let keys = first_key..task.keys.end.min(first_key + KEYS);
-                dk.start.write_bytes(0, rooms[0].start.offset_from_unsigned(dk.start));
-                self.look_ahead(inputs, outputs, &task, &keys, ahead);
-                let mut packed = None;
-                for first in task.rows.clone().step_by(self.band) {
-                    let band = first..task.rows.end.min(first + self.band);
-                    let (count, visible) =
-                        (band.len(), it.visible(mask, band.clone(), &keys, weights));
-                    if visible == 0 {
-                        continue;
-                    }
-                    let panels = packed.get_or_insert_with(|| {
-                        let (k, v) = (k.matrix(keys.clone()), v.matrix(keys.clone()));
-                        let sides = [k.transposed(), v.transposed(), k];
-                        [0, 1, 2].map(|i| kernels.pack(&sides[i], rooms[i].start))
-                    });
-                    it.load(it.q.head(inputs[3], head), band.clone(), q);
-                    (it.row_kernels.scale)(q, [count, sizes[0]], it.scale);
-                    it.load(self.grad.head(inputs[0], head), band.clone(), grad);
-                    it.load(self.out.head(inputs[1], head), band.clone(), out);
-                    kernels.product(
-                        q.matrix(),
-                        &panels[0],
-                        weights,
-                        [count, visible, sizes[0]],
-                        mask.is_some(),
-                        ahead,
-                    );
-                    kernels.product(
-                        grad.matrix(),
-                        &panels[1],
-                        slopes,
-                        [count, visible, sizes[1]],
-                        false,
-                        ahead,
-                    );
-                    for (i, row) in band.enumerate() {
-                        let lens = [it.seen(row, &keys).min(visible), visible, sizes[1]];
-                        let rows = [weights, slopes, grad, out].map(|sheet| sheet.row(i));
-                        (it.row_kernels.slopes)(rows, lens, *logsumexp.at(row));
-                    }
-                    if task.for_rows {
-                        kernels.product(
-                            slopes.matrix(),
-                            &panels[2],
-                            dq.from(first - task.rows.start),
-                            [count, sizes[0], visible],
-                            true,
-                            ahead,
-                        );
-                    }
-                    if task.for_keys {
-                        kernels.product(
-                            slopes.transposed(),
-                            &q.panels(kernels),
-                            dk,
-                            [visible, sizes[0], count],
-                            true,
-                            ahead,
-                        );
-                        kernels.product(
-                            weights.transposed(),
-                            &grad.panels(kernels),
-                            dv,
-                            [visible, sizes[1], count],
-                            true,
-                            ahead,
-                        );
-                    }
-                }
-                if task.for_keys {
-                    it.store(dk, gradient(1), keys.clone(), |_| 1.0);
-                    it.store(dv, gradient(2), keys, |_| 1.0);
-                }
-            }
-            if task.for_rows {
-                it.store(dq, gradient(0), task.rows, |_| it.scale);
-            }
-        }
-        Ok(())
-    }
-
-    /// Lists where a block of keys' gradients go and, after the last, what the next head reads.
-    fn look_ahead(
-        &self,
-        inputs: &[&Buffer],
-        outputs: &[&Buffer],
-        task: &Task,
-        keys: &Range<usize>,
-        ahead: &mut Ahead,
-    ) {
-        let it = &self.problem;
-        ahead.clear();
-        if self.whole_heads && keys.end == it.keys && task.head + 1 < it.heads {
-            let reads = [(0, &self.grad), (1, &self.out), (3, &it.q), (4, &it.k), (5, &it.v)];
-            for (input, heads) in reads {
-                heads
-                    .head(inputs[input], task.head + 1)
-                    .expect(0..if input < 4 { it.rows } else { it.keys }, ahead);
-            }
-            self.gradients[0].head(outputs[0], task.head).expect(0..it.rows, ahead);
-        }
-        for output in (1..3).filter(|_| task.for_keys) {
-            self.gradients[output].head(outputs[output], task.head).expect(keys.clone(), ahead);
+            let sums = dbias.map(|(layout, to)| PartialSums::new(problem, &self.teams, layout, to));
+            Ok(Pass {
+                problem,
+                teams: &self.teams,
+                band: self.band,
+                inputs: problem.within(inputs),
+                grad: self.saved.grad.within(saved.grad),
+                out: self.saved.out.within(saved.out),
+                logsumexp: self.saved.logsumexp.within(saved.logsumexp),
+                dq: self.dq.within(gradients.dq),
+                dk: self.dk.within(gradients.dk),
+                dv: self.dv.within(gradients.dv),
+                dsinks: dsinks.map(|(layout, buffer)| layout.within(buffer)),
+                dbias: sums.transpose()?,
+            })
         }
     }
 }
 
 impl Launch for Backward {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
-        let (it, task_rows) = (&self.problem, TASK_BANDS * self.band);
-        let key_blocks = it.keys.div_ceil(KEYS);
-        let parts = if self.whole_heads { 1 } else { key_blocks + it.rows.div_ceil(task_rows) };
-        pool::try_run_if(it.work() >= TASK_WORK, it.heads * parts, |task| {
-            let (head, part) = (task / parts, task % parts);
-            let whole =
-                Task { head, rows: 0..it.rows, keys: 0..it.keys, for_rows: true, for_keys: true };
-            let task = match part.checked_sub(key_blocks) {
-                _ if self.whole_heads => whole,
-                None => Task {
-                    keys: part * KEYS..it.keys.min((part + 1) * KEYS),
-                    for_rows: false,
-                    ..whole
-                },
-                Some(part) => Task {
-                    rows: part * task_rows..it.rows.min((part + 1) * task_rows),
-                    for_keys: false,
-                    ..whole
-                },
+        // SAFETY: the caller makes the same promise.
+        let pass = unsafe { self.pass(inputs, outputs) }?;
+        let Problem { rows, keys, .. } = self.problem;
+        let teams = self.teams.count();
+        let threads = self.problem.useful_threads(&pass.inputs, WHOLE_PRODUCTS / 2);
+        let whole_heads = keys <= BLOCK
+            || WHOLE_PRODUCTS * teams.next_multiple_of(threads) <= SPLIT_PRODUCTS * teams;
+
+        let task_rows = TASK_BANDS * self.band;
+        let blocks = keys.div_ceil(BLOCK);
+        let per_team = if whole_heads { 1 } else { blocks + rows.div_ceil(task_rows) };
+        pool::try_run_if(threads > 1, teams * per_team, |number| {
+            let (team, part) = (number / per_team, number % per_team);
+            let mut task =
+                Task { team, rows: 0..rows, keys: 0..keys, for_rows: true, for_keys: true };
+            if !whole_heads && part < blocks {
+                task.keys = part * BLOCK..keys.min((part + 1) * BLOCK);
+                task.for_rows = false;
+            } else if !whole_heads {
+                let first = (part - blocks) * task_rows;
+                task.rows = first..rows.min(first + task_rows);
+                task.for_keys = false;
+            }
+            // SAFETY: one task is for each row of a team, and one for each key.
+            unsafe { pass.task(&task) }
+        })?;
+        if let Some(sums) = pass.dbias {
+            // SAFETY: every task has run.
+            unsafe { sums.finish() };
+        }
+        Ok(())
+    }
+}
+
+struct Task {
+    team: usize,
+    rows: Range<usize>,
+    keys: Range<usize>,
+    /// Whether it finds the gradients of the queries and sinks, for its rows.
+    for_rows: bool,
+    /// Whether it finds those of the keys, values and bias, for its keys.
+    for_keys: bool,
+}
+
+/// One run of the backward.
+struct Pass<'a> {
+    problem: &'a Problem,
+    teams: &'a Teams,
+    band: usize,
+    inputs: Inputs<Operand<'a>>,
+    grad: Operand<'a>,
+    out: Operand<'a>,
+    logsumexp: Operand<'a>,
+    dq: Operand<'a>,
+    dk: Operand<'a>,
+    dv: Operand<'a>,
+    dsinks: Option<Operand<'a>>,
+    dbias: Option<PartialSums<'a>>,
+}
+
+/// A task's working memory.
+struct Tiles<'a> {
+    /// For all the task's rows. `deltas` is one row, with each one's `grad · out`.
+    dq: Tile<'a>,
+    deltas: Tile<'a>,
+    /// For a block of keys.
+    dk: Tile<'a>,
+    dv: Tile<'a>,
+    k: Panels<'a>,
+    k_transposed: Panels<'a>,
+    v_transposed: Panels<'a>,
+    /// For a band of rows.
+    q: Tile<'a>,
+    grad: Tile<'a>,
+    out: Tile<'a>,
+    scores: Tile<'a>,
+    dscores: Tile<'a>,
+    multiplier: Multiplier,
+}
+
+/// The head that a task has come to.
+struct Current<'a> {
+    task: &'a Task,
+    number: usize,
+    inputs: HeadInputs<'a>,
+    grad: Head<'a>,
+    logsumexp: Head<'a>,
+    dbias: Option<Head<'a>>,
+}
+
+impl Pass<'_> {
+    /// # Safety
+    /// No other task is for the same rows, or the same keys, of this team.
+    unsafe fn task(&self, task: &Task) -> Result<()> {
+        let Problem { kernels, key_width, value_width, .. } = *self.problem;
+        let block = task.keys.len().min(BLOCK);
+        let band = task.rows.len().min(self.band);
+        let mut workspace = Workspace::new(
+            kernels,
+            [
+                [if task.for_rows { task.rows.len() } else { 0 }, key_width],
+                [1, task.rows.len()],
+                [if task.for_keys { block } else { 0 }, key_width],
+                [if task.for_keys { block } else { 0 }, value_width],
+                [band, key_width],
+                [band, value_width],
+                [band, value_width],
+                [band, block],
+                [band, block],
+            ],
+            [[block, key_width], [key_width, block], [value_width, block]],
+        )?;
+        let ([dq, deltas, dk, dv, q, grad, out, scores, dscores], [k, k_transposed, v_transposed]) =
+            workspace.split();
+        let multiplier = Multiplier::new(kernels);
+        let mut tiles = Tiles {
+            dq,
+            deltas,
+            dk,
+            dv,
+            k,
+            k_transposed,
+            v_transposed,
+            q,
+            grad,
+            out,
+            scores,
+            dscores,
+            multiplier,
+        };
+
+        let sums = if task.for_keys { self.dbias.as_ref() } else { None };
+        if let Some(sums) = sums {
+            // SAFETY: these keys of the team are this task's.
+            unsafe { sums.clear(task.team, &task.keys) };
+        }
+        for (turn, number) in self.teams.heads(task.team).enumerate() {
+            let head = Current {
+                task,
+                number,
+                inputs: self.problem.head(&self.inputs, number),
+                grad: self.grad.head(number),
+                logsumexp: self.logsumexp.head(number),
+                dbias: sums.map(|sums| sums.head(task.team, number)),
             };
-            // SAFETY: the buffers match the specs, and each task writes its own part of them.
-            unsafe { self.task(inputs, outputs, task) }
-        })
+            // SAFETY: the caller makes the same promise.
+            unsafe { self.head(&head, &mut tiles, turn == 0) };
+        }
+        Ok(())
+    }
+
+    /// Finds a task's gradients for one head. If the tiles are `fresh`, they hold zeros.
+    ///
+    /// # Safety
+    /// As [`Self::task`].
+    unsafe fn head(&self, head: &Current, tiles: &mut Tiles, mut fresh: bool) {
+        let Current { task, number, .. } = *head;
+        let row_kernels = self.problem.row_kernels;
+        self.find_deltas(head, tiles);
+        if !fresh {
+            tiles.dq.clear();
+        }
+        let visible = head.inputs.mask.visible(&task.rows);
+        for block in pieces(task.keys.clone(), BLOCK) {
+            if !fresh {
+                tiles.dk.clear();
+                tiles.dv.clear();
+            }
+            fresh = false;
+            self.look_ahead(head, &block, &mut tiles.multiplier.ahead);
+            let packed = overlap(&visible, &block);
+            for band in pieces(task.rows.clone(), self.band) {
+                // SAFETY: the caller makes the same promise.
+                unsafe { self.band(head, &band, &block, &packed, tiles) };
+            }
+            if task.for_keys {
+                // SAFETY: these keys are the task's.
+                unsafe {
+                    row_kernels.store(&tiles.dk, |_| 1.0, self.dk.head(number), &block);
+                    row_kernels.store(&tiles.dv, |_| 1.0, self.dv.head(number), &block);
+                }
+            }
+        }
+        if !task.for_rows {
+            return;
+        }
+        let scale = self.problem.options.scale as f32;
+        // SAFETY: these rows are the task's.
+        unsafe { row_kernels.store(&tiles.dq, |_| scale, self.dq.head(number), &task.rows) };
+        if let (Some(sinks), Some(dsinks)) = (head.inputs.sinks, self.dsinks) {
+            let dsinks = dsinks.head(number);
+            for (row, delta) in task.rows.clone().zip(tiles.deltas.row(0)) {
+                let weight =
+                    libm::expf(sinks.statistic(row) - shift(head.logsumexp.statistic(row)));
+                // SAFETY: as above.
+                unsafe { dsinks.fill(row, -weight * delta) };
+            }
+        }
+    }
+
+    fn find_deltas(&self, head: &Current, tiles: &mut Tiles) {
+        let Problem { kernels, row_kernels, .. } = *self.problem;
+        for band in pieces(head.task.rows.clone(), self.band) {
+            let mut grad = tiles.grad.band(0..band.len());
+            let mut out = tiles.out.band(0..band.len());
+            grad.load(kernels, head.grad, &band);
+            out.load(kernels, self.out.head(head.number), &band);
+            let deltas = &mut tiles.deltas.row_mut(0)[relative(&band, &head.task.rows)];
+            (row_kernels.row_dots)(&grad, &out, deltas);
+        }
+    }
+
+    /// Adds what a band of rows and a block of keys give to each gradient. `packed` is the part of
+    /// the block that any of the task's rows sees.
+    ///
+    /// # Safety
+    /// As [`Self::task`].
+    unsafe fn band(
+        &self,
+        head: &Current,
+        rows: &Range<usize>,
+        block: &Range<usize>,
+        packed: &Range<usize>,
+        tiles: &mut Tiles,
+    ) {
+        let Problem { kernels, row_kernels, .. } = *self.problem;
+        let Current { task, inputs, .. } = head;
+        let Some((keys, write)) = inputs.mask.start_scores(rows, block, &mut tiles.scores) else {
+            return;
+        };
+        let multiplier = &mut tiles.multiplier;
+        let next_rows = overlap(&(rows.end..rows.end + self.band), &task.rows);
+        inputs.mask.prefetch(&next_rows, block, &mut multiplier.ahead);
+        if let Some(dbias) = head.dbias {
+            dbias.columns(&keys).prefetch(rows, &mut multiplier.ahead);
+        }
+
+        let mut q = tiles.q.band(0..rows.len());
+        let mut grad = tiles.grad.band(0..rows.len());
+        let mut scores = tiles.scores.part(0..rows.len(), keys.len());
+        let mut dscores = tiles.dscores.part(0..rows.len(), keys.len());
+        q.load(kernels, inputs.q, rows);
+        (row_kernels.scale)(&mut q, self.problem.options.scale as f32);
+        grad.load(kernels, head.grad, rows);
+
+        let k = tiles.k_transposed.of_transposed(inputs.k, packed).columns(relative(&keys, packed));
+        multiplier.product(&mut scores, write, q.left(), k);
+        let v = tiles.v_transposed.of_transposed(inputs.v, packed).columns(relative(&keys, packed));
+        multiplier.product(&mut dscores, Write::Replace, grad.left(), v);
+        let place = Place { head: inputs, rows, keys: &keys };
+        let deltas = &tiles.deltas.row(0)[relative(rows, &task.rows)];
+        (row_kernels.differentiate)(&place, &mut scores, &mut dscores, head.logsumexp, deltas);
+
+        if let Some(dbias) = head.dbias {
+            let dbias = dbias.columns(&keys);
+            for (number, row) in rows.clone().enumerate() {
+                // SAFETY: the task has cleared these keys of its team's sum, and they are its own.
+                unsafe { dbias.update(row, |sums| (row_kernels.add)(sums, dscores.row(number))) };
+            }
+        }
+        if task.for_rows {
+            let mut dq = tiles.dq.band(relative(rows, &task.rows));
+            let k = tiles.k.of(inputs.k, packed).rows(relative(&keys, packed));
+            multiplier.product(&mut dq, Write::Add, dscores.left(), k);
+        }
+        if task.for_keys {
+            let mut dk = tiles.dk.band(relative(&keys, block));
+            multiplier.product(&mut dk, Write::Add, dscores.transposed(), q.right(kernels));
+            let mut dv = tiles.dv.band(relative(&keys, block));
+            multiplier.product(&mut dv, Write::Add, scores.transposed(), grad.right(kernels));
+        }
+    }
+
+    /// Lists where a block of keys' gradients go and, after the last, what the next head reads.
+    fn look_ahead(&self, head: &Current, block: &Range<usize>, ahead: &mut Ahead) {
+        let Current { task, number, .. } = *head;
+        ahead.clear();
+        let is_last = task.for_rows && task.for_keys && block.end == task.keys.end;
+        if is_last && number + 1 < self.problem.heads {
+            for operand in [self.grad, self.out, self.inputs.q] {
+                operand.head(number + 1).prefetch(&task.rows, ahead);
+            }
+            for operand in [self.inputs.k, self.inputs.v] {
+                operand.head(number + 1).prefetch(&task.keys, ahead);
+            }
+            self.dq.head(number).prefetch(&task.rows, ahead);
+        }
+        if task.for_keys {
+            self.dk.head(number).prefetch(block, ahead);
+            self.dv.head(number).prefetch(block, ahead);
+        }
     }
 }

@@ -218,8 +218,10 @@ fn attention_spans_blocks_of_keys() {
                 add(&mut dv, j, weight / total, &grad, i);
             }
         }
-        let (options, inputs) =
-            (Attention { scale, causal }, [&grad, &out, &logsumexp, &q, &k, &v, &mask]);
+        let (options, inputs) = (
+            Attention { scale, causal, bias: true, ..Attention::default() },
+            [&grad, &out, &logsumexp, &q, &k, &v, &mask],
+        );
         check(&Op::Named(Named::Attention(options)), &inputs[3..], &[&out, &logsumexp], &[]);
         check(&Op::Named(Named::AttentionBackward(options)), &inputs, &[&dq, &dk, &dv], &[]);
     }

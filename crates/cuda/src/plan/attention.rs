@@ -1,7 +1,7 @@
 //! Flash attention, for halves on the tensor cores of sm_80 and later. In full precision the
 //! decomposition, which is cuBLASLt's matmul around our softmax, is left to do the work.
 
-use rushlight_kernel::named::Attention;
+use rushlight_kernel::attention::{Attention, Gradients, Inputs};
 use rushlight_kernel::{DType, Layout, Result};
 
 use super::kernel::kernel;
@@ -13,12 +13,26 @@ const ROWS: usize = 64;
 const THREADS: usize = 128;
 /// The largest head.
 const DEPTH: usize = 128;
+/// Dropout keeps a bit for each score of two tiles.
+const DROPOUT_BYTES: usize = 2 * ROWS * ROWS / 8;
 
-/// What all three kernels are given.
+/// What all the kernels are given.
 struct Heads {
     options: Attention,
-    qkv: [View; 3],
-    mask: Option<View>,
+    inputs: Inputs<View>,
+}
+
+impl Heads {
+    /// An optional operand, or else something of its type for the kernel not to read.
+    fn or_unused(&self, operand: Option<&View>, dtype: DType) -> View {
+        operand.cloned().unwrap_or_else(|| View { dtype, ..self.inputs.q.clone() })
+    }
+}
+
+/// The tiles of rows in `[batch, heads, rows, columns]`.
+fn tiles_of(x: &View) -> usize {
+    let shape = x.shape();
+    shape[0] * shape[1] * shape[2].div_ceil(ROWS)
 }
 
 impl Planner<'_> {
@@ -28,11 +42,11 @@ impl Planner<'_> {
         inputs: &[View],
         outputs: &[View],
     ) -> Result<()> {
-        let heads = self.heads(options, inputs)?;
+        let heads = self.heads(options, options.inputs(inputs))?;
         let out = self.writable_rows(&outputs[0]);
         let mut kernel = kernel!(self, "attention_tiles" + ["attention"]);
         kernel.args.array("out", &out, 4).array("logsumexp", &outputs[1], 3);
-        self.launch_tiles(kernel, &heads, &out, 5)
+        self.launch_tiles(kernel, &heads, tiles_of(&out), 5)
     }
 
     pub(super) fn attention_backward(
@@ -41,37 +55,51 @@ impl Planner<'_> {
         inputs: &[View],
         outputs: &[View],
     ) -> Result<()> {
-        let heads = self.heads(options, &inputs[3..])?;
-        let (grad, out) = (self.readable_rows(&inputs[0])?, self.readable_rows(&inputs[1])?);
-        let [dq, dk, dv] = [0, 1, 2].map(|i| self.writable_rows(&outputs[i]));
-        let logsumexp = &inputs[2];
-        let delta = self.scratch(DType::F32, Layout::contiguous(logsumexp.shape()));
-
-        let mut queries = kernel!(self, "attention_tiles" + ["attention_queries"]);
-        queries.args.array("out", &out, 4).array("dq", &dq, 4);
-        let mut keys = kernel!(self, "attention_tiles" + ["attention_keys"]);
-        keys.args.array("dk", &dk, 4).array("dv", &dv, 4);
-        for (mut kernel, owned) in [(queries, &dq), (keys, &dk)] {
+        let (saved, inputs) = options.backward_inputs(inputs);
+        let Gradients { dq, dk, dv, dsinks, dbias } = options.gradients(outputs);
+        let heads = self.heads(options, inputs)?;
+        let (grad, out) = (self.readable_rows(saved.grad)?, self.readable_rows(saved.out)?);
+        let [dq, dk, dv] = [dq, dk, dv].map(|gradient| self.writable_rows(gradient));
+        let delta = self.scratch(DType::F32, Layout::contiguous(saved.logsumexp.shape()));
+        let with_saved = |mut kernel: Kernel| {
+            kernel.args.array("grad", &grad, 4).array("logsumexp", saved.logsumexp, 3);
+            kernel.args.array("delta", &delta, 3);
             kernel
-                .args
-                .array("grad", &grad, 4)
-                .array("logsumexp", logsumexp, 3)
-                .array("delta", &delta, 3);
-            self.launch_tiles(kernel, &heads, owned, 6)?;
-        }
-        Ok(())
+        };
+
+        let mut kernel = with_saved(kernel!(self, "attention_tiles" + ["attention_queries"]));
+        kernel.args.array("out", &out, 4).array("dq", &dq, 4);
+        kernel.args.array("dsinks", &heads.or_unused(dsinks, DType::F32), 3);
+        self.launch_tiles(kernel, &heads, tiles_of(&dq), 6)?;
+
+        let mut kernel = with_saved(kernel!(self, "attention_tiles" + ["attention_keys"]));
+        kernel.args.array("dk", &dk, 4).array("dv", &dv, 4);
+        self.launch_tiles(kernel, &heads, tiles_of(&dk), 6)?;
+
+        let Some(dbias) = dbias else { return Ok(()) };
+        let shape = dbias.shape();
+        let mut kernel = with_saved(kernel!(self, "attention_tiles" + ["attention_bias"]));
+        kernel.args.array("dbias", dbias, 4).count("sequences", dq.shape()[0]);
+        kernel.args.count("bias_sequences", shape[0]).count("bias_heads", shape[1]);
+        kernel.args.count("bias_queries", shape[2]);
+        self.launch_tiles(kernel, &heads, tiles_of(dbias) * shape[3].div_ceil(ROWS), 4)
     }
 
-    fn heads(&mut self, options: Attention, inputs: &[View]) -> Result<Heads> {
-        let (q, k, v) = (&inputs[0], &inputs[1], &inputs[2]);
+    fn heads(&mut self, options: Attention, inputs: Inputs<&View>) -> Result<Heads> {
+        let Inputs { q, k, v, .. } = inputs;
         if q.dtype.size() != 2 || self.target.architecture < 80 {
             return Err(declined("attention", "but for f16 and bf16, on sm_80 and later"));
         }
         if [q, v].iter().any(|x| x.shape()[3] > DEPTH || !x.shape()[3].is_multiple_of(8)) {
             return Err(declined("attention", "but for heads of 8, 16 and so on to 128"));
         }
-        let qkv = [self.readable_rows(q)?, self.readable_rows(k)?, self.readable_rows(v)?];
-        Ok(Heads { options, qkv, mask: inputs.get(3).cloned() })
+        let inputs = Inputs {
+            q: self.readable_rows(q)?,
+            k: self.readable_rows(k)?,
+            v: self.readable_rows(v)?,
+            ..inputs.map(View::clone)
+        };
+        Ok(Heads { options, inputs })
     }
 
     fn readable_rows(&mut self, x: &View) -> Result<View> {
@@ -82,32 +110,44 @@ impl Planner<'_> {
         self.writable(y, is_packed(&y.layout, 3, 8), Layout::contiguous(y.shape()))
     }
 
-    /// Launches a block for each tile of `owned`, with room for `tiles` in shared memory.
+    /// Launches `blocks`, each with room for `tiles` in shared memory.
     fn launch_tiles(
         &mut self,
         mut kernel: Kernel,
         heads: &Heads,
-        owned: &View,
+        blocks: usize,
         tiles: usize,
     ) -> Result<()> {
-        let ([q, k, v], mask) = (&heads.qkv, heads.mask.as_ref());
+        let options = heads.options;
+        let Inputs { q, k, v, bias, padding, sinks, start, seed } = &heads.inputs;
+        let (queries, keys) = (q.shape()[2], k.shape()[2]);
         let depth = q.shape()[3].max(v.shape()[3]).next_multiple_of(16);
         kernel.source.threads = THREADS;
         kernel.shared_bytes = tiles * ROWS * depth.next_multiple_of(64) * q.dtype.size();
-        kernel.alias("T", q.dtype).constant("DEPTH", depth).constant("MASKED", mask.is_some());
-        kernel.args.array("q", q, 4).array("k", k, 4).array("v", v, 4).array(
-            "mask",
-            mask.unwrap_or(q),
-            4,
-        );
-        kernel.args.count("heads", q.shape()[1]).count("group", q.shape()[1] / k.shape()[1]);
-        kernel.args.count("queries", q.shape()[2]).count("keys", k.shape()[2]);
-        kernel.args.count("key_depth", k.shape()[3]).count("value_depth", v.shape()[3]);
-        kernel
-            .args
-            .scalar("scale", heads.options.scale, q.dtype)
-            .flag("causal", heads.options.causal);
-        let shape = owned.shape();
-        self.launch(kernel, shape[0] * shape[1] * shape[2].div_ceil(ROWS) * THREADS)
+        if options.drops() {
+            kernel.shared_bytes += DROPOUT_BYTES;
+        }
+        // The other options are tested once for each tile, which is cheaper than compiling for them.
+        kernel.alias("T", q.dtype).constant("DEPTH", depth).constant("TILES", tiles);
+        kernel.constant("MASKED", options.bias || options.padding);
+
+        let args = &mut kernel.args;
+        args.array("q", q, 4).array("k", k, 4).array("v", v, 4);
+        args.array("bias", &heads.or_unused(bias.as_ref(), q.dtype), 4);
+        args.array("padding", &heads.or_unused(padding.as_ref(), q.dtype), 2);
+        args.array("sinks", &heads.or_unused(sinks.as_ref(), DType::F32), 3);
+        args.array("start", &heads.or_unused(start.as_ref(), DType::I64), 1);
+        args.pointer("seed", &heads.or_unused(seed.as_ref(), DType::I64));
+        args.count("heads", q.shape()[1]).count("group", q.shape()[1] / k.shape()[1]);
+        args.count("queries", queries).count("keys", keys);
+        args.count("key_depth", k.shape()[3]).count("value_depth", v.shape()[3]);
+        let [behind, ahead] = options.reach(queries + keys);
+        args.count("behind", behind).count("ahead", ahead);
+        args.count("least_kept", options.least_kept() as usize);
+        args.scalar("scale", options.scale, q.dtype).scalar("gain", options.gain(), q.dtype);
+        args.flag("has_bias", options.bias).flag("has_padding", options.padding);
+        args.flag("has_sinks", options.sinks).flag("has_start", options.start);
+        args.flag("drops", options.drops());
+        self.launch(kernel, blocks * THREADS)
     }
 }

@@ -3,6 +3,7 @@
 //! A trace knows only plain sizes. So the function is traced at many, each trace becomes a draft,
 //! and the numbers in which the drafts differ become formulas in the dynamic dimensions.
 
+mod attention;
 mod draft;
 mod dynamic;
 mod file;

@@ -2,7 +2,7 @@
 
 use rushlight::__private::exposed::{Operand, Pool, PoolKind};
 use rushlight::{DType, Result};
-use rushlight_kernel::named::{Attention, Conv, Norm, Window};
+use rushlight_kernel::named::{Conv, Norm, Window};
 use rushlight_kernel::program::Builder;
 use rushlight_kernel::{Map, Named};
 
@@ -126,57 +126,6 @@ impl Draft {
         let deviation = self.zip("Sqrt", &[&variance]);
         let y = self.zip("Div", &[&x, &deviation]);
         Ok(self.zip("Mul", &[&y, &weight]))
-    }
-
-    fn attention(
-        &mut self,
-        attention: &Attention,
-        inputs: &[Operand],
-        shape: &[usize],
-    ) -> Result<Wire> {
-        let [q, k, v] = self.wholes(inputs)?;
-        let (heads, queries, keys) = (q.shape[1], q.shape[2], k.shape[2]);
-        let mask = inputs.get(3).map(|mask| self.lean(mask)).transpose()?;
-        if self.opset >= 23 && attention.scale > 0.0 {
-            // The operator pads a short mask, where we broadcast it.
-            let mask = mask.map(|mask| {
-                let leading = &mask.shape[..mask.shape.len().saturating_sub(2)];
-                self.expand(&mask, &[leading, &[queries, keys]].concat())
-            });
-            let attributes = [
-                Attribute::float("scale", attention.scale),
-                Attribute::int("is_causal", attention.causal.into()),
-            ];
-            return Ok(self.op(
-                "Attention",
-                &Vec::from_iter([&q, &k, &v].into_iter().chain(&mask)),
-                &attributes,
-                shape,
-            ));
-        }
-        let [k, v] = [k, v].map(|x| {
-            let &[batch, own, len, width] = &x.shape[..] else { return x };
-            let x = self.reshape(&x, &[batch, own, 1, len, width]);
-            let x = self.expand(&x, &[batch, own, heads / own, len, width]);
-            self.reshape(&x, &[batch, heads, len, width])
-        });
-        let k = self.transpose(&k, &[0, 1, 3, 2]);
-        let scores = self.op("MatMul", &[&q, &k], &[], &[shape[0], heads, queries, keys]);
-        let mut scores = self.with("Mul", &scores, attention.scale);
-        let (mut bias, zero) = (mask.clone(), self.scalar(0, q.dtype));
-        if attention.causal {
-            let (query, key) = (self.positions(&[queries, 1]), self.positions(&[keys]));
-            let hidden = self.scalar(f64::NEG_INFINITY, q.dtype);
-            let seen = self.zip("LessOrEqual", &[&key, &query]);
-            bias = Some(self.zip("Where", &[&seen, bias.as_ref().unwrap_or(&zero), &hidden]));
-        }
-        scores = bias.map_or(scores.clone(), |bias| self.zip("Add", &[&scores, &bias]));
-        let mut weights = self.zip("Softmax", &[&scores]);
-        if mask.is_some() {
-            let blind = self.zip("IsNaN", &[&weights]);
-            weights = self.zip("Where", &[&blind, &zero, &weights]);
-        }
-        Ok(self.op("MatMul", &[&weights, &v], &[], shape))
     }
 
     pub fn recurrent(

@@ -73,11 +73,43 @@ fn scale(n: &Call, q: &Tensor) -> Result<f64> {
     Ok(n.real("scale").unwrap_or(1.0 / (q.size(-1)? as f64).sqrt()))
 }
 
+/// How many keys a query sees on either side of its own position, where there is a limit.
+#[derive(Clone, Copy)]
+struct Band {
+    left: Option<i64>,
+    right: Option<i64>,
+}
+
+impl Band {
+    fn of(n: &Call) -> Self {
+        let limit = |name| Some(n.int(name, -1)).filter(|&size| size >= 0);
+        let right = if n.flag("is_causal") { Some(0) } else { limit("right_window_size") };
+        Self { left: limit("left_window_size"), right }
+    }
+
+    /// Moves what it can into `options`, where queries and keys start together. The kernel skips
+    /// the keys that those hide, and needs no mask for them.
+    fn hand_over(&mut self, mut options: AttentionOptions) -> AttentionOptions {
+        let is_causal = self.right == Some(0);
+        if let Some(left) = self.left
+            && (is_causal || self.right == self.left)
+        {
+            let behind = usize::try_from(left).unwrap_or(usize::MAX);
+            options = options.sliding_window(behind.saturating_add(1));
+            *self = Self { left: None, right: None };
+        }
+        if is_causal {
+            self.right = None;
+        }
+        options.is_causal(is_causal)
+    }
+}
+
 /// What is added to the scores: the mask, and minus infinity for the keys that a query cannot see.
 fn bias(
     n: &Call,
     [queries, keys, past]: [usize; 3],
-    causal: bool,
+    band: Band,
     dtype: DType,
 ) -> Result<Option<Tensor>> {
     let mut bias = match n.maybe(3)? {
@@ -88,8 +120,7 @@ fn bias(
         }
         None => None,
     };
-    let (left, right) =
-        (n.int("left_window_size", -1), if causal { 0 } else { n.int("right_window_size", -1) });
+    let [left, right] = [band.left, band.right].map(|limit| limit.unwrap_or(-1));
     let lengths = n.maybe(6)?.map(|lengths| lengths.reshape((-1, 1, 1, 1))).transpose()?;
     if left >= 0 || right >= 0 || lengths.is_some() {
         let (lengths, first) = match lengths {
@@ -123,16 +154,18 @@ fn attention(n: &Call) -> Result<Vec<Value>> {
     let merged = |y: Tensor| if packed { merge_heads(&y) } else { Ok(y) };
 
     if cap <= 0.0 && !n.wants(3) && v.dtype() == q.dtype() {
-        // The kernel skips what causality hides, if queries and keys start together.
-        let skips = n.flag("is_causal") && past == 0 && n.given(6).is_none();
-        let options = AttentionOptions::default().scale(scale).enable_gqa(true).is_causal(skips);
-        let bias = bias(n, [queries, keys, past], n.flag("is_causal") && !skips, q.dtype())?;
+        let mut options = AttentionOptions::default().scale(scale).enable_gqa(true);
+        let mut band = Band::of(n);
+        if past == 0 && n.given(6).is_none() {
+            options = band.hand_over(options);
+        }
+        let bias = bias(n, [queries, keys, past], band, q.dtype())?;
         let options = bias.iter().fold(options, AttentionOptions::attn_mask);
         return values([merged(scaled_dot_product_attention(&q, &k, &v, options)?)?, k, v]);
     }
     let raw = scores(&q, &k, scale)?;
     let capped = if cap > 0.0 { raw.map(|x| (x / cap).tanh() * cap) } else { raw.clone() };
-    let bias = bias(n, [queries, keys, past], n.flag("is_causal"), raw.dtype())?;
+    let bias = bias(n, [queries, keys, past], Band::of(n), raw.dtype())?;
     let masked = bias.iter().try_fold(capped.clone(), |x, bias| x.try_add(bias))?;
     let blind = masked.eq(HIDDEN)?.all(Keep(-1))?;
     let weights = blind.where_(0, blind.where_(0, &masked)?.softmax(-1)?)?;

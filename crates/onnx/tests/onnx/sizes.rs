@@ -45,6 +45,10 @@ const GENERAL: &[(&str, Forward)] = &[
         let mask = x.matmul(&x.mt()?)?.gt(-1.0)?;
         attend(x, window(5).attn_mask(&mask).sinks(&tensor![0.5, -1.0]))
     }),
+    ("attention-padded", |x| {
+        let padding = x.i((.., 0, .., 0))?.gt(0.5)?;
+        attend(x, window(5).attn_mask(&x.i((.., .., .., ..1))?).key_padding_mask(&padding))
+    }),
     ("attention-last-queries", |x| {
         nn::scaled_dot_product_attention(&x.slice(2, -3..)?, x, x, AttentionOptions::default())
     }),

@@ -6,6 +6,7 @@
 
 mod activation;
 mod arrange;
+pub(crate) mod attention;
 mod binary;
 mod cast;
 mod channel_norm;

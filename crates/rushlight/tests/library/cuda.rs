@@ -23,13 +23,17 @@ fn convnet() -> Result<Task> {
 fn transformer() -> Result<Task> {
     let (tokens, norm) = (nn::Embedding::new(40, 32)?, nn::LayerNorm::new(32)?);
     let (qkv, head) = (nn::Linear::new(32, 96)?, nn::Linear::new(32, 40)?);
-    let parameters = [tokens.parameters(), norm.parameters(), qkv.parameters(), head.parameters()];
+    let bias = Variable::parameter(Tensor::randn([2, 70, 70])?)?;
+    let sinks = Variable::parameter(Tensor::randn(2)?)?;
+    let layers = [tokens.parameters(), norm.parameters(), qkv.parameters(), head.parameters()];
+    let parameters = [layers.concat(), vec![bias.clone(), sinks.clone()]];
     let loss = move |ids: &Tensor, next: &Tensor| {
         let x = tokens.forward(ids)?;
         let heads = qkv.forward(&norm.forward(&x)?)?.reshape([2, 70, 3, 2, 16])?;
         let [q, k, v] = [0, 1, 2].map(|part| heads.select(2, part)?.transpose(1, 2));
-        let causal = nn::AttentionOptions::default().is_causal(true);
-        let mixed = nn::scaled_dot_product_attention(&q?, &k?, &v?, causal)?;
+        let options = nn::AttentionOptions::default().is_causal(true).sliding_window(40);
+        let options = options.attn_mask(&bias.get()).sinks(&sinks.get()).dropout_p(0.1);
+        let mixed = nn::scaled_dot_product_attention(&q?, &k?, &v?, options)?;
         let x = x + mixed.transpose(1, 2)?.flatten(2, 3)?;
         nn::cross_entropy(&head.forward(&x.gelu())?.flatten(0, 1)?, next)
     };

@@ -15,6 +15,7 @@ mod data;
 mod distributed;
 #[cfg(feature = "download")]
 mod download;
+mod fused_attention;
 mod idx;
 #[cfg(feature = "image")]
 mod image;

@@ -1,13 +1,24 @@
 //! Attention. Even seeds give the forward, and odd ones the backward.
 
-use rushlight_kernel::named::Attention;
+use rushlight_kernel::attention::{Attention, Inputs};
+use rushlight_kernel::program::threefry;
 use rushlight_kernel::{Backend, DType, Layout, Named, Scalar, Spec};
 
 use super::{Noisy, elements, float_dtype, named_case, saved, shifted_logsumexp, statistic};
-use crate::array::Array;
-use crate::case::family;
+use crate::array::{Array, addresses};
+use crate::case::{Case, family};
 use crate::draw::{Draw, Values};
 use crate::{Options, Report};
+
+const HIDDEN: f64 = f64::NEG_INFINITY;
+
+/// Attention with each of its options, from one query to several tiles, and its gradients.
+pub fn attention(backend: &'static dyn Backend, options: &Options) -> Report {
+    family(backend, options, |draw| {
+        let problem = Problem::new(draw);
+        if draw.seed % 2 == 0 { problem.forward(draw) } else { problem.backward(draw) }
+    })
+}
 
 /// Heads as a model has them, split from one projection, or else any view.
 fn heads(draw: &mut Draw, dtype: DType, shape: [usize; 4]) -> Array {
@@ -16,99 +27,291 @@ fn heads(draw: &mut Draw, dtype: DType, shape: [usize; 4]) -> Array {
     draw.fill(dtype, layout, Values::Moderate)
 }
 
-/// A mask that hides some keys, and all of them from some queries.
-fn mask(draw: &mut Draw, dtype: DType, shape: [usize; 4]) -> Array {
-    let stored = [0, 1, 2, 3].map(|dim| if dim < 3 && draw.one_in(2) { 1 } else { shape[dim] });
+fn heads_output(draw: &mut Draw, dtype: DType, shape: &[usize]) -> Spec {
+    let split = Layout::dense(shape, [0, 2, 1, 3].into_iter());
+    Spec { dtype, layout: if draw.one_in(2) { split } else { draw.dense(shape) } }
+}
+
+/// A mask that hides some keys, and all of them from some rows. Unless it is `graded`, it adds
+/// nothing to the others.
+fn mask(draw: &mut Draw, dtype: DType, shape: &[usize], graded: bool) -> Array {
+    let (&keys, rows) = shape.split_last().expect("keys");
     let mut values = Vec::new();
-    for _ in 0..stored[..3].iter().product() {
-        let hidden = draw.pick(&[0, 0, shape[3] / 2, shape[3] - 1, shape[3]]);
-        let each =
-            |key| if key < hidden || draw.one_in(5) { -f64::INFINITY } else { draw.signed() };
-        values.extend((0..shape[3]).map(each).map(Scalar::from));
+    for _ in 0..rows.iter().product() {
+        let first = draw.pick(&[0, 0, 0, keys / 2, keys - 1, keys]);
+        let end = draw.pick(&[keys, keys, keys - keys / 3]);
+        for key in 0..keys {
+            let is_hidden = !(first..end).contains(&key) || (graded && draw.one_in(5));
+            let value = if graded { draw.signed() } else { 0.0 };
+            values.push(Scalar::from(if is_hidden { HIDDEN } else { value }));
+        }
     }
-    Array::new(dtype, draw.distinct_view(&stored), values).expand(&shape)
+    Array::new(dtype, draw.distinct_view(shape), values)
+}
+
+/// `shape`, with some of its first `dims` sizes made 1.
+fn narrowed<const N: usize>(draw: &mut Draw, shape: [usize; N], dims: usize) -> [usize; N] {
+    std::array::from_fn(|dim| if dim < dims && draw.one_in(2) { 1 } else { shape[dim] })
 }
 
 fn dot(a: &[Noisy], b: &[Noisy]) -> Noisy {
     a.iter().zip(b).map(|(&a, &b)| a * b).sum()
 }
 
-/// Causal, masked and grouped attention, from one query to several tiles, and its gradients.
-pub fn attention(backend: &'static dyn Backend, options: &Options) -> Report {
-    family(backend, options, |draw| {
-        let dtype = float_dtype(draw);
-        let (b, hk, shared) = (draw.scaled(2, 1), draw.between(1, 2), draw.pick(&[1, 1, 2, 3]));
-        let (h, s) = (hk * shared, draw.scaled(20, 200));
-        let other = draw.scaled(20, 140 / shared);
-        let l = draw.pick(&[1, other, other, s.min(140 / shared)]);
-        let d = draw.pick(&[1, 5, 8, 16, 32, 32, 64, 64, 80, 128]);
-        let e = draw.pick(&[d, d, d, 3, 16]);
-        let attention = Attention { scale: 1.0 / (d as f64).sqrt(), causal: draw.one_in(2) };
-        let shapes = [[b, h, l, d], [b, hk, s, d], [b, hk, s, e]];
-        let mut inputs = Vec::from(shapes.map(|shape| heads(draw, dtype, shape)));
-        inputs.extend(draw.one_in(3).then(|| mask(draw, dtype, [b, h, l, s])));
-
-        let ([q, k, v], mask) =
-            ([0, 1, 2].map(|i| elements(&inputs[i])), inputs.get(3).map(elements));
-        let (queries, scale) = (b * h * l, Noisy::exact(attention.scale).through(dtype.widened()));
-        let key = |query: usize, j: usize| query / l / shared * s + j;
-        let score = |query: usize, j: usize| match attention.causal && j > query % l {
-            true => Noisy::exact(f64::NEG_INFINITY),
-            false => {
-                let bias = mask.as_ref().map_or(Noisy::default(), |mask| mask[query * s + j]);
-                dot(&q[query * d..][..d], &k[key(query, j) * d..][..d]) * scale + bias
-            }
-        };
-        let scores: Vec<_> = (0..queries * s).map(|at| score(at / s, at % s)).collect();
-        let totals = scores.chunks(s).map(shifted_logsumexp);
-        let totals: Vec<_> =
-            totals.map(|(a, b)| if a.value.is_finite() { a + b } else { a }).collect();
-        // Matrix units take the weights in the operands' own dtype.
-        let weights = |totals: &[Noisy]| -> Vec<Noisy> {
-            let weight = |at: usize| match totals[at / s].value.is_finite() {
-                true => (scores[at] - totals[at / s]).exp().through(dtype),
-                false => Noisy::default(),
-            };
-            (0..scores.len()).map(weight).collect()
-        };
-        let over_keys = |p: &[Noisy], x: &[Noisy], width: usize| -> Vec<Noisy> {
-            let each = |i: usize, c| (0..s).map(|j| p[i * s + j] * x[key(i, j) * width + c]).sum();
-            (0..queries * width).map(|at| each(at / width, at % width)).collect()
-        };
-        let out = over_keys(&weights(&totals), &v, e);
-        let (output, per_query) =
-            (heads_output(draw, dtype, [b, h, l, e]), statistic(dtype, &[b, h, l]));
-        if draw.seed % 2 == 0 {
-            let results = vec![(output, out), (per_query, totals)];
-            return named_case(Named::Attention(attention), inputs, results);
-        }
-
-        let grad = heads(draw, dtype, [b, h, l, e]);
-        let ((result, out), (logsumexp, totals)) =
-            (saved(&output, &out), saved(&per_query, &totals));
-        let (g, p) = (elements(&grad), weights(&totals));
-        let mut ds = Vec::new();
-        for (i, (g, out)) in g.chunks(e).zip(out.chunks(e)).enumerate() {
-            let delta = dot(g, out);
-            let each = |j| p[i * s + j] * (dot(g, &v[key(i, j) * e..][..e]) - delta);
-            ds.extend((0..s).map(|j| (each(j).through(dtype) * scale).through(dtype)));
-        }
-        let over_queries = |p: &[Noisy], x: &[Noisy], width: usize| -> Vec<Noisy> {
-            let each = |key: usize, c: usize| {
-                let queries = (key / s * shared * l..).take(shared * l);
-                queries.map(|i| p[i * s + key % s] * x[i * width + c]).sum()
-            };
-            (0..b * hk * s * width).map(|at| each(at / width, at % width)).collect()
-        };
-        let gradients = [over_keys(&ds, &k, d), over_queries(&ds, &q, d), over_queries(&p, &g, e)];
-        let outputs = shapes.map(|shape| heads_output(draw, dtype, shape));
-        let inputs = [vec![grad, result, logsumexp], inputs].concat();
-        let results = outputs.into_iter().zip(gradients).collect();
-        named_case(Named::AttentionBackward(attention), inputs, results)
-    })
+/// One call's inputs. Queries and keys are numbered across all heads and sequences.
+struct Problem {
+    options: Attention,
+    inputs: Inputs<Array>,
+    dtype: DType,
+    /// `[b, h, l, s]`.
+    scores: [usize; 4],
+    /// The query heads for each key head.
+    group: usize,
 }
 
-fn heads_output(draw: &mut Draw, dtype: DType, shape: [usize; 4]) -> Spec {
-    let split = Layout::dense(&shape, [0, 2, 1, 3].into_iter());
-    Spec { dtype, layout: if draw.one_in(2) { split } else { draw.dense(&shape) } }
+impl Problem {
+    fn new(draw: &mut Draw) -> Self {
+        let dtype = float_dtype(draw);
+        let (b, hk, group) = (draw.scaled(3, 2), draw.between(1, 2), draw.pick(&[1, 1, 2, 3]));
+        let (h, s) = (hk * group, draw.scaled(20, 300));
+        let other = draw.scaled(20, 140 / group);
+        let l = draw.pick(&[1, other, other, s.min(140 / group)]);
+        let d = draw.pick(&[1, 5, 8, 16, 32, 32, 64, 64, 80, 128]);
+        let e = draw.pick(&[d, d, d, 3, 16]);
+        let options = Attention {
+            scale: 1.0 / (d as f64).sqrt(),
+            causal: draw.one_in(2),
+            window: draw.pick(&[
+                None,
+                None,
+                None,
+                None,
+                Some(1),
+                Some(9),
+                Some(70),
+                Some(usize::MAX),
+            ]),
+            dropout: draw.pick(&[0.0, 0.0, 0.0, 0.0, 0.0, 0.1, 0.5, 0.9]),
+            bias: draw.one_in(2),
+            padding: draw.one_in(3),
+            sinks: draw.one_in(3),
+            start: draw.one_in(3),
+        };
+        let mut inputs = Inputs {
+            q: heads(draw, dtype, [b, h, l, d]),
+            k: heads(draw, dtype, [b, hk, s, d]),
+            v: heads(draw, dtype, [b, hk, s, e]),
+            bias: None,
+            padding: None,
+            sinks: None,
+            start: None,
+            seed: None,
+        };
+        if options.bias {
+            let shape = narrowed(draw, [b, h, l, s], 3);
+            let stored = if draw.one_in(4) { narrowed(draw, shape, 3) } else { shape };
+            inputs.bias = Some(mask(draw, dtype, &stored, true).expand(&shape));
+        }
+        if options.padding {
+            let graded = draw.one_in(3);
+            inputs.padding = Some(mask(draw, dtype, &[b, s], graded));
+        }
+        if options.sinks {
+            let stored = narrowed(draw, [b, h, l], 3);
+            let layout = draw.distinct_view(&stored);
+            let sink = || Scalar::from(if draw.one_in(8) { HIDDEN } else { 3.0 * draw.signed() });
+            inputs.sinks = Some(Array::filled(dtype.widened(), layout, sink).expand(&[b, h, l]));
+        }
+        if options.start {
+            let layout = draw.distinct_view(&[b]);
+            let start = || {
+                let within = draw.between(0, s) as i64;
+                Scalar::from(draw.pick(&[0, within, within, within, i64::MIN, i64::MAX]))
+            };
+            inputs.start = Some(Array::filled(DType::I64, layout, start));
+        }
+        if options.drops() {
+            let layout = draw.distinct_view(&[]);
+            inputs.seed = Some(Array::new(DType::I64, layout, [draw.bits().into()]));
+        }
+        Self { options, inputs, dtype, scores: [b, h, l, s], group }
+    }
+
+    fn queries(&self) -> usize {
+        self.scores[..3].iter().product()
+    }
+
+    /// The key that a query's score number `j` is for.
+    fn key(&self, query: usize, j: usize) -> usize {
+        let [_, _, l, s] = self.scores;
+        query / l / self.group * s + j
+    }
+
+    /// Whether positions let query `i` of a sequence see its key `j`.
+    fn sees(&self, start: Option<i64>, i: usize, j: usize) -> bool {
+        let [_, _, l, s] = self.scores;
+        let start = start.map(|start| start.clamp(0, s as i64) as usize);
+        let position = start.unwrap_or(0) + i;
+        start.is_none_or(|start| j < start + l)
+            && (j <= position || !self.options.causal)
+            && self.options.window.is_none_or(|window| position.abs_diff(j) < window)
+    }
+
+    fn scale(&self) -> Noisy {
+        Noisy::exact(self.options.scale).through(self.dtype.widened())
+    }
+
+    fn scores(&self) -> Vec<Noisy> {
+        let [_, h, l, s] = self.scores;
+        let Inputs { q, k, bias, padding, start, .. } = &self.inputs;
+        let d = q.shape()[3];
+        let (q, k) = (elements(q), elements(k));
+        let bias = bias.as_ref().map(|bias| elements(&bias.clone().expand(&self.scores)));
+        let padding = padding.as_ref().map(elements);
+        let starts = start.as_ref().map(Array::values);
+        let score = |query: usize, j: usize| {
+            let sequence = query / (h * l);
+            if !self.sees(starts.as_ref().map(|starts| starts[sequence].to_i64()), query % l, j) {
+                return Noisy::exact(HIDDEN);
+            }
+            let bias = bias.as_ref().map_or(Noisy::default(), |bias| bias[query * s + j]);
+            let mask = padding.as_ref().map_or(bias, |padding| bias + padding[sequence * s + j]);
+            dot(&q[query * d..][..d], &k[self.key(query, j) * d..][..d]) * self.scale() + mask
+        };
+        (0..self.queries() * s).map(|at| score(at / s, at % s)).collect()
+    }
+
+    fn logsumexp(&self, scores: &[Noisy]) -> Vec<Noisy> {
+        let sinks = self.inputs.sinks.as_ref().map(elements);
+        let total = |(query, row): (usize, &[Noisy])| {
+            let mut row = row.to_vec();
+            row.extend(sinks.as_ref().map(|sinks| sinks[query]));
+            let (greatest, rest) = shifted_logsumexp(&row);
+            if greatest.value.is_finite() { greatest + rest } else { greatest }
+        };
+        scores.chunks(self.scores[3]).enumerate().map(total).collect()
+    }
+
+    /// Matrix units take these in the operands' own dtype.
+    fn probabilities(&self, scores: &[Noisy], logsumexp: &[Noisy]) -> Vec<Noisy> {
+        let each = |(at, &score)| share(score, logsumexp[at / self.scores[3]]).through(self.dtype);
+        scores.iter().enumerate().map(each).collect()
+    }
+
+    /// `x`, which has a value for each score, after dropout. The rule is spelt out here, as a
+    /// change to it would alter what users' seeds give.
+    fn dropped(&self, x: &[Noisy]) -> Vec<Noisy> {
+        let Some(seed) = &self.inputs.seed else { return x.to_vec() };
+        let (seed, s) = (seed.values()[0].to_i64(), self.scores[3]);
+        let gain = Noisy::exact(1.0 / (1.0 - self.options.dropout)).through(self.dtype.widened());
+        let each = |(at, &x): (usize, &Noisy)| {
+            let (query, j) = ((at / s) as i64, (at % s) as i64);
+            let drawn = (threefry(seed, (query << 32) + j / 4) >> (j % 4 * 16)) as u16;
+            let is_kept = f64::from(drawn) >= (self.options.dropout * 65536.0).round();
+            if is_kept { x * gain } else { Noisy::default() }
+        };
+        x.iter().enumerate().map(each).collect()
+    }
+
+    /// For each query, the rows of `x` for its keys, weighted.
+    fn over_keys(&self, weights: &[Noisy], x: &Array) -> Vec<Noisy> {
+        let (s, width) = (self.scores[3], x.shape()[3]);
+        let x = elements(x);
+        let each = |query: usize, column: usize| {
+            (0..s).map(|j| weights[query * s + j] * x[self.key(query, j) * width + column]).sum()
+        };
+        (0..self.queries() * width).map(|at| each(at / width, at % width)).collect()
+    }
+
+    /// For each key, the rows of `x` for its queries, weighted.
+    fn over_queries(&self, weights: &[Noisy], x: &Array) -> Vec<Noisy> {
+        let [b, h, l, s] = self.scores;
+        let width = x.shape()[3];
+        let x = elements(x);
+        let each = |key: usize, column: usize| {
+            let queries = (key / s * self.group * l..).take(self.group * l);
+            queries.map(|query| weights[query * s + key % s] * x[query * width + column]).sum()
+        };
+        (0..b * h / self.group * s * width).map(|at| each(at / width, at % width)).collect()
+    }
+
+    /// Both outputs of the forward, with their specs.
+    fn results(&self, draw: &mut Draw, scores: &[Noisy]) -> [(Spec, Vec<Noisy>); 2] {
+        let [b, h, l, _] = self.scores;
+        let logsumexp = self.logsumexp(scores);
+        let weights = self.dropped(&self.probabilities(scores, &logsumexp));
+        let out = heads_output(draw, self.dtype, &[b, h, l, self.inputs.v.shape()[3]]);
+        [
+            (out, self.over_keys(&weights, &self.inputs.v)),
+            (statistic(self.dtype, &[b, h, l]), logsumexp),
+        ]
+    }
+
+    fn forward(self, draw: &mut Draw) -> Case {
+        let results = self.results(draw, &self.scores());
+        let inputs = self.inputs.list().collect();
+        let case = named_case(Named::Attention(self.options), inputs, results.into());
+        assert!(self.options.fits(&specs(&case), &case.outputs));
+        case
+    }
+
+    fn backward(self, draw: &mut Draw) -> Case {
+        let (dtype, [b, h, l, s]) = (self.dtype, self.scores);
+        let Inputs { q, k, v, bias, sinks, .. } = &self.inputs;
+        let e = v.shape()[3];
+        let scores = self.scores();
+        let [(out_array, out), (logsumexp_array, logsumexp)] =
+            self.results(draw, &scores).map(|(spec, values)| saved(&spec, &values));
+        let grad_array = heads(draw, dtype, [b, h, l, e]);
+        let (grad, values) = (elements(&grad_array), elements(v));
+
+        let probabilities = self.probabilities(&scores, &logsumexp);
+        let deltas: Vec<_> = grad.chunks(e).zip(out.chunks(e)).map(|(a, b)| dot(a, b)).collect();
+        let dweight =
+            |at: usize| dot(&grad[at / s * e..][..e], &values[self.key(at / s, at % s) * e..][..e]);
+        let dweights = self.dropped(&Vec::from_iter((0..scores.len()).map(dweight)));
+        let dscore = |at: usize| probabilities[at] * (dweights[at] - deltas[at / s]);
+        let dscores: Vec<_> = (0..scores.len()).map(dscore).collect();
+        let scaled = |dscore: &Noisy| (dscore.through(dtype) * self.scale()).through(dtype);
+        let dproducts: Vec<_> = dscores.iter().map(scaled).collect();
+        let weights = self.dropped(&probabilities);
+
+        let mut results = vec![
+            (heads_output(draw, dtype, q.shape()), self.over_keys(&dproducts, k)),
+            (heads_output(draw, dtype, k.shape()), self.over_queries(&dproducts, q)),
+            (heads_output(draw, dtype, v.shape()), self.over_queries(&weights, &grad_array)),
+        ];
+        if let Some(sinks) = sinks {
+            let dsink = |(query, sink): (usize, Noisy)| {
+                Noisy::default() - share(sink, logsumexp[query]) * deltas[query]
+            };
+            let dsinks = elements(sinks).into_iter().enumerate().map(dsink).collect();
+            results.push((statistic(dtype, sinks.shape()), dsinks));
+        }
+        if let Some(bias) = bias
+            && !draw.one_in(4)
+        {
+            let spec = statistic(dtype, bias.shape());
+            let mut terms = vec![Vec::new(); spec.layout.numel()];
+            for (at, dscore) in
+                addresses(&spec.layout.expand(&self.scores)).into_iter().zip(dscores)
+            {
+                terms[at].push(dscore);
+            }
+            results.push((spec, terms.into_iter().map(|terms| terms.into_iter().sum()).collect()));
+        }
+        let inputs = [grad_array, out_array, logsumexp_array].into_iter().chain(self.inputs.list());
+        let case = named_case(Named::AttentionBackward(self.options), inputs.collect(), results);
+        assert!(self.options.fits_backward(&specs(&case), &case.outputs));
+        case
+    }
+}
+
+/// The probability of a score.
+fn share(score: Noisy, logsumexp: Noisy) -> Noisy {
+    if logsumexp.value.is_finite() { (score - logsumexp).exp() } else { Noisy::default() }
+}
+
+fn specs(case: &Case) -> Vec<Spec> {
+    case.inputs.iter().map(|input| input.spec.clone()).collect()
 }

@@ -92,16 +92,55 @@ fn across(part: vec4<f32>, thread: u32) -> mat2x4<f32> {
     return mat2x4(most, total);
 }
 
-fn score(head: u32, query: u32, key: u32, product: f32) -> f32 {
-    if (query >= p.queries) | (key >= p.keys) | ((p.causal != 0u) & (key > query)) { return -infinity_f32(); }
-    return product * scale() + mask(head, query, key);
+// Which keys the queries of one sequence see: the position of the first query, and the keys that
+// have been written.
+struct Band { sequence: u32, start: u32, filled: u32 }
+
+var<workgroup> shared_start: u32;
+
+fn band_of(sequence: u32, thread: u32) -> Band {
+    if !CACHED { return Band(sequence, 0u, p.keys); }
+    // Loops with barriers depend on it, so compilers must see that all threads have one value.
+    if thread == 0u { shared_start = min_int64(relu_int64(cache_start(sequence)), int64(p.keys, 0u)).x; }
+    let start = workgroupUniformLoad(&shared_start);
+    return Band(sequence, start, min(p.keys, start + p.queries));
 }
 
-fn scores(head: u32, query: vec4<u32>, key: vec4<u32>, products: vec4<f32>) -> vec4<f32> {
+fn less_or_zero(a: u32, b: u32) -> u32 { return a - min(a, b); }
+fn first_key(band: Band, query: u32) -> u32 { return less_or_zero(band.start + query, p.behind); }
+fn end_key(band: Band, query: u32) -> u32 { return min(band.start + query + p.ahead + 1u, band.filled); }
+fn first_query(band: Band, key: u32) -> u32 { return less_or_zero(key, band.start + p.ahead); }
+fn end_query(band: Band, key: u32) -> u32 { return min(less_or_zero(key + p.behind + 1u, band.start), p.queries); }
+
+fn score(band: Band, head: u32, query: u32, key: u32, product: f32) -> f32 {
+    if (query >= p.queries) | (key < first_key(band, query)) | (key >= end_key(band, query)) { return -infinity_f32(); }
+    return product * scale() + (bias(head, query, key) + padding(band.sequence, key));
+}
+
+fn scores(band: Band, head: u32, query: vec4<u32>, key: vec4<u32>, products: vec4<f32>) -> vec4<f32> {
     var result: vec4<f32>;
-    for (var i = 0u; i < 4u; i++) { result[i] = score(head, query[i], key[i], products[i]); }
+    for (var i = 0u; i < 4u; i++) { result[i] = score(band, head, query[i], key[i], products[i]); }
     return result;
 }
+
+// What dropout multiplies a query's weights by, for the four keys that share a block with `key`.
+fn dropout_quad(head: u32, query: u32, key: u32) -> vec4<f32> {
+    if !DROPS { return vec4(1.0); }
+    let bits = threefry_int64(seed(), int64(key / 4u, head * p.queries + query));
+    let drawn = vec4(bits.x & 0xffffu, bits.x >> 16u, bits.y & 0xffffu, bits.y >> 16u);
+    return select(vec4<f32>(), vec4(gain()), drawn >= vec4(p.least_kept));
+}
+
+// The same for four queries, with one in each column.
+fn dropout_block(head: u32, query: u32, key: u32) -> Block {
+    var factors = Block(vec4(1.0), vec4(1.0), vec4(1.0), vec4(1.0));
+    if DROPS {
+        for (var j = 0u; j < rolled(4u); j++) { factors = turned(factors, dropout_quad(head, query + j, key)); }
+    }
+    return factors;
+}
+
+fn each_times(a: Block, b: Block) -> Block { return Block(a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]); }
 
 // `exp(x - most)`, but zero for a hidden key even if all are hidden.
 fn share(x: f32, most: f32) -> f32 { return select(exp_f32(x - most), 0.0, is_infinite_f32(x) & has_minus_f32(x)); }
@@ -117,7 +156,11 @@ fn turned(block: Block, last: vec4<f32>) -> Block { return Block(block[1], block
 fn scale_rows(block: Block, by: vec4<f32>) -> Block { return Block(block[0] * by, block[1] * by, block[2] * by, block[3] * by); }
 
 fn owned_rows(operand: u32, group: u32) -> Rows { return Rows(operand, group / p.tiles, group % p.tiles * TILE); }
-fn keys_seen(queries: Rows) -> u32 { return select(p.keys, min(p.keys, queries.first + TILE), p.causal != 0u); }
+
+// The keys that a tile of queries sees, from the start of a tile to the end.
+fn keys_seen(band: Band, query: u32) -> vec2<u32> {
+    return vec2(first_key(band, query) / TILE * TILE, end_key(band, min(query + TILE, p.queries) - 1u));
+}
 
 fn store_totals(totals: Totals, rows: Rows, thread: u32) {
     var results = totals;
@@ -134,12 +177,17 @@ fn forward(group: u32, thread: u32) {
     let queries = owned_rows(QUERY, group);
     let query = queries.first + thread / 8u * 4u;
     var totals: Totals;
-    var most = vec4(-infinity_f32());
-    var mass = vec4<f32>();
-    for (var first = 0u; first < keys_seen(queries); first += TILE) {
+    let band = band_of(queries.head / p.heads, thread);
+    let seen = keys_seen(band, queries.first);
+    // Each row starts from its sink, which one of its threads counts.
+    let at = min(query + FOUR, vec4(p.queries - 1u));
+    var most = vec4(sink(queries.head, at.x), sink(queries.head, at.y), sink(queries.head, at.z), sink(queries.head, at.w));
+    var mass = vec4(f32(thread % 8u == 0u));
+    for (var first = seen.x; first < seen.y; first += TILE) {
+        let key = first + thread % 8u * 4u;
         var block = dots(queries, Rows(KEY, queries.head / p.sharing, first), thread);
         for (var j = 0u; j < rolled(4u); j++) {
-            block = turned(block, scores(queries.head, query + FOUR, vec4(first + thread % 8u * 4u + j), block[0]));
+            block = turned(block, scores(band, queries.head, query + FOUR, vec4(key + j), block[0]));
         }
         let raised = max(most, across(max(max(block[0], block[1]), max(block[2], block[3])), thread)[0]);
         let decay = shares(most, raised);
@@ -147,6 +195,7 @@ fn forward(group: u32, thread: u32) {
         for (var j = 0u; j < rolled(4u); j++) { block = turned(block, shares(block[0], most)); }
         mass = mass * decay + block[0] + block[1] + block[2] + block[3];
         for (var chunk = 0u; chunk < CHUNKS; chunk++) { totals[chunk] = scale_rows(totals[chunk], decay); }
+        block = each_times(block, transpose(dropout_block(queries.head, query, key)));
         accumulate(&totals, block, Rows(VALUE, queries.head / p.sharing, first), thread);
     }
     mass = across(mass, thread)[1];
@@ -157,52 +206,181 @@ fn forward(group: u32, thread: u32) {
     if (i < 4u) & (query + i < p.queries) { set_logsumexp(queries.head, query + i, most[i] + log_f32(mass[i])); }
 }
 
-// The weights that queries gave keys, and the gradients of their dot products.
-fn slopes(head: u32, query: vec4<u32>, key: vec4<u32>, products: vec4<f32>, slope: vec4<f32>) -> mat2x4<f32> {
+// The probabilities that queries gave keys, and the gradients of their scores.
+fn slopes(band: Band, head: u32, query: vec4<u32>, key: vec4<u32>, products: vec4<f32>, slope: vec4<f32>) -> mat2x4<f32> {
     let at = min(query, vec4(p.queries - 1u));
     let totals = vec4(logsumexp(head, at.x), logsumexp(head, at.y), logsumexp(head, at.z), logsumexp(head, at.w));
     let deltas = vec4(delta(head, at.x), delta(head, at.y), delta(head, at.z), delta(head, at.w));
-    let weights = shares(scores(head, query, key, products), totals);
-    return mat2x4(weights, weights * (slope - deltas) * scale());
+    let weights = shares(scores(band, head, query, key, products), totals);
+    return mat2x4(weights, weights * (slope - deltas));
 }
 
 fn query_gradient(group: u32, thread: u32) {
     let queries = owned_rows(QUERY, group);
+    let head = queries.head;
+    let query = queries.first + thread / 8u * 4u;
+    let band = band_of(head / p.heads, thread);
+    let seen = keys_seen(band, queries.first);
     var totals: Totals;
-    for (var first = 0u; first < keys_seen(queries); first += TILE) {
-        let keys = Rows(KEY, queries.head / p.sharing, first);
+    for (var first = seen.x; first < seen.y; first += TILE) {
+        let keys = Rows(KEY, head / p.sharing, first);
+        let key = first + thread % 8u * 4u;
         var products = dots(queries, keys, thread);
         var block = dots(owned_rows(GRADIENT, group), Rows(VALUE, keys.head, first), thread);
+        block = each_times(block, transpose(dropout_block(head, query, key)));
         for (var j = 0u; j < rolled(4u); j++) {
-            let query = queries.first + thread / 8u * 4u + FOUR;
-            let both = slopes(queries.head, query, vec4(first + thread % 8u * 4u + j), products[0], block[0]);
+            let both = slopes(band, head, query + FOUR, vec4(key + j), products[0], block[0]);
             products = turned(products, both[0]);
             block = turned(block, both[1]);
         }
-        accumulate(&totals, block, keys, thread);
+        accumulate(&totals, block * scale(), keys, thread);
     }
     store_totals(totals, queries, thread);
+    let own = queries.first + thread;
+    if (thread < TILE) & (own < p.queries) {
+        set_dsinks(head, own, -share(sink(head, own), logsumexp(head, own)) * delta(head, own));
+    }
+}
+
+// For a tile of keys and one of queries: the weights after dropout, and the scores' gradients.
+struct KeySlopes { weights: Block, gradients: Block }
+
+fn key_slopes(band: Band, keys: Rows, queries: Rows, thread: u32) -> KeySlopes {
+    let key = keys.first + thread / 8u * 4u;
+    let query = queries.first + thread % 8u * 4u;
+    var weights = dots(keys, queries, thread);
+    var block = dots(Rows(VALUE, keys.head, keys.first), Rows(GRADIENT, queries.head, queries.first), thread);
+    let factors = dropout_block(queries.head, query, key);
+    block = each_times(block, factors);
+    for (var j = 0u; j < rolled(4u); j++) {
+        let both = slopes(band, queries.head, vec4(query + j), key + FOUR, weights[0], block[0]);
+        weights = turned(weights, both[0]);
+        block = turned(block, both[1]);
+    }
+    return KeySlopes(each_times(weights, factors), block);
 }
 
 fn key_and_value_gradients(group: u32, thread: u32) {
     let keys = owned_rows(KEY, group);
-    let values = owned_rows(VALUE, group);
+    let band = band_of(keys.head * p.sharing / p.heads, thread);
+    let end = select(0u, end_query(band, keys.first + TILE - 1u), keys.first < band.filled);
     var key_totals: Totals;
     var value_totals: Totals;
     for (var head = keys.head * p.sharing; head < (keys.head + 1u) * p.sharing; head++) {
-        for (var first = keys.first * p.causal; first < p.queries; first += TILE) {
-            var weights = dots(keys, Rows(QUERY, head, first), thread);
-            var block = dots(values, Rows(GRADIENT, head, first), thread);
-            for (var j = 0u; j < rolled(4u); j++) {
-                let key = keys.first + thread / 8u * 4u + FOUR;
-                let both = slopes(head, vec4(first + thread % 8u * 4u + j), key, weights[0], block[0]);
-                weights = turned(weights, both[0]);
-                block = turned(block, both[1]);
-            }
-            accumulate(&value_totals, weights, Rows(GRADIENT, head, first), thread);
-            accumulate(&key_totals, block, Rows(QUERY, head, first), thread);
+        for (var first = first_query(band, keys.first); first < end; first += TILE) {
+            let found = key_slopes(band, keys, Rows(QUERY, head, first), thread);
+            accumulate(&value_totals, found.weights, Rows(GRADIENT, head, first), thread);
+            accumulate(&key_totals, found.gradients * scale(), Rows(QUERY, head, first), thread);
         }
     }
     store_totals(key_totals, keys, thread);
-    store_totals(value_totals, values, thread);
+    store_totals(value_totals, owned_rows(VALUE, group), thread);
+}
+
+// A group owns a tile of the bias, and sums the gradients of all the scores that it was added to.
+fn bias_gradient(group: u32, thread: u32) {
+    let key = group % p.tiles * TILE;
+    let query_tiles = (p.bias_queries + TILE - 1u) / TILE;
+    let own_query = group / p.tiles % query_tiles * TILE;
+    let own = group / p.tiles / query_tiles;
+    let own_head = own % p.bias_heads;
+    let own_sequence = own / p.bias_heads;
+    // Along each dimension, the bias either has this group's place or is shared by all.
+    let sequences_end = select(p.sequences, own_sequence + 1u, p.bias_sequences > 1u);
+    let heads_end = select(p.heads, own_head + 1u, p.bias_heads > 1u);
+    let queries_end = select(p.queries, own_query + 1u, p.bias_queries > 1u);
+
+    var sums = Block();
+    for (var sequence = own_sequence; sequence < sequences_end; sequence++) {
+        let band = band_of(sequence, thread);
+        for (var head = sequence * p.heads + own_head; head < sequence * p.heads + heads_end; head++) {
+            for (var query = own_query; query < queries_end; query += TILE) {
+                let seen = keys_seen(band, query);
+                if (key >= seen.x) & (key < seen.y) {
+                    sums += key_slopes(band, Rows(KEY, head / p.sharing, key), Rows(QUERY, head, query), thread).gradients;
+                }
+            }
+        }
+    }
+
+    let over_queries = across(sums[0] + sums[1] + sums[2] + sums[3], thread)[1];
+    if p.bias_queries == 1u { sums[0] = over_queries; }
+    for (var i = 0u; i < rolled(16u); i++) {
+        let row = own_query + thread % 8u * 4u + i / 4u;
+        let column = key + thread / 8u * 4u + i % 4u;
+        if (row < p.bias_queries) & (column < p.keys) { set_dbias(own, row, column, sums[i / 4u][i % 4u]); }
+    }
+}
+
+// Decoding has too few queries to fill a tile, or the GPU. So a group takes one query and one split
+// of the keys that it sees, with a key for each thread, and a second kernel joins the splits (Dao et
+// al., "Flash-Decoding for long-context inference", 2023). A split's row of `partial` is its
+// weighted values, its greatest score, and the sum of its weights.
+
+var<workgroup> by_key: array<f32, THREADS>;
+
+fn publish(value: f32, thread: u32) {
+    workgroupBarrier();
+    by_key[thread] = value;
+    workgroupBarrier();
+}
+
+fn decode_split(group: u32, thread: u32) {
+    let head = group / p.splits / p.queries;
+    let query = group / p.splits % p.queries;
+    let key_head = head / p.sharing;
+    let band = band_of(head / p.heads, thread);
+    let end = end_key(band, query);
+    // A thread gathers two of the columns.
+    let columns = min(vec2(thread, thread + THREADS), vec2(p.value_width - 1u));
+    var totals = vec2<f32>();
+    var most = -infinity_f32();
+    var mass = 0.0;
+    for (var first = first_key(band, query) + group % p.splits * THREADS; first < end; first += p.splits * THREADS) {
+        let key = first + thread;
+        let count = min(THREADS, end - first);
+        var product = 0.0;
+        for (var column = 0u; column < p.key_width; column++) {
+            product += q(head, query, column) * k(key_head, min(key, end - 1u), column);
+        }
+        let own = score(band, head, query, key, product);
+        publish(own, thread);
+        var raised = most;
+        for (var j = 0u; j < count; j++) { raised = max(raised, by_key[j]); }
+        let decay = share(most, raised);
+        let weight = share(own, raised);
+        most = raised;
+        mass = mass * decay + weight;
+        totals *= decay;
+        publish(weight * dropout_quad(head, query, key)[key % 4u], thread);
+        for (var j = 0u; j < count; j++) {
+            totals += by_key[j] * vec2(v(key_head, first + j, columns.x), v(key_head, first + j, columns.y));
+        }
+    }
+    publish(mass, thread);
+    if thread < p.value_width { set_partial(group, thread, totals.x); }
+    if thread + THREADS < p.value_width { set_partial(group, thread + THREADS, totals.y); }
+    if thread == 0u {
+        var total = 0.0;
+        for (var j = 0u; j < rolled(THREADS); j++) { total += by_key[j]; }
+        set_partial(group, p.value_width, most);
+        set_partial(group, p.value_width + 1u, total);
+    }
+}
+
+fn join_splits(row: u32, column: u32) {
+    let head = row / p.queries;
+    let query = row % p.queries;
+    let first = row * p.splits;
+    var most = sink(head, query);
+    for (var split = first; split < first + p.splits; split++) { most = max(most, partial(split, p.value_width)); }
+    var mass = share(sink(head, query), most);
+    var total = 0.0;
+    for (var split = first; split < first + p.splits; split++) {
+        let decay = share(partial(split, p.value_width), most);
+        mass += decay * partial(split, p.value_width + 1u);
+        total += decay * partial(split, column);
+    }
+    set_output(head, query, column, select(total / mass, 0.0, mass == 0.0));
+    if column == 0u { set_logsumexp(head, query, most + log_f32(mass)); }
 }

@@ -17,8 +17,12 @@ use crate::plan::Plan;
 
 pub fn accepts(call: &Call, abilities: Abilities) -> bool {
     match call.op {
-        Op::Named(Named::Attention(_)) => attention::suits(call.inputs),
-        Op::Named(Named::AttentionBackward(_)) => attention::suits(&call.inputs[3..]),
+        Op::Named(Named::Attention(options)) => {
+            attention::suits(options, options.inputs(call.inputs))
+        }
+        Op::Named(Named::AttentionBackward(options)) => {
+            attention::suits(options, options.backward_inputs(call.inputs).1)
+        }
         Op::Named(Named::Recurrence(_) | Named::SparseMatmul | Named::SampledMatmul) => false,
         Op::Named(_) => true,
         // Each group of a batch is a dispatch anyway.

@@ -1,36 +1,27 @@
-//! Whatever hides a key becomes one mask that is added to the scores, apart from plain causality,
-//! which the kernel knows.
+//! The user's masks, as the bias and the padding that the kernel adds to its scores.
 
 use rushlight_kernel::Shape;
 
 use super::AttentionOptions;
+use super::problem::with_heads;
 use crate::compile::exposed;
 use crate::error::{bail, ensure};
-use crate::tensor::shape::expands_to;
-use crate::{DType, Result, Tensor};
+use crate::ops::attention::HIDDEN;
+use crate::tensor::shape::{expands_to, resized};
+use crate::{DType, Result, Tensor, autograd};
 
-pub(super) const HIDDEN: f64 = f64::NEG_INFINITY;
+/// Masks in the kernel's shapes.
+pub(super) struct Masks {
+    pub bias: Option<Tensor>,
+    pub padding: Option<Tensor>,
+}
 
 impl AttentionOptions {
-    /// All that is added to `scores`, as the dtype of `q`, whose first position may be `start`.
-    pub(super) fn mask(
-        &self,
-        q: &Tensor,
-        scores: &[usize],
-        start: Option<&Tensor>,
-    ) -> Result<Option<Tensor>> {
-        let (rank, window) = (scores.len(), self.sliding_window);
-        let size = [scores[rank - 2], scores[rank - 1]];
-        ensure!(window != Some(0), Argument, "the sliding window must not be empty");
-        let hides = |window: usize| window < size[0].max(size[1]) || exposed::sizes_vary();
-        let banded = start.is_some() || window.is_some_and(hides);
-        let causal = self.is_causal.unwrap_or(start.is_some());
-        let mut all = banded.then(|| band(q, size, start, causal, window)).transpose()?;
-        if let Some(start) = start.filter(|_| !causal) {
-            // What lies past the queries in a cache has not been written.
-            let written = Tensor::positions(size[1], q.device())?.lt(start.try_add(size[0])?)?;
-            all = added(all, Some(additive(&written, true, q.dtype())?))?;
-        }
+    /// What is added to `scores`, whose dimensions before the heads are `batch`.
+    pub(super) fn masks(&self, dtype: DType, scores: &[usize], batch: &[usize]) -> Result<Masks> {
+        let (rank, keys) = (scores.len(), scores[scores.len() - 1]);
+        let mut bias = None;
+        let mut padding = None;
         if let Some(mask) = &self.attn_mask {
             let found = mask.shape();
             ensure!(
@@ -38,17 +29,27 @@ impl AttentionOptions {
                 Shape,
                 "a mask of {found:?} does not fit scores of {scores:?}"
             );
-            all = added(all, Some(additive(mask, true, q.dtype())?))?;
+            bias = Some(additive(mask, true, dtype)?);
         }
         if let Some(mask) = &self.key_padding_mask {
             let mut shape = Shape::from_slice(&scores[..usize::from(rank > 2)]);
-            shape.push(size[1]);
+            shape.push(keys);
             let found = mask.shape();
             ensure!(*found == *shape, Shape, "expected a padding mask of {shape:?}, not {found:?}");
-            shape.insert_many(shape.len() - 1, (shape.len()..rank).map(|_| 1));
-            all = added(all, Some(additive(mask, false, q.dtype())?.reshaped(&shape)?))?;
+            let mask = additive(mask, false, dtype)?;
+            // The kernel's padding has no gradient, and is the same for all heads.
+            if batch.is_empty() || autograd::wanted(&[&mask]) {
+                let mask = with_rank(&mask, rank)?;
+                bias = Some(match bias {
+                    Some(bias) => bias.try_add(mask)?,
+                    None => mask,
+                });
+            } else {
+                padding = Some(for_each_sequence(&mask, batch, keys)?);
+            }
         }
-        Ok(all)
+        let bias = bias.map(|bias| in_four_dimensions(&along_keys(bias)?, batch, keys));
+        Ok(Masks { bias: bias.transpose()?, padding })
     }
 }
 
@@ -61,27 +62,41 @@ pub(super) fn additive(mask: &Tensor, visible: bool, dtype: DType) -> Result<Ten
     }
 }
 
-pub(super) fn added(a: Option<Tensor>, b: Option<Tensor>) -> Result<Option<Tensor>> {
-    match (a, b) {
-        (Some(a), Some(b)) => a.try_add(b).map(Some),
-        (a, b) => Ok(a.or(b)),
-    }
+/// A padding mask with dimensions of size 1 before its keys.
+fn with_rank(mask: &Tensor, rank: usize) -> Result<Tensor> {
+    let mut shape = Shape::from_slice(mask.shape());
+    shape.insert_many(mask.rank() - 1, (mask.rank()..rank).map(|_| 1));
+    mask.reshaped(&shape)
 }
 
-/// The mask that depends only on how far a key lies behind its query.
-pub(super) fn band(
-    like: &Tensor,
-    [queries, keys]: [usize; 2],
-    start: Option<&Tensor>,
-    causal: bool,
-    window: Option<usize>,
-) -> Result<Tensor> {
-    let rows = Tensor::positions(queries, like.device())?.unsqueeze(1)?;
-    let rows = start.iter().try_fold(rows, |rows, &start| rows.try_add(start))?;
-    let columns = Tensor::positions(keys, like.device())?;
-    let reach = window.map_or(i64::MAX, |window| window.try_into().unwrap_or(i64::MAX));
-    Tensor::map_as([&rows, &columns], like.dtype(), |[query, key]| {
-        let behind = query - key;
-        (behind.lt(reach) & behind.gt(if causal { -1 } else { -reach })).select(0.0, HIDDEN)
-    })
+/// `[batch[0], keys]`, repeated over the rest of `batch`.
+fn for_each_sequence(mask: &Tensor, batch: &[usize], keys: usize) -> Result<Tensor> {
+    if batch.len() == 1 {
+        return Ok(mask.clone());
+    }
+    let whole: Shape = batch.iter().copied().chain([keys]).collect();
+    with_rank(mask, whole.len())?.expanded(&whole)?.reshaped(&[batch.iter().product(), keys])
+}
+
+/// A bias whose keys are adjacent. One that was looked up in a table, as T5's is, has its heads
+/// adjacent instead, and kernels would fetch a cache line for each score.
+fn along_keys(bias: Tensor) -> Result<Tensor> {
+    let layout = bias.layout();
+    let is_scattered = layout.dims().next_back().is_some_and(|(size, step)| size > 1 && step != 1);
+    if is_scattered && !layout.is_broadcast() { bias.packed() } else { Ok(bias) }
+}
+
+/// A bias in four dimensions, which keeps a size of 1 in the first three wherever it can.
+fn in_four_dimensions(bias: &Tensor, batch: &[usize], keys: usize) -> Result<Tensor> {
+    let mut shape = Shape::from_slice(bias.shape());
+    shape.insert_many(0, (bias.rank()..4).map(|_| 1));
+    let (own, rest) = shape.split_at(shape.len() - 3);
+    let is_shared =
+        bias.rank() < 4 || (own.iter().all(|&size| size == 1) && !exposed::sizes_vary());
+    let bias = if is_shared {
+        bias.reshaped(&[1, rest[0], rest[1], rest[2]])?
+    } else {
+        with_heads(bias, batch, rest[0])?
+    };
+    bias.expanded(&resized(bias.shape(), 3, keys))
 }

@@ -1,7 +1,6 @@
 //! Scaled dot-product attention, and the layers and the cache around it.
 
 mod cache;
-mod compute;
 mod grouped;
 mod mask;
 mod multihead;
@@ -14,8 +13,9 @@ pub use multihead::{AttentionMasks, MultiheadAttention, MultiheadOptions};
 use problem::Problem;
 
 use crate::context::op;
+use crate::ops::attention::{Definition, attend};
 use crate::options::setters;
-use crate::{Result, Tensor, autocast};
+use crate::{Result, Tensor, autocast, inspect};
 
 /// The options of [`scaled_dot_product_attention`]. A key must pass every mask that is set.
 #[derive(Clone, Debug, Default)]
@@ -34,7 +34,8 @@ pub struct AttentionOptions {
 
 setters! { AttentionOptions:
     /// Broadcasts to `[.., queries, keys]`. Bools are true where a query **may** see a key, and
-    /// floats are added to the scores.
+    /// floats are added to the scores. A learnt bias gets a gradient of its own shape, so leave it
+    /// to broadcast, rather than expanding it or adding padding to it.
     attn_mask: &Tensor => Some(attn_mask.clone());
     /// `[batch, keys]`. Bools are true for padding, which no query sees, and floats are added.
     key_padding_mask: &Tensor => Some(key_padding_mask.clone());
@@ -45,7 +46,7 @@ setters! { AttentionOptions:
     sliding_window: impl Into<Option<usize>> => sliding_window.into();
     /// What multiplies the scores, if not `1 / sqrt(width)`.
     scale: f64 => Some(scale);
-    /// The dropout on the weights. It always applies, so pass 0 for evaluation.
+    /// The dropout on the weights, to the nearest 2⁻¹⁶. It always applies, so pass 0 for evaluation.
     dropout_p: f64;
     /// Allows fewer heads of keys and values, each shared by consecutive heads of queries.
     enable_gqa: bool;
@@ -62,7 +63,8 @@ impl AttentionOptions {
     }
 }
 
-/// `softmax(query · keyᵀ · scale + mask) · value`, as one kernel where the device has one.
+/// `softmax(query · keyᵀ · scale + mask) · value`, as one kernel where the device has one. No
+/// option makes that kernel store the scores.
 ///
 /// From `[.., heads, queries, d]`, `[.., heads, keys, d]` and `[.., heads, keys, e]`, whose leading
 /// dimensions broadcast, it gives `[.., heads, queries, e]`. A query that sees no key gives zeros.
@@ -83,7 +85,7 @@ pub fn scaled_dot_product_attention(
 ) -> Result<Tensor> {
     op("scaled_dot_product_attention", || {
         let (problem, shape) = Problem::new([query, key, value], options)?;
-        autocast(None, || problem.output())?.reshaped(&shape)
+        attend(problem.options, problem.inputs())?.reshaped(&shape)
     })
 }
 
@@ -93,8 +95,11 @@ fn attention_and_weights(
     options: AttentionOptions,
 ) -> Result<(Tensor, Tensor)> {
     let (problem, _) = Problem::new(operands, options)?;
-    let (output, weights) = autocast(None, || problem.by_definition())?;
-    Ok((output, weights.cast(problem.q.dtype())?))
+    // No kernel gives the weights.
+    inspect::note_fallback();
+    let forward = autocast(None, || Definition::new(problem.options, problem.inputs())?.forward())?;
+    let weights = forward.weights.cast(forward.output.dtype())?;
+    Ok((forward.output, weights))
 }
 
 /// From `[batch, positions, width]` to `[batch, heads, positions, width / heads]`.

@@ -1,30 +1,30 @@
 //! Checks attention's operands, and brings them to four dimensions.
 
 use rushlight_kernel::Shape;
-use rushlight_kernel::named::Attention;
+use rushlight_kernel::attention::{Attention, Inputs};
+use smallvec::SmallVec;
 
 use super::AttentionOptions;
+use super::mask::Masks;
 use crate::compile::exposed;
 use crate::error::{bail, ensure};
 use crate::ops::check_dropout;
+use crate::random::Generator;
 use crate::tensor::shape::{broadcast, check_size};
 use crate::{Result, Tensor};
 
-/// Checked operands, in the shapes that the named kernel takes; but the mask may broadcast.
+/// Checked operands, as the named op takes them.
 pub(super) struct Problem {
-    pub q: Tensor,
-    pub k: Tensor,
-    pub v: Tensor,
-    pub mask: Option<Tensor>,
-    pub sinks: Option<Tensor>,
-    pub attention: Attention,
-    pub dropout: f64,
+    pub options: Attention,
+    operands: SmallVec<[Tensor; 4]>,
 }
 
 impl Problem {
     /// The problem, and the shape in which the caller expects its result.
     pub fn new([q, k, v]: [&Tensor; 3], options: AttentionOptions) -> Result<(Self, Shape)> {
         check_dropout(options.dropout_p)?;
+        let window = options.sliding_window;
+        ensure!(window != Some(0), Argument, "the sliding window must not be empty");
         let (q, mut k, mut v) = (q.autocast()?, k.autocast()?, v.autocast()?);
         q.expect_float()?;
         q.expect_same_dtype(&k).and(q.expect_same_dtype(&v))?;
@@ -40,6 +40,7 @@ impl Problem {
         check_size(&scores).and(check_size(&result))?;
 
         let (heads, batch) = leading.split_last().map_or((1, &[][..]), |(&h, batch)| (h, batch));
+        let sequences = batch.iter().product();
         let sinks = options.sinks.as_ref().map(|sinks| {
             let found = sinks.shape();
             ensure!(
@@ -47,24 +48,39 @@ impl Problem {
                 Shape,
                 "expected a sink for each of {heads} heads, not {found:?}"
             );
-            sinks.cast(q.dtype().widened())?.reshaped(&[heads, 1, 1])
+            let sinks = sinks.cast(q.dtype().widened())?.reshaped(&[heads, 1])?;
+            sinks.expanded(&[sequences, heads, queries])
         });
-        let mask = options.mask(&q, &scores, start.as_ref())?;
+        let Masks { bias, padding } = options.masks(q.dtype(), &scores, batch)?;
         let default_scale = || 1.0 / libm::sqrt(width.max(1) as f64);
         let attention = Attention {
             scale: options.scale.unwrap_or_else(default_scale),
-            causal: options.is_causal == Some(true) && start.is_none(),
+            causal: options.is_causal.unwrap_or(start.is_some()),
+            window,
+            dropout: options.dropout_p,
+            bias: bias.is_some(),
+            padding: padding.is_some(),
+            sinks: sinks.is_some(),
+            start: start.is_some(),
         };
-        let problem = Self {
+        let mut inputs = Inputs {
+            q: with_heads(&q, batch, heads)?,
             k: with_heads(&k, batch, shared_heads)?,
             v: with_heads(&v, batch, shared_heads)?,
-            q: with_heads(&q, batch, heads)?,
-            mask: mask.map(|mask| mask_in_four(&mask, batch)).transpose()?,
+            bias,
+            padding,
             sinks: sinks.transpose()?,
-            attention,
-            dropout: options.dropout_p,
+            start: start.map(|start| start.expanded(&[sequences])).transpose()?,
+            seed: None,
         };
-        Ok((problem, result))
+        if attention.drops() {
+            inputs.seed = Some(Generator::current()?.next_key(q.device())?);
+        }
+        Ok((Self { options: attention, operands: inputs.list().collect() }, result))
+    }
+
+    pub fn inputs(&self) -> Inputs<&Tensor> {
+        self.options.inputs(&self.operands)
     }
 }
 
@@ -86,7 +102,12 @@ fn leading_shape(operands: [&Tensor; 3], grouped: bool) -> Result<(Shape, usize)
     let groups = heads > 0 && divides(key_heads) && divides(value_heads);
     let as_queries = |shape: &[usize]| {
         let mut shape = Shape::from_slice(shape);
-        shape.last_mut().filter(|_| grouped && groups).into_iter().for_each(|size| *size = heads);
+        if grouped
+            && groups
+            && let Some(own) = shape.last_mut()
+        {
+            *own = heads;
+        }
         shape
     };
     match broadcast(qs, &as_queries(ks)).and_then(|all| broadcast(&all, &as_queries(vs))) {
@@ -105,7 +126,7 @@ fn leading_shape(operands: [&Tensor; 3], grouped: bool) -> Result<(Shape, usize)
 }
 
 /// `x` as `[batch, heads, rows, columns]`, with each of its own heads repeated if they are fewer.
-fn with_heads(x: &Tensor, batch: &[usize], heads: usize) -> Result<Tensor> {
+pub(super) fn with_heads(x: &Tensor, batch: &[usize], heads: usize) -> Result<Tensor> {
     let (&[.., own, _, _], [rows, columns]) = (x.shape(), matrix_of(x)) else {
         return with_heads(&x.unsqueeze(0)?, batch, heads);
     };
@@ -117,17 +138,4 @@ fn with_heads(x: &Tensor, batch: &[usize], heads: usize) -> Result<Tensor> {
     let whole: Shape = batch.iter().copied().chain(repeated).collect();
     check_size(&whole)?;
     x.unsqueeze(-3)?.expanded(&whole)?.reshaped(&four)
-}
-
-/// A mask in four dimensions, which stays broadcast wherever it can.
-fn mask_in_four(mask: &Tensor, batch: &[usize]) -> Result<Tensor> {
-    let mut shape = Shape::from_slice(mask.shape());
-    shape.insert_many(0, (mask.rank()..4).map(|_| 1));
-    let (own, rest) = shape.split_at(shape.len() - 3);
-    let is_shared =
-        mask.rank() < 4 || (own.iter().all(|&size| size == 1) && !exposed::sizes_vary());
-    if is_shared {
-        return mask.reshaped(&[1, rest[0], rest[1], rest[2]]);
-    }
-    with_heads(mask, batch, rest[0])
 }
