@@ -122,7 +122,7 @@ struct Kept {
 
     // Each thread draws half a row. The bits are whole after `await_tiles`.
     DEVICE void draw(const Args& a, idx batch, idx head, idx query, idx key) const {
-        if (!a.drops) return;
+        if (!DROPS) return;
         const u32 row = ((u32)batch * a.heads + head) * a.queries + query + threadIdx.x / 2;
         const u32 first = key / 4 + threadIdx.x % 2 * 8;
         const i64 seed = *a.seed;
@@ -135,7 +135,7 @@ struct Kept {
     }
 
     template <bool ROWS_ARE_KEYS> DEVICE void apply(Scores& weights, const Args& a) const {
-        if (!a.drops) return;
+        if (!DROPS) return;
         UNROLL for (int n = 0; n < ROWS / 8; n++) {
             UNROLL for (int i = 0; i < 4; i++) {
                 const int q = ROWS_ARE_KEYS ? column_of(n, i) : row_of(i / 2);

@@ -127,9 +127,10 @@ impl Planner<'_> {
         if options.drops() {
             kernel.shared_bytes += DROPOUT_BYTES;
         }
-        // The other options are tested once for each tile, which is cheaper than compiling for them.
         kernel.alias("T", q.dtype).constant("DEPTH", depth).constant("TILES", tiles);
-        kernel.constant("MASKED", options.bias || options.padding);
+        kernel
+            .constant("MASKED", options.bias || options.padding)
+            .constant("DROPS", options.drops());
 
         let args = &mut kernel.args;
         args.array("q", q, 4).array("k", k, 4).array("v", v, 4);
@@ -147,7 +148,6 @@ impl Planner<'_> {
         args.scalar("scale", options.scale, q.dtype).scalar("gain", options.gain(), q.dtype);
         args.flag("has_bias", options.bias).flag("has_padding", options.padding);
         args.flag("has_sinks", options.sinks).flag("has_start", options.start);
-        args.flag("drops", options.drops());
         self.launch(kernel, blocks * THREADS)
     }
 }
