@@ -21,6 +21,8 @@ mod predict;
 mod ranks;
 mod train;
 mod trained;
+#[cfg(feature = "audio")]
+mod transcribe;
 
 use std::io::Write;
 use std::num::NonZeroUsize;
@@ -57,12 +59,15 @@ enum Command {
     Train(train::Arguments),
     /// Apply a trained run to new rows
     Predict(predict::Arguments),
-    /// Continue a text with a language model
+    /// Continue a text with a language model, or answer it with an encoder-decoder
     #[cfg(feature = "generate")]
     Generate(generate::Arguments),
     /// Talk with a language model, a line at a time
     #[cfg(feature = "generate")]
     Chat(generate::chat::Arguments),
+    /// Write down the speech in a sound file
+    #[cfg(feature = "audio")]
+    Transcribe(transcribe::Arguments),
     /// List a file's tensors and metadata, without loading them
     Inspect {
         /// A safetensors, GGUF, PyTorch, NumPy or IDX file
@@ -146,6 +151,8 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Generate(arguments) => generate::run(arguments, output),
         #[cfg(feature = "generate")]
         Command::Chat(arguments) => generate::chat::run(arguments, output),
+        #[cfg(feature = "audio")]
+        Command::Transcribe(arguments) => transcribe::run(arguments, output),
         #[cfg(feature = "onnx")]
         Command::Inspect { file } if files::has_extension(&file, "onnx") => {
             onnx::inspect(&file, output)

@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 use crate::error::{bail, ensure};
 
 /// The greatest width, vocabulary or context.
-const MAX_SIZE: usize = 1 << 24;
+pub(crate) const MAX_SIZE: usize = 1 << 24;
 /// Layers take memory before their weights are checked, so their number has a tighter limit.
 pub(crate) const MAX_LAYERS: usize = 1024;
 /// JSON has no infinity, so `transformers` writes `{"__float__": "Infinity"}`.

@@ -11,8 +11,12 @@ pub(crate) fn about(subject: impl Display) -> impl FnOnce(Error) -> Error {
 }
 
 /// Each family of architectures, by its `model_type`s.
-const SUPPORTED: [(&str, &str); 3] = [
-    ("language models", "gpt2, llama, qwen2, qwen3, gpt_oss"),
+const SUPPORTED: [(&str, &str); 4] = [
+    (
+        "language models",
+        "gpt2, llama, mistral, gemma3_text, phi3, qwen2, qwen3, qwen3_moe, gpt_oss",
+    ),
+    ("encoder-decoders", "t5, bart, and for speech whisper"),
     ("text encoders", "bert"),
     ("image models", "resnet"),
 ];

@@ -13,8 +13,8 @@
 //! # Ok::<(), rushlight::Error>(())
 //! ```
 //!
-//! The feature `tokenizer` adds `Tokenizer` and `SentenceEncoder`, `chat` adds chat templates, and
-//! `hub` lets [`Pretrained`] download.
+//! The feature `tokenizer` adds `Tokenizer` and `SentenceEncoder`, `chat` adds chat templates,
+//! `audio` adds `Audio` and `Transcriber`, and `hub` lets [`Pretrained`] download.
 
 mod activation;
 mod adaptable;
@@ -27,19 +27,26 @@ mod lora;
 mod output;
 mod pretrained;
 mod resnet;
+mod seq2seq;
+#[cfg(feature = "audio")]
+mod speech;
 #[cfg(feature = "tokenizer")]
 mod text;
 mod weights;
 
 pub use adaptable::Adaptable;
 pub use bert::Bert;
-pub use generate::{Completion, Finish, GenerateOptions, Predictor, Session};
+pub use generate::{Completion, Detokenizer, EarlyStopping, Finish, GenerateOptions, Logprobs};
+pub use generate::{Predictor, Session};
 pub use language::{ForwardOptions, LanguageModel};
 pub use lora::{Lora, LoraOptions};
 pub use output::Output;
 pub use pretrained::{DownloadProgress, Pretrained};
 pub use resnet::ResNet;
+pub use seq2seq::{EncoderDecoder, EncoderDecoderSession};
+#[cfg(feature = "audio")]
+pub use speech::{Audio, Segment, TranscribeOptions, Transcriber, Transcript};
 #[cfg(feature = "chat")]
-pub use text::Message;
+pub use text::{ChatOptions, Message};
 #[cfg(feature = "tokenizer")]
 pub use text::{SentenceEncoder, TextStream, Tokenizer};

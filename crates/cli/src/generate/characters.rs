@@ -7,7 +7,7 @@ use rushlight::io::{TensorFile, normalize_text};
 use rushlight::prelude::*;
 use rushlight_models::GenerateOptions;
 
-use super::{Arguments, Decoder, Job, MAX_TOKENS};
+use super::{Arguments, Job};
 use crate::files::has_extension;
 use crate::output::Output;
 use crate::refuse;
@@ -21,7 +21,11 @@ pub fn is_run(path: &Path) -> bool {
     !is_described && TensorFile::open(path).is_ok_and(|file| file.value(VERSION_KEY).is_some())
 }
 
-pub fn run(Arguments { prompt: texts, samples, flags }: &Arguments, output: Output) -> Result<()> {
+pub fn run(
+    Arguments { samples, flags, .. }: &Arguments,
+    texts: &[String],
+    output: Output,
+) -> Result<()> {
     let (model, name) = (Model::open(&flags.model)?, flags.model.display());
     let (&Input::Text { context }, Some(classes)) =
         (&model.description.input, &model.description.classes)
@@ -56,8 +60,12 @@ pub fn run(Arguments { prompt: texts, samples, flags }: &Arguments, output: Outp
         };
         Tensor::cat(&sequences.iter().map(next).collect::<Result<Vec<_>>>()?, 0)
     };
-    let usual = GenerateOptions::default().max_tokens(MAX_TOKENS).temperature(TEMPERATURE);
-    let options = &flags.over(usual, *samples);
-    let job = Job { texts, prompts: &prompts, samples: *samples, options, output };
-    job.run(&mut predictor, |_| Ok(Decoder::Characters(&alphabet))).map(drop)
+    let letters: Vec<String> = alphabet.iter().map(|&letter| letter.into()).collect();
+    let spell = move |tokens: &[u32]| {
+        Ok(tokens.iter().map(|&id| &*letters[id as usize]).collect::<String>())
+    };
+    let options =
+        &flags.over(GenerateOptions::default().temperature(TEMPERATURE), *samples, &spell);
+    let job = Job { echoes: texts, prompts: &prompts, sources: &prompts, options, output };
+    job.run(&mut predictor, &spell).map(drop)
 }

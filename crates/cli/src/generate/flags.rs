@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::Args;
-use rushlight_models::GenerateOptions;
+use rushlight_models::{Detokenizer, GenerateOptions};
 
 use crate::precision::Precision;
 
@@ -13,7 +13,7 @@ use crate::precision::Precision;
 pub struct Flags {
     /// A name on the Hugging Face Hub, a folder, a GGUF file, or a run that was trained on text
     pub model: PathBuf,
-    /// The most new tokens [default: 128; in a chat, 1024]
+    /// The most new tokens [default: the model's own, or else 128; in a chat, 1024]
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
     /// Higher is more random, and 0 takes the likeliest token [default: the model's own]
@@ -25,16 +25,25 @@ pub struct Flags {
     /// Draw only from the likeliest tokens whose probabilities add up to this
     #[arg(long, value_name = "X", value_parser = within(0.0..=1.0))]
     top_p: Option<f64>,
+    /// Draw only from tokens with at least this share of the likeliest one's probability
+    #[arg(long, value_name = "X", value_parser = within(0.0..=1.0))]
+    min_p: Option<f64>,
+    /// Stop once this text is written; give it again for another
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    stop: Vec<String>,
+    /// With --json, give each token's log-probability, and this many of the likeliest tokens
+    #[arg(long, value_name = "N")]
+    logprobs: Option<usize>,
     /// Above 1, makes tokens that have occurred less likely
     #[arg(long, value_name = "X", value_parser = within(1e-6..=1e6))]
     repetition_penalty: Option<f64>,
-    /// Search for a likely text with this many beams, and draw nothing
-    #[arg(long, value_name = "N", default_value = "1", value_parser = count)]
-    beams: usize,
-    /// Beams rank by their log-probability over their length to this power
-    #[arg(long, value_name = "X", default_value = "1", allow_negative_numbers = true)]
+    /// Search for a likely text with this many beams [default: the model's own, or else 1]
+    #[arg(long, value_name = "N", value_parser = count)]
+    beams: Option<usize>,
+    /// Beams rank by their log-probability over their length to this power [default: the model's own, or else 1]
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
     #[arg(value_parser = within(-10.0..=10.0))]
-    length_penalty: f64,
+    length_penalty: Option<f64>,
     /// The type of the weights and of the arithmetic
     #[arg(long, default_value = "f32")]
     pub dtype: Precision,
@@ -48,18 +57,47 @@ pub struct Flags {
 
 impl Flags {
     /// `options`, changed by the flags that were given.
-    pub fn over(&self, mut options: GenerateOptions, samples: usize) -> GenerateOptions {
-        let wants_draws = self.top_k.is_some() || self.top_p.is_some() || samples > 1;
-        let implied = (wants_draws && !options.is_sampling()).then_some(1.0);
-        options =
-            self.temperature.or(implied).into_iter().fold(options, GenerateOptions::temperature);
-        options = self.max_tokens.into_iter().fold(options, GenerateOptions::max_tokens);
-        options = self.top_k.into_iter().fold(options, GenerateOptions::top_k);
-        options = self.top_p.into_iter().fold(options, GenerateOptions::top_p);
-        options =
-            self.repetition_penalty.into_iter().fold(options, GenerateOptions::repetition_penalty);
-        let seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
-        options.beams(self.beams).length_penalty(self.length_penalty).samples(samples).seed(seed)
+    pub fn over(
+        &self,
+        mut options: GenerateOptions,
+        samples: Option<usize>,
+        text: &(impl Detokenizer + Clone + 'static),
+    ) -> GenerateOptions {
+        let filters = self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some();
+        let mut temperature = self.temperature;
+        if self.beams.is_some_and(|beams| beams > 1) {
+            temperature = temperature.or(Some(0.0));
+        } else if !options.is_sampling() {
+            let searches = self.beams.is_none() && options.is_beam_search();
+            if filters || (samples.is_some_and(|count| count > 1) && !searches) {
+                temperature = temperature.or(Some(1.0));
+            }
+        }
+        options = given(options, temperature, GenerateOptions::temperature);
+        options = given(options, self.max_tokens, GenerateOptions::max_tokens);
+        options = given(options, self.top_k, GenerateOptions::top_k);
+        options = given(options, self.top_p, GenerateOptions::top_p);
+        options = given(options, self.min_p, GenerateOptions::min_p);
+        options = given(options, self.repetition_penalty, GenerateOptions::repetition_penalty);
+        options = given(options, self.beams, GenerateOptions::beams);
+        options = given(options, self.length_penalty, GenerateOptions::length_penalty);
+        options = given(options, self.logprobs, GenerateOptions::logprobs);
+        options = given(options, samples, GenerateOptions::samples);
+        if !self.stop.is_empty() {
+            options = options.stop_strings(&self.stop, text.clone());
+        }
+        options.seed(self.seed.unwrap_or_else(|| RandomState::new().hash_one(())))
+    }
+}
+
+fn given<T>(
+    options: GenerateOptions,
+    value: Option<T>,
+    set: fn(GenerateOptions, T) -> GenerateOptions,
+) -> GenerateOptions {
+    match value {
+        Some(value) => set(options, value),
+        None => options,
     }
 }
 
@@ -70,7 +108,10 @@ fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + 
     }
 }
 
+/// The most beams or samples that the library takes.
+pub const MAX_COUNT: usize = 4096;
+
 pub fn count(text: &str) -> Result<usize, &'static str> {
-    let count = text.parse().ok().filter(|count| (1..=4096).contains(count));
+    let count = text.parse().ok().filter(|count| (1..=MAX_COUNT).contains(count));
     count.ok_or("expected a whole number from 1 to 4096")
 }

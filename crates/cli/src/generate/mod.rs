@@ -4,63 +4,101 @@ mod characters;
 pub mod chat;
 mod flags;
 
+use std::fs;
 use std::io::{self, IsTerminal, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use flags::Flags;
+pub use flags::count;
 use rushlight::Result;
-use rushlight_models::{
-    Completion, DownloadProgress, Finish, GenerateOptions, LanguageModel, Lora,
-};
-use rushlight_models::{Predictor, Pretrained, TextStream, Tokenizer};
-use serde_json::json;
+use rushlight_models::{Completion, Detokenizer, DownloadProgress, EncoderDecoder, Finish};
+use rushlight_models::{GenerateOptions, LanguageModel, Lora, Predictor, Pretrained};
+use rushlight_models::{TextStream, Tokenizer};
+use serde_json::{Value, json};
 
 use crate::output::Output;
+use crate::refuse;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The text to continue; give it again for a batch
-    #[arg(long, value_name = "TEXT", required = true, allow_hyphen_values = true)]
+    /// The text to continue or answer; give it again for a batch
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    #[arg(required_unless_present = "prompt_file")]
     prompt: Vec<String>,
-    /// Completions of each prompt: separate draws, or the best beams
-    #[arg(long, value_name = "N", default_value = "1", value_parser = flags::count)]
-    samples: usize,
+    /// A file whose whole text is a prompt, or - for standard input
+    #[arg(long, value_name = "FILE")]
+    prompt_file: Vec<PathBuf>,
+    /// Completions of each prompt: separate draws, or the best beams [default: the model's own, or else 1]
+    #[arg(long, value_name = "N", value_parser = count)]
+    samples: Option<usize>,
     #[command(flatten)]
     flags: Flags,
 }
 
-const MAX_TOKENS: usize = 128;
-
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
-    let Arguments { prompt: texts, samples, flags } = &arguments;
-    if characters::is_run(&flags.model) {
-        return characters::run(&arguments, output);
+    let mut texts = arguments.prompt.clone();
+    for file in &arguments.prompt_file {
+        texts.push(read_text(file)?);
     }
-    let (model, tokenizer) = load(flags)?;
-    let options = flags.over(model.generate_options().max_tokens(MAX_TOKENS), *samples);
+    if characters::is_run(&arguments.flags.model) {
+        return characters::run(&arguments, &texts, output);
+    }
+    let files = open(&arguments.flags.model)?;
+    if EncoderDecoder::is_in(&files)? {
+        return answer(&files, &arguments, &texts, output);
+    }
+    let (model, tokenizer) = load(&files, &arguments.flags)?;
+    let options = &arguments.flags.over(model.generate_options(), arguments.samples, &tokenizer);
     let encode = |text: &String| {
         let tokens = tokenizer.encode(text)?;
         Ok(if tokens.is_empty() { model.start_token().into_iter().collect() } else { tokens })
     };
-    let prompts = texts.iter().map(encode).collect::<Result<Vec<Vec<u32>>>>()?;
-    let job = Job { texts, prompts: &prompts, samples: *samples, options: &options, output };
-    job.run(&mut model.session(&prompts, &options), |it| {
-        tokenizer.stream(it).map(Decoder::Tokens)
-    })?;
-    Ok(())
+    let prompts = &texts.iter().map(encode).collect::<Result<Vec<Vec<u32>>>>()?;
+    let job = Job { echoes: &texts, prompts, sources: prompts, options, output };
+    job.run(&mut model.session(prompts, options), &tokenizer).map(drop)
 }
 
-fn load(flags: &Flags) -> Result<(LanguageModel, Tokenizer)> {
-    let files = open(&flags.model)?;
-    let mut model = LanguageModel::load_as(&files, flags.dtype.into())?;
+/// An encoder-decoder's text is no continuation, so its source is not echoed.
+fn answer(
+    files: &Pretrained,
+    arguments: &Arguments,
+    texts: &[String],
+    output: Output,
+) -> Result<()> {
+    let flags = &arguments.flags;
+    let mut model = EncoderDecoder::load_as(files, flags.dtype.into())?;
     if let Some(adapter) = &flags.lora {
         Lora::load(&mut model, &open(adapter)?)?;
     }
-    Ok((model, Tokenizer::load(&files)?))
+    let tokenizer = Tokenizer::load(files)?;
+    let sources = &texts.iter().map(|text| tokenizer.encode(text)).collect::<Result<Vec<_>>>()?;
+    let plain_text = move |tokens: &[u32]| {
+        let words = tokens.iter().copied().filter(|&token| !tokenizer.is_special(token));
+        tokenizer.decode(&Vec::from_iter(words))
+    };
+    let options = &flags.over(model.generate_options(), arguments.samples, &plain_text);
+    let mut session = model.session(options);
+    let prompts = &session.read_tokens(sources)?;
+    Job { echoes: &[], prompts, sources, options, output }.run(&mut session, &plain_text).map(drop)
 }
 
-fn open(name: &Path) -> Result<Pretrained> {
+fn load(files: &Pretrained, flags: &Flags) -> Result<(LanguageModel, Tokenizer)> {
+    let mut model = LanguageModel::load_as(files, flags.dtype.into())?;
+    if let Some(adapter) = &flags.lora {
+        Lora::load(&mut model, &open(adapter)?)?;
+    }
+    Ok((model, Tokenizer::load(files)?))
+}
+
+/// A file's text as Python reads it, with no mark of byte order and with `\n` for each line's end.
+fn read_text(path: &Path) -> Result<String> {
+    let text = if path == "-" { io::read_to_string(io::stdin()) } else { fs::read_to_string(path) };
+    let text = text.or_else(|why| refuse!("{}: {why}", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+pub fn open(name: &Path) -> Result<Pretrained> {
     let on_terminal = io::stderr().is_terminal();
     Pretrained::open_with_progress(name, move |DownloadProgress { file, done, total, .. }| {
         if on_terminal {
@@ -71,80 +109,65 @@ fn open(name: &Path) -> Result<Pretrained> {
     })
 }
 
-/// Turns the tokens of one completion into text.
-enum Decoder<'a> {
-    Tokens(TextStream<'a>),
-    Characters(&'a [&'a str]),
-}
-
-impl Decoder<'_> {
-    fn push(&mut self, token: u32) -> Result<String> {
-        match self {
-            Self::Tokens(stream) => stream.push(token),
-            Self::Characters(alphabet) => Ok(alphabet[token as usize].into()),
-        }
-    }
-
-    fn finish(self) -> Result<String> {
-        if let Self::Tokens(stream) = self { stream.finish() } else { Ok(String::new()) }
-    }
-}
-
 /// Some prompts to continue, and how to show the results.
 struct Job<'a> {
-    /// What a person sees before each prompt's completions.
-    texts: &'a [String],
+    /// What a person sees before each prompt's completions, if anything.
+    echoes: &'a [String],
     prompts: &'a [Vec<u32>],
-    samples: usize,
+    /// The tokens of what the user wrote, which an encoder-decoder's prompts are not.
+    sources: &'a [Vec<u32>],
     options: &'a GenerateOptions,
     output: Output,
 }
 
 impl Job<'_> {
     /// Prints the completions: as it grows if there is only one, and otherwise at the end.
-    fn run<'a>(
+    fn run(
         &self,
         predictor: &mut impl Predictor,
-        decoder: impl Fn(&[u32]) -> Result<Decoder<'a>>,
+        text: &dyn Detokenizer,
     ) -> Result<Vec<Completion>> {
-        let count = self.prompts.len() * self.samples;
-        let start =
-            |number: usize| Ok((decoder(&self.prompts[number / self.samples][..])?, String::new()));
-        let mut streams = (0..count).map(start).collect::<Result<Vec<_>>>()?;
-        let (live, mut echoed) = (count == 1 && !self.output.json, false);
+        let samples = self.options.completions_per_prompt();
+        // Each completion's stream, and what has not been printed of it.
+        let mut streams = Vec::new();
+        for (number, prompt) in self.prompts.iter().enumerate() {
+            let echo = if self.output.json { None } else { self.echoes.get(number).cloned() };
+            let stream = TextStream::new(text, prompt)?.until(self.options);
+            // More than this are refused, but only once generation starts.
+            let copies = samples.min(flags::MAX_COUNT);
+            streams.extend(std::iter::repeat_n((stream, echo.unwrap_or_default()), copies));
+        }
+        let is_live = streams.len() == 1 && !self.output.json;
         let completions = predictor.stream(self.prompts, self.options, |number, token| {
-            let (decoder, text) = &mut streams[number];
-            let piece = decoder.push(token)?;
-            match live {
-                true if std::mem::replace(&mut echoed, true) => show(&piece),
-                true => show(&(self.texts[0].clone() + &piece)),
-                false => {
-                    text.push_str(&piece);
-                    Ok(())
-                }
-            }
+            let (stream, text) = &mut streams[number];
+            text.push_str(&stream.push(token)?);
+            if is_live { show(&std::mem::take(text)) } else { Ok(()) }
         })?;
 
-        for (number, ((decoder, text), completion)) in
+        for (number, ((stream, text), completion)) in
             streams.into_iter().zip(&completions).enumerate()
         {
-            let (prompt, text) = (number / self.samples, text + &decoder.finish()?);
+            let text = text + &stream.finish()?;
             let finish = match completion.finish {
-                Finish::Stop => "stop",
+                Finish::Stop | Finish::StopString => "stop",
                 Finish::Context => "context",
                 _ => "length",
             };
-            let json = json!({
+            let mut json = json!({
                 "text": text,
-                "prompt_tokens": self.prompts[prompt],
+                "prompt_tokens": self.sources[number / samples],
                 "tokens": completion.tokens,
                 "finish": finish,
             });
+            if !completion.logprobs.is_empty() {
+                let steps = completion.logprobs.iter();
+                json["logprobs"] = Value::from_iter(steps.clone().map(|step| step.chosen));
+                json["top_logprobs"] = Value::from_iter(steps.map(|step| json!(step.top)));
+            }
             let gap = if number == 0 { "" } else { "\n" };
-            let echo = if echoed { "" } else { &self.texts[prompt] };
-            self.output.line(json, format_args!("{gap}{echo}{text}"))?;
+            self.output.line(json, format_args!("{gap}{text}"))?;
         }
-        if completions.iter().any(|it| it.finish == Finish::Context) && !self.output.json {
+        if completions.iter().any(|one| one.finish == Finish::Context) && !self.output.json {
             _ = writeln!(
                 io::stderr(),
                 "note: the model's context of {} is full",

@@ -147,3 +147,62 @@ fn the_benchmark_reports_both_rates() {
         assert!(line[key].as_f64().unwrap() > 0.0);
     }
 }
+
+#[test]
+fn a_models_own_settings_hold_until_a_flag_replaces_them() {
+    let (desk, model) = desk_with_model();
+    let plain = spelt(&greedy(&model, &[0, 1], 20));
+    let text =
+        |flags: &str| desk.json(&format!("generate model --prompt ab {flags}"))[0]["text"].clone();
+    desk.write("model/generation_config.json", r#"{"max_new_tokens": 5}"#);
+    assert_eq!(text(""), plain[..5]);
+    assert_eq!(text("--max-tokens 20 --temperature 3 --min-p 1"), plain);
+
+    let settings = json!({"max_new_tokens": 9, "num_beams": 3, "num_return_sequences": 2});
+    desk.write("model/generation_config.json", settings.to_string());
+    let beams =
+        model.generate(&[[0, 1]], &GenerateOptions::default().max_tokens(9).beams(3).samples(2));
+    let lines = desk.json("generate model --prompt ab");
+    assert_eq!(
+        json!([lines[0]["tokens"], lines[1]["tokens"]]),
+        Value::from_iter(beams.unwrap().into_iter().map(|one| one.tokens))
+    );
+
+    // The first place where its last letters occur.
+    let stop = &plain[6..9];
+    let before = &plain[..format!("ab{plain}").find(stop).unwrap() - 2];
+    desk.write("model/generation_config.json", json!({"stop_strings": stop}).to_string());
+    let line = &desk.json("generate model --prompt ab --logprobs 2")[0];
+    assert_eq!(json!([line["text"], line["finish"]]), json!([before, "stop"]));
+    assert_eq!(line["tokens"].as_array().unwrap().len(), before.len() + stop.len());
+    assert_eq!(line["logprobs"][0], line["top_logprobs"][0][0][1]);
+    assert_eq!(text("--max-tokens 20 --stop z"), plain);
+    desk.write("model/generation_config.json", "{}");
+    desk.write("prompt.txt", "\u{feff}ab");
+    assert_eq!(
+        desk.run(&format!("generate model --prompt-file prompt.txt --stop z --stop {stop}")),
+        format!("ab{before}\n")
+    );
+    desk.fails("generate model --prompt-file absent.txt", 1, "absent.txt: ");
+}
+
+#[test]
+fn an_encoder_decoder_answers_without_an_echo() {
+    let (desk, _) = desk_with_model();
+    let config = json!({
+        "model_type": "t5", "vocab_size": 16, "d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1,
+        "num_heads": 2, "decoder_start_token_id": 15, "tie_word_embeddings": false,
+    });
+    let model = rushlight_models::EncoderDecoder::from_config(&config.to_string()).unwrap();
+    model.eval().and_then(|()| model.save_pretrained(desk.0.path().join("model"))).unwrap();
+    let tokens = model
+        .generate(&[[2, 0]], &GenerateOptions::default().max_tokens(6))
+        .unwrap()
+        .remove(0)
+        .tokens;
+    let line = "generate model --prompt ca --max-tokens 6";
+    assert_eq!(desk.run(line), format!("{}\n", spelt(&tokens)));
+    let batch = desk.json(&format!("{line} --prompt deaf"));
+    assert_eq!(json!([batch[0]["prompt_tokens"], batch[0]["tokens"]]), json!([[2, 0], tokens]));
+    desk.fails("transcribe model model/config.json", 1, "config.json: it cannot be read as WAV");
+}

@@ -2,20 +2,29 @@
 
 use rushlight::Result;
 
-use super::{Completion, Finish, Job, best, penalize};
+use super::filters::{candidates, total};
+use super::scores::greatest;
+use super::{ALL_BANNED, Completion, EarlyStopping, Job, Logprobs};
 use crate::error::ensure;
 
 pub(super) fn run(mut job: Job) -> Result<Vec<Completion>> {
-    let mut searches: Vec<Search> = job.prompts.iter().map(|prompt| Search::new(prompt)).collect();
+    let mut searches: Vec<Search> = job.prompts.iter().enumerate().map(Search::new).collect();
     for step in 1..=job.steps {
-        let beams = searches.iter().flat_map(|search| &search.live);
+        // Every search has the same number of rows, so that the batch keeps its shape.
+        let rows_each = if step == 1 { 1 } else { job.options.beams };
+        let beams = searches.iter().flat_map(|search| search.live.iter().cycle().take(rows_each));
         let sequences: Vec<_> = beams.map(|beam| beam.sequence.clone()).collect();
         let scores = job.logits(&sequences)?.log_softmax(1)?;
-        let (vocabulary, mut scores) = (scores.size(1)?, scores.to_vec::<f32>()?);
-        let mut rows = scores.chunks_mut(vocabulary);
-        for search in &mut searches {
-            let own = rows.by_ref().take(search.live.len()).collect();
-            search.advance(own, step, &job)?;
+        let vocabulary = scores.size(1)?;
+        let mut scores = scores.to_vec::<f32>()?;
+        for (search, rows) in searches.iter_mut().zip(scores.chunks_mut(rows_each * vocabulary)) {
+            if !search.is_over {
+                search.advance(rows, vocabulary, step, &job)?;
+            }
+            if search.is_over {
+                // It idles while other searches go on.
+                search.live.iter_mut().for_each(|beam| beam.sequence.push(0));
+            }
         }
         if searches.iter().all(|search| search.is_over) {
             break;
@@ -23,6 +32,7 @@ pub(super) fn run(mut job: Job) -> Result<Vec<Completion>> {
     }
     let wanted = job.options.samples;
     let found = searches.iter().map(|search| search.finished.len()).min().unwrap_or(wanted);
+    ensure!(found > 0, Argument, "{ALL_BANNED}");
     ensure!(
         found >= wanted,
         Argument,
@@ -32,73 +42,129 @@ pub(super) fn run(mut job: Job) -> Result<Vec<Completion>> {
     Ok(searches.into_iter().flat_map(winners).map(|(_, completion)| completion).collect())
 }
 
+#[derive(Clone)]
 struct Beam {
     /// With the prompt.
     sequence: Vec<u32>,
-    log_probability: f64,
+    score: f64,
+    logprobs: Vec<Logprobs>,
+}
+
+/// A live beam with one more token.
+struct Extension {
+    score: f64,
+    parent: usize,
+    token: u32,
 }
 
 /// The search from one prompt.
 struct Search {
+    prompt: usize,
     live: Vec<Beam>,
-    /// With their scores, best first.
+    /// With their scores over their lengths, best first.
     finished: Vec<(f64, Completion)>,
     is_over: bool,
 }
 
 impl Search {
-    fn new(prompt: &[u32]) -> Self {
-        let live = vec![Beam { sequence: prompt.into(), log_probability: 0.0 }];
-        Self { live, finished: Vec::new(), is_over: false }
+    fn new((prompt, tokens): (usize, &Vec<u32>)) -> Self {
+        let live = vec![Beam { sequence: tokens.clone(), score: 0.0, logprobs: Vec::new() }];
+        Self { prompt, live, finished: Vec::new(), is_over: false }
     }
 
     /// Takes the log-probabilities of each live beam's next token, which is new token `step`.
-    fn advance(&mut self, rows: Vec<&mut [f32]>, step: usize, job: &Job) -> Result<()> {
-        if self.is_over {
-            // It only keeps the batch in shape, while other searches go on.
-            self.live.iter_mut().for_each(|beam| beam.sequence.push(0));
-            return Ok(());
+    fn advance(
+        &mut self,
+        rows: &mut [f32],
+        vocabulary: usize,
+        step: usize,
+        job: &Job,
+    ) -> Result<()> {
+        let options = job.options;
+        let unchanged = if options.logprobs.is_some() { rows.to_vec() } else { Vec::new() };
+        for (beam, row) in self.live.iter().zip(rows.chunks_mut(vocabulary)) {
+            job.adjust(row, self.prompt, &beam.sequence)?;
         }
-        let width = job.options.beams;
-        let score = |total: f64| total / (step as f64).powf(job.options.length_penalty);
+        let per_length = |score: f64, len: usize| score / (len as f64).powf(options.length_penalty);
         let mut live = Vec::new();
-        for (rank, (total, parent, token)) in self.extensions(rows, job)?.into_iter().enumerate() {
-            let sequence = [&self.live[parent].sequence[..], &[token]].concat();
-            let stops = job.stop_tokens.contains(&token);
-            if (stops || step == job.steps) && rank < width {
-                let tokens = sequence[sequence.len() - step..].into();
-                let finish = if stops { Finish::Stop } else { job.cut_off };
-                self.finished.push((score(total), Completion { tokens, finish }));
-            } else if !stops && live.len() < width {
-                live.push(Beam { sequence, log_probability: total });
+        let extensions = self.extensions(rows.chunks(vocabulary), job)?;
+        for (rank, Extension { score, parent, token }) in extensions.into_iter().enumerate() {
+            let mut beam = Beam { score, ..self.live[parent].clone() };
+            beam.sequence.push(token);
+            if let Some(alternatives) = options.logprobs {
+                let row = &unchanged[parent * vocabulary..][..vocabulary];
+                beam.logprobs.push(Logprobs::new(row, token, alternatives));
+            }
+            let ending = job.ending(&beam.sequence)?;
+            if ending.is_none() && step < job.steps {
+                live.push(beam);
+            } else if rank < options.beams {
+                let tokens = beam.sequence[beam.sequence.len() - step..].into();
+                let finish = ending.unwrap_or(job.cut_off);
+                let completion = Completion { tokens, finish, logprobs: beam.logprobs };
+                self.finished.push((per_length(score, step), completion));
             }
         }
+        live.truncate(options.beams);
         self.finished.sort_by(|a, b| b.0.total_cmp(&a.0));
-        self.finished.truncate(width);
-        self.is_over = match (live.first(), self.finished.get(width - 1)) {
-            (Some(leader), Some((worst, _))) => score(leader.log_probability) <= *worst,
+        self.finished.truncate(options.beams);
+
+        self.is_over = match (live.first(), self.finished.get(options.beams - 1)) {
+            (Some(leader), Some(&(worst, _))) => match options.early_stopping {
+                EarlyStopping::Immediate => true,
+                EarlyStopping::Never if options.length_penalty > 0.0 => {
+                    per_length(leader.score, job.steps) <= worst
+                }
+                _ => per_length(leader.score, step) <= worst,
+            },
             (leader, _) => leader.is_none(),
         };
-        self.live = live;
+        if !self.is_over {
+            self.live = live;
+        }
         Ok(())
     }
 
-    /// The best totals, each with its beam and token. There are enough that the search keeps its
-    /// width even if every beam may stop.
-    fn extensions(&self, rows: Vec<&mut [f32]>, job: &Job) -> Result<Vec<(f64, usize, u32)>> {
-        let wanted = job.options.beams * (1 + job.stop_tokens.len());
+    /// The extensions that compete, best first. There are enough that the search keeps its width
+    /// even if every beam may stop.
+    fn extensions<'a>(
+        &self,
+        rows: impl Iterator<Item = &'a [f32]>,
+        job: &Job,
+    ) -> Result<Vec<Extension>> {
+        let options = job.options;
+        let for_each_beam = 1 + job.stop_tokens.len().max(1);
+        let wanted = options.beams * for_each_beam;
         let mut all = Vec::new();
         for (parent, (beam, row)) in self.live.iter().zip(rows).enumerate() {
-            best(row)?;
-            penalize(row, &beam.sequence, job.options.repetition_penalty);
-            let last = wanted.min(row.len()) - 1;
-            let least = *row.to_vec().select_nth_unstable_by(last, |a, b| b.total_cmp(a)).1;
-            let good = (0..).zip(&*row).filter(|(_, score)| **score >= least && score.is_finite());
-            all.extend(
-                good.map(|(token, &it)| (beam.log_probability + f64::from(it), parent, token)),
-            );
+            let mut extend =
+                |token, gain: f64| all.push(Extension { score: beam.score + gain, parent, token });
+            if !options.is_sampling() {
+                greatest(row, wanted)
+                    .into_iter()
+                    .for_each(|(token, gain)| extend(token, gain.into()));
+                continue;
+            }
+            let allowed = candidates(row, options, for_each_beam);
+            let total = total(&allowed);
+            for candidate in allowed {
+                let gain = if options.renormalize {
+                    (candidate.weight / total).ln()
+                } else {
+                    f64::from(row[candidate.token as usize]) / options.temperature
+                };
+                extend(candidate.token, gain);
+            }
         }
-        all.sort_by(|a, b| b.0.total_cmp(&a.0));
+        if options.is_sampling() {
+            // The best scores under Gumbel noise are a draw without replacement.
+            let noise = job.uniform(all.len())?.into_iter().map(|draw| -(-draw.ln()).ln());
+            let mut noisy: Vec<_> =
+                all.into_iter().zip(noise).map(|(one, noise)| (one.score + noise, one)).collect();
+            noisy.sort_by(|a, b| b.0.total_cmp(&a.0));
+            all = noisy.into_iter().take(wanted).map(|(_, extension)| extension).collect();
+        }
+        all.sort_by(|a, b| b.score.total_cmp(&a.score));
         all.truncate(wanted);
         Ok(all)
     }

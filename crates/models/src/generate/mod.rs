@@ -1,15 +1,28 @@
 //! Continuing sequences of tokens, with any model that can score the next one.
 
 mod beam;
+mod cached;
+mod filters;
 mod options;
+mod rules;
 mod sample;
+mod scores;
 mod session;
+mod settings;
+mod stop;
 
-pub use options::GenerateOptions;
-use rushlight::{DType, Result, Tensor, no_grad};
+pub(crate) use cached::{CachedDecoder, Decoder, Step, Versions};
+pub use options::{EarlyStopping, GenerateOptions};
+use rushlight::{DType, Device, Generator, Result, Tensor, no_grad};
+#[cfg(feature = "audio")]
+pub(crate) use scores::log_sum_exp;
 pub use session::Session;
+pub(crate) use settings::Generation;
+pub use stop::Detokenizer;
 
 use crate::error::ensure;
+
+const ALL_BANNED: &str = "the options or a hook on the logits ban every token";
 
 /// The new tokens after a prompt.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,9 +32,25 @@ pub struct Completion {
     pub tokens: Vec<u32>,
     /// Why there are no more.
     pub finish: Finish,
+    /// One for each token, if [`GenerateOptions::logprobs`] asks for them.
+    pub logprobs: Vec<Logprobs>,
+}
+
+/// What the model itself thought at one step, before any penalty, hook or temperature.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Logprobs {
+    /// The natural logarithm of the probability of the token that was written.
+    pub chosen: f32,
+    /// The likeliest tokens with theirs, best first.
+    pub top: Vec<(u32, f32)>,
 }
 
 impl Completion {
+    fn empty(finish: Finish) -> Self {
+        Self { tokens: Vec::new(), finish, logprobs: Vec::new() }
+    }
+
     /// The tokens without the stop token.
     pub fn content(&self) -> &[u32] {
         &self.tokens[..self.tokens.len().saturating_sub(usize::from(self.finish == Finish::Stop))]
@@ -38,6 +67,8 @@ pub enum Finish {
     Length,
     /// The longest sequence of the batch filled the model's context.
     Context,
+    /// Its last token completed one of [`GenerateOptions::stop_strings`].
+    StopString,
 }
 
 /// What scores the next token of each of some sequences: a [`Session`], or a closure.
@@ -47,7 +78,7 @@ pub enum Finish {
 /// use rushlight_models::{GenerateOptions, Predictor};
 ///
 /// let mut count = |sequences: &[Vec<u32>]| {
-///     let next: Vec<i64> = sequences.iter().map(|it| i64::from(it[it.len() - 1]) + 1).collect();
+///     let next: Vec<i64> = sequences.iter().map(|row| i64::from(row[row.len() - 1]) + 1).collect();
 ///     Tensor::from_slice(&next, next.len())?.one_hot(10)
 /// };
 /// let options = GenerateOptions::default().stop_tokens(&[5]);
@@ -109,7 +140,10 @@ type OnToken<'a> = &'a mut dyn FnMut(usize, u32) -> Result<()>;
 struct Job<'a> {
     predictor: &'a mut dyn Predictor,
     prompts: Vec<Vec<u32>>,
+    /// The length of the longest prompt.
+    longest: usize,
     options: &'a GenerateOptions,
+    generator: Generator,
     stop_tokens: Vec<u32>,
     /// The most new tokens, and what reaching them means.
     steps: usize,
@@ -124,17 +158,27 @@ fn run(
 ) -> Result<Vec<Completion>> {
     options.check()?;
     let Some(longest) = prompts.iter().map(Vec::len).max() else { return Ok(Vec::new()) };
-    ensure!(prompts.iter().all(|it| !it.is_empty()), Argument, "a prompt has no tokens");
+    ensure!(!prompts.iter().any(Vec::is_empty), Argument, "a prompt has no tokens");
     let context = predictor.context();
     ensure!(
         longest < context,
         Argument,
         "the prompt has {longest} tokens, which leaves no room in the model's context of {context}"
     );
-    let steps = options.max_tokens.min(context - longest);
-    let cut_off = if steps < options.max_tokens { Finish::Context } else { Finish::Length };
+    if let Some(options::Length::Whole(limit)) = options.limit {
+        ensure!(
+            longest < limit,
+            Argument,
+            "the prompt has {longest} tokens, and the model's `max_length` is {limit}; \
+             set a limit on new tokens"
+        );
+    }
+    let wanted = options.most_tokens(longest);
+    let steps = wanted.min(context - longest);
+    let cut_off = if steps < wanted { Finish::Context } else { Finish::Length };
     let stop_tokens = options.stop_tokens.as_deref().unwrap_or(predictor.stop_tokens()).into();
-    let job = Job { predictor, prompts, options, stop_tokens, steps, cut_off };
+    let generator = options.seed.map_or_else(Generator::current, Generator::new)?;
+    let job = Job { predictor, prompts, longest, options, generator, stop_tokens, steps, cut_off };
     if options.beams == 1 || steps == 0 {
         return sample::run(job, on_token);
     }
@@ -154,29 +198,20 @@ impl Job<'_> {
         ensure!(fits, Shape, "expected logits of [{rows}, vocabulary], not {shape:?}");
         logits.to(DType::F32)
     }
-}
 
-/// Applies the repetition penalty, once, to each token of `history`.
-fn penalize(scores: &mut [f32], history: &[u32], penalty: f64) {
-    if penalty == 1.0 {
-        return;
-    }
-    for &token in std::collections::BTreeSet::from_iter(history) {
-        if let Some(score) = scores.get_mut(token as usize) {
-            *score = if *score < 0.0 { *score * penalty as f32 } else { *score / penalty as f32 };
+    /// Why `sequence` ends at its last token, if it does.
+    fn ending(&self, sequence: &[u32]) -> Result<Option<Finish>> {
+        if sequence.last().is_some_and(|token| self.stop_tokens.contains(token)) {
+            return Ok(Some(Finish::Stop));
+        }
+        match &self.options.stop_strings {
+            Some(strings) if strings.end(sequence)? => Ok(Some(Finish::StopString)),
+            _ => Ok(None),
         }
     }
-}
 
-/// The greatest of `scores` and its first position.
-fn best(scores: &[f32]) -> Result<(usize, f32)> {
-    let mut best = (0, f32::NEG_INFINITY);
-    for (token, &score) in scores.iter().enumerate() {
-        if score > best.1 || score.is_nan() {
-            best = (token, score);
-        }
+    fn uniform(&self, count: usize) -> Result<Vec<f64>> {
+        let draw = || self.generator.scope(|| Tensor::rand_as(count, DType::F64));
+        Device::cpu().scope(draw)?.to_vec()
     }
-    let why = "its weights are damaged, or its values overflow the dtype";
-    ensure!(best.1.is_finite(), Anomaly, "the model gave a logit of {}: {why}", best.1);
-    Ok(best)
 }

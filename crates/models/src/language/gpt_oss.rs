@@ -1,35 +1,57 @@
 //! gpt-oss: a Llama with attention sinks, a sliding window in every other layer, and a mixture of
 //! experts whose weights usually come in MXFP4.
 
-use rushlight::nn::{GroupedQueryOptions, MixtureOfExperts, MixtureOptions};
+use rushlight::nn::{MixtureOfExperts, MixtureOptions};
 use rushlight::{Quantized, Result, Tensor};
 
-use super::llama::{self, FeedForward, Variant};
-use crate::config::Config;
+use super::feed_forward::{Balance, FeedForward, Mixture};
+use super::llama::{self, Variant};
+use super::rotary;
+use crate::config::{Class, Config};
 use crate::weights::{Weight, Weights};
+
+pub(super) const GPT_OSS: Class = Class {
+    defaults: r#"{
+        "vocab_size": 201088, "hidden_size": 2880, "intermediate_size": 2880,
+        "num_hidden_layers": 36, "num_attention_heads": 64, "num_key_value_heads": 8,
+        "head_dim": 64, "max_position_embeddings": 131072, "rms_norm_eps": 1e-5,
+        "rope_theta": 150000, "attention_bias": true, "sliding_window": 128, "layer_types": null,
+        "num_local_experts": 128, "num_experts_per_tok": 4, "swiglu_alpha": 1.702,
+        "swiglu_limit": 7, "output_router_logits": false, "router_aux_loss_coef": 0.001
+    }"#,
+    aliases: &[("num_experts", "num_local_experts")],
+    harmless: &["hidden_act"],
+};
+
+const USUAL_ROPE: &str = r#"{
+    "rope_type": "yarn", "factor": 32, "truncate": false, "original_max_position_embeddings": 4096
+}"#;
 
 pub(super) const TRANSPOSED: [&str; 2] = [".experts.gate_up_proj", ".experts.down_proj"];
 
 pub(super) fn variant(config: &Config) -> Result<Variant> {
-    let (bias, window) =
-        (config.or("attention_bias", true)?, config.size_or("sliding_window", 128)?);
+    let mut rope = rotary::parameters(config)?;
+    if config.value("rope_parameters").is_none() && config.section("rope_scaling")?.0.is_empty() {
+        let given = std::mem::replace(&mut rope, Config::parse(USUAL_ROPE)?);
+        rope.0.extend(given.0);
+    }
+    let plain = Variant::with_rotary(config, rotary::read(config, rope, false)?)?;
     Ok(Variant {
-        attention: GroupedQueryOptions::default().qkv_bias(bias).output_bias(bias).sinks(true),
-        windows: llama::windows(config, Some(window), |layer| layer % 2 == 0)?,
+        sinks: true,
+        windows: llama::windows(config, llama::sliding_window(config)?, |layer| layer % 2 == 0)?,
         feed_forward: experts,
-        norm_eps: config.or("rms_norm_eps", 1e-5)?,
-        head_dim: Some(64),
-        rope_theta: 150_000.0,
+        balance: Balance::read(config)?,
+        ..plain.with_attention_bias(config)?
     })
 }
 
-fn experts(config: &Config) -> Result<FeedForward> {
-    config.expect("swiglu_alpha", 1.702)?;
-    let limit = config.or("swiglu_limit", 7.0)?;
+fn experts(config: &Config, _: usize) -> Result<FeedForward> {
+    let limit = config.get::<f64>("swiglu_limit")?;
     let options = MixtureOptions::default().bias(true).interleaved(true).swiglu_limit(limit);
     let (width, hidden) = (config.size("hidden_size")?, config.size("intermediate_size")?);
     let (count, chosen) = (config.size("num_local_experts")?, config.size("num_experts_per_tok")?);
-    MixtureOfExperts::with(width, hidden, count, chosen, options).map(FeedForward::Experts)
+    let layer = MixtureOfExperts::with(width, hidden, count, chosen, options)?;
+    Ok(FeedForward::Experts(Mixture { layer, router_name: "router" }))
 }
 
 /// In safetensors, an MXFP4 weight is two tensors: its four-bit values and their scales.
@@ -38,24 +60,31 @@ pub(super) fn join_mxfp4_experts(weights: &mut Weights) -> Result<()> {
         let blocks = weights.remove(&format!("{name}_blocks"))?;
         let scales = weights.remove(&format!("{name}_scales"))?;
         let mut shape = scales.shape.clone();
-        shape.last_mut().into_iter().for_each(|groups| *groups = groups.saturating_mul(32));
+        if let Some(groups) = shape.last_mut() {
+            *groups = groups.saturating_mul(32);
+        }
         let read = move || Ok(Quantized::from_mxfp4(&blocks.read()?, &scales.read()?)?.to_tensor());
         weights.insert(name, Weight::new(shape, read));
     }
     Ok(())
 }
 
-/// GGUF keeps gates and ups apart, where the model has their rows by turns.
-pub(super) fn join_gguf_experts(weights: &mut Weights) -> Result<()> {
+/// GGUF keeps gates and ups apart, where a model has one after the other, or their rows by turns.
+pub(super) fn join_gguf_experts(weights: &mut Weights, by_turns: bool) -> Result<()> {
     for part in ["proj", "proj_bias"] {
         for layer in weights.stems(&format!(".experts.gate_{part}")) {
             let gate = weights.remove(&format!("{layer}.experts.gate_{part}"))?;
             let up = weights.remove(&format!("{layer}.experts.up_{part}"))?;
             let mut shape = gate.shape.clone();
-            shape.get_mut(1).into_iter().for_each(|rows| *rows = rows.saturating_mul(2));
-            let hidden = shape.get(1).map_or(0, |rows| rows / 2) as isize;
-            let both = Weight::new(shape, move || stacked(gate.read()?, up.read()?));
-            weights.insert(format!("{layer}.experts.gate_up_{part}"), both.regrouped(1, 1, hidden));
+            let hidden = shape.get(1).map_or(0, |&rows| rows as isize);
+            if let Some(rows) = shape.get_mut(1) {
+                *rows = rows.saturating_mul(2);
+            }
+            let mut both = Weight::new(shape, move || stacked(gate.read()?, up.read()?));
+            if by_turns {
+                both = both.regrouped(1, 1, hidden);
+            }
+            weights.insert(format!("{layer}.experts.gate_up_{part}"), both);
         }
     }
     Ok(())

@@ -1,37 +1,114 @@
-//! Llama: rotary positions, RMS norm, grouped queries and a gated feed-forward layer. Qwen and
-//! gpt-oss are [variants](Variant) of it.
+//! Llama: rotary positions, RMS norm, grouped queries and a gated feed-forward layer. The other
+//! architectures, apart from GPT-2, are [variants](Variant) of it.
 
-use rushlight::nn::{Embedding, GroupedQueryAttention, GroupedQueryOptions, Linear};
-use rushlight::nn::{MixtureOfExperts, NormOptions, RMSNorm, SwiGLU};
+use rushlight::nn::{Dropout, Embedding, Linear, NormOptions, RMSNorm};
 use rushlight::prelude::*;
 
-use super::{Pass, Sizes, rotary};
-use crate::config::Config;
+use super::attention::Attention;
+use super::feed_forward::{Balance, FeedForward};
+use super::rotary::{self, Rotary};
+use super::{Pass, Sizes};
+use crate::config::{Class, Config};
 use crate::error::{bail, ensure};
 use crate::weights::Weights;
 
+/// What the whole family has, with Llama's defaults.
+pub(super) const FAMILY: Class = Class {
+    defaults: r#"{
+        "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008,
+        "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": null,
+        "head_dim": null, "hidden_act": "silu", "max_position_embeddings": 2048,
+        "rms_norm_eps": 1e-6, "attention_dropout": 0, "pad_token_id": null,
+        "tie_word_embeddings": false, "rope_parameters": null, "rope_scaling": null,
+        "rope_theta": 10000, "partial_rotary_factor": null, "original_max_position_embeddings": null
+    }"#,
+    aliases: &[],
+    harmless: &[],
+};
+
+pub(super) const LLAMA: Class = Class {
+    defaults: r#"{"attention_bias": false, "mlp_bias": false}"#,
+    aliases: &[],
+    harmless: &[],
+};
+
 /// What sets an architecture of this family apart.
 pub(super) struct Variant {
-    pub attention: GroupedQueryOptions,
+    pub qkv_bias: bool,
+    pub output_bias: bool,
+    pub fuses_qkv: bool,
+    pub qk_norm: bool,
+    pub sinks: bool,
+    pub attention_scale: Option<f64>,
+    pub is_causal: bool,
     /// For each layer, how far back it sees, if not to the start.
     pub windows: Vec<Option<usize>>,
-    pub feed_forward: fn(&Config) -> Result<FeedForward>,
+    pub rotary: Rotary,
+    /// For the layers with a window, if they have their own.
+    pub local_rotary: Option<Rotary>,
+    /// Makes the layer of that number.
+    pub feed_forward: fn(&Config, usize) -> Result<FeedForward>,
+    pub balance: Option<Balance>,
     pub norm_eps: f64,
-    /// What holds unless the configuration says otherwise.
-    pub head_dim: Option<usize>,
-    pub rope_theta: f64,
+    /// Whether a norm multiplies by one more than its weight.
+    pub offsets_norms: bool,
+    /// Whether each branch is also normalised before it is added.
+    pub norms_outputs: bool,
+    pub residual_dropout: f64,
+    pub embedding_scale: Option<f64>,
+    pub logit_cap: Option<f64>,
+}
+
+impl Variant {
+    /// With none of the optional parts.
+    pub fn plain(config: &Config) -> Result<Self> {
+        Self::with_rotary(config, rotary::read(config, rotary::parameters(config)?, false)?)
+    }
+
+    pub fn with_rotary(config: &Config, rotary: Rotary) -> Result<Self> {
+        Ok(Self {
+            qkv_bias: false,
+            output_bias: false,
+            fuses_qkv: false,
+            qk_norm: false,
+            sinks: false,
+            attention_scale: None,
+            is_causal: config.or("is_causal", true)?,
+            windows: vec![None; config.layers("num_hidden_layers")?],
+            rotary,
+            local_rotary: None,
+            feed_forward: |config, _| FeedForward::dense(config, "hidden_act", false),
+            balance: None,
+            norm_eps: config.get("rms_norm_eps")?,
+            offsets_norms: false,
+            norms_outputs: false,
+            residual_dropout: 0.0,
+            embedding_scale: None,
+            logit_cap: None,
+        })
+    }
+
+    pub fn with_attention_bias(self, config: &Config) -> Result<Self> {
+        let bias = config.or("attention_bias", false)?;
+        Ok(Self { qkv_bias: bias, output_bias: bias, ..self })
+    }
 }
 
 pub(super) fn variant(config: &Config) -> Result<Variant> {
-    let bias = config.or("attention_bias", false)?;
     Ok(Variant {
-        attention: GroupedQueryOptions::default().qkv_bias(bias).output_bias(bias),
-        windows: vec![None; config.layers("num_hidden_layers")?],
-        feed_forward: FeedForward::dense,
-        norm_eps: config.or("rms_norm_eps", 1e-6)?,
-        head_dim: None,
-        rope_theta: 10_000.0,
+        feed_forward: |config, _| {
+            FeedForward::dense(config, "hidden_act", config.or("mlp_bias", false)?)
+        },
+        ..Variant::plain(config)?.with_attention_bias(config)?
     })
+}
+
+pub(super) fn head_dim(config: &Config) -> Result<usize> {
+    config.size_or("head_dim", config.size("hidden_size")? / config.size("num_attention_heads")?)
+}
+
+pub(super) fn sliding_window(config: &Config) -> Result<Option<usize>> {
+    config.value("sliding_window").map(|_| config.size("sliding_window")).transpose()
 }
 
 /// Gives `window` to the layers that `layer_types` names, or else to those that `slides` picks.
@@ -42,13 +119,13 @@ pub(super) fn windows(
 ) -> Result<Vec<Option<usize>>> {
     let layers = config.layers("num_hidden_layers")?;
     let Some(kinds) = config.optional::<Vec<String>>("layer_types")? else {
-        return Ok((0..layers).map(|layer| window.filter(|_| slides(layer))).collect());
+        return Ok((0..layers).map(|layer| if slides(layer) { window } else { None }).collect());
     };
     ensure!(kinds.len() == layers, Format, "{} `layer_types` for {layers} layers", kinds.len());
     let of_kind = |kind: &String| match &**kind {
         "full_attention" => Ok(None),
         "sliding_attention" => Ok(window),
-        other => bail!(Unsupported, "the layer type {other:?} is not supported"),
+        other => bail!(Unsupported, "`layer_types` has {other:?}, which is not supported"),
     };
     kinds.iter().map(of_kind).collect()
 }
@@ -57,112 +134,137 @@ pub(super) fn windows(
 pub(super) struct Llama {
     pub embed_tokens: Embedding,
     layers: Vec<Block>,
-    norm: RMSNorm,
+    norm: Norm,
+    embedding_scale: Option<f64>,
 }
 
 #[derive(Clone, Debug, Module)]
 struct Block {
-    input_layernorm: RMSNorm,
-    self_attn: GroupedQueryAttention,
-    post_attention_layernorm: RMSNorm,
+    input_layernorm: Norm,
+    self_attn: Attention,
+    post_attention_layernorm: Norm,
     mlp: FeedForward,
+    #[module(flatten)]
+    around_mlp: Option<Sandwich>,
+    dropout: Dropout,
 }
 
+/// With these, `post_attention_layernorm` acts on attention's output, and not on the sum after it.
 #[derive(Clone, Debug, Module)]
-pub(super) enum FeedForward {
-    Dense(SwiGLU),
-    Experts(MixtureOfExperts),
+struct Sandwich {
+    pre_feedforward_layernorm: Norm,
+    post_feedforward_layernorm: Norm,
 }
 
 impl Llama {
     pub fn new(config: &Config, variant: &Variant) -> Result<(Self, Sizes)> {
         let (width, heads) = (config.size("hidden_size")?, config.size("num_attention_heads")?);
         let sizes = Sizes {
-            context: config.size_or("max_position_embeddings", 2048)?,
+            context: variant.rotary.context,
+            short_context: variant.rotary.short_context(),
             layers: variant.windows.len(),
+            width,
+            heads,
             kv_heads: config.size_or("num_key_value_heads", heads)?,
-            head_dim: config.size_or("head_dim", variant.head_dim.unwrap_or(width / heads))?,
+            head_dim: head_dim(config)?,
             attention_dropout: config.or("attention_dropout", 0.0)?,
+            is_causal: variant.is_causal,
+            logit_cap: variant.logit_cap,
+            balance: variant.balance,
         };
-        let rotary = rotary::read(config, &sizes, variant.rope_theta)?;
-        let attention = variant.attention.clone().head_dim(sizes.head_dim).rotary(&rotary);
-        let norm = || RMSNorm::with(width, NormOptions::default().eps(variant.norm_eps));
-        let block = |&window: &Option<usize>| {
-            let options = attention.clone().sliding_window(window);
-            Ok(Block {
+        let norm = || Norm::new(variant, width);
+        let block = |(number, &window): (usize, &Option<usize>)| {
+            let mut block = Block {
                 input_layernorm: norm()?,
-                self_attn: GroupedQueryAttention::with(width, heads, sizes.kv_heads, options)?,
+                self_attn: Attention::new(variant, &sizes, window)?,
                 post_attention_layernorm: norm()?,
-                mlp: (variant.feed_forward)(config)?,
-            })
+                mlp: (variant.feed_forward)(config, number)?,
+                around_mlp: None,
+                dropout: Dropout::new(variant.residual_dropout),
+            };
+            if variant.norms_outputs {
+                block.around_mlp = Some(Sandwich {
+                    pre_feedforward_layernorm: norm()?,
+                    post_feedforward_layernorm: norm()?,
+                });
+            }
+            Ok(block)
         };
-        let vocabulary = config.size("vocab_size")?;
-        let embed_tokens = match config.optional("pad_token_id")? {
-            Some(padding) => Embedding::with_padding(vocabulary, width, padding)?,
-            None => Embedding::new(vocabulary, width)?,
-        };
-        let layers = variant.windows.iter().map(block).collect::<Result<_>>()?;
-        Ok((Self { embed_tokens, layers, norm: norm()? }, sizes))
+        let embed_tokens = crate::seq2seq::embedding(config, width)?;
+        let layers = variant.windows.iter().enumerate().map(block).collect::<Result<_>>()?;
+        let embedding_scale = variant.embedding_scale;
+        Ok((Self { embed_tokens, layers, norm: norm()?, embedding_scale }, sizes))
     }
 
-    pub fn forward(&self, ids: &Tensor, pass: &Pass) -> Result<Tensor> {
+    pub fn forward(&self, ids: &Tensor, pass: &mut Pass) -> Result<Tensor> {
         let mut x = self.embed_tokens.forward(ids)?;
+        if let Some(scale) = self.embedding_scale {
+            x = x.try_mul(scale)?;
+        }
         for (number, layer) in self.layers.iter().enumerate() {
-            let (normed, options) = (layer.input_layernorm.forward(&x)?, pass.attention(number));
-            x = x.try_add(layer.self_attn.forward_with(
-                &normed,
-                Some(&pass.positions),
-                options,
-            )?)?;
-            x = x.try_add(layer.mlp.forward(&layer.post_attention_layernorm.forward(&x)?)?)?;
+            pass.recorder.state(&x);
+            x = layer.forward(&x, number, pass)?;
         }
         self.norm.forward(&x)
     }
 
-    pub fn projections(&mut self) -> Vec<&mut Linear> {
+    pub fn layers(&mut self) -> (Vec<&mut Embedding>, Vec<&mut Linear>) {
         let mut all = Vec::new();
-        for Block { self_attn: it, mlp, .. } in &mut self.layers {
-            all.extend([&mut it.q_proj, &mut it.k_proj, &mut it.v_proj, &mut it.o_proj]);
-            if let FeedForward::Dense(it) = mlp {
-                all.extend([&mut it.gate_proj, &mut it.up_proj, &mut it.down_proj]);
-            }
+        for block in &mut self.layers {
+            all.extend(block.self_attn.projections());
+            all.extend(block.mlp.projections());
         }
-        all
+        (vec![&mut self.embed_tokens], all)
     }
 }
 
-impl FeedForward {
-    fn dense(config: &Config) -> Result<Self> {
-        config.expect("hidden_act", String::from("silu"))?;
-        let (width, hidden) = (config.size("hidden_size")?, config.size("intermediate_size")?);
-        let mut mlp = SwiGLU::new(width, hidden)?;
-        if config.or("mlp_bias", false)? {
-            mlp.gate_proj = Linear::new(width, hidden)?;
-            mlp.up_proj = Linear::new(width, hidden)?;
-            mlp.down_proj = Linear::new(hidden, width)?;
-        }
-        Ok(Self::Dense(mlp))
+impl Block {
+    fn forward(&self, x: &Tensor, number: usize, pass: &mut Pass) -> Result<Tensor> {
+        let attended = self.self_attn.forward(&self.input_layernorm.forward(x)?, number, pass)?;
+        let Some(norms) = &self.around_mlp else {
+            let x = x.try_add(self.dropout.forward(&attended)?)?;
+            let fed = self.mlp.forward(&self.post_attention_layernorm.forward(&x)?, pass)?;
+            return x.try_add(self.dropout.forward(&fed)?);
+        };
+        let x = x.try_add(self.post_attention_layernorm.forward(&attended)?)?;
+        let fed = self.mlp.forward(&norms.pre_feedforward_layernorm.forward(&x)?, pass)?;
+        x.try_add(norms.post_feedforward_layernorm.forward(&fed)?)
     }
+}
 
+#[derive(Clone, Debug, Module)]
+pub(super) struct Norm {
+    #[module(flatten)]
+    plain: RMSNorm,
+    eps: f64,
+    is_offset: bool,
+}
+
+impl Norm {
+    pub fn new(variant: &Variant, width: usize) -> Result<Self> {
+        let plain = RMSNorm::with(width, NormOptions::default().eps(variant.norm_eps))?;
+        Ok(Self { plain, eps: variant.norm_eps, is_offset: variant.offsets_norms })
+    }
+}
+
+impl Layer for Norm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        match self {
-            Self::Dense(layer) => layer.forward(x),
-            Self::Experts(layer) => layer.forward(x),
-        }
+        let (true, Some(weight)) = (self.is_offset, &self.plain.weight) else {
+            return self.plain.forward(x);
+        };
+        // A half type would lose most of a small weight in the sum.
+        let wide = super::widened(x.dtype());
+        let scale = weight.get().to(wide)?.try_add(1.0)?;
+        x.to(wide)?.rms_norm(scale.shape(), Some(&scale), Some(self.eps))?.to(x.dtype())
     }
 }
 
 /// For Llama, and not its variants, GGUF interleaves the two halves of each head of queries and
 /// keys. Putting them back lets an adapter or a saved copy fit the hub's form of the model.
-pub(super) fn undo_gguf_permutation(config: &Config, weights: &mut Weights) -> Result<()> {
-    if config.get::<String>("model_type")? != "llama" {
-        return Ok(());
-    }
-    let heads = config.size("num_attention_heads")?;
-    for (layer, heads) in [("q", heads), ("k", config.size_or("num_key_value_heads", heads)?)] {
+pub(super) fn undo_gguf_permutation(sizes: &Sizes, weights: &mut Weights) {
+    for (layer, heads) in [("q", sizes.heads), ("k", sizes.kv_heads)] {
         for part in ["weight", "bias"] {
-            weights.change(&format!(".{layer}_proj.{part}"), |it| it.regrouped(0, heads, 2));
+            weights.change(&format!(".{layer}_proj.{part}"), |rows| rows.regrouped(0, heads, 2));
         }
     }
-    Ok(())
 }

@@ -3,16 +3,17 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rushlight::io::TensorFile;
 use rushlight::nn::{Linear, Mode};
 use rushlight::prelude::*;
 
-use super::{Facts, LanguageModel, Network, Revisions, gpt_oss, gpt2, llama};
+use super::{Architecture, Facts, LanguageModel, Revisions};
+use super::{gemma3, gpt_oss, gpt2, llama, qwen, rotary};
+use crate::Pretrained;
 use crate::config::Config;
 use crate::error::{about, bail};
+use crate::generate::Generation;
 use crate::pretrained::gguf;
 use crate::weights::{self, Weight, Weights};
-use crate::{GenerateOptions, Pretrained};
 
 impl LanguageModel {
     /// Loads a model onto the current device, in f32 and in evaluation mode. Quantised weights stay
@@ -23,104 +24,116 @@ impl LanguageModel {
 
     /// As [`load`](Self::load), in any float `dtype`.
     pub fn load_as(files: &Pretrained, dtype: DType) -> Result<Self> {
-        let (config, generation) = (files.config()?, files.settings("generation_config.json")?);
-        let build = || Self::new(config, generation.unwrap_or_default(), Some(files.to_string()));
+        let config = text_config(files.config()?).map_err(about(files))?;
+        let generation = Generation::load(files, &config)?;
+        let build = || Self::new(config, generation, Some(files.to_string()));
         let model = nn::uninitialized(build).map_err(about(files))?;
-        let file = files.weights()?;
-        let weights = model.arranged(&file).map_err(about(files))?;
+        let weights = model.arranged(files)?;
         weights.load_into(&model, dtype).map_err(about(files))?;
         model.eval().map(|()| model)
     }
 
     /// A model with random weights, from the text of a `config.json`.
     pub fn from_config(json: &str) -> Result<Self> {
-        let model = Self::new(Config::parse(json)?, Config::default(), None)?;
+        let config = text_config(Config::parse(json)?)?;
+        let generation = Generation::of_model(&config)?;
+        let model = Self::new(config, generation, None)?;
         weights::initialize(&model, model.facts.config.or("initializer_range", 0.02)?)?;
+        if model.model_type() == "gemma3_text" {
+            gemma3::initialize_norms(&model)?;
+        }
         Ok(model)
     }
 
-    fn new(config: Config, generation: Config, name: Option<String>) -> Result<Self> {
-        let (network, sizes) = Network::new(&config)?;
-        let method = config.section("quantization_config")?.optional::<String>("quant_method")?;
-        if let Some(method) = method.filter(|method| method != "mxfp4") {
-            bail!(Unsupported, "the quantisation {method:?} is not supported; GGUF and mxfp4 are");
-        }
-        let (embedding, is_gpt2) = (network.embedding(), matches!(network, Network::Gpt2 { .. }));
-        let lm_head = match config.or("tie_word_embeddings", is_gpt2)? {
-            true => Linear::from_variables(embedding.clone(), None),
-            false => Linear::with_bias(embedding.shape()[1], embedding.shape()[0], false)?,
+    fn new(config: Config, generation: Generation, name: Option<String>) -> Result<Self> {
+        let architecture = Architecture::of(&config)?;
+        let (network, sizes, is_tied) = config.follow(architecture.classes, |settings| {
+            let method =
+                settings.section("quantization_config")?.text_or("quant_method", "mxfp4")?;
+            if method != "mxfp4" {
+                bail!(
+                    Unsupported,
+                    "the quantisation {method:?} is not supported; GGUF and mxfp4 are"
+                );
+            }
+            let (network, sizes) = architecture.build(settings)?;
+            Ok((network, sizes, settings.or("tie_word_embeddings", false)?))
+        })?;
+        let embedding = network.embedding();
+        let lm_head = if is_tied {
+            Linear::from_variables(embedding.clone(), None)
+        } else {
+            Linear::with_bias(sizes.width, embedding.shape()[0], false)?
         };
-        let stops = if generation.0.contains_key(STOP) { &generation } else { &config };
-        let stop_tokens =
-            stops.get(STOP).map(|only| vec![only]).or_else(|_| stops.or(STOP, vec![]))?;
-        let options = recommended(&generation).map_err(about("generation_config.json"))?;
-        let start_token = config.optional("bos_token_id").ok().flatten();
-        let facts =
-            Arc::new(Facts { sizes, name, config, generation, options, start_token, stop_tokens });
+        let facts = Arc::new(Facts { architecture, sizes, name, config, generation });
         Ok(Self { network, lm_head, mode: Mode::default(), facts, revisions: Revisions::default() })
     }
 
-    /// The weights in `file`, under this model's names and in its layouts.
-    fn arranged(&self, file: &TensorFile) -> Result<Weights> {
-        let (config, is_gguf) = (&self.facts.config, file.format() == "gguf");
+    fn model_type(&self) -> &'static str {
+        self.facts.architecture.model_type
+    }
+
+    /// The weights in `files`, under this model's names and in its layouts.
+    fn arranged(&self, files: &Pretrained) -> Result<Weights> {
+        let (file, is_gguf) = (files.weights()?, files.gguf().is_some());
         let trunk = if self.is_gpt2() { "transformer." } else { "model." };
-        let mut weights = Weights::new(file, |name| match name {
+        let mut weights = Weights::new(&file, |name| match &*name.replace("language_model.", "") {
             // Old checkpoints keep causal masks and rotary frequencies, which are not weights.
-            _ if name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") => None,
-            _ if name.ends_with(".inv_freq") => None,
-            _ if is_gguf => gguf::tensor_name(file, name),
-            _ if name.starts_with(trunk) || name.starts_with("lm_head.") => Some(name.into()),
-            _ => Some(format!("{trunk}{name}")),
+            name if name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") => None,
+            name if name.ends_with(".inv_freq") => None,
+            name if is_gguf => gguf::tensor_name(&file, name),
+            name if name.starts_with(trunk) || name.starts_with("lm_head.") => Some(name.into()),
+            name => Some(format!("{trunk}{name}")),
         });
-        if is_gguf {
-            llama::undo_gguf_permutation(config, &mut weights)?;
-            gpt_oss::join_gguf_experts(&mut weights)?;
-        } else {
-            self.transposed().iter().for_each(|ending| weights.change(ending, Weight::transposed));
-            gpt_oss::join_mxfp4_experts(&mut weights)?;
+        weights.leave_out(files, gemma3::is_for_images);
+        let arranged = if is_gguf { self.ungguf(&mut weights) } else { self.unstore(&mut weights) };
+        arranged.map(|()| weights).map_err(about(files))
+    }
+
+    /// Undoes what llama.cpp's converter does to weights.
+    fn ungguf(&self, weights: &mut Weights) -> Result<()> {
+        match self.model_type() {
+            "llama" | "mistral" => llama::undo_gguf_permutation(&self.facts.sizes, weights),
+            "gemma3_text" => gemma3::undo_gguf_offset(weights),
+            _ => {}
         }
-        Ok(weights)
+        gpt_oss::join_gguf_experts(weights, self.model_type() == "gpt_oss")
+    }
+
+    /// Undoes the layouts in which `transformers` stores weights.
+    fn unstore(&self, weights: &mut Weights) -> Result<()> {
+        self.transposed().iter().for_each(|ending| weights.change(ending, Weight::transposed));
+        qwen::stack_experts(weights)?;
+        gpt_oss::join_mxfp4_experts(weights)
     }
 
     /// The endings of the weights that `transformers` keeps as `[inputs, outputs]`.
     fn transposed(&self) -> &[&str] {
-        if self.is_gpt2() { &gpt2::TRANSPOSED } else { &gpt_oss::TRANSPOSED }
+        match self.model_type() {
+            "gpt2" => &gpt2::TRANSPOSED,
+            "gpt_oss" => &gpt_oss::TRANSPOSED,
+            _ => &[],
+        }
     }
 
     /// Writes the configuration and the weights into `folder`, for [`load`](Self::load) and for
     /// `transformers`. Quantised weights are written as floats.
     pub fn save_pretrained(&self, folder: impl AsRef<Path>) -> Result<()> {
-        let (folder, mut tensors) = (folder.as_ref(), Vec::new());
-        for (name, parameter) in self.named_parameters() {
-            if name.contains(".adapter.") {
-                bail!(Argument, "the model has a LoRA: save that by itself, or merge it first");
-            }
-            let swapped = self.transposed().iter().any(|ending| name.ends_with(ending));
-            let value = parameter.get().detach();
-            tensors.push((name, if swapped { value.mt()? } else { value }));
-        }
         let mut config = self.facts.config.clone();
-        config
-            .0
-            .retain(|key, _| !["quantization_config", "dtype", "torch_dtype"].contains(&&**key));
-        let mut generation = self.facts.generation.clone();
-        if !self.stop_tokens().is_empty() {
-            generation.set(STOP, self.stop_tokens());
-        }
-        weights::create_folder(folder)?;
-        weights::save(&folder.join("model.safetensors"), tensors)?;
-        generation.save(&folder.join("generation_config.json"))?;
-        config.save(&folder.join("config.json"))
+        config.set("architectures", [self.facts.architecture.class_name]);
+        rotary::make_portable(&mut config)?;
+        weights::save_pretrained(folder.as_ref(), self, &config, |name, value| {
+            let is_swapped = self.transposed().iter().any(|ending| name.ends_with(ending));
+            Ok((name, if is_swapped { value.mt()? } else { value }))
+        })?;
+        self.facts.generation.save(folder.as_ref())
     }
 }
 
-const STOP: &str = "eos_token_id";
-
-fn recommended(generation: &Config) -> Result<GenerateOptions> {
-    let samples = generation.or("do_sample", false)?;
-    Ok(GenerateOptions::default()
-        .temperature(if samples { generation.or("temperature", 1.0)? } else { 0.0 })
-        .top_k(generation.or("top_k", 0)?)
-        .top_p(generation.or("top_p", 1.0)?)
-        .repetition_penalty(generation.or("repetition_penalty", 1.0)?))
+fn text_config(config: Config) -> Result<Config> {
+    if config.get::<String>("model_type")? == "gemma3" {
+        gemma3::text_config(&config)
+    } else {
+        Ok(config)
+    }
 }

@@ -1,15 +1,23 @@
-//! Models that predict the next token. Each architecture has a file; this one picks among them.
+//! Models that predict the next token. Each architecture has a file; this one runs them.
 
+mod architectures;
+mod attention;
+mod feed_forward;
+mod gemma3;
 mod gpt2;
 mod gpt_oss;
 mod llama;
 mod loading;
+mod mistral;
+mod phi3;
 mod qwen;
 mod revision;
 mod rotary;
 
 use std::sync::Arc;
 
+use architectures::Architecture;
+use feed_forward::Balance;
 use gpt2::Gpt2;
 use llama::Llama;
 pub(crate) use revision::Revisions;
@@ -20,10 +28,13 @@ use rushlight::prelude::*;
 use crate::adaptable::{Adaptable, Base, Layers, Site};
 use crate::config::Config;
 use crate::error::{bail, ensure};
-use crate::{Completion, GenerateOptions, Predictor, Session};
+use crate::generate::Generation;
+use crate::output::Recorder;
+use crate::{Completion, GenerateOptions, Output, Predictor, Session};
 
-/// A GPT-2, Llama, Qwen2, Qwen3 or gpt-oss: from `[batch, positions]` token ids to the logits
-/// `[batch, positions, vocabulary]` of the token after each. Clones share their weights.
+/// A GPT-2, Llama, Mistral, Gemma 3, Phi-3, Qwen2, Qwen3 or gpt-oss: from `[batch, positions]` token
+/// ids to the logits `[batch, positions, vocabulary]` of the token after each. Clones share their
+/// weights.
 ///
 /// Its variables have the names that `transformers` gives them, and every matrix is laid out as a
 /// [`Linear`]'s is.
@@ -47,24 +58,30 @@ enum Network {
 
 #[derive(Debug)]
 struct Facts {
+    architecture: &'static Architecture,
     sizes: Sizes,
-    /// Where the model came from, and its `config.json` and `generation_config.json`.
+    /// Where the model came from, and its `config.json`.
     name: Option<String>,
     config: Config,
-    generation: Config,
-    options: GenerateOptions,
-    start_token: Option<u32>,
-    stop_tokens: Vec<u32>,
+    generation: Generation,
 }
 
 /// What every architecture tells about itself.
 #[derive(Clone, Copy, Debug)]
 struct Sizes {
     context: usize,
+    /// The longest sequence for LongRoPE's first set of frequencies.
+    short_context: Option<usize>,
     layers: usize,
+    width: usize,
+    heads: usize,
     kv_heads: usize,
     head_dim: usize,
     attention_dropout: f64,
+    is_causal: bool,
+    /// What the logits approach, through a `tanh`.
+    logit_cap: Option<f64>,
+    balance: Option<Balance>,
 }
 
 /// What [`LanguageModel::forward_with`] takes besides the tokens.
@@ -73,6 +90,7 @@ struct Sizes {
 pub struct ForwardOptions {
     attention_mask: Option<Tensor>,
     cache: Option<KvCache>,
+    is_long: Option<bool>,
 }
 
 setters! { ForwardOptions:
@@ -83,39 +101,42 @@ setters! { ForwardOptions:
     cache: &KvCache => Some(cache.clone());
 }
 
+impl ForwardOptions {
+    /// Chooses LongRoPE's frequencies for a part of a sequence, which cannot tell by itself.
+    pub(crate) fn long(self, is_long: bool) -> Self {
+        Self { is_long: Some(is_long), ..self }
+    }
+}
+
 /// What all layers share in one pass.
 struct Pass<'a> {
     /// `[positions]` or `[batch, positions]`.
     positions: Tensor,
+    /// A single bool, if the model has LongRoPE.
+    is_long: Option<Tensor>,
+    is_causal: bool,
     attention: AttentionOptions,
     cache: Option<&'a KvCache>,
+    recorder: &'a mut Recorder,
+    /// Where each mixture of experts leaves them, if they are wanted.
+    router_logits: Option<&'a mut Vec<Tensor>>,
 }
 
 impl Pass<'_> {
     fn attention(&self, layer: usize) -> AttentionOptions {
-        self.cache.iter().fold(self.attention.clone(), |options, cache| options.cache(cache, layer))
+        match self.cache {
+            Some(cache) => self.attention.clone().cache(cache, layer),
+            None => self.attention.clone(),
+        }
     }
 }
 
-impl Network {
-    fn new(config: &Config) -> Result<(Self, Sizes)> {
-        let variant = match &*config.get::<String>("model_type")? {
-            "gpt2" => {
-                return Gpt2::new(config).map(|(transformer, it)| (Self::Gpt2 { transformer }, it));
-            }
-            "llama" => llama::variant(config)?,
-            "qwen2" => qwen::qwen2(config)?,
-            "qwen3" => qwen::qwen3(config)?,
-            "gpt_oss" => gpt_oss::variant(config)?,
-            other => bail!(
-                Unsupported,
-                "the architecture {other:?} is not one of the language models that are supported: \
-                 gpt2, llama, qwen2, qwen3 and gpt_oss"
-            ),
-        };
-        Llama::new(config, &variant).map(|(model, sizes)| (Self::Llama { model }, sizes))
-    }
+/// The dtype in which a loss or a norm of `dtype` is computed.
+pub(crate) fn widened(dtype: DType) -> DType {
+    if dtype == DType::F64 { DType::F64 } else { DType::F32 }
+}
 
+impl Network {
     fn embedding(&self) -> &Variable {
         match self {
             Self::Gpt2 { transformer } => &transformer.wte.weight,
@@ -138,12 +159,12 @@ impl LanguageModel {
     /// The token from which it writes a text with no prompt.
     #[doc(alias = "bos_token_id")]
     pub fn start_token(&self) -> Option<u32> {
-        self.facts.start_token
+        self.facts.generation.start_token
     }
 
     /// The tokens with which it ends a text or a turn.
     pub fn stop_tokens(&self) -> &[u32] {
-        &self.facts.stop_tokens
+        &self.facts.generation.stop_tokens
     }
 
     /// Where its weights are.
@@ -151,9 +172,9 @@ impl LanguageModel {
         self.network.embedding().device()
     }
 
-    /// The options that its `generation_config.json` recommends.
+    /// The options of its `generation_config.json`, or else of its `config.json`.
     pub fn generate_options(&self) -> GenerateOptions {
-        self.facts.options.clone()
+        self.facts.generation.options.clone()
     }
 
     /// Continues each of `prompts`, as [`Predictor::generate`] on a new [`Session`].
@@ -187,6 +208,23 @@ impl LanguageModel {
 
     /// `[batch, positions, width]`: what the output layer reads.
     pub fn hidden_states(&self, ids: &Tensor, options: ForwardOptions) -> Result<Tensor> {
+        self.run(ids, options, &mut Recorder::default(), None)
+    }
+
+    /// The hidden states and attention maps of every layer. It takes no cache.
+    #[doc(alias = "output_hidden_states", alias = "output_attentions")]
+    pub fn output(&self, ids: &Tensor, options: ForwardOptions) -> Result<Output> {
+        ensure!(options.cache.is_none(), Argument, "attention maps cannot be made with a cache");
+        Recorder::record(|recorder| self.run(ids, options, recorder, None))
+    }
+
+    fn run(
+        &self,
+        ids: &Tensor,
+        options: ForwardOptions,
+        recorder: &mut Recorder,
+        router_logits: Option<&mut Vec<Tensor>>,
+    ) -> Result<Tensor> {
         let &[_, len] = ids.shape() else {
             bail!(Shape, "expected ids of [batch, positions], not {:?}", ids.shape())
         };
@@ -196,7 +234,8 @@ impl LanguageModel {
             Some(cache) => cache.positions(len)?,
             None => ids.device().scope(|| Tensor::arange(len))?,
         };
-        let mut attention = AttentionOptions::default().is_causal(true);
+        let is_causal = self.is_causal();
+        let mut attention = AttentionOptions::default().is_causal(is_causal);
         if let Some(mask) = &options.attention_mask {
             let counts = mask.ne(0)?.cumsum(1)?.index_select(1, &positions)?;
             positions = counts.try_sub(1)?.clamp_min(0)?;
@@ -205,22 +244,34 @@ impl LanguageModel {
         if self.mode.is_training() {
             attention = attention.dropout_p(self.facts.sizes.attention_dropout);
         }
-        let pass = Pass { positions, attention, cache };
-        let states = match &self.network {
-            Network::Gpt2 { transformer } => transformer.forward(ids, &pass)?,
-            Network::Llama { model } => model.forward(ids, &pass)?,
+        let is_long = match (self.short_context(), options.is_long) {
+            (None, _) => None,
+            (Some(_), Some(is_long)) => Some(ids.device().scope(|| Tensor::full([1], is_long))?),
+            (Some(short), None) => Some(positions.max()?.ge(short)?),
         };
+        let mut pass =
+            Pass { positions, is_long, is_causal, attention, cache, recorder, router_logits };
+        let states = match &self.network {
+            Network::Gpt2 { transformer } => transformer.forward(ids, &mut pass)?,
+            Network::Llama { model } => model.forward(ids, &mut pass)?,
+        };
+        pass.recorder.state(&states);
         cache.iter().try_for_each(|cache| cache.advance(len))?;
         Ok(states)
     }
 
     /// The output layer, applied to some of the [`hidden_states`](Self::hidden_states).
     pub fn logits(&self, hidden_states: &Tensor) -> Result<Tensor> {
-        self.lm_head.forward(hidden_states)
+        let logits = self.lm_head.forward(hidden_states)?;
+        match self.facts.sizes.logit_cap {
+            Some(cap) => Ok(logits.map(|x| (x / cap).tanh() * cap)),
+            None => Ok(logits),
+        }
     }
 
     /// The mean cross-entropy with which each position predicts the next of `labels`, as in
     /// `transformers`. The labels are usually `ids` themselves; those of -100 are left out.
+    /// With `output_router_logits` in its configuration, the experts' balancing loss is added.
     pub fn loss(&self, ids: &Tensor, labels: &Tensor) -> Result<Tensor> {
         let (shape, found) = (ids.shape(), labels.shape());
         let fits = shape == found && matches!(shape, [_, (2..)]);
@@ -229,9 +280,21 @@ impl LanguageModel {
             Shape,
             "expected ids and labels of [batch, 2 or more], not {shape:?} and {found:?}"
         );
-        let logits = self.forward(&ids.narrow(1, 0, shape[1] - 1)?)?.flatten(0, 1)?;
-        let wide = if logits.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-        nn::cross_entropy(&logits.to(wide)?, &labels.narrow(1, 1, shape[1] - 1)?.flatten(0, 1)?)
+        let (scored, balance) = (shape[1] - 1, self.facts.sizes.balance);
+        // Nothing follows the last token, so it is read only where it affects the others.
+        let is_idle = self.is_causal() && balance.is_none() && self.short_context().is_none();
+        let read = if is_idle { ids.narrow(1, 0, scored)? } else { ids.clone() };
+        let mut routers = Vec::new();
+        let (options, wanted) = (ForwardOptions::default(), balance.map(|_| &mut routers));
+        let states = self.run(&read, options, &mut Recorder::default(), wanted)?;
+        let logits = self.logits(&states.narrow(1, 0, scored)?)?.flatten(0, 1)?;
+        let wide = widened(logits.dtype());
+        let targets = labels.narrow(1, 1, scored)?.flatten(0, 1)?;
+        let loss = nn::cross_entropy(&logits.to(wide)?, &targets)?;
+        match balance {
+            Some(balance) if !routers.is_empty() => loss.try_add(balance.loss(&routers, wide)?),
+            _ => Ok(loss),
+        }
     }
 
     fn expect_room(&self, len: usize) -> Result<()> {
@@ -240,12 +303,20 @@ impl LanguageModel {
         Ok(())
     }
 
+    pub(crate) fn is_gpt2(&self) -> bool {
+        matches!(self.network, Network::Gpt2 { .. })
+    }
+
     pub(crate) fn is_training(&self) -> bool {
         self.mode.is_training()
     }
 
-    pub(crate) fn is_gpt2(&self) -> bool {
-        matches!(self.network, Network::Gpt2 { .. })
+    pub(crate) fn is_causal(&self) -> bool {
+        self.facts.sizes.is_causal
+    }
+
+    pub(crate) fn short_context(&self) -> Option<usize> {
+        self.facts.sizes.short_context
     }
 }
 
@@ -253,12 +324,14 @@ impl Adaptable for LanguageModel {}
 
 impl Layers for LanguageModel {
     fn layers(&mut self) -> Vec<Site<'_>> {
-        let projections = match &mut self.network {
-            Network::Gpt2 { transformer } => transformer.projections(),
-            Network::Llama { model } => model.projections(),
+        let (embeddings, projections) = match &mut self.network {
+            Network::Gpt2 { transformer } => transformer.layers(),
+            Network::Llama { model } => model.layers(),
         };
-        let head = Site::Head(&mut self.lm_head);
-        projections.into_iter().map(Site::Projection).chain([head]).collect()
+        let mut sites: Vec<_> = embeddings.into_iter().map(Site::Embedding).collect();
+        sites.extend(projections.into_iter().map(Site::Projection));
+        sites.push(Site::Head(&mut self.lm_head));
+        sites
     }
 
     fn base(&self) -> Base {

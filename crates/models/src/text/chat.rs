@@ -1,34 +1,112 @@
 //! A conversation as a prompt, by the model's own Jinja template.
 
-use std::fmt::Write;
+mod jinja;
+mod json;
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::{Environment, ErrorKind, Value};
+use minijinja::Value;
+use minijinja::value::ValueKind;
+use rushlight::__private::setters;
 use rushlight::Result;
 use tokenizers::normalizers::{Replace, Sequence};
 
 use super::{Tokenizer, failure};
-use crate::error::bail;
+use crate::config;
+use crate::error::{about, bail, ensure};
 
-/// The steps that a template may take: far more than a context full of turns needs.
-const FUEL: u64 = 5_000_000;
 /// A noncharacter, which hides a special token's spelling until those have been looked for.
 const SHIELD: &str = "\u{fdd0}";
+/// What templates call a turn's reasoning. `transformers` gives it to them under the first two.
+const REASONING: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
-    /// Who speaks: usually `system`, `user` or `assistant`.
+    /// Who speaks: usually `system`, `user`, `assistant` or `tool`.
     pub role: String,
     /// What they say.
     pub content: String,
+    /// The object that it was read from, which may have more fields.
+    json: Option<String>,
 }
 
 impl Message {
     /// A turn by `role`.
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into() }
+        Self { role: role.into(), content: content.into(), json: None }
+    }
+
+    /// A turn from a JSON object with a `role` and any other fields, such as `tool_calls`. The
+    /// template sees them all, in their order.
+    pub fn from_json(json: &str) -> Result<Self> {
+        let object = config::Config::parse(json)?;
+        let content = object.value("content").and_then(|text| text.as_str()).unwrap_or_default();
+        Ok(Self { role: object.get("role")?, content: content.into(), json: Some(json.into()) })
+    }
+
+    fn to_value(&self) -> Result<Value> {
+        let Some(json) = &self.json else {
+            return Ok(Value::from_pairs([("role", &*self.role), ("content", &*self.content)]));
+        };
+        let object: Value = config::parse(json)?;
+        let field = |name| object.get_attr(name).unwrap_or_default();
+        let mut fields = json::entries(&object);
+        // A later pair takes the place of an earlier one with its key.
+        fields.push(("role".into(), self.role.as_str().into()));
+        if field("content").kind() == ValueKind::String || !self.content.is_empty() {
+            fields.push(("content".into(), self.content.as_str().into()));
+        }
+        let is_given = |value: &Value| !value.is_undefined() && !value.is_none();
+        if let Some(reasoning) = REASONING.map(field).into_iter().find(is_given) {
+            fields.insert(0, (REASONING[1].into(), reasoning.clone()));
+            fields.push((REASONING[0].into(), reasoning));
+        }
+        Ok(Value::from_pairs(fields))
+    }
+}
+
+/// What a chat template is given besides the messages.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ChatOptions {
+    add_generation_prompt: bool,
+    /// Each with its value as JSON.
+    variables: Vec<(String, String)>,
+}
+
+setters! { ChatOptions:
+    /// Ends by opening the assistant's turn.
+    add_generation_prompt: bool;
+}
+
+impl ChatOptions {
+    /// The functions that the model may call: a JSON array of their schemas.
+    pub fn tools(self, json: &str) -> Self {
+        self.variable("tools", json)
+    }
+
+    /// Gives the template a variable, such as `enable_thinking` or `documents`, with a value in JSON.
+    pub fn variable(mut self, name: &str, json: &str) -> Self {
+        self.variables.push((name.into(), json.into()));
+        self
+    }
+
+    /// All that the caller gives the template.
+    fn to_value(&self, messages: &[Message]) -> Result<Value> {
+        let turns = messages.iter().map(Message::to_value).collect::<Result<Vec<_>>>()?;
+        let mut variables = vec![
+            ("messages", Value::from(turns)),
+            ("add_generation_prompt", self.add_generation_prompt.into()),
+            ("tools", ().into()),
+            ("documents", ().into()),
+        ];
+        for (name, json) in &self.variables {
+            let value: Value = config::parse(json).map_err(about(format_args!("`{name}`")))?;
+            let is_list = matches!(value.kind(), ValueKind::Seq | ValueKind::None);
+            ensure!(is_list || name != "tools", Argument, "`tools` must be an array of schemas");
+            variables.push((name, value));
+        }
+        Ok(Value::from_pairs(variables))
     }
 }
 
@@ -45,21 +123,17 @@ impl Tokenizer {
         messages: &[Message],
         add_generation_prompt: bool,
     ) -> Result<String> {
-        let Some(template) = &self.chat_template else {
-            bail!(Unsupported, "the model has no chat template")
-        };
-        let turn =
-            |it: &Message| Value::from_pairs([("role", &*it.role), ("content", &*it.content)]);
-        let variables = [
-            ("messages", messages.iter().map(turn).collect()),
-            ("add_generation_prompt", add_generation_prompt.into()),
-            ("tools", ().into()),
-            ("documents", ().into()),
-        ];
-        let tokens = self.roles.iter().map(|(&role, text)| (role, Value::from(text.as_str())));
-        let variables = Value::from_pairs(variables.into_iter().chain(tokens));
-        let rendered = environment().and_then(|it| it.render_str(&unmarked(template), variables));
-        rendered.or_else(|why| bail!(Format, "the chat template failed: {why}"))
+        let options = ChatOptions::default().add_generation_prompt(add_generation_prompt);
+        self.apply_chat_template_with(messages, &options)
+    }
+
+    /// As [`apply_chat_template`](Self::apply_chat_template), with tools or other variables.
+    pub fn apply_chat_template_with(
+        &self,
+        messages: &[Message],
+        options: &ChatOptions,
+    ) -> Result<String> {
+        self.render(&options.to_value(messages)?)
     }
 
     /// The tokens of [`apply_chat_template`](Self::apply_chat_template). Only the template makes
@@ -69,16 +143,21 @@ impl Tokenizer {
         messages: &[Message],
         add_generation_prompt: bool,
     ) -> Result<Vec<u32>> {
-        let mut shielded = messages.to_vec();
+        let options = ChatOptions::default().add_generation_prompt(add_generation_prompt);
+        self.encode_chat_with(messages, &options)
+    }
+
+    /// As [`encode_chat`](Self::encode_chat), with tools or other variables, which stay text too.
+    pub fn encode_chat_with(
+        &self,
+        messages: &[Message],
+        options: &ChatOptions,
+    ) -> Result<Vec<u32>> {
         let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
-        for token in added.values().filter(|token| token.special).map(|token| &token.content) {
-            for message in shielded.iter_mut().filter(|message| message.content.contains(token)) {
-                let (first, rest) = token.split_at(token.ceil_char_boundary(1));
-                message.content = message.content.replace(token, &[first, SHIELD, rest].concat());
-            }
-        }
-        let prompt = self.apply_chat_template(&shielded, add_generation_prompt)?;
-        if shielded == messages {
+        let special = added.values().filter(|token| token.special).map(|token| &*token.content);
+        let prompt =
+            self.render(&shielded(&options.to_value(messages)?, &Vec::from_iter(special)))?;
+        if !prompt.contains(SHIELD) {
             return self.encode_bare(&prompt);
         }
         let mut unshielding = self.clone();
@@ -87,31 +166,39 @@ impl Tokenizer {
         unshielding.inner.with_normalizer(Some(Sequence::new(steps))).map_err(failure)?;
         unshielding.encode_bare(&prompt)
     }
+
+    fn render(&self, given: &Value) -> Result<String> {
+        let Some(template) = &self.chat_template else {
+            bail!(Unsupported, "the model has no chat template")
+        };
+        let tokens =
+            self.roles.iter().map(|(role, text)| (role.to_string().into(), text.as_str().into()));
+        let variables = Value::from_pairs(tokens.chain(json::entries(given)));
+        jinja::render(template, variables)
+            .or_else(|why| bail!(Format, "the chat template failed: {why}"))
+    }
 }
 
-/// Jinja as `transformers` sets it up.
-fn environment() -> Result<Environment<'static>, minijinja::Error> {
-    let refusal = |why: String| minijinja::Error::new(ErrorKind::InvalidOperation, why);
-    let mut environment = Environment::new();
-    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    environment.set_fuel(Some(FUEL));
-    // Python's `None` is not, and templates ask this of `tools`.
-    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
-    environment.add_function("raise_exception", move |why: String| Err::<String, _>(refusal(why)));
-    environment.add_function("strftime_now", move |format: String| {
-        let mut text = String::new();
-        let written = write!(text, "{}", chrono::Local::now().format(&format));
-        written.map(|()| text).map_err(|_| refusal(format!("{format:?} is not a format of dates")))
-    });
-    Ok(environment)
-}
-
-/// `transformers` has a tag that marks the assistant's words for training, and changes no text.
-fn unmarked(template: &str) -> String {
-    let tags = [(" generation ", " if true "), (" endgeneration ", " endif ")];
-    let forms = tags.into_iter().flat_map(|tag| ["{%", "{%-"].map(|open| (open, tag)));
-    forms.fold(template.into(), |text, (open, (mark, plain))| {
-        text.replace(&format!("{open}{mark}"), &format!("{open}{plain}"))
-    })
+/// `value`, with each spelling of a `special` token in any of its strings broken by a shield.
+fn shielded(value: &Value, special: &[&str]) -> Value {
+    match value.kind() {
+        ValueKind::String => {
+            let mut text = value.to_string();
+            for token in special {
+                if text.contains(token) {
+                    let (first, rest) = token.split_at(token.ceil_char_boundary(1));
+                    text = text.replace(token, &[first, SHIELD, rest].concat());
+                }
+            }
+            text.into()
+        }
+        ValueKind::Seq => {
+            value.try_iter().into_iter().flatten().map(|item| shielded(&item, special)).collect()
+        }
+        ValueKind::Map => {
+            let both = |(key, item)| (shielded(&key, special), shielded(&item, special));
+            Value::from_pairs(json::entries(value).into_iter().map(both))
+        }
+        _ => value.clone(),
+    }
 }

@@ -12,7 +12,7 @@ use std::panic::catch_unwind;
 use std::path::Path;
 
 #[cfg(feature = "chat")]
-pub use chat::Message;
+pub use chat::{ChatOptions, Message};
 use rushlight::{Error, ErrorKind, Result, io};
 pub use sentence::SentenceEncoder;
 use serde_json::Value;

@@ -85,7 +85,7 @@ fn a_session_is_right_whatever_it_saw_before() -> Result<()> {
 #[test]
 fn the_context_bounds_prompts_and_completions() -> Result<()> {
     let mut short = config("gpt2");
-    short["n_positions"] = json!(8);
+    short["max_position_embeddings"] = json!(8);
     let model = random(&short)?;
     let filled = model.generate(&[[1; 5]], &options(usize::MAX))?.remove(0);
     assert_eq!((filled.tokens.len(), filled.finish), (3, Finish::Context));

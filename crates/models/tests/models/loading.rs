@@ -106,8 +106,8 @@ fn a_faulty_configuration_is_refused_with_its_cause() -> Result<()> {
         ("num_hidden_layers", json!(3), "missing: model.layers.2."),
         ("num_hidden_layers", json!(1), "unexpected: model.layers.1."),
         ("num_hidden_layers", json!(1u64 << 40), "must be 1 to 1024"),
-        ("rope_scaling", json!({"rope_type": "longrope"}), "\"longrope\" is not supported"),
-        ("hidden_act", json!("relu"), "only \"silu\""),
+        ("rope_scaling", json!({"rope_type": "dynamic"}), "\"dynamic\" is not supported"),
+        ("hidden_act", json!("cubic"), "`hidden_act`: the activation \"cubic\""),
     ] {
         let mut config = config("llama");
         config[key] = value;

@@ -1,11 +1,16 @@
 //! The crate through its public API. It is one binary, since each costs a link.
 
+#[cfg(feature = "audio")]
+mod audio;
+mod decoders;
+mod encoder_decoders;
 mod generation;
 mod gguf;
 mod loading;
 mod lora;
 mod peers;
 mod session;
+mod steering;
 #[cfg(feature = "chat")]
 mod text;
 
@@ -15,7 +20,8 @@ use rushlight::prelude::*;
 use rushlight_models::{LanguageModel, Pretrained};
 use serde_json::{Value, json};
 
-const ARCHITECTURES: [&str; 5] = ["gpt2", "llama", "qwen2", "qwen3", "gpt_oss"];
+const ARCHITECTURES: [&str; 9] =
+    ["gpt2", "llama", "mistral", "gemma3_text", "phi3", "qwen2", "qwen3", "qwen3_moe", "gpt_oss"];
 
 /// A small configuration that any architecture can read.
 fn config(architecture: &str) -> Value {
@@ -25,6 +31,7 @@ fn config(architecture: &str) -> Value {
         "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "head_dim": 8,
         "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 600,
         "num_local_experts": 3, "num_experts_per_tok": 2, "sliding_window": 3,
+        "moe_intermediate_size": 16, "pad_token_id": 0,
     })
 }
 

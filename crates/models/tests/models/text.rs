@@ -52,7 +52,7 @@ fn tokenizer(file: &Gguf) -> Result<Tokenizer> {
     Tokenizer::load(&Pretrained::open(file.save())?)
 }
 
-fn with_template(template: &str) -> Result<Tokenizer> {
+pub(super) fn with_template(template: &str) -> Result<Tokenizer> {
     let mut file = byte_level("llama-bpe", &[]);
     file.metadata.insert("tokenizer.chat_template".into(), template.into());
     tokenizer(&file)

@@ -1,0 +1,162 @@
+//! An encoder-decoder as a [`Predictor`], so that it shares all of generation with language models.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rushlight::Compiled;
+use rushlight::nn::KvCache;
+use rushlight::prelude::*;
+
+use super::{EncoderDecoder, Sizes};
+use crate::error::{bail, ensure};
+use crate::generate::{CachedDecoder, Decoder, Step};
+use crate::output::Recorder;
+use crate::{GenerateOptions, Predictor};
+
+/// Room for the decoder's prompt, of which Whisper's is the longest.
+const PROMPT: usize = 4;
+
+type Read = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;
+
+/// An [`EncoderDecoder`] that has read a batch of sources, and predicts the decoder's tokens.
+///
+/// Give it one prompt for each source, all equally long. Keep it for the next batch, and its plans
+/// serve again. It has the layers that its model had when it was made, and sees a change to their
+/// weights at the next [`read`](Self::read).
+pub struct EncoderDecoderSession {
+    model: Arc<EncoderDecoder>,
+    /// From the source, and any mask, to the decoder's memory.
+    encoder: Compiled<fn(Vec<Tensor>) -> Vec<Tensor>, Read>,
+    decoder: CachedDecoder,
+    /// Each layer's keys and values of the sources, and then any mask.
+    memory: Vec<Tensor>,
+    /// The beams or samples of each source.
+    width: usize,
+}
+
+impl EncoderDecoder {
+    /// A session that suits `options`, for streaming or for a prompt to the decoder.
+    pub fn session(&self, options: &GenerateOptions) -> EncoderDecoderSession {
+        let model = Arc::new(self.clone());
+        let shared = model.clone();
+        let read: Read = Box::new(move |inputs| {
+            shared.halves().memory(&shared.encode(&inputs[0], inputs.get(1))?)
+        });
+        EncoderDecoderSession {
+            encoder: compile(read).unwatched(),
+            decoder: CachedDecoder::new(model.clone(), options.room(PROMPT)),
+            memory: Vec::new(),
+            width: options.width(),
+            model,
+        }
+    }
+}
+
+impl EncoderDecoderSession {
+    /// Runs the encoder on a new batch. It gives the usual prompts: for each source, the decoder's
+    /// start token.
+    pub fn read(
+        &mut self,
+        source: &Tensor,
+        attention_mask: Option<&Tensor>,
+    ) -> Result<Vec<Vec<u32>>> {
+        let facts = &self.model.facts;
+        let Some(start) = facts.generation.decoder_start_token.or(facts.sizes.start_token) else {
+            bail!(Format, "the model's settings have no `decoder_start_token_id`")
+        };
+        self.memory.clear();
+        self.decoder.forget();
+        let device = self.model.device();
+        let inputs = [source].into_iter().chain(attention_mask).map(|input| input.to(device));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        self.memory = device.scope(|| no_grad(|| self.encoder.call(&inputs)))?;
+        self.memory.extend(inputs.get(1).cloned());
+        Ok(vec![vec![start]; source.size(0)?])
+    }
+
+    /// As [`read`](Self::read), on the tokens of some texts, which it pads.
+    pub fn read_tokens(&mut self, sources: &[impl AsRef<[u32]>]) -> Result<Vec<Vec<u32>>> {
+        let reads_text = self.model.window().is_none();
+        ensure!(reads_text, Argument, "Whisper reads sound, and not text: transcribe with it");
+        let lengths: Vec<_> = sources.iter().map(|source| source.as_ref().len()).collect();
+        let longest = lengths.iter().copied().max().unwrap_or(0);
+        ensure!(longest > 0 && !lengths.contains(&0), Argument, "a source has no tokens");
+        let mut ids = Vec::new();
+        for source in sources {
+            ids.extend(source.as_ref());
+            ids.resize(ids.len().next_multiple_of(longest), 0u32);
+        }
+        let vocabulary = self.model.vocabulary();
+        if let Some(token) = ids.iter().find(|&&token| token as usize >= vocabulary) {
+            bail!(Index, "token {token} is outside a vocabulary of {vocabulary}");
+        }
+        let ids = Tensor::from_slice(&ids, [sources.len(), longest])?;
+        if lengths.iter().all(|&len| len == longest) {
+            return self.read(&ids, None);
+        }
+        let mask =
+            Tensor::arange(longest)?.lt(Tensor::from_slice(&lengths, [sources.len(), 1])?)?;
+        self.read(&ids, Some(&mask))
+    }
+}
+
+impl Predictor for EncoderDecoderSession {
+    fn predict(&mut self, sequences: &[Vec<u32>]) -> Result<Tensor> {
+        let Some(keys) = self.memory.first() else {
+            bail!(Argument, "the session has read no source")
+        };
+        let (sources, count) = (keys.size(0)?, sequences.len());
+        let fits = count.is_multiple_of(sources);
+        ensure!(fits, Argument, "{count} sequences cannot be shared among {sources} sources");
+        if count > sources || self.width <= 1 {
+            return self.decoder.predict(sequences, sources, &self.memory);
+        }
+        // A prompt is short, so every beam reads it, and the cache keeps its shape and its plan.
+        let copies = sequences.iter().flat_map(|row| std::iter::repeat_n(row.clone(), self.width));
+        let logits = self.decoder.predict(&Vec::from_iter(copies), sources, &self.memory)?;
+        logits.unflatten(0, (sources, self.width))?.select(1, 0)
+    }
+
+    fn context(&self) -> usize {
+        self.model.context()
+    }
+
+    fn stop_tokens(&self) -> &[u32] {
+        &self.model.facts.generation.stop_tokens
+    }
+}
+
+impl Decoder for EncoderDecoder {
+    fn vocabulary(&self) -> usize {
+        Self::vocabulary(self)
+    }
+
+    fn context(&self) -> usize {
+        Self::context(self)
+    }
+
+    fn device(&self) -> Device {
+        Self::device(self)
+    }
+
+    fn cache(&self, batch: usize, capacity: usize) -> Result<KvCache> {
+        let Sizes { layers, heads, head_dim, .. } = self.facts.sizes;
+        KvCache::new(layers, [batch, heads, capacity, head_dim], self.halves().embedding().dtype())
+    }
+
+    fn last_logits(&self, step: Step) -> Result<Tensor> {
+        ensure!(step.mask.is_none(), Argument, "the decoder's prompts must be equally long");
+        let (memory, mask) = step.memory.split_at(2 * self.facts.sizes.layers);
+        let recorder = &mut Recorder::default();
+        let states =
+            self.run_decoder(step.ids, memory, mask.first(), Some(step.cache), recorder)?;
+        self.logits(&states.select(1, -1)?)
+    }
+}
+
+impl fmt::Debug for EncoderDecoderSession {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let capacity = self.decoder.capacity();
+        f.debug_struct("EncoderDecoderSession").field("capacity", &capacity).finish_non_exhaustive()
+    }
+}

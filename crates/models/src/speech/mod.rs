@@ -1,0 +1,215 @@
+//! Speech to text. Whisper hears a window of fixed length, and says by its timestamps how far it
+//! got; the next window starts there.
+
+mod audio;
+mod languages;
+mod prompt;
+mod spectrogram;
+mod timestamps;
+
+use std::path::Path;
+
+pub use audio::Audio;
+use prompt::Prompter;
+use rushlight::__private::setters;
+use rushlight::prelude::*;
+use spectrogram::Spectrogram;
+use timestamps::Span;
+
+use crate::error::{about, bail, ensure, unsupported_architecture};
+use crate::seq2seq::FRAMES_PER_POSITION;
+use crate::{EncoderDecoder, GenerateOptions, Predictor, Pretrained, Tokenizer};
+
+/// A Whisper with its tokenizer and its way of preparing sound.
+///
+/// ```no_run
+/// use rushlight_models::{Audio, Pretrained, TranscribeOptions, Transcriber};
+///
+/// let whisper = Transcriber::load(&Pretrained::open("openai/whisper-tiny")?)?;
+/// let transcript = whisper.transcribe(&Audio::read("talk.mp3")?, &TranscribeOptions::default())?;
+/// println!("{}", transcript.text);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Transcriber {
+    /// The model, to train or to give a LoRA.
+    pub model: EncoderDecoder,
+    /// Its tokenizer.
+    pub tokenizer: Tokenizer,
+    spectrogram: Spectrogram,
+    prompter: Prompter,
+}
+
+/// The options of [`Transcriber::transcribe`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct TranscribeOptions {
+    language: Option<String>,
+    translate: bool,
+    timestamps: bool,
+    generation: Option<GenerateOptions>,
+}
+
+setters! { TranscribeOptions:
+    /// The language that is spoken, by its code or its name in English. By default the model hears
+    /// which it is.
+    language: &str => Some(language.into());
+    /// Writes English, whatever is spoken.
+    translate: bool;
+    /// Has the model time its segments even in sound that fits one window.
+    timestamps: bool;
+    /// How each window's tokens are chosen, in place of [`Transcriber::generate_options`].
+    generation: GenerateOptions => Some(generation);
+}
+
+/// What was said.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Transcript {
+    /// All of it.
+    pub text: String,
+    /// The code of its language, if the model knows several.
+    pub language: Option<String>,
+    /// Its parts, in order.
+    pub segments: Vec<Segment>,
+}
+
+/// A part of a [`Transcript`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Segment {
+    /// When it starts, in seconds.
+    pub start: f64,
+    /// When it ends.
+    pub end: f64,
+    /// Its text, with any space that the model wrote before it.
+    pub text: String,
+    /// The tokens of that text.
+    pub tokens: Vec<u32>,
+}
+
+impl Transcriber {
+    /// Loads a model onto the current device, in f32.
+    pub fn load(files: &Pretrained) -> Result<Self> {
+        Self::load_as(files, DType::F32)
+    }
+
+    /// As [`load`](Self::load), in any float `dtype`.
+    pub fn load_as(files: &Pretrained, dtype: DType) -> Result<Self> {
+        let model_type = files.config()?.get::<String>("model_type").map_err(about(files))?;
+        let unsupported = || about(files)(unsupported_architecture(&model_type, "a speech model"));
+        if model_type != "whisper" {
+            return Err(unsupported());
+        }
+        let model = EncoderDecoder::load_as(files, dtype)?;
+        let window = model.window().ok_or_else(unsupported)?;
+        let spectrogram = Spectrogram::load(files, window).map_err(about(files))?;
+        let prompter = Prompter::new(&model).map_err(about(files))?;
+        Ok(Self { model, tokenizer: Tokenizer::load(files)?, spectrogram, prompter })
+    }
+
+    /// Writes all of it into `folder`, for [`load`](Self::load) and for `transformers`.
+    pub fn save_pretrained(&self, folder: impl AsRef<Path>) -> Result<()> {
+        self.model.save_pretrained(&folder)?;
+        self.tokenizer.save_pretrained(&folder)?;
+        self.spectrogram.config.save(&folder.as_ref().join(spectrogram::FILE))
+    }
+
+    /// The model's own options. As in `transformers`, they draw nothing, whatever its files say.
+    pub fn generate_options(&self) -> GenerateOptions {
+        self.model.generate_options().temperature(0.0).default_max_tokens(self.model.context())
+    }
+
+    /// The log-mel spectrogram `[mels, frames]` that the model reads, of at least one window.
+    pub fn features(&self, audio: &Audio) -> Result<Tensor> {
+        let (spectrogram, device) = (&self.spectrogram, self.model.device());
+        rushlight::autocast(None, || {
+            if audio.rate() == spectrogram.rate {
+                return spectrogram.of(audio.samples(), device);
+            }
+            spectrogram.of(audio.resampled(spectrogram.rate)?.samples(), device)
+        })
+    }
+
+    /// The speech in sound of any length and rate.
+    pub fn transcribe(&self, audio: &Audio, options: &TranscribeOptions) -> Result<Transcript> {
+        self.stream(audio, options, |_| Ok(()))
+    }
+
+    /// As [`transcribe`](Self::transcribe), and gives each segment to `on_segment` when it is made.
+    /// An error from that ends the work.
+    pub fn stream(
+        &self,
+        audio: &Audio,
+        options: &TranscribeOptions,
+        mut on_segment: impl FnMut(&Segment) -> Result<()>,
+    ) -> Result<Transcript> {
+        let mut transcript = Transcript::default();
+        if audio.samples().is_empty() {
+            return Ok(transcript);
+        }
+        let features = self.features(audio)?;
+        let (frames, window) = (features.size(1)?, self.spectrogram.window);
+        let gives_times = frames > window || options.timestamps || self.prompter.gives_times;
+        let mut generation = self.search(options, gives_times)?;
+        let mut session = self.model.session(&generation);
+        let (mut prompt, mut seek) = (Vec::new(), 0);
+        while seek < frames {
+            let len = window.min(frames - seek);
+            let heard = features.narrow(1, seek, len)?.pad([0, window - len])?.contiguous();
+            let starts = session.read(&heard.unsqueeze(0)?, None)?;
+            if prompt.is_empty() {
+                prompt = self.prompter.prompt(&starts[0], options, gives_times, &mut session)?;
+                generation = generation.lengthened(prompt.len());
+            }
+            let completion = session.generate(&[&prompt], &generation)?.swap_remove(0);
+            let (tokens, positions) = (completion.content(), len / FRAMES_PER_POSITION);
+            let (spans, resume) = match self.prompter.timestamps {
+                Some(timestamps) => timestamps.split(tokens, positions),
+                None => (vec![Span { tokens, start: 0, end: positions }], None),
+            };
+            for span in spans {
+                let segment = self.segment(&span, seek, audio.seconds())?;
+                if !segment.tokens.is_empty() {
+                    on_segment(&segment)?;
+                    transcript.segments.push(segment);
+                }
+            }
+            seek += resume.map_or(len, |position| position * FRAMES_PER_POSITION);
+        }
+        let tokens = transcript.segments.iter().flat_map(|segment| &segment.tokens).copied();
+        transcript.text = self.tokenizer.decode(&Vec::from_iter(tokens))?.trim().into();
+        transcript.language = self.prompter.language_of(&prompt);
+        Ok(transcript)
+    }
+
+    fn search(&self, options: &TranscribeOptions, gives_times: bool) -> Result<GenerateOptions> {
+        let generation = options.generation.clone().unwrap_or_else(|| self.generate_options());
+        let count = generation.completions_per_prompt();
+        ensure!(count == 1, Argument, "a transcript is one sample, and not {count}");
+        if !gives_times {
+            return Ok(generation);
+        }
+        let Some(timestamps) = self.prompter.timestamps else {
+            bail!(Unsupported, "times, which long sound needs, need a `no_timestamps_token_id`")
+        };
+        Ok(generation.process_logits(move |_, new, scores| {
+            timestamps.constrain(new, scores);
+            Ok(())
+        }))
+    }
+
+    /// From a span of the window that starts at frame `seek`, in sound of so many `seconds`.
+    fn segment(&self, span: &Span, seek: usize, seconds: f64) -> Result<Segment> {
+        let Spectrogram { hop, rate, .. } = self.spectrogram;
+        let [start, end] = [span.start, span.end].map(|position| {
+            let sample = (seek + position * FRAMES_PER_POSITION) * hop;
+            seconds.min(sample as f64 / f64::from(rate))
+        });
+        let first_stamp = self.prompter.timestamps.map_or(u32::MAX, |timestamps| timestamps.first);
+        let is_text = |token: &u32| *token < first_stamp && !self.tokenizer.is_special(*token);
+        let tokens: Vec<_> = span.tokens.iter().copied().filter(is_text).collect();
+        Ok(Segment { start, end, text: self.tokenizer.decode(&tokens)?, tokens })
+    }
+}
