@@ -203,15 +203,17 @@ impl Stack {
         self.dropout.forward(&self.final_layer_norm.forward(&x)?)
     }
 
-    /// `[heads, len, keys]`, where the keys are all that the cache can hold, if there is one.
+    /// `[heads, len, keys]`, where the keys are all that the cache can hold, if there is one. It
+    /// depends only on the distance, so it is a view of one row for each head.
     fn position_bias(&self, len: usize, pass: &Pass) -> Result<Tensor> {
+        ensure!(len > 0, Argument, "a sequence has no tokens");
         let keys = pass.cache.map_or(len, |cache| cache.capacity());
-        let queries = pass.positions(len, Device::current())?.unsqueeze(1)?;
+        let last = pass.positions(len, Device::current())?.select(0, -1)?;
         let reach = self.buckets.len() / 2;
-        let ahead = Tensor::arange(keys)?.try_sub(queries)?.try_add(reach)?.clamp(0, 2 * reach)?;
-        let by_distance =
-            self.bias.forward(&Tensor::from_slice(&self.buckets, self.buckets.len())?)?;
-        by_distance.t()?.index_select(1, &ahead.flatten(0, 1)?)?.unflatten(1, (len, keys))
+        let ahead = Tensor::arange(keys + len - 1)?.try_sub(last)?;
+        let table = Tensor::from_slice(&self.buckets, self.buckets.len())?;
+        let buckets = table.index_select(0, &ahead.try_add(reach)?.clamp(0, 2 * reach)?)?;
+        self.bias.forward(&buckets)?.t()?.contiguous().unfold(1, keys, 1)?.flip(1)
     }
 }
 

@@ -162,6 +162,14 @@ fn beams_with_a_temperature_are_drawn() -> Result<()> {
 }
 
 #[test]
+fn a_key_may_have_its_other_name() -> Result<()> {
+    let [own, other] = ["n_embd", "hidden_size"]
+        .map(|key| random(&json!({"model_type": "gpt2", key: 24, "n_layer": 1, "vocab_size": 40})));
+    assert_same(&other?.forward(&ids())?, &own?.forward(&ids())?, "logits");
+    Ok(())
+}
+
+#[test]
 fn a_context_is_the_architectures_own_and_grows_with_its_scaling() -> Result<()> {
     let mut settings = config("qwen2");
     settings.as_object_mut().unwrap().remove("max_position_embeddings");
