@@ -151,6 +151,7 @@ impl Job<'_> {
             let finish = match completion.finish {
                 Finish::Stop | Finish::StopString => "stop",
                 Finish::Context => "context",
+                Finish::Time => "time",
                 _ => "length",
             };
             let mut json = json!({

@@ -56,6 +56,8 @@ struct State {
     cache: KvCache,
     /// The tokens in each row of the cache, with their padding.
     held: Vec<Vec<u32>>,
+    /// The tensors of memory that `decode` takes.
+    memories: usize,
     decode: Compiled<fn(Vec<Tensor>) -> Tensor, Forward>,
 }
 
@@ -148,7 +150,7 @@ impl CachedDecoder {
         if len > self.capacity {
             self.capacity = (2 * len).min(self.decoder.context());
         }
-        let Some(old) = self.state.take() else {
+        let Some(old) = self.state.take().filter(|old| old.memories == memories) else {
             return Ok((self.state_on(self.decoder.cache(batch, self.capacity)?, memories), 0));
         };
         let (parents, mut kept) = parents(&old.held, rows, groups);
@@ -176,7 +178,7 @@ impl CachedDecoder {
         let (decoder, shared) = (self.decoder.clone(), cache.clone());
         let forward: Forward =
             Box::new(move |inputs| decoder.last_logits(Step::new(inputs, memories, &shared)));
-        State { cache, held: Vec::new(), decode: compile(forward).unwatched() }
+        State { cache, held: Vec::new(), memories, decode: compile(forward).unwatched() }
     }
 }
 

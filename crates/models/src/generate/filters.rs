@@ -1,8 +1,11 @@
-//! Which tokens may be drawn: temperature, top-k, top-p, min-p, typical-p and the cutoffs on
+//! Which tokens may be drawn: temperature, top-h, top-k, top-p, min-p, typical-p and the cutoffs on
 //! probability, in that order.
 
 use super::GenerateOptions;
 use super::scores::greatest;
+
+/// Top-h looks at this many of the likeliest tokens, as it does in `transformers`.
+const TOP_H_TOKENS: usize = 100;
 
 /// A token that may be drawn.
 #[derive(Clone, Copy)]
@@ -26,9 +29,20 @@ pub(super) fn candidates(
         _ => f32::MIN,
     };
     let weigh = |score: f32| (f64::from(score - best) / options.temperature).exp();
-    let allowed = (0..).zip(scores).filter(|(_, score)| **score >= least);
-    let mut kept: Vec<_> =
-        allowed.map(|(token, &score)| Candidate { token, weight: weigh(score) }).collect();
+    let candidate = |(token, score)| Candidate { token, weight: weigh(score) };
+    let mut kept: Vec<_> = match options.top_h {
+        Some(share) => {
+            let mut likeliest =
+                Vec::from_iter(greatest(scores, TOP_H_TOKENS).into_iter().map(candidate));
+            likeliest.truncate(within_entropy(&likeliest, share));
+            likeliest.retain(|candidate| scores[candidate.token as usize] >= least);
+            likeliest
+        }
+        None => {
+            let allowed = (0..).zip(scores.iter().copied()).filter(|&(_, score)| score >= least);
+            allowed.map(candidate).collect()
+        }
+    };
     // No filter on weights removes a token that is this heavy.
     let safe = weigh(leaders[fewest.min(leaders.len()) - 1].1);
 
@@ -53,6 +67,20 @@ pub(super) fn candidates(
         keep_likelier(&mut kept, eta.min(eta.sqrt() * (-entropy).exp()), fewest);
     }
     kept
+}
+
+/// How many of the first candidates have at most a `share` of the entropy of all. One always counts.
+fn within_entropy(candidates: &[Candidate], share: f64) -> usize {
+    let total = total(candidates);
+    let probabilities = candidates.iter().map(|candidate| candidate.weight / total);
+    let terms = probabilities.map(|p| -p * p.max(f64::MIN_POSITIVE).ln());
+    let most = share * terms.clone().sum::<f64>();
+    let mut entropy = 0.0;
+    let within = terms.take_while(|term| {
+        entropy += term;
+        entropy <= most
+    });
+    within.count().max(1)
 }
 
 fn mean_log_weight(candidates: &[Candidate]) -> f64 {

@@ -11,6 +11,8 @@ mod session;
 mod settings;
 mod stop;
 
+use std::time::Instant;
+
 pub(crate) use cached::{CachedDecoder, Decoder, Step, Versions};
 pub use options::{EarlyStopping, GenerateOptions};
 use rushlight::{DType, Device, Generator, Result, Tensor, no_grad};
@@ -69,6 +71,8 @@ pub enum Finish {
     Context,
     /// Its last token completed one of [`GenerateOptions::stop_strings`].
     StopString,
+    /// [`GenerateOptions::max_time`] had passed.
+    Time,
 }
 
 /// What scores the next token of each of some sequences: a [`Session`], or a closure.
@@ -97,6 +101,12 @@ pub trait Predictor {
     /// The tokens that end a completion, unless the options name others.
     fn stop_tokens(&self) -> &[u32] {
         &[]
+    }
+
+    /// The tokens that an encoder read for the prompt of that number. With none, a prompt is its
+    /// own source.
+    fn source(&self, _prompt: usize) -> Option<&[u32]> {
+        None
     }
 
     /// Continues each of `prompts`, all in one batch. The samples of a prompt are adjacent.
@@ -148,6 +158,7 @@ struct Job<'a> {
     /// The most new tokens, and what reaching them means.
     steps: usize,
     cut_off: Finish,
+    deadline: Option<Instant>,
 }
 
 fn run(
@@ -178,7 +189,18 @@ fn run(
     let cut_off = if steps < wanted { Finish::Context } else { Finish::Length };
     let stop_tokens = options.stop_tokens.as_deref().unwrap_or(predictor.stop_tokens()).into();
     let generator = options.seed.map_or_else(Generator::current, Generator::new)?;
-    let job = Job { predictor, prompts, longest, options, generator, stop_tokens, steps, cut_off };
+    let deadline = options.max_time.and_then(|time| Instant::now().checked_add(time));
+    let job = Job {
+        predictor,
+        prompts,
+        longest,
+        options,
+        generator,
+        stop_tokens,
+        steps,
+        cut_off,
+        deadline,
+    };
     if options.beams == 1 || steps == 0 {
         return sample::run(job, on_token);
     }
@@ -204,10 +226,13 @@ impl Job<'_> {
         if sequence.last().is_some_and(|token| self.stop_tokens.contains(token)) {
             return Ok(Some(Finish::Stop));
         }
-        match &self.options.stop_strings {
-            Some(strings) if strings.end(sequence)? => Ok(Some(Finish::StopString)),
-            _ => Ok(None),
+        if let Some(strings) = &self.options.stop_strings
+            && strings.end(sequence)?
+        {
+            return Ok(Some(Finish::StopString));
         }
+        let is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        Ok(is_late.then_some(Finish::Time))
     }
 
     fn uniform(&self, count: usize) -> Result<Vec<f64>> {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rushlight::__private::setters;
 use rushlight::Result;
@@ -24,7 +25,9 @@ const FIRST_ROOM: usize = 2048;
 pub struct GenerateOptions {
     pub(super) limit: Option<Length>,
     pub(super) minimum: Length,
+    pub(super) max_time: Option<Duration>,
     pub(super) temperature: f64,
+    pub(super) top_h: Option<f64>,
     pub(super) top_k: usize,
     pub(super) top_p: f64,
     pub(super) min_p: f64,
@@ -33,6 +36,10 @@ pub struct GenerateOptions {
     pub(super) eta_cutoff: f64,
     pub(super) repetition_penalty: f64,
     pub(super) no_repeat_ngram_size: usize,
+    pub(super) encoder_repetition_penalty: f64,
+    pub(super) encoder_no_repeat_ngram_size: usize,
+    /// After so many new tokens, stop tokens gain by this factor at each step.
+    pub(super) length_decay: Option<(i64, f64)>,
     pub(super) sequence_bias: Vec<(Vec<u32>, f32)>,
     pub(super) bad_words: Vec<Vec<u32>>,
     pub(super) suppress_tokens: Vec<u32>,
@@ -99,7 +106,9 @@ impl Default for GenerateOptions {
         Self {
             limit: None,
             minimum: Length::New(0),
+            max_time: None,
             temperature: 0.0,
+            top_h: None,
             top_k: 0,
             top_p: 1.0,
             min_p: 0.0,
@@ -108,6 +117,9 @@ impl Default for GenerateOptions {
             eta_cutoff: 0.0,
             repetition_penalty: 1.0,
             no_repeat_ngram_size: 0,
+            encoder_repetition_penalty: 1.0,
+            encoder_no_repeat_ngram_size: 0,
+            length_decay: None,
             sequence_bias: Vec::new(),
             bad_words: Vec::new(),
             suppress_tokens: Vec::new(),
@@ -144,6 +156,10 @@ setters! { GenerateOptions:
     repetition_penalty: f64;
     /// No run of this many tokens occurs twice. 0 allows all.
     no_repeat_ngram_size: usize;
+    /// Above 1, makes the tokens of the [source](super::Predictor::source) likelier.
+    encoder_repetition_penalty: f64;
+    /// No run of this many tokens is copied from the [source](super::Predictor::source). 0 allows all.
+    encoder_no_repeat_ngram_size: usize;
     /// Adds each number to the logit of a run's last token, where the rest of the run precedes it.
     sequence_bias: &[(Vec<u32>, f32)] => sequence_bias.into();
     /// Runs of tokens that are never written.
@@ -166,6 +182,8 @@ setters! { GenerateOptions:
     /// The tokens that end a completion, in place of the model's own.
     #[doc(alias = "eos_token_id")]
     stop_tokens: &[u32] => Some(stop_tokens.into());
+    /// Stops at the first token that is made after this much time.
+    max_time: Duration => Some(max_time);
     /// Records [`Completion::logprobs`](super::Completion::logprobs), with this many of the
     /// likeliest tokens at each step.
     logprobs: usize => Some(logprobs);
@@ -242,18 +260,23 @@ impl GenerateOptions {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let &Self { temperature, repetition_penalty: penalty, beams, samples, .. } = self;
+        let &Self { temperature, beams, samples, .. } = self;
         if let Some(refusal) = &self.refusal {
             bail!(Unsupported, "in the model's generation settings, {refusal}");
         }
         let valid = temperature >= 0.0 && temperature.is_finite();
         ensure!(valid, Argument, "the temperature must be 0 or more, not {temperature}");
         let shares = [("top-p", self.top_p), ("min-p", self.min_p), ("typical-p", self.typical_p)];
-        for (what, share) in shares {
+        for (what, share) in shares.into_iter().chain(self.top_h.map(|share| ("`top_h`", share))) {
             ensure!((0.0..=1.0).contains(&share), Argument, "{what} must be 0 to 1, not {share}");
         }
-        let valid = penalty > 0.0 && penalty.is_finite();
-        ensure!(valid, Argument, "the repetition penalty must be positive, not {penalty}");
+        for (what, penalty) in [
+            ("the repetition penalty", self.repetition_penalty),
+            ("`encoder_repetition_penalty`", self.encoder_repetition_penalty),
+        ] {
+            let valid = penalty > 0.0 && penalty.is_finite();
+            ensure!(valid, Argument, "{what} must be positive, not {penalty}");
+        }
         ensure!(self.length_penalty.is_finite(), Argument, "the length penalty must be finite");
         for (what, count) in [("beams", beams), ("samples", samples)] {
             let valid = (1..=MAX_SEQUENCES).contains(&count);

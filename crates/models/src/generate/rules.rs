@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use rushlight::Result;
 
 use super::Job;
-use super::scores::{expect_sound, log_sum_exp};
+use super::scores::{are_below_infinity, expect_sound, log_sum_exp};
 use crate::error::ensure;
 
 const BANNED: f32 = f32::NEG_INFINITY;
@@ -20,8 +20,11 @@ impl Job<'_> {
         for (run, bias) in &options.sequence_bias {
             add(scores, completing(run, sequence), *bias);
         }
+        let source = self.predictor.source(prompt).unwrap_or(&self.prompts[prompt]);
+        penalize(scores, source, options.encoder_repetition_penalty.recip() as f32);
         penalize(scores, sequence, options.repetition_penalty as f32);
-        ban_repeats(scores, sequence, options.no_repeat_ngram_size);
+        ban_runs(scores, sequence, options.no_repeat_ngram_size, sequence);
+        ban_runs(scores, source, options.encoder_no_repeat_ngram_size, sequence);
         for run in &options.bad_words {
             let is_stop = matches!(run[..], [only] if self.stop_tokens.contains(&only));
             if !is_stop {
@@ -38,14 +41,21 @@ impl Job<'_> {
         if new.len() + 1 == self.steps && !options.forced_last.is_empty() {
             force(scores, &options.forced_last);
         }
+        if let Some((start, factor)) = options.length_decay {
+            let steps = (new.len() as i64).saturating_sub(start).max(0);
+            favour(scores, &self.stop_tokens, factor.powf(steps as f64) as f32 - 1.0);
+        }
         add(scores, &options.suppress_tokens, BANNED);
         if new.len() == usize::from(forces_first) {
             add(scores, &options.begin_suppress_tokens, BANNED);
         }
         for hook in &options.hooks {
             hook.0(prompt, new, scores)?;
-            let is_sound = scores.iter().all(|&score| score < f32::INFINITY);
-            ensure!(is_sound, Anomaly, "a hook on the logits gave NaN or infinity");
+            ensure!(
+                are_below_infinity(scores),
+                Anomaly,
+                "a hook on the logits gave NaN or infinity"
+            );
         }
         // Only a search compares scores across rows. One that draws normalises after its filters.
         if options.renormalize && options.beams > 1 && !options.is_sampling() {
@@ -91,8 +101,20 @@ fn penalize(scores: &mut [f32], sequence: &[u32], penalty: f32) {
     }
 }
 
-fn ban_repeats(scores: &mut [f32], sequence: &[u32], size: usize) {
+/// Bans each token with which `sequence` would end in a run of `size` tokens that `text` has.
+fn ban_runs(scores: &mut [f32], text: &[u32], size: usize, sequence: &[u32]) {
     if size > 0 {
-        add(scores, sequence.windows(size).filter_map(|run| completing(run, sequence)), BANNED);
+        add(scores, text.windows(size).filter_map(|run| completing(run, sequence)), BANNED);
+    }
+}
+
+/// Raises the score of each of `tokens` that is not banned by a `share` of its size.
+fn favour(scores: &mut [f32], tokens: &[u32], share: f32) {
+    for &token in BTreeSet::from_iter(tokens) {
+        if let Some(score) = scores.get_mut(token as usize)
+            && score.is_finite()
+        {
+            *score = (*score + score.abs() * share).min(f32::MAX);
+        }
     }
 }

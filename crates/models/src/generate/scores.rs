@@ -7,14 +7,17 @@ use crate::error::bail;
 
 /// Refuses logits from which no token can be chosen.
 pub(super) fn expect_sound(logits: &[f32]) -> Result<()> {
-    // Folded with no early exit, so that the usual case is vectorised.
-    let is_sound = logits.iter().fold(true, |sound, &logit| sound & (logit < f32::INFINITY));
-    if is_sound && logits.iter().any(|logit| logit.is_finite()) {
+    if are_below_infinity(logits) && logits.iter().any(|logit| logit.is_finite()) {
         return Ok(());
     }
     let worst = logits.iter().find(|logit| logit.is_nan() || **logit == f32::INFINITY);
     let why = "its weights are damaged, or its values overflow the dtype";
     bail!(Anomaly, "the model gave a logit of {}: {why}", worst.unwrap_or(&f32::NEG_INFINITY))
+}
+
+/// NaN is not. There is no early exit, so that the usual case is vectorised.
+pub(super) fn are_below_infinity(scores: &[f32]) -> bool {
+    scores.iter().fold(true, |all, &score| all & (score < f32::INFINITY))
 }
 
 /// Up to `count` tokens with the greatest scores, best first. Banned ones are left out, and the

@@ -1,7 +1,9 @@
 //! What a model's files say about generation: `generation_config.json`, or else `config.json`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rushlight::Result;
 use serde::de::DeserializeOwned;
@@ -142,7 +144,9 @@ fn options(settings: &Config) -> Result<GenerateOptions> {
     Ok(GenerateOptions {
         limit: count("max_new_tokens")?.map(Length::New).or(whole_limit),
         minimum: count("min_new_tokens")?.map_or(whole_minimum, Length::New),
+        max_time: settings.optional("max_time")?.and_then(duration),
         temperature: if settings.get("do_sample")? { temperature } else { 0.0 },
+        top_h: settings.optional("top_h")?,
         top_k: count("top_k")?.unwrap_or(0),
         top_p: settings.get::<f64>("top_p")?.min(1.0),
         min_p: settings.get("min_p")?,
@@ -151,7 +155,10 @@ fn options(settings: &Config) -> Result<GenerateOptions> {
         eta_cutoff: settings.get("eta_cutoff")?,
         repetition_penalty: settings.get("repetition_penalty")?,
         no_repeat_ngram_size: count("no_repeat_ngram_size")?.unwrap_or(0),
-        sequence_bias: settings.or("sequence_bias", Vec::new())?,
+        encoder_repetition_penalty: settings.get("encoder_repetition_penalty")?,
+        encoder_no_repeat_ngram_size: count("encoder_no_repeat_ngram_size")?.unwrap_or(0),
+        length_decay: settings.optional("exponential_decay_length_penalty")?,
+        sequence_bias: sequence_bias(settings)?,
         bad_words: settings.or("bad_words_ids", Vec::new())?,
         suppress_tokens: tokens(settings, "suppress_tokens")?,
         begin_suppress_tokens: tokens(settings, "begin_suppress_tokens")?,
@@ -165,6 +172,17 @@ fn options(settings: &Config) -> Result<GenerateOptions> {
         stop_strings: (!strings.is_empty()).then_some(StopStrings { strings, tokenizer: None }),
         ..GenerateOptions::default()
     })
+}
+
+/// A time too long to hold is no limit.
+fn duration(seconds: f64) -> Option<Duration> {
+    Duration::try_from_secs_f64(seconds.max(0.0)).ok()
+}
+
+/// Of two entries for one run, the later wins.
+fn sequence_bias(settings: &Config) -> Result<Vec<(Vec<u32>, f32)>> {
+    let entries: Vec<(Vec<u32>, f32)> = settings.or("sequence_bias", Vec::new())?;
+    Ok(BTreeMap::from_iter(entries).into_iter().collect())
 }
 
 fn early_stopping(settings: &Config) -> Result<EarlyStopping> {

@@ -30,6 +30,8 @@ pub struct EncoderDecoderSession {
     decoder: CachedDecoder,
     /// Each layer's keys and values of the sources, and then any mask.
     memory: Vec<Tensor>,
+    /// The tokens of each source, unless they are sound.
+    sources: Vec<Vec<u32>>,
     /// The beams or samples of each source.
     width: usize,
 }
@@ -46,6 +48,7 @@ impl EncoderDecoder {
             encoder: compile(read).unwatched(),
             decoder: CachedDecoder::new(model.clone(), options.room(PROMPT)),
             memory: Vec::new(),
+            sources: Vec::new(),
             width: options.width(),
             model,
         }
@@ -71,7 +74,11 @@ impl EncoderDecoderSession {
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         self.memory = device.scope(|| no_grad(|| self.encoder.call(&inputs)))?;
         self.memory.extend(inputs.get(1).cloned());
-        Ok(vec![vec![start]; source.size(0)?])
+        self.sources = match self.model.window() {
+            Some(_) => vec![Vec::new(); source.size(0)?],
+            None => unpadded(source, attention_mask)?,
+        };
+        Ok(vec![vec![start]; self.sources.len()])
     }
 
     /// As [`read`](Self::read), on the tokens of some texts, which it pads.
@@ -100,13 +107,23 @@ impl EncoderDecoderSession {
     }
 }
 
+/// The rows of `[batch, positions]` ids, without what `mask` hides.
+fn unpadded(ids: &Tensor, mask: Option<&Tensor>) -> Result<Vec<Vec<u32>>> {
+    let mut ids = ids.to(Device::cpu())?.to(DType::I64)?;
+    if let Some(mask) = mask {
+        ids = ids.masked_fill(&mask.to(Device::cpu())?.eq(0)?, -1)?;
+    }
+    let tokens = |row: &[i64]| row.iter().filter_map(|&id| id.try_into().ok()).collect();
+    Ok(ids.to_vec::<i64>()?.chunks(ids.size(1)?.max(1)).map(tokens).collect())
+}
+
 impl Predictor for EncoderDecoderSession {
     fn predict(&mut self, sequences: &[Vec<u32>]) -> Result<Tensor> {
         let Some(keys) = self.memory.first() else {
             bail!(Argument, "the session has read no source")
         };
         let (sources, count) = (keys.size(0)?, sequences.len());
-        let fits = count.is_multiple_of(sources);
+        let fits = count > 0 && count.is_multiple_of(sources);
         ensure!(fits, Argument, "{count} sequences cannot be shared among {sources} sources");
         if count > sources || self.width <= 1 {
             return self.decoder.predict(sequences, sources, &self.memory);
@@ -123,6 +140,10 @@ impl Predictor for EncoderDecoderSession {
 
     fn stop_tokens(&self) -> &[u32] {
         &self.model.facts.generation.stop_tokens
+    }
+
+    fn source(&self, prompt: usize) -> Option<&[u32]> {
+        self.sources.get(prompt).map(Vec::as_slice)
     }
 }
 

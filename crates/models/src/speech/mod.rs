@@ -161,8 +161,9 @@ impl Transcriber {
             let starts = session.read(&heard.unsqueeze(0)?, None)?;
             if prompt.is_empty() {
                 prompt = self.prompter.prompt(&starts[0], options, gives_times, &mut session)?;
-                generation = generation.lengthened(prompt.len());
             }
+            // The reference raises the limit again for each window.
+            generation = generation.lengthened(prompt.len());
             let completion = session.generate(&[&prompt], &generation)?.swap_remove(0);
             let (tokens, positions) = (completion.content(), len / FRAMES_PER_POSITION);
             let (spans, resume) = match self.prompter.timestamps {

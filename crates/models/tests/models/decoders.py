@@ -135,7 +135,68 @@ GENERATION = [
     {"renormalize_logits": True, "repetition_penalty": 3.0, **BEAMS},
     {"do_sample": True, "min_p": 1.0},
     {"do_sample": True, "top_k": 1},
+    {"sequence_bias": [[[9], 40.0], [[9], -40.0]]},
+    {"encoder_no_repeat_ngram_size": 2, "encoder_repetition_penalty": 9.0},
     {"top_k": -1, "temperature": 9.0, "use_cache": False, "penalty_alpha": 0.0},
+]
+# Another value for each key of `GenerationConfig`, besides those above.
+GENERATION_KEYS = {
+    "assistant_confidence_threshold": 0.9,
+    "assistant_early_exit": 1,
+    "assistant_ensemble_weight": 0.5,
+    "assistant_lookbehind": 2,
+    "bos_token_id": 4,
+    "cache_config": {},
+    "cache_implementation": "static",
+    "compile_config": None,
+    "constraints": [[4]],
+    "continuous_batching_config": None,
+    "decoder_start_token_id": 4,
+    "disable_compile": True,
+    "diversity_penalty": 0.5,
+    "dola_layers": "high",
+    "encoder_no_repeat_ngram_size": 1,
+    "encoder_repetition_penalty": 3.0,
+    "epsilon_cutoff": 0.5,
+    "eta_cutoff": 0.5,
+    "exponential_decay_length_penalty": [2, 1.6],
+    "force_words_ids": [[4]],
+    "guidance_scale": 3.0,
+    "is_assistant": True,
+    "low_memory": True,
+    "max_cache_len": 40,
+    "max_matching_ngram_size": 3,
+    "max_time": 0,
+    "num_assistant_tokens": 3,
+    "num_assistant_tokens_schedule": "heuristic",
+    "num_beam_groups": 3,
+    "output_attentions": True,
+    "output_hidden_states": True,
+    "output_logits": True,
+    "output_scores": True,
+    "pad_token_id": 8,
+    "penalty_alpha": 0.6,
+    "prefill_chunk_size": 2,
+    "prompt_lookup_num_tokens": 3,
+    "remove_invalid_values": True,
+    "return_dict_in_generate": True,
+    "speculation_type": "dflash",
+    "stop_strings": ["a"],
+    "target_lookbehind": 2,
+    "token_healing": True,
+    "top_h": 0.3,
+    "top_p": 0.3,
+    "transformers_version": "4.30.0",
+    "typical_p": 0.3,
+    "use_mtp": True,
+    "watermarking_config": {"bias": 9.0},
+}
+# As a model's own settings, on distilgpt2.
+DISTILGPT2 = [
+    BEAMS,
+    {"no_repeat_ngram_size": 1},
+    {"stop_strings": ["the t", "xyz"]},
+    {"stop_strings": "at is", **BEAMS},
 ]
 FILTERS = [
     {},
@@ -145,6 +206,8 @@ FILTERS = [
     {"typical_p": 0.4},
     {"epsilon_cutoff": 0.03},
     {"eta_cutoff": 0.1},
+    {"top_h": 0.6, "temperature": 1.5},
+    {"top_h": 0.9, "top_k": 7, "top_p": 0.9},
 ]
 MESSAGES = [
     {"role": "user", "content": "<é> & 'a'\n😀"},
@@ -159,6 +222,9 @@ TEMPLATES = [
     "{%generation%}a{%endgeneration%}\n {%- generation -%} b {%+ endgeneration %}{% raw %}{% generation %}{% endraw %}",
     "{{ '%s!' % 'a' }} {{ '%s-%03d' % ('a', 7) ~ 'b' }} {{ '%s' % messages[0].role | upper + 'c' }}",
     "{{ '%(a)s' % {'a': 1} }} {{ '%s' % ('%d' % -1) if 7 % 2 }} {{ '%s' % [1, 'a'] }} {{ '100%' }}",
+    "{% set f = '%s-%s' %}{{ f % (1, 2) }} {{ ('%' ~ 'd') % 3 }} {{ {'a': '%d'}.a | trim % 4 }}",
+    "{{ -7 % 3 }} {{ 9 - 2 * 7 % 4 }} {{ 17 % 9 % 5 }} {{ 7.5 % -2 }} {{ [5 % 3, not 4 % 2] }}",
+    "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}a{% elif -loop.index % 3 %}b{% endif %}{% endfor %}",
     "{{ 'off' if enable_thinking is false }} {{ documents }} {{ 1e-5 }} {{ 2.0 }} {{ 3 / 2 }}",
     "{% for k, v in messages[1].tool_calls[0].arguments.items() %}\r\n{{ k }}={{ v }}\r\n{% endfor %}\n",
     "{{ 'a' is sequence }} {{ 'a.b.c'.rsplit('.', 1) }} {{ 'a.b'.partition('.')[2] }}",
@@ -228,9 +294,24 @@ def written(model, source, settings):
     model.generation_config = config
     ids = torch.tensor([source])
     rows = model.generate(ids, attention_mask=torch.ones_like(ids))
+    rows = getattr(rows, "sequences", rows)
     rows = rows[:, 1 if model.config.is_encoder_decoder else len(source) :]
     ended = torch.isin(rows, torch.tensor(config.eos_token_id or [])).int()
     return [row[ends.cumsum(0) - ends == 0].tolist() for row, ends in zip(rows, ended)]
+
+
+def each_generation_key(model, usual, prompts):
+    """What is written with each key changed in turn, or None if the reference fails."""
+    tried = set(GENERATION_KEYS).union(*GENERATION)
+    missing = [key for key in vars(hf.GenerationConfig()) if key not in tried and key[0] != "_"]
+    assert not missing, missing
+    for key, value in GENERATION_KEYS.items():
+        for search in [usual | {key: value}, usual | BEAMS | {key: value}]:
+            try:
+                rows = [written(model, prompt, copy.deepcopy(search)) for prompt in prompts]
+            except Exception:  # noqa: BLE001 (it refuses in one of many ways)
+                rows = None
+            yield [key, search, rows]
 
 
 def small_model(folder, name):
@@ -263,6 +344,8 @@ def small_model(folder, name):
     for search in [] if name == "whisper" else [usual | one for one in searches]:
         rows = [written(model, prompt, search) for prompt in facts["prompts"]]
         facts["searches"].append([search, rows])
+    if name in ["llama", "bart"]:
+        facts["keys"] = list(each_generation_key(model, usual, facts["prompts"]))
     expect(folder, tensors, **facts)
     return model
 
@@ -285,11 +368,23 @@ def small_models(root):
         root / "decoders",
         {"logits": logits},
         filters=filters,
-        generation_keys=[key for key in vars(hf.GenerationConfig()) if not key.startswith("_")],
         messages=[json.dumps(message) for message in MESSAGES],
         tools=json.dumps(TOOLS),
         templates=[[one, text[0][0]] for one, text in zip(TEMPLATES, texts)],
     )
+
+
+def distilgpt2(root):
+    name = "distilbert/distilgpt2"
+    model = hf.AutoModelForCausalLM.from_pretrained(name)
+    tokenizer = hf.AutoTokenizer.from_pretrained(name)
+    prompt, runs = tokenizer("The best way to", return_tensors="pt"), []
+    for search in DISTILGPT2:
+        settings = {"max_new_tokens": 8, "eos_token_id": tokenizer.eos_token_id} | search
+        model.generation_config = hf.GenerationConfig(**settings)
+        runs.append([settings, tokenizer.decode(model.generate(**prompt, tokenizer=tokenizer)[0])])
+    files = Path(hf.utils.cached_file(name, "config.json")).parent
+    expect(root / name, runs=runs, files=str(files))
 
 
 def flan_t5(root):
@@ -339,6 +434,7 @@ def whisper(root, speech):
 def write(root, speech):
     small_models(root)
     with torch.no_grad():
+        distilgpt2(root)
         flan_t5(root)
         whisper(root, speech)
 

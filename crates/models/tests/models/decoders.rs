@@ -1,7 +1,7 @@
 //! The models that generate, against `transformers`. `RUSHLIGHT_REFERENCES` names the folder that
 //! `decoders.py` wrote, and `RUSHLIGHT_PYTHON` a Python that can run it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
@@ -102,6 +102,19 @@ impl Model {
             Self::Language(model) => model.loss(source, labels),
             Self::Both(model, _) => model.loss(source, labels, mask),
         }
+    }
+
+    /// What it writes under its own settings.
+    fn written(&self, prompts: &[Vec<u32>]) -> Result<Vec<Vec<u32>>> {
+        let completions = match self {
+            // Limits on the whole length count a batch's padding.
+            Self::Language(model) => {
+                let alone = |prompt| model.generate(&[prompt], &model.generate_options());
+                prompts.iter().map(alone).collect::<Result<Vec<_>>>()?.concat()
+            }
+            Self::Both(model, _) => model.generate(prompts, &model.generate_options())?,
+        };
+        Ok(completions.into_iter().map(|completion| completion.tokens).collect())
     }
 
     fn logits(&self, case: &Case) -> Result<Tensor> {
@@ -217,15 +230,7 @@ fn generation_follows_its_settings_to_the_same_tokens() -> Result<()> {
         let (folder, prompts) = (case.copy()?, case.fact::<Vec<Vec<u32>>>("prompts"));
         for (settings, expected) in case.fact::<Vec<(Value, Vec<Vec<Vec<u32>>>)>>("searches") {
             fs::write(folder.path().join("generation_config.json"), settings.to_string())?;
-            let found = match Model::load(&folder)? {
-                // Limits on the whole length count a batch's padding.
-                Model::Language(model) => {
-                    let alone = |prompt| model.generate(&[prompt], &model.generate_options());
-                    prompts.iter().map(alone).collect::<Result<Vec<_>>>()?.concat()
-                }
-                Model::Both(model, _) => model.generate(&prompts, &model.generate_options())?,
-            };
-            let found: Vec<_> = found.into_iter().map(|completion| completion.tokens).collect();
+            let found = Model::load(&folder)?.written(&prompts)?;
             assert_eq!(found, expected.concat(), "{name} with {settings}");
         }
     }
@@ -234,10 +239,32 @@ fn generation_follows_its_settings_to_the_same_tokens() -> Result<()> {
 
 #[test]
 #[ignore = "needs RUSHLIGHT_REFERENCES"]
-fn every_key_of_generation_is_known() -> Result<()> {
-    let source = include_str!("../../src/generate/settings.rs");
-    for key in Case::open("decoders")?.fact::<Vec<String>>("generation_keys") {
-        assert!(source.contains(&format!("\"{key}\"")) || key == "transformers_version", "{key}");
+fn each_key_of_generation_is_followed_or_refused_by_name() -> Result<()> {
+    const REFUSED: &str = "constraints dola_layers force_words_ids guidance_scale is_assistant \
+        num_beam_groups penalty_alpha stop_strings token_healing watermarking_config";
+    type Rows = Vec<Vec<Vec<u32>>>;
+    for name in ["llama", "bart"] {
+        let case = Case::small(name)?;
+        let (folder, prompts) = (case.copy()?, case.fact::<Vec<Vec<u32>>>("prompts"));
+        let (mut refused, mut compared) = (BTreeSet::new(), 0);
+        for (key, settings, expected) in case.fact::<Vec<(String, Value, Option<Rows>)>>("keys") {
+            fs::write(folder.path().join("generation_config.json"), settings.to_string())?;
+            match (Model::load(&folder)?.written(&prompts), expected) {
+                (Ok(found), Some(expected)) => {
+                    assert_eq!(found, expected.concat(), "{name} with {settings}");
+                    compared += 1;
+                }
+                // The reference cannot use it on this model, or with this search.
+                (Ok(_), None) => {}
+                (Err(error), _) => {
+                    assert!(error.message().contains(&key), "{name} with {settings}: {error}");
+                    refused.insert(key);
+                }
+            }
+        }
+        // These models have no tokenizer, which stop strings need.
+        assert_eq!(Vec::from_iter(refused).join(" "), REFUSED);
+        assert!(compared > 60, "{name}: {compared}");
     }
     Ok(())
 }
@@ -326,6 +353,23 @@ mod from_the_hub {
     use rushlight_models::{Audio, Tokenizer, TranscribeOptions, Transcriber};
 
     use super::*;
+
+    #[test]
+    #[ignore = "needs RUSHLIGHT_REFERENCES"]
+    fn distilgpt2_writes_the_same_under_its_own_settings() -> Result<()> {
+        let (case, folder) = (Case::open("distilbert/distilgpt2")?, tempfile::tempdir()?);
+        for file in ["config.json", "model.safetensors", "tokenizer.json"] {
+            fs::copy(case.fact::<PathBuf>("files").join(file), folder.path().join(file))?;
+        }
+        let tokenizer = Tokenizer::load(&Pretrained::open(&folder)?)?;
+        let prompt = tokenizer.encode("The best way to")?;
+        for (settings, expected) in case.fact::<Vec<(Value, String)>>("runs") {
+            fs::write(folder.path().join("generation_config.json"), settings.to_string())?;
+            let new = Model::load(&folder)?.written(std::slice::from_ref(&prompt))?.concat();
+            assert_eq!(tokenizer.decode(&[&prompt[..], &new].concat())?, expected, "{settings}");
+        }
+        Ok(())
+    }
 
     #[test]
     #[ignore = "needs RUSHLIGHT_REFERENCES and the hub"]

@@ -51,6 +51,31 @@ fn a_session_decodes_each_batch_as_whole_passes_do() -> Result<()> {
 }
 
 #[test]
+fn a_session_reads_batches_of_any_shape_with_and_without_padding() -> Result<()> {
+    let batches = [
+        vec![vec![3, 4, 5], vec![6, 7, 8]],
+        vec![vec![3, 4, 5], vec![9]],
+        vec![vec![3, 4], vec![6, 7]],
+        vec![vec![5], vec![6, 7, 8, 9], vec![4, 4]],
+        vec![vec![8, 3]],
+    ];
+    for name in ["t5", "bart"] {
+        let model = small(name)?;
+        for beams in [1, 2] {
+            let options = GenerateOptions::default().max_tokens(4).beams(beams);
+            let mut session = model.session(&options);
+            for sources in &batches {
+                let prompts = session.read_tokens(sources)?;
+                let alone = sources.iter().map(|source| model.generate(&[source], &options));
+                let expected = alone.collect::<Result<Vec<_>>>()?.concat();
+                assert_eq!(session.generate(&prompts, &options)?, expected, "{name} {sources:?}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn each_learns_in_a_compiled_step_and_loads_in_any_dtype() -> Result<()> {
     for name in NAMES {
         let (model, source, folder) = (small(name)?, source(name)?, tempfile::tempdir()?);

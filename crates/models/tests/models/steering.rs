@@ -49,7 +49,7 @@ fn a_setting_that_is_not_followed_stops_generation_and_not_loading() -> Result<(
         ("guidance_scale", json!(2)),
         ("num_beam_groups", json!(2)),
         ("force_words_ids", json!([[1]])),
-        ("encoder_repetition_penalty", json!(1.2)),
+        ("encoder_repetition_penalty", json!(-1)),
         ("stop_strings", json!("no tokenizer")),
         ("max_length", json!(2)),
     ] {

@@ -14,8 +14,10 @@ use super::json;
 
 /// The steps that a template may take: far more than a context full of turns needs.
 const FUEL: u64 = 5_000_000;
-/// The filter that stands for `%` after a string.
+/// The filter that stands for `%`.
 const PERCENT: &str = "percent_operator";
+/// The words that end an operand.
+const KEYWORDS: [&str; 6] = ["and", "or", "not", "if", "else", "in"];
 
 pub(super) fn render(template: &str, variables: Value) -> Result<String, Error> {
     let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?;
@@ -53,10 +55,14 @@ pub(super) fn refusal(why: impl Into<Cow<'static, str>>) -> Error {
     Error::new(ErrorKind::InvalidOperation, why)
 }
 
-/// A tuple is several values to format, and anything else is one.
-fn percent(state: &mut State, format: Value, values: Value) -> Result<Value, Error> {
-    let values = if values.is_tuple() { values.try_iter()?.collect() } else { vec![values] };
-    state.apply_filter("format", &[vec![format], values].concat())
+/// A remainder, or a formatted string. A tuple is several values to format, and anything else is one.
+fn percent(state: &mut State, left: Value, right: Value) -> Result<Value, Error> {
+    if left.kind() != ValueKind::String {
+        let operands = Value::from_pairs([("left", left), ("right", right)]);
+        return state.env().compile_expression("left % right")?.eval(operands);
+    }
+    let values = if right.is_tuple() { right.try_iter()?.collect() } else { vec![right] };
+    state.apply_filter("format", &[vec![left], values].concat())
 }
 
 /// Python's methods of strings, beyond those that MiniJinja has.
@@ -110,9 +116,12 @@ fn rewritten(source: &str, syntax: &SyntaxConfig) -> Result<String, Error> {
             (Token::BlockStart, Token::Ident("endgeneration")) => {
                 edits.push((place, "endwith".into()))
             }
-            (Token::Str(_) | Token::String(_), Token::Mod) => {
+            (_, Token::Mod) => {
+                let start = range(&tokens[product_start(&tokens[..=at])].1).start;
                 let end = range(&tokens[at + 1 + operand_length(&tokens[at + 2..])].1).end;
-                edits.extend([(place, format!("|{PERCENT}(")), (end..end, ")".into())]);
+                edits.push((start..start, "(".into()));
+                edits.push((place, format!(")|{PERCENT}(")));
+                edits.push((end..end, ")".into()));
             }
             _ => {}
         }
@@ -126,6 +135,51 @@ fn rewritten(source: &str, syntax: &SyntaxConfig) -> Result<String, Error> {
     Ok(text + &source[done..])
 }
 
+/// Where the product that ends `tokens` starts, which is the left operand of a `%` after them.
+fn product_start(tokens: &[(Token, Span)]) -> usize {
+    let mut depth = 0;
+    for at in (1..tokens.len()).rev() {
+        let is_inside = match &tokens[at].0 {
+            Token::ParenClose | Token::BracketClose | Token::BraceClose => {
+                depth += 1;
+                true
+            }
+            Token::ParenOpen | Token::BracketOpen | Token::BraceOpen if depth > 0 => {
+                depth -= 1;
+                true
+            }
+            _ if depth > 0 => true,
+            Token::Dot | Token::Pipe | Token::Pow => true,
+            Token::Mul | Token::Div | Token::FloorDiv | Token::Mod => true,
+            Token::Minus => !ends_value(&tokens[..at]),
+            _ => ends_value(&tokens[..=at]),
+        };
+        if !is_inside {
+            return at + 1;
+        }
+    }
+    1
+}
+
+/// Whether the last of `tokens` is a name, a literal or a closing bracket.
+fn ends_value(tokens: &[(Token, Span)]) -> bool {
+    match tokens {
+        [.., (Token::BlockStart, _), _] | [] => false,
+        [.., (Token::Ident(word), _)] => !KEYWORDS.contains(word),
+        [.., (last, _)] => matches!(
+            last,
+            Token::Str(_)
+                | Token::String(_)
+                | Token::Int(_)
+                | Token::Int128(_)
+                | Token::Float(_)
+                | Token::ParenClose
+                | Token::BracketClose
+                | Token::BraceClose
+        ),
+    }
+}
+
 /// How many of `tokens` make the right operand of `%`: a value with its fields, calls and filters.
 fn operand_length(tokens: &[(Token, Span)]) -> usize {
     let (mut depth, mut wants_value) = (0, true);
@@ -137,8 +191,8 @@ fn operand_length(tokens: &[(Token, Span)]) -> usize {
                 wants_value = false;
             }
             _ if depth > 0 => {}
-            Token::Dot | Token::Pipe | Token::Pow => wants_value = true,
-            Token::Minus if wants_value => {}
+            Token::Dot | Token::Pipe | Token::Pow | Token::Ident("is") => wants_value = true,
+            Token::Minus | Token::Ident("not") if wants_value => {}
             _ if wants_value => wants_value = false,
             _ => return count,
         }
