@@ -75,8 +75,8 @@ fn log_gamma_slope<'a>(log: Expr<'a>, a: Expr<'a>, digamma: Expr<'a>) -> Expr<'a
     /// Up to this `x`, the series converges quickly and cancels little.
     const SERIES_LIMIT: f64 = 2.0;
     /// The trapezoidal rule's step and nodes, which give five digits or more.
-    const STEP: f64 = 0.25;
-    const NODES: core::ops::RangeInclusive<i32> = -10..=14;
+    const STEP: f64 = 0.2;
+    const NODES: core::ops::RangeInclusive<i32> = -13..=17;
     let x = log.exp();
     let excess = log - digamma;
 

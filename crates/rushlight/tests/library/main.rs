@@ -13,6 +13,7 @@ mod computed_weights;
 mod cuda;
 mod data;
 mod distributed;
+mod distributions;
 #[cfg(feature = "download")]
 mod download;
 mod fused_attention;
@@ -41,9 +42,11 @@ mod replays;
 mod sampling;
 mod saving;
 mod schedulers;
+mod special;
 #[cfg(feature = "csv")]
 mod tables;
 mod tensor;
+mod tensor_optimizers;
 #[cfg(feature = "image")]
 mod transforms;
 mod traps;
