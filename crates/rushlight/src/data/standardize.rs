@@ -2,7 +2,7 @@
 
 use crate::context::op;
 use crate::error::ensure;
-use crate::nn::{Layer, Module};
+use crate::nn::{Hooks, Layer, Module};
 use crate::{IntoShape, Result, Tensor, Variable};
 
 /// `(x - mean) / std`, fitted on the training rows. Make it the first layer, and it is saved with
@@ -15,6 +15,7 @@ pub struct Standardize {
     pub mean: Variable,
     /// The population's deviation, or 1 for a feature that never varied.
     pub std: Variable,
+    hooks: Hooks,
 }
 
 impl Standardize {
@@ -23,7 +24,8 @@ impl Standardize {
     pub fn new(shape: impl IntoShape) -> Result<Self> {
         op("Standardize::new", || {
             let mean = Tensor::zeros(shape)?;
-            Ok(Self { std: Variable::buffer(mean.ones_like())?, mean: Variable::buffer(mean)? })
+            let std = mean.ones_like();
+            Self::of(mean, std)
         })
     }
 
@@ -39,7 +41,15 @@ impl Standardize {
             let shifted = rows.detach().try_sub(&first)?;
             let std = shifted.std_with(0, 0.0)?.map(|std| std.gt(0.0).select(std, 1.0));
             let mean = shifted.mean(0)?.try_add(&first)?;
-            Ok(Self { mean: Variable::buffer(mean)?, std: Variable::buffer(std)? })
+            Self::of(mean, std)
+        })
+    }
+
+    fn of(mean: Tensor, std: Tensor) -> Result<Self> {
+        Ok(Self {
+            mean: Variable::buffer(mean)?,
+            std: Variable::buffer(std)?,
+            hooks: Hooks::default(),
         })
     }
 
@@ -52,6 +62,7 @@ impl Standardize {
 
 impl Layer for Standardize {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        op("Standardize", || input.try_sub(self.mean.get())?.try_div(self.std.get()))
+        let output = op("Standardize", || input.try_sub(self.mean.get())?.try_div(self.std.get()))?;
+        self.hooks.apply(output)
     }
 }

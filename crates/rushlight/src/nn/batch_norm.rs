@@ -2,7 +2,7 @@
 
 use super::norm::{affine, get};
 use super::pool::aliases;
-use super::{Layer, Mode, Module, NormOptions};
+use super::{Hooks, Layer, Mode, Module, NormOptions};
 use crate::context::op;
 use crate::error::ensure;
 use crate::ops::RunningNorm;
@@ -27,6 +27,7 @@ macro_rules! norms {
             mode: Mode,
             #[module(skip)]
             options: NormOptions,
+            hooks: Hooks,
         }
 
         impl<const N: usize> $layer<N> {
@@ -56,6 +57,7 @@ macro_rules! norms {
                         num_batches_tracked: buffer(Tensor::full((), 0)?)?,
                         mode: Mode::default(),
                         options,
+                        hooks: Hooks::default(),
                     })
                 })
             }
@@ -86,17 +88,19 @@ aliases!(InstanceNorm: InstanceNorm1d 1, InstanceNorm2d 2, InstanceNorm3d 3);
 
 impl<const N: usize> Layer for BatchNorm<N> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        op(Self::NAME, || {
+        let output = op(Self::NAME, || {
             let (fits, shape) =
                 (input.rank() == N + 2 || (N, input.rank()) == (1, 2), input.shape());
             ensure!(fits, Shape, "expected a batch, channels and {N} more size(s), not {shape:?}");
             self.normalize(input)
-        })
+        })?;
+        self.hooks.apply(output)
     }
 }
 
 impl<const N: usize> Layer for InstanceNorm<N> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        op(Self::NAME, || input.batched(N, |input| self.normalize(input)))
+        let output = op(Self::NAME, || input.batched(N, |input| self.normalize(input)))?;
+        self.hooks.apply(output)
     }
 }

@@ -1,6 +1,6 @@
 //! The convolutional layers.
 
-use super::{ConvOptions, Layer, Module, init};
+use super::{ConvOptions, Hooks, Layer, Module, init};
 use crate::context::op;
 use crate::error::ensure;
 use crate::ops::per_dim;
@@ -25,6 +25,7 @@ pub struct Conv<const N: usize, const TRANSPOSED: bool = false> {
     pub bias: Option<Variable>,
     #[module(skip)]
     options: ConvOptions,
+    hooks: Hooks,
 }
 
 /// The layer for [`Tensor::conv1d`].
@@ -75,7 +76,8 @@ impl<const N: usize, const TRANSPOSED: bool> Conv<N, TRANSPOSED> {
             let fan_in = shape[1..].iter().product();
             let draw = |shape: &[usize]| Variable::parameter(init::fan_in_uniform(shape, fan_in)?);
             let weight = draw(&shape)?;
-            Ok(Self { weight, bias: options.bias.then(|| draw(&[outputs])).transpose()?, options })
+            let bias = options.bias.then(|| draw(&[outputs])).transpose()?;
+            Ok(Self { weight, bias, options, hooks: Hooks::default() })
         })
     }
 }
@@ -83,6 +85,9 @@ impl<const N: usize, const TRANSPOSED: bool> Conv<N, TRANSPOSED> {
 impl<const N: usize, const TRANSPOSED: bool> Layer for Conv<N, TRANSPOSED> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let (weight, bias) = (self.weight.get(), self.bias.as_ref().map(Variable::get));
-        op(Self::NAME, || input.convolved(N, TRANSPOSED, &weight, bias.as_ref(), &self.options))
+        let output = op(Self::NAME, || {
+            input.convolved(N, TRANSPOSED, &weight, bias.as_ref(), &self.options)
+        })?;
+        self.hooks.apply(output)
     }
 }

@@ -3,7 +3,7 @@
 use alloc::collections::BTreeMap;
 
 use super::module::{Item, walk};
-use super::{Mode, Module};
+use super::{Hooks, Mode, Module};
 use crate::error::bail;
 use crate::{Result, Variable};
 
@@ -12,6 +12,7 @@ use crate::{Result, Variable};
 pub struct Copies {
     pub(super) variables: BTreeMap<usize, Variable>,
     pub(super) modes: BTreeMap<usize, Mode>,
+    pub(super) hooks: BTreeMap<usize, Hooks>,
 }
 
 pub(super) fn deep_clone<M: Module + Clone>(module: &M) -> Result<M> {
@@ -19,10 +20,10 @@ pub(super) fn deep_clone<M: Module + Clone>(module: &M) -> Result<M> {
     for (_, variable) in module.state() {
         copies.variables.insert(variable.id(), variable.copy()?);
     }
-    walk(module, |_, item| {
-        if let Item::Mode(mode) = item {
-            copies.modes.insert(mode.id(), mode.copy());
-        }
+    walk(module, |_, item| match item {
+        Item::Mode(mode) => _ = copies.modes.insert(mode.id(), mode.copy()),
+        Item::Hooks(hooks) => _ = copies.hooks.insert(hooks.id(), Hooks::default()),
+        _ => {}
     });
     copy.unshare(&copies);
 

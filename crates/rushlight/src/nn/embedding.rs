@@ -1,6 +1,6 @@
 //! A learned vector for each token.
 
-use super::{Layer, Module, Sequential, init};
+use super::{Hooks, Layer, Module, Sequential, init};
 use crate::context::op;
 use crate::ops::padding_row;
 use crate::{DType, Result, Tensor, Variable};
@@ -17,6 +17,7 @@ pub struct Embedding {
     /// A branch on the same input, whose output is added to this layer's, as in LoRA.
     pub adapter: Option<Sequential>,
     padding_idx: Option<isize>,
+    hooks: Hooks,
 }
 
 impl Embedding {
@@ -42,14 +43,19 @@ impl Embedding {
                 })?,
             };
             let weight = Variable::parameter(table)?;
-            Ok(Self { weight, adapter: None, padding_idx: Some(padding_idx) })
+            Ok(Self {
+                weight,
+                adapter: None,
+                padding_idx: Some(padding_idx),
+                hooks: Hooks::default(),
+            })
         })
     }
 
     /// A layer on a table that exists.
     #[doc(alias = "from_pretrained")]
     pub fn from_variable(weight: Variable) -> Self {
-        Self { weight, adapter: None, padding_idx: None }
+        Self { weight, adapter: None, padding_idx: None, hooks: Hooks::default() }
     }
 
     /// The row that gets no gradient, if there is one.
@@ -61,9 +67,9 @@ impl Embedding {
 impl Layer for Embedding {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let output = input.embedding(&self.weight.get(), self.padding_idx)?;
-        match &self.adapter {
-            Some(adapter) => output.try_add(adapter.forward(input)?)?.to(output.dtype()),
-            None => Ok(output),
-        }
+        self.hooks.apply(match &self.adapter {
+            Some(adapter) => output.try_add(adapter.forward(input)?)?.to(output.dtype())?,
+            None => output,
+        })
     }
 }

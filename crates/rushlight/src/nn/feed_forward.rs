@@ -1,7 +1,7 @@
 //! The feed-forward parts of language models, under Hugging Face's names: one gated network, or a
 //! mixture of them.
 
-use super::{Layer, Linear, Module, init};
+use super::{Hooks, Layer, Linear, Module, init};
 use crate::context::op;
 use crate::error::ensure;
 use crate::options::setters;
@@ -17,6 +17,7 @@ pub struct SwiGLU {
     pub up_proj: Linear,
     /// Back to the input's width.
     pub down_proj: Linear,
+    hooks: Hooks,
 }
 
 impl SwiGLU {
@@ -28,6 +29,7 @@ impl SwiGLU {
                 gate_proj: Linear::with_bias(width, hidden, false)?,
                 up_proj: Linear::with_bias(width, hidden, false)?,
                 down_proj: Linear::with_bias(hidden, width, false)?,
+                hooks: Hooks::default(),
             })
         })
     }
@@ -36,7 +38,8 @@ impl SwiGLU {
 impl Layer for SwiGLU {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let (gate, up) = (self.gate_proj.forward(input)?, self.up_proj.forward(input)?);
-        self.down_proj.forward(&gate.swiglu(&up)?)
+        let output = self.down_proj.forward(&gate.swiglu(&up)?)?;
+        self.hooks.apply(output)
     }
 }
 
@@ -93,6 +96,7 @@ pub struct MixtureOfExperts {
     top_k: usize,
     #[module(skip)]
     options: MixtureOptions,
+    hooks: Hooks,
 }
 
 impl MixtureOfExperts {
@@ -130,7 +134,7 @@ impl MixtureOfExperts {
                 down_proj: draw(&[experts, width, hidden], hidden)?,
                 down_proj_bias: bias(width, hidden)?,
             };
-            Ok(Self { router, experts, top_k, options })
+            Ok(Self { router, experts, top_k, options, hooks: Hooks::default() })
         })
     }
 
@@ -176,7 +180,8 @@ impl Layer for MixtureOfExperts {
                 project(&input.unsqueeze(-2)?, &experts.gate_up_proj, &experts.gate_up_proj_bias)?;
             let outputs =
                 project(&self.activated(&both)?, &experts.down_proj, &experts.down_proj_bias)?;
-            outputs.try_mul(shares.unsqueeze(-1)?)?.sum(-2)?.cast(outputs.dtype())
+            let mixed = outputs.try_mul(shares.unsqueeze(-1)?)?.sum(-2)?;
+            self.hooks.apply(mixed.cast(outputs.dtype())?)
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The fully connected layer.
 
-use super::{Layer, Module, Sequential, init};
+use super::{Hooks, Layer, Module, Sequential, init};
 use crate::context::op;
 use crate::{Result, Tensor, Variable};
 
@@ -14,6 +14,7 @@ pub struct Linear {
     pub bias: Option<Variable>,
     /// A branch on the same input, whose output is added to this layer's, as in LoRA.
     pub adapter: Option<Sequential>,
+    hooks: Hooks,
 }
 
 impl Linear {
@@ -35,7 +36,7 @@ impl Linear {
 
     /// A layer on variables that exist. Given a clone of an embedding's weight, it ties the two.
     pub fn from_variables(weight: Variable, bias: Option<Variable>) -> Self {
-        Self { weight, bias, adapter: None }
+        Self { weight, bias, adapter: None, hooks: Hooks::default() }
     }
 }
 
@@ -43,9 +44,9 @@ impl Layer for Linear {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let bias = self.bias.as_ref().map(Variable::get);
         let output = input.linear(&self.weight.get(), bias.as_ref())?;
-        match &self.adapter {
-            Some(adapter) => output.try_add(adapter.forward(input)?)?.to(output.dtype()),
-            None => Ok(output),
-        }
+        self.hooks.apply(match &self.adapter {
+            Some(adapter) => output.try_add(adapter.forward(input)?)?.to(output.dtype())?,
+            None => output,
+        })
     }
 }

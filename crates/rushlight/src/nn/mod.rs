@@ -8,14 +8,17 @@ mod conv;
 pub(crate) mod copy;
 mod dropout;
 mod embedding;
+mod embedding_bag;
 mod feed_forward;
 mod functional;
+mod hooks;
 pub mod init;
 mod linear;
 mod loss;
 mod mode;
 mod module;
 mod norm;
+mod parametrized;
 mod pool;
 mod position;
 mod prelu;
@@ -25,6 +28,7 @@ mod rotary;
 mod sequential;
 pub(crate) mod state_dict;
 mod summary;
+mod tap;
 mod transformer;
 
 pub use crate::ops::{BagMode, BagOptions};
@@ -41,14 +45,17 @@ pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, C
 pub(crate) use copy::Copies;
 pub use dropout::Dropout;
 pub use embedding::Embedding;
+pub use embedding_bag::EmbeddingBag;
 pub use feed_forward::*;
 pub use functional::functional_call;
+pub use hooks::{HookHandle, Hooks};
 pub use linear::Linear;
 pub use loss::*;
 pub use mode::Mode;
 pub(crate) use module::distinct;
 pub use module::{Layer, Module, Visitor, uninitialized};
 pub use norm::{GroupNorm, LayerNorm, RMSNorm};
+pub use parametrized::*;
 pub use pool::{
     AdaptiveAvgPool, AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AdaptiveMaxPool,
     AdaptiveMaxPool1d, AdaptiveMaxPool2d, AdaptiveMaxPool3d, AvgPool, AvgPool1d, AvgPool2d,
@@ -65,6 +72,7 @@ pub use rotary::{RotaryEmbedding, RotaryOptions, RotaryScaling};
 pub use rushlight_macros::Module;
 pub use sequential::{IntoLayer, Sequential};
 pub use state_dict::{LoadReport, Misshapen, StateDict};
+pub use tap::Tap;
 pub use transformer::*;
 
 #[doc(inline)]

@@ -3,13 +3,15 @@
 
 use alloc::collections::BTreeSet;
 use alloc::string::{String, ToString};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 #[cfg(feature = "std")]
 use std::path::Path;
 
+use super::hooks::{Points, on_gradient};
 use super::sequential::short_name;
-use super::{Copies, LoadReport, Mode, StateDict};
+use super::{Copies, HookHandle, Hooks, LoadReport, Mode, StateDict, Tap};
 use crate::context::{self, op};
 use crate::{Result, Target, Tensor, Variable};
 
@@ -144,6 +146,62 @@ pub trait Module {
         op("deep_clone", || super::copy::deep_clone(self))
     }
 
+    /// Each part that takes hooks, under its name.
+    #[doc(alias = "named_modules")]
+    fn hook_points(&self) -> Vec<(String, Hooks)> {
+        Points::of(self).hooks
+    }
+
+    /// Has the output of the part called `name` replaced by `hook` of it. The empty name is this
+    /// module itself. Of a layer that gives several tensors, a hook sees the first.
+    ///
+    /// Compiled functions follow the hooks that are there at each call. They repeat a hook's ops
+    /// and not its Rust, so read an output by a [tap](Self::register_tap). See also [`Hooks`].
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// let model = nn::sequential![nn::Linear::new(2, 8)?, Tensor::relu, nn::Linear::new(8, 1)?];
+    /// let ablation = model.register_forward_hook("1", |hidden| Ok(hidden.zeros_like()))?;
+    /// let only_bias = model.forward(&Tensor::ones([2])?)?;
+    /// ablation.remove()?;
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    fn register_forward_hook(
+        &self,
+        name: &str,
+        hook: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Result<HookHandle>
+    where
+        Self: Sized,
+    {
+        op("register_forward_hook", || Points::of(self).find(name)?.register(Arc::new(hook)))
+    }
+
+    /// As [`register_forward_hook`](Self::register_forward_hook), for the gradient of that
+    /// output, before it flows into the part.
+    #[doc(alias = "register_full_backward_pre_hook", alias = "register_full_backward_hook")]
+    #[track_caller]
+    fn register_backward_hook(
+        &self,
+        name: &str,
+        hook: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Result<HookHandle>
+    where
+        Self: Sized,
+    {
+        op("register_backward_hook", || {
+            Points::of(self).find(name)?.register(on_gradient(Arc::new(hook)))
+        })
+    }
+
+    /// Starts keeping the latest output of the part called `name`, and its gradient.
+    #[doc(alias = "retain_grad")]
+    #[track_caller]
+    fn register_tap(&self, name: &str) -> Result<Tap> {
+        op("register_tap", || Tap::new(Points::of(self).find(name)?))
+    }
+
     /// A table of the layers and variables: shapes, parameter counts, and which are frozen.
     fn summary(&self) -> String {
         super::summary::summary(self)
@@ -193,6 +251,7 @@ pub struct Visitor<'a> {
 pub(crate) enum Item<'a> {
     Variable(&'a Variable),
     Mode(&'a Mode),
+    Hooks(&'a Hooks),
     /// A part of this kind begins.
     Enter(&'static str),
     Leave,
@@ -210,6 +269,16 @@ impl Visitor<'_> {
         child.visit(self);
         self.show(Item::Leave);
         self.path.truncate(parent);
+    }
+
+    /// Visits `module` as a part of this one, with its variable `old` under the name `new`.
+    pub(super) fn renaming(&mut self, module: &dyn Module, old: &str, new: &str) {
+        let dot = if self.path.is_empty() { "" } else { "." };
+        let [old, new] = [old, new].map(|name| alloc::format!("{}{dot}{name}", self.path));
+        let found = &mut |path: &str, item: Item| {
+            (self.found)(if path == old { &new } else { path }, item);
+        };
+        module.visit(&mut Visitor { path: self.path.clone(), found });
     }
 
     pub(super) fn show(&mut self, item: Item) {

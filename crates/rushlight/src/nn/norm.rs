@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::{Layer, Module, NormOptions};
+use super::{Hooks, Layer, Module, NormOptions};
 use crate::context::op;
 use crate::error::ensure;
 use crate::tensor::shape::sizes;
@@ -19,6 +19,7 @@ pub struct LayerNorm {
     #[module(skip)]
     shape: Vec<usize>,
     eps: f64,
+    hooks: Hooks,
 }
 
 impl LayerNorm {
@@ -35,19 +36,20 @@ impl LayerNorm {
             expect_no_statistics(&options)?;
             let shape = sizes(&normalized_shape.signed_sizes())?.to_vec();
             let [weight, bias] = affine(&shape, &options, true)?;
-            Ok(Self { weight, bias, shape, eps: options.eps_or_default() })
+            Ok(Self { weight, bias, shape, eps: options.eps_or_default(), hooks: Hooks::default() })
         })
     }
 }
 
 impl Layer for LayerNorm {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.layer_norm(
+        let output = input.layer_norm(
             &self.shape,
             get(&self.weight).as_ref(),
             get(&self.bias).as_ref(),
             self.eps,
-        )
+        )?;
+        self.hooks.apply(output)
     }
 }
 
@@ -60,6 +62,7 @@ pub struct RMSNorm {
     #[module(skip)]
     shape: Vec<usize>,
     eps: Option<f64>,
+    hooks: Hooks,
 }
 
 impl RMSNorm {
@@ -76,14 +79,15 @@ impl RMSNorm {
             expect_no_statistics(&options)?;
             let shape = sizes(&normalized_shape.signed_sizes())?.to_vec();
             let [weight, _] = affine(&shape, &options.bias(false), true)?;
-            Ok(Self { weight, shape, eps: options.eps })
+            Ok(Self { weight, shape, eps: options.eps, hooks: Hooks::default() })
         })
     }
 }
 
 impl Layer for RMSNorm {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.rms_norm(&self.shape, get(&self.weight).as_ref(), self.eps)
+        let output = input.rms_norm(&self.shape, get(&self.weight).as_ref(), self.eps)?;
+        self.hooks.apply(output)
     }
 }
 
@@ -97,6 +101,7 @@ pub struct GroupNorm {
     pub bias: Option<Variable>,
     groups: usize,
     eps: f64,
+    hooks: Hooks,
 }
 
 impl GroupNorm {
@@ -114,19 +119,26 @@ impl GroupNorm {
             let splits = groups > 0 && channels.is_multiple_of(groups);
             ensure!(splits, Argument, "{channels} channels do not split into {groups} groups");
             let [weight, bias] = affine(&[channels], &options, true)?;
-            Ok(Self { weight, bias, groups, eps: options.eps_or_default() })
+            Ok(Self {
+                weight,
+                bias,
+                groups,
+                eps: options.eps_or_default(),
+                hooks: Hooks::default(),
+            })
         })
     }
 }
 
 impl Layer for GroupNorm {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.group_norm(
+        let output = input.group_norm(
             self.groups,
             get(&self.weight).as_ref(),
             get(&self.bias).as_ref(),
             self.eps,
-        )
+        )?;
+        self.hooks.apply(output)
     }
 }
 

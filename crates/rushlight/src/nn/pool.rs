@@ -1,6 +1,6 @@
 //! The pooling layers, in one to three dimensions.
 
-use super::{Layer, Module, PoolOptions};
+use super::{Hooks, Layer, Module, PoolOptions};
 use crate::context::op;
 use crate::tensor::shape::Signed;
 use crate::{IntoShape, Result, Tensor};
@@ -28,6 +28,7 @@ macro_rules! pools {
             kernel_size: Signed,
             #[module(skip)]
             options: PoolOptions,
+            hooks: Hooks,
         }
 
         impl<const N: usize> $layer<N> {
@@ -38,13 +39,13 @@ macro_rules! pools {
 
             /// As [`new`](Self::new), with options.
             pub fn with(kernel_size: impl IntoShape, options: PoolOptions) -> Self {
-                Self { kernel_size: kernel_size.signed_sizes(), options }
+                Self { kernel_size: kernel_size.signed_sizes(), options, hooks: Hooks::default() }
             }
         }
 
         impl<const N: usize> Layer for $layer<N> {
             fn forward(&self, input: &Tensor) -> Result<Tensor> {
-                op(Self::NAME, || input.$op(N, &self.kernel_size, &self.options))
+                self.hooks.apply(op(Self::NAME, || input.$op(N, &self.kernel_size, &self.options))?)
             }
         }
     )*};
@@ -57,18 +58,19 @@ macro_rules! adaptive_pools {
         pub struct $layer<const N: usize> {
             #[module(skip)]
             output_size: Signed,
+            hooks: Hooks,
         }
 
         impl<const N: usize> $layer<N> {
             /// A layer that gives `output_size`, whatever the size of its input.
             pub fn new(output_size: impl IntoShape) -> Self {
-                Self { output_size: output_size.signed_sizes() }
+                Self { output_size: output_size.signed_sizes(), hooks: Hooks::default() }
             }
         }
 
         impl<const N: usize> Layer for $layer<N> {
             fn forward(&self, input: &Tensor) -> Result<Tensor> {
-                op(Self::NAME, || input.$op(N, &self.output_size))
+                self.hooks.apply(op(Self::NAME, || input.$op(N, &self.output_size))?)
             }
         }
     )*};

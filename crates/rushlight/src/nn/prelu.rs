@@ -1,6 +1,6 @@
 //! The one activation that has a weight.
 
-use super::{Layer, Module};
+use super::{Hooks, Layer, Module};
 use crate::context::op;
 use crate::{Result, Tensor, Variable};
 
@@ -10,13 +10,17 @@ use crate::{Result, Tensor, Variable};
 pub struct PReLU {
     /// The slopes below zero.
     pub weight: Variable,
+    hooks: Hooks,
 }
 
 impl PReLU {
     /// A layer with one slope, or one for each channel. As in PyTorch, they start at 0.25.
     #[track_caller]
     pub fn new(slopes: usize) -> Result<Self> {
-        op("PReLU", || Ok(Self { weight: Variable::parameter(Tensor::full(slopes, 0.25)?)? }))
+        op("PReLU", || {
+            let weight = Variable::parameter(Tensor::full(slopes, 0.25)?)?;
+            Ok(Self { weight, hooks: Hooks::default() })
+        })
     }
 }
 
@@ -25,6 +29,7 @@ impl Layer for PReLU {
         // Under autocast, the input is of a half type while the slopes stay f32.
         let weight = self.weight.get();
         let narrower = input.dtype().widened() == weight.dtype();
-        input.prelu(&if narrower { weight.to(input.dtype())? } else { weight })
+        let output = input.prelu(&if narrower { weight.to(input.dtype())? } else { weight })?;
+        self.hooks.apply(output)
     }
 }

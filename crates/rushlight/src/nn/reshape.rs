@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::{InterpolateOptions, Layer, Module};
+use super::{Hooks, InterpolateOptions, Layer, Module};
 use crate::tensor::shape::Signed;
 use crate::{IntoShape, Result, Tensor};
 
@@ -11,6 +11,7 @@ use crate::{IntoShape, Result, Tensor};
 pub struct Flatten {
     start: isize,
     end: isize,
+    hooks: Hooks,
 }
 
 impl Flatten {
@@ -21,7 +22,7 @@ impl Flatten {
 
     /// A layer that merges dimensions `start` to `end`, both included.
     pub fn with(start: isize, end: isize) -> Self {
-        Self { start, end }
+        Self { start, end, hooks: Hooks::default() }
     }
 }
 
@@ -33,7 +34,7 @@ impl Default for Flatten {
 
 impl Layer for Flatten {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.flatten(self.start, self.end)
+        self.hooks.apply(input.flatten(self.start, self.end)?)
     }
 }
 
@@ -45,6 +46,7 @@ pub struct Upsample {
     scale_factor: Vec<f64>,
     #[module(skip)]
     options: InterpolateOptions,
+    hooks: Hooks,
 }
 
 impl Upsample {
@@ -55,21 +57,26 @@ impl Upsample {
 
     /// A layer that resizes by one factor, or one for each spatial dimension.
     pub fn with(scale_factor: &[f64], options: InterpolateOptions) -> Self {
-        Self { size: None, scale_factor: scale_factor.into(), options }
+        Self { size: None, scale_factor: scale_factor.into(), options, hooks: Hooks::default() }
     }
 
     /// A layer that resizes to `size`.
     pub fn with_size(size: impl IntoShape, options: InterpolateOptions) -> Self {
-        Self { size: Some(size.signed_sizes()), scale_factor: Vec::new(), options }
+        Self {
+            size: Some(size.signed_sizes()),
+            scale_factor: Vec::new(),
+            options,
+            hooks: Hooks::default(),
+        }
     }
 }
 
 impl Layer for Upsample {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        match &self.size {
-            Some(size) => input.interpolate(&size[..], self.options),
-            None => input.interpolate_by(&self.scale_factor, self.options),
-        }
+        self.hooks.apply(match &self.size {
+            Some(size) => input.interpolate(&size[..], self.options)?,
+            None => input.interpolate_by(&self.scale_factor, self.options)?,
+        })
     }
 }
 
@@ -77,17 +84,18 @@ impl Layer for Upsample {
 #[derive(Clone, Debug, Module)]
 pub struct PixelShuffle {
     factor: usize,
+    hooks: Hooks,
 }
 
 impl PixelShuffle {
     /// A layer that grows height and width by `factor`.
     pub fn new(factor: usize) -> Self {
-        Self { factor }
+        Self { factor, hooks: Hooks::default() }
     }
 }
 
 impl Layer for PixelShuffle {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.pixel_shuffle(self.factor)
+        self.hooks.apply(input.pixel_shuffle(self.factor)?)
     }
 }

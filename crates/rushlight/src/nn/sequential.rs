@@ -1,13 +1,12 @@
 //! Layers, activations and closures, applied one after another.
 
-use alloc::string::ToString;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::type_name;
 use core::fmt;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{Copies, Layer, Module, Visitor};
+use super::{Copies, Hooks, Layer, Module, Visitor};
 use crate::autograd::{Edge, Moment, Role, is_grad_enabled};
 use crate::context::op;
 use crate::error::ensure;
@@ -31,7 +30,43 @@ use crate::{Result, Tensor};
 #[doc(alias = "Identity")]
 #[derive(Clone, Default)]
 #[must_use]
-pub struct Sequential(Vec<(&'static str, Arc<dyn Stage>)>);
+pub struct Sequential {
+    members: Vec<Member>,
+    hooks: Hooks,
+}
+
+/// A layer at its place in a sequence, where hooks can reach it whatever it is.
+#[derive(Clone)]
+struct Member {
+    name: &'static str,
+    layer: Arc<dyn Stage>,
+    hooks: Hooks,
+}
+
+impl Module for Member {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.layer.visit(visitor);
+        self.hooks.visit(visitor);
+    }
+
+    fn kind(&self) -> &'static str {
+        self.layer.kind()
+    }
+
+    fn unshare(&mut self, copies: &Copies) {
+        // The `Arc` is a stage too, but one that cannot be copied.
+        if let Some(copy) = Stage::unshared(&*self.layer, copies) {
+            self.layer = copy;
+        }
+        self.hooks.unshare(copies);
+    }
+}
+
+impl Layer for Member {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        self.hooks.apply(self.layer.forward(input)?)
+    }
+}
 
 /// A layer whose type is forgotten, but which can still be copied.
 pub trait Stage: Layer {
@@ -64,23 +99,24 @@ impl Sequential {
     /// Adds a [`Layer`], or a function from `&Tensor` to `Tensor` or `Result<Tensor>`. A function
     /// lists no variables, so it is an error for it to use a parameter that nothing else lists.
     pub fn then<Kind, L: IntoLayer<Kind>>(mut self, layer: L) -> Self {
-        self.0.push((short_name::<L>(), layer.into_layer()));
+        let layer = layer.into_layer();
+        self.members.push(Member { name: short_name::<L>(), layer, hooks: Hooks::default() });
         self
     }
 
     /// The number of layers.
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.members.len()
     }
 
     /// Whether there are no layers.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.members.is_empty()
     }
 
     /// Each layer, in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &dyn Layer> + ExactSizeIterator {
-        self.0.iter().map(|(_, layer)| &**layer as &dyn Layer)
+        self.members.iter().map(|member| member as &dyn Layer)
     }
 }
 
@@ -88,17 +124,19 @@ impl Layer for Sequential {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         input.check()?;
         let mut x = input.clone();
-        for (number, (name, layer)) in self.0.iter().enumerate() {
-            let output = layer.forward(&x).and_then(|y| y.check().map(|()| y));
+        for (number, member) in self.members.iter().enumerate() {
+            let name = member.name;
+            let output = member.forward(&x).and_then(|y| y.check().map(|()| y));
             x = output.map_err(|error| error.within(format_args!("layer {number} ({name})")))?;
         }
-        Ok(x)
+        self.hooks.apply(x)
     }
 }
 
 impl Module for Sequential {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().enumerate().for_each(|(i, layer)| visitor.child(&i.to_string(), layer));
+        self.members.visit(visitor);
+        self.hooks.visit(visitor);
     }
 
     fn try_clone(&self) -> Option<Self> {
@@ -106,10 +144,8 @@ impl Module for Sequential {
     }
 
     fn unshare(&mut self, copies: &Copies) {
-        for (_, layer) in &mut self.0 {
-            // The `Arc` is a stage too, but one that cannot be copied.
-            *layer = Stage::unshared(&**layer, copies).unwrap_or_else(|| layer.clone());
-        }
+        self.members.unshare(copies);
+        self.hooks.unshare(copies);
     }
 }
 
@@ -122,7 +158,7 @@ impl<L: Layer + 'static> FromIterator<L> for Sequential {
 impl fmt::Debug for Sequential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut list = f.debug_tuple("Sequential");
-        self.0.iter().for_each(|(name, _)| _ = list.field(&format_args!("{name}")));
+        self.members.iter().for_each(|member| _ = list.field(&format_args!("{}", member.name)));
         list.finish()
     }
 }

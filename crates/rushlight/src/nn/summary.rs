@@ -43,6 +43,7 @@ fn describe(kind: &str, walk: &dyn Fn(Found)) -> String {
                 rows.push(row(path, kind, rows[here].what == "Sequential"));
             }
             Item::Leave => _ = open.pop(),
+            Item::Hooks(_) => {}
             Item::Mode(_) => open.iter().for_each(|&i| rows[i].shown |= i != here),
             Item::Variable(variable) => {
                 let value = variable.stored();

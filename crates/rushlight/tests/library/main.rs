@@ -17,6 +17,7 @@ mod distributions;
 #[cfg(feature = "download")]
 mod download;
 mod fused_attention;
+mod hooks;
 mod idx;
 #[cfg(feature = "image")]
 mod image;

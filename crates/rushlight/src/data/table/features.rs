@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::context::op;
 use crate::error::ensure;
-use crate::nn::{Layer, Module};
+use crate::nn::{Hooks, Layer, Module};
 use crate::{Expr, Result, Tensor, Variable};
 
 /// A line bends to a logarithm this many deviations out, so that no one value swamps the rest.
@@ -73,6 +73,7 @@ pub struct Features {
     groups: Vec<Group>,
     inputs: usize,
     width: usize,
+    hooks: Hooks,
 }
 
 /// The features that have one curve.
@@ -88,7 +89,12 @@ struct Group {
 impl Features {
     pub(super) fn new(features: &[Feature], inputs: usize) -> Result<Self> {
         let groups = features.chunk_by(|a, b| a.curve == b.curve).map(Group::new);
-        Ok(Self { groups: groups.collect::<Result<_>>()?, inputs, width: features.len() })
+        Ok(Self {
+            groups: groups.collect::<Result<_>>()?,
+            inputs,
+            width: features.len(),
+            hooks: Hooks::default(),
+        })
     }
 
     /// How many features a row has.
@@ -108,7 +114,7 @@ impl Layer for Features {
                 "expected rows of {inputs}, not {shape:?}"
             );
             let parts = self.groups.iter().map(|group| group.forward(input));
-            Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, -1)
+            self.hooks.apply(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, -1)?)
         })
     }
 }

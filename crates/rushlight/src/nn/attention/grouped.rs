@@ -3,7 +3,7 @@
 use super::{AttentionOptions, merge_heads, scaled_dot_product_attention, split_heads};
 use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::nn::{Layer, Linear, Module, NormOptions, RMSNorm, RotaryEmbedding};
+use crate::nn::{Hooks, Layer, Linear, Module, NormOptions, RMSNorm, RotaryEmbedding};
 use crate::options::setters;
 use crate::{Result, Tensor, Variable};
 
@@ -72,6 +72,7 @@ pub struct GroupedQueryAttention {
     sliding_window: Option<usize>,
     heads: usize,
     kv_heads: usize,
+    hooks: Hooks,
 }
 
 impl GroupedQueryAttention {
@@ -112,6 +113,7 @@ impl GroupedQueryAttention {
                 sliding_window: options.sliding_window,
                 heads,
                 kv_heads,
+                hooks: Hooks::default(),
             })
         })
     }
@@ -150,7 +152,10 @@ impl GroupedQueryAttention {
             options.sinks = options.sinks.or(self.sinks.as_ref().map(Variable::get));
             options.is_causal = options.is_causal.or(Some(true));
             let options = options.enable_gqa(true);
-            self.o_proj.forward(&merge_heads(&scaled_dot_product_attention(&q, &k, &v, options)?)?)
+            let output = self
+                .o_proj
+                .forward(&merge_heads(&scaled_dot_product_attention(&q, &k, &v, options)?)?)?;
+            self.hooks.apply(output)
         })
     }
 }

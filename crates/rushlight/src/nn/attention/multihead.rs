@@ -5,7 +5,8 @@ use super::{AttentionOptions, attention_and_weights, scaled_dot_product_attentio
 use super::{merge_heads, split_heads};
 use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::nn::{Dropout, Layer, Linear, Module, init};
+use crate::nn::dropout::Rate;
+use crate::nn::{Hooks, Layer, Linear, Module, init};
 use crate::ops::check_dropout;
 use crate::options::setters;
 use crate::{Result, Tensor, Variable};
@@ -89,7 +90,9 @@ pub struct MultiheadAttention {
     pub(crate) heads: usize,
     pub(crate) widths: [usize; 3],
     pub(crate) batch_first: bool,
-    dropout: Dropout,
+    #[module(flatten)]
+    dropout: Rate,
+    hooks: Hooks,
 }
 
 impl MultiheadAttention {
@@ -124,7 +127,8 @@ impl MultiheadAttention {
                 heads,
                 widths,
                 batch_first,
-                dropout: Dropout::new(dropout),
+                dropout: Rate::new(dropout),
+                hooks: Hooks::default(),
             })
         })
     }
@@ -244,7 +248,11 @@ impl MultiheadAttention {
 
     fn output(&self, query: &Tensor, mixed: &Tensor) -> Result<Tensor> {
         let output = self.out_proj.forward(&merge_heads(mixed)?)?;
-        if query.rank() == 2 { output.without(&[0]) } else { Ok(self.turned(&output)) }
+        self.hooks.apply(if query.rank() == 2 {
+            output.without(&[0])?
+        } else {
+            self.turned(&output)
+        })
     }
 
     fn options(
@@ -270,6 +278,6 @@ impl MultiheadAttention {
             |mask: &Tensor| if query.rank() == 2 { mask.unsqueeze(0) } else { Ok(mask.clone()) };
         options.key_padding_mask = masks.key_padding_mask.as_ref().map(batched).transpose()?;
         options.is_causal = masks.is_causal.or(options.is_causal);
-        Ok(options.dropout_p(self.dropout.rate()))
+        Ok(options.dropout_p(self.dropout.now()))
     }
 }

@@ -9,7 +9,7 @@ use super::cell::Cell;
 use super::unroll::unroll;
 use super::{RNNOptions, RecurrentWeights};
 use crate::error::{bail, ensure};
-use crate::nn::{Dropout, Layer, Module, Visitor};
+use crate::nn::{Dropout, Hooks, Layer, Module, Visitor};
 use crate::ops::check_dropout;
 use crate::tensor::shape::check_size;
 use crate::{Result, Tensor};
@@ -25,6 +25,7 @@ pub(super) struct Stack {
     dropout: Dropout,
     /// Whether it stands for a single step, whose weights have no layer in their names.
     single: bool,
+    hooks: Hooks,
 }
 
 impl Stack {
@@ -41,7 +42,17 @@ impl Stack {
             }
         }
         let dropout = Dropout::new(dropout);
-        Ok(Self { weights, cell, inputs, hidden, directions, batch_first, dropout, single: false })
+        Ok(Self {
+            weights,
+            cell,
+            inputs,
+            hidden,
+            directions,
+            batch_first,
+            dropout,
+            single: false,
+            hooks: Hooks::default(),
+        })
     }
 
     pub fn single(cell: Cell, inputs: usize, hidden: usize, options: RNNOptions) -> Result<Self> {
@@ -96,6 +107,7 @@ impl Stack {
         }
         x = cleared(x)?;
         let output = if shape.len() == 2 { x.without(&[1])? } else { x.transposed(0, time) };
+        let output = self.hooks.apply(output)?;
         Ok((output, each(|i| Tensor::stack(&finals[i], 0)?.reshaped(&state_shape))?))
     }
 
@@ -114,7 +126,9 @@ impl Stack {
         let states = self.initial(input, states, &state_shape, &[batch, self.hidden])?;
         let x = input.reshaped(&[1, batch, inputs])?;
         let results = unroll(self.cell, &self.weights[0], &x, &states, None, false)?;
-        each(|i| results[1 + i].reshaped(&state_shape))
+        let mut states: [Tensor; N] = each(|i| results[1 + i].reshaped(&state_shape))?;
+        states[0] = self.hooks.apply(states[0].clone())?;
+        Ok(states)
     }
 
     /// The `given` states, which must have the `expected` shape, or else zeros; as `shape`.
@@ -159,6 +173,7 @@ fn each<const N: usize>(f: impl FnMut(usize) -> Result<Tensor>) -> Result<[Tenso
 
 impl Module for Stack {
     fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.hooks.visit(visitor);
         if self.single {
             return self.weights[0].visit(visitor);
         }
@@ -175,5 +190,6 @@ impl Module for Stack {
     fn unshare(&mut self, copies: &crate::nn::Copies) {
         self.weights.unshare(copies);
         self.dropout.unshare(copies);
+        self.hooks.unshare(copies);
     }
 }

@@ -6,7 +6,7 @@ use super::{TransformerOptions, Wiring, cache_for, first_attention};
 use crate::context::op;
 use crate::error::ensure;
 use crate::nn::{AttentionMasks, AttentionOptions, KvCache};
-use crate::nn::{Layer, LayerNorm, Linear, Module, MultiheadAttention};
+use crate::nn::{Hooks, Layer, LayerNorm, Linear, Module, MultiheadAttention};
 use crate::{Result, Tensor, Variable, no_grad};
 
 /// Self-attention, attention to the memory, and a feed-forward part, each with a residual
@@ -29,6 +29,7 @@ pub struct TransformerDecoderLayer {
     /// The norm of the feed-forward part.
     pub norm3: LayerNorm,
     wiring: Wiring,
+    hooks: Hooks,
 }
 
 impl TransformerDecoderLayer {
@@ -51,6 +52,7 @@ impl TransformerDecoderLayer {
                 norm2: options.norm(width)?,
                 norm3: options.norm(width)?,
                 wiring: options.wiring(),
+                hooks: Hooks::default(),
             })
         })
     }
@@ -108,7 +110,10 @@ impl TransformerDecoderLayer {
                 AttentionOptions::default(),
             )
         })?;
-        wiring.residual(&x, &self.norm3, |x| wiring.feed_forward(x, [&self.linear1, &self.linear2]))
+        let output = wiring.residual(&x, &self.norm3, |x| {
+            wiring.feed_forward(x, [&self.linear1, &self.linear2])
+        })?;
+        self.hooks.apply(output)
     }
 }
 
@@ -120,6 +125,7 @@ pub struct TransformerDecoder {
     pub layers: Vec<TransformerDecoderLayer>,
     /// The [final norm](TransformerOptions::final_norm).
     pub norm: Option<LayerNorm>,
+    hooks: Hooks,
 }
 
 impl TransformerDecoder {
@@ -140,7 +146,7 @@ impl TransformerDecoder {
         op("TransformerDecoder::new", || {
             let layers = (0..layers).map(|_| TransformerDecoderLayer::with(width, heads, options));
             let norm = options.final_norm.then(|| options.norm(width)).transpose()?;
-            Ok(Self { layers: layers.collect::<Result<_>>()?, norm })
+            Ok(Self { layers: layers.collect::<Result<_>>()?, norm, hooks: Hooks::default() })
         })
     }
 
@@ -154,9 +160,10 @@ impl TransformerDecoder {
         memory_masks: &AttentionMasks,
     ) -> Result<Tensor> {
         op("TransformerDecoder", || {
-            self.norm.forward(&self.layers.iter().try_fold(target.clone(), |x, layer| {
+            let x = self.layers.iter().try_fold(target.clone(), |x, layer| {
                 layer.forward(&x, memory, target_masks, memory_masks)
-            })?)
+            })?;
+            self.hooks.apply(self.norm.forward(&x)?)
         })
     }
 
@@ -211,7 +218,7 @@ impl TransformerDecoder {
                 let recalled = stores.each_ref().map(Variable::get);
                 x = layer.run(&x, recalled, [target_masks, memory_masks], options)?;
             }
-            let output = self.norm.forward(&x)?;
+            let output = self.hooks.apply(self.norm.forward(&x)?)?;
             cache.advance(positions).map(|()| output)
         })
     }

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use super::{TransformerOptions, Wiring, cache_for, first_attention};
 use crate::context::op;
 use crate::nn::{AttentionMasks, AttentionOptions, KvCache};
-use crate::nn::{Layer, LayerNorm, Linear, Module, MultiheadAttention};
+use crate::nn::{Hooks, Layer, LayerNorm, Linear, Module, MultiheadAttention};
 use crate::{Result, Tensor};
 
 /// Self-attention and then a feed-forward part, each with a residual connection and a norm. It
@@ -24,6 +24,7 @@ pub struct TransformerEncoderLayer {
     /// The norm of the feed-forward part.
     pub norm2: LayerNorm,
     wiring: Wiring,
+    hooks: Hooks,
 }
 
 impl TransformerEncoderLayer {
@@ -44,6 +45,7 @@ impl TransformerEncoderLayer {
                 norm1: options.norm(width)?,
                 norm2: options.norm(width)?,
                 wiring: options.wiring(),
+                hooks: Hooks::default(),
             })
         })
     }
@@ -59,7 +61,10 @@ impl TransformerEncoderLayer {
         let x = wiring.residual(x, &self.norm1, |x| {
             attention.attend(x, &attention.project_all([x; 3])?, masks, options)
         })?;
-        wiring.residual(&x, &self.norm2, |x| wiring.feed_forward(x, [&self.linear1, &self.linear2]))
+        let output = wiring.residual(&x, &self.norm2, |x| {
+            wiring.feed_forward(x, [&self.linear1, &self.linear2])
+        })?;
+        self.hooks.apply(output)
     }
 }
 
@@ -87,6 +92,7 @@ pub struct TransformerEncoder {
     pub layers: Vec<TransformerEncoderLayer>,
     /// The [final norm](TransformerOptions::final_norm).
     pub norm: Option<LayerNorm>,
+    hooks: Hooks,
 }
 
 impl TransformerEncoder {
@@ -107,7 +113,7 @@ impl TransformerEncoder {
         op("TransformerEncoder::new", || {
             let layers = (0..layers).map(|_| TransformerEncoderLayer::with(width, heads, options));
             let norm = options.final_norm.then(|| options.norm(width)).transpose()?;
-            Ok(Self { layers: layers.collect::<Result<_>>()?, norm })
+            Ok(Self { layers: layers.collect::<Result<_>>()?, norm, hooks: Hooks::default() })
         })
     }
 
@@ -153,7 +159,7 @@ impl TransformerEncoder {
     ) -> Result<Tensor> {
         let mut layers = self.layers.iter().enumerate();
         let x = layers.try_fold(input.clone(), |x, (i, layer)| layer.run(&x, masks, options(i)))?;
-        self.norm.forward(&x)
+        self.hooks.apply(self.norm.forward(&x)?)
     }
 }
 

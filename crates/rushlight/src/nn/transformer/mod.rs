@@ -6,7 +6,7 @@ mod encoder;
 pub use decoder::{TransformerDecoder, TransformerDecoderLayer};
 pub use encoder::{TransformerEncoder, TransformerEncoderLayer};
 
-use super::{AttentionMasks, Dropout, KvCache, Layer, LayerNorm, Linear, Module};
+use super::{AttentionMasks, Dropout, Hooks, KvCache, Layer, LayerNorm, Linear, Module};
 use super::{MultiheadAttention, MultiheadOptions, NormOptions, init};
 use crate::context::op;
 use crate::error::bail;
@@ -129,6 +129,7 @@ pub struct Transformer {
     pub encoder: TransformerEncoder,
     /// Reads the target and the encoder's output.
     pub decoder: TransformerDecoder,
+    hooks: Hooks,
 }
 
 impl Transformer {
@@ -151,6 +152,7 @@ impl Transformer {
             let model = Self {
                 encoder: TransformerEncoder::with(width, heads, encoder_layers, options)?,
                 decoder: TransformerDecoder::with(width, heads, decoder_layers, options)?,
+                hooks: Hooks::default(),
             };
             let drawn = |weight: &&crate::Variable| weight.shape().len() > 1 && !init::is_skipped();
             for weight in model.parameters().iter().filter(drawn) {
@@ -172,7 +174,13 @@ impl Transformer {
     ) -> Result<Tensor> {
         op("Transformer", || {
             let memory = self.encoder.forward_with(source, source_masks)?;
-            self.decoder.forward(target, &memory, target_masks, &source_masks.padding_only())
+            let output = self.decoder.forward(
+                target,
+                &memory,
+                target_masks,
+                &source_masks.padding_only(),
+            )?;
+            self.hooks.apply(output)
         })
     }
 }
