@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use rushlight::nn::{KvCache, Module};
+use rushlight::nn::{Hooks, KvCache, Module};
 use rushlight::{Compiled, Device, Result, Tensor, Variable, compile, no_grad};
 
 use crate::error::{bail, ensure};
@@ -227,20 +227,28 @@ fn reorder(cache: &KvCache, index: &Tensor, len: usize) -> Result<()> {
     Ok(())
 }
 
-/// What a cache was computed from: each of a model's variables at its version, and the mode.
+/// What a cache was computed from: a model's variables and hooks at their versions, and the mode.
 pub(crate) struct Versions {
     variables: Vec<(Variable, usize)>,
+    hooks: Vec<(Hooks, usize)>,
     is_training: bool,
 }
 
 impl Versions {
     pub fn new(model: &dyn Module, is_training: bool) -> Self {
         let stamped = |(_, variable): (String, Variable)| (variable.clone(), variable.version());
-        Self { variables: model.state().into_iter().map(stamped).collect(), is_training }
+        let hooks =
+            model.hook_points().into_iter().map(|(_, hooks)| (hooks.clone(), hooks.version()));
+        Self {
+            variables: model.state().into_iter().map(stamped).collect(),
+            hooks: hooks.collect(),
+            is_training,
+        }
     }
 
     pub fn are_current(&self, is_training: bool) -> bool {
         self.is_training == is_training
             && self.variables.iter().all(|(variable, version)| variable.version() == *version)
+            && self.hooks.iter().all(|(hooks, version)| hooks.version() == *version)
     }
 }

@@ -13,7 +13,7 @@ use crate::{ForwardOptions, LanguageModel};
 ///
 /// Decoding a token replays one compiled plan. Keep a session between calls, and a prompt that
 /// starts as the last sequence did costs only its new part. It follows the model that it was made
-/// from: after training, loading or a LoRA, it reads the whole sequence again.
+/// from: after training, loading, a LoRA or a hook, it reads the whole sequence again.
 pub struct Session {
     reader: Reader,
     revisions: Revisions,

@@ -1,7 +1,7 @@
 //! The self-attention of Llama's family, in which several heads of queries may share one of keys
 //! and values.
 
-use rushlight::nn::Linear;
+use rushlight::nn::{Hooks, Linear};
 use rushlight::prelude::*;
 
 use super::llama::{Norm, Variant};
@@ -25,6 +25,7 @@ pub(super) struct Attention {
     #[module(skip)]
     widths: [usize; 3],
     head_dim: usize,
+    hooks: Hooks,
 }
 
 #[derive(Clone, Debug, Module)]
@@ -65,6 +66,7 @@ impl Attention {
             scale: variant.attention_scale,
             widths,
             head_dim,
+            hooks: Hooks::default(),
         };
         if variant.qk_norm {
             attention.q_norm = Some(Norm::new(variant, head_dim)?);
@@ -100,7 +102,7 @@ impl Attention {
             options = options.sinks(&sinks.get());
         }
         let mixed = pass.recorder.attend([&q, &k, &v], options)?;
-        self.o_proj.forward(&mixed.transpose(1, 2)?.flatten(2, 3)?)
+        self.hooks.apply(self.o_proj.forward(&mixed.transpose(1, 2)?.flatten(2, 3)?)?)
     }
 
     pub fn projections(&mut self) -> Vec<&mut Linear> {

@@ -1,6 +1,6 @@
 //! GPT-2: learned positions, layer norm, and one projection for queries, keys and values.
 
-use rushlight::nn::{Dropout, Embedding, LayerNorm, Linear, NormOptions};
+use rushlight::nn::{Dropout, Embedding, Hooks, LayerNorm, Linear, NormOptions};
 use rushlight::prelude::*;
 
 use super::{Pass, Sizes};
@@ -35,6 +35,7 @@ pub(super) struct Gpt2 {
     drop: Dropout,
     h: Vec<Block>,
     ln_f: LayerNorm,
+    hooks: Hooks,
 }
 
 impl Gpt2 {
@@ -65,6 +66,7 @@ impl Gpt2 {
             drop: Dropout::new(config.get("embd_pdrop")?),
             h: (0..sizes.layers).map(block).collect::<Result<_>>()?,
             ln_f: norm(config, width)?,
+            hooks: Hooks::default(),
         };
         Ok((model, sizes))
     }
@@ -76,7 +78,7 @@ impl Gpt2 {
             pass.recorder.state(&x);
             x = block.forward(&x, number, pass)?;
         }
-        self.ln_f.forward(&x)
+        self.hooks.apply(self.ln_f.forward(&x)?)
     }
 
     pub fn layers(&mut self) -> (Vec<&mut Embedding>, Vec<&mut Linear>) {
@@ -99,16 +101,21 @@ struct Block {
     qkv: Linear,
     #[module(rename = "attn.c_proj")]
     output: Linear,
+    #[module(rename = "attn.hooks")]
+    attended: Hooks,
     ln_2: LayerNorm,
     #[module(rename = "mlp.c_fc")]
     up: Linear,
     #[module(rename = "mlp.c_proj")]
     down: Linear,
+    #[module(rename = "mlp.hooks")]
+    fed: Hooks,
     dropout: Dropout,
     #[module(skip)]
     activation: Activation,
     heads: usize,
     scale: f64,
+    hooks: Hooks,
 }
 
 impl Block {
@@ -126,13 +133,16 @@ impl Block {
             ln_1: norm(config, width)?,
             qkv: Linear::new(width, 3 * width)?,
             output: Linear::new(width, width)?,
+            attended: Hooks::default(),
             ln_2: norm(config, width)?,
             up: Linear::new(width, hidden)?,
             down: Linear::new(hidden, width)?,
+            fed: Hooks::default(),
             dropout: Dropout::new(config.get("resid_pdrop")?),
             activation: activation::read(config, "activation_function")?,
             heads,
             scale,
+            hooks: Hooks::default(),
         })
     }
 
@@ -142,8 +152,9 @@ impl Block {
         let options = pass.attention(number).scale(self.scale);
         let mixed = pass.recorder.attend([&q?, &k?, &v?], options)?;
         let attended = self.output.forward(&mixed.transpose(1, 2)?.flatten(2, 3)?)?;
-        let x = x.try_add(self.dropout.forward(&attended)?)?;
+        let x = x.try_add(self.attended.apply(self.dropout.forward(&attended)?)?)?;
         let hidden = (self.activation)(&self.up.forward(&self.ln_2.forward(&x)?)?);
-        x.try_add(self.dropout.forward(&self.down.forward(&hidden)?)?)
+        let fed = self.fed.apply(self.dropout.forward(&self.down.forward(&hidden)?)?)?;
+        self.hooks.apply(x.try_add(fed)?)
     }
 }

@@ -1,7 +1,7 @@
 //! Llama: rotary positions, RMS norm, grouped queries and a gated feed-forward layer. The other
 //! architectures, apart from GPT-2, are [variants](Variant) of it.
 
-use rushlight::nn::{Dropout, Embedding, Linear, NormOptions, RMSNorm};
+use rushlight::nn::{Dropout, Embedding, Hooks, Linear, NormOptions, RMSNorm};
 use rushlight::prelude::*;
 
 use super::attention::Attention;
@@ -133,9 +133,13 @@ pub(super) fn windows(
 #[derive(Clone, Debug, Module)]
 pub(super) struct Llama {
     pub embed_tokens: Embedding,
+    /// They come after the scale.
+    #[module(rename = "embed_tokens.hooks")]
+    embedded: Hooks,
     layers: Vec<Block>,
     norm: Norm,
     embedding_scale: Option<f64>,
+    hooks: Hooks,
 }
 
 #[derive(Clone, Debug, Module)]
@@ -144,9 +148,12 @@ struct Block {
     self_attn: Attention,
     post_attention_layernorm: Norm,
     mlp: FeedForward,
+    #[module(rename = "mlp.hooks")]
+    fed: Hooks,
     #[module(flatten)]
     around_mlp: Option<Sandwich>,
     dropout: Dropout,
+    hooks: Hooks,
 }
 
 /// With these, `post_attention_layernorm` acts on attention's output, and not on the sum after it.
@@ -179,8 +186,10 @@ impl Llama {
                 self_attn: Attention::new(variant, &sizes, window)?,
                 post_attention_layernorm: norm()?,
                 mlp: (variant.feed_forward)(config, number)?,
+                fed: Hooks::default(),
                 around_mlp: None,
                 dropout: Dropout::new(variant.residual_dropout),
+                hooks: Hooks::default(),
             };
             if variant.norms_outputs {
                 block.around_mlp = Some(Sandwich {
@@ -192,8 +201,15 @@ impl Llama {
         };
         let embed_tokens = crate::seq2seq::embedding(config, width)?;
         let layers = variant.windows.iter().enumerate().map(block).collect::<Result<_>>()?;
-        let embedding_scale = variant.embedding_scale;
-        Ok((Self { embed_tokens, layers, norm: norm()?, embedding_scale }, sizes))
+        let model = Self {
+            embed_tokens,
+            embedded: Hooks::default(),
+            layers,
+            norm: norm()?,
+            embedding_scale: variant.embedding_scale,
+            hooks: Hooks::default(),
+        };
+        Ok((model, sizes))
     }
 
     pub fn forward(&self, ids: &Tensor, pass: &mut Pass) -> Result<Tensor> {
@@ -201,11 +217,12 @@ impl Llama {
         if let Some(scale) = self.embedding_scale {
             x = x.try_mul(scale)?;
         }
+        x = self.embedded.apply(x)?;
         for (number, layer) in self.layers.iter().enumerate() {
             pass.recorder.state(&x);
-            x = layer.forward(&x, number, pass)?;
+            x = layer.hooks.apply(layer.forward(&x, number, pass)?)?;
         }
-        self.norm.forward(&x)
+        self.hooks.apply(self.norm.forward(&x)?)
     }
 
     pub fn layers(&mut self) -> (Vec<&mut Embedding>, Vec<&mut Linear>) {
@@ -224,11 +241,11 @@ impl Block {
         let Some(norms) = &self.around_mlp else {
             let x = x.try_add(self.dropout.forward(&attended)?)?;
             let fed = self.mlp.forward(&self.post_attention_layernorm.forward(&x)?, pass)?;
-            return x.try_add(self.dropout.forward(&fed)?);
+            return x.try_add(self.dropout.forward(&self.fed.apply(fed)?)?);
         };
         let x = x.try_add(self.post_attention_layernorm.forward(&attended)?)?;
         let fed = self.mlp.forward(&norms.pre_feedforward_layernorm.forward(&x)?, pass)?;
-        x.try_add(norms.post_feedforward_layernorm.forward(&fed)?)
+        x.try_add(norms.post_feedforward_layernorm.forward(&self.fed.apply(fed)?)?)
     }
 }
 
@@ -238,24 +255,31 @@ pub(super) struct Norm {
     plain: RMSNorm,
     eps: f64,
     is_offset: bool,
+    hooks: Hooks,
 }
 
 impl Norm {
     pub fn new(variant: &Variant, width: usize) -> Result<Self> {
         let plain = RMSNorm::with(width, NormOptions::default().eps(variant.norm_eps))?;
-        Ok(Self { plain, eps: variant.norm_eps, is_offset: variant.offsets_norms })
+        Ok(Self {
+            plain,
+            eps: variant.norm_eps,
+            is_offset: variant.offsets_norms,
+            hooks: Hooks::default(),
+        })
     }
 }
 
 impl Layer for Norm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let (true, Some(weight)) = (self.is_offset, &self.plain.weight) else {
-            return self.plain.forward(x);
+            return self.hooks.apply(self.plain.forward(x)?);
         };
         // A half type would lose most of a small weight in the sum.
         let wide = super::widened(x.dtype());
         let scale = weight.get().to(wide)?.try_add(1.0)?;
-        x.to(wide)?.rms_norm(scale.shape(), Some(&scale), Some(self.eps))?.to(x.dtype())
+        let normed = x.to(wide)?.rms_norm(scale.shape(), Some(&scale), Some(self.eps))?;
+        self.hooks.apply(normed.to(x.dtype())?)
     }
 }
 

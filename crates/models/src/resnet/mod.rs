@@ -3,7 +3,9 @@
 mod preparation;
 
 use preparation::Preparation;
-use rushlight::nn::{BatchNorm2d, Conv2d, ConvOptions, Linear, PoolOptions, init};
+use rushlight::nn::{
+    BatchNorm2d, Conv2d, ConvOptions, Hooks, Linear, PoolOptions, Sequential, init,
+};
 use rushlight::prelude::*;
 
 use crate::Pretrained;
@@ -16,14 +18,15 @@ use crate::weights::Weights;
 pub struct ResNet {
     conv1: Conv2d,
     bn1: BatchNorm2d,
-    layer1: Vec<Block>,
-    layer2: Vec<Block>,
-    layer3: Vec<Block>,
-    layer4: Vec<Block>,
+    layer1: Sequential,
+    layer2: Sequential,
+    layer3: Sequential,
+    layer4: Sequential,
     /// The classifier. Replace it to train on other classes.
     pub fc: Linear,
     #[module(skip)]
     preparation: Preparation,
+    hooks: Hooks,
 }
 
 struct Design {
@@ -121,7 +124,17 @@ impl ResNet {
         let fc = Linear::new(inputs, design.classes)?;
         let mut stages = stages.into_iter();
         let [layer1, layer2, layer3, layer4] = [(); 4].map(|()| stages.next().unwrap_or_default());
-        Ok(Self { conv1, bn1, layer1, layer2, layer3, layer4, fc, preparation })
+        Ok(Self {
+            conv1,
+            bn1,
+            layer1,
+            layer2,
+            layer3,
+            layer4,
+            fc,
+            preparation,
+            hooks: Hooks::default(),
+        })
     }
 
     /// Resizes, crops and normalises a `[3, height, width]` image of values from 0 to 1, as the
@@ -135,13 +148,13 @@ impl ResNet {
         let x = self.bn1.forward(&self.conv1.forward(images)?)?.relu();
         let x = x.max_pool2d_with(3, PoolOptions::default().stride(2).padding(1))?;
         let stages = [&self.layer1, &self.layer2, &self.layer3, &self.layer4];
-        stages.into_iter().flatten().try_fold(x, |x, block| block.forward(&x))?.mean([2, 3])
+        stages.into_iter().try_fold(x, |x, stage| stage.forward(&x))?.mean([2, 3])
     }
 }
 
 impl Layer for ResNet {
     fn forward(&self, images: &Tensor) -> Result<Tensor> {
-        self.fc.forward(&self.features(images)?)
+        self.hooks.apply(self.fc.forward(&self.features(images)?)?)
     }
 }
 
@@ -177,7 +190,7 @@ struct Block {
     bn2: BatchNorm2d,
     conv3: Option<Conv2d>,
     bn3: Option<BatchNorm2d>,
-    downsample: Option<nn::Sequential>,
+    downsample: Option<Sequential>,
 }
 
 impl Block {
@@ -194,7 +207,9 @@ impl Block {
         let downsample = shortcut.transpose()?.map(|(conv, norm)| nn::sequential![conv, norm]);
         Ok(Self { conv1, bn1, conv2, bn2, conv3, bn3, downsample })
     }
+}
 
+impl Layer for Block {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let x = self.bn1.forward(&self.conv1.forward(input)?)?.relu();
         let mut x = self.bn2.forward(&self.conv2.forward(&x)?)?;

@@ -1,6 +1,6 @@
 //! Attention within a stack of layers, and from a decoder to its encoder.
 
-use rushlight::nn::{AttentionOptions, KvCache, Linear};
+use rushlight::nn::{AttentionOptions, Hooks, KvCache, Linear};
 use rushlight::prelude::*;
 
 use crate::output::Recorder;
@@ -42,6 +42,7 @@ pub(super) struct Attention<'a> {
     pub output: &'a Linear,
     pub heads: usize,
     pub options: AttentionOptions,
+    pub hooks: &'a Hooks,
 }
 
 impl Attention<'_> {
@@ -59,7 +60,7 @@ impl Attention<'_> {
             options = options.cache(cache, layer);
         }
         let mixed = pass.recorder.attend([&q?, &k?, &v?], options)?;
-        self.output.forward(&mixed.transpose(1, 2)?.flatten(2, 3)?)
+        self.hooks.apply(self.output.forward(&mixed.transpose(1, 2)?.flatten(2, 3)?)?)
     }
 
     /// The keys and values of the encoder's output. Every step of decoding reads all of them, so
@@ -78,7 +79,7 @@ impl Attention<'_> {
         let grouped = self.split(&queries.reshape((keys.size(0)?, -1, queries.size(2)?))?)?;
         let options = pass.over_source(self.options.dropout_p(pass.dropout));
         let mixed = pass.recorder.cross_attend([&grouped, keys, values], options)?;
-        self.output.forward(&mixed.transpose(1, 2)?.reshape_as(&queries)?)
+        self.hooks.apply(self.output.forward(&mixed.transpose(1, 2)?.reshape_as(&queries)?)?)
     }
 
     /// From `[batch, positions, width]` to `[batch, heads, positions, width / heads]`.

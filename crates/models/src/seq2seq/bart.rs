@@ -1,6 +1,6 @@
 //! BART: learned positions, and a layer norm after each branch.
 
-use rushlight::nn::{Embedding, LayerNorm, Linear};
+use rushlight::nn::{Embedding, Hooks, LayerNorm, Linear};
 use rushlight::prelude::*;
 
 use super::block::{self, Half, Stack, Style};
@@ -43,12 +43,16 @@ pub(super) struct Bart {
 #[derive(Clone, Debug, Module)]
 struct Text {
     embed_tokens: Embedding,
+    /// They see this half's tokens alone, after the scale.
+    #[module(rename = "embed_tokens.hooks")]
+    embedded: Hooks,
     embed_positions: Embedding,
     #[module(flatten)]
     stack: Stack,
     layernorm_embedding: LayerNorm,
     scale: Option<f64>,
     context: usize,
+    hooks: Hooks,
 }
 
 impl Bart {
@@ -60,11 +64,13 @@ impl Bart {
         let text = |half| {
             Ok::<_, rushlight::Error>(Text {
                 embed_tokens: if is_tied { shared.clone() } else { embedding(config, width)? },
+                embedded: Hooks::default(),
                 embed_positions: Embedding::new(context + UNUSED_POSITIONS, width)?,
                 stack: Stack::new(config, half, Style { norms_first: false, key_bias: true })?,
                 layernorm_embedding: LayerNorm::new(width)?,
                 scale: config.or("scale_embedding", false)?.then_some((width as f64).sqrt()),
                 context,
+                hooks: Hooks::default(),
             })
         };
         let (encoder, decoder) = (text(Half::Encoder)?, text(Half::Decoder)?);
@@ -86,8 +92,9 @@ impl Text {
         if let Some(scale) = self.scale {
             x = x.try_mul(scale)?;
         }
+        let x = self.embedded.apply(x)?;
         let x = x.try_add(self.embed_positions.forward(&positions.try_add(UNUSED_POSITIONS)?)?)?;
-        self.stack.forward(&self.layernorm_embedding.forward(&x)?, pass)
+        self.hooks.apply(self.stack.forward(&self.layernorm_embedding.forward(&x)?, pass)?)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The stack of layers that BART and Whisper share.
 
-use rushlight::nn::{AttentionOptions, Dropout, LayerNorm, Linear};
+use rushlight::nn::{AttentionOptions, Dropout, Hooks, LayerNorm, Linear};
 use rushlight::prelude::*;
 
 use super::Sizes;
@@ -69,6 +69,7 @@ struct Block {
     #[module(skip)]
     activation: Activation,
     norms_first: bool,
+    hooks: Hooks,
 }
 
 #[derive(Clone, Debug, Module)]
@@ -84,6 +85,7 @@ struct Projections {
     q_proj: Linear,
     out_proj: Linear,
     heads: usize,
+    hooks: Hooks,
 }
 
 impl Stack {
@@ -151,6 +153,7 @@ impl Block {
                 q_proj: Linear::new(width, width)?,
                 out_proj: Linear::new(width, width)?,
                 heads,
+                hooks: Hooks::default(),
             })
         };
         let mut cross = None;
@@ -169,6 +172,7 @@ impl Block {
             activation_dropout: Dropout::new(config.get("activation_dropout")?),
             activation: activation::read(config, "activation_function")?,
             norms_first: style.norms_first,
+            hooks: Hooks::default(),
         })
     }
 
@@ -181,10 +185,11 @@ impl Block {
                 cross.encoder_attn.attention().across(x, number, pass)
             })?;
         }
-        self.residual(&x, &self.final_layer_norm, |x| {
+        let output = self.residual(&x, &self.final_layer_norm, |x| {
             let hidden = (self.activation)(&self.fc1.forward(x)?);
             self.fc2.forward(&self.activation_dropout.forward(&hidden)?)
-        })
+        })?;
+        self.hooks.apply(output)
     }
 
     fn residual(
@@ -210,6 +215,7 @@ impl Projections {
             output: &self.out_proj,
             heads: self.heads,
             options: AttentionOptions::default(),
+            hooks: &self.hooks,
         }
     }
 }

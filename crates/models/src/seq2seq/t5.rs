@@ -1,6 +1,8 @@
 //! T5: a learned bias on attention for each range of distances, RMS norm, and no other biases.
 
-use rushlight::nn::{AttentionOptions, Dropout, Embedding, Linear, NormOptions, RMSNorm, init};
+use rushlight::nn::{
+    AttentionOptions, Dropout, Embedding, Hooks, Linear, NormOptions, RMSNorm, init,
+};
 use rushlight::prelude::*;
 
 use super::attention::Attention;
@@ -43,6 +45,9 @@ pub(super) struct T5 {
 #[derive(Clone, Debug, Module)]
 struct Stack {
     embed_tokens: Embedding,
+    /// They see this half's tokens alone.
+    #[module(rename = "embed_tokens.hooks")]
+    embedded: Hooks,
     /// The first layer has it in the file, and all layers use it.
     #[module(rename = "block.0.layer.0.SelfAttention.relative_attention_bias")]
     bias: Embedding,
@@ -52,11 +57,13 @@ struct Stack {
     /// The row of `bias` for each key, from the furthest behind its query to the furthest ahead.
     #[module(skip)]
     buckets: Vec<i64>,
+    hooks: Hooks,
 }
 
 #[derive(Clone, Debug, Module)]
 struct Block {
     layer: Vec<Branch>,
+    hooks: Hooks,
 }
 
 #[derive(Clone, Debug, Module)]
@@ -64,6 +71,7 @@ struct Branch {
     #[module(flatten)]
     body: Body,
     layer_norm: RMSNorm,
+    hooks: Hooks,
 }
 
 #[derive(Clone, Debug, Module)]
@@ -89,6 +97,7 @@ struct Projections {
     v: Linear,
     o: Linear,
     heads: usize,
+    hooks: Hooks,
 }
 
 #[derive(Clone, Debug, Module)]
@@ -98,6 +107,7 @@ struct FeedForward {
     wo: Linear,
     #[module(skip)]
     activation: Activation,
+    hooks: Hooks,
 }
 
 #[derive(Clone, Debug, Module)]
@@ -168,24 +178,28 @@ impl Stack {
                 bodies.push(Body::Across { layer: Projections::new(config)? });
             }
             bodies.push(Body::FeedForward { layer: FeedForward::new(config)? });
-            let branch = |body| Ok(Branch { body, layer_norm: norm()? });
-            Ok(Block { layer: bodies.into_iter().map(branch).collect::<Result<_>>()? })
+            let branch = |body| Ok(Branch { body, layer_norm: norm()?, hooks: Hooks::default() });
+            let layer = bodies.into_iter().map(branch).collect::<Result<_>>()?;
+            Ok(Block { layer, hooks: Hooks::default() })
         };
         let count = config.size("relative_attention_num_buckets")?;
         let key = "relative_attention_max_distance";
         Ok(Self {
             embed_tokens: shared.clone(),
+            embedded: Hooks::default(),
             bias: Embedding::new(count, config.size("num_heads")?)?,
             block: (0..layers).map(block).collect::<Result<_>>()?,
             final_layer_norm: norm()?,
             dropout: Dropout::new(config.get("dropout_rate")?),
             buckets: buckets(half, count, within(key, config.get(key)?, MAX_DISTANCE)?)?,
+            hooks: Hooks::default(),
         })
     }
 
     fn forward(&self, ids: &Tensor, pass: &mut Pass) -> Result<Tensor> {
         let bias = ids.device().scope(|| self.position_bias(length(ids, MAX_SIZE)?, pass))?;
-        let mut x = self.dropout.forward(&self.embed_tokens.forward(ids)?)?;
+        let embedded = self.embedded.apply(self.embed_tokens.forward(ids)?)?;
+        let mut x = self.dropout.forward(&embedded)?;
         for (number, block) in self.block.iter().enumerate() {
             pass.recorder.state(&x);
             for branch in &block.layer {
@@ -197,10 +211,11 @@ impl Stack {
                     Body::Across { layer } => layer.attention(None).across(&normed, number, pass),
                     Body::FeedForward { layer } => layer.forward(&normed, &self.dropout),
                 };
-                x = x.try_add(self.dropout.forward(&change?)?)?;
+                x = branch.hooks.apply(x.try_add(self.dropout.forward(&change?)?)?)?;
             }
+            x = block.hooks.apply(x)?;
         }
-        self.dropout.forward(&self.final_layer_norm.forward(&x)?)
+        self.hooks.apply(self.dropout.forward(&self.final_layer_norm.forward(&x)?)?)
     }
 
     /// `[heads, len, keys]`, where the keys are all that the cache can hold, if there is one. It
@@ -249,7 +264,7 @@ impl Projections {
         let inner = heads * config.size("d_kv")?;
         let input = || Linear::with_bias(width, inner, false);
         let o = Linear::with_bias(inner, width, false)?;
-        Ok(Self { q: input()?, k: input()?, v: input()?, o, heads })
+        Ok(Self { q: input()?, k: input()?, v: input()?, o, heads, hooks: Hooks::default() })
     }
 
     fn attention(&self, bias: Option<&Tensor>) -> Attention<'_> {
@@ -257,8 +272,8 @@ impl Projections {
         if let Some(bias) = bias {
             options = options.attn_mask(bias);
         }
-        let Self { q, k, v, o, heads } = self;
-        Attention { query: q, key: k, value: v, output: o, heads: *heads, options }
+        let Self { q, k, v, o, heads, hooks } = self;
+        Attention { query: q, key: k, value: v, output: o, heads: *heads, options, hooks }
     }
 }
 
@@ -283,6 +298,7 @@ impl FeedForward {
             inputs,
             wo: Linear::with_bias(hidden, width, false)?,
             activation: activation.map_err(about("`feed_forward_proj` or `dense_act_fn`"))?,
+            hooks: Hooks::default(),
         })
     }
 
@@ -293,7 +309,7 @@ impl FeedForward {
                 (self.activation)(&wi_0.forward(x)?).try_mul(wi_1.forward(x)?)?
             }
         };
-        self.wo.forward(&dropout.forward(&hidden)?)
+        self.hooks.apply(self.wo.forward(&dropout.forward(&hidden)?)?)
     }
 }
 

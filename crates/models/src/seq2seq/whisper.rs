@@ -1,7 +1,7 @@
 //! Whisper: two convolutions over a spectrogram of fixed length, and a layer norm before each
 //! branch.
 
-use rushlight::nn::{Conv1d, ConvOptions, Embedding, LayerNorm, Linear};
+use rushlight::nn::{Conv1d, ConvOptions, Embedding, Hooks, LayerNorm, Linear};
 use rushlight::prelude::*;
 
 use super::block::{self, Half, Stack, Style};
@@ -52,6 +52,7 @@ struct Encoder {
     stack: Stack,
     layer_norm: LayerNorm,
     wants_spec_augment: bool,
+    hooks: Hooks,
 }
 
 #[derive(Clone, Debug, Module)]
@@ -61,6 +62,7 @@ struct Decoder {
     #[module(flatten)]
     stack: Stack,
     layer_norm: LayerNorm,
+    hooks: Hooks,
 }
 
 impl Whisper {
@@ -74,6 +76,7 @@ impl Whisper {
             stack: Stack::new(config, Half::Encoder, STYLE)?,
             layer_norm: LayerNorm::new(width)?,
             wants_spec_augment: config.or("apply_spec_augment", false)?,
+            hooks: Hooks::default(),
         };
         encoder.embed_positions.freeze()?;
         let decoder = Decoder {
@@ -81,6 +84,7 @@ impl Whisper {
             embed_positions: Embedding::new(context, width)?,
             stack: Stack::new(config, Half::Decoder, STYLE)?,
             layer_norm: LayerNorm::new(width)?,
+            hooks: Hooks::default(),
         };
         let proj_out = if config.or("tie_word_embeddings", false)? {
             Linear::from_variables(decoder.embed_tokens.weight.clone(), None)
@@ -120,8 +124,10 @@ impl Halves for Whisper {
         );
         let x = encoder.conv1.forward(&features.to(encoder.conv1.weight.dtype())?)?.gelu();
         let x = encoder.conv2.forward(&x)?.gelu().transpose(1, 2)?.contiguous();
-        let x = encoder.stack.forward(&x.try_add(encoder.embed_positions.weight.get())?, pass)?;
-        encoder.layer_norm.forward(&x)
+        let positions = pass.positions(x.size(1)?, x.device())?;
+        let x = x.try_add(encoder.embed_positions.forward(&positions)?)?;
+        let x = encoder.stack.forward(&x, pass)?;
+        encoder.hooks.apply(encoder.layer_norm.forward(&x)?)
     }
 
     fn memory(&self, encoded: &Tensor) -> Result<Vec<Tensor>> {
@@ -133,7 +139,7 @@ impl Halves for Whisper {
         let positions =
             decoder.embed_positions.forward(&pass.positions(ids.size(1)?, ids.device())?)?;
         let x = decoder.embed_tokens.forward(ids)?.try_add(positions)?;
-        decoder.layer_norm.forward(&decoder.stack.forward(&x, pass)?)
+        decoder.hooks.apply(decoder.layer_norm.forward(&decoder.stack.forward(&x, pass)?)?)
     }
 
     fn logits(&self, states: &Tensor) -> Result<Tensor> {

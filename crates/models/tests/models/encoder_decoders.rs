@@ -4,9 +4,9 @@ use rushlight_models::{EncoderDecoder, GenerateOptions, Predictor};
 
 use super::*;
 
-const NAMES: [&str; 3] = ["t5", "bart", "whisper"];
+pub const NAMES: [&str; 3] = ["t5", "bart", "whisper"];
 
-fn small(architecture: &str) -> Result<EncoderDecoder> {
+pub fn small(architecture: &str) -> Result<EncoderDecoder> {
     let config = json!({
         "model_type": architecture, "vocab_size": 40, "d_model": 16, "init_std": 0.4,
         "d_kv": 4, "d_ff": 16, "num_layers": 2, "num_heads": 2, "dropout_rate": 0.01,
@@ -20,7 +20,7 @@ fn small(architecture: &str) -> Result<EncoderDecoder> {
     model.eval().map(|()| model)
 }
 
-fn source(architecture: &str) -> Result<Tensor> {
+pub fn source(architecture: &str) -> Result<Tensor> {
     if architecture == "whisper" { Tensor::randn([2, 4, 10]) } else { Ok(ids()) }
 }
 

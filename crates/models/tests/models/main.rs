@@ -6,6 +6,7 @@ mod decoders;
 mod encoder_decoders;
 mod generation;
 mod gguf;
+mod hooks;
 mod loading;
 mod lora;
 mod peers;
