@@ -1,4 +1,4 @@
-//! Files: tensors in safetensors, GGUF, PyTorch's and NumPy's formats and IDX; tables; and text.
+//! Files: tensors in safetensors, GGUF, PyTorch's and NumPy's formats and IDX; tables; text; logs.
 //!
 //! ```
 //! use rushlight::{io, prelude::*};
@@ -20,6 +20,8 @@ mod metadata;
 mod save;
 #[cfg(feature = "csv")]
 mod table;
+#[cfg(feature = "tensorboard")]
+mod tensorboard;
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
@@ -32,6 +34,8 @@ pub use save::save_npy;
 pub use save::{convert, save, save_with_metadata, write_atomically};
 #[cfg(feature = "csv")]
 pub use table::{Column, CsvOptions, CsvWriter, Schema, Table};
+#[cfg(feature = "tensorboard")]
+pub use tensorboard::SummaryWriter;
 
 pub use crate::checkpoint::Checkpoint;
 use crate::context::op;

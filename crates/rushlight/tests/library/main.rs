@@ -48,6 +48,8 @@ mod special;
 mod tables;
 mod tensor;
 mod tensor_optimizers;
+#[cfg(feature = "tensorboard")]
+mod tensorboard;
 #[cfg(feature = "image")]
 mod transforms;
 mod traps;

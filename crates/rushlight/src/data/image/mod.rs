@@ -34,6 +34,8 @@ pub use geometry::{
 };
 pub use mix::{ErasingOptions, cutmix, mixup, random_erasing, random_erasing_with};
 pub use rotate::{RotateOptions, random_rotation, random_rotation_with, rotate, rotate_with};
+#[cfg(feature = "tensorboard")]
+pub(crate) use save::Picture;
 pub use save::{GridOptions, make_grid, make_grid_with, save};
 
 use crate::error::bail;

@@ -96,6 +96,27 @@ fn stretched(images: &Tensor, options: GridOptions) -> Result<Tensor> {
 pub fn save(image: &Tensor, path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     op("image::save", || {
+        let picture = Picture::of(image)?;
+        let file = ImageFormat::from_path(path)
+            .map_err(unsupported)
+            .and_then(|format| picture.encode(format))
+            .map_err(|error| {
+                Error::new(error.kind(), format!("{}: {}", path.display(), error.message()))
+            })?;
+        io::write_atomically(path, |out| Ok(out.write_all(&file)?))
+    })
+}
+
+/// An image, or the grid of a batch, as an encoder takes it.
+pub(crate) struct Picture {
+    pub width: u32,
+    pub height: u32,
+    pub color: ExtendedColorType,
+    pixels: Vec<u8>,
+}
+
+impl Picture {
+    pub fn of(image: &Tensor) -> Result<Self> {
         let grid = no_grad(|| make_grid(&image.moved(Device::cpu())?))?;
         let bytes = match grid.dtype() {
             DType::U8 => grid,
@@ -112,16 +133,26 @@ pub fn save(image: &Tensor, path: impl AsRef<Path>) -> Result<()> {
         let [Ok(height), Ok(width)] = sides(&bytes)?.map(u32::try_from) else {
             bail!(Shape, "{:?} is too large for an image file", bytes.shape())
         };
-        let failed = |error: ImageError| {
-            Error::new(ErrorKind::Unsupported, format!("{}: {error}", path.display()))
-        };
-        let format = ImageFormat::from_path(path).map_err(failed)?;
-        let pixels = bytes.permute([1, 2, 0])?.to_bytes()?;
+        Ok(Self { width, height, color, pixels: bytes.permute([1, 2, 0])?.to_bytes()? })
+    }
+
+    pub fn encode(&self, format: ImageFormat) -> Result<Vec<u8>> {
         // Encoders hold a filtered copy, and a file that grows by doubling.
-        crate::host::expect_room(pixels.len().saturating_mul(4))?;
+        crate::host::expect_room(self.pixels.len().saturating_mul(4))?;
         let mut file = Cursor::new(Vec::new());
-        write_buffer_with_format(&mut file, &pixels, width, height, color, format)
-            .map_err(failed)?;
-        io::write_atomically(path, |out| Ok(out.write_all(file.get_ref())?))
-    })
+        write_buffer_with_format(
+            &mut file,
+            &self.pixels,
+            self.width,
+            self.height,
+            self.color,
+            format,
+        )
+        .map_err(unsupported)?;
+        Ok(file.into_inner())
+    }
+}
+
+fn unsupported(error: ImageError) -> Error {
+    Error::new(ErrorKind::Unsupported, error)
 }
