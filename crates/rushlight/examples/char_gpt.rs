@@ -1,4 +1,5 @@
 //! A small Transformer that learns the bytes of the file given, or of this one, and writes more.
+//! Muon trains its hidden matrices, and AdamW the rest.
 
 use rushlight::nn::{AttentionMasks, TransformerEncoder, TransformerOptions};
 use rushlight::prelude::*;
@@ -35,7 +36,12 @@ fn main() -> Result<()> {
     let windows =
         Tensor::from_slice(&text, text.len())?.to(DType::I64)?.unfold(0, CONTEXT + 1, 1)?;
     let model = Gpt::new()?;
-    let optimizer = optim::AdamW::new(model.parameters(), 5e-3)?;
+    let hidden = model.body.parameters();
+    let is_hidden_matrix = |weight: &Variable| weight.shape().len() == 2 && hidden.contains(weight);
+    let (matrices, rest): (Vec<_>, Vec<_>) =
+        model.parameters().into_iter().partition(is_hidden_matrix);
+    let optimizer =
+        optim::Combined::new(optim::Muon::new(matrices, 0.02)?, optim::AdamW::new(rest, 5e-3)?)?;
     let step = compile(|| {
         let batch = windows.index_select(0, &Tensor::randint(0, windows.size(0)? as i64, 16)?)?;
         let x = model.token.forward(&batch.i((.., ..-1))?)? + model.position.weight.get();
@@ -44,9 +50,9 @@ fn main() -> Result<()> {
         let loss = nn::cross_entropy(&logits, &batch.i((.., 1..))?.flatten(0, 1)?)?;
         optimizer.step(loss.backward()?).map(|()| loss)
     });
-    let losses = (0..400).map(|_| step.call(())?.item()).collect::<Result<Vec<f32>>>()?;
-    println!("loss {:.2} to {:.2}", losses[0], losses[399]);
-    assert!(losses[399] < losses[0] / 2.0);
+    let losses = (0..200).map(|_| step.call(())?.item()).collect::<Result<Vec<f32>>>()?;
+    println!("loss {:.2} to {:.2}", losses[0], losses[199]);
+    assert!(losses[199] < losses[0] / 2.0);
 
     // The cache holds its position in a variable, so every byte replays one plan.
     let cache = model.body.cache(1, CONTEXT)?;

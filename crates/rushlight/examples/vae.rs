@@ -1,5 +1,6 @@
 //! A variational autoencoder that learns the digits, and draws a new one.
 
+use rushlight::distributions::{Distribution, Normal, kl_divergence};
 use rushlight::nn::{BceOptions, Linear, Reduction};
 use rushlight::prelude::*;
 
@@ -12,11 +13,11 @@ fn main() -> Result<()> {
     let optimizer = optim::Adam::new([&encoder, &decoder].parameters(), 3e-3)?;
     let negative_elbo = |x: &Tensor| {
         let halves = encoder.forward(x)?.chunk(2, -1)?;
-        let (mean, log_variance) = (&halves[0], &halves[1]);
-        let z = mean + (log_variance * 0.5).exp() * mean.randn_like()?;
+        let posterior = Normal::new(&halves[0], (&halves[1] * 0.5).exp())?;
+        let z = posterior.rsample(())?;
         let summed = BceOptions::default().reduction(Reduction::Sum);
         let error = nn::binary_cross_entropy_with_logits_with(&decoder.forward(&z)?, x, summed)?;
-        let divergence = (mean.square() + log_variance.exp() - log_variance - 1.0).sum(..)? * 0.5;
+        let divergence = kl_divergence(&posterior, &Normal::new(0.0, 1.0)?)?.sum(..)?;
         (error + divergence).try_div(x.size(0)?)
     };
     let step = compile(|x: &Tensor| optimizer.step(negative_elbo(x)?.backward()?));
