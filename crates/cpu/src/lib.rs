@@ -89,6 +89,7 @@ unsafe impl Backend for Cpu {
         match call.op {
             Op::Named(Named::Recurrence(_)) => recurrence::accepts(call),
             Op::Named(Named::SparseMatmul | Named::SampledMatmul) => sparse::accepts(call),
+            Op::Named(Named::Row(row)) => rows::accepts(row, call),
             Op::Named(named) if quantized::format(named).is_some() && !quantized::BUILT => false,
             // Doubles are for checking gradients, and the decompositions serve for that.
             Op::Named(_) => call.inputs[0].dtype != DType::F64,
@@ -122,10 +123,11 @@ unsafe impl Backend for Cpu {
             }
             Op::Named(Named::Recurrence(ref options)) => recurrence::prepare(level, options, call),
             Op::Named(Named::SparseMatmul | Named::SampledMatmul) => sparse::prepare(level, call),
+            Op::Named(Named::Row(ref row)) => rows::prepare(level, row, call),
             Op::Named(ref named) if quantized::BUILT && quantized::format(named).is_some() => {
                 quantized::prepare(level, named, call)
             }
-            Op::Named(ref named) => rows::prepare(level, named, call),
+            Op::Named(ref named) => unreachable!("{} is never accepted", named.name()),
         })
     }
 

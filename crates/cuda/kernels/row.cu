@@ -1,69 +1,112 @@
-// What the kernels on rows share. `a.lanes` threads take one row, WIDTH elements at a time, and
-// pass over it more than once: after the first time it comes from the cache.
-
-using W = Wide<T>;
-using Values = Run<W, WIDTH>;
+// The row kernel. `a.lanes` threads take one row, WIDTH elements at a time, and pass over it once
+// for each total and once to write. `src/plan/rows.rs` generates `operand`, which runs the
+// prologue, and `stages`, which calls the methods of `Row`.
+//
+// A row of no more than RUNS runs to a thread is HELD in registers. A longer one comes from the
+// cache after the first pass. A block that takes SUMS over rows keeps those in registers too.
 
 DEVICE f32 exponential(f32 x) { return expf(x); }
 DEVICE f64 exponential(f64 x) { return exp(x); }
-DEVICE f32 logarithm(f32 x) { return logf(x); }
-DEVICE f64 logarithm(f64 x) { return log(x); }
-DEVICE f32 root(f32 x) { return sqrtf(x); }
-DEVICE f64 root(f64 x) { return sqrt(x); }
 
 struct Row {
-    idx number, columns;
-    int lane, lanes;
+    const Args& a;
+    const int lane, lanes;
+    At start;
+    idx columns;
+    // Whether the prologue has yet to store its other results.
+    bool fresh;
+    Values held[RUNS];
+    Values column_sums[SUMS > 0 ? SUMS : 1][RUNS] = {};
+
+    DEVICE explicit Row(const Args& a) : a(a), lane(threadIdx.x % a.lanes), lanes(a.lanes) {}
 
     // Threads past the last row still meet the barriers, with an empty row.
-    DEVICE explicit Row(const Args& a) : lane(threadIdx.x % a.lanes), lanes(a.lanes) {
-        number = (idx)blockIdx.x * (THREADS / lanes) + (idx)threadIdx.x / lanes;
-        columns = number < a.rows ? a.columns : 0;
-        if (columns == 0) number = 0;
+    DEVICE void move_to(idx number) {
+        const bool exists = number < a.rows.count;
+        start = a.rows.at(exists ? number : 0);
+        columns = exists ? a.columns.count : 0;
+        fresh = true;
+        if (HELD) each_held([&](int run, idx column) { held[run] = operand(a, at(column), true); });
     }
 
     // Whether this thread writes the row's statistics.
     DEVICE bool leads() const { return lane == 0 && columns > 0; }
 
-    template <class F> DEVICE void each_run(F visit) const {
-        for (idx column = lane * WIDTH; column < columns; column += lanes * WIDTH) visit(column);
+    DEVICE At at(idx column) const { return a.columns.at(column).moved_by(start); }
+
+    template <class F> DEVICE void each_held(F visit) const {
+        UNROLL for (int run = 0; run < RUNS; run++) {
+            const idx column = (run * lanes + lane) * WIDTH;
+            if (column < columns) visit(run, column);
+        }
     }
 
-    DEVICE Values get(const Array<T, 2>& x, idx column) const {
-        return widen(load<WIDTH, Packed>(x.at(number, column), 1));
+    // Calls `visit(at, x, run)` for each of this thread's runs. Only those that are held count.
+    template <class F> DEVICE void each_run(F visit) {
+        if (HELD) {
+            each_held([&](int run, idx column) { visit(at(column), held[run], run); });
+        } else {
+            for (idx column = lane * WIDTH; column < columns; column += lanes * WIDTH) {
+                visit(at(column), operand(a, at(column), fresh), 0);
+            }
+        }
+        fresh = false;
     }
 
-    DEVICE void set(const Array<T, 2>& y, idx column, const Values& values) const {
-        store_wide<Packed>(y.at(number, column), 1, values);
+    DEVICE W element(i64 column) const {
+        if (!check_index(a.state, column, a.columns.count)) return 0;
+        const int place = (idx)column % WIDTH;
+        const Values x = operand(a, at((idx)column - place), false);
+        // An index that is only known now would move the run out of registers.
+        W found = x[0];
+        UNROLL for (int i = 1; i < WIDTH; i++) found = i == place ? x[i] : found;
+        return found;
     }
 
-    DEVICE W total(W part) const { return across(part, 1, lanes, [](W x, W y) { return x + y; }); }
-
-    // The sum over the row of `term(x)`.
-    template <class F> DEVICE W sum(const Array<T, 2>& x, F term) const {
-        Values parts = {};
-        each_run([&](idx column) {
-            const Values values = get(x, column);
-            UNROLL for (int i = 0; i < WIDTH; i++) parts[i] += term(values[i]);
-        });
+    // The sum of what each of the row's threads has gathered.
+    DEVICE W total(Values parts) const {
         UNROLL for (int i = 1; i < WIDTH; i++) parts[0] += parts[i];
-        return total(parts[0]);
+        return across(parts[0], 1, lanes, [](W x, W y) { return x + y; });
     }
 
     // In one pass: the greatest element, and the sum of exp(x - greatest).
-    DEVICE void soft_total(const Array<T, 2>& x, W& greatest, W& sum) const {
+    DEVICE void exponentials(W& greatest, W& sum) {
         // Subtracting minus infinity from itself would make NaN.
         auto usable = [](W x) { return x == -infinity() ? 0 : x; };
-        W own = -infinity();
-        sum = 0;
-        each_run([&](idx column) {
-            const Values values = get(x, column);
+        W own = -infinity(), part = 0;
+        each_run([&](const At&, const Values& x, int) {
             const W before = own;
-            UNROLL for (int i = 0; i < WIDTH; i++) own = values[i] > own ? values[i] : own;
-            sum *= exponential(before - usable(own));
-            UNROLL for (int i = 0; i < WIDTH; i++) sum += exponential(values[i] - usable(own));
+            UNROLL for (int i = 0; i < WIDTH; i++) own = x[i] > own ? x[i] : own;
+            part *= exponential(before - usable(own));
+            UNROLL for (int i = 0; i < WIDTH; i++) part += exponential(x[i] - usable(own));
         });
         greatest = across(own, 1, lanes, [](W x, W y) { return x > y ? x : y; });
-        sum = total(sum * exponential(own - usable(greatest)));
+        part *= exponential(own - usable(greatest));
+        sum = across(part, 1, lanes, [](W x, W y) { return x + y; });
+    }
+
+    // Leaves the block's sums over its rows in `a.parts`, for a reduce to finish.
+    DEVICE void store_column_sums() {
+        UNROLL for (int sum = 0; sum < SUMS; sum++) {
+            W* part = a.parts + ((idx)blockIdx.x * SUMS + sum) * a.columns.count;
+            UNROLL for (int run = 0; run < RUNS; run++) {
+                Values values = column_sums[sum][run];
+                UNROLL for (int i = 0; i < WIDTH; i++) {
+                    values[i] = across(values[i], lanes, THREADS, [](W x, W y) { return x + y; });
+                }
+                const idx column = (run * lanes + lane) * WIDTH;
+                if ((int)threadIdx.x < lanes && column < a.columns.count) store<Packed>(part + column, 1, values);
+            }
+        }
     }
 };
+
+KERNEL(a) {
+    Row row(a);
+    const idx together = THREADS / a.lanes;
+    for (idx first = (idx)blockIdx.x * together; first < a.rows.count; first += a.blocks * together) {
+        row.move_to(first + (idx)threadIdx.x / a.lanes);
+        stages(a, row);
+    }
+    row.store_column_sums();
+}

@@ -2,7 +2,7 @@
 //! A backend that took four-byte elements for eight-byte ones would run off the end of a buffer.
 
 use crate::program::Opcode;
-use crate::{DType, Error, Named, Op, Program, Result, Spec};
+use crate::{DType, Error, Named, Op, Program, Result, Row, Spec};
 
 /// An op with the dtypes and layouts of its operands, already checked against each other.
 ///
@@ -68,8 +68,35 @@ impl Call<'_> {
                 (0..2).try_for_each(|index| self.expect(index, DType::I64))?;
                 (2..4).try_for_each(|factor| self.expect(factor, self.outputs[0].dtype))
             }
+            Op::Named(Named::Row(row)) => self.check_row(row),
             Op::Scan { .. } | Op::Named(_) => Ok(()),
         }
+    }
+
+    fn check_row(&self, row: &Row) -> Result<()> {
+        let (dtype, leading) = (row.dtype(self.inputs), row.leading_inputs());
+        if let Some(map) = &row.prologue {
+            self.check_program(&map.program, |input| input)?;
+        }
+        let operands = row.formula.operands().len();
+        for operand in 1..operands {
+            let input = leading + operand - 1;
+            if row.formula.is_target(operand) {
+                self.expect(input, DType::I64)?;
+            } else if self.inputs[input].dtype.widened() != dtype {
+                return Err(self.mistyped(input, dtype));
+            }
+        }
+        for instruction in row.epilogue.iter().flat_map(|map| &map.program.instructions) {
+            let Opcode::Input(number) = instruction.opcode else { continue };
+            // Its first input is the formula's result, and the call's last are its others.
+            let input = if number == 0 { 0 } else { leading + operands + number - 2 };
+            let found = if number == 0 { dtype } else { self.inputs[input].dtype.widened() };
+            if found != instruction.dtype {
+                return Err(self.mistyped(input, instruction.dtype));
+            }
+        }
+        Ok(())
     }
 
     /// An epilogue's first input is the product of the call's first two.

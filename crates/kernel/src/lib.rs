@@ -26,6 +26,7 @@ pub mod op;
 pub mod program;
 pub mod quant;
 mod reference;
+pub mod row;
 mod scalar;
 
 pub use backend::{Backend, Launch, MemoryUse, Reading, Replay};
@@ -43,4 +44,5 @@ pub use op::{Map, Op, Reduction};
 pub use program::Program;
 pub use quant::Quant;
 pub use reference::Reference;
+pub use row::Row;
 pub use scalar::Scalar;

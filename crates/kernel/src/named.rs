@@ -5,7 +5,7 @@
 //! the widened dtype. No operand is empty.
 
 pub use crate::attention::Attention;
-use crate::{Collective, Map, Program, Quant};
+use crate::{Collective, Map, Program, Quant, Row};
 
 /// A fused op. Each variant lists its inputs, then its outputs.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,34 +35,8 @@ pub enum Named {
     /// [`Gradients`](crate::attention::Gradients).
     AttentionBackward(Attention),
 
-    /// `x [rows, cols]`, `weight [cols]`, `bias [cols]` → `y`, and the statistics `mean [rows]`
-    /// and `rstd [rows]`, where `y = (x - mean) * rstd * weight + bias`.
-    Norm(Norm),
-    /// `grad`, `x`, `weight`, `mean`, `rstd` → `dx`, `dweight`, `dbias`.
-    NormBackward(Norm),
-
-    /// `x [rows, cols]` → the softmax of each row, or its logarithm.
-    Softmax {
-        /// Whether to give the logarithm.
-        log: bool,
-    },
-    /// `grad`, `y` → `dx`.
-    SoftmaxBackward {
-        /// Whether `y` is the logarithm.
-        log: bool,
-    },
-
-    /// `logits [rows, classes]`, i64 `target [rows]` → the statistics `loss [rows]` and
-    /// `logsumexp [rows]`. A target outside the classes is out of range.
-    CrossEntropy {
-        /// A target that makes its row's loss and gradient zero.
-        ignore_index: i64,
-    },
-    /// `grad [rows]` of the widened dtype, `logits`, `target`, `logsumexp` → `dlogits`.
-    CrossEntropyBackward {
-        /// As in the forward.
-        ignore_index: i64,
-    },
+    /// The norms, softmax and cross-entropy, in both passes; see [`Row`] for its operands.
+    Row(Row),
 
     /// `weight [f · w, g · w]`, `fed [b, f · w]`, one or more carried states `[b, w]`, sequences
     /// `[t, b, w]` of any dtype → what each step fed back `[t, b, f · w]`, the last carried states,
@@ -110,14 +84,9 @@ impl Named {
             Self::MaxPoolBackward(_) => "max_pool_backward",
             Self::Attention(_) => "attention",
             Self::AttentionBackward(_) => "attention_backward",
-            Self::Norm(_) => "norm",
-            Self::NormBackward(_) => "norm_backward",
-            Self::Softmax { .. } => "softmax",
-            Self::SoftmaxBackward { .. } => "softmax_backward",
+            Self::Row(row) => row.formula.name(),
             Self::Collective(Collective::Start { .. }) => "start_collective",
             Self::Collective(Collective::Finish { .. }) => "finish_collective",
-            Self::CrossEntropy { .. } => "cross_entropy",
-            Self::CrossEntropyBackward { .. } => "cross_entropy_backward",
             Self::Recurrence(_) => "recurrence",
             Self::SparseMatmul => "sparse_matmul",
             Self::SampledMatmul => "sampled_matmul",
@@ -150,15 +119,6 @@ pub struct Conv {
     pub window: Window,
     /// The number of independent groups of channels.
     pub groups: usize,
-}
-
-/// The options of layer and RMS normalisation.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Norm {
-    /// Whether the mean is subtracted. RMS normalisation takes it as zero.
-    pub centered: bool,
-    /// What is added to the variance.
-    pub eps: f64,
 }
 
 /// The steps of a recurrent layer.

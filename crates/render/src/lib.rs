@@ -5,9 +5,11 @@
 //! with [`lift_constants`], and puts the [`statements`] into a kernel that walks a [`Space`].
 
 mod constants;
+mod rows;
 mod space;
 mod statements;
 
 pub use constants::{Constant, lift_constants};
+pub use rows::{column_terms, inlined};
 pub use space::{Space, unravel};
 pub use statements::{Dialect, Pattern, Statements, math, statements};

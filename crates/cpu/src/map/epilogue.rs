@@ -1,4 +1,5 @@
 //! A map that is run on a product's tiles as they are finished, while they are still in cache.
+//! The row kernel runs the maps at its two ends in the same way.
 //!
 //! The outputs are seen as one matrix. Its columns are one dimension, and its rows are all the
 //! others together: a matmul's batches and `m`, or a convolution's images and pixels.
@@ -6,7 +7,7 @@
 use core::iter::once;
 use core::ops::Range;
 
-use rushlight_kernel::{Buffer, Call, Layout, Result};
+use rushlight_kernel::{Buffer, Call, Layout, Map, Result, Spec};
 use smallvec::SmallVec;
 
 use super::pass::may_share;
@@ -17,6 +18,8 @@ use crate::nest::{Nest, Operands, ROWS, operand};
 pub(crate) struct Epilogue {
     nest: Nest,
     code: Code,
+    /// The operand that the tiles stand for.
+    tiled: usize,
 }
 
 impl Epilogue {
@@ -44,7 +47,24 @@ impl Epilogue {
         };
         let dtypes = once(dtype).chain(inputs.iter().chain(outputs).map(|spec| spec.dtype));
         let code = Lowering::new(level, &nest, dtypes).map(map, outputs, shares);
-        Self { nest, code }
+        Self { nest, code, tiled: 0 }
+    }
+
+    /// Prepares any map whose columns are its last dimension. Tiles stand for operand number
+    /// `tiled`, counting through the inputs and on through the outputs; its columns are adjacent.
+    pub fn of_map(
+        level: Level,
+        map: &Map,
+        inputs: &[Spec],
+        outputs: &[Spec],
+        tiled: usize,
+    ) -> Self {
+        let mut operands: Operands = inputs.iter().chain(outputs).map(operand).collect();
+        operands.extend(map.counters.iter().map(|layout| (layout, 1)));
+        let nest = Nest::new(&operands, (0..outputs[0].layout.rank()).rev(), 1);
+        let dtypes = inputs.iter().chain(outputs).map(|spec| spec.dtype);
+        let code = Lowering::new(level, &nest, dtypes).map(map, outputs, |_, _| false);
+        Self { nest, code, tiled }
     }
 
     /// Roughly the time for one element, where 1 is a load, a store or an addition.
@@ -54,7 +74,12 @@ impl Epilogue {
 
     /// Takes registers for one task, given all of the call's buffers.
     pub fn start(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<Tiles<'_>> {
-        let addresses = once(0).chain(addresses(&inputs[2..])).chain(addresses(outputs));
+        self.start_at(once(0).chain(addresses(&inputs[2..])).chain(addresses(outputs)))
+    }
+
+    /// As [`Self::start`], given the address of each operand. That of the tiles is not used.
+    #[inline]
+    pub fn start_at(&self, addresses: impl Iterator<Item = usize>) -> Result<Tiles<'_>> {
         Ok(Tiles { epilogue: self, frame: Frame::new(&self.code, &self.nest, addresses)? })
     }
 }
@@ -73,8 +98,8 @@ impl Tiles<'_> {
     /// A tile may have any size. Each call costs some 20 ns, so a thousand elements is a good one.
     ///
     /// # Safety
-    /// The tile is readable, it lies within the outputs, and nothing else is using that part of
-    /// them.
+    /// The tile is readable, or writable if it stands for an output. It lies within the outputs,
+    /// and nothing else is using that part of them.
     pub unsafe fn apply<T>(
         &mut self,
         tile: *const T,
@@ -108,7 +133,7 @@ impl Tiles<'_> {
                     height = capacity / width;
                 }
                 self.frame.seek(plane, first..first + height, col..col + width);
-                self.frame.views()[0] =
+                self.frame.views()[self.epilogue.tiled] =
                     View { start: tile.at(row - rows.start, col - cols.start), ..tile };
                 // SAFETY: the block is part of the caller's tile.
                 unsafe { self.frame.run() }?;

@@ -2,13 +2,12 @@
 
 use core::ops::Range;
 
-use rushlight_kernel::{Error, Named, Result};
+use rushlight_kernel::row::Formula;
+use rushlight_kernel::{Error, Result};
 
-use super::{GROUP, Operands, Span, for_spans, sums};
+use super::spans::{Span, for_spans, sums};
+use super::{GROUP, Operands};
 use crate::simd::{Math, Vector, vectorized};
-
-/// The cost of an element, where a map's load or store is 1.
-const COST: usize = 12;
 
 /// A NaN may be missed here, but not by the sum that follows.
 #[inline(always)]
@@ -24,7 +23,7 @@ fn greatest<V: Vector>(x: &[f32]) -> f32 {
 unsafe fn log_sum_exp<V: Vector>(call: &Operands, rows: Range<usize>) -> [[f32; GROUP]; 2] {
     let (mut tops, mut rests) = ([0.0; GROUP], [1.0; GROUP]);
     // SAFETY: the caller vouches for the rows.
-    let row = |i| unsafe { call.row(0, rows.start + i) };
+    let row = |i| unsafe { call.row(call.inputs[0], rows.start + i) };
     for (i, top) in tops[..rows.len()].iter_mut().enumerate() {
         *top = greatest::<V>(row(i));
     }
@@ -38,60 +37,60 @@ unsafe fn log_sum_exp<V: Vector>(call: &Operands, rows: Range<usize>) -> [[f32; 
     [tops, rests]
 }
 
-pub(super) unsafe fn forward<V: Vector>(call: &Operands) -> Result<()> {
-    call.share(COST, &|rows| {
-        // SAFETY: the operands are `x` and `y`, and the rows are this task's.
-        vectorized!(V, unsafe {
-            for rows in call.groups(rows) {
-                let (mut tops, mut scales) = ([0.0; GROUP], [0.0; GROUP]);
-                for (top, row) in tops.iter_mut().zip(rows.clone()) {
-                    *top = greatest::<V>(call.row(0, row));
-                }
-                for (i, row) in rows.clone().enumerate() {
-                    let (x, y, top) = (call.row(0, row), call.row_mut(1, row), V::splat(tops[i]));
-                    let [sum] = sums!(span in x.len() => {
-                        let power = span.or(span.read::<V>(x) - top, 0.0).exp();
-                        span.write(y, power);
-                        [power]
-                    });
-                    scales[i] = 1.0 / sum;
-                }
-                for (scale, row) in scales.into_iter().zip(rows) {
-                    let y = call.row_mut(1, row);
-                    for_spans!(span in 0..y.len() => {
-                        let power: V = span.read(y);
-                        span.write(y, power * V::splat(scale))
-                    });
-                }
+pub(super) unsafe fn forward<V: Vector>(call: &Operands, rows: Range<usize>) -> Result<()> {
+    // SAFETY: the caller vouches for the operands and the rows.
+    vectorized!(V, unsafe {
+        let (x, y) = (call.inputs[0], call.outputs[0]);
+        for rows in call.groups(rows) {
+            let (mut tops, mut scales) = ([0.0; GROUP], [0.0; GROUP]);
+            for (top, row) in tops.iter_mut().zip(rows.clone()) {
+                *top = greatest::<V>(call.row(x, row));
             }
-            Ok(())
-        })
+            for (i, row) in rows.clone().enumerate() {
+                let (x, y, top) = (call.row(x, row), call.row_mut(y, row), V::splat(tops[i]));
+                let [sum] = sums!(span in x.len() => {
+                    let power = span.or(span.read::<V>(x) - top, 0.0).exp();
+                    span.write(y, power);
+                    [power]
+                });
+                scales[i] = 1.0 / sum;
+            }
+            for (scale, row) in scales.into_iter().zip(rows) {
+                let y = call.row_mut(y, row);
+                for_spans!(span in 0..y.len() => {
+                    let power: V = span.read(y);
+                    span.write(y, power * V::splat(scale))
+                });
+            }
+        }
+        Ok(())
     })
 }
 
-pub(super) unsafe fn log_forward<V: Vector>(call: &Operands) -> Result<()> {
-    call.share(COST, &|rows| {
-        // SAFETY: the operands are `x` and `y`, and the rows are this task's.
-        vectorized!(V, unsafe {
-            for rows in call.groups(rows) {
-                let [tops, rests] = log_sum_exp::<V>(call, rows.clone());
-                for (i, row) in rows.enumerate() {
-                    let (x, y) = (call.row(0, row), call.row_mut(1, row));
-                    let (top, rest) = (V::splat(tops[i]), V::splat(rests[i]));
-                    for_spans!(span in 0..x.len() => span.write(y, span.read::<V>(x) - top - rest));
-                }
+pub(super) unsafe fn log_forward<V: Vector>(call: &Operands, rows: Range<usize>) -> Result<()> {
+    // SAFETY: the caller vouches for the operands and the rows.
+    vectorized!(V, unsafe {
+        let (x, y) = (call.inputs[0], call.outputs[0]);
+        for rows in call.groups(rows) {
+            let [tops, rests] = log_sum_exp::<V>(call, rows.clone());
+            for (i, row) in rows.enumerate() {
+                let (x, y) = (call.row(x, row), call.row_mut(y, row));
+                let (top, rest) = (V::splat(tops[i]), V::splat(rests[i]));
+                for_spans!(span in 0..x.len() => span.write(y, span.read::<V>(x) - top - rest));
             }
-            Ok(())
-        })
+        }
+        Ok(())
     })
 }
 
-pub(super) unsafe fn backward<V: Vector>(call: &Operands) -> Result<()> {
-    let log = *call.named == Named::SoftmaxBackward { log: true };
-    call.share(COST, &|rows| vectorized!(V, {
+pub(super) unsafe fn backward<V: Vector>(call: &Operands, rows: Range<usize>) -> Result<()> {
+    let log = call.formula == Formula::SoftmaxBackward { log: true };
+    vectorized!(V, {
+        let ([grad, y, ..], dx) = (call.inputs, call.outputs[0]);
         for row in rows {
-            // SAFETY: these are `grad`, `y` and `dx`, and the row is this task's.
-            let (grad, y, dx) = unsafe { (call.row(0, row), call.row(1, row), call.row_mut(2, row)) };
+            // SAFETY: the caller vouches for the operands and the rows.
+            let (grad, y, dx) =
+                unsafe { (call.row(grad, row), call.row(y, row), call.row_mut(dx, row)) };
             if log {
                 let [sum] = sums!(span in y.len() => [span.read::<V>(grad)]);
                 for_spans!(span in 0..y.len() => {
@@ -105,14 +104,14 @@ pub(super) unsafe fn backward<V: Vector>(call: &Operands) -> Result<()> {
             }
         }
         Ok(())
-    }))
+    })
 }
 
 /// The class that a target names, unless it is to be ignored.
 #[inline(always)]
 fn class(call: &Operands, target: i64) -> Result<Option<usize>> {
-    match *call.named {
-        Named::CrossEntropy { ignore_index } | Named::CrossEntropyBackward { ignore_index }
+    match call.formula {
+        Formula::CrossEntropy { ignore_index } | Formula::CrossEntropyBackward { ignore_index }
             if target == ignore_index =>
         {
             Ok(None)
@@ -121,41 +120,42 @@ fn class(call: &Operands, target: i64) -> Result<Option<usize>> {
     }
 }
 
-pub(super) unsafe fn cross_entropy<V: Vector>(call: &Operands) -> Result<()> {
-    call.share(COST, &|rows| {
-        // SAFETY: these are the op's four operands in order, and the rows are this task's.
-        vectorized!(V, unsafe {
-            for rows in call.groups(rows) {
-                let [tops, rests] = log_sum_exp::<V>(call, rows.clone());
-                for (i, row) in rows.enumerate() {
-                    let (logits, class) = (call.row(0, row), class(call, *call.at(1, row))?);
-                    *call.at(2, row) =
-                        class.map_or(0.0, |class| tops[i] - logits[class] + rests[i]);
-                    *call.at(3, row) = tops[i] + rests[i];
-                }
+pub(super) unsafe fn cross_entropy<V: Vector>(call: &Operands, rows: Range<usize>) -> Result<()> {
+    // SAFETY: the caller vouches for the operands and the rows.
+    vectorized!(V, unsafe {
+        let ([logits, target, ..], [loss, logsumexp, _]) = (call.inputs, call.outputs);
+        for rows in call.groups(rows) {
+            let [tops, rests] = log_sum_exp::<V>(call, rows.clone());
+            for (i, row) in rows.enumerate() {
+                let (logits, class) = (call.row(logits, row), class(call, *target.at(row))?);
+                *loss.at(row) = class.map_or(0.0, |class| tops[i] - logits[class] + rests[i]);
+                *logsumexp.at(row) = tops[i] + rests[i];
             }
-            Ok(())
-        })
+        }
+        Ok(())
     })
 }
 
-pub(super) unsafe fn cross_entropy_backward<V: Vector>(call: &Operands) -> Result<()> {
-    call.share(COST, &|rows| vectorized!(V, {
+pub(super) unsafe fn cross_entropy_backward<V: Vector>(
+    call: &Operands,
+    rows: Range<usize>,
+) -> Result<()> {
+    // SAFETY: the caller vouches for the operands and the rows.
+    vectorized!(V, unsafe {
+        let ([logits, target, logsumexp, grad, _], dlogits) = (call.inputs, call.outputs[0]);
         for row in rows {
-            // SAFETY: these are the op's five operands in order, and the row is this task's.
-            let (grad, logits, target, total, dlogits): (f32, _, _, _, _) = unsafe {
-                (*call.at(0, row), call.row(1, row), *call.at(2, row), *call.at(3, row), call.row_mut(4, row))
-            };
-            let Some(class) = class(call, target)? else {
+            let (logits, dlogits) = (call.row(logits, row), call.row_mut(dlogits, row));
+            let (total, grad) = (V::splat(*logsumexp.at(row)), V::splat(*grad.at(row)));
+            let Some(class) = class(call, *target.at(row))? else {
                 dlogits.fill(0.0);
                 continue;
             };
             for_spans!(span in 0..logits.len() => {
-                let chance = span.or(span.read::<V>(logits) - V::splat(total), 0.0).exp();
+                let chance = span.or(span.read::<V>(logits) - total, 0.0).exp();
                 let is_class = V::iota().eq(V::splat((class as isize - span.start as isize) as f32));
-                span.write(dlogits, V::select(is_class, chance - V::splat(1.0), chance) * V::splat(grad))
+                span.write(dlogits, V::select(is_class, chance - V::splat(1.0), chance) * grad)
             });
         }
         Ok(())
-    }))
+    })
 }

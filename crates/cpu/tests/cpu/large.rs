@@ -1,7 +1,7 @@
 //! What only shows in large arrays: long sums, far offsets, and the order in which threads add.
 
 use rushlight_cpu::{backend, set_threads};
-use rushlight_kernel::named::Norm;
+use rushlight_kernel::row::{Formula, Norm};
 use rushlight_kernel::{Buffer, DType, Layout, Map, Named, Op, Reduction, Spec};
 
 use crate::call::{floats, run, run_on};
@@ -66,7 +66,8 @@ fn results_do_not_depend_on_the_number_of_threads() {
     let all = || {
         let sums = [matrix(1, 1), matrix(1, COLS), matrix(ROWS, 1)]
             .map(|output| run(backend(), &sum(), &[filled(&x)], &[&output]));
-        let norm = Op::Named(Named::NormBackward(Norm { centered: true, eps: 1e-5 }));
+        let norm = Formula::NormBackward(Norm { centered: true, eps: 1e-5 });
+        let norm = Op::Named(Named::Row(norm.into()));
         let norm =
             run(backend(), &norm, &[&x, &x, &row, &column, &column].map(filled), &[&x, &row, &row]);
         let scatter = Op::Scatter { dim: 0, reduction: Some(Reduction::Sum) };

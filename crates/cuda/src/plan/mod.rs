@@ -14,6 +14,7 @@ mod matmul;
 mod pool;
 mod quantized;
 mod reduce;
+mod row_source;
 mod rows;
 mod view;
 mod write_slice;
@@ -95,10 +96,12 @@ pub fn plan(call: &Call, target: &Target, libraries: Option<&dyn Libraries>) -> 
 
 /// Kernels step a little past their last element, so 32-bit indices keep a bit to spare.
 fn needs_wide_indices(call: &Call) -> bool {
-    let counters = match call.op {
-        Op::Map(map) | Op::Reduce(_, map) => &map.counters[..],
-        op => op.epilogue().map_or(&[][..], |map| &map.counters),
+    let maps: Vec<_> = match call.op {
+        Op::Map(map) | Op::Reduce(_, map) => vec![map],
+        Op::Named(Named::Row(row)) => row.maps().collect(),
+        op => op.epilogue().into_iter().collect(),
     };
+    let counters = maps.into_iter().flat_map(|map| &map.counters);
     let operands = call.inputs.iter().chain(call.outputs).map(|spec| &spec.layout);
     operands.chain(counters).any(|layout| {
         let reach = |(size, stride): (usize, isize)| {
@@ -155,16 +158,7 @@ impl Planner<'_> {
             Named::MaxPoolBackward(ref window) => self.max_pool_backward(window, inputs, outputs),
             Named::Attention(options) => self.attention(options, inputs, outputs),
             Named::AttentionBackward(options) => self.attention_backward(options, inputs, outputs),
-            Named::Norm(options) => self.norm(options, inputs, outputs),
-            Named::NormBackward(options) => self.norm_backward(options, inputs, outputs),
-            Named::Softmax { log } => self.softmax(log, inputs, outputs),
-            Named::SoftmaxBackward { log } => self.softmax_backward(log, inputs, outputs),
-            Named::CrossEntropy { ignore_index } => {
-                self.cross_entropy(ignore_index, inputs, outputs)
-            }
-            Named::CrossEntropyBackward { ignore_index } => {
-                self.cross_entropy_backward(ignore_index, inputs, outputs)
-            }
+            Named::Row(ref row) => self.row(row, inputs, outputs),
             Named::Dequantize(format) => self.dequantize(format, &inputs[0], &outputs[0]),
             Named::QuantizedMatmul(format, ref epilogue) => {
                 self.quantized_matmul(format, epilogue, inputs, outputs)

@@ -1,127 +1,105 @@
-//! The named ops that work row by row: the norms, softmax and cross-entropy.
+//! The row kernel: how its rows are dealt out to threads, and where its sums over rows are taken.
 
-use rushlight_kernel::named::Norm;
 use rushlight_kernel::program::Builder;
-use rushlight_kernel::{DType, Layout, Map, Reduction, Result};
+use rushlight_kernel::row::{Per, Stages};
+use rushlight_kernel::{Layout, Reduction, Result, Row, Spec};
+use rushlight_render::{Space, column_terms, inlined};
 
 use super::kernel::{THREADS, kernel};
-use super::view::{full_width, is_packed, position};
-use super::{Kernel, Planner, View};
+use super::row_source::RowSource;
+use super::view::{full_width, is_packed};
+use super::{Planner, View};
 
-/// A value for each row, as a matrix of `shape`.
-fn per_row(view: &View, shape: &[usize]) -> View {
-    let strides = [view.layout.strides[0], 0][..].into();
-    view.with(Layout { shape: shape.into(), strides, offset: view.layout.offset })
-}
-
-/// A value for each column, likewise.
-fn per_column(view: &View, shape: &[usize]) -> View {
-    view.with(view.layout.expand(shape))
-}
+/// The runs of a row that a thread takes, unless the row is longer than a block can hold so.
+const RUNS: usize = 4;
+/// The blocks on each multiprocessor, where blocks sum over rows. Each leaves a part to be added.
+const SUMMING_BLOCKS: usize = 4;
+/// The most rows that a thread sums one after another, which bounds the rounding error.
+const SERIAL_ROWS: usize = 128;
 
 impl Planner<'_> {
-    /// Launches a kernel built on `kernels/row.cu`, with these operands by name.
-    fn launch_rows(
-        &mut self,
-        mut kernel: Kernel,
-        matrices: &[(&str, &View)],
-        vectors: &[(&str, &View)],
-    ) -> Result<()> {
-        let (dtype, shape) = (matrices[0].1.dtype, matrices[0].1.shape());
-        let (rows, columns, width) = (shape[0], shape[1], full_width(dtype));
-        let packed = matrices.iter().all(|(_, view)| is_packed(&view.layout, 1, width));
-        let width = if packed && columns.is_multiple_of(width) { width } else { 1 };
+    pub(super) fn row(&mut self, row: &Row, inputs: &[View], outputs: &[View]) -> Result<()> {
+        let spec = |view: &View| Spec { dtype: view.dtype, layout: view.layout.clone() };
+        let stages = row.stages(&inputs.iter().map(spec).collect::<Vec<_>>());
+        let (shape, last) = (inputs[0].shape(), inputs[0].layout.rank() - 1);
+        let whole =
+            |view: &View, per: Per| view.with(per.aligned(&view.layout, last + 1).expand(shape));
+        let inputs: Vec<_> =
+            inputs.iter().enumerate().map(|(i, x)| whole(x, row.input(i))).collect();
+        let spread = outputs.iter().enumerate().map(|(i, y)| whole(y, row.output(i)));
+        let views: Vec<_> = inputs.iter().cloned().chain(spread).collect();
+        let counters = inlined(&stages, [], None).counters;
+        let layouts: Vec<_> = views.iter().map(|view| &view.layout).chain(&counters).collect();
+        let (rows, columns) = (Space::new(&layouts, 0..last), Space::new(&layouts, [last]));
+
+        let (width, accesses) = accesses(&views, last);
         // A few runs to a thread; but when rows are few, all the threads that a row can use.
-        let runs_each = if rows < self.target.processors { 1 } else { 4 };
-        let lanes = columns.div_ceil(width * runs_each).next_power_of_two().min(THREADS);
+        let runs_each = if rows.numel() < self.target.processors { 1 } else { RUNS };
+        let lanes = shape[last].div_ceil(width * runs_each).next_power_of_two().min(THREADS);
+        let held = shape[last] <= lanes * width * RUNS;
 
-        kernel.alias("T", dtype).width(width);
-        for (operands, rank) in [(matrices, 2), (vectors, 1)] {
-            for (name, view) in operands {
-                kernel.args.array(name, view, rank);
-            }
+        let sums: Vec<_> = (0..outputs.len()).filter(|&i| row.output(i) == Per::Column).collect();
+        let one_batch = sums.iter().all(|&i| outputs[i].layout.rank() == 1);
+        let in_pass = if held && one_batch { &sums[..] } else { &[] };
+        let mut blocks = rows.numel().div_ceil(THREADS / lanes);
+        if !in_pass.is_empty() {
+            let enough = blocks.min(self.target.processors * SUMMING_BLOCKS);
+            blocks = enough.max(blocks.div_ceil(SERIAL_ROWS));
         }
-        kernel.args.count("rows", rows).count("columns", columns).count("lanes", lanes);
-        self.launch(kernel, rows * lanes)
+        let parts = Layout::contiguous(&[blocks, in_pass.len(), shape[last]]);
+        let parts = self.scratch(stages.dtype(), parts);
+
+        let mut kernel = kernel!(self, ["row"]);
+        kernel.alias("W", stages.dtype()).width(width).constant("RUNS", RUNS);
+        kernel.constant("HELD", held).constant("SUMS", in_pass.len());
+        kernel.args.walk("rows", &rows).walk("columns", &columns).pointer("parts", &parts);
+        kernel.args.count("lanes", lanes).count("blocks", blocks);
+        let source = RowSource::new(&stages, &views, &accesses, &counters, &mut kernel.args);
+        kernel.functions = source.functions(row, in_pass);
+        self.launch(kernel, blocks * THREADS)?;
+
+        let aligned =
+            |&i: &usize| outputs[i].with(Per::Column.aligned(&outputs[i].layout, last + 1));
+        if !in_pass.is_empty() {
+            self.add_parts(&parts, sums.iter().map(|&i| &outputs[i]))
+        } else if !sums.is_empty() {
+            self.sum_rows(&stages, &sums, &inputs, &sums.iter().map(aligned).collect::<Vec<_>>())
+        } else {
+            Ok(())
+        }
     }
 
-    pub(super) fn norm(&mut self, options: Norm, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let x = &inputs[0];
-        let [weight, bias] = [1, 2].map(|i| per_column(&inputs[i], x.shape()));
-        let mut kernel = kernel!(self, "row" + ["norm"]);
-        kernel.args.scalar("eps", options.eps, x.dtype).flag("centered", options.centered);
-        let matrices = [("x", x), ("weight", &weight), ("bias", &bias), ("y", &outputs[0])];
-        self.launch_rows(kernel, &matrices, &[("mean", &outputs[1]), ("rstd", &outputs[2])])
-    }
-
-    pub(super) fn norm_backward(
-        &mut self,
-        options: Norm,
-        inputs: &[View],
-        outputs: &[View],
-    ) -> Result<()> {
-        let (grad, x, mean, rstd) = (&inputs[0], &inputs[1], &inputs[3], &inputs[4]);
-        let (shape, weight) = (x.shape(), per_column(&inputs[2], x.shape()));
-        let mut kernel = kernel!(self, "row" + ["norm_backward"]);
-        kernel.args.flag("centered", options.centered);
-        let matrices = [("x", x), ("grad", grad), ("weight", &weight), ("dx", &outputs[0])];
-        self.launch_rows(kernel, &matrices, &[("mean", mean), ("rstd", rstd)])?;
-
-        let operands = [grad.clone(), x.clone(), per_row(mean, shape), per_row(rstd, shape)];
+    /// Adds up `[blocks, sums, columns]`, into an output for each sum.
+    fn add_parts<'v>(&mut self, parts: &View, sums: impl Iterator<Item = &'v View>) -> Result<()> {
+        let outputs: Vec<_> = sums.map(|y| y.with(Per::Column.aligned(&y.layout, 3))).collect();
+        let part = |sum: usize| parts.with(parts.layout.slice(1, sum, 1, 1));
+        let inputs: Vec<_> = (0..outputs.len()).map(part).collect();
         let builder = Builder::default();
-        let [grad, x, mean, rstd] = operands.each_ref().map(|view| builder.input(view.dtype));
-        let terms = builder.finish([grad * ((x - mean) * rstd), grad]);
-        let sums = [1, 2].map(|i| per_column(&outputs[i], &[1, shape[1]]));
-        self.reduce(Reduction::Sum, &terms.into(), &operands, &sums)
+        let terms = builder.finish(inputs.iter().map(|input| builder.input(input.dtype)));
+        self.reduce(Reduction::Sum, &terms.into(), &inputs, &outputs)
     }
 
-    pub(super) fn softmax(&mut self, log: bool, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let mut kernel = kernel!(self, "row" + ["softmax"]);
-        kernel.constant("LOG", log);
-        self.launch_rows(kernel, &[("x", &inputs[0]), ("y", &outputs[0])], &[])
-    }
-
-    pub(super) fn softmax_backward(
+    /// Takes the results with these numbers in a pass of their own.
+    fn sum_rows(
         &mut self,
-        log: bool,
+        stages: &Stages,
+        results: &[usize],
         inputs: &[View],
         outputs: &[View],
     ) -> Result<()> {
-        let mut kernel = kernel!(self, "row" + ["softmax_backward"]);
-        kernel.constant("LOG", log);
-        self.launch_rows(
-            kernel,
-            &[("grad", &inputs[0]), ("y", &inputs[1]), ("dx", &outputs[0])],
-            &[],
-        )
+        let terms = column_terms(stages, results.iter().map(|&i| stages.results[i]), inputs.len());
+        self.reduce(Reduction::Sum, &terms, inputs, outputs)
     }
+}
 
-    pub(super) fn cross_entropy(
-        &mut self,
-        ignore_index: i64,
-        inputs: &[View],
-        outputs: &[View],
-    ) -> Result<()> {
-        let mut kernel = kernel!(self, "row" + ["cross_entropy"]);
-        kernel.args.scalar("ignore_index", ignore_index, DType::I64);
-        let vectors = [("target", &inputs[1]), ("loss", &outputs[0]), ("logsumexp", &outputs[1])];
-        self.launch_rows(kernel, &[("logits", &inputs[0])], &vectors)
+/// The elements that a thread takes at a time, and how each view is then reached.
+fn accesses(views: &[View], last: usize) -> (usize, Vec<&'static str>) {
+    let varies = |view: &&View| view.layout.strides[last] != 0;
+    let width = views.iter().filter(varies).map(|view| full_width(view.dtype)).min().unwrap_or(1);
+    let packed = views.iter().filter(varies).all(|view| is_packed(&view.layout, last, width));
+    if !packed || !views[0].shape()[last].is_multiple_of(width) {
+        // For one element, all kinds of access are the same.
+        return (1, vec!["Packed"; views.len()]);
     }
-
-    pub(super) fn cross_entropy_backward(
-        &mut self,
-        ignore_index: i64,
-        inputs: &[View],
-        outputs: &[View],
-    ) -> Result<()> {
-        let shape = inputs[1].shape();
-        let [grad, target, logsumexp] = [0, 2, 3].map(|i| per_row(&inputs[i], shape));
-        let operands = [grad, inputs[1].clone(), target, logsumexp];
-        let builder = Builder::default();
-        let [grad, logit, target, logsumexp] = operands.each_ref().map(|x| builder.input(x.dtype));
-        let chance = (logit - logsumexp).exp();
-        let slope = builder.counter(0).eq(target).select(chance - 1.0, chance);
-        let program = builder.finish([target.eq(ignore_index).select(0.0, grad * slope)]);
-        self.map(&Map { program, counters: vec![position(shape, 1)] }, &operands, outputs)
-    }
+    (width, views.iter().map(|view| if varies(&view) { "Packed" } else { "Repeated" }).collect())
 }

@@ -2,8 +2,9 @@
 
 use rushlight::__private::exposed::{Operand, Pool, PoolKind};
 use rushlight::{DType, Result};
-use rushlight_kernel::named::{Conv, Norm, Window};
+use rushlight_kernel::named::{Conv, Window};
 use rushlight_kernel::program::Builder;
+use rushlight_kernel::row::{Formula, Norm};
 use rushlight_kernel::{Map, Named};
 
 use super::draft::{Draft, Wire};
@@ -53,20 +54,8 @@ impl Draft {
             Named::ConvBackwardInput(conv, epilogue) => {
                 return self.conv(conv, epilogue, true, inputs, shape);
             }
-            Named::Softmax { log } => {
-                let x = self.whole(&inputs[0])?;
-                self.op(if *log { "LogSoftmax" } else { "Softmax" }, &[&x], &[], shape)
-            }
-            Named::Norm(norm) => self.norm(norm, inputs)?,
+            Named::Row(row) => self.row(row.formula, inputs, shape)?,
             Named::Attention(attention) => self.attention(attention, inputs, shape)?,
-            Named::CrossEntropy { ignore_index } => {
-                let [logits, target] = self.wholes(inputs)?;
-                let attributes = [
-                    Attribute::int("ignore_index", *ignore_index),
-                    Attribute::text("reduction", "none"),
-                ];
-                self.op("SoftmaxCrossEntropyLoss", &[&logits, &target], &attributes, shape)
-            }
             other => bail!(Unsupported, "ONNX has no operator for {}", other.name()),
         }])
     }
@@ -111,17 +100,40 @@ impl Draft {
         self.op(op, &[x], &attributes, shape)
     }
 
-    fn norm(&mut self, norm: &Norm, inputs: &[Operand]) -> Result<Wire> {
-        let ([x, weight, bias], epsilon) =
-            (self.wholes(inputs)?, [Attribute::float("epsilon", norm.eps)]);
+    /// No pass has run, so there is no map at either end.
+    fn row(&mut self, formula: Formula, inputs: &[Operand], shape: &[usize]) -> Result<Wire> {
+        Ok(match formula {
+            Formula::Norm(norm) => self.norm(norm, inputs)?,
+            Formula::Softmax { log } => {
+                let x = self.whole(&inputs[0])?;
+                self.op(if log { "LogSoftmax" } else { "Softmax" }, &[&x], &[], shape)
+            }
+            Formula::CrossEntropy { ignore_index } => {
+                let [logits, target] = self.wholes(inputs)?;
+                let attributes = [
+                    Attribute::int("ignore_index", ignore_index),
+                    Attribute::text("reduction", "none"),
+                ];
+                self.op("SoftmaxCrossEntropyLoss", &[&logits, &target], &attributes, shape)
+            }
+            other => bail!(Unsupported, "ONNX has no operator for {}", other.name()),
+        })
+    }
+
+    fn norm(&mut self, norm: Norm, inputs: &[Operand]) -> Result<Wire> {
+        let [x, weight] = self.wholes(inputs)?;
+        let epsilon = [Attribute::float("epsilon", norm.eps)];
         if norm.centered {
+            let bias = self.whole(&inputs[2])?;
             return Ok(self.op("LayerNormalization", &[&x, &weight, &bias], &epsilon, &x.shape));
         } else if self.opset >= 23 {
             return Ok(self.op("RMSNormalization", &[&x, &weight], &epsilon, &x.shape));
         }
         let [x, weight] = [x, weight].map(|it| self.cast(&it, it.dtype.widened()));
-        let (squares, axes) = (self.zip("Mul", &[&x, &x]), self.sizes(&[1]));
-        let mean = self.op("ReduceMean", &[&squares, &axes], &[], &[x.shape[0], 1]);
+        let last = x.shape.len() - 1;
+        let (squares, axes) = (self.zip("Mul", &[&x, &x]), self.sizes(&[last]));
+        let mean =
+            self.op("ReduceMean", &[&squares, &axes], &[], &[&x.shape[..last], &[1]].concat());
         let variance = self.with("Add", &mean, norm.eps);
         let deviation = self.zip("Sqrt", &[&variance]);
         let y = self.zip("Div", &[&x, &deviation]);

@@ -1,13 +1,10 @@
 //! Layer and RMS normalisation: over the last dimensions, which backends know as rows.
 
-use rushlight_kernel::named::Norm;
-use rushlight_kernel::{Named, Op, Spec};
-use smallvec::smallvec;
+use rushlight_kernel::Shape;
+use rushlight_kernel::row::{Formula, Norm};
 
-use super::statistics::centered;
-use super::{Backward, Fused, Slot};
+use super::{Slot, row};
 use crate::context::op;
-use crate::dispatch::Kernel;
 use crate::error::ensure;
 use crate::tensor::shape::sizes;
 use crate::{DType, IntoShape, Result, Tensor};
@@ -71,9 +68,8 @@ fn normalize(
     let (shape, own, dtype) = (sizes(shape)?, x.shape(), x.dtype());
     let fits = !shape.is_empty() && own.ends_with(&shape);
     ensure!(fits, Shape, "cannot normalise {own:?} over last dimensions of {shape:?}");
-    let (count, columns) =
-        (own[..own.len() - shape.len()].iter().product(), shape.iter().product());
-    let row = |name, given: Option<&Tensor>, absent: i32| match given {
+    let columns = shape.iter().product();
+    let vector = |name, given: Option<&Tensor>, absent: i32| match given {
         Some(given) => {
             let given = &given.in_safe_dtype()?;
             x.expect_norm_operand(name, given, &shape)?;
@@ -81,38 +77,20 @@ fn normalize(
         }
         None => Tensor::filled(&[columns], absent.into(), dtype, x.device()),
     };
-    let (rows, weight, bias) =
-        (x.reshaped(&[count, columns])?, row("weight", weight, 1)?, row("bias", bias, 0)?);
-
-    let inputs = [&rows, &weight, &bias];
-    let (matrix, vector) =
-        (Spec::contiguous(dtype, rows.shape()), Spec::contiguous(dtype, &[columns]));
-    let statistic = Spec::contiguous(dtype.widened(), &[count]);
-    let outputs = [matrix.clone(), statistic.clone(), statistic];
-    let fused = Fused {
-        forward: Kernel::new(Op::Named(Named::Norm(norm)), &inputs, outputs),
-        backward: smallvec![Backward {
-            op: Op::Named(Named::NormBackward(norm)),
-            reads: smallvec![
-                Slot::Grad,
-                Slot::Input(0),
-                Slot::Input(1),
-                Slot::Output(1),
-                Slot::Output(2)
-            ],
-            gives: smallvec![(0, matrix), (1, vector.clone()), (2, vector)],
-        }],
+    let run = |rows: &Tensor| {
+        use Slot::{Grad, Input, Output};
+        let (forward, backward) = (Formula::Norm(norm), Formula::NormBackward(norm));
+        let (weight, reads) =
+            (vector("weight", weight, 1)?, [Grad, Input(0), Input(1), Output(1), Output(2)]);
+        if norm.centered {
+            row::run(forward, &[rows, &weight, &vector("bias", bias, 0)?], (backward, &reads))
+        } else {
+            row::run(forward, &[rows, &weight], (backward, &reads[..4]))
+        }
     };
-    fused.run(move |inputs| definition(inputs, &[1], norm))?.reshaped(own)
-}
-
-/// Any norm over `axes`, from an input and a weight and bias that broadcast to it.
-pub(super) fn definition(inputs: &[Tensor], axes: &[usize], norm: Norm) -> Result<Tensor> {
-    let dtype = inputs[0].dtype();
-    let x = inputs[0].cast(dtype.widened())?;
-    let x = if norm.centered { centered(&x, axes)? } else { x };
-    let rstd = x.square().averaged(axes)?.map(|variance| 1.0 / (variance + norm.eps).sqrt());
-    Tensor::map_as([&x, &rstd, &inputs[1], &inputs[2]], dtype, |[x, rstd, weight, bias]| {
-        x * rstd * weight + bias
-    })
+    if shape.len() == 1 {
+        return run(x);
+    }
+    let rows: Shape = own[..own.len() - shape.len()].iter().copied().chain([columns]).collect();
+    run(&x.reshaped(&rows)?)?.reshaped(own)
 }

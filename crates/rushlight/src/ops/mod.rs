@@ -45,6 +45,7 @@ mod pool_max;
 mod products;
 mod reduce;
 mod repeat;
+pub(crate) mod row;
 mod sampling;
 mod scan;
 mod scatter;

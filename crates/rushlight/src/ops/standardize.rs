@@ -1,11 +1,10 @@
 //! Normalising over any dimensions in any stride order: the work of batch, instance and group
 //! norm. Each direction is one reduce and one map, so whatever comes next fuses into the map.
 
-use rushlight_kernel::named::Norm;
 use rushlight_kernel::program::{Builder, Expr};
 use rushlight_kernel::{Op, Reduction, Shape, Spec};
 
-use super::layer_norm::definition;
+use super::statistics::centered;
 use crate::autograd::{self, Parts, Step, parts};
 use crate::compile::exposed;
 use crate::dispatch::Kernel;
@@ -113,6 +112,16 @@ fn sums<const N: usize, const M: usize>(
     Ok(core::array::from_fn(|output| outputs[output].clone()))
 }
 
+/// The same result in ops that have gradients of their own.
+fn definition(inputs: &[Tensor], axes: &[usize], eps: f64) -> Result<Tensor> {
+    let dtype = inputs[0].dtype();
+    let x = centered(&inputs[0].cast(dtype.widened())?, axes)?;
+    let rstd = x.square().averaged(axes)?.map(|variance| 1.0 / (variance + eps).sqrt());
+    Tensor::map_as([&x, &rstd, &inputs[1], &inputs[2]], dtype, |[x, rstd, weight, bias]| {
+        x * rstd * weight + bias
+    })
+}
+
 struct Rule {
     inputs: [Tensor; 3],
     moments: Moments,
@@ -124,9 +133,8 @@ impl Rule {
     fn run(&self, step: &Step) -> Result<Parts> {
         let Self { inputs: [x, weight, _], moments: Moments { mean, variance }, over, eps } = self;
         if autograd::is_grad_enabled() {
-            let norm = Norm { centered: true, eps: *eps };
             return autograd::through(step, &self.inputs, |x| {
-                Ok(alloc::vec![definition(x, &over.all, norm)?])
+                Ok(alloc::vec![definition(x, &over.all, *eps)?])
             });
         }
         let Axes { all: axes, inner, outer } = over;

@@ -2,6 +2,7 @@
 
 use rushlight_kernel::op::{Background, Shift, WriteSlice};
 use rushlight_kernel::program::{Binary, Builder};
+use rushlight_kernel::row::Formula;
 use rushlight_kernel::{Backend, DType, Error, Layout, Named, Op, Reduction, Spec};
 
 use crate::array::Array;
@@ -41,7 +42,7 @@ pub fn errors(backend: &'static dyn Backend, options: &Options) -> Report {
                 Case::exact(op, vec![updates, shift], output(count * size))
             }
             3 => {
-                let op = Op::Named(Named::CrossEntropy { ignore_index: -100 });
+                let op = Op::Named(Named::Row(Formula::CrossEntropy { ignore_index: -100 }.into()));
                 let outputs = [output(count), output(count)].concat();
                 let case = Case::new(op, vec![logits, index], outputs, Vec::new());
                 Case { expected: Err(Error::IndexOutOfRange { index: bad, size }), ..case }

@@ -1,31 +1,57 @@
-//! The named ops that work row by row. Even seeds give the forward, and odd ones the backward.
+//! The row kernel's formulas. Even seeds give the forward, and odd ones the backward.
 
-use rushlight_kernel::named::Norm;
-use rushlight_kernel::{Backend, DType, Named};
+use rushlight_kernel::row::{Formula, Norm};
+use rushlight_kernel::{Backend, DType};
 
-use super::{Noisy, elements, float_dtype, named_case, saved, shifted_logsumexp, statistic};
+use super::row_ends::Operand;
+use super::{Noisy, elements, float_dtype, saved, shifted_logsumexp, statistic};
 use crate::array::Array;
 use crate::case::family;
 use crate::draw::{Draw, Values};
 use crate::{Options, Report};
 
-/// Rows that are short or long, and now and then far from zero.
-fn matrix(draw: &mut Draw) -> (Array, [usize; 2]) {
+/// Rows that are short or long, under up to three leading dimensions, and now and then far from
+/// zero. With them, those dimensions and the number of columns.
+fn rows(draw: &mut Draw) -> (Array, Vec<usize>, usize) {
     let most = draw.pick(&[[2000, 40], [150, 800], [4, 30_000]]);
-    let shape = [draw.scaled(9, most[0]), draw.scaled(70, most[1])];
-    let (dtype, layout) = (float_dtype(draw), draw.distinct_view(&shape));
+    let (rows, cols) = (draw.scaled(9, most[0]), draw.scaled(70, most[1]));
+    let leading = match draw.between(0, 11) {
+        0 => vec![],
+        1 | 2 => vec![3, rows.div_ceil(3)],
+        3 => vec![rows.div_ceil(4), 2, 2],
+        _ => vec![rows],
+    };
+    let (dtype, layout) =
+        (float_dtype(draw), draw.distinct_view(&[&leading[..], &[cols]].concat()));
     let (centre, spread) = draw.pick(&[(0.0, 2.0), (0.0, 2.0), (0.0, 30.0), (1000.0, 8.0)]);
-    (Array::filled(dtype, layout, || (centre + spread * draw.signed()).into()), shape)
+    (Array::filled(dtype, layout, || (centre + spread * draw.signed()).into()), leading, cols)
 }
 
-/// Layer and RMS normalisation, and their gradients.
+/// The input of a forward, which a prologue may make; or as it is, that of a backward.
+fn input(draw: &mut Draw, array: Array) -> (Array, Operand) {
+    if draw.seed % 2 == 0 {
+        let operand = Operand::new(draw, array);
+        return (operand.array.clone(), operand);
+    }
+    let grad = draw.combinable(array.spec.dtype, array.shape(), Values::Moderate);
+    (array, Operand::new(draw, grad))
+}
+
+/// Layer and RMS normalisation, and their gradients, some with a weight for each batch of rows.
 pub fn norm(backend: &'static dyn Backend, options: &Options) -> Report {
     family(backend, options, |draw| {
-        let (input, shape @ [rows, cols]) = matrix(draw);
-        let dtype = input.spec.dtype;
+        let (array, leading, cols) = rows(draw);
+        let (input, first) = input(draw, array);
+        let (dtype, shape) = (input.spec.dtype, input.shape().to_vec());
         let norm = Norm { centered: !draw.one_in(3), eps: draw.pick(&[1e-5, 1e-6, 0.1]) };
-        let [weight, bias] = [0; 2].map(|_| draw.array(dtype, &[cols], Values::Moderate));
+        let batch = if draw.one_in(4) { draw.between(0, leading.len()) } else { 0 };
+        let vector = [&leading[..batch], &[cols]].concat();
+        let [weight, bias] = [0; 2].map(|_| draw.array(dtype, &vector, Values::Moderate));
         let (x, w, b) = (elements(&input), elements(&weight), elements(&bias));
+        // The elements in a batch, and the place in a vector that goes with an element.
+        let each = x.len() / (w.len() / cols);
+        let place = |at: usize| at / each * cols + at % cols;
+
         let average = |terms: &mut dyn Iterator<Item = Noisy>| {
             terms.sum::<Noisy>() / Noisy::exact(cols as f64)
         };
@@ -42,95 +68,109 @@ pub fn norm(backend: &'static dyn Backend, options: &Options) -> Report {
         let normalised = |mean: &[Noisy], rstd: &[Noisy]| -> Vec<Noisy> {
             (0..x.len()).map(|at| (x[at] - mean[at / cols]) * rstd[at / cols]).collect()
         };
-        let (output, per_row) = (draw.output(dtype, &shape), statistic(dtype, &[rows]));
+        let (output, per_row) = (draw.output(dtype, &shape), statistic(dtype, &leading));
+        let case = |draw: &mut Draw, formula: Formula, mut others: Vec<_>, mut results: Vec<_>| {
+            others.truncate(formula.operands().len() - 1);
+            results.truncate(formula.results().len());
+            first.clone().case(draw, formula, others, results)
+        };
         if draw.seed % 2 == 0 {
+            let shift = |at: usize| if norm.centered { b[place(at)] } else { Noisy::exact(0.0) };
             let y = normalised(&mean, &rstd).into_iter().enumerate();
-            let y = y.map(|(at, x)| x * w[at % cols] + b[at % cols]).collect();
-            let results = vec![(output, y), (per_row.clone(), mean), (per_row, rstd)];
-            return named_case(Named::Norm(norm), vec![input, weight, bias], results);
+            let y = y.map(|(at, x)| x * w[place(at)] + shift(at)).collect();
+            let results = vec![(output, y), (per_row.clone(), rstd), (per_row, mean)];
+            return case(draw, Formula::Norm(norm), vec![weight, bias], results);
         }
 
-        let grad = draw.combinable(dtype, &shape, Values::Moderate);
         let ((means, mean), (rstds, rstd)) = (saved(&per_row, &mean), saved(&per_row, &rstd));
-        let (g, unit) = (elements(&grad), normalised(&mean, &rstd));
+        let (g, unit) = (elements(&first.array), normalised(&mean, &rstd));
+        let scaled = |at: usize| g[at] * w[place(at)];
         let mut dx = Vec::new();
-        for (row, (g, unit)) in g.chunks(cols).zip(unit.chunks(cols)).enumerate() {
-            let level = centre(&mut (0..cols).map(|c| g[c] * w[c]));
-            let along = average(&mut (0..cols).map(|c| g[c] * w[c] * unit[c]));
-            dx.extend((0..cols).map(|c| (g[c] * w[c] - level - unit[c] * along) * rstd[row]));
+        for (row, &rstd) in rstd.iter().enumerate() {
+            let row = row * cols..(row + 1) * cols;
+            let level = centre(&mut row.clone().map(scaled));
+            let along = average(&mut row.clone().map(|at| scaled(at) * unit[at]));
+            dx.extend(row.map(|at| (scaled(at) - level - unit[at] * along) * rstd));
         }
-        let column = |c: usize| (c..g.len()).step_by(cols);
-        let dweight = (0..cols).map(|c| column(c).map(|at| g[at] * unit[at]).sum()).collect();
-        let dbias = (0..cols).map(|c| column(c).map(|at| g[at]).sum()).collect();
-        let per_column = draw.output(dtype, &[cols]);
+        let column = |c: usize| (c / cols * each + c % cols..(c / cols + 1) * each).step_by(cols);
+        let dweight = (0..w.len()).map(|c| column(c).map(|at| g[at] * unit[at]).sum()).collect();
+        let dbias = (0..w.len()).map(|c| column(c).map(|at| g[at]).sum()).collect();
+        let per_column = draw.output(dtype, &vector);
         let results = vec![(output, dx), (per_column.clone(), dweight), (per_column, dbias)];
-        named_case(Named::NormBackward(norm), vec![grad, input, weight, means, rstds], results)
+        case(draw, Formula::NormBackward(norm), vec![input, weight, rstds, means], results)
     })
 }
 
 /// Softmax and its logarithm, with masked and NaN elements, and their gradients.
 pub fn softmax(backend: &'static dyn Backend, options: &Options) -> Report {
     family(backend, options, |draw| {
-        let (mut input, shape @ [_, cols]) = matrix(draw);
-        let (dtype, log, forward) = (input.spec.dtype, draw.one_in(2), draw.seed % 2 == 0);
+        let (mut array, _, cols) = rows(draw);
+        let (dtype, log, forward) = (array.spec.dtype, draw.one_in(2), draw.seed % 2 == 0);
         if draw.one_in(3) {
-            input.stored.iter_mut().step_by(3).for_each(|x| *x = f64::NEG_INFINITY.into());
+            array.stored.iter_mut().step_by(3).for_each(|x| *x = f64::NEG_INFINITY.into());
         }
         if forward && draw.one_in(6) {
-            input.stored[input.spec.layout.offset] = f64::NAN.into();
+            array.stored[array.spec.layout.offset] = f64::NAN.into();
         }
+        let (input, first) = input(draw, array);
         let mut y = Vec::new();
         for row in elements(&input).chunks(cols) {
             let (most, rest) = shifted_logsumexp(row);
             y.extend(row.iter().map(|&x| x - most - rest).map(|y| if log { y } else { y.exp() }));
         }
-        let output = draw.output(dtype, &shape);
+        let output = draw.output(dtype, input.shape());
         if forward {
-            return named_case(Named::Softmax { log }, vec![input], vec![(output, y)]);
+            return first.case(draw, Formula::Softmax { log }, vec![], vec![(output, y)]);
         }
 
-        let grad = draw.combinable(dtype, &shape, Values::Moderate);
         let result = saved(&input.spec, &y).0;
         let mut dx = Vec::new();
-        for (g, y) in elements(&grad).chunks(cols).zip(elements(&result).chunks(cols)) {
+        for (g, y) in elements(&first.array).chunks(cols).zip(elements(&result).chunks(cols)) {
             let total: Noisy = (0..cols).map(|c| if log { g[c] } else { g[c] * y[c] }).sum();
             let each =
                 |c: usize| if log { g[c] - y[c].exp() * total } else { y[c] * (g[c] - total) };
             dx.extend((0..cols).map(each));
         }
-        named_case(Named::SoftmaxBackward { log }, vec![grad, result], vec![(output, dx)])
+        first.case(draw, Formula::SoftmaxBackward { log }, vec![result], vec![(output, dx)])
     })
 }
 
 /// Cross-entropy with ignored rows, and its gradient.
 pub fn cross_entropy(backend: &'static dyn Backend, options: &Options) -> Report {
     family(backend, options, |draw| {
-        let (logits, shape @ [rows, cols]) = matrix(draw);
-        let (dtype, ignore_index) = (logits.spec.dtype, draw.pick(&[-100, -100, 0]));
-        let mut target = draw.indices(&[rows], cols);
+        let (array, leading, cols) = rows(draw);
+        let logits = Operand::new(draw, array);
+        let (dtype, ignore_index) = (logits.array.spec.dtype, draw.pick(&[-100, -100, 0]));
+        let mut target = draw.indices(&leading, cols);
         target.stored.iter_mut().filter(|_| draw.one_in(5)).for_each(|x| *x = ignore_index.into());
         let classes = target.values().into_iter().map(|class| class.to_i64());
         let classes: Vec<_> = classes.map(|c| (c != ignore_index).then_some(c as usize)).collect();
-        let x = elements(&logits);
+        let x = elements(&logits.array);
         let totals = x.chunks(cols).map(shifted_logsumexp).map(|(most, rest)| most + rest);
-        let (totals, per_row) = (totals.collect::<Vec<_>>(), statistic(dtype, &[rows]));
+        let (totals, per_row) = (totals.collect::<Vec<_>>(), statistic(dtype, &leading));
         if draw.seed % 2 == 0 {
             let loss = |row: usize| classes[row].map(|class| totals[row] - x[row * cols + class]);
-            let loss = (0..rows).map(|row| loss(row).unwrap_or_default()).collect();
+            let loss = (0..classes.len()).map(|row| loss(row).unwrap_or_default()).collect();
             let results = vec![(per_row.clone(), loss), (per_row, totals)];
-            return named_case(Named::CrossEntropy { ignore_index }, vec![logits, target], results);
+            return logits.case(
+                draw,
+                Formula::CrossEntropy { ignore_index },
+                vec![target],
+                results,
+            );
         }
 
         // The gradient of a mean is one number, broadcast.
-        let count = draw.pick(&[1, rows]);
-        let grad = draw.array(DType::widened(dtype), &[count], Values::Moderate).expand(&[rows]);
+        let stored = if draw.one_in(2) { &[] } else { &leading[..] };
+        let grad = draw.array(DType::widened(dtype), stored, Values::Moderate).expand(&leading);
         let (g, (logsumexp, totals)) = (elements(&grad), saved(&per_row, &totals));
         let each = |at: usize| {
             let hit = Noisy::exact(f64::from(classes[at / cols]? == at % cols));
             Some(((x[at] - totals[at / cols]).exp() - hit) * g[at / cols])
         };
         let dx = (0..x.len()).map(|at| each(at).unwrap_or_default()).collect();
-        let (inputs, output) = (vec![grad, logits, target, logsumexp], draw.output(dtype, &shape));
-        named_case(Named::CrossEntropyBackward { ignore_index }, inputs, vec![(output, dx)])
+        let results = vec![(draw.output(dtype, logits.array.shape()), dx)];
+        let formula = Formula::CrossEntropyBackward { ignore_index };
+        logits.case(draw, formula, vec![target, logsumexp, grad], results)
     })
 }

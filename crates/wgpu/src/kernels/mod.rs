@@ -16,6 +16,8 @@ use crate::abilities::Abilities;
 use crate::plan::Plan;
 
 pub fn accepts(call: &Call, abilities: Abilities) -> bool {
+    // Bundling the operands of a grown kernel would cost more than fusing saved.
+    let fits = call.inputs.len() + call.outputs.len() <= abilities.bindings;
     match call.op {
         Op::Named(Named::Attention(options)) => {
             attention::suits(options, options.inputs(call.inputs))
@@ -24,11 +26,11 @@ pub fn accepts(call: &Call, abilities: Abilities) -> bool {
             attention::suits(options, options.backward_inputs(call.inputs).1)
         }
         Op::Named(Named::Recurrence(_) | Named::SparseMatmul | Named::SampledMatmul) => false,
+        Op::Named(Named::Row(row)) if row.maps().next().is_some() => fits,
         Op::Named(_) => true,
         // Each group of a batch is a dispatch anyway.
         Op::Map(map) if call.outputs.len() > map.program.outputs.len() => true,
-        // Bundling the operands of a grown kernel would cost more than fusing saved.
-        _ => call.inputs.len() + call.outputs.len() <= abilities.bindings,
+        _ => fits,
     }
 }
 
@@ -64,17 +66,8 @@ pub fn plan(call: &Call, abilities: Abilities) -> Result<Plan> {
             Named::AttentionBackward(options) => {
                 attention::backward(plan, options, inputs, outputs)
             }
-            Named::Norm(norm) => rows::norm(plan, norm, inputs, outputs),
-            Named::NormBackward(norm) => rows::norm_backward(plan, norm, inputs, outputs),
+            Named::Row(ref row) => rows::row(plan, row, inputs, outputs),
             Named::Collective(_) | Named::Recurrence(_) => unreachable!("never accepted"),
-            Named::Softmax { log } => rows::softmax(plan, log, inputs, outputs),
-            Named::SoftmaxBackward { log } => rows::softmax_backward(plan, log, inputs, outputs),
-            Named::CrossEntropy { ignore_index } => {
-                rows::cross_entropy(plan, ignore_index, inputs, outputs)
-            }
-            Named::CrossEntropyBackward { ignore_index } => {
-                rows::cross_entropy_backward(plan, ignore_index, inputs, outputs)
-            }
             Named::SparseMatmul | Named::SampledMatmul => unreachable!("never accepted"),
             Named::Dequantize(format) => quantized::dequantize(plan, format, input(), output),
             Named::QuantizedMatmul(format, ref map) => {

@@ -12,7 +12,7 @@ mod storage;
 
 use std::fmt::Display;
 
-pub use dialect::function_name;
+pub use dialect::{convert, function_name, type_name};
 pub use dispatch::{PARAM_WORDS, THREADS};
 pub use link::Source;
 use rushlight_kernel::{DType, Layout, Map, Result, Scalar};
@@ -20,7 +20,7 @@ use rushlight_render::{Statements, lift_constants, statements, unravel};
 pub use storage::Access;
 
 use crate::plan::{Axes, Operand, View, check_reach};
-use dialect::{Wgsl, convert, type_name};
+use dialect::Wgsl;
 use storage::Use;
 
 /// A `.wgsl` file of kernels.
@@ -159,15 +159,25 @@ impl Shader {
     /// The statements of `map` at the indices `i0, i1, ..`. If it has one input more than
     /// `inputs`, its first is called `product`.
     fn evaluate(&mut self, map: &Map, inputs: &[Operand], axes: Axes) -> Result<Statements> {
-        let (program, constants) = lift_constants(&map.program);
         let mut values = vec!["product".to_string(); map.program.inputs - inputs.len()];
         for input in inputs {
             let name = format!("input{}", values.len());
-            if program.reads(values.len()) {
+            if map.program.reads(values.len()) {
                 self.read(&name, &input.view(axes));
             }
             values.push(format!("{name}({})", indices(axes.len(), false)));
         }
+        self.statements(map, values, axes)
+    }
+
+    /// The statements of `map` at the indices `i0, i1, ..`, given an expression for each input.
+    pub fn statements(
+        &mut self,
+        map: &Map,
+        mut values: Vec<String>,
+        axes: Axes,
+    ) -> Result<Statements> {
+        let (program, constants) = lift_constants(&map.program);
         values.extend(constants.iter().map(|constant| self.number(constant.value, constant.dtype)));
         let counters = map.counters.iter().map(|layout| self.counter(layout, axes));
         let counters = counters.collect::<Result<Vec<_>>>()?;

@@ -1,14 +1,13 @@
 //! Losses for a choice among classes. Inputs are `[classes]` or `[batch, classes, ..]`, and are
 //! worked on as a matrix with a row for each choice.
 
-use rushlight_kernel::{Named, Op, Shape, Spec};
-use smallvec::smallvec;
+use rushlight_kernel::Shape;
+use rushlight_kernel::row::Formula;
 
 use super::{Reduction, expect_same_shape, loss_dtype, total, widened_map};
 use crate::context::op;
-use crate::dispatch::Kernel;
 use crate::error::ensure;
-use crate::ops::{Backward, Fault, Fused, Slot};
+use crate::ops::{Fault, Slot, row};
 use crate::options::setters;
 use crate::{DType, Result, Tensor};
 
@@ -215,16 +214,7 @@ fn picked(rows: &Tensor, labels: &Tensor, ignore_index: i64, factor: f64) -> Res
 
 /// The widened loss of each row.
 fn fused(logits: &Tensor, labels: &Tensor, ignore_index: i64) -> Result<Tensor> {
-    let wide = logits.dtype().widened();
-    let (inputs, each) = ([logits, labels], Spec::contiguous(wide, labels.shape()));
-    let forward = Op::Named(Named::CrossEntropy { ignore_index });
-    let fused = Fused {
-        forward: Kernel::new(forward, &inputs, [each.clone(), each]),
-        backward: smallvec![Backward {
-            op: Op::Named(Named::CrossEntropyBackward { ignore_index }),
-            reads: smallvec![Slot::Grad, Slot::Input(0), Slot::Input(1), Slot::Output(1)],
-            gives: smallvec![(0, Spec::contiguous(logits.dtype(), logits.shape()))],
-        }],
-    };
-    fused.run(move |x| picked(&x[0].cast(wide)?.log_softmax(1)?, &x[1], ignore_index, -1.0))
+    let reads = [Slot::Input(0), Slot::Input(1), Slot::Output(1), Slot::Grad];
+    let backward = (Formula::CrossEntropyBackward { ignore_index }, &reads[..]);
+    row::run(Formula::CrossEntropy { ignore_index }, &[logits, labels], backward)
 }
