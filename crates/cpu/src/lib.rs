@@ -66,6 +66,11 @@ unsafe impl Backend for Cpu {
         memory::allocate(bytes)
     }
 
+    fn alignment(&self) -> Option<usize> {
+        // A sanitiser can see the end of a buffer only if that is an allocation of its own.
+        if cfg!(exact_allocations) { None } else { Some(memory::ALIGNMENT) }
+    }
+
     unsafe fn release(&self, handle: usize, bytes: usize) {
         // SAFETY: the caller makes the same promise.
         unsafe { memory::release(handle, bytes) }

@@ -33,7 +33,7 @@ struct Block {
 #[derive(Default)]
 pub struct Allocator {
     /// Whether every block is a segment, and goes straight back.
-    exact: bool,
+    pub exact: bool,
     blocks: BTreeMap<usize, Block>,
     /// Whether small, the size and the address of each free block.
     free: BTreeSet<(bool, usize, usize)>,

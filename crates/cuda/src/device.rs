@@ -120,6 +120,11 @@ unsafe impl Backend for Device {
         self.gpu.allocator.lock().allocate(bytes, &self.gpu.stream)
     }
 
+    fn alignment(&self) -> Option<usize> {
+        // A sanitiser can see the end of a buffer only if that is an allocation of its own.
+        if self.gpu.allocator.lock().exact { None } else { Some(crate::plan::ALIGNMENT) }
+    }
+
     unsafe fn release(&self, handle: usize, _: usize) {
         self.gpu.allocator.lock().release(handle, &self.gpu.stream);
     }
@@ -153,6 +158,10 @@ unsafe impl Backend for Device {
 
     unsafe fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
         Ok(Box::new(Prepared::new(self.gpu, self.plans.get(self.gpu, call)?)))
+    }
+
+    fn records(&self) -> bool {
+        true
     }
 
     unsafe fn record(

@@ -26,6 +26,12 @@ pub unsafe trait Backend: Send + Sync {
     /// Reserves uninitialised memory and returns its handle. `bytes` may be 0.
     fn allocate(&self, bytes: usize) -> Result<usize>;
 
+    /// If handles are addresses, so that a part of a buffer can serve as a buffer of its own, the
+    /// number that its offset and the room left for it must be multiples of.
+    fn alignment(&self) -> Option<usize> {
+        None
+    }
+
     /// Takes back memory, once the work already launched has finished with it.
     ///
     /// # Safety
@@ -71,6 +77,11 @@ pub unsafe trait Backend: Send + Sync {
     /// The call is as [`Call`] and its [`Op`](crate::Op) describe, and if it is optional this
     /// backend [accepts](Self::accepts) it.
     unsafe fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>>;
+
+    /// Whether it can [`record`](Self::record), so that a plan should keep its addresses fixed.
+    fn records(&self) -> bool {
+        false
+    }
 
     /// Notes the launches that `run` makes, without running them, so that they can be repeated
     /// for less than it costs to launch each. `run` may not read, write or wait. A backend that

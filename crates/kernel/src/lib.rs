@@ -34,7 +34,7 @@ pub use buffer::{Buffer, Lender};
 #[cfg(feature = "std")]
 pub use cache::cache_folder;
 pub use call::Call;
-pub use collective::{Collective, Exchange};
+pub use collective::Exchange;
 pub use dtype::{Computed, DType, Stored};
 pub use error::{Error, Result};
 pub use layout::{Layout, Shape, Spec, Strides};

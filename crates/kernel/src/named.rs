@@ -5,7 +5,7 @@
 //! the widened dtype. No operand is empty.
 
 pub use crate::attention::Attention;
-use crate::{Collective, Map, Program, Quant, Row};
+use crate::{Map, Program, Quant, Row};
 
 /// A fused op. Each variant lists its inputs, then its outputs.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,9 +68,6 @@ pub enum Named {
     /// `[m, n]`: as [`Self::QuantizedMatmul`], with each row by the weight that its index picks.
     /// An index outside the choices is out of range.
     IndexedQuantizedMatmul(Quant),
-
-    /// Never offered to a backend, and the only one with no decomposition.
-    Collective(Collective),
 }
 
 impl Named {
@@ -85,8 +82,6 @@ impl Named {
             Self::Attention(_) => "attention",
             Self::AttentionBackward(_) => "attention_backward",
             Self::Row(row) => row.formula.name(),
-            Self::Collective(Collective::Start { .. }) => "start_collective",
-            Self::Collective(Collective::Finish { .. }) => "finish_collective",
             Self::Recurrence(_) => "recurrence",
             Self::SparseMatmul => "sparse_matmul",
             Self::SampledMatmul => "sampled_matmul",

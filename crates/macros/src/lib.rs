@@ -3,6 +3,7 @@
 use proc_macro::TokenStream;
 
 mod module;
+mod tensors;
 
 /// Implements `Module` by visiting each field in order, under its own name.
 ///
@@ -17,4 +18,14 @@ mod module;
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: TokenStream) -> TokenStream {
     syn::parse(input).and_then(module::derive).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Lets a compiled function, or one under `vmap`, take and return a struct. Each field is a tensor,
+/// a number, or anything else that such a function can return.
+#[proc_macro_derive(Tensors)]
+pub fn derive_tensors(input: TokenStream) -> TokenStream {
+    syn::parse(input)
+        .and_then(tensors::derive)
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
 }

@@ -58,6 +58,10 @@ unsafe impl Backend for Micro {
         memory::allocate(bytes)
     }
 
+    fn alignment(&self) -> Option<usize> {
+        Some(memory::ALIGNMENT)
+    }
+
     unsafe fn release(&self, handle: usize, bytes: usize) {
         // SAFETY: the caller makes the same promise.
         unsafe { memory::release(handle, bytes) }

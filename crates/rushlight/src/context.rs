@@ -1,34 +1,69 @@
-//! The ambient state of one thread: gradient mode, autocast, the trace in progress and so on.
+//! The ambient state of one thread: gradient mode, autocast, the op that is running and so on.
 //! Each part is changed only for the length of a closure, and restored even after a panic.
+//!
+//! Plain settings are here. State of other types, such as the trace in progress, is declared with
+//! [`ambient`] by the module that owns it.
 
-use alloc::boxed::Box;
-use alloc::vec::Vec;
+use core::marker::PhantomData;
+use core::mem;
 use core::panic::Location;
-use core::{fmt, mem};
 
-use crate::autograd::Cuts;
-use crate::compile::Trace;
-use crate::overlay::Overlay;
-use crate::{DType, Device, Generator, Pool};
+pub(crate) use rushlight_graph::Site;
+
+use crate::{DType, Device};
+
+/// A value of which each thread has its own. Without `std` there is one, behind a spin lock.
+pub(crate) trait Ambient: Sized {
+    type Value;
+
+    /// Lends the value to `f`, which must not run an op or make an error.
+    fn with<T>(f: impl FnOnce(&mut Self::Value) -> T) -> T;
+
+    /// Runs `f` with `value` in its place.
+    #[inline]
+    fn scoped<T>(value: Self::Value, f: impl FnOnce() -> T) -> T {
+        let _restore = Restore::<Self, _>::replace(|whole| whole, value);
+        f()
+    }
+}
+
+/// Declares a name for an [`Ambient`] value, with its type and what it starts as.
+macro_rules! ambient {
+    ($(#[$doc:meta])* $visibility:vis $name:ident: $value:ty = $initial:expr;) => {
+        $(#[$doc])*
+        $visibility struct $name;
+
+        impl $crate::context::Ambient for $name {
+            type Value = $value;
+
+            #[inline]
+            fn with<T>(f: impl FnOnce(&mut $value) -> T) -> T {
+                #[cfg(feature = "std")]
+                {
+                    use core::cell::RefCell;
+                    std::thread_local!(static VALUE: RefCell<$value> = const { RefCell::new($initial) });
+                    VALUE.with_borrow_mut(f)
+                }
+                #[cfg(not(feature = "std"))]
+                {
+                    static VALUE: rushlight_kernel::Lock<$value> = rushlight_kernel::Lock::new($initial);
+                    f(&mut VALUE.lock())
+                }
+            }
+        }
+    };
+}
+pub(crate) use ambient;
 
 pub(crate) struct Context {
     pub modes: Modes,
     /// The outermost op that is running.
     pub site: Option<Site>,
-    /// While this is set, kernels are recorded rather than run.
-    pub trace: Option<Box<Trace>>,
-    /// What hides the real state of variables and flags.
-    pub overlays: Vec<Overlay>,
-    pub cuts: Cuts,
-    /// Made at the first draw.
-    pub generator: Option<Generator>,
     /// Whether new layers skip initialisation, because their weights are about to be loaded.
     pub uninitialized: bool,
     pub detect_anomaly: bool,
-    /// Where the storage of new tensors on the CPU comes from, if not from its allocator.
-    pub pool: Option<Pool>,
-    #[cfg(feature = "std")]
-    pub profile: Option<Box<crate::inspect::Recorder>>,
+    /// Whether a host op's function is running.
+    pub in_host_op: bool,
 }
 
 /// The settings that change what ops compute, and so tell compiled plans apart.
@@ -40,54 +75,20 @@ pub(crate) struct Modes {
     pub device: Option<Device>,
 }
 
-/// A call of an op in the user's program.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Site {
-    pub op: &'static str,
-    pub location: &'static Location<'static>,
-    pub backward: bool,
-}
-
-impl fmt::Display for Site {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.op, if self.backward { " (backward)" } else { "" })
-    }
-}
-
-impl Context {
-    const fn new() -> Self {
-        let modes = Modes { grad: true, autocast: None, device: None };
-        Self {
-            modes,
-            site: None,
-            trace: None,
-            overlays: Vec::new(),
-            cuts: Cuts::new(),
-            generator: None,
-            uninitialized: false,
-            detect_anomaly: false,
-            pool: None,
-            #[cfg(feature = "std")]
-            profile: None,
-        }
-    }
+ambient! {
+    Settings: Context = Context {
+        modes: Modes { grad: true, autocast: None, device: None },
+        site: None,
+        uninitialized: false,
+        detect_anomaly: false,
+        in_host_op: false,
+    };
 }
 
 /// Lends the context to `f`, which must not run an op or make an error.
 #[inline]
 pub(crate) fn with<T>(f: impl FnOnce(&mut Context) -> T) -> T {
-    #[cfg(feature = "std")]
-    {
-        use core::cell::RefCell;
-        std::thread_local!(static CONTEXT: RefCell<Context> = const { RefCell::new(Context::new()) });
-        CONTEXT.with_borrow_mut(f)
-    }
-    #[cfg(not(feature = "std"))]
-    {
-        use rushlight_kernel::Lock;
-        static CONTEXT: Lock<Context> = Lock::new(Context::new());
-        f(&mut CONTEXT.lock())
-    }
+    Settings::with(f)
 }
 
 /// Runs `f` with one `field` of the context set to `value`.
@@ -97,23 +98,31 @@ pub(crate) fn scoped<V, T>(
     value: V,
     f: impl FnOnce() -> T,
 ) -> T {
-    let _restore = Restore::replace(field, value);
+    let _restore = Restore::<Settings, V>::replace(field, value);
     f()
 }
 
 /// Puts a field's old value back when dropped. It knows no closure, so it is compiled once for each
 /// field, and not for each op.
-struct Restore<V>(fn(&mut Context) -> &mut V, V);
+struct Restore<A: Ambient, V> {
+    field: fn(&mut A::Value) -> &mut V,
+    old: V,
+    ambient: PhantomData<A>,
+}
 
-impl<V> Restore<V> {
-    fn replace(field: fn(&mut Context) -> &mut V, value: V) -> Self {
-        Self(field, with(|context| mem::replace(field(context), value)))
+impl<A: Ambient, V> Restore<A, V> {
+    fn replace(field: fn(&mut A::Value) -> &mut V, value: V) -> Self {
+        Self {
+            field,
+            old: A::with(|whole| mem::replace(field(whole), value)),
+            ambient: PhantomData,
+        }
     }
 }
 
-impl<V> Drop for Restore<V> {
+impl<A: Ambient, V> Drop for Restore<A, V> {
     fn drop(&mut self) {
-        with(|context| mem::swap(self.0(context), &mut self.1));
+        A::with(|whole| mem::swap((self.field)(whole), &mut self.old));
     }
 }
 
@@ -140,7 +149,10 @@ pub(crate) fn op<T>(name: &'static str, body: impl FnOnce() -> T) -> T {
 }
 
 #[inline(never)]
-fn enter(op: &'static str, location: &'static Location<'static>) -> Restore<Option<Site>> {
+fn enter(
+    op: &'static str,
+    location: &'static Location<'static>,
+) -> Restore<Settings, Option<Site>> {
     let here = Site { op, location, backward: false };
-    Restore::replace(|context| &mut context.site, site().or(Some(here)))
+    Restore::replace(|context: &mut Context| &mut context.site, site().or(Some(here)))
 }

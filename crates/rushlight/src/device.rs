@@ -90,6 +90,11 @@ impl Device {
         context::scoped(|context| &mut context.modes.device, Some(self), f)
     }
 
+    #[inline]
+    pub(crate) fn in_graph(self) -> rushlight_graph::Device {
+        rushlight_graph::Device(self.0)
+    }
+
     /// Whether this is [`Device::cpu`].
     pub fn is_cpu(self) -> bool {
         self == Self::cpu()
@@ -163,11 +168,10 @@ impl FromStr for Device {
     }
 }
 
-// A backend without fields has no address of its own, so the name settles it.
 impl PartialEq for Device {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
-        core::ptr::eq(self.0, other.0)
-            || (core::ptr::addr_eq(self.0, other.0) && self.0.name() == other.0.name())
+        self.in_graph() == other.in_graph()
     }
 }
 

@@ -5,6 +5,8 @@ use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use core::fmt;
 
+use rushlight_graph::{Cause, Failure};
+
 use crate::context::{self, Site};
 use crate::ops::Fault;
 
@@ -77,6 +79,19 @@ impl Error {
             Device(_) => ErrorKind::Device,
         };
         Self::new(kind, error)
+    }
+
+    #[cold]
+    pub(crate) fn from_cause(cause: Cause) -> Self {
+        match cause {
+            Cause::Backend(error) => Self::from_backend(error),
+            Cause::Caller(error) => *error.downcast().expect("plans are given only our errors"),
+        }
+    }
+
+    #[cold]
+    pub(crate) fn from_failure(failure: Failure) -> Self {
+        context::at(failure.site.or(context::site()), || Self::from_cause(failure.cause))
     }
 
     /// The same error, saying in which part of a larger whole it arose.

@@ -23,6 +23,7 @@ mod dispatch;
 pub mod distributed;
 pub mod distributions;
 mod error;
+pub mod func;
 mod host;
 pub mod index;
 pub mod inspect;
@@ -38,25 +39,27 @@ mod quantized;
 mod random;
 mod sealed;
 mod tensor;
+mod trace;
 #[cfg(feature = "typed")]
 pub mod typed;
 mod variable;
 mod warning;
 
 pub use autograd::{Gradients, no_grad};
-pub use compile::{Compiled, Function, Outputs, compile};
+pub use compile::{Argument, ByValue, Compiled, Function, Outputs, compile};
 #[cfg(feature = "cuda")]
 pub use device::allow_tf32;
 pub use device::{Device, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
 pub use ops::{AddmmOptions, CloseOptions, DistanceOptions, NanToNumOptions, Reduce};
 pub use ops::{CovOptions, QuantileInterpolation, SparseTensor};
-pub use ops::{Operand, Target, autocast};
+pub use ops::{Operand, Target, autocast, host_op};
 pub use pool::Pool;
 pub use quantized::Quantized;
 pub use random::{Generator, manual_seed};
 pub use rushlight_kernel::program::{Expr, IntoExpr};
 pub use rushlight_kernel::{DType, MemoryUse, Quant as BlockFormat, Scalar};
+pub use rushlight_macros::Tensors;
 pub use tensor::{Dims, Element, IntoElement, IntoShape, Keep, Literal, Size, Tensor};
 pub use variable::Variable;
 pub use warning::{Warning, set_warning_handler};
@@ -64,7 +67,7 @@ pub use warning::{Warning, set_warning_handler};
 /// For the derive and for this project's other crates. Any release may change it.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::compile::exposed;
+    pub use crate::compile::{Flat, Reader, arrays};
     pub use crate::error::{bail, ensure};
     pub use crate::nn::copy::{Copies, NotClone, Probe};
     pub use crate::options::setters;

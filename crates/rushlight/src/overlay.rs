@@ -6,8 +6,14 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 use crate::autograd::Edge;
+use crate::context::{Ambient, ambient};
 use crate::variable::Flag;
-use crate::{Tensor, Variable, context};
+use crate::{Tensor, Variable};
+
+ambient! {
+    /// The last lies on top.
+    Stack: Vec<Overlay> = Vec::new();
+}
 
 /// What a variable is seen to hold.
 #[derive(Clone)]
@@ -36,8 +42,7 @@ enum Purpose {
     Substitute,
 }
 
-/// One of the context's stack of overlays. The last lies on top.
-pub(crate) struct Overlay {
+struct Overlay {
     purpose: Purpose,
     snapshot: Snapshot,
 }
@@ -89,7 +94,12 @@ impl Snapshot {
 }
 
 fn with_stack<T>(f: impl FnOnce(&mut Vec<Overlay>) -> T) -> T {
-    context::with(|context| f(&mut context.overlays))
+    Stack::with(f)
+}
+
+/// Runs `f` on what variables and flags really hold.
+pub(crate) fn without<T>(f: impl FnOnce() -> T) -> T {
+    Stack::scoped(Vec::new(), f)
 }
 
 pub(crate) fn is_active() -> bool {

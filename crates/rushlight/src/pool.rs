@@ -7,10 +7,15 @@ use core::mem::MaybeUninit;
 use rushlight_kernel::{Buffer, Layout};
 use rushlight_micro::{Account, Refusal};
 
-use crate::context::{self, op};
+use crate::context::{Ambient, ambient, op};
 use crate::device::CPU_ALIGNMENT;
 use crate::error::{bail, ensure};
 use crate::{Device, Error, ErrorKind, Result, Tensor};
+
+ambient! {
+    /// Where the storage of new tensors on the CPU comes from, if not from its allocator.
+    Current: Option<Pool> = None;
+}
 
 /// Where tensors on the CPU get their storage inside [`scope`](Self::scope). Clones are the same
 /// pool.
@@ -54,7 +59,7 @@ impl Pool {
 
     /// Runs `f` with this as the pool for new tensors.
     pub fn scope<T>(&self, f: impl FnOnce() -> T) -> T {
-        context::scoped(|context| &mut context.pool, Some(self.clone()), f)
+        Current::scoped(Some(self.clone()), f)
     }
 
     /// A copy of `tensor` in this pool, with no gradient: how a result outlives an inner pool.
@@ -98,7 +103,7 @@ impl Pool {
 
     /// Runs `f` with no pool.
     pub(crate) fn outside<T>(f: impl FnOnce() -> T) -> T {
-        context::scoped(|context| &mut context.pool, None, f)
+        Current::scoped(None, f)
     }
 }
 
@@ -121,8 +126,7 @@ impl fmt::Debug for Pool {
 /// # Safety
 /// As for [`Buffer::uninit`].
 pub(crate) unsafe fn allocate(device: Device, bytes: usize) -> Result<Buffer> {
-    let Some(pool) = context::with(|context| context.pool.clone()).filter(|_| device.is_cpu())
-    else {
+    let Some(pool) = Current::with(|pool| pool.clone()).filter(|_| device.is_cpu()) else {
         // SAFETY: the caller makes the same promise.
         return unsafe { Buffer::uninit(device.0, bytes) }.map_err(Error::from_backend);
     };
@@ -150,14 +154,10 @@ impl Tensor {
     /// A packed copy in `pool`, or outside any.
     pub(crate) fn copy_to(&self, pool: Option<Pool>) -> Result<Self> {
         let copy = |x: &Self| x.detach().copied(x.dtype(), Layout::contiguous(x.shape()));
-        context::scoped(
-            |context| &mut context.pool,
-            pool,
-            || match self.is_quantized() && self.is_packed() {
-                true => Ok(self.with_storage(copy(self.storage())?)),
-                false => copy(self),
-            },
-        )
+        Current::scoped(pool, || match self.is_quantized() && self.is_packed() {
+            true => Ok(self.with_storage(copy(self.storage())?)),
+            false => copy(self),
+        })
     }
 
     /// This as the successor of a variable's `old` value, which must not tie the variable to a

@@ -9,11 +9,17 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 use rushlight_kernel::program::{Binary, Expr};
 use rushlight_kernel::{Lock, Spec};
 
-use crate::context::{self, op};
+use crate::context::{Ambient, ambient, op};
+use crate::dispatch::Levels;
 use crate::error::ensure;
 use crate::nn::{Module, Visitor};
 use crate::tensor::shape::sizes;
-use crate::{DType, Device, IntoShape, Pool, Result, Tensor, Variable, compile};
+use crate::{DType, Device, IntoShape, Pool, Result, Tensor, Variable, trace};
+
+ambient! {
+    /// Made at the first draw.
+    Current: Option<Generator> = None;
+}
 
 /// A stream of random numbers. Clones share it.
 ///
@@ -51,19 +57,19 @@ impl Generator {
     /// The generator that this thread is drawing from.
     pub fn current() -> Result<Self> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
-        let generator = match context::with(|context| context.generator.clone()) {
+        let generator = match Current::with(|current| current.clone()) {
             Some(generator) => generator,
             // It lasts as long as the thread, which no pool does.
             None => Pool::outside(|| Self::new(THREADS.fetch_add(1, Ordering::Relaxed) as u64))?,
         };
-        context::with(|context| _ = context.generator.get_or_insert_with(|| generator.clone()));
-        compile::draw_from(&generator);
+        Current::with(|current| _ = current.get_or_insert_with(|| generator.clone()));
+        trace::draw_from(generator.id());
         Ok(generator)
     }
 
     /// Runs `f` with all its random numbers, for weights and dropout too, drawn from this.
     pub fn scope<T>(&self, f: impl FnOnce() -> T) -> T {
-        context::scoped(|context| &mut context.generator, Some(self.clone()), f)
+        Current::scoped(Some(self.clone()), f)
     }
 
     pub(crate) fn set_stream(&self, stream: usize) {
@@ -72,6 +78,10 @@ impl Generator {
 
     pub(crate) fn id(&self) -> usize {
         self.count.id()
+    }
+
+    pub(crate) fn is_current(&self) -> bool {
+        Current::with(|current| current.as_ref().map(Self::id)) == Some(self.id())
     }
 
     pub(crate) fn device(&self) -> Device {
@@ -90,14 +100,21 @@ impl Generator {
 
     /// The key for the next draw.
     pub(crate) fn next_key(&self, device: Device) -> Result<Tensor> {
+        crate::variable::expect_reachable()?;
         let offset = self.offset.lock();
         self.move_to(device)?;
         let state = [&self.seed.get(), &self.count.get()];
-        let [key, count] = Tensor::zip_map(state, |[seed, count]| {
+        let [mut key, count] = Tensor::zip_map(state, |[seed, count]| {
             let number = if *offset == 0 { count } else { count + *offset };
             [seed.binary(Binary::Threefry, number), count + 1]
         })?;
         self.count.set(&count)?;
+        // Under `vmap`, each example has a key of its own.
+        for level in Levels::with(|levels| levels.clone()) {
+            let example = level.example_of(&Tensor::positions(level.size, device)?);
+            [key] =
+                Tensor::zip_map([&key, &example], |[key, i]| [key.binary(Binary::Threefry, i)])?;
+        }
         Ok(key)
     }
 }

@@ -18,8 +18,9 @@ use crate::dispatch::Kernel;
 use crate::error::ensure;
 use crate::ops::map_kernel;
 use crate::overlay::{self, Seen};
+use crate::tensor::Data;
 use crate::tensor::shape::{expands_to, resized};
-use crate::{DType, Device, Result, Target, Tensor, compile};
+use crate::{DType, Device, Result, Target, Tensor, trace};
 
 /// From the old values and the inputs to the new values. Behind `dyn`, it lets all updates share
 /// one compiled copy of the code around it.
@@ -86,6 +87,7 @@ impl Variable {
 
     fn new(value: Tensor, trainable: Option<Flag>) -> Result<Self> {
         value.check()?;
+        expect_one_value(&value)?;
         let traced = !value.has_values();
         ensure!(
             !traced,
@@ -148,6 +150,10 @@ impl Variable {
 
     /// The value now. Gradients flow from it to this variable, if that is trainable.
     pub fn get(&self) -> Tensor {
+        if let Err(error) = expect_reachable() {
+            let spec = self.0.leaf.node.outputs.lock()[0].clone();
+            return Tensor::of(spec, Device::cpu(), Data::Failed(error));
+        }
         match self.seen() {
             Seen::Substitute(value) if is_grad_enabled() => value,
             Seen::Substitute(value) => value.detach(),
@@ -167,6 +173,7 @@ impl Variable {
     #[track_caller]
     pub fn set(&self, value: &Tensor) -> Result<()> {
         op("set", || {
+            expect_reachable()?;
             self.stored().expect_like(value)?;
             let packed = value.detach().packed()?;
             let quantized = packed.is_quantized();
@@ -286,7 +293,7 @@ impl Variable {
             if dtype.is_none_or(|d| d == old.dtype()) && device.is_none_or(|d| d == old.device()) {
                 return Ok(());
             }
-            let used = compile::has_used(self);
+            let used = trace::has_used(self);
             ensure!(!used, Compile, "move variables before calling the compiled function");
             // One that is waiting to be loaded goes on taking no memory.
             let new = match old.numel() > 1 && old.layout().strides.iter().all(|&step| step == 0) {
@@ -370,19 +377,22 @@ impl Variable {
     }
 
     fn seen(&self) -> Seen {
-        overlay::read(self, || compile::read(self).unwrap_or_else(|| self.stored()))
+        overlay::read(self, || trace::read(self).unwrap_or_else(|| self.stored()))
     }
 
-    fn current(&self) -> Tensor {
+    /// What [`get`](Self::get) gives, with no edge.
+    pub(crate) fn current(&self) -> Tensor {
         match self.seen() {
             Seen::Own(value) => value,
             Seen::Substitute(value) => value.detach(),
         }
     }
 
-    fn store(&self, value: Tensor) -> Result<()> {
+    /// Gives it a packed `value` like its last.
+    pub(crate) fn store(&self, value: Tensor) -> Result<()> {
+        expect_one_value(&value)?;
         if let Some(value) = overlay::write(self, value)
-            && let Some(value) = compile::write(self, value)?
+            && let Some(value) = trace::write(self, value)?
         {
             let value = value.in_pool_of(&self.stored())?;
             self.replace(value);
@@ -391,18 +401,41 @@ impl Variable {
     }
 }
 
+/// A plan holds the variables that it writes, so a host op that waited for one would wait for ever.
+#[inline]
+pub(crate) fn expect_reachable() -> Result<()> {
+    ensure!(
+        !context::with(|context| context.in_host_op),
+        Unsupported,
+        "a host op can use no variables or random numbers; give it what it needs as an input"
+    );
+    Ok(())
+}
+
+fn expect_one_value(value: &Tensor) -> Result<()> {
+    ensure!(
+        !value.is_batched(),
+        Unsupported,
+        "a variable cannot hold a value for each example of a `vmap`; if this is batch norm, call \
+         `eval` on it, or use group norm"
+    );
+    Ok(())
+}
+
 /// Replaces `variables` by the outputs of a kernel whose inputs are their values, then `others`.
 fn rewrite(
     variables: &[&Variable],
     others: &[&Tensor],
     describe: impl for<'a> FnOnce(&'a [&'a Tensor]) -> Result<Kernel<'a>>,
 ) -> Result<()> {
+    expect_reachable()?;
+    others.iter().try_for_each(|other| expect_one_value(other))?;
     let mut order: List<_> = variables.iter().map(|variable| variable.id()).zip(0usize..).collect();
     order.sort_unstable();
     let repeats = order.windows(2).any(|pair| pair[0].0 == pair[1].0);
     ensure!(!repeats, Argument, "one variable is listed twice");
 
-    if compile::is_tracing() || overlay::is_active() {
+    if trace::is_tracing() || overlay::is_active() {
         let values: List<_> = variables.iter().map(|variable| variable.current()).collect();
         let operands: List<_> = values.iter().chain(others.iter().copied()).collect();
         let results = describe(&operands)?.run()?;
@@ -458,7 +491,7 @@ impl Flag {
 
     pub fn get(&self) -> bool {
         let value = self.peek();
-        compile::depend_on(self, value);
+        trace::depend_on(self, value);
         overlay::setting(self, value)
     }
 
@@ -469,7 +502,7 @@ impl Flag {
 
     pub fn set(&self, value: bool) -> Result<()> {
         ensure!(
-            !compile::is_tracing(),
+            !trace::is_tracing(),
             Compile,
             "a replay would not repeat this change of mode; make it outside the compiled function"
         );

@@ -166,7 +166,7 @@ impl Planner<'_> {
             Named::IndexedQuantizedMatmul(format) => {
                 self.on_blocks(format, [&inputs[0], &inputs[1]], Some(&inputs[2]), &outputs[0])
             }
-            Named::Collective(_) | Named::Recurrence(_) => Err(declined(named.name(), "at all")),
+            Named::Recurrence(_) => Err(declined(named.name(), "at all")),
             Named::SparseMatmul | Named::SampledMatmul => Err(declined(named.name(), "at all")),
         }
     }

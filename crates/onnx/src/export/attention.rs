@@ -1,7 +1,7 @@
 //! Attention as ONNX's operator of that name, or spelt out where that cannot serve.
 
-use rushlight::__private::exposed::Operand;
 use rushlight::Result;
+use rushlight_graph::View;
 use rushlight_kernel::attention::{Attention, Inputs};
 
 use super::draft::{Draft, Wire};
@@ -15,7 +15,7 @@ impl Draft {
     pub fn attention(
         &mut self,
         options: &Attention,
-        operands: &[Operand],
+        operands: &[View],
         shape: &[usize],
     ) -> Result<Wire> {
         let has_state = options.start || options.drops();
@@ -68,7 +68,7 @@ impl Draft {
     fn attention_mask(
         &mut self,
         options: &Attention,
-        inputs: Inputs<&Operand>,
+        inputs: Inputs<&View>,
         q: &Wire,
         keys: usize,
     ) -> Result<Option<Wire>> {
@@ -104,7 +104,7 @@ impl Draft {
         self.reshape(&x, &[batch, heads, len, width])
     }
 
-    fn softmax_with_sinks(&mut self, scores: Wire, sinks: &Operand) -> Result<Wire> {
+    fn softmax_with_sinks(&mut self, scores: Wire, sinks: &View) -> Result<Wire> {
         let (dtype, keys) = (scores.dtype, scores.shape[3]);
         let sinks = self.whole(sinks)?;
         let sinks = self.reshape(&sinks, &[&sinks.shape[..], &[1]].concat());

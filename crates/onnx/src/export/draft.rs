@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use rushlight::__private::exposed::{Exposed, Operand, Origin};
-use rushlight::{DType, Result, Scalar, Tensor};
+use rushlight::__private::arrays::Arrays;
+use rushlight::{DType, Result, Scalar, Tensor, Variable};
+use rushlight_graph::View;
 
 use crate::ElementType;
 use crate::error::{bail, within};
@@ -41,63 +42,73 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    pub fn of(trace: &Exposed, inputs: &[String], opset: u32) -> Result<Self> {
-        let mut live = vec![false; trace.values.len()];
-        trace.results.iter().for_each(|result| live[result.value] = true);
-        let mut steps = Vec::new();
-        for step in trace.steps.iter().rev() {
-            if step.outputs.iter().any(|&output| live[output]) {
-                step.inputs.iter().for_each(|input| live[input.value] = true);
-                steps.push(step);
-            }
+    /// `state` names the variables, and `inputs` the arguments.
+    pub fn of(
+        trace: &Arrays,
+        state: &[(String, Variable)],
+        inputs: &[String],
+        opset: u32,
+    ) -> Result<Self> {
+        let graph = &trace.graph;
+        let mut draft = Self { opset, traced: graph.nodes.len(), ..Self::default() };
+        for (&id, name) in graph.inputs.iter().zip(inputs) {
+            let spec = &graph.values[id].spec;
+            let wire = draft.named_wire(name.clone(), spec.dtype, &spec.layout.shape);
+            draft.arguments.push(wire.clone());
+            draft.values.insert(id, (wire, false));
         }
-
-        let mut draft = Self { opset, traced: trace.steps.len(), ..Self::default() };
-        for (id, value) in trace.values.iter().enumerate() {
-            if let Origin::Argument(number) = value.origin {
-                let wire = draft.named_wire(inputs[number].clone(), value.dtype, &value.shape);
-                draft.arguments.push(wire.clone());
-                draft.values.insert(id, (wire, false));
-            }
-        }
-        for step in steps.into_iter().rev() {
-            draft.store(trace, &step.inputs)?;
-            let first = &trace.values[step.outputs[0]];
-            let results = draft.step(step, first).map_err(|error| within(step.name, error))?;
-            for (&id, result) in step.outputs.iter().zip(results) {
-                let mut result = draft.cast(&result, trace.values[id].dtype);
-                if super::kernels::broadcasts(&step.work) {
-                    result = draft.expand(&result, &trace.values[id].shape);
+        let live = graph.ancestry(graph.results.iter().map(|result| result.value));
+        for node in
+            graph.nodes.iter().filter(|node| node.outputs.iter().any(|view| live[view.value]))
+        {
+            draft.store(trace, state, &node.inputs)?;
+            let name = node.site.map_or("", |site| site.op);
+            let results = draft.step(node).map_err(|error| within(name, error))?;
+            for (output, result) in node.outputs.iter().zip(results) {
+                let mut result = draft.cast(&result, output.spec.dtype);
+                if super::kernels::broadcasts(&node.work) {
+                    result = draft.expand(&result, &output.spec.layout.shape);
                 }
-                draft.values.insert(id, (result, false));
+                draft.values.insert(output.value, (result, false));
             }
         }
-        draft.store(trace, &trace.results)?;
-        draft.results = draft.all(&trace.results)?;
+        draft.store(trace, state, &graph.results)?;
+        draft.results = draft.all(&graph.results)?;
         Ok(draft)
     }
 
     /// Adds the variables and constants among `operands`, unless they are here.
-    fn store(&mut self, trace: &Exposed, operands: &[Operand]) -> Result<()> {
-        for &Operand { value, .. } in operands {
-            let origin = &trace.values[value].origin;
-            let wire = match origin {
-                _ if self.values.contains_key(&value) => continue,
-                Origin::Constant(tensor) if tensor.numel() <= MOST_NUMBERS => {
-                    let values: Vec<Scalar> = if tensor.dtype().is_floating_point() {
-                        tensor.to_vec::<f64>()?.into_iter().map(Into::into).collect()
-                    } else {
-                        tensor.to_vec::<i64>()?.into_iter().map(Into::into).collect()
-                    };
-                    self.constant(values, tensor.dtype(), tensor.shape())
-                }
-                Origin::Constant(tensor) => self.tensor(tensor, None),
-                Origin::Variable(tensor, name) => self.tensor(tensor, name.clone()),
-                Origin::Argument(_) | Origin::Computed => continue,
-            };
-            self.values.insert(value, (wire, matches!(origin, Origin::Constant(_))));
+    fn store(
+        &mut self,
+        trace: &Arrays,
+        state: &[(String, Variable)],
+        operands: &[View],
+    ) -> Result<()> {
+        for &View { value, .. } in operands {
+            if self.values.contains_key(&value) {
+                continue;
+            }
+            if let Some((tensor, name)) = trace.variable(value, state) {
+                let wire = self.tensor(&tensor, name.cloned());
+                self.values.insert(value, (wire, false));
+            } else if let Some(tensor) = trace.constant(value) {
+                let wire = self.numbers_or_tensor(&tensor)?;
+                self.values.insert(value, (wire, true));
+            }
         }
         Ok(())
+    }
+
+    fn numbers_or_tensor(&mut self, tensor: &Tensor) -> Result<Wire> {
+        if tensor.numel() > MOST_NUMBERS {
+            return Ok(self.tensor(tensor, None));
+        }
+        let values: Vec<Scalar> = if tensor.dtype().is_floating_point() {
+            tensor.to_vec::<f64>()?.into_iter().map(Into::into).collect()
+        } else {
+            tensor.to_vec::<i64>()?.into_iter().map(Into::into).collect()
+        };
+        Ok(self.constant(values, tensor.dtype(), tensor.shape()))
     }
 
     fn tensor(&mut self, tensor: &Tensor, name: Option<String>) -> Wire {
@@ -119,7 +130,7 @@ impl Draft {
         wire
     }
 
-    fn value(&self, operand: &Operand) -> Result<(Wire, bool)> {
+    fn value(&self, operand: &View) -> Result<(Wire, bool)> {
         match self.values.get(&operand.value) {
             Some(value) => Ok(value.clone()),
             None => bail!(Unsupported, "it reads a result that ONNX's operator does not give"),
@@ -127,17 +138,17 @@ impl Draft {
     }
 
     /// An operand that its kernel does not broadcast, in its full shape.
-    pub fn whole(&mut self, operand: &Operand) -> Result<Wire> {
+    pub fn whole(&mut self, operand: &View) -> Result<Wire> {
         let (wire, is_constant) = self.value(operand)?;
-        Ok(if is_constant { self.expand(&wire, &operand.shape) } else { wire })
+        Ok(if is_constant { self.expand(&wire, &operand.spec.layout.shape) } else { wire })
     }
 
-    pub fn all(&mut self, operands: &[Operand]) -> Result<Vec<Wire>> {
+    pub fn all(&mut self, operands: &[View]) -> Result<Vec<Wire>> {
         operands.iter().map(|operand| self.whole(operand)).collect()
     }
 
     /// An operand in a shape that broadcasts to its own.
-    pub fn lean(&mut self, operand: &Operand) -> Result<Wire> {
+    pub fn lean(&mut self, operand: &View) -> Result<Wire> {
         let (wire, _) = self.value(operand)?;
         Ok(self.unexpanded.get(&wire.name).cloned().unwrap_or(wire))
     }

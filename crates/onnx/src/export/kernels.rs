@@ -1,7 +1,8 @@
-//! The steps of a trace, and the nine kernels among them, as ONNX operators.
+//! The nodes of a trace, and the nine kernels among them, as ONNX operators.
 
-use rushlight::__private::exposed::{Operand, Step, Value, Work};
 use rushlight::{DType, Result};
+use rushlight_graph::array::ArrayOp;
+use rushlight_graph::{Node, View, Work};
 use rushlight_kernel::{Map, Op, Reduction};
 
 use super::draft::{Draft, Wire};
@@ -18,16 +19,21 @@ pub(super) fn broadcasts(work: &Work) -> bool {
 }
 
 impl Draft {
-    /// The step's outputs, in any dtypes. `output` is the first of them.
-    pub fn step(&mut self, step: &Step, output: &Value) -> Result<Vec<Wire>> {
-        let (inputs, shape) = (&step.inputs[..], &output.shape[..]);
-        Ok(vec![match &step.work {
+    /// The outputs of a node of the trace, in any dtypes.
+    pub fn step(&mut self, node: &Node) -> Result<Vec<Wire>> {
+        let (inputs, output) = (&node.inputs[..], &node.outputs[0].spec);
+        let shape = &output.layout.shape[..];
+        let op = match &node.work {
             Work::Kernel(op) => return self.kernel(op, inputs, shape),
-            Work::View(view) => {
+            Work::Host(host) => bail!(Unsupported, "`{}` runs code on the host", host.name),
+            Work::Array(op) => op,
+        };
+        Ok(vec![match op {
+            ArrayOp::View(view) => {
                 let [x] = self.wholes(inputs)?;
                 self.view(view, &x, shape)
             }
-            Work::Reduce { reduction, axes } => {
+            ArrayOp::Reduce { reduction, axes } => {
                 let [mut x] = self.wholes(inputs)?;
                 if matches!(reduction, Reduction::Sum | Reduction::Prod) {
                     x = self.cast(&x, output.dtype.widened());
@@ -35,24 +41,24 @@ impl Draft {
                 let x = self.cast(&x, x.dtype.widened());
                 self.reduce(*reduction, &x, axes, shape)
             }
-            Work::Assemble { spans, add } => {
+            ArrayOp::Assemble { spans, add } => {
                 self.assemble(spans, *add, inputs, output.dtype, shape)?
             }
-            Work::Pool(pool) => {
+            ArrayOp::Pool(pool) => {
                 let [x] = self.wholes(inputs)?;
                 self.pool(pool, &x, shape)
             }
-            &Work::Recurrent { cell, reverse } => return self.recurrent(cell, reverse, inputs),
+            &ArrayOp::Recurrent { cell, reverse } => return self.recurrent(cell, reverse, inputs),
         }])
     }
 
-    fn kernel(&mut self, op: &Op, inputs: &[Operand], shape: &[usize]) -> Result<Vec<Wire>> {
+    fn kernel(&mut self, op: &Op, inputs: &[View], shape: &[usize]) -> Result<Vec<Wire>> {
         Ok(vec![match op {
             Op::Map(map) => return self.leans(inputs).and_then(|inputs| self.map(map, &inputs)),
             Op::Named(named) => return self.named(named, inputs, shape),
             Op::Reduce(reduction, map) => {
                 let terms = self.leans(inputs).and_then(|inputs| self.map(map, &inputs))?;
-                let from = &inputs[0].shape;
+                let from = &inputs[0].spec.layout.shape;
                 let axes = Vec::from_iter((0..from.len()).filter(|&dim| from[dim] != shape[dim]));
                 let total = |terms: &Wire| {
                     let terms = self.expand(terms, from);
@@ -108,27 +114,22 @@ impl Draft {
         }])
     }
 
-    pub fn leans(&mut self, operands: &[Operand]) -> Result<Vec<Wire>> {
+    pub fn leans(&mut self, operands: &[View]) -> Result<Vec<Wire>> {
         operands.iter().map(|operand| self.lean(operand)).collect()
     }
 
-    pub fn wholes<const N: usize>(&mut self, operands: &[Operand]) -> Result<[Wire; N]> {
+    pub fn wholes<const N: usize>(&mut self, operands: &[View]) -> Result<[Wire; N]> {
         let wires = self.all(&operands[..N])?;
         Ok(std::array::from_fn(|at| wires[at].clone()))
     }
 
     /// `epilogue` of a product and the inputs after its two factors.
-    pub fn finish(
-        &mut self,
-        epilogue: &Map,
-        product: Wire,
-        inputs: &[Operand],
-    ) -> Result<Vec<Wire>> {
+    pub fn finish(&mut self, epilogue: &Map, product: Wire, inputs: &[View]) -> Result<Vec<Wire>> {
         let others = self.leans(&inputs[2..])?;
         self.map(epilogue, &[vec![product], others].concat())
     }
 
-    fn matmul(&mut self, epilogue: &Map, inputs: &[Operand], shape: &[usize]) -> Result<Vec<Wire>> {
+    fn matmul(&mut self, epilogue: &Map, inputs: &[View], shape: &[usize]) -> Result<Vec<Wire>> {
         let [a, b] = self.wholes(inputs)?;
         let is_gemm = shape.len() == 2 && a.dtype.is_floating_point();
         if is_gemm && super::named::adds_bias(epilogue, a.dtype) {

@@ -20,7 +20,7 @@ use std::path::Path;
 
 use draft::Draft;
 use dynamic::{Dim, General};
-use rushlight::__private::exposed::{self, Sizes};
+use rushlight::__private::arrays::{self, Arrays, Sizes};
 use rushlight::nn::Module;
 use rushlight::{Function, Result, Tensor};
 
@@ -99,18 +99,24 @@ pub fn export<Signature, F: Function<Signature>>(
     example: F::Arguments<'_>,
     options: ExportOptions,
 ) -> Result<()> {
-    let (example, state) = (F::flatten(example).tensors, module.state());
-    let trace =
-        |shapes: &[Vec<usize>], sizes| exposed::expose(&function, &example, shapes, &state, sizes);
-    let written = write(path.as_ref(), &trace, &example, &options);
+    let (example, state) = (F::flatten(example), module.state());
+    let draft = |shapes: &[Vec<usize>], sizes, inputs: &[String]| {
+        Draft::of(
+            &Arrays::trace(&function, &example, shapes, sizes)?,
+            &state,
+            inputs,
+            options.opset,
+        )
+    };
+    let written = write(path.as_ref(), &draft, &example.tensors, &options);
     if let Some(shortfall) = written.map_err(|error| within("cannot export", error))? {
-        exposed::warn(format_args!("the model will fail at some sizes: {shortfall}"));
+        arrays::warn(format_args!("the model will fail at some sizes: {shortfall}"));
     }
     Ok(())
 }
 
-/// Traces the function on arguments of some shapes.
-type Trace<'a> = &'a dyn Fn(&[Vec<usize>], Sizes) -> Result<exposed::Exposed>;
+/// Traces the function on arguments of some shapes, which have these names.
+type Trace<'a> = &'a dyn Fn(&[Vec<usize>], Sizes, &[String]) -> Result<Draft>;
 
 /// Returns the model's [`shortfall`](General::shortfall).
 fn write(
@@ -128,7 +134,7 @@ fn write(
             for (dim, &size) in dims.iter().zip(point) {
                 dim.places.iter().for_each(|&(input, axis)| shapes[input][axis] = size);
             }
-            Draft::of(&trace(&shapes, sizes)?, &inputs, options.opset)
+            trace(&shapes, sizes, &inputs)
         };
         let names: Vec<_> = dims.iter().map(|dim| &dim.name[..]).collect();
         // An empty tensor takes a path of its own through most ops.

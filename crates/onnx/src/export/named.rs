@@ -1,7 +1,8 @@
 //! Named ops and recurrent layers as the ONNX operators of the same meaning.
 
-use rushlight::__private::exposed::{Operand, Pool, PoolKind};
 use rushlight::{DType, Result};
+use rushlight_graph::View;
+use rushlight_graph::array::{Cell, Pool, PoolKind};
 use rushlight_kernel::named::{Conv, Window};
 use rushlight_kernel::program::Builder;
 use rushlight_kernel::row::{Formula, Norm};
@@ -43,12 +44,7 @@ fn omitted() -> Wire {
 }
 
 impl Draft {
-    pub fn named(
-        &mut self,
-        named: &Named,
-        inputs: &[Operand],
-        shape: &[usize],
-    ) -> Result<Vec<Wire>> {
+    pub fn named(&mut self, named: &Named, inputs: &[View], shape: &[usize]) -> Result<Vec<Wire>> {
         Ok(vec![match named {
             Named::Conv(conv, epilogue) => return self.conv(conv, epilogue, false, inputs, shape),
             Named::ConvBackwardInput(conv, epilogue) => {
@@ -65,7 +61,7 @@ impl Draft {
         conv: &Conv,
         epilogue: &Map,
         transposed: bool,
-        inputs: &[Operand],
+        inputs: &[View],
         shape: &[usize],
     ) -> Result<Vec<Wire>> {
         let [x, weight] = self.wholes(inputs)?;
@@ -101,7 +97,7 @@ impl Draft {
     }
 
     /// No pass has run, so there is no map at either end.
-    fn row(&mut self, formula: Formula, inputs: &[Operand], shape: &[usize]) -> Result<Wire> {
+    fn row(&mut self, formula: Formula, inputs: &[View], shape: &[usize]) -> Result<Wire> {
         Ok(match formula {
             Formula::Norm(norm) => self.norm(norm, inputs)?,
             Formula::Softmax { log } => {
@@ -120,7 +116,7 @@ impl Draft {
         })
     }
 
-    fn norm(&mut self, norm: Norm, inputs: &[Operand]) -> Result<Wire> {
+    fn norm(&mut self, norm: Norm, inputs: &[View]) -> Result<Wire> {
         let [x, weight] = self.wholes(inputs)?;
         let epsilon = [Attribute::float("epsilon", norm.eps)];
         if norm.centered {
@@ -140,21 +136,16 @@ impl Draft {
         Ok(self.zip("Mul", &[&y, &weight]))
     }
 
-    pub fn recurrent(
-        &mut self,
-        cell: &str,
-        reverse: bool,
-        inputs: &[Operand],
-    ) -> Result<Vec<Wire>> {
+    pub fn recurrent(&mut self, cell: Cell, reverse: bool, inputs: &[View]) -> Result<Vec<Wire>> {
         // Where each of ONNX's gates is among PyTorch's.
         let (op, gates, setting): (_, &[usize], _) = match cell {
-            "Lstm" => ("LSTM", &[0, 3, 1, 2], None),
-            "Gru" => ("GRU", &[1, 0, 2], Some(Attribute::int("linear_before_reset", 1))),
-            activation => ("RNN", &[0], Some(Attribute::texts("activations", &[activation]))),
+            Cell::Lstm => ("LSTM", &[0, 3, 1, 2], None),
+            Cell::Gru => ("GRU", &[1, 0, 2], Some(Attribute::int("linear_before_reset", 1))),
+            Cell::Tanh => ("RNN", &[0], Some(Attribute::texts("activations", &["Tanh"]))),
+            Cell::Relu => ("RNN", &[0], Some(Attribute::texts("activations", &["Relu"]))),
         };
         let given = self.all(inputs)?;
-        let (x, (states, weights)) =
-            (&given[0], given[1..].split_at(if op == "LSTM" { 2 } else { 1 }));
+        let (x, (states, weights)) = (&given[0], given[1..].split_at(cell.states()));
         let (batch, width) = (x.shape[1], states[0].shape[1]);
         let reorder = |weight: &Wire| {
             let bounds = |gate: usize| [gate * width, (gate + 1) * width, 1].map(|it| it as i64);

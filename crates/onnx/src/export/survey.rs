@@ -10,7 +10,7 @@ use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-use rushlight::__private::exposed::is_same;
+use rushlight::__private::arrays::is_same;
 use rushlight::{Result, Scalar};
 
 use super::draft::Draft;

@@ -1,8 +1,9 @@
 //! The six views, and writing into spans. Each gives the same nodes at any size; those that turn
 //! out to do nothing are dropped later.
 
-use rushlight::__private::exposed::{Cut, Operand, Span, View};
 use rushlight::DType;
+use rushlight_graph::View;
+use rushlight_graph::array::{Cut, Span, ViewOp};
 use rushlight_kernel::Layout;
 
 use super::draft::{Draft, Wire};
@@ -10,16 +11,16 @@ use crate::proto::Attribute;
 
 impl Draft {
     /// The `view` of an operand that has this `shape`.
-    pub fn view(&mut self, view: &View, x: &Wire, shape: &[usize]) -> Wire {
+    pub fn view(&mut self, view: &ViewOp, x: &Wire, shape: &[usize]) -> Wire {
         match view {
-            View::Reshape => self.reshape(x, shape),
-            View::Permute(order) => self.transpose(x, order),
-            View::Expand => self.expand(x, shape),
-            View::Slice(span) => self.spanned(x, span),
-            View::Flip(axes) => axes.iter().fold(x.clone(), |x, &axis| {
+            ViewOp::Reshape => self.reshape(x, shape),
+            ViewOp::Permute(order) => self.transpose(x, order),
+            ViewOp::Expand => self.expand(x, shape),
+            ViewOp::Slice(span) => self.spanned(x, span),
+            ViewOp::Flip(axes) => axes.iter().fold(x.clone(), |x, &axis| {
                 self.slice(&x, axis, [-1, i64::MIN, -1], x.shape[axis])
             }),
-            &View::Window { dim, step, dilation } => self.windows(x, dim, step, dilation, shape),
+            &ViewOp::Window { dim, step, dilation } => self.windows(x, dim, step, dilation, shape),
         }
     }
 
@@ -94,7 +95,7 @@ impl Draft {
         &mut self,
         spans: &[Span],
         add: bool,
-        inputs: &[Operand],
+        inputs: &[View],
         dtype: DType,
         shape: &[usize],
     ) -> rushlight::Result<Wire> {

@@ -14,7 +14,7 @@ use super::{Edge, Role, is_grad_enabled, set_grad_enabled};
 use crate::context::op;
 use crate::distributed::exchange;
 use crate::error::ensure;
-use crate::{DType, Gradients, Result, Tensor, Variable, compile};
+use crate::{DType, Gradients, Result, Tensor, Variable, trace};
 
 /// A clip by norm of parameters' gradients. Clones of the gradients share it.
 pub(super) struct Clip {
@@ -250,7 +250,7 @@ impl Gradients {
         };
         let mut each = Vec::new();
         for (edge, gradient) in entries.filter(|(_, gradient)| gradient.numel() > 0) {
-            compile::note_source(edge);
+            trace::note_source(edge);
             each.push(reduce(f(&gradient.detach())?)?);
         }
         if each.is_empty() {

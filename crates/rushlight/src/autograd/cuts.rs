@@ -10,20 +10,22 @@ use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
 use super::{Edge, Moment, Node, Role, is_grad_enabled, nodes_behind};
-use crate::context::{self, Site};
+use crate::context::{self, Ambient, Site, ambient};
 use crate::{Error, ErrorKind, Tensor};
 
 /// How many earlier cuts a new one takes over from. Each layer of a KV cache depends on those of
 /// all the layers below, and the nearest already has what the others have.
 const MOST_INHERITED: usize = 4;
 
-/// This thread's cuts, by the address of a leaf that leads to each.
-pub(crate) type Cuts = BTreeMap<usize, Cut>;
+ambient! {
+    /// This thread's cuts, by the address of a leaf that leads to each.
+    Cuts: BTreeMap<usize, Cut> = BTreeMap::new();
+}
 
 type Leaves = BTreeMap<(usize, usize), Edge>;
 
 #[derive(Clone)]
-pub(crate) struct Cut {
+struct Cut {
     /// Keeps the address from being used again.
     leaf: Weak<Node>,
     /// The leaf to use while the variable takes no gradient of its own.
@@ -35,7 +37,7 @@ pub(crate) struct Cut {
 }
 
 fn cut_at(node: &Arc<Node>) -> Option<Cut> {
-    context::with(|context| context.cuts.get(&node.address()).cloned())
+    Cuts::with(|cuts| cuts.get(&node.address()).cloned())
 }
 
 /// Notes that the variable with this `leaf` now holds the values of `value`.
@@ -49,7 +51,7 @@ pub(crate) fn note(leaf: &Edge, value: &Tensor) {
     let kept = if leaf.node.role == Role::Parameter { previous } else { None };
     if leaves.is_empty() {
         if kept.is_none() {
-            context::with(|context| context.cuts.remove(&leaf.id().0));
+            Cuts::with(|cuts| cuts.remove(&leaf.id().0));
         }
         return;
     }
@@ -65,9 +67,9 @@ pub(crate) fn note(leaf: &Edge, value: &Tensor) {
     };
     let at_variable =
         Cut { leaf: Arc::downgrade(&leaf.node), marker: Some(marker.clone()), ..at_marker.clone() };
-    context::with(|context| {
-        context.cuts.retain(|_, cut| cut.leaf.strong_count() > 0);
-        context.cuts.extend([(marker.id().0, at_marker), (leaf.id().0, at_variable)]);
+    Cuts::with(|cuts| {
+        cuts.retain(|_, cut| cut.leaf.strong_count() > 0);
+        cuts.extend([(marker.id().0, at_marker), (leaf.id().0, at_variable)]);
     });
 }
 
@@ -117,7 +119,7 @@ fn leaves_cut_off(own: &Edge, value: &Edge, previous: Option<&Cut>) -> Leaves {
 /// What tells a backward pass that it has come to a cut in the variable with this `leaf`, though
 /// that is a buffer or is frozen.
 pub(crate) fn marker(leaf: &Edge) -> Option<Edge> {
-    context::with(|context| context.cuts.get(&leaf.id().0)?.marker.clone())
+    Cuts::with(|cuts| cuts.get(&leaf.id().0)?.marker.clone())
 }
 
 /// What a walk has to do with this thread's cuts.
@@ -132,14 +134,14 @@ pub(super) struct Meeting {
 impl Meeting {
     /// For a walk through `nodes`.
     pub fn of(nodes: &[&Arc<Node>]) -> Self {
-        context::with(|context| {
+        Cuts::with(|cuts| {
             let mut meeting = Self::default();
-            if context.cuts.is_empty() {
+            if cuts.is_empty() {
                 return meeting;
             }
             let leaves = nodes.iter().filter(|node| node.role != Role::Op);
             let reached: BTreeSet<_> = leaves.map(|node| node.address()).collect();
-            for (address, cut) in &context.cuts {
+            for (address, cut) in cuts.iter() {
                 if reached.contains(address) {
                     meeting.add_unreachable(cut);
                 }
@@ -165,7 +167,7 @@ impl Meeting {
     /// Ends a step: what those variables hold now is where the next one starts.
     pub fn end_cuts(self) {
         for address in self.met {
-            context::with(|context| context.cuts.remove(&address));
+            Cuts::with(|cuts| cuts.remove(&address));
         }
     }
 }

@@ -12,7 +12,7 @@ use super::{Edge, Gradients, Node, Part, Parts, Role, Step, nodes_behind};
 use crate::context::{self, Modes, Site};
 use crate::error::{bail, ensure};
 use crate::tensor::Data;
-use crate::{Device, Result, Tensor, compile};
+use crate::{Device, Error, ErrorKind, Result, Tensor, trace};
 
 /// How to walk a graph.
 #[derive(Default)]
@@ -68,7 +68,7 @@ impl Walk<'_> {
         let nodes = nodes_behind(seeds.iter().map(|seed| seed.0), stops);
         let mut meeting = Meeting::default();
         if !self.nested {
-            compile::note_walk(&nodes);
+            trace::note_walk(&nodes);
             meeting = Meeting::of(&nodes);
         }
         let unreachable = &meeting.unreachable;
@@ -112,7 +112,7 @@ impl Walk<'_> {
                 if grads.iter().any(Option::is_some) && inputs.iter().any(Option::is_some) {
                     self.step(&node, &grads, &inputs, &mut visits)?;
                 }
-                Ok::<_, crate::Error>(())
+                Ok::<_, Error>(())
             })?;
         }
         if !(self.retain_graph || self.create_graph) {
@@ -131,14 +131,7 @@ impl Walk<'_> {
     ) -> Result<()> {
         let retain = self.retain_graph || self.create_graph;
         let rule = if retain { node.rule.lock().clone() } else { node.rule.lock().take() };
-        let Some(rule) = rule else {
-            bail!(
-                Gradient,
-                "an earlier backward pass freed this part of the graph; add the losses and call \
-                 `backward` once, `detach` what is carried between steps, or use `grad` with \
-                 `retain_graph`"
-            );
-        };
+        let rule = rule.ok_or_else(freed)?;
         let wanted: SmallVec<[bool; 8]> = inputs.iter().map(Option::is_some).collect();
         let parts = rule(&Step { node, grads, wanted: &wanted })?;
         drop(rule);
@@ -149,6 +142,15 @@ impl Walk<'_> {
         }
         Ok(())
     }
+}
+
+#[cold]
+pub(crate) fn freed() -> Error {
+    Error::new(
+        ErrorKind::Gradient,
+        "an earlier backward pass freed this part of the graph; add the losses and call `backward` \
+         once, `detach` what is carried between steps, or use `grad` with `retain_graph`",
+    )
 }
 
 /// Where a walk starts, and the gradient that it starts with.

@@ -10,7 +10,7 @@ use super::Edge;
 use super::clip::Clip;
 use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::{Result, Tensor, compile};
+use crate::{Result, Tensor, trace};
 
 /// What a gradient can be taken with respect to: a [`Tensor`] or a [`Variable`](crate::Variable).
 pub trait Source {
@@ -76,7 +76,7 @@ impl Gradients {
     /// The gradient of `source`, if it has one.
     pub fn get(&self, source: &(impl Source + ?Sized)) -> Option<&Tensor> {
         let edge = source.key().0?;
-        compile::note_source(edge);
+        trace::note_source(edge);
         self.clip.iter().for_each(|clip| clip.note_taken(edge));
         self.unknown.get(&edge.id()).map(|(_, reason)| reason).or_else(|| self.at(edge))
     }
@@ -171,12 +171,26 @@ impl Gradients {
 
     /// Each gradient, in an order that is the same on every run.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Tensor> {
-        self.entries.iter().for_each(|(edge, _)| compile::note_source(edge));
+        self.entries.iter().for_each(|(edge, _)| trace::note_source(edge));
         self.clipped().iter().map(|(_, gradient)| gradient)
     }
 
     pub(crate) fn empty(sharded: bool) -> Self {
         Self { sharded, ..Self::default() }
+    }
+
+    /// All that is known of these gradients but their entries, as it is once any clip is done.
+    pub(super) fn without_entries(&self) -> Self {
+        let (unknown, clipped_together) = (self.unknown.clone(), self.counted_in_clips());
+        Self { unknown, clipped_together, chosen: self.chosen, ..Self::empty(self.sharded) }
+    }
+
+    pub(super) fn has_settings_of(&self, other: &Self) -> bool {
+        let clipped =
+            |gradients: &Self| Vec::from_iter(gradients.clipped_together.iter().map(Edge::id));
+        (self.sharded, self.chosen) == (other.sharded, other.chosen)
+            && self.unknown.keys().eq(other.unknown.keys())
+            && clipped(self) == clipped(other)
     }
 
     pub(crate) fn is_sharded(&self) -> bool {
@@ -213,7 +227,7 @@ impl Gradients {
         }
     }
 
-    fn put(&mut self, edge: Edge, gradient: Tensor) {
+    pub(super) fn put(&mut self, edge: Edge, gradient: Tensor) {
         let place = *self.places.entry(edge.id()).or_insert(self.entries.len());
         match self.entries.get_mut(place) {
             Some(entry) => entry.1 = gradient,

@@ -17,18 +17,21 @@ mod engine;
 mod gradcheck;
 mod gradients;
 mod node;
+mod outline;
+mod subgraph;
 mod sum;
 
 use alloc::vec::Vec;
 
 pub use checkpoint::checkpoint;
 pub use custom::custom;
-pub(crate) use cuts::Cuts;
-pub(crate) use engine::{Walk, through};
+pub(crate) use engine::{Walk, freed, through};
 pub use gradcheck::gradcheck;
 pub use gradients::{Gradients, Source};
-pub(crate) use node::{Edge, Moment, Node, Parts, Role, Step};
+pub(crate) use node::{Edge, Edges, Moment, Node, Parts, Role, Step};
 pub(crate) use node::{nodes_behind, parts, record, record_edges, wanted};
+pub(crate) use outline::Outline;
+pub(crate) use subgraph::Subgraph;
 pub(crate) use sum::Part;
 
 use crate::context::{self, op};

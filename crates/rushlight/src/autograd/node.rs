@@ -132,9 +132,13 @@ impl Node {
         Edge { node: Arc::new(node), output: 0 }
     }
 
+    pub fn is_leaf(&self) -> bool {
+        self.inputs.is_empty()
+    }
+
     /// Whether a walk has been through here, and freed the way back.
     pub fn is_spent(&self) -> bool {
-        !self.inputs.is_empty() && self.rule.lock().is_none()
+        !self.is_leaf() && self.rule.lock().is_none()
     }
 
     /// Lets go of everything behind this node, leaving the nodes that may now be dead in `rest`.
@@ -195,6 +199,16 @@ impl Step<'_> {
     /// Whether the gradient of input number `input` leads anywhere.
     pub fn wants(&self, input: usize) -> bool {
         self.wanted[input]
+    }
+
+    /// Where each input's gradient goes.
+    pub fn edges(&self) -> &[Option<Edge>] {
+        &self.node.inputs
+    }
+
+    /// Whether the rule is dropped after this, so that it may give away what it saved.
+    pub fn is_last(&self) -> bool {
+        self.node.is_spent()
     }
 
     /// The result of `compute`, if the gradient of that input is wanted.

@@ -4,10 +4,10 @@
 
 use alloc::vec::Vec;
 
+use rushlight_graph::array::Span;
 use rushlight_kernel::Spec;
 
 use crate::error::ensure;
-use crate::ops::Span;
 use crate::tensor::shape::expands_to;
 use crate::{Result, Tensor};
 

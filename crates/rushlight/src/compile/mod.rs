@@ -1,48 +1,53 @@
-//! `compile`: trace a function into a graph, rewrite the graph, plan its memory, and replay it.
+//! `compile`: trace a function into a graph, and from then on replay a plan of that graph.
+//!
+//! The graph and its passes are the `rushlight-graph` crate. Here is what ties them to tensors:
+//!
+//! | File | Job |
+//! |---|---|
+//! | `flat`, `function` | Arguments and results, as lists of tensors |
+//! | `plans`, `admission` | Which trace serves a call, and when to make a new one |
+//! | `capture` | One trace: its graph, and the conditions under which that holds |
+//! | `run`, `interpret` | Running a graph: as a plan, or node by node |
+//! | `backward`, `links` | Gradients that cross the call |
 
+mod admission;
 #[cfg(feature = "aot")]
 pub mod aot;
+pub mod arrays;
+mod backward;
 mod capture;
-mod compare;
-pub mod exposed;
+mod flat;
 mod function;
-mod gradients;
-mod graph;
+mod interpret;
+mod links;
 mod listing;
-mod memory;
-mod passes;
-mod plan;
 mod plans;
-mod recordings;
-mod trace;
+mod run;
 
 use core::marker::PhantomData;
 
-#[cfg(feature = "typed")]
-pub(crate) use function::Argument;
-pub(crate) use function::Flat;
-pub use function::{Function, Outputs};
-pub(crate) use gradients::{note_source, note_walk};
-use plan::Plan;
+pub use flat::{Flat, Outputs, Reader};
+pub use function::{Argument, ByValue, Function};
 use plans::{Plans, Watch};
-pub(crate) use trace::{
-    Trace, Traced, depend_on, draw_from, has_used, is_exporting, is_tracing, keep_check,
-    note_training, read, recomputing, record, write,
-};
 
 use crate::context::op;
-use crate::{Result, Tensor, inspect, overlay};
+use crate::dispatch::Level;
+use crate::{Result, inspect, overlay, trace};
 
 /// Makes `function` faster: its kernels are fused, and replayed in memory planned beforehand.
 ///
-/// The function takes up to six `&Tensor`s or one `&[Tensor]`, and returns any [`Outputs`]. It may
-/// read and write variables, draw random numbers and call `backward`, so a whole training step is
-/// one plan. It is traced again for each new set of shapes, dtypes, devices and modes.
+/// The [`Function`] takes and returns tensors, [`Gradients`](crate::Gradients), numbers and structs
+/// of them. It may read and write variables, draw random numbers and call `backward`, so a whole
+/// training step is one plan. It may also be just a part of a model: gradients flow back through
+/// its results, by a compiled backward half.
 ///
-/// It runs only while it is traced, on tensors without values, so it cannot read a value or
-/// branch on one. The numbers and tensors that it captures are part of the plan: keep what changes
-/// in an argument or a [`Variable`](crate::Variable). To catch anything else that changes, the
-/// first 16 calls and a few later ones trace it again, as do all calls if it is not `Sync`.
+/// It is traced again for each new set of shapes, dtypes, devices, numbers and modes, and all its
+/// plans share their memory. Where shapes seldom repeat, it runs uncompiled until one does.
+///
+/// It is traced on tensors without values, so it cannot read a value or branch on one. The numbers
+/// and tensors that it captures are part of the plan: keep what changes in an argument or a
+/// [`Variable`](crate::Variable). To catch anything else that changes, the first 16 calls and a few
+/// later ones trace it again, as do all calls if it is not `Sync`.
 ///
 /// ```
 /// # use rushlight::prelude::*;
@@ -72,22 +77,22 @@ impl<Signature, F: Function<Signature>> Compiled<Signature, F> {
     /// The results are the caller's to keep; no later call overwrites them.
     #[track_caller]
     pub fn call(&self, arguments: F::Arguments<'_>) -> Result<F::Output> {
-        let arguments = F::flatten(arguments).tensors;
-        if is_tracing() || overlay::is_active() || inspect::is_detecting() {
-            return self.function.invoke(&arguments);
+        let arguments = F::flatten(arguments);
+        // An outer trace takes in the function's work. The others need to see each op.
+        if trace::is_tracing()
+            || overlay::is_active()
+            || inspect::is_detecting()
+            || Level::any_is_running()
+        {
+            return self.function.invoke(arguments);
         }
-        let function = |arguments: &[Tensor]| {
-            let mut flat = Flat::default();
-            self.function.invoke(arguments)?.push_onto(&mut flat);
-            Ok(flat)
-        };
-        let flat = op("compile", || self.plans.call(&arguments, &function))?;
-        Ok(F::Output::pop_from(&mut flat.reversed()))
+        let function = |arguments| Ok(Flat::of(&self.function.invoke(arguments)?));
+        Ok(op("compile", || self.plans.call(arguments, &function))?.build())
     }
 
     /// The number of plans that are kept.
     pub fn plan_count(&self) -> usize {
-        self.plans.kept.lock().len()
+        self.plans.kept().len()
     }
 
     /// Never traces again to see whether the function has changed. It is for this project's own

@@ -10,17 +10,22 @@ use core::marker::PhantomData;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use rushlight_kernel::Lock;
+use smallvec::SmallVec;
 
 use super::Flat;
+use super::admission::{Admission, signature, warn_of_numbers};
 use super::capture::{Capture, FlatFunction};
-use super::plan::Plan;
+use super::run::{Shared, plain};
 use crate::error::ensure;
-use crate::tensor::Tensors;
 use crate::warning::warn;
-use crate::{Result, Tensor, context};
+use crate::{Result, context};
 
 /// The most plans that one function keeps. The least recently used is dropped.
-const MAX_PLANS: usize = 16;
+const MAX_PLANS: usize = if cfg!(target_os = "none") { MAX_VARIANTS } else { 512 };
+/// Fewer are kept if their graphs have more nodes than this, which take some 2 KiB each.
+const MAX_NODES: usize = 200_000;
+/// The most that are kept for the same arguments, and the least that [`MAX_NODES`] leaves.
+const MAX_VARIANTS: usize = 16;
 /// So many first calls are all traced, which covers the usual counts of accumulated batches.
 const TRACED_AT_FIRST: usize = 16;
 /// Later traces grow rarer, down to this. Tracing a tiny step takes as long as some 30 replays.
@@ -65,7 +70,9 @@ fn is_sync<T>() -> bool {
 
 pub(super) struct Plans {
     /// The most recently used first.
-    pub kept: Lock<Vec<Arc<Plan>>>,
+    kept: Lock<Vec<Kept>>,
+    admission: Lock<Admission>,
+    shared: Arc<Shared>,
     pub watch: Watch,
     calls: AtomicUsize,
     /// Whether two traces have differed, so that all later calls are traced.
@@ -76,10 +83,19 @@ pub(super) struct Plans {
     has_assumed: AtomicBool,
 }
 
+struct Kept {
+    signature: u64,
+    capture: Arc<Capture>,
+    /// Whether it has served more than one call.
+    is_proven: bool,
+}
+
 impl Plans {
     pub fn new(watch: Watch) -> Self {
         Self {
             kept: Lock::default(),
+            admission: Lock::default(),
+            shared: Arc::default(),
             watch,
             calls: AtomicUsize::new(0),
             has_changed: AtomicBool::new(false),
@@ -88,38 +104,77 @@ impl Plans {
         }
     }
 
-    pub fn call(&self, given: &[Tensor], function: FlatFunction) -> Result<Flat> {
-        let arguments = given.iter().map(plain).collect::<Result<Tensors>>()?;
-        let run = |plan: &Arc<Plan>| {
-            if plan.capture.links.pass_through(given) {
+    /// The most recently used first.
+    pub fn kept(&self) -> Vec<Arc<Capture>> {
+        self.kept.lock().iter().map(|kept| kept.capture.clone()).collect()
+    }
+
+    pub fn call(&self, given: Flat, function: FlatFunction) -> Result<Flat> {
+        let uncompiled = || {
+            self.shared.workspace.release();
+            context::at(None, || function(given.clone()))
+        };
+        let signature = signature(&given);
+        let candidates = self.with_signature(signature);
+        if candidates.is_empty() && !self.admits(signature, &given) {
+            return uncompiled();
+        }
+        let arguments = given.with_tensors(given.tensors.iter().map(plain).collect::<Result<_>>()?);
+        let run = |capture: &Arc<Capture>| {
+            let results = if capture.links.pass_through(&given.tensors) {
                 warn_of_history();
-                return context::at(None, || function(given)).map(Some);
+                Some(uncompiled()?)
+            } else {
+                let results = capture.run(&arguments.tensors, None, &self.shared)?;
+                results.map(|results| capture.links.hand_over(results, &given.tensors))
+            };
+            if results.is_some() {
+                self.promote(signature, capture);
             }
-            plan.run(&arguments, || self.promote(plan))
+            Ok::<_, crate::Error>(results)
         };
         if !self.is_due() {
-            let mut tried = 0;
-            while let Some(plan) = self.nth(tried) {
-                if plan.capture.takes(&arguments)?
-                    && let Some(results) = run(&plan)?
+            for capture in &candidates {
+                if capture.takes(&arguments)?
+                    && let Some(results) = run(capture)?
                 {
                     self.has_assumed.store(true, Relaxed);
                     return Ok(results);
                 }
-                tried += 1;
             }
         }
         // Another thread may move a variable between the trace and the run.
         loop {
-            let plan = self.plan_for(Capture::trace(&arguments, function)?, &arguments)?;
-            if let Some(results) = run(&plan)? {
+            let traced = Capture::trace(&arguments, function)?;
+            if let Some(results) = run(&self.same_as(traced, &candidates, &arguments)?)? {
                 return Ok(results);
             }
         }
     }
 
-    fn nth(&self, position: usize) -> Option<Arc<Plan>> {
-        self.kept.lock().get(position).cloned()
+    fn with_signature(&self, signature: u64) -> SmallVec<[Arc<Capture>; 2]> {
+        let kept = self.kept.lock();
+        let alike = kept.iter().filter(|kept| kept.signature == signature);
+        alike.map(|kept| kept.capture.clone()).collect()
+    }
+
+    /// Whether to compile for arguments that no plan has been made for.
+    fn admits(&self, signature: u64, arguments: &Flat) -> bool {
+        let (unproven, is_full) = {
+            let kept = self.kept.lock();
+            // The processes of a job must all take the same way through their exchanges.
+            if kept.first().is_some_and(|kept| kept.capture.exchanges) {
+                return true;
+            }
+            (kept.iter().filter(|kept| !kept.is_proven).count(), room_for(&kept) <= kept.len())
+        };
+        let mut admission = self.admission.lock();
+        let admits = admission.admits(signature, unproven, is_full);
+        if admission.has_long_refused() {
+            drop(admission);
+            warn_of_numbers(arguments);
+        }
+        admits
     }
 
     /// Counts a call, and says whether to trace it even if there is a plan.
@@ -143,15 +198,19 @@ impl Plans {
         }
     }
 
-    /// The plan that does what `capture` does: a kept one, or else a new one.
-    fn plan_for(&self, capture: Capture, arguments: &[Tensor]) -> Result<Arc<Plan>> {
-        self.is_idle.store(capture.is_idle(), Relaxed);
-        let kept = self.kept.lock().clone();
+    /// The one of `candidates` that does what `traced` does, or else that itself.
+    fn same_as(
+        &self,
+        mut traced: Capture,
+        candidates: &[Arc<Capture>],
+        arguments: &Flat,
+    ) -> Result<Arc<Capture>> {
+        self.is_idle.store(traced.is_idle(), Relaxed);
         let mut differs = false;
-        for plan in kept {
-            if plan.capture.applies(arguments)? {
-                if plan.capture.agrees_with(&capture)? {
-                    return Ok(plan);
+        for candidate in candidates {
+            if candidate.applies(arguments)? {
+                if candidate.agrees_with(&traced)? {
+                    return Ok(candidate.clone());
                 }
                 differs = true;
             }
@@ -159,7 +218,11 @@ impl Plans {
         if differs {
             self.note_change()?;
         }
-        Plan::new(capture).map(Arc::new)
+        let latest = self.kept.lock().first().map(|kept| kept.capture.clone());
+        if let Some(latest) = latest {
+            traced.share_constants(&latest)?;
+        }
+        Ok(Arc::new(traced))
     }
 
     fn note_change(&self) -> Result<()> {
@@ -180,25 +243,28 @@ impl Plans {
         Ok(())
     }
 
-    /// Puts `plan` first. Only the first keeps its working memory between calls.
-    fn promote(&self, plan: &Arc<Plan>) {
-        let mut plans = self.kept.lock();
-        if plans.first().is_some_and(|first| Arc::ptr_eq(first, plan)) {
+    /// Puts `capture` first, and if it is new, drops those that there is no room for.
+    fn promote(&self, signature: u64, capture: &Arc<Capture>) {
+        let mut kept = self.kept.lock();
+        if let Some(at) = kept.iter().position(|kept| Arc::ptr_eq(&kept.capture, capture)) {
+            kept[at].is_proven = true;
+            kept[..=at].rotate_right(1);
             return;
         }
-        plans.iter().take(1).for_each(|previous| previous.release_memory());
-        plans.retain(|other| !Arc::ptr_eq(other, plan));
-        plans.insert(0, plan.clone());
-        plans.truncate(MAX_PLANS);
+        kept.insert(0, Kept { signature, capture: capture.clone(), is_proven: false });
+        let variants = (0..kept.len()).filter(|&at| kept[at].signature == signature);
+        if let Some(oldest) = variants.into_iter().nth(MAX_VARIANTS) {
+            kept.remove(oldest);
+        }
+        let room = room_for(&kept);
+        kept.truncate(room);
     }
 }
 
-/// An argument as a plan takes it.
-fn plain(argument: &Tensor) -> Result<Tensor> {
-    argument.check()?;
-    let argument = if argument.is_quantized() { argument.decoded()? } else { argument.clone() };
-    // Otherwise each batch cut from one large tensor would need a plan of its own.
-    if argument.layout().offset == 0 { Ok(argument) } else { argument.packed() }
+/// How many plans of about the size of these may be kept.
+fn room_for(kept: &[Kept]) -> usize {
+    let nodes: usize = kept.iter().map(|kept| kept.capture.graph.nodes.len()).sum();
+    (MAX_NODES * kept.len() / nodes.max(1)).clamp(MAX_VARIANTS, MAX_PLANS)
 }
 
 #[cold]

@@ -1,35 +1,23 @@
-//! The one road from a collective to the link. It goes through dispatch, as any op does, so that
-//! `compile` records it.
+//! The one road from a collective to the link. Each half of an exchange is a host op, so that
+//! `compile` records it, and other work may run between the two.
+//!
+//! Each half takes a `turn` and gives the next. Its value means nothing: passing it on keeps a
+//! plan's exchanges in their order, which must be the same in every process.
 
 use alloc::boxed::Box;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use rushlight_kernel::{
-    self as kernel, Call, Collective, Exchange, Launch, Named, Op, Shape, Spec,
-};
+use rushlight_kernel::{Exchange, Shape, Spec};
+use smallvec::smallvec;
 
 use super::link::Link;
-use crate::dispatch::Kernel;
-use crate::{Device, Result, Tensor, Variable};
+use crate::dispatch::HostCall;
+use crate::error::ensure;
+use crate::{DType, Error, Result, Tensor, Variable, trace};
 
 /// This process's rank, and the number of ranks.
 pub(super) fn place() -> (usize, usize) {
     Link::get().map_or((0, 1), |link| (link.rank, link.size))
-}
-
-/// Prepares any call: a collective on the link, and all else on the device.
-///
-/// # Safety
-/// As for [`Backend::prepare`](kernel::Backend::prepare).
-#[inline]
-pub(crate) unsafe fn prepare(device: Device, call: &Call) -> kernel::Result<Box<dyn Launch>> {
-    if let Op::Named(Named::Collective(collective)) = *call.op
-        && let Some(link) = Link::get()
-    {
-        return link.prepare(device, collective, call);
-    }
-    // SAFETY: the caller makes the same promise.
-    unsafe { device.0.prepare(call) }
 }
 
 /// An exchange from start to finish, with no gradient.
@@ -42,6 +30,7 @@ pub(super) enum Pending {
     /// In a world of one.
     Ready(Tensor),
     Started {
+        link: &'static Link,
         turn: Variable,
         ticket: usize,
         result: Spec,
@@ -59,26 +48,37 @@ pub(super) fn start(exchange: Exchange, x: &Tensor, note: u64) -> Result<Pending
     }
     let Some(link) = Link::get() else { return x.reshape(&shape[..]).map(Pending::Ready) };
     let (turn, ticket) = (link.turn(x.device())?, TICKETS.fetch_add(1, Ordering::Relaxed));
-    let (op, now) = (op_of(Collective::Start { exchange, note, ticket }), turn.get());
-    turn.set(&Kernel::new(op, &[&x, &now], [now.spec().clone()]).one()?)?;
-    Ok(Pending::Started { turn, ticket, result: Spec::contiguous(x.dtype(), &shape) })
+    ensure!(!x.is_batched(), Unsupported, "`vmap` cannot batch an exchange between ranks");
+    trace::with_trace(|trace| trace.exchanges = true);
+    let begin = move |inputs: &[Tensor]| {
+        link.start(ticket, exchange, &inputs[0], note).map_err(Error::from_backend)?;
+        Ok(smallvec![inputs[1].clone()])
+    };
+    let settings = fingerprint(alloc::format!("{exchange:?} {note}").into_bytes());
+    let call = HostCall::new(("start_collective", settings), x.device(), &[TURN], Box::new(begin));
+    let result = Spec::contiguous(x.dtype(), &shape);
+    turn.set(&call.run(&[x, turn.get()])?[0])?;
+    Ok(Pending::Started { link, turn, ticket, result })
 }
+
+const TURN: (DType, &[usize]) = (DType::U8, &[]);
 
 impl Pending {
     pub fn finish(self) -> Result<Tensor> {
-        match self {
-            Self::Ready(result) => Ok(result),
-            Self::Started { turn, ticket, result } => {
-                let (op, now) = (op_of(Collective::Finish { ticket }), turn.get());
-                let outputs = Kernel::new(op, &[&now], [now.spec().clone(), result]).run()?;
-                turn.set(&outputs[0]).map(|()| outputs[1].clone())
-            }
-        }
+        let (link, turn, ticket, result) = match self {
+            Self::Ready(result) => return Ok(result),
+            Self::Started { link, turn, ticket, result } => (link, turn, ticket, result),
+        };
+        let (device, spec) = (turn.device(), result.clone());
+        let end = move |inputs: &[Tensor]| {
+            let result = link.finish(ticket, spec.clone(), device).map_err(Error::from_backend)?;
+            Ok(smallvec![inputs[0].clone(), result])
+        };
+        let outputs = [TURN, (result.dtype, &result.layout.shape[..])];
+        let call = HostCall::new(("finish_collective", 0), device, &outputs, Box::new(end));
+        let outputs = call.run(&[turn.get()])?;
+        turn.set(&outputs[0]).map(|()| outputs[1].clone())
     }
-}
-
-fn op_of(collective: Collective) -> Op {
-    Op::Named(Named::Collective(collective))
 }
 
 /// A hash that is the same in every process.

@@ -1,20 +1,20 @@
 //! This process's link to the others, which runs the collective ops: by NCCL for a tensor on an
 //! NVIDIA GPU, and by MPI from a copy on the host for any other.
 
-use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 use std::sync::OnceLock;
 
-use rushlight_kernel::{self as kernel, Buffer, Call, Collective, Exchange, Launch, Lock, Map, Op};
-use rushlight_kernel::{Layout, Spec};
+use rushlight_kernel::{self as kernel, Buffer, Exchange, Lock, Spec};
 
 use super::launcher::Launcher;
 use super::mpi::{Bytes, Courier, Parcel, Receipt};
 use crate::error::ensure;
+use crate::tensor::Data;
 use crate::{DType, Device, Error, Result, Tensor, Variable};
 
 static LINK: OnceLock<Link> = OnceLock::new();
@@ -97,29 +97,52 @@ impl Link {
         Ok(turn)
     }
 
-    pub fn prepare(
-        &'static self,
-        device: Device,
-        collective: Collective,
-        call: &Call,
-    ) -> kernel::Result<Box<dyn Launch>> {
-        Ok(match collective {
-            Collective::Start { exchange, note, ticket } => {
-                let spec = call.inputs[0].clone();
-                let point = describe(exchange, &spec, note, device);
-                Box::new(Start { link: self, device, exchange, spec, point, ticket })
+    /// Starts an exchange of the packed `x`, which this process will know by `ticket`.
+    pub fn start(
+        &self,
+        ticket: usize,
+        exchange: Exchange,
+        x: &Tensor,
+        note: u64,
+    ) -> kernel::Result<()> {
+        let started = self.begin(exchange, x, describe(exchange, x.spec(), note, x.device()))?;
+        self.started.lock().insert(ticket, started);
+        Ok(())
+    }
+
+    fn begin(&self, exchange: Exchange, x: &Tensor, point: String) -> kernel::Result<Started> {
+        let buffer = x.buffer().expect("a host op's inputs have values");
+        #[cfg(feature = "cuda")]
+        if let Some(ordinal) = x.device().cuda_ordinal() {
+            // NCCL would hang at a disagreement. The host runs ahead of the GPU, so it can check.
+            self.agree(&point)?;
+            let communicator = self.communicator(ordinal)?;
+            // SAFETY: `x` is packed, and the ranks have just agreed.
+            return unsafe { communicator.start(exchange, buffer, x.spec()) }.map(Started::Gpu);
+        }
+        let mut bytes = Bytes::zeroed(x.spec().bytes())?;
+        buffer.read(0, bytes.as_mut())?;
+        let parcel = Parcel { exchange, dtype: x.dtype(), bytes };
+        Ok(Started::Host(self.courier.send(point, Some(parcel))))
+    }
+
+    /// Waits for an exchange, whose result has this `spec`.
+    pub fn finish(&self, ticket: usize, spec: Spec, device: Device) -> kernel::Result<Tensor> {
+        let started = self.started.lock().remove(&ticket);
+        let buffer = match started.expect("an exchange is started before it is finished") {
+            #[cfg(feature = "cuda")]
+            // SAFETY: the buffer is new, on the transfer's device, and filled by it.
+            Started::Gpu(transfer) => unsafe {
+                let buffer = Buffer::uninit(device.0, spec.bytes())?;
+                transfer.finish(&buffer)?;
+                buffer
+            },
+            Started::Host(receipt) => {
+                Buffer::from_bytes(device.0, self.courier.wait(receipt)?.as_ref())?
             }
-            Collective::Finish { ticket } => {
-                let Spec { dtype, layout } = &call.outputs[1];
-                let flat = &[Spec { dtype: *dtype, layout: Layout::contiguous(&[layout.numel()]) }];
-                let op = &Op::Map(Map::identity(*dtype));
-                let copy = Call { op, inputs: flat, outputs: flat, in_place: &[] };
-                // SAFETY: this is a plain copy of a vector that is not empty.
-                let copy = (layout.numel() > 0).then(|| unsafe { device.0.prepare(&copy) });
-                let copy = copy.transpose()?;
-                Box::new(Finish { link: self, device, copy, ticket })
-            }
-        })
+        };
+        assert_eq!(buffer.bytes(), spec.bytes(), "the ranks agreed on the exchange");
+        Ok(Tensor::of(spec, device, Data::Buffer(Arc::new(buffer))))
     }
 
     /// NCCL's communicator for `device`, which the first use sets up.
@@ -160,66 +183,5 @@ fn describe(exchange: Exchange, spec: &Spec, note: u64, device: Device) -> Strin
     match note {
         0 => text,
         _ => format!("{text}, in a compiled step that leaves some parameters unused ({note:x})"),
-    }
-}
-
-struct Start {
-    link: &'static Link,
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
-    device: Device,
-    exchange: Exchange,
-    spec: Spec,
-    point: String,
-    ticket: usize,
-}
-
-impl Start {
-    fn begin(&self, x: &Buffer) -> kernel::Result<Started> {
-        #[cfg(feature = "cuda")]
-        if let Some(ordinal) = self.device.cuda_ordinal() {
-            // NCCL would hang at a disagreement. The host runs ahead of the GPU, so it can check.
-            self.link.agree(&self.point)?;
-            let communicator = self.link.communicator(ordinal)?;
-            // SAFETY: `x` is the launch's packed input, and the ranks have just agreed.
-            return unsafe { communicator.start(self.exchange, x, &self.spec) }.map(Started::Gpu);
-        }
-        let mut bytes = Bytes::zeroed(self.spec.bytes())?;
-        x.read(0, bytes.as_mut())?;
-        let parcel = Parcel { exchange: self.exchange, dtype: self.spec.dtype, bytes };
-        Ok(Started::Host(self.link.courier.send(self.point.clone(), Some(parcel))))
-    }
-}
-
-impl Launch for Start {
-    unsafe fn run(&self, inputs: &[&Buffer], _: &[&Buffer]) -> kernel::Result<()> {
-        let started = self.begin(inputs[0])?;
-        self.link.started.lock().insert(self.ticket, started);
-        Ok(())
-    }
-}
-
-struct Finish {
-    link: &'static Link,
-    device: Device,
-    /// A backend writes only to a buffer that is held alone, so the result goes by way of one.
-    copy: Option<Box<dyn Launch>>,
-    ticket: usize,
-}
-
-impl Launch for Finish {
-    unsafe fn run(&self, _: &[&Buffer], outputs: &[&Buffer]) -> kernel::Result<()> {
-        let started = self.link.started.lock().remove(&self.ticket);
-        match started.expect("an exchange is started before it is finished") {
-            #[cfg(feature = "cuda")]
-            // SAFETY: a launch has its outputs to itself, on its device.
-            Started::Gpu(transfer) => unsafe { transfer.finish(outputs[1]) },
-            Started::Host(receipt) => {
-                let result = self.link.courier.wait(receipt)?;
-                let Some(copy) = &self.copy else { return Ok(()) };
-                let result = Buffer::from_bytes(self.device.0, result.as_ref())?;
-                // SAFETY: the ranks agreed on the exchange, so its result is the output's size.
-                unsafe { copy.run(&[&result], &outputs[1..]) }
-            }
-        }
     }
 }

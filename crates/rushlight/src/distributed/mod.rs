@@ -29,6 +29,6 @@ mod parallel;
 pub(crate) mod shard;
 mod world;
 
-pub(crate) use exchange::{exchange, prepare};
+pub(crate) use exchange::exchange;
 pub use parallel::DataParallel;
 pub use world::World;

@@ -15,7 +15,7 @@ use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::nn::Module;
 use crate::ops::Value;
-use crate::{Generator, Gradients, Operand, Result, Tensor, Variable, compile, no_grad};
+use crate::{Generator, Gradients, Operand, Result, Tensor, Variable, no_grad, trace};
 
 /// Keeps the copies of a model on all ranks the same, by giving each the gradients of the whole
 /// batch. The model itself is used as before.
@@ -182,7 +182,7 @@ impl<'a> Averaging<'a> {
         let flags = self.weight.device().scope(|| Tensor::from_slice(&flags, flags.len()))?;
         let own = Tensor::cat(&[self.weight.reshape(1)?, flags], 0)?;
         // A plan cannot wait to learn what the others used, so there they must all use the same.
-        let (some_unused, tracing) = (self.used.contains(&false), compile::is_tracing());
+        let (some_unused, tracing) = (self.used.contains(&false), trace::is_tracing());
         let note = fingerprint(self.used.iter().map(|&used| used.into()));
         let note = if some_unused && tracing { note } else { 0 };
         let sums = start(Exchange::AllReduce, &own, note)?.finish()?;

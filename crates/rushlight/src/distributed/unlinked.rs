@@ -1,13 +1,12 @@
 //! What stands for `link.rs` without the `mpi` feature: every world is a world of one.
 
-use alloc::boxed::Box;
 use core::time::Duration;
 
-use rushlight_kernel::{self as kernel, Call, Collective, Launch};
+use rushlight_kernel::{self as kernel, Exchange, Spec};
 
 use super::launcher::Launcher;
 use crate::error::bail;
-use crate::{Device, Result, Variable};
+use crate::{Device, Result, Tensor, Variable};
 
 pub(super) struct Link {
     pub rank: usize,
@@ -47,7 +46,11 @@ impl Link {
         match self.never {}
     }
 
-    pub fn prepare(&self, _: Device, _: Collective, _: &Call) -> kernel::Result<Box<dyn Launch>> {
+    pub fn start(&self, _: usize, _: Exchange, _: &Tensor, _: u64) -> kernel::Result<()> {
+        match self.never {}
+    }
+
+    pub fn finish(&self, _: usize, _: Spec, _: Device) -> kernel::Result<Tensor> {
         match self.never {}
     }
 }

@@ -13,7 +13,7 @@ use super::link::Link;
 use crate::context::op;
 use crate::error::ensure;
 use crate::nn::{Module, distinct};
-use crate::{Error, Result, compile};
+use crate::{Error, Result, trace};
 
 /// All the processes of a job, which are called its ranks. Clones are the same world, and this
 /// process leaves it when the last is dropped.
@@ -100,7 +100,7 @@ impl World {
 
     /// Waits for every rank, and fails unless each gives the same `point`.
     pub(crate) fn agree(&self, point: &str) -> Result<()> {
-        let tracing = compile::is_tracing();
+        let tracing = trace::is_tracing();
         ensure!(
             !tracing,
             Compile,

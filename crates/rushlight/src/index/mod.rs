@@ -28,8 +28,9 @@ use core::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInc
 
 pub use Index::{Ellipsis, NewAxis};
 
+use rushlight_graph::array::Cut;
+
 use crate::error::ensure;
-use crate::ops::Cut;
 use crate::{Result, Size, Tensor};
 
 /// What to take from a dimension. A slice of these is an index that is built at run time.

@@ -3,12 +3,13 @@
 
 use alloc::vec::Vec;
 
+use rushlight_graph::array::Span;
 use rushlight_kernel::Shape;
 
 use super::{Index, Indices, Slice};
 use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::ops::{Span, Value, broadcast_all, moving};
+use crate::ops::{Value, broadcast_all, moving};
 use crate::tensor::shape::{check_size, expands_to, wrap};
 use crate::{DType, Operand, Result, Tensor};
 

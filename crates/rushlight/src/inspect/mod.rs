@@ -11,13 +11,15 @@ pub use diagram::Diagram;
 #[cfg(feature = "std")]
 pub use profile::{Profile, Row, profile, span};
 #[cfg(feature = "std")]
-pub(crate) use profile::{Recorder, is_profiling, note_fallback, timed};
+pub(crate) use profile::{is_profiling, note_fallback, timed};
 #[cfg(not(feature = "std"))]
 pub(crate) use without_a_clock::*;
 
 #[cfg(not(feature = "std"))]
 mod without_a_clock {
-    use rushlight_kernel::{Call, Result};
+    use rushlight_kernel::Spec;
+
+    use crate::{Device, Result};
 
     pub fn is_profiling() -> bool {
         false
@@ -25,7 +27,12 @@ mod without_a_clock {
 
     pub fn note_fallback() {}
 
-    pub fn timed(_: crate::Device, _: &Call, run: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn timed<'a, T>(
+        _: Device,
+        _: &'static str,
+        _: impl Iterator<Item = &'a Spec>,
+        run: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         run()
     }
 }

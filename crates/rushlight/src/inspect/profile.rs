@@ -8,13 +8,17 @@ use core::fmt;
 use core::time::Duration;
 use std::time::Instant;
 
-use rushlight_kernel::{Call, Spec};
+use rushlight_kernel::Spec;
 use serde_json::json;
 
-use crate::Device;
-use crate::context::{self, Context, Site};
+use crate::context::{self, Ambient, Site, ambient};
+use crate::{Device, Result, trace};
 
-pub(crate) struct Recorder {
+ambient! {
+    Current: Option<Box<Recorder>> = None;
+}
+
+struct Recorder {
     started: Instant,
     events: Vec<Event>,
 }
@@ -48,10 +52,9 @@ enum What {
 /// ```
 pub fn profile<T>(f: impl FnOnce() -> T) -> (T, Profile) {
     let recorder = Box::new(Recorder { started: Instant::now(), events: Vec::new() });
-    let field: fn(&mut Context) -> &mut _ = |context| &mut context.profile;
-    context::scoped(field, Some(recorder), || {
+    Current::scoped(Some(recorder), || {
         let result = f();
-        let recorder = context::with(|context| context.profile.take());
+        let recorder = Current::with(Option::take);
         (result, Profile { events: recorder.map(|recorder| recorder.events).unwrap_or_default() })
     })
 }
@@ -68,31 +71,32 @@ pub fn span<T>(name: &str, f: impl FnOnce() -> T) -> T {
 }
 
 pub(crate) fn is_profiling() -> bool {
-    context::with(|context| context.profile.is_some())
+    Current::with(|recorder| recorder.is_some())
 }
 
-/// Notes that the backend declined a fused op.
+/// Notes that an op did without its fused kernel. In a trace, each replay will note it.
 pub(crate) fn note_fallback() {
-    if is_profiling() {
+    let site = context::site();
+    if trace::with_trace(|trace| trace.fallbacks.push(site)).is_none() && is_profiling() {
         note(What::Fallback, Instant::now());
     }
 }
 
-/// Runs a kernel, and notes it in the profile if there is one.
+/// Runs a kernel on `operands`, and notes it in the profile if there is one.
 #[inline]
-pub(crate) fn timed(
+pub(crate) fn timed<'a, T>(
     device: Device,
-    call: &Call,
-    run: impl FnOnce() -> rushlight_kernel::Result<()>,
-) -> rushlight_kernel::Result<()> {
+    name: &'static str,
+    operands: impl Iterator<Item = &'a Spec>,
+    run: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     let start = is_profiling().then(Instant::now);
-    run()?;
+    let result = run()?;
     if let Some(start) = start {
-        device.0.synchronize()?;
-        let bytes = call.inputs.iter().chain(call.outputs).map(stored_bytes).sum();
-        note(What::Kernel { name: call.op.name(), bytes }, start);
+        device.synchronize()?;
+        note(What::Kernel { name, bytes: operands.map(stored_bytes).sum() }, start);
     }
-    Ok(())
+    Ok(result)
 }
 
 fn stored_bytes(spec: &Spec) -> usize {
@@ -102,11 +106,11 @@ fn stored_bytes(spec: &Spec) -> usize {
 }
 
 fn note(what: What, start: Instant) {
-    let time = start.elapsed();
-    context::with(|context| {
-        if let Some(recorder) = &mut context.profile {
+    let (time, site) = (start.elapsed(), context::site());
+    Current::with(|recorder| {
+        if let Some(recorder) = recorder {
             let start = start.saturating_duration_since(recorder.started);
-            recorder.events.push(Event { what, site: context.site, start, time });
+            recorder.events.push(Event { what, site, start, time });
         }
     });
 }
@@ -129,8 +133,7 @@ pub struct Row {
     pub time: Duration,
     /// The bytes that the kernels read and wrote.
     pub bytes: usize,
-    /// How often the device had no fused kernel for the op, and plain ones stood in. For a
-    /// compiled function this is counted when it is traced.
+    /// How often the device had no fused kernel for the op, and plain ones stood in.
     pub fallbacks: usize,
 }
 

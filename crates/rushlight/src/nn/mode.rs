@@ -15,7 +15,7 @@ impl Mode {
     pub fn is_training(&self) -> bool {
         let training = self.0.get();
         if training {
-            crate::compile::note_training();
+            crate::trace::note_training();
         }
         training
     }

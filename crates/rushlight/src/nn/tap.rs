@@ -13,7 +13,7 @@ use super::hooks::on_gradient;
 use super::{HookHandle, Hooks};
 use crate::context::op;
 use crate::error::bail;
-use crate::{DType, Device, Result, Tensor, Variable, compile};
+use crate::{DType, Device, Result, Tensor, Variable, trace};
 
 /// The latest output of a part of a model, and its gradient, from
 /// [`register_tap`](super::Module::register_tap). It follows compiled calls too, and may be read inside
@@ -106,7 +106,7 @@ impl Recording {
 
     fn record(&self, value: &Tensor) -> Result<()> {
         *self.held.lock() = Some(value.clone());
-        if !compile::is_tracing() {
+        if !trace::is_tracing() {
             return self.point_at(HELD, value.device());
         }
         let (number, store) = self.store_for(value)?;
@@ -141,7 +141,7 @@ impl Recording {
     }
 
     fn latest(&self) -> Result<Option<Tensor>> {
-        let place = if compile::is_tracing() { HELD } else { self.place.get().item()? };
+        let place = if trace::is_tracing() { HELD } else { self.place.get().item()? };
         if place == HELD {
             return Ok(self.held.lock().clone());
         }

@@ -6,7 +6,7 @@ use rushlight_kernel::{Layout, Map, Op, Spec};
 use super::Value;
 use crate::autograd::parts;
 use crate::context::{self, op};
-use crate::dispatch::Kernel;
+use crate::dispatch::{Kernel, Level};
 use crate::error::ensure;
 use crate::sealed::Sealed;
 use crate::{DType, Device, Result, Tensor};
@@ -99,6 +99,10 @@ impl Tensor {
             return self.check().map(|()| self.clone());
         }
         self.check()?;
+        if let Some(level) = Level::among(&[self]) {
+            let moved = level.example_of(&level.stack_of(self).moved(device)?);
+            return Ok(moved.with_rule(&[self], move |step| Ok(parts![step.grad().moved(home)?])));
+        }
         let traced = !self.has_values();
         ensure!(!traced, Compile, "cannot move from {home} to {device} in a compiled function");
         let spec = Spec::contiguous(self.dtype(), self.shape());

@@ -7,7 +7,7 @@ use core::fmt;
 
 use rushlight_kernel::Reduction;
 
-use crate::{DType, Error, ErrorKind, Expr, Result, Tensor, compile};
+use crate::{DType, Error, ErrorKind, Expr, Result, Tensor, trace};
 
 /// What a check can find.
 #[derive(Clone, Copy)]
@@ -119,7 +119,7 @@ impl Tensor {
         let any = wrong.reducing(&.., |axes| wrong.reduced(Reduction::Max, axes, DType::Bool))?;
         let any = any.reshaped(&[1])?;
         let index = Self::map_as([&any], DType::I64, |[any]| any.select(fault.index(), 0))?;
-        compile::keep_check(&index.gathered(0, &index)?);
+        trace::keep_check(&index.gathered(0, &index)?);
         Ok(())
     }
 

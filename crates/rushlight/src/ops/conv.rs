@@ -6,8 +6,9 @@ use rushlight_kernel::program::Builder;
 use rushlight_kernel::{Layout, Map, Named, Op, Shape, Spec};
 use smallvec::{SmallVec, smallvec};
 
+use super::definitions::finish;
 use super::matmul::product;
-use super::window::{Slide, Slides, named_window, shape_of};
+use super::window::{Slide, Slides, named_window, shape_of, slides_of};
 use super::{Backward, ConvOptions, Fused, Slot};
 use crate::context::op;
 use crate::dispatch::Kernel;
@@ -191,14 +192,7 @@ impl Convolution {
 
     fn definition(&self, operands: &[Tensor]) -> Result<Tensor> {
         let (x, weight, groups) = (&operands[0], &operands[1], self.groups);
-        // Groups get a dimension of their own, in front of the channels.
-        let split = |x: &Tensor, dim: usize| {
-            let mut shape = Shape::from_slice(x.shape());
-            shape[dim] /= groups;
-            shape.insert(dim, groups);
-            x.reshaped(&shape)
-        };
-        let (grouped, weight) = (split(x, 1)?, split(weight, 0)?);
+        let (grouped, weight) = (self.split(x, 1)?, self.split(weight, 0)?);
         let result = match operands.get(2) {
             bias if self.transposed => self.spread(&grouped, &weight, bias)?,
             bias if groups > 1 && weight.shape()[2] == 1 => {
@@ -250,11 +244,66 @@ impl Convolution {
         self.biased(&sums, bias, x.dtype())
     }
 
+    /// The gradient of the weight, as `[groups, outputs in one, inputs in one, ..]`.
+    fn of_weight(&self, grad: &Tensor, x: &Tensor) -> Result<Tensor> {
+        let (dims, groups, each) = (self.slides.len(), self.groups, self.outputs / self.groups);
+        let (grad, x) = (self.split(grad, 1)?, self.split(x, 1)?);
+        let (channels, windows) = (x.shape()[2], x.slid(&self.slides, 0.into())?);
+        if groups > 1 && channels == 1 {
+            let grad = grad.reshaped(&shape_of(grad.shape(), &self.slides, |_| 1))?;
+            let axes: Shape = [0].into_iter().chain(3..3 + dims).collect();
+            return windows.try_mul(&grad)?.summed(&axes, x.dtype());
+        }
+        let rows = x.shape()[0] * self.slides.iter().map(|slide| slide.count).product::<usize>();
+        let terms = channels * self.slides.iter().map(|slide| slide.size).product::<usize>();
+        let windows = channels_last(&windows.transposed(0, 1)).reshaped(&[groups, rows, terms])?;
+        let grad = channels_last(&grad.transposed(0, 1)).reshaped(&[groups, rows, each])?;
+        let mut shape = shape_of(&[groups, each], &self.slides, |slide| slide.size);
+        shape.push(channels);
+        let sums = product(&grad.transposed(1, 2), &windows, None)?.reshaped(&shape)?;
+        Ok(channels_first(&sums, dims).transposed(0, 1))
+    }
+
+    /// Gives the groups a dimension of their own, in front of the channels in `dim`.
+    fn split(&self, x: &Tensor, dim: usize) -> Result<Tensor> {
+        let mut shape = Shape::from_slice(x.shape());
+        shape[dim] /= self.groups;
+        shape.insert(dim, self.groups);
+        x.reshaped(&shape)
+    }
+
     fn biased(&self, sums: &Tensor, bias: Option<&Tensor>, dtype: DType) -> Result<Tensor> {
         let Some(bias) = bias else { return sums.cast(dtype) };
         let bias = bias.reshaped(&shape_of(&sums.shape()[1..3], &self.slides, |_| 1))?;
         Tensor::map_as([sums, &bias], dtype, |[sum, bias]| sum + bias)
     }
+}
+
+/// The three named ops of convolution, as [`define`](super::define) needs them.
+pub(super) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<Tensors> {
+    let wide = |x: &Tensor| x.cast(x.dtype().widened());
+    let (first, second) = (wide(&inputs[0])?, wide(&inputs[1])?);
+    let shape = &outputs[0].layout.shape;
+    let convolution = |conv: &Conv, lens, counts, channels, transposed| Convolution {
+        slides: slides_of(&conv.window, lens, counts),
+        groups: conv.groups,
+        outputs: channels,
+        transposed,
+    };
+    let (convolution, epilogue) = match op {
+        Named::Conv(conv, epilogue) => {
+            (convolution(conv, first.shape(), shape, shape[1], false), epilogue)
+        }
+        Named::ConvBackwardInput(conv, epilogue) => {
+            (convolution(conv, shape, first.shape(), shape[1], true), epilogue)
+        }
+        Named::ConvBackwardWeight(conv) => {
+            let forward = convolution(conv, second.shape(), first.shape(), shape[0], false);
+            return Ok(smallvec![forward.of_weight(&first, &second)?.reshaped(shape)?]);
+        }
+        _ => unreachable!("{} is no convolution", op.name()),
+    };
+    finish(epilogue, &convolution.definition(&[first, second])?, &inputs[2..], outputs)
 }
 
 /// From `[a, b, channels, ..]` to `[a, b, .., channels]`.

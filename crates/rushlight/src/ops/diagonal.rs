@@ -2,9 +2,10 @@
 //!
 //! An offset of 0 is the main diagonal; positive ones lie above it, and negative ones below.
 
+use rushlight_graph::array::Span;
 use rushlight_kernel::{Layout, Shape};
 
-use super::{Span, moving};
+use super::moving;
 use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::check_size;

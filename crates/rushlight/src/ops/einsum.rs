@@ -6,10 +6,10 @@ use core::fmt;
 
 use rushlight_kernel::Shape;
 
-use crate::compile::exposed;
 use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::broadcast;
+use crate::trace::arrays;
 use crate::{DType, Result, Tensor};
 
 /// The name of a dimension. This order is that of an implicit output.
@@ -60,7 +60,7 @@ fn einsum(equation: &str, operands: &[&Tensor]) -> Result<Tensor> {
         whole.push(a);
     }
     let factor = |(x, own): (Tensor, &Vec<Label>)| {
-        if !exposed::sizes_vary() {
+        if !arrays::sizes_vary() {
             return Ok(Factor { has: x.shape().iter().map(|&size| size != 1).collect(), x });
         }
         // A size of 1 may be another next time, so the labels decide.

@@ -2,13 +2,13 @@
 //! used when the backend declines, and for gradients of gradients.
 
 use alloc::sync::Arc;
-use alloc::vec::Vec;
+use alloc::vec;
 
-use rushlight_kernel::{Call, Op, Spec};
+use rushlight_kernel::{Op, Spec};
 use smallvec::SmallVec;
 
 use crate::autograd::{self, Part, Parts, Step};
-use crate::dispatch::{Kernel, Specs};
+use crate::dispatch::Kernel;
 use crate::{Result, Tensor, autocast, inspect};
 
 /// A named op and its backward. Its first output is the result; any others are for the backward.
@@ -65,32 +65,16 @@ impl Fused<'_> {
         Ok(result.with_rule(inputs, move |step| rule.run(step)))
     }
 
-    /// Whether the backend takes the forward, and a backward for each gradient that is needed.
+    /// Whether the backend takes the forward, and there is a kernel for each gradient that is needed.
     fn is_accepted(&self) -> bool {
-        let Kernel { op, inputs, views, outputs, device } = &self.forward;
+        let Kernel { op, inputs, views, outputs, .. } = &self.forward;
         let empty = views.iter().chain(outputs).any(|spec| spec.layout.numel() == 0);
         if empty || !self.forward.is_accepted() {
             return false;
         }
-        let accepted = |kernel: &Backward| {
-            let spec = |slot: &Slot| match *slot {
-                Slot::Grad => outputs[0].clone(),
-                Slot::Input(input) => views[input].clone(),
-                Slot::Output(output) => outputs[output].clone(),
-            };
-            let reads: SmallVec<[Spec; 7]> = kernel.reads.iter().map(spec).collect();
-            let gives: Specs = kernel.gives.iter().map(|given| given.1.clone()).collect();
-            device.0.accepts(&Call {
-                op: &kernel.op,
-                inputs: &reads,
-                outputs: &gives,
-                in_place: &[],
-            })
-        };
         (0..inputs.len()).filter(|&input| autograd::wanted(&[inputs[input]])).all(|input| {
-            let gives = |kernel: &&Backward| kernel.gives.iter().any(|given| given.0 == input);
-            (input >= 2 && op.epilogue().is_some())
-                || self.backward.iter().find(gives).is_some_and(accepted)
+            let gives = |kernel: &Backward| kernel.gives.iter().any(|given| given.0 == input);
+            (input >= 2 && op.epilogue().is_some()) || self.backward.iter().any(gives)
         })
     }
 }
@@ -106,36 +90,26 @@ struct Rule {
 
 impl Rule {
     fn run(&self, step: &Step) -> Result<Parts> {
-        let mut kernels = SmallVec::<[_; 2]>::new();
-        for kernel in
-            self.kernels.iter().filter(|k| k.gives.iter().any(|given| step.wants(given.0)))
-        {
-            let operand = |slot: &Slot| match *slot {
-                Slot::Grad => step.grad(),
-                Slot::Input(input) => &self.inputs[input],
-                Slot::Output(output) => self.outputs[output].as_ref().expect("a saved output"),
-            };
-            kernels.push((kernel, kernel.reads.iter().map(operand).collect::<SmallVec<[_; 7]>>()));
-        }
-        let calls = kernels.iter().map(|(kernel, operands)| {
-            Kernel::new(
-                kernel.op.clone(),
-                operands,
-                kernel.gives.iter().map(|given| given.1.clone()),
-            )
-        });
-        let calls: Vec<_> = calls.collect();
-        // The gradient's layout was not known when the backend was first asked.
-        if autograd::is_grad_enabled() || !calls.iter().all(Kernel::is_accepted) {
+        // The backward kernels have no gradients of their own.
+        if autograd::is_grad_enabled() {
             inspect::note_fallback();
-            return autograd::through(step, &self.inputs, |x| {
-                Ok(alloc::vec![(self.definition)(x)?])
-            });
+            return autograd::through(step, &self.inputs, |x| Ok(vec![(self.definition)(x)?]));
         }
         let bias = |input| (input >= self.biases).then(|| Part::Whole(step.grad().clone()));
         let mut parts: Parts = (0..self.inputs.len()).map(bias).collect();
-        for ((kernel, _), call) in kernels.iter().zip(calls) {
-            for (given, grad) in kernel.gives.iter().zip(call.run()?) {
+        let operand = |slot: &Slot| match *slot {
+            Slot::Grad => step.grad(),
+            Slot::Input(input) => &self.inputs[input],
+            Slot::Output(output) => self.outputs[output].as_ref().expect("a saved output"),
+        };
+        for kernel in &self.kernels {
+            if !kernel.gives.iter().any(|given| step.wants(given.0)) {
+                continue;
+            }
+            let operands: SmallVec<[_; 7]> = kernel.reads.iter().map(operand).collect();
+            let outputs = kernel.gives.iter().map(|given| given.1.clone());
+            let grads = Kernel::new(kernel.op.clone(), &operands, outputs).run_or_define()?;
+            for (given, grad) in kernel.gives.iter().zip(grads) {
                 parts[given.0] = Some(Part::Whole(grad));
             }
         }

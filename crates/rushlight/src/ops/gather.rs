@@ -1,8 +1,8 @@
 //! Reading and adding at positions that another tensor gives. Each is the other's gradient.
 
+use rushlight_graph::array::Span;
 use rushlight_kernel::{Op, Reduction, Shape, Spec};
 
-use super::Span;
 use crate::autograd::{Part, parts};
 use crate::context::op;
 use crate::dispatch::Kernel;

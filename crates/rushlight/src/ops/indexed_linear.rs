@@ -7,8 +7,9 @@ use rushlight_kernel::{Reduction, Shape};
 
 use crate::context::op;
 use crate::error::{bail, ensure};
+use crate::tensor::Tensors;
 use crate::tensor::shape::{check_size, expands_to};
-use crate::{DType, Result, Tensor, compile};
+use crate::{BlockFormat, DType, Quantized, Result, Tensor, trace};
 
 impl Tensor {
     /// [`linear`](Self::linear), where each row uses the weight and bias that `index` picks from
@@ -52,7 +53,7 @@ impl Tensor {
             let stack = Stack { weights, biases };
             match rows.indexed_on_blocks(&choice, weights)? {
                 Some(products) => stack.biased(products, &choice),
-                None if compile::is_tracing() || index.numel() == 0 => {
+                None if trace::is_tracing() || choice.is_batched() || index.numel() == 0 => {
                     stack.in_blocks(&rows, &choice)
                 }
                 None => stack.in_groups(&rows, &choice),
@@ -60,6 +61,14 @@ impl Tensor {
             .reshaped(&with_last(outputs))
         })
     }
+}
+
+/// The named op on quantised weights, as [`define`](super::define) needs it.
+pub(super) fn define(format: BlockFormat, inputs: &[Tensor]) -> Result<Tensors> {
+    let (rows, choice) = (&inputs[0], &inputs[2]);
+    let weights = Quantized::of_blocks(format, &inputs[1]).to_tensor().cast(rows.dtype())?;
+    let products = Stack { weights: &weights, biases: None }.in_blocks(rows, choice)?;
+    Ok(Tensors::from_elem(products, 1))
 }
 
 struct Stack<'a> {
@@ -95,7 +104,7 @@ impl Stack<'_> {
     /// size, each for one weight. Padding the last block of each at most doubles the work.
     fn in_blocks(&self, rows: &Tensor, choice: &Tensor) -> Result<Tensor> {
         let ([count, inputs], choices) = (rows.sizes()?, self.weights.shape()[0]);
-        if compile::exposed::sizes_vary() {
+        if crate::trace::arrays::sizes_vary() {
             return self.through_all(rows, choice);
         }
         if count <= choices || choices == 0 {

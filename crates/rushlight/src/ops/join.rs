@@ -2,16 +2,17 @@
 
 use alloc::vec::Vec;
 
+use rushlight_graph::array::ArrayOp;
+use rushlight_graph::array::Span;
 use rushlight_kernel::op::{Background, WriteSlice};
 use rushlight_kernel::{Layout, Op, Shape, Spec};
 
-use super::Span;
 use crate::autograd::{Part, Parts};
-use crate::compile::exposed::{self, Work};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::{check_size, resized};
+use crate::trace::arrays;
 use crate::{DType, Result, Tensor};
 
 impl Tensor {
@@ -54,7 +55,7 @@ impl Tensor {
         let inputs: Vec<_> = base.into_iter().chain(pieces.iter().map(|piece| &piece.1)).collect();
         let output = Spec { dtype: inputs[0].dtype(), layout };
         let has_base = base.is_some();
-        let work = || Work::Assemble { spans: spans.clone(), add };
+        let work = || ArrayOp::Assemble { spans: spans.clone(), add };
         Ok(Kernel::new(write, &inputs, [output]).one_as(work)?.with_rule(&inputs, move |step| {
             let grad = step.grad();
             let mut parts = Parts::new();
@@ -71,7 +72,7 @@ impl Tensor {
     /// This tensor with `part` in place of `span`, whose shape it has.
     pub(crate) fn replaced(&self, span: Span, part: Self) -> Result<Self> {
         let covers = part.shape() == self.shape() && part.device() == self.device();
-        if covers && !exposed::sizes_vary() {
+        if covers && !arrays::sizes_vary() {
             return self.check().map(|()| part);
         }
         Self::assembled(self.layout().dense_like(self.shape()), Some(self), &[(span, part)], false)

@@ -1,13 +1,13 @@
 //! Padding: with a constant, or with a tensor's own elements.
 
+use rushlight_graph::array::Span;
 use rushlight_kernel::Shape;
 use smallvec::smallvec;
 
-use super::Span;
-use crate::compile::exposed;
 use crate::context::op;
 use crate::error::ensure;
 use crate::tensor::shape::{check_size, resized};
+use crate::trace::arrays;
 use crate::{IntoShape, Result, Scalar, Tensor};
 
 /// What lies beyond a tensor's edges. The examples extend `1 2 3` by two on each side.
@@ -52,7 +52,7 @@ impl Tensor {
 
     /// A tensor of `shape` that holds this one in `span`, and `fill` around it.
     pub(super) fn framed(&self, shape: &[usize], span: Span, fill: Scalar) -> Result<Self> {
-        if shape == self.shape() && !exposed::sizes_vary() {
+        if shape == self.shape() && !arrays::sizes_vary() {
             return self.check().map(|()| self.clone());
         }
         check_size(shape)?;

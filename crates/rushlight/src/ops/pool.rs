@@ -1,14 +1,16 @@
 //! The pooling ops and their arguments, in one, two and three dimensions.
 
+use rushlight_graph::array::{ArrayOp, Pool, PoolKind};
+
 use smallvec::smallvec;
 
 use super::window::{Slide, Slides, per_dim, shape_of};
 use super::{pool_average, pool_max};
-use crate::compile::exposed::{self, Pool, PoolKind, Work};
 use crate::context::op;
 use crate::error::ensure;
 use crate::options::setters;
 use crate::tensor::shape::{Signed, check_size, resized};
+use crate::trace::arrays;
 use crate::{DType, Expr, IntoShape, Result, Tensor};
 
 /// The options of pooling. A size is one number, or one for each spatial dimension.
@@ -68,10 +70,10 @@ impl PoolOptions {
             .collect()
     }
 
-    /// The pool of `x` as one step of a function that is being exposed, if every runtime's
+    /// The pool of `x` as one node of a trace of whole arrays, if every runtime's
     /// operator gives our result at every size.
-    fn exposed(&self, x: &Tensor, slides: &[Slide], kind: PoolKind) -> Option<Pool> {
-        if !exposed::is_exposing() || exposed::windows_vary() {
+    fn as_whole(&self, x: &Tensor, slides: &[Slide], kind: PoolKind) -> Option<Pool> {
+        if !arrays::is_active() || arrays::windows_vary() {
             return None;
         }
         // Runtimes differ on `ceil_mode`, so it becomes padding, which must be less than a window.
@@ -116,7 +118,7 @@ pub(super) fn adaptive_slides(x: &Tensor, dims: usize, output_size: &[isize]) ->
     let slide = |(&len, &count): (&usize, &usize)| {
         check_size(&[len, count])?;
         let (stride, rest) = (len / count.max(1), len % count.max(1));
-        if exposed::windows_vary() {
+        if arrays::windows_vary() {
             // A window may be longer than it need be, and this length suits any remainder.
             return Ok(Slide { len, size: stride + 2, stride, count, ..Slide::STILL });
         }
@@ -229,7 +231,7 @@ impl Tensor {
         options: &PoolOptions,
     ) -> Result<Self> {
         let slides = options.slides(self, dims, kernel)?;
-        match options.exposed(self, &slides, PoolKind::Max) {
+        match options.as_whole(self, &slides, PoolKind::Max) {
             Some(pool) => self.exposed_pool(&slides, pool),
             None => pool_max::greatest(self, slides),
         }
@@ -249,7 +251,7 @@ impl Tensor {
         let fits = dims < 3 || slides.iter().all(|slide| slide.size <= slide.len);
         ensure!(fits, Shape, "the kernel {kernel:?} is larger than the input {shape:?}");
         let kind = PoolKind::Average { counts_padding: options.count_include_pad };
-        match options.exposed(self, &slides, kind) {
+        match options.as_whole(self, &slides, kind) {
             Some(pool) => self.exposed_pool(&slides, pool),
             None => pool_average::mean(self, &slides, options),
         }
@@ -258,7 +260,7 @@ impl Tensor {
     fn exposed_pool(&self, slides: &[Slide], pool: Pool) -> Result<Self> {
         self.batched(slides.len(), |x| {
             let shape = shape_of(&x.shape()[..2], slides, |slide| slide.count);
-            let pooled = exposed::whole(Work::Pool(pool), core::slice::from_ref(x), &[&shape]);
+            let pooled = arrays::whole(ArrayOp::Pool(pool), core::slice::from_ref(x), &[&shape]);
             Ok(pooled?.swap_remove(0))
         })
     }
@@ -295,7 +297,7 @@ impl Tensor {
 }
 
 fn are_even(slides: &[Slide]) -> bool {
-    slides.iter().all(|slide| slide.len.is_multiple_of(slide.count)) && !exposed::windows_vary()
+    slides.iter().all(|slide| slide.len.is_multiple_of(slide.count)) && !arrays::windows_vary()
 }
 
 /// Where adaptive window number `i` starts and ends.

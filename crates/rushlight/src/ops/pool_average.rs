@@ -9,8 +9,8 @@ use super::PoolOptions;
 use super::pool::adaptive_bounds;
 use super::window::{Slide, shape_of};
 use crate::autograd::parts;
-use crate::compile::exposed;
 use crate::error::ensure;
+use crate::trace::arrays;
 use crate::{DType, Error, Result, Tensor};
 
 /// The longest window that is added up by a map.
@@ -52,7 +52,7 @@ pub(super) fn mean(x: &Tensor, slides: &[Slide], options: &PoolOptions) -> Resul
 fn window_sums(windows: &Tensor) -> Result<Tensor> {
     let (last, wide) = (windows.rank() - 1, windows.dtype().widened());
     let (shape, plain) = (Shape::from_slice(windows.shape()), windows.detach());
-    if !(2..=SHORT).contains(&shape[last]) || exposed::is_exposing() {
+    if !(2..=SHORT).contains(&shape[last]) || arrays::is_active() {
         return windows.summed(&[last], wide);
     }
     let terms: Vec<_> = (0..shape[last]).map(|k| plain.sliced(last, k, 1, 1)).collect();

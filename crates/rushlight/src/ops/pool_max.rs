@@ -5,13 +5,13 @@ use rushlight_kernel::{Named, Op, Reduction, Shape, Spec};
 use smallvec::{SmallVec, smallvec};
 
 use super::pool::adaptive_bounds;
-use super::window::{Slide, Slides, named_window, shape_of};
+use super::window::{Slide, Slides, named_window, shape_of, slides_of};
 use super::{Backward, Fused, Slot};
-use crate::compile::exposed;
 use crate::dispatch::Kernel;
 use crate::error::ensure;
 use crate::tensor::Tensors;
 use crate::tensor::shape::{check_size, resized};
+use crate::trace::arrays;
 use crate::{DType, Result, Scalar, Tensor};
 
 /// The most positions that the named op's u8 can tell apart.
@@ -55,7 +55,7 @@ fn named<'a>(inputs: &'a [&'a Tensor; 1], slides: &[Slide]) -> Result<Option<Ker
     let (x, positions) = (inputs[0], slides.iter().fold(1, |all, s| s.size.saturating_mul(all)));
     let images =
         (x.rank(), slides.len()) == (4, 2) && x.dtype().is_floating_point() && x.numel() > 0;
-    if !images || positions > MOST_NAMED || may_miss(slides) || exposed::is_exposing() {
+    if !images || positions > MOST_NAMED || may_miss(slides) || arrays::is_active() {
         return Ok(None);
     }
     let shape = shape_of(&x.shape()[..2], slides, |slide| slide.count);
@@ -67,31 +67,74 @@ fn named<'a>(inputs: &'a [&'a Tensor; 1], slides: &[Slide]) -> Result<Option<Ker
 
 /// Whether a dilated window can step right over the input.
 fn may_miss(slides: &[Slide]) -> bool {
-    slides.iter().any(|slide| slide.dilation > slide.len) || exposed::windows_vary()
+    slides.iter().any(|slide| slide.dilation > slide.len) || arrays::windows_vary()
 }
 
 pub(super) fn with_indices(x: &Tensor, slides: &[Slide]) -> Result<(Tensor, Tensor)> {
-    let lowest: Scalar = match x.dtype() {
+    let choices = match named(&[x], slides)?.filter(Kernel::is_accepted) {
+        Some(kernel) => kernel.run()?.swap_remove(1),
+        None => choose_among_padded(x, slides)?,
+    };
+    let (indices, inside) = locate(choices, slides, &real_position)?;
+    let values = winners(x, &indices, slides.len())?;
+    Ok((
+        if may_miss(slides) { inside.where_(&values, lowest(x.dtype()))? } else { values },
+        indices,
+    ))
+}
+
+/// The two named ops of max pooling, as [`define`](super::define) needs them.
+pub(super) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<Tensors> {
+    let (first, shape) = (&inputs[0], &outputs[0].layout.shape);
+    match op {
+        Named::MaxPool(window) => {
+            let slides = slides_of(window, first.shape(), shape);
+            let [rows, columns] = [slides[0], slides[1]];
+            let chosen = choose_among_padded(first, &slides)?;
+            let row = Tensor::positions(rows.count, first.device())?.unsqueeze(1)?;
+            let column = Tensor::positions(columns.count, first.device())?;
+            let choices =
+                Tensor::map_as([&chosen, &row, &column], DType::U8, |[k, row, column]| {
+                    real_step(&rows, row, k / columns.size) * columns.size
+                        + real_step(&columns, column, k % columns.size)
+                })?;
+            let (indices, _) = locate(chosen, &slides, &real_position)?;
+            Ok(smallvec![winners(first, &indices, 2)?, choices])
+        }
+        Named::MaxPoolBackward(window) => {
+            let slides = slides_of(window, shape, first.shape());
+            let (indices, _) = locate(inputs[1].clone(), &slides, &real_position)?;
+            let planes = [shape[0], shape[1], shape[2] * shape[3]];
+            let zeros = Tensor::filled(&planes, 0.into(), first.dtype(), first.device())?;
+            let sums = zeros.scatter_added(2, &indices.flatten(2, 3)?, &first.flatten(2, 3)?)?;
+            Ok(smallvec![sums.reshaped(shape)?])
+        }
+        _ => unreachable!("{} is no max pool", op.name()),
+    }
+}
+
+fn lowest(dtype: DType) -> Scalar {
+    match dtype {
         DType::Bool | DType::U8 => 0.into(),
         DType::I32 => i32::MIN.into(),
         other => Reduction::Max.identity(other),
-    };
-    let choices = match named(&[x], slides)?.filter(Kernel::is_accepted) {
-        Some(kernel) => kernel.run()?.swap_remove(1),
-        None => {
-            let axes: Shape = (x.rank()..x.rank() + slides.len()).collect();
-            choose(&x.detach().slid(slides, lowest)?, &axes)?
-        }
-    };
-    let (values, indices, inside) = winners(x, choices, slides, &|slide, i, k| {
-        // Padding only wins a tie with the lowest value, and the first real position is next.
-        let position = i * slide.stride + k * slide.dilation - slide.padding;
-        position.lt(0).select(
-            position + (slide.dilation as i64 - 1 - position) / slide.dilation * slide.dilation,
-            position,
-        )
-    })?;
-    Ok((if may_miss(slides) { inside.where_(&values, lowest)? } else { values }, indices))
+    }
+}
+
+fn choose_among_padded(x: &Tensor, slides: &[Slide]) -> Result<Tensor> {
+    let axes: Shape = (x.rank()..x.rank() + slides.len()).collect();
+    choose(&x.detach().slid(slides, lowest(x.dtype()))?, &axes)
+}
+
+/// The step that wins window `i` if step `k` was chosen. Padding only wins a tie with the lowest
+/// value, and the first real position is next.
+fn real_step<'a>(slide: &Slide, i: Expr<'a>, k: Expr<'a>) -> Expr<'a> {
+    let position = i * slide.stride + k * slide.dilation - slide.padding;
+    position.lt(0).select(k + (slide.dilation as i64 - 1 - position) / slide.dilation, k)
+}
+
+fn real_position<'a>(slide: &Slide, i: Expr<'a>, k: Expr<'a>) -> Expr<'a> {
+    i * slide.stride + real_step(slide, i, k) * slide.dilation - slide.padding
 }
 
 pub(super) fn adaptive(x: &Tensor, slides: &[Slide]) -> Result<(Tensor, Tensor)> {
@@ -100,10 +143,9 @@ pub(super) fn adaptive(x: &Tensor, slides: &[Slide]) -> Result<(Tensor, Tensor)>
         windows = windows.adaptive_windows(dim, slide)?;
         axes.push(dim + 1);
     }
-    let found = winners(x, choose(&windows, &axes)?, slides, &|slide, i, k| {
-        adaptive_bounds(slide, i).0 + k
-    })?;
-    Ok((found.0, found.1))
+    let (indices, _) =
+        locate(choose(&windows, &axes)?, slides, &|slide, i, k| adaptive_bounds(slide, i).0 + k)?;
+    Ok((winners(x, &indices, slides.len())?, indices))
 }
 
 /// The winner's row-major position in each of `windows`, which run through `axes`.
@@ -112,21 +154,21 @@ fn choose(windows: &Tensor, axes: &[usize]) -> Result<Tensor> {
     windows.reduced(Reduction::ArgMax, axes, DType::I64)?.without(axes)
 }
 
-/// The elements of `x` that `choices` stand for; their indices; and whether they lie inside.
+/// The index in its plane that each of `choices` stands for, and whether that lies inside.
 /// `position` says where element `k` of window `i` is.
-fn winners(
-    x: &Tensor,
+fn locate(
     choices: Tensor,
     slides: &[Slide],
     position: &dyn for<'a> Fn(&Slide, Expr<'a>, Expr<'a>) -> Expr<'a>,
-) -> Result<(Tensor, Tensor, Tensor)> {
+) -> Result<(Tensor, Tensor)> {
+    let device = choices.device();
     let mut inputs: Tensors = smallvec![choices];
     let builder = Builder::default();
     let mut choice = builder.input(DType::I64);
     let (mut index, mut inside, mut step) = (choice.constant(0), choice.ge(0), 1);
     for (later, slide) in slides.iter().rev().enumerate() {
         let shape = resized(&Shape::from_elem(1, later + 1), 0, slide.count);
-        inputs.push(Tensor::positions(slide.count, x.device())?.reshaped(&shape)?);
+        inputs.push(Tensor::positions(slide.count, device)?.reshaped(&shape)?);
         let at = position(slide, builder.input(DType::I64), choice % slide.size);
         (index, inside) = (index + at.minimum(slide.len - 1) * step, inside & at.lt(slide.len));
         (choice, step) = (choice / slide.size, step * slide.len);
@@ -134,8 +176,12 @@ fn winners(
     let inputs: SmallVec<[_; 4]> = inputs.iter().collect();
     let found =
         Tensor::apply(builder.finish([index, inside]), &inputs, &[DType::I64, DType::Bool])?;
-    let first = x.rank() - slides.len();
+    Ok((found[0].clone(), found[1].clone()))
+}
+
+/// The elements of `x` at `indices` into its last `dims` dimensions.
+fn winners(x: &Tensor, indices: &Tensor, dims: usize) -> Result<Tensor> {
+    let first = x.rank() - dims;
     let flat = |x: &Tensor| x.flatten(first as isize, -1);
-    let values = flat(x)?.gathered_in_order(first, &flat(&found[0])?)?;
-    Ok((values.reshaped(found[0].shape())?, found[0].clone(), found[1].clone()))
+    flat(x)?.gathered_in_order(first, &flat(indices)?)?.reshaped(indices.shape())
 }

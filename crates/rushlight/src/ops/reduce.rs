@@ -1,14 +1,15 @@
 //! Sums, products, means and extremes over any dimensions.
 
+use rushlight_graph::array::ArrayOp;
 use rushlight_kernel::program::Builder;
 use rushlight_kernel::{Op, Reduction, Shape, Spec};
 
 use super::cast::safe_dtype;
 use crate::autograd::parts;
-use crate::compile::exposed::{self, Work};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::{bail, ensure};
+use crate::trace::arrays;
 use crate::{DType, Dims, Result, Tensor};
 
 impl Tensor {
@@ -156,12 +157,12 @@ impl Tensor {
         let element = if totals { element.cast(dtype.widened()) } else { element };
         let reduce = Op::Reduce(reduction, builder.finish([element]).into());
         Kernel::new(reduce, &[self], [Spec { dtype, layout: self.layout().dense_like(&shape) }])
-            .one_as(|| Work::Reduce { reduction, axes: axes.into() })
+            .one_as(|| ArrayOp::Reduce { reduction, axes: axes.into() })
     }
 
     /// The sum, as `dtype`.
     pub(crate) fn summed(&self, axes: &[usize], dtype: DType) -> Result<Self> {
-        if self.count(axes) == 1 && !exposed::sizes_vary() {
+        if self.count(axes) == 1 && !arrays::sizes_vary() {
             return self.cast(dtype);
         }
         let (shape, own) = (Shape::from_slice(self.shape()), self.dtype());

@@ -3,10 +3,10 @@
 use rushlight_kernel::Shape;
 
 use super::{Operand, Value};
-use crate::compile::exposed;
 use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::{check_size, resized, sizes};
+use crate::trace::arrays;
 use crate::{DType, Dims, IntoShape, Result, Scalar, Tensor};
 
 impl Tensor {
@@ -108,7 +108,7 @@ fn roll(x: &Tensor, shifts: &[isize], dims: &[isize]) -> Result<Tensor> {
     shifts.iter().zip(dims).try_fold(x.clone(), |x, (&shift, &dim)| {
         let len = x.size(dim)?;
         let moved = shift.rem_euclid(len.max(1) as isize) as usize;
-        if moved == 0 && !exposed::sizes_vary() {
+        if moved == 0 && !arrays::sizes_vary() {
             return Ok(x);
         }
         Tensor::cat(&[x.narrow(dim, len - moved, moved)?, x.narrow(dim, 0, len - moved)?], dim)

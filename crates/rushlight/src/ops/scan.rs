@@ -2,12 +2,12 @@
 
 use rushlight_kernel::{Op, Reduction, Shape, Spec};
 
-use super::Span;
 use super::binary::logaddexp;
 use crate::autograd::parts;
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::{DType, Result, Scalar, Tensor};
+use rushlight_graph::array::Span;
 
 impl Tensor {
     /// The running sum along `dim`. Integers and bools give i64.

@@ -4,11 +4,12 @@ use rushlight_kernel::{Named, Op, Spec};
 use smallvec::smallvec;
 
 use super::{Backward, Fault, Fused, Slot};
-use crate::compile::exposed;
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::ensure;
+use crate::tensor::Tensors;
 use crate::tensor::shape::check_size;
+use crate::trace::arrays;
 use crate::{DType, Result, Tensor};
 
 /// A matrix that stores only some entries, such as the edges of a graph. Entries may come in any
@@ -175,7 +176,7 @@ impl SparseTensor {
 fn product(inputs: [&Tensor; 4], height: usize) -> Result<Tensor> {
     let [rows, columns, values, dense] = inputs;
     // ONNX has no such operator.
-    if exposed::is_exposing() {
+    if arrays::is_active() {
         return definition(rows, columns, values, dense, height);
     }
     let spec = |shape: &[usize]| Spec::contiguous(dense.dtype(), shape);
@@ -197,6 +198,18 @@ fn product(inputs: [&Tensor; 4], height: usize) -> Result<Tensor> {
         ],
     };
     fused.run(move |x| definition(&x[0], &x[1], &x[2], &x[3], height))
+}
+
+/// Either sparse op in plain ones.
+pub(super) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<Tensors> {
+    let [rows, columns, left, right] = inputs else { unreachable!("a sparse op has four inputs") };
+    let result = if *op == Named::SparseMatmul {
+        definition(rows, columns, left, right, outputs[0].layout.shape[0])?
+    } else {
+        let pairs = [&left.index_select(0, rows)?, &right.index_select(0, columns)?];
+        Tensor::map_as(pairs, left.dtype().widened(), |[a, b]| a * b)?.sum(1)?
+    };
+    Ok(smallvec![result])
 }
 
 fn definition(

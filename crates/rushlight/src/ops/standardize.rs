@@ -6,8 +6,8 @@ use rushlight_kernel::{Op, Reduction, Shape, Spec};
 
 use super::statistics::centered;
 use crate::autograd::{self, Parts, Step, parts};
-use crate::compile::exposed;
 use crate::dispatch::Kernel;
+use crate::trace::arrays;
 use crate::{Result, Tensor};
 
 /// A rough mean is taken from one part in this many.
@@ -72,7 +72,7 @@ pub(super) fn rescale([x, weight, bias]: [&Tensor; 3], by: &Moments, eps: f64) -
 /// sixteenth of the elements is within four, so with that as the origin one full pass is enough.
 fn moments(x: &Tensor, over: &Axes) -> Result<Moments> {
     // Other formats gain nothing from one pass, and the sample's shape follows no rule.
-    if exposed::is_exposing() {
+    if arrays::is_active() {
         let x = x.cast(x.dtype().widened())?;
         let mean = x.averaged(&over.all)?;
         return Ok(Moments { variance: x.try_sub(&mean)?.square().averaged(&over.all)?, mean });

@@ -1,8 +1,9 @@
 //! Reductions that take several passes. Half types are widened first, and rounded once.
 
+use rushlight_graph::array::Span;
 use rushlight_kernel::{Reduction, Shape};
 
-use super::{Fault, Span};
+use super::Fault;
 use crate::autograd::parts;
 use crate::context::op;
 use crate::error::ensure;

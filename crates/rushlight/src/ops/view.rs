@@ -1,50 +1,15 @@
 //! The six views, with their gradients. Each only rewrites a layout; a reshape copies if it must.
 
+use rushlight_graph::array::{Span, ViewOp};
 use rushlight_kernel::{Layout, Op, Shape, Spec};
-use smallvec::SmallVec;
 
 use crate::autograd::{Part, parts};
-use crate::compile::exposed::{self, View};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::{self, expands_to};
+use crate::trace::arrays;
 use crate::{Dims, IntoShape, Result, Tensor};
-
-/// A box within a tensor: a run of positions along some of its dimensions, and all of the others.
-#[derive(Clone, Default)]
-pub struct Span(pub SmallVec<[Cut; 1]>);
-
-/// `len` positions of `dim`, from `start`, `step` apart.
-#[derive(Clone, Copy)]
-#[allow(missing_docs, reason = "only exporters see it")]
-pub struct Cut {
-    pub dim: usize,
-    pub start: usize,
-    pub len: usize,
-    pub step: usize,
-    /// The bounds of the range that was cut to fit, if it came from one. They hold at any size.
-    pub range: Option<[isize; 2]>,
-}
-
-impl Span {
-    pub(crate) fn along(dim: usize, start: usize, len: usize, step: usize) -> Self {
-        Self::default().and(dim, start, len, step)
-    }
-
-    pub(crate) fn and(self, dim: usize, start: usize, len: usize, step: usize) -> Self {
-        self.with(Cut { dim, start, len, step, range: None })
-    }
-
-    pub(crate) fn with(mut self, cut: Cut) -> Self {
-        self.0.push(cut);
-        self
-    }
-
-    pub(crate) fn of(&self, layout: &Layout) -> Layout {
-        self.0.iter().fold(layout.clone(), |all, c| all.slice(c.dim, c.start, c.len, c.step))
-    }
-}
 
 impl Tensor {
     /// The same elements in row-major order under another shape. One size may be -1, to be
@@ -193,24 +158,24 @@ pub(super) fn fit(numel: usize, sizes: &[isize]) -> Option<Shape> {
 impl Tensor {
     /// This tensor under another `layout`, with no gradient rule yet. Exporters are told `how`.
     #[inline]
-    fn seen_as(&self, layout: Layout, how: impl FnOnce() -> View) -> Self {
+    fn seen_as(&self, layout: Layout, how: impl FnOnce() -> ViewOp) -> Self {
         let viewed = self.viewed(layout);
-        if exposed::is_step(&[self]) {
-            return viewed.or_failed(exposed::view(self, &viewed, how()));
+        if arrays::is_node(&[self]) {
+            return viewed.or_failed(arrays::view(self, &viewed, how()));
         }
         viewed
     }
 
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         self.check()?;
-        if shape == self.shape() && !exposed::sizes_vary() {
+        if shape == self.shape() && !arrays::sizes_vary() {
             return Ok(self.clone());
         }
         let Some(layout) = self.layout().reshape(shape) else {
             return self.packed()?.reshaped(shape);
         };
         let original = Shape::from_slice(self.shape());
-        let view = self.seen_as(layout, || View::Reshape);
+        let view = self.seen_as(layout, || ViewOp::Reshape);
         Ok(view.with_rule(&[self], move |step| Ok(parts![step.grad().reshaped(&original)?])))
     }
 
@@ -223,7 +188,7 @@ impl Tensor {
     pub(crate) fn permuted(&self, order: &[usize]) -> Self {
         let mut inverse = Shape::from_slice(order);
         order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
-        let view = self.seen_as(self.layout().permute(order), || View::Permute(order.into()));
+        let view = self.seen_as(self.layout().permute(order), || ViewOp::Permute(order.into()));
         view.with_rule(&[self], move |step| Ok(parts![step.grad().permuted(&inverse)]))
     }
 
@@ -241,10 +206,10 @@ impl Tensor {
         self.check()?;
         let own = self.shape();
         ensure!(expands_to(own, shape), Shape, "cannot expand {own:?} to {shape:?}");
-        if own == shape && !exposed::sizes_vary() {
+        if own == shape && !arrays::sizes_vary() {
             return Ok(self.clone());
         }
-        Ok(self.seen_as(self.layout().expand(shape), || View::Expand).standing_for(self))
+        Ok(self.seen_as(self.layout().expand(shape), || ViewOp::Expand).standing_for(self))
     }
 
     pub(crate) fn sliced(&self, dim: usize, start: usize, len: usize, step: usize) -> Self {
@@ -253,17 +218,17 @@ impl Tensor {
 
     pub(crate) fn spanned(&self, span: Span) -> Self {
         let layout = span.of(self.layout());
-        if layout.shape[..] == *self.shape() && !exposed::sizes_vary() {
+        if layout.shape[..] == *self.shape() && !arrays::sizes_vary() {
             return self.clone();
         }
-        self.seen_as(layout, || View::Slice(span.clone())).with_rule(&[self], move |step| {
+        self.seen_as(layout, || ViewOp::Slice(span.clone())).with_rule(&[self], move |step| {
             Ok([Some(Part::Slice(span.clone(), step.grad().clone()))].into_iter().collect())
         })
     }
 
     pub(crate) fn flipped(&self, axes: Shape) -> Self {
         let layout = axes.iter().fold(self.layout().clone(), |all, &axis| all.flip(axis));
-        let view = self.seen_as(layout, || View::Flip(axes.clone()));
+        let view = self.seen_as(layout, || ViewOp::Flip(axes.clone()));
         view.with_rule(&[self], move |step| Ok(parts![step.grad().flipped(axes.clone())]))
     }
 
@@ -271,7 +236,7 @@ impl Tensor {
     pub(crate) fn windows(&self, dim: usize, size: usize, step: usize, dilation: usize) -> Self {
         let whole = self.layout().dense_like(self.shape());
         let layout = self.layout().window(dim, size, step, dilation);
-        self.seen_as(layout, || View::Window { dim, step, dilation })
+        self.seen_as(layout, || ViewOp::Window { dim, step, dilation })
             .with_rule(&[self], move |at| {
                 Ok(parts![at.grad().folded(whole.clone(), dim, step, dilation)?])
             })

@@ -1,18 +1,18 @@
 //! Windows over the last dimensions of a tensor: the geometry that convolution, pooling and
 //! resampling share, in any number of dimensions.
 
+use rushlight_graph::array::Span;
 use rushlight_kernel::named::Window;
 use rushlight_kernel::{Layout, Shape, Spec};
 use smallvec::SmallVec;
 
-use super::Span;
-use crate::compile::exposed;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::{check_size, resized};
+use crate::trace::arrays;
 use crate::{DType, Expr, Result, Scalar, Tensor};
 
 /// An exported window keeps any stride up to this, since a larger input may travel it.
-const LONGEST_EXPOSED: usize = 1 << 20;
+const LONGEST_EXPORTED: usize = 1 << 20;
 
 /// How a window slides along one dimension. Position `k` of window `i` is at
 /// `i * stride + k * dilation - padding`.
@@ -56,14 +56,14 @@ impl Slide {
             count -= 1;
         }
         // Distances that are never travelled may be of any size, and must not reach an address.
-        let farthest = padded.max(if exposed::is_exposing() { LONGEST_EXPOSED } else { 1 });
+        let farthest = padded.max(if arrays::is_active() { LONGEST_EXPORTED } else { 1 });
         let (stride, dilation) = (stride.min(farthest), dilation.min(span));
         Ok(Self { len, size, stride, dilation, padding: before, count })
     }
 
     /// A length that holds the padding, the dimension and every window.
     fn padded(&self) -> usize {
-        if exposed::windows_vary() {
+        if arrays::windows_vary() {
             // The least such length goes up in uneven steps.
             return self.len + 2 * self.padding + self.stride + span(self.size, self.dilation);
         }
@@ -96,6 +96,19 @@ pub(super) fn named_window(slides: &[Slide]) -> Window {
         padding: both(|slide| slide.padding),
         dilation: both(|slide| slide.dilation),
     }
+}
+
+/// The slides of a backend's `window`, over the last two of `lens` and of `counts`.
+pub(super) fn slides_of(window: &Window, lens: &[usize], counts: &[usize]) -> Slides {
+    let slide = |dim: usize| Slide {
+        len: lens[dim + 2],
+        size: window.size[dim],
+        stride: window.stride[dim],
+        dilation: window.dilation[dim],
+        padding: window.padding[dim],
+        count: counts[dim + 2],
+    };
+    (0..2).map(slide).collect()
 }
 
 /// An argument that has one number for each of `dims` dimensions, or one for them all.

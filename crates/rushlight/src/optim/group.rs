@@ -9,7 +9,7 @@ use rushlight_kernel::Lock;
 use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::nn::Module;
-use crate::{DType, Device, Result, Tensor, Variable, compile};
+use crate::{DType, Device, Result, Tensor, Variable, trace};
 
 /// Parameters that share a learning rate. Clones are the same group.
 #[derive(Clone, Debug, Module)]
@@ -161,7 +161,7 @@ impl Number {
 }
 
 fn outside_compile() -> Result<()> {
-    let tracing = compile::is_tracing();
+    let tracing = trace::is_tracing();
     ensure!(
         !tracing,
         Compile,

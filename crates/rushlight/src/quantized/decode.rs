@@ -15,8 +15,13 @@ pub(super) fn decode(format: Quant, blocks: &Tensor, dtype: DType) -> Result<Ten
     let op = Op::Named(Named::Dequantize(format));
     match Kernel::new(op, &[blocks], [Spec::contiguous(dtype, &shape)]).if_accepted()? {
         Some(values) => Ok(values),
-        None => Blocks(blocks).values(format, dtype)?.reshaped(&shape)?.packed(),
+        None => in_plain_ops(format, blocks, dtype),
     }
+}
+
+pub(super) fn in_plain_ops(format: Quant, blocks: &Tensor, dtype: DType) -> Result<Tensor> {
+    let shape = [blocks.shape()[0], format.block_len()];
+    Blocks(blocks).values(format, dtype)?.reshaped(&shape)?.packed()
 }
 
 /// Each method gives a tensor with a row for each block. [`Quant`] says where the fields lie.

@@ -8,6 +8,7 @@ mod tensor;
 use alloc::vec::Vec;
 use core::fmt;
 
+pub(crate) use product::define;
 use rushlight_kernel::{Shape, Spec};
 
 use crate::context::op;
@@ -43,6 +44,11 @@ pub struct Quantized {
 }
 
 impl Quantized {
+    /// For contiguous `blocks`, as a kernel takes them.
+    pub(crate) fn of_blocks(format: BlockFormat, blocks: &Tensor) -> Self {
+        Self { format, blocks: blocks.clone() }
+    }
+
     /// Copies blocks, in row-major order as GGUF stores them, to the current device.
     #[track_caller]
     pub fn from_bytes(bytes: &[u8], shape: impl IntoShape, format: BlockFormat) -> Result<Self> {

@@ -4,7 +4,9 @@
 use rushlight_kernel::{Named, Op, Spec};
 use smallvec::SmallVec;
 
+use super::decode::{decode, in_plain_ops};
 use crate::dispatch::Kernel;
+use crate::tensor::Tensors;
 use crate::{Result, Tensor, autograd, inspect};
 
 impl Kernel<'_> {
@@ -45,5 +47,22 @@ impl Tensor {
         let output = Spec::contiguous(rows.dtype(), &[rows.shape()[0], weights.shape()[1]]);
         let op = Op::Named(Named::IndexedQuantizedMatmul(stack.format));
         Kernel::new(op, &[&rows, &stack.blocks, choice], [output]).if_accepted()
+    }
+}
+
+/// Decoding, and the product by blocks, as [`define`](crate::ops::define) needs them.
+pub(crate) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<Tensors> {
+    match op {
+        &Named::Dequantize(format) => {
+            Ok(Tensors::from_elem(in_plain_ops(format, &inputs[0], outputs[0].dtype)?, 1))
+        }
+        Named::QuantizedMatmul(format, epilogue) => {
+            let (x, blocks) = (&inputs[0], &inputs[1]);
+            let weight = decode(*format, &blocks.flatten(0, 1)?, x.dtype())?;
+            let weight = weight.reshaped(&[blocks.shape()[0], x.shape()[1]])?.transposed(0, 1);
+            let operands: SmallVec<[_; 4]> = [x, &weight].into_iter().chain(&inputs[2..]).collect();
+            Kernel::new(Op::Matmul(epilogue.clone()), &operands, outputs.iter().cloned()).run()
+        }
+        _ => unreachable!("{} does not take blocks", op.name()),
     }
 }

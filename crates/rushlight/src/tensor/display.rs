@@ -22,6 +22,7 @@ impl fmt::Display for Tensor {
         match (&shown, self.data()) {
             (Some(Ok(shown)), _) => shown.write(f, 0, &shown.cells)?,
             (Some(Err(error)), _) | (_, Data::Failed(error)) => write!(f, "<{error}>")?,
+            (None, Data::Batched(_)) => write!(f, "<one example>, size={:?}", self.shape())?,
             (None, _) => write!(f, "<traced>, size={:?}", self.shape())?,
         }
         if self.numel() == 0 && self.rank() > 1 {

@@ -16,7 +16,8 @@ pub use shape::{Dims, IntoShape, Keep, Size};
 use smallvec::SmallVec;
 
 use crate::autograd::Edge;
-use crate::compile::Traced;
+use crate::dispatch::Batch;
+use crate::trace::Traced;
 use crate::{DType, Device, Error, Quantized, Result};
 
 pub(crate) type Tensors = SmallVec<[Tensor; 3]>;
@@ -51,7 +52,9 @@ pub(crate) enum Data {
     /// Stands for the decoded values, in row-major order. The blocks are packed.
     Quantized(Quantized),
     /// Stands for a value in a function that is being compiled.
-    Traced(Traced),
+    Traced(Arc<Traced>),
+    /// One example of a `vmap`.
+    Batched(Arc<Batch>),
     /// An op that returns no `Result` failed. The next one that does will report it.
     Failed(Error),
 }
@@ -146,7 +149,12 @@ impl Tensor {
 
     /// Another view of the same buffer, with no gradient rule yet.
     pub(crate) fn viewed(&self, layout: Layout) -> Self {
-        Self::of(Spec { dtype: self.dtype(), layout }, self.device(), self.data().clone())
+        self.seen_by(Spec { dtype: self.dtype(), layout })
+    }
+
+    /// As [`viewed`](Self::viewed), as a kernel sees it.
+    pub(crate) fn seen_by(&self, spec: Spec) -> Self {
+        Self::of(spec, self.device(), self.data().clone())
     }
 
     /// Whether the elements fill the start of their buffer in row-major order.

@@ -118,6 +118,12 @@ impl Tensor {
     /// The values, contiguous and in a buffer.
     fn readable(&self) -> Result<Self> {
         self.check()?;
+        ensure!(
+            !self.is_batched(),
+            Unsupported,
+            "this tensor stands for every example of a `vmap`, so it has no one value; return it \
+             from the function and read it outside, or branch on it with `where_`"
+        );
         if !self.has_values() {
             bail!(
                 Compile,

@@ -6,7 +6,7 @@ use core::ops::Deref;
 
 use super::rules::Forget;
 use super::{FixedShape, HasShape, Mismatch, Shape, Sizes};
-use crate::compile::{Argument, Flat};
+use crate::compile::{Argument, Flat, Reader};
 use crate::context::op;
 use crate::sealed::Sealed;
 use crate::{Error, ErrorKind, Outputs, Result, Tensor};
@@ -213,18 +213,14 @@ impl<S> fmt::Display for Typed<S> {
 
 // A plan is replayed only on the shapes that it was traced with, so the checks made then still
 // hold.
-impl<S: 'static> Argument for Typed<S> {
-    fn from_flat(tensor: &Tensor) -> Self {
-        Self::proved(tensor.clone())
-    }
-}
+impl<S: 'static> Argument for Typed<S> {}
 
 impl<S> Outputs for Typed<S> {
-    fn push_onto(self, flat: &mut Flat) {
-        self.0.push_onto(flat);
+    fn take_apart(&self, flat: &mut Flat) {
+        self.0.take_apart(flat);
     }
 
-    fn pop_from(flat: &mut Flat) -> Self {
-        Self::proved(Tensor::pop_from(flat))
+    fn rebuild(flat: &mut Reader) -> Self {
+        Self::proved(Tensor::rebuild(flat))
     }
 }

@@ -75,8 +75,6 @@ fn there_is_one_plan_for_each_shape_and_mode() -> Result<()> {
     w.to(DType::F64)?;
     assert_eq!(function.call(&data.narrow(0, 4, 2)?)?.dtype(), DType::F64);
     assert_eq!(function.plan_count(), 3);
-    (1..40).try_for_each(|len| function.call(&Tensor::ones([len])?).map(drop))?;
-    assert_eq!(function.plan_count(), 16);
     Ok(())
 }
 
@@ -121,8 +119,6 @@ fn what_a_replay_could_not_repeat_is_an_error() -> Result<()> {
     let leaked = std::sync::OnceLock::new();
     compile(|x: &Tensor| Ok(_ = leaked.set(x.exp()))).call(&x)?;
     assert_refused(leaked.get().unwrap().try_add(1), "has no values outside it");
-    let error = compile(|x: &Tensor| Ok(x.exp())).call(&x.with_grad()?)?.backward().unwrap_err();
-    assert!(error.message().contains("call `backward` inside it"), "{error}");
     Ok(())
 }
 

@@ -9,6 +9,9 @@ mod batching;
 mod checkpoint;
 mod clipping;
 mod compile;
+mod compiled_gradients;
+mod compiled_memory;
+mod compiled_shapes;
 mod computed_weights;
 mod cuda;
 mod data;
@@ -16,8 +19,10 @@ mod distributed;
 mod distributions;
 #[cfg(feature = "download")]
 mod download;
+mod func;
 mod fused_attention;
 mod hooks;
+mod host_ops;
 mod idx;
 #[cfg(feature = "image")]
 mod image;

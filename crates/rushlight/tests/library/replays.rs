@@ -55,17 +55,6 @@ fn arguments_that_share_a_leaf_share_its_gradient() -> Result<()> {
 }
 
 #[test]
-fn a_backward_pass_outside_cannot_miss_a_captured_tensor() -> Result<()> {
-    let leaf = tensor![2.0].with_grad()?;
-    for captured in [leaf.clone(), &leaf * 1.0] {
-        let y = compile(|x: &Tensor| Ok(x * &captured)).call(&tensor![3.0])?;
-        let error = (y + captured.square()).backward().unwrap_err();
-        assert!(error.message().contains("call `backward` inside it"), "{error}");
-    }
-    Ok(())
-}
-
-#[test]
 fn checks_on_values_are_replayed() -> Result<()> {
     type Case = (fn(&Tensor) -> Result<Tensor>, [f32; 4], &'static str);
     fn half() -> Tensor {

@@ -67,7 +67,7 @@ pub fn plan(call: &Call, abilities: Abilities) -> Result<Plan> {
                 attention::backward(plan, options, inputs, outputs)
             }
             Named::Row(ref row) => rows::row(plan, row, inputs, outputs),
-            Named::Collective(_) | Named::Recurrence(_) => unreachable!("never accepted"),
+            Named::Recurrence(_) => unreachable!("never accepted"),
             Named::SparseMatmul | Named::SampledMatmul => unreachable!("never accepted"),
             Named::Dequantize(format) => quantized::dequantize(plan, format, input(), output),
             Named::QuantizedMatmul(format, ref map) => {

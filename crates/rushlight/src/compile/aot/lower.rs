@@ -1,4 +1,4 @@
-//! Gives each slot of the memory plans a place: the caller's arrays, a constant, or the arena,
+//! Gives each block of the memory plans a place: the caller's arrays, a constant, or the arena,
 //! which holds the variables and then the scratch of whichever function is running.
 
 use alloc::collections::BTreeMap;
@@ -7,19 +7,52 @@ use alloc::vec::Vec;
 use alloc::{format, vec};
 
 use rushlight_aot::{Function, Module, Operand, Place, Step};
+use rushlight_graph::{self as graph, Addresses, Graph, Memory, Node, View};
 use rushlight_kernel::program::Opcode;
 use rushlight_kernel::{Buffer, Map, Op, Spec};
 
-use crate::compile::capture::is_like;
-use crate::compile::graph::{Node, Source, Value, View};
-use crate::compile::memory::Kind;
-use crate::compile::plan::Plan;
+use crate::compile::capture::{Capture, Use};
+use crate::compile::interpret::lower;
 use crate::context;
 use crate::error::{bail, ensure};
+use crate::trace::Origin;
 use crate::{DType, Error, Result};
 
-/// Of each slot in the arena, from its start.
+/// Of each block in the arena, from its start.
 const ALIGNMENT: usize = 8;
+
+/// A function in the nine kernels alone, with its memory planned.
+pub(super) struct Placed {
+    capture: Capture,
+    graph: Graph,
+    memory: Memory,
+}
+
+impl Placed {
+    pub fn new(capture: Capture) -> Result<Self> {
+        let mut graph = capture.graph.clone();
+        lower(&mut graph, &|_, _| false)?;
+        graph.optimize();
+        let memory = Memory::plan(&mut graph, Addresses::Fixed(ALIGNMENT));
+        Ok(Self { capture, graph, memory })
+    }
+
+    /// The variable that is input number `input`, unless that is an argument.
+    fn variable(&self, input: usize) -> Option<&Use> {
+        self.capture.variables.iter().find(|used| used.input == input)
+    }
+
+    /// The bytes that a variable holds.
+    fn contents(&self, used: &Use) -> Result<Vec<u8>> {
+        let (variable, now) = (&used.variable, used.variable.stored());
+        match now.storage().buffer() {
+            Some(buffer) if self.capture.fits(used, &now) => {
+                read(buffer, now.storage().spec().bytes())
+            }
+            _ => bail!(Compile, "{variable:?} has been moved or loaded since it was traced"),
+        }
+    }
+}
 
 struct Lowering {
     module: Module,
@@ -29,16 +62,15 @@ struct Lowering {
     scratch: usize,
 }
 
-pub(super) fn module(name: String, plans: &[(String, Plan)]) -> Result<Module> {
+pub(super) fn module(name: String, plans: &[(String, Placed)]) -> Result<Module> {
     let mut written: Vec<(usize, Vec<u8>)> = Vec::new();
     for (_, plan) in plans {
-        for value in plan.graph.writes.iter().map(|write| &plan.graph.values[write.0]) {
-            if let Source::Variable(id) = value.source
-                && written.iter().all(|other| other.0 != id)
-            {
-                let loaded = value.spec.layout.is_contiguous();
-                ensure!(loaded, Compile, "{:?} has not been initialised", plan.variable(id));
-                written.push((id, contents(plan, value)?));
+        let inputs = 0..plan.graph.inputs.len();
+        for used in inputs.filter_map(|input| plan.variable(input)).filter(|used| used.written) {
+            if written.iter().all(|other| other.0 != used.variable.id()) {
+                let loaded = plan.capture.input(used.input).spec.layout.is_contiguous();
+                ensure!(loaded, Compile, "{:?} has not been initialised", used.variable);
+                written.push((used.variable.id(), plan.contents(used)?));
             }
         }
     }
@@ -65,32 +97,35 @@ pub(super) fn module(name: String, plans: &[(String, Plan)]) -> Result<Module> {
 }
 
 impl Lowering {
-    fn function(&mut self, name: &str, plan: &Plan) -> Result<Function> {
+    fn function(&mut self, name: &str, plan: &Placed) -> Result<Function> {
         let (graph, memory) = (&plan.graph, &plan.memory);
-        let mut end = self.scratch;
+        ensure!(memory.arenas.len() <= 1, Device, "it uses more than one device");
+        let mut end = self.scratch + memory.arenas.first().map_or(0, |arena| arena.1);
         let mut in_arena = |bytes: usize| {
             end += bytes.next_multiple_of(ALIGNMENT);
             Place::Arena(end - bytes.next_multiple_of(ALIGNMENT))
         };
         let mut places = Vec::new();
-        for (number, slot) in memory.slots.iter().enumerate() {
-            // A result that fills its slot in row-major order is computed in the caller's array.
+        for (number, block) in memory.blocks.iter().enumerate() {
+            // A result that fills its block in row-major order is computed in the caller's array.
             let fills = |view: &View| {
                 let (layout, own) = (&view.spec.layout, &graph.values[view.value].spec);
-                memory.slot(view) == number
+                memory.block(view) == number
                     && (layout.is_contiguous() && layout.offset == 0)
-                    && (view.spec.dtype, view.spec.bytes()) == (own.dtype, slot.bytes)
+                    && (view.spec.dtype, view.spec.bytes()) == (own.dtype, block.bytes)
             };
-            places.push(match (&slot.kind, graph.results.iter().position(fills)) {
-                (&Kind::Given(value), _) => self.given(plan, &graph.values[value])?,
+            places.push(match (&block.place, graph.results.iter().position(fills)) {
+                (&graph::Place::Input(input), _) => self.input(plan, input)?,
+                (graph::Place::Constant(buffer), _) => self.constant(read(buffer, buffer.bytes())?),
+                (graph::Place::Arena(offset), _) => Place::Arena(self.scratch + offset),
                 (_, Some(result)) => Place::Result(result),
-                _ => in_arena(slot.bytes),
+                _ => in_arena(block.bytes),
             });
         }
         self.module.arena = self.module.arena.max(end);
 
         let operand = |view: &View| {
-            let (place, dtype) = (places[memory.slot(view)], view.spec.dtype);
+            let (place, dtype) = (places[memory.block(view)], view.spec.dtype);
             let typed = matches!(place, Place::Argument(_) | Place::Result(_));
             let own = graph.values[view.value].spec.dtype;
             ensure!(!typed || dtype == own, Unsupported, "cannot export {own} seen as {dtype}");
@@ -111,8 +146,9 @@ impl Lowering {
             }
             results.push(spec);
         }
-        // A trace starts with its arguments.
-        let arguments = graph.values.iter().take(plan.capture.argument_count());
+        let origins = plan.capture.origins.iter().enumerate();
+        let arguments = origins.filter(|(_, origin)| matches!(origin, Origin::Argument(_)));
+        let arguments = arguments.map(|(input, _)| plan.capture.input(input));
         let arguments =
             arguments.map(|value| supported(value.spec.dtype).map(|()| value.spec.clone()));
         Ok(Function {
@@ -123,36 +159,35 @@ impl Lowering {
         })
     }
 
-    fn given(&mut self, plan: &Plan, value: &Value) -> Result<Place> {
-        let bytes = match value.source {
-            Source::Argument(number) => return Ok(Place::Argument(number)),
-            _ => contents(plan, value)?,
-        };
-        if let Source::Variable(id) = value.source
-            && let Some(&place) = self.variables.get(&id)
-        {
-            return Ok(place);
+    fn input(&mut self, plan: &Placed, input: usize) -> Result<Place> {
+        let Some(used) = plan.variable(input) else { return Ok(Place::Argument(input)) };
+        let bytes = plan.contents(used)?;
+        match self.variables.get(&used.variable.id()) {
+            Some(&place) => Ok(place),
+            None => Ok(self.constant(bytes)),
         }
+    }
+
+    fn constant(&mut self, bytes: Vec<u8>) -> Place {
         let constants = &mut self.module.constants;
-        Ok(Place::Constant(constants.iter().position(|other| *other == bytes).unwrap_or_else(
-            || {
-                constants.push(bytes);
-                constants.len() - 1
-            },
-        )))
+        Place::Constant(constants.iter().position(|other| *other == bytes).unwrap_or_else(|| {
+            constants.push(bytes);
+            constants.len() - 1
+        }))
     }
 }
 
 fn step(node: &Node, operand: &dyn Fn(&View) -> Result<Operand>) -> Result<Step> {
-    let name = node.op.name();
-    ensure!(!matches!(node.op, Op::Named(_)), Unsupported, "cannot export the kernel {name}");
+    let Some(op) = node.op() else {
+        bail!(Unsupported, "cannot export {}, which runs code on the host", node.name());
+    };
     for instruction in node.map().iter().flat_map(|map| &map.program.instructions) {
         if let Opcode::Cast(dtype) = instruction.opcode {
             supported(dtype)?;
         }
     }
     Ok(Step {
-        op: node.op.clone(),
+        op: op.clone(),
         inputs: node.inputs.iter().map(operand).collect::<Result<_>>()?,
         outputs: node.outputs.iter().map(operand).collect::<Result<_>>()?,
         origin: node.site.map_or("copy".into(), |site| site.to_string()),
@@ -165,21 +200,7 @@ fn supported(dtype: DType) -> Result<()> {
     Ok(())
 }
 
-/// The bytes that a constant or a variable holds.
-fn contents(plan: &Plan, value: &Value) -> Result<Vec<u8>> {
-    let read = |buffer: &Buffer, len| {
-        let mut bytes = crate::host::filled(len, 0)?;
-        buffer.read(0, &mut bytes).map(|()| bytes).map_err(Error::from_backend)
-    };
-    match &value.source {
-        Source::Constant(buffer) => read(buffer, buffer.bytes()),
-        &Source::Variable(id) => {
-            let (variable, now) = (plan.variable(id), plan.variable(id).stored());
-            match now.storage().buffer() {
-                Some(buffer) if is_like(now.storage(), value) => read(buffer, value.spec.bytes()),
-                _ => bail!(Compile, "{variable:?} has been moved or loaded since it was traced"),
-            }
-        }
-        Source::Argument(_) | Source::Computed => unreachable!("these have no contents yet"),
-    }
+fn read(buffer: &Buffer, len: usize) -> Result<Vec<u8>> {
+    let mut bytes = crate::host::filled(len, 0)?;
+    buffer.read(0, &mut bytes).map(|()| bytes).map_err(Error::from_backend)
 }

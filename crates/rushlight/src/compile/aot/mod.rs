@@ -24,17 +24,16 @@ mod lower;
 
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::cell::Cell;
 use core::fmt;
 
+use lower::Placed;
 use rushlight_aot::{Module, is_name};
 
 use super::capture::Capture;
-use super::plan::Plan;
-use super::{Compiled, Flat, Function, Outputs, trace};
+use super::{Compiled, Flat, Function};
+use crate::Result;
 use crate::context::op;
 use crate::error::ensure;
-use crate::{Result, Tensor};
 
 /// Compiled functions that will share one arena, and the variables in it.
 ///
@@ -43,7 +42,7 @@ use crate::{Result, Tensor};
 #[must_use]
 pub struct Export {
     name: String,
-    plans: Vec<(String, Plan)>,
+    plans: Vec<(String, Placed)>,
 }
 
 impl Export {
@@ -68,26 +67,22 @@ impl Export {
         let (name, examples) = op("Export::function", || {
             let taken = self.plans.iter().any(|(other, _)| other == name);
             ensure!(!taken, Argument, "there is already a function named {name:?}");
-            let examples =
-                F::flatten(examples).tensors.into_iter().map(|example| example.decoded()?.packed());
-            Ok((checked(name)?, examples.collect::<Result<Vec<Tensor>>>()?))
+            let mut examples = F::flatten(examples);
+            for example in &mut examples.tensors {
+                *example = example.decoded()?.packed()?;
+            }
+            Ok((checked(name)?, examples))
         })?;
-        let is_misplaced = Cell::new(false);
-        let capture = Capture::trace(&examples, &|arguments| {
-            trace::start_exporting();
-            let mut flat = Flat::default();
-            function.function.invoke(arguments)?.push_onto(&mut flat);
-            is_misplaced.set(predicts_in_training());
-            Ok(flat)
-        })?;
+        let flat = |arguments| Ok(Flat::of(&function.function.invoke(arguments)?));
+        let capture = Capture::trace(&examples, &flat)?;
         let plan = op("Export::function", || {
             ensure!(
-                !is_misplaced.get(),
+                !capture.predicts_in_training(),
                 Compile,
                 "{name:?} takes no gradient, but its model is in training mode; call `eval` on the \
                  model before adding it"
             );
-            Plan::new(capture)
+            Placed::new(capture)
         })?;
         self.plans.push((name, plan));
         Ok(self)
@@ -98,16 +93,6 @@ impl Export {
     pub fn finish(self) -> Result<Source> {
         op("Export::finish", || lower::module(self.name, &self.plans).map(Source))
     }
-}
-
-/// Whether the function just traced took no gradient, yet had a layer in training mode. On a chip
-/// it could never be told to stop dropping values and moving its statistics.
-fn predicts_in_training() -> bool {
-    let found = trace::with_trace(|trace| {
-        let mut sites = trace.graph.nodes.iter().filter_map(|node| node.site);
-        trace.training && !sites.any(|site| site.backward)
-    });
-    found == Some(true)
 }
 
 fn checked(name: &str) -> Result<String> {

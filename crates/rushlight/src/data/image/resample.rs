@@ -8,13 +8,13 @@ use core::ops::Range;
 
 use rushlight_kernel::host;
 
-use crate::{DType, Device, Error, Result, Tensor, compile};
+use crate::{DType, Device, Error, Result, Tensor, trace};
 
 /// Longer sides go to the backend, which has threads, and reports any lack of memory.
 const LONGEST_SIDE: usize = 1 << 16;
 
 pub(super) fn suits(image: &Tensor, size: [usize; 2]) -> bool {
-    let is_plain = image.buffer().is_some() && !image.requires_grad() && !compile::is_tracing();
+    let is_plain = image.buffer().is_some() && !image.requires_grad() && !trace::is_tracing();
     let on_host =
         image.device() == Device::cpu() && matches!(image.dtype(), DType::F32 | DType::U8);
     let mut lens = image.shape().iter().chain(&size);

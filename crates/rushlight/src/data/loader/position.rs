@@ -12,7 +12,7 @@ use rushlight_kernel::program::threefry;
 
 use super::place::{Place, Progress};
 use crate::error::ensure;
-use crate::{Device, Generator, Result, Tensor, Variable, compile};
+use crate::{Device, Generator, Result, Tensor, Variable, trace};
 
 /// Clones share it.
 #[derive(Clone)]
@@ -116,7 +116,7 @@ impl Position {
     /// Runs `f` on the state, which first learns of any load, and afterwards is stored.
     fn with<T>(&self, f: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         ensure!(
-            !compile::is_tracing(),
+            !trace::is_tracing(),
             Compile,
             "a loader that is read inside a compiled function would give the same batch on every \
              call; read it outside, and pass the batch as an argument"

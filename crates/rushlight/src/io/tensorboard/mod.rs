@@ -122,7 +122,7 @@ impl SummaryWriter {
 
     fn write(&self, event: Event, step: usize) -> Result<()> {
         ensure!(
-            !crate::compile::is_tracing(),
+            !crate::trace::is_tracing(),
             Compile,
             "a replay would not repeat this; return the value, and log it outside the function"
         );

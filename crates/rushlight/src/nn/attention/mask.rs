@@ -4,10 +4,10 @@ use rushlight_kernel::Shape;
 
 use super::AttentionOptions;
 use super::problem::with_heads;
-use crate::compile::exposed;
 use crate::error::{bail, ensure};
 use crate::ops::attention::HIDDEN;
 use crate::tensor::shape::{expands_to, resized};
+use crate::trace::arrays;
 use crate::{DType, Result, Tensor, autograd};
 
 /// Masks in the kernel's shapes.
@@ -91,8 +91,7 @@ fn in_four_dimensions(bias: &Tensor, batch: &[usize], keys: usize) -> Result<Ten
     let mut shape = Shape::from_slice(bias.shape());
     shape.insert_many(0, (bias.rank()..4).map(|_| 1));
     let (own, rest) = shape.split_at(shape.len() - 3);
-    let is_shared =
-        bias.rank() < 4 || (own.iter().all(|&size| size == 1) && !exposed::sizes_vary());
+    let is_shared = bias.rank() < 4 || (own.iter().all(|&size| size == 1) && !arrays::sizes_vary());
     let bias = if is_shared {
         bias.reshaped(&[1, rest[0], rest[1], rest[2]])?
     } else {

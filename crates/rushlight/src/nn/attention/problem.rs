@@ -6,11 +6,11 @@ use smallvec::SmallVec;
 
 use super::AttentionOptions;
 use super::mask::Masks;
-use crate::compile::exposed;
 use crate::error::{bail, ensure};
 use crate::ops::check_dropout;
 use crate::random::Generator;
 use crate::tensor::shape::{broadcast, check_size};
+use crate::trace::arrays;
 use crate::{Result, Tensor};
 
 /// Checked operands, as the named op takes them.
@@ -131,7 +131,7 @@ pub(super) fn with_heads(x: &Tensor, batch: &[usize], heads: usize) -> Result<Te
         return with_heads(&x.unsqueeze(0)?, batch, heads);
     };
     let four = [batch.iter().product(), heads, rows, columns];
-    if x.shape() == four && batch.len() == 1 && !exposed::sizes_vary() {
+    if x.shape() == four && batch.len() == 1 && !arrays::sizes_vary() {
         return Ok(x.clone());
     }
     let repeated = [own, heads.checked_div(own).unwrap_or(1), rows, columns];

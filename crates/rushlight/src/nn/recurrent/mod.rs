@@ -1,7 +1,6 @@
 //! Recurrent layers and their single steps. They differ only in their [`Cell`].
 
 mod cell;
-mod scan;
 mod stack;
 mod unroll;
 

@@ -4,11 +4,13 @@
 
 use alloc::vec::Vec;
 
+use rushlight_graph::array::ArrayOp;
+
 use super::RecurrentWeights;
-use super::cell::{Cell, Exprs};
-use super::scan::Scan;
+use super::cell::{self, Cell, Exprs};
 use crate::autograd::{self, Parts, Step, no_grad, parts};
-use crate::compile::exposed::{Work, is_exposing, whole};
+use crate::ops::Scan;
+use crate::trace::arrays;
 use crate::{Expr, Result, Tensor, Variable};
 
 /// Runs over `x [steps, batch, inputs]` from `states`, each `[batch, width]`. It gives the output
@@ -23,8 +25,8 @@ pub(super) fn unroll(
     reverse: bool,
 ) -> Result<Vec<Tensor>> {
     let mut biases = [&weights.bias_ih, &weights.bias_hh].map(|b| b.as_ref().map(Variable::get));
-    if is_exposing() && live.is_none() {
-        return exposed(cell, weights, x, states, reverse);
+    if arrays::is_active() && live.is_none() {
+        return as_whole(cell, weights, x, states, reverse);
     }
     // Only a GRU tells its two biases apart.
     if let (true, [Some(input), Some(hidden)]) = (cell != Cell::Gru, &biases) {
@@ -52,7 +54,7 @@ pub(super) fn unroll(
 }
 
 /// Other formats have an operator for the whole layer, which serves for any number of steps.
-fn exposed(
+fn as_whole(
     cell: Cell,
     weights: &RecurrentWeights,
     x: &Tensor,
@@ -65,8 +67,7 @@ fn exposed(
     let inputs: Vec<_> = [x].into_iter().chain(states).cloned().chain(stored).collect();
     let every = [&x.shape()[..1], states[0].shape()].concat();
     let shapes: Vec<_> = [&every[..]].into_iter().chain(states.iter().map(Tensor::shape)).collect();
-    let cell = ["Tanh", "Relu", "Gru", "Lstm"][cell as usize];
-    Ok(whole(Work::Recurrent { cell, reverse }, &inputs, &shapes)?.into_vec())
+    Ok(arrays::whole(ArrayOp::Recurrent { cell, reverse }, &inputs, &shapes)?.into_vec())
 }
 
 /// Its inputs are the terms `[steps, batch, gates · width]`, the hidden weight, the initial states
@@ -97,7 +98,7 @@ impl Unrolled {
         let results = scan.run(&|[hidden, old, x]| {
             let biased =
                 |gate| if bias.is_some() { hidden[gate] + x[gates + gate] } else { hidden[gate] };
-            let all = cell.forward(x, &(0..gates).map(biased).collect::<Exprs>(), old);
+            let all = cell::forward(cell, x, &(0..gates).map(biased).collect::<Exprs>(), old);
             let new = |state: usize| self.if_live(x, all[state], old[state]);
             let saved = old[..1].iter().chain(&all[states..]).copied().filter(|_| saves);
             [0].into_iter().chain(0..states).map(new).chain(saved).collect()
@@ -124,7 +125,7 @@ impl Unrolled {
             grads[0] = grads[0] + through_terms[0] + x[0];
             let idle =
                 |i: usize| grads.get(i.wrapping_sub(gates)).copied().unwrap_or(x[0].constant(0.0));
-            let all = cell.backward(&x[1..=tape.len()], &grads).into_iter().enumerate();
+            let all = cell::backward(cell, &x[1..=tape.len()], &grads).into_iter().enumerate();
             all.map(|(i, grad)| self.if_live(x, grad, idle(i))).collect()
         })?;
 

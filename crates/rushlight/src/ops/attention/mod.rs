@@ -3,7 +3,6 @@
 mod definition;
 
 pub(crate) use definition::Definition;
-#[expect(unused_imports, reason = "lowering a trace will call it")]
 pub(crate) use definition::define;
 use rushlight_kernel::attention::{Attention, Inputs};
 use rushlight_kernel::{Layout, Named, Op, Spec};

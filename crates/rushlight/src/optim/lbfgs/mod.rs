@@ -19,7 +19,7 @@ use crate::context::{self, op};
 use crate::error::ensure;
 use crate::nn::Module;
 use crate::options::options;
-use crate::{DType, Gradients, Result, Tensor, Variable, compile, no_grad};
+use crate::{DType, Gradients, Result, Tensor, Variable, no_grad, trace};
 
 options! {
     /// The options of [`LBFGS`].
@@ -191,7 +191,7 @@ impl LBFGS {
 
     fn prepare(&self) -> Result<()> {
         ensure!(
-            !compile::is_tracing(),
+            !trace::is_tracing(),
             Compile,
             "L-BFGS branches on values; compile the loss, and take the step outside"
         );

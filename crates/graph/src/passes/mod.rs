@@ -1,0 +1,64 @@
+//! Rewrites of a graph. Each keeps its results, keeps its nodes in an order that can run, and
+//! takes time in proportion to the graph.
+//!
+//! Moving a node can keep a value alive for longer. The order of the trace is eager mode's, so the
+//! passes leave it wherever a move would cost more than a small share of its peak of memory.
+
+mod batch;
+mod checks;
+mod common;
+mod dead;
+mod fuse;
+mod merge;
+
+use alloc::vec;
+
+use crate::{Graph, Source};
+
+/// The share of the peak that one move may add to it. Tens of such moves seldom overlap.
+const SHARES_OF_PEAK: usize = 256;
+/// Moves of a few scalars, such as an optimiser's bias corrections, are always allowed.
+const LEAST_ALLOWANCE: usize = 256;
+/// Across so few nodes, a value that lives longer cannot pile up with others.
+const NEAR: usize = 8;
+
+impl Graph {
+    /// Drops what nothing needs.
+    pub fn prune(&mut self) {
+        dead::remove(self);
+        for (value, uses) in self.use_counts().into_iter().enumerate() {
+            let source = &mut self.values[value].source;
+            if uses == 0 && matches!(source, Source::Constant(_)) {
+                *source = Source::Computed;
+            }
+        }
+    }
+
+    /// Makes a lowered graph faster.
+    pub fn optimize(&mut self) {
+        self.prune();
+        let allowance = (peak_bytes(self) / SHARES_OF_PEAK).max(LEAST_ALLOWANCE);
+        common::share(self, allowance);
+        fuse::fuse(self, allowance);
+        batch::batch(self, allowance);
+        checks::delay_writes(self);
+    }
+}
+
+/// The most that computed values take at once.
+fn peak_bytes(graph: &Graph) -> usize {
+    let last_reads = graph.last_reads();
+    let mut freed_after = vec![0usize; graph.nodes.len() + 1];
+    let (mut live, mut peak) = (0usize, 0);
+    for (position, node) in graph.nodes.iter().enumerate() {
+        for output in &node.outputs {
+            let bytes = graph.computed_bytes(output.value);
+            let freed = &mut freed_after[last_reads[output.value].unwrap_or(position)];
+            *freed = freed.saturating_add(bytes);
+            live = live.saturating_add(bytes);
+        }
+        peak = peak.max(live);
+        live = live.saturating_sub(freed_after[position]);
+    }
+    peak
+}

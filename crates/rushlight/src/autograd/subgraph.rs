@@ -1,0 +1,76 @@
+//! A graph of gradients that the graph around it sees as one op: that of a compiled function, or of
+//! one under `vmap`.
+
+use alloc::collections::BTreeSet;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::{Edge, Moment, Node, Walk, is_grad_enabled, nodes_behind};
+use crate::{Result, Tensor};
+
+pub(crate) struct Subgraph {
+    /// Nodes made since are inside it, unless they are variables.
+    start: Moment,
+    /// Where gradients leave it: the leaves that stood in for its arguments, and then what it used
+    /// from outside.
+    pub inputs: Vec<Edge>,
+    /// Where they enter it.
+    pub outputs: Vec<Edge>,
+}
+
+impl Subgraph {
+    /// The graph from `outputs` back to the `stand_ins`, of a function that began at `start`.
+    pub fn new(start: Moment, stand_ins: Vec<Edge>, outputs: Vec<Edge>) -> Self {
+        let captured = start.edges_back(outputs.iter());
+        Self { start, inputs: [stand_ins, captured].concat(), outputs }
+    }
+
+    /// The graph of a backward pass through this one, whose gradients came in as `stand_ins`. It
+    /// leads on into this graph, and so to the same inputs.
+    pub fn of_gradient(&self, stand_ins: Vec<Edge>, outputs: Vec<Edge>) -> Self {
+        Self { start: self.start, inputs: [&stand_ins[..], &self.inputs].concat(), outputs }
+    }
+
+    /// The gradient of each input that is `wanted`, given some of those of the outputs. The graph
+    /// is kept, and the walk is recorded if gradients are on.
+    pub fn pull_back(
+        &self,
+        grads: &[Option<Tensor>],
+        wanted: &[bool],
+    ) -> Result<Vec<Option<Tensor>>> {
+        let given = self.outputs.iter().zip(grads);
+        let seeds: Vec<(Tensor, &Tensor)> = given
+            .filter_map(|(edge, grad)| {
+                grad.as_ref().map(|grad| (grad.clone().with_edge(Some(edge.clone())), grad))
+            })
+            .collect();
+        let roots: Vec<_> = seeds.iter().map(|(root, grad)| (root, Some(*grad))).collect();
+        let inputs = self.inputs.iter().zip(wanted);
+        let targets: Vec<&Edge> =
+            inputs.filter(|(_, wanted)| **wanted).map(|(edge, _)| edge).collect();
+        let create_graph = is_grad_enabled();
+        let walk = Walk { targets: Some(&targets), nested: true, retain_graph: true, create_graph };
+        let found = walk.run(&roots)?;
+        Ok(self.inputs.iter().map(|edge| found.at(edge).cloned()).collect())
+    }
+}
+
+impl Moment {
+    /// For each of `edges`, whether a backward pass has freed any of the graph behind it that was
+    /// made since this moment.
+    pub fn freed_behind(self, edges: &[&Edge]) -> Vec<bool> {
+        let is_outside = |node: &Arc<Node>| self.follows(node);
+        let mut freed = BTreeSet::new();
+        let unspent = edges.iter().copied().filter(|edge| !edge.node.is_spent());
+        for node in nodes_behind(unspent, |node| is_outside(node) || node.is_spent()) {
+            let mut behind = node.inputs.iter().flatten().map(|edge| edge.node.address());
+            if !is_outside(node) && (node.is_spent() || behind.any(|node| freed.contains(&node))) {
+                freed.insert(node.address());
+            }
+        }
+        edges
+            .iter()
+            .map(|edge| edge.node.is_spent() || freed.contains(&edge.node.address()))
+            .collect()
+    }
+}

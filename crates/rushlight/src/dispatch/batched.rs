@@ -1,0 +1,134 @@
+//! Tensors inside `vmap`. Each looks like one example, and knows where the others lie. A kernel on
+//! such tensors runs once for all of them, so ops and gradient rules need know nothing of it.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use rushlight_graph::vmap;
+use rushlight_kernel::Spec;
+use smallvec::SmallVec;
+
+use super::Kernel;
+use crate::context::{Ambient, ambient};
+use crate::error::bail;
+use crate::tensor::{Data, Tensors};
+use crate::{Result, Tensor};
+
+ambient! {
+    /// The calls of `vmap` that are running, the innermost last.
+    pub(crate) Levels: Vec<Level> = Vec::new();
+}
+
+/// One call of `vmap`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Level {
+    pub id: usize,
+    /// The number of examples.
+    pub size: usize,
+}
+
+pub(crate) struct Batch {
+    /// Each level at which the examples differ, and how far apart they lie.
+    strides: SmallVec<[(Level, isize); 2]>,
+    /// A buffer or a traced value.
+    data: Data,
+}
+
+impl Level {
+    pub fn any_is_running() -> bool {
+        Levels::with(|levels| !levels.is_empty())
+    }
+
+    /// Runs `f` inside this call.
+    pub fn enter<T>(self, f: impl FnOnce() -> T) -> T {
+        let mut levels = Levels::with(|levels| levels.clone());
+        levels.push(self);
+        Levels::scoped(levels, f)
+    }
+
+    /// One of the examples that `all` has along its first dimension. It has no gradient rule.
+    pub fn example_of(self, all: &Tensor) -> Tensor {
+        let mut spec = all.spec().clone();
+        spec.layout.shape.remove(0);
+        let (mut strides, data) = match all.data() {
+            Data::Batched(batch) => (batch.strides.clone(), batch.data.clone()),
+            data => (SmallVec::new(), data.clone()),
+        };
+        strides.push((self, spec.layout.strides.remove(0)));
+        Tensor::of(spec, all.device(), Data::Batched(Arc::new(Batch { strides, data })))
+    }
+
+    /// The inverse of [`example_of`](Self::example_of). What the examples share is repeated.
+    pub fn stack_of(self, example: &Tensor) -> Tensor {
+        let (stride, data) = self.split(example.data());
+        Tensor::of(self.repeated(example.spec(), stride), example.device(), data)
+    }
+
+    fn repeated(self, spec: &Spec, stride: isize) -> Spec {
+        Spec { dtype: spec.dtype, layout: vmap::repeated(&spec.layout, self.size, stride) }
+    }
+
+    /// How far apart this level's examples lie in `data`, and the data without this level.
+    fn split(self, data: &Data) -> (isize, Data) {
+        let Data::Batched(batch) = data else { return (0, data.clone()) };
+        let mut strides = batch.strides.clone();
+        let Some(at) = strides.iter().position(|(level, _)| *level == self) else {
+            return (0, data.clone());
+        };
+        let (_, stride) = strides.remove(at);
+        if strides.is_empty() {
+            return (stride, batch.data.clone());
+        }
+        (stride, Data::Batched(Arc::new(Batch { strides, data: batch.data.clone() })))
+    }
+
+    /// A level at which some of `tensors` differ.
+    pub fn among(tensors: &[&Tensor]) -> Option<Self> {
+        tensors.iter().find_map(|tensor| match tensor.data() {
+            Data::Batched(batch) => Some(batch.strides[0].0),
+            _ => None,
+        })
+    }
+}
+
+impl Tensor {
+    /// Whether it is one example of a `vmap`.
+    pub(crate) fn is_batched(&self) -> bool {
+        matches!(self.data(), Data::Batched(_))
+    }
+
+    /// This tensor with a leading dimension for each `vmap` whose examples differ in it.
+    pub(crate) fn for_all_examples(&self) -> Self {
+        match Level::among(&[self]) {
+            Some(level) => level.stack_of(self).for_all_examples(),
+            None => self.clone(),
+        }
+    }
+}
+
+impl Kernel<'_> {
+    /// Gives `f` the kernel that does this for every example of `level`, if there is one.
+    pub(super) fn for_all<T>(&self, level: Level, f: impl FnOnce(Kernel) -> T) -> Option<T> {
+        let (mut inputs, mut views) = (Tensors::new(), Vec::new());
+        for (input, view) in self.inputs.iter().zip(&self.views) {
+            let stack = level.stack_of(input);
+            views.push(level.repeated(view, stack.layout().strides[0]));
+            inputs.push(stack);
+        }
+        let batched = vmap::batch(&self.op, level.size, views, &self.outputs)?;
+        let inputs: SmallVec<[&Tensor; 4]> = inputs.iter().collect();
+        let (views, outputs) = (batched.inputs.into(), batched.outputs.into());
+        Some(f(Kernel { op: batched.op, device: self.device, inputs: &inputs, views, outputs }))
+    }
+
+    pub(super) fn run_batched(self, level: Level) -> Result<Tensors> {
+        let Some(results) = self.for_all(level, |kernel| kernel.run()) else {
+            bail!(Unsupported, "`vmap` cannot batch this {}", self.op.name());
+        };
+        let example = |(result, spec): (&Tensor, &Spec)| {
+            let stack = level.repeated(spec, vmap::output_stride(spec));
+            level.example_of(&result.viewed(stack.layout))
+        };
+        Ok(results?.iter().zip(&self.outputs).map(example).collect())
+    }
+}
