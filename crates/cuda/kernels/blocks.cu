@@ -1,4 +1,4 @@
-// GGML's blocks, decoded eight neighbouring values at a time. `quant.rs` in the kernel crate
+// GGML's blocks, decoded eight neighbouring values at a time. `quant` in the kernel crate
 // defines the formats; the planner sets FORMAT, and the values and bytes in a block.
 
 constexpr int OCTET = 8;
@@ -67,6 +67,14 @@ DEVICE Run<f32, OCTET> decode(const u8* blocks, idx at) {
         integers = fields(block, 4, 64, i) | fields(block + 128, 2, 32, i) << 4;
         zero = 32;
         scale = half_at(block + 208) * (signed char)block[192 + i / 16];
+    } else if constexpr (FORMAT == Iq4Nl) {
+        integers = fields(block + 2, 4, 16, i);
+        scale = half_at(block);
+    } else if constexpr (FORMAT == Iq4Xs) {
+        integers = fields(block + 8, 4, 16, i);
+        const int group = i / 32, low = block[4 + group / 2] >> group % 2 * 4 & 15;
+        const int high = block[2 + group / 4] >> group % 4 * 2 & 3;
+        scale = half_at(block) * ((low | high << 4) - 32);
     } else {
         integers = fields(block + 1, 4, 16, i);
         const u32 exponent = block[0];
@@ -78,6 +86,11 @@ DEVICE Run<f32, OCTET> decode(const u8* blocks, idx at) {
         int integer = (int)(integers >> 8 * lane & 255) - zero;
         // Twice each four-bit float's size is a nibble of this number.
         if (FORMAT == Mxfp4) integer = (int)(0xc8643210u >> integer % 8 * 4 & 15) * (integer < 8 ? 1 : -1);
+        if (FORMAT == Iq4Nl || FORMAT == Iq4Xs) {
+            // The levels, each raised by 128, are the bytes of these numbers.
+            const u64 levels = integer < 8 ? 0x766a5d4f3f2d1801ull : 0xf1d9c5b5a6998d81ull;
+            integer = (int)(levels >> integer % 8 * 8 & 255) - 128;
+        }
         values[lane] = scale * integer - least;
     }
     return values;

@@ -97,7 +97,7 @@ fn every_kernel_compiles() {
     let count = std::env::var("RUSHLIGHT_CASES").map_or(6, |count| count.parse().unwrap());
     let mut sample: Vec<_> = families.flat_map(|family| calls(family, count)).collect();
     sample.extend(calls(attention, count.max(24)));
-    sample.extend(calls(dequantize, count.max(11)));
+    sample.extend(calls(dequantize, count.max(13)));
     sample.extend(calls(quantized_matmul, count));
 
     let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")).unwrap();

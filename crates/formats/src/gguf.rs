@@ -89,7 +89,7 @@ struct Tensor {
 
 fn element(kind: u64) -> Element {
     let name = TYPES.get(kind as usize).unwrap_or(&"");
-    match Quant::ALL.iter().find(|quant| quant.name() == *name) {
+    match Quant::ALL.iter().find(|quant| u64::from(quant.ggml_type()) == kind) {
         Some(&quant) => Element::Quantized(quant),
         None if name.is_empty() => Element::Unsupported(format!("ggml_type_{kind}")),
         None => Element::named(name),

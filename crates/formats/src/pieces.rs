@@ -65,7 +65,7 @@ fn swap_bytes(stored: &mut [u8], element: &Element) -> Result<()> {
     let size = element.block().1;
     // Where the numbers of several bytes start. These are the blocks that GGUF's tools can swap.
     let (starts, len): (&[usize], _) = match element {
-        Element::Quantized(Quant::Q4_0 | Quant::Q8_0) => (&[0], 2),
+        Element::Quantized(Quant::Q4_0 | Quant::Q8_0 | Quant::Iq4Nl) => (&[0], 2),
         Element::Quantized(Quant::Q4K) => (&[0, 2], 2),
         Element::Quantized(Quant::Q6K) => (&[208], 2),
         Element::Quantized(Quant::Mxfp4) => (&[], 0),

@@ -3,7 +3,7 @@
 //! Functions here are generic over `FORMAT`, a position in [`Quant::ALL`].
 
 use rushlight_kernel::Quant;
-use rushlight_kernel::quant::{MXFP4_DOUBLED, mxfp4_half_scale};
+use rushlight_kernel::quant::{IQ4_LEVELS, MXFP4_DOUBLED, iq4_scale, mxfp4_half_scale};
 
 use crate::simd::{Vector, vectorized};
 
@@ -72,7 +72,7 @@ pub(super) fn sizes<const FORMAT: usize>() -> (usize, usize) {
 }
 
 pub(super) const fn is_signed(format: Quant) -> bool {
-    matches!(format, Quant::Q8_0 | Quant::Mxfp4)
+    matches!(format, Quant::Q8_0 | Quant::Mxfp4 | Quant::Iq4Nl | Quant::Iq4Xs)
 }
 
 /// Where a block has its f16 scale, and after that any f16 minimum.
@@ -122,6 +122,8 @@ pub(super) unsafe fn run<R: Run, const FORMAT: usize>(block: *const u8, i: usize
                 let low = R::load(at(i / 4 * 64 + i % 2 * 32)).field(i % 4 / 2 * 4, 4, 0);
                 low.or(R::load(at(128 + i / 4 * 32)).field(i % 4 * 2, 2, 4))
             }
+            Quant::Iq4Nl => R::nibbles(at(2)).look_up(IQ4_LEVELS.map(i8::cast_unsigned)),
+            Quant::Iq4Xs => R::nibbles(at(8 + i * 16)).look_up(IQ4_LEVELS.map(i8::cast_unsigned)),
             _ => R::nibbles(at(1)).look_up(MXFP4_DOUBLED.map(i8::cast_unsigned)),
         }
     }
@@ -216,6 +218,11 @@ pub(super) unsafe fn small_factors(format: Quant, block: *const u8) -> [[i8; 16]
             return [(low | high << 4).to_le_bytes().map(|six| six as i8 - 32), [0; 16]];
         }
         Quant::Q6K => (bytes(192), 0),
+        Quant::Iq4Xs => {
+            let head = bytes(0).to_le_bytes();
+            let scale = |group: usize| if group < 8 { iq4_scale(&head, group) } else { 0 };
+            return [core::array::from_fn(scale), [0; 16]];
+        }
         _ => {
             let word = |i: usize| (bytes(0) >> (32 * i)) as u32;
             let six_bits = |own: u32, shared: u32| {

@@ -147,7 +147,7 @@ unsafe fn large_blocks<R: Run, const FORMAT: usize>(
                     let x = R::load(row.integers.add(i * len + $run * RUN).cast());
                     let (weights, total) = (run::<R, FORMAT>(block, $run), totals[$run % 2]);
                     totals[$run % 2] = match groups {
-                        8 => weights.products(false, x).mul_add(R::Vector::splat(scales[$run]), total),
+                        8 => weights.products(is_signed(format), x).mul_add(R::Vector::splat(scales[$run]), total),
                         _ => weights.add_halves(x, [scales[2 * $run], scales[2 * $run + 1]], total),
                     };
                 )*};

@@ -89,7 +89,9 @@ impl Kernels {
             Isa::Avx512 if x86::has_vnni() => Self::of::<x86::Whole, x86::Vnni>(format),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 | Isa::Avx512 => match format {
-                Quant::Q8_0 => Self::of::<x86::Whole, x86::Words>(format),
+                Quant::Q8_0 | Quant::Iq4Nl | Quant::Iq4Xs => {
+                    Self::of::<x86::Whole, x86::Words>(format)
+                }
                 _ => Self::of::<x86::Whole, x86::Bytes>(format),
             },
         }
@@ -105,7 +107,7 @@ impl Kernels {
                 )),*]
             };
         }
-        let all: &[_; Quant::ALL.len()] = &const { instances!(0 1 2 3 4 5 6 7 8 9 10) };
+        let all: &[_; Quant::ALL.len()] = &const { instances!(0 1 2 3 4 5 6 7 8 9 10 11 12) };
         let (factors, unpack, dots) = all[format as usize];
         Self {
             format,

@@ -60,9 +60,9 @@ fn version_1_has_32_bit_counts() {
 /// The sums are those of the `gguf` package's values, for the same two blocks of each type.
 #[test]
 fn each_quantised_type_decodes_to_known_values() {
-    let expected: [u32; 11] = [
+    let expected: [u32; 13] = [
         0xe52a2400, 0x41063344, 0xb911dc00, 0xf6d621a5, 0x00c8a6c0, 0x73ba2b40, 0x82ea1b80,
-        0x3641af6a, 0x65bcc566, 0xbc3169ac, 0xb5400000,
+        0x3641af6a, 0x65bcc566, 0xbc3169ac, 0xb5400000, 0xee031580, 0x3c5420f6,
     ];
     assert_eq!(Quant::ALL.len(), expected.len());
     for (quant, expected) in Quant::ALL.iter().zip(expected) {

@@ -50,6 +50,8 @@ def job_gguf():
             "Q5_K",
             "Q6_K",
             "MXFP4",
+            "IQ4_NL",
+            "IQ4_XS",
         ]
         for name in kinds if order == "LITTLE" else []:
             kind = gguf.GGMLQuantizationType[name]

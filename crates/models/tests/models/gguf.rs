@@ -165,8 +165,8 @@ fn a_faulty_file_is_refused_with_its_cause() -> Result<()> {
     assert_refused(with("llama.rope.dimension_count", json!(4)), "rotating only 4");
 
     let mut file = good.clone();
-    file.tensors[0].2 = 20;
-    assert_refused(load(file.save()), "iq4_nl");
+    file.tensors[0].2 = 16;
+    assert_refused(load(file.save()), "iq2_xxs");
     let (path, bytes) = (good.save(), good.bytes());
     std::fs::write(&path, &bytes[..bytes.len() / 2])?;
     assert_refused(load(&path), "truncated");

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use rushlight_kernel::quant::{MXFP4_DOUBLED, mxfp4_half_scale};
+use rushlight_kernel::quant::{IQ4_LEVELS, MXFP4_DOUBLED, mxfp4_half_scale};
 use rushlight_kernel::{Named, Op, Quant, Spec};
 
 use crate::dispatch::Kernel;
@@ -55,6 +55,11 @@ impl Blocks<'_> {
             Quant::Mxfp4 => {
                 return look_up(&MXFP4_DOUBLED.map(f32::from), &self.field([1, 4, 16], 32)?);
             }
+            Quant::Iq4Nl | Quant::Iq4Xs => {
+                let len = format.block_len();
+                let nibbles = self.field([format.block_bytes() - len / 2, 4, 16], len)?;
+                return look_up(&IQ4_LEVELS.map(f32::from), &nibbles);
+            }
             other => bail!(Unsupported, "{other} blocks cannot be decoded on this device"),
         };
         self.joined(low, high, zero, format.block_len())
@@ -81,6 +86,7 @@ impl Blocks<'_> {
                 (times(0, six_bits(4, 0)?)?, Some(times(2, six_bits(8, 4)?)?))
             }
             Quant::Q6K => (times(208, self.signed(192, 16)?)?, None),
+            Quant::Iq4Xs => (times(0, self.joined([4, 4, 1], Some([2, 2, 1]), 32, 8)?)?, None),
             Quant::Mxfp4 => {
                 let powers: Vec<_> = (0..=255).map(mxfp4_half_scale).collect();
                 (look_up(&powers, &self.bytes(0, 1))?, None)

@@ -2,6 +2,7 @@
 //! definition: products and lookups use the blocks, and any other kernel gets decoded values.
 
 mod decode;
+mod encode;
 mod product;
 mod tensor;
 

@@ -40,6 +40,7 @@ mod optim;
 mod options;
 mod pool;
 mod quantized;
+mod quantizing;
 mod random_programs;
 mod recomputing;
 mod recurrent;

@@ -23,7 +23,7 @@ fn blocks(draw: &mut Draw, format: Quant, shape: &[usize], tame: bool) -> (Array
         // The scales of a block are at one of its ends.
         let integers = match format {
             Quant::Mxfp4 => 1..size,
-            Quant::Q4_0 | Quant::Q5_0 | Quant::Q8_0 => 2..size,
+            Quant::Q4_0 | Quant::Q5_0 | Quant::Q8_0 | Quant::Iq4Nl | Quant::Iq4Xs => 2..size,
             Quant::Q2K | Quant::Q3K | Quant::Q6K => 0..size - 4,
             _ => 4..size,
         };

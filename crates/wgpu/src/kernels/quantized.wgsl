@@ -1,4 +1,4 @@
-// GGML's blocks, decoded a value at a time. `quant.rs` in the kernel crate defines the formats.
+// GGML's blocks, decoded a value at a time. `quant` in the kernel crate defines the formats.
 
 fn byte(block: u32, at: u32) -> u32 { return blocks(block, at).x; }
 fn signed_byte(block: u32, at: u32) -> i32 { return i32(byte(block, at) ^ 128u) - 128; }
@@ -63,6 +63,19 @@ fn mxfp4(block: u32, i: u32) -> f32 {
     // Twice each four-bit float's size is a nibble of this number.
     let size = f32((0xc8643210u >> (code % 8u * 4u)) & 15u);
     return scale_f32(select(-size, size, code < 8u), i32(byte(block, 0u)) - 128);
+}
+
+// The levels of IQ4_NL and IQ4_XS, each raised by 128, are the bytes of these words.
+fn iq4_level(code: i32) -> i32 {
+    let words = vec4(0x3f2d1801u, 0x766a5d4fu, 0xa6998d81u, 0xf1d9c5b5u);
+    return i32((words[u32(code) / 4u] >> (u32(code) % 4u * 8u)) & 255u) - 128;
+}
+
+fn iq4_nl(block: u32, i: u32) -> f32 { return half_at(block, 0u) * f32(iq4_level(field(block, 2u, 4u, 16u, i))); }
+
+fn iq4_xs(block: u32, i: u32) -> f32 {
+    let scale = field(block, 4u, 4u, 1u, i / 32u) | (field(block, 2u, 2u, 1u, i / 32u) << 4u);
+    return half_at(block, 0u) * f32(scale - 32) * f32(iq4_level(field(block, 8u, 4u, 16u, i)));
 }
 
 fn dequantize(i: u32) { set_output(i, T(decoded(i / LENGTH, i % LENGTH))); }

@@ -4,6 +4,9 @@
 //!
 //! Each variant lists its fields in stored order. `d` and `m` are little-endian `f16`.
 
+mod encode;
+mod fit;
+
 use core::fmt;
 
 use half::f16;
@@ -34,7 +37,16 @@ pub enum Quant {
     Q6K,
     /// `exponent, nibbles[16]`: 32 four-bit floats that share a power of two.
     Mxfp4,
+    /// `d, nibbles[16]`: 32 values `d·level[q]`, where the 16 levels crowd round zero.
+    Iq4Nl,
+    /// `d, high_pairs[2], low_nibbles[4], nibbles[128]`: 8 groups of 32 values
+    /// `d·(scale − 32)·level[q]`, with the levels of [`Self::Iq4Nl`].
+    Iq4Xs,
 }
+
+/// The value of each nibble of IQ4_NL and IQ4_XS.
+pub const IQ4_LEVELS: [i8; 16] =
+    [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 /// Twice the value of each four-bit float, which makes them all integers.
 pub const MXFP4_DOUBLED: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
@@ -45,21 +57,24 @@ impl Quant {
     pub const ALL: &[Self] = &[
         Self::Q4_0, Self::Q4_1, Self::Q5_0, Self::Q5_1, Self::Q8_0,
         Self::Q2K, Self::Q3K, Self::Q4K, Self::Q5K, Self::Q6K, Self::Mxfp4,
+        Self::Iq4Nl, Self::Iq4Xs,
     ];
 
-    const fn facts(self) -> (&'static str, usize, usize) {
+    const fn facts(self) -> (&'static str, usize, usize, u32) {
         match self {
-            Self::Q4_0 => ("q4_0", 32, 18),
-            Self::Q4_1 => ("q4_1", 32, 20),
-            Self::Q5_0 => ("q5_0", 32, 22),
-            Self::Q5_1 => ("q5_1", 32, 24),
-            Self::Q8_0 => ("q8_0", 32, 34),
-            Self::Q2K => ("q2_k", 256, 84),
-            Self::Q3K => ("q3_k", 256, 110),
-            Self::Q4K => ("q4_k", 256, 144),
-            Self::Q5K => ("q5_k", 256, 176),
-            Self::Q6K => ("q6_k", 256, 210),
-            Self::Mxfp4 => ("mxfp4", 32, 17),
+            Self::Q4_0 => ("q4_0", 32, 18, 2),
+            Self::Q4_1 => ("q4_1", 32, 20, 3),
+            Self::Q5_0 => ("q5_0", 32, 22, 6),
+            Self::Q5_1 => ("q5_1", 32, 24, 7),
+            Self::Q8_0 => ("q8_0", 32, 34, 8),
+            Self::Q2K => ("q2_k", 256, 84, 10),
+            Self::Q3K => ("q3_k", 256, 110, 11),
+            Self::Q4K => ("q4_k", 256, 144, 12),
+            Self::Q5K => ("q5_k", 256, 176, 13),
+            Self::Q6K => ("q6_k", 256, 210, 14),
+            Self::Mxfp4 => ("mxfp4", 32, 17, 39),
+            Self::Iq4Nl => ("iq4_nl", 32, 18, 20),
+            Self::Iq4Xs => ("iq4_xs", 256, 136, 23),
         }
     }
 
@@ -76,6 +91,12 @@ impl Quant {
     /// The size of a block in bytes.
     pub const fn block_bytes(self) -> usize {
         self.facts().2
+    }
+
+    /// The number that stands for it in a GGUF file.
+    #[doc(hidden)]
+    pub const fn ggml_type(self) -> u32 {
+        self.facts().3
     }
 
     /// Decodes whole blocks into `values`, which has room for exactly that many.
@@ -139,6 +160,15 @@ impl Quant {
                 |_| (mxfp4_half_scale(block[0]), 0.0),
                 |i| MXFP4_DOUBLED[nibble(1, i) as usize],
             ),
+            Self::Iq4Nl => {
+                groups(values, 32, |_| (half(0), 0.0), |i| IQ4_LEVELS[nibble(2, i) as usize])
+            }
+            Self::Iq4Xs => groups(
+                values,
+                32,
+                |g| (half(0) * f32::from(iq4_scale(block, g)), 0.0),
+                |i| IQ4_LEVELS[nibble(8, i) as usize],
+            ),
         }
     }
 }
@@ -188,6 +218,12 @@ pub fn scale_and_min(packed: &[u8], group: usize) -> (u8, u8) {
 #[inline]
 pub fn q3_scale(packed: &[u8], group: usize) -> i8 {
     (field(packed, 4, 8, group) | field(&packed[8..], 2, 4, group) << 4) - 32
+}
+
+/// The signed six-bit scale of one of the 8 groups of an IQ4_XS block, from its first 8 bytes.
+#[inline(always)]
+pub fn iq4_scale(block: &[u8], group: usize) -> i8 {
+    (field(&block[4..], 4, 1, group) | field(&block[2..], 2, 1, group) << 4) - 32
 }
 
 /// `2^(exponent − 128)`: half an MXFP4 block's scale, to go with [`MXFP4_DOUBLED`].
