@@ -41,6 +41,12 @@ pub enum Dimension {
 impl Port {
     pub(crate) fn new(info: &proto::ValueInfo) -> Result<Self> {
         let kind = info.kind.clone().unwrap_or_default();
+        let item = kind.sequence.as_ref().and_then(|sequence| sequence.kind.as_ref());
+        // `ZipMap` leaves a classifier's scores as a matrix.
+        if item.is_some_and(|item| item.map.is_some()) {
+            let (element, shape) = (Some(ElementType::F32), Some(vec![Dimension::Unknown; 2]));
+            return Ok(Self { name: info.name.clone(), form: Form::Tensor, element, shape });
+        }
         let form = match (&kind.sequence, &kind.optional) {
             (Some(_), _) => Form::Sequence,
             (_, Some(_)) => Form::Optional,

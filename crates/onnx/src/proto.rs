@@ -184,9 +184,15 @@ pub struct Type {
     pub tensor: Option<TensorType>,
     #[prost(message, optional, boxed, tag = "4")]
     pub sequence: Option<Box<Inner>>,
+    #[prost(message, optional, tag = "5")]
+    pub map: Option<MapType>,
     #[prost(message, optional, boxed, tag = "9")]
     pub optional: Option<Box<Inner>>,
 }
+
+/// A map, of which only the presence matters.
+#[derive(Clone, PartialEq, Message)]
+pub struct MapType {}
 
 /// What a sequence or an optional holds.
 #[derive(Clone, PartialEq, Message)]

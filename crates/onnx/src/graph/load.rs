@@ -212,8 +212,15 @@ impl<'a> Loader<'a> {
                 .push((key.into(), attribute.map_err(|e| within(format_args!("in {name:?}"), e))?));
         }
         let opset = opset.unwrap_or_default();
-        let mut node =
-            Node { operator, name: name.clone(), opset, inputs, outputs: Vec::new(), attributes };
+        let mut node = Node {
+            operator,
+            name: name.clone(),
+            opset,
+            inputs,
+            outputs: Vec::new(),
+            attributes,
+            prepared: Default::default(),
+        };
         match (operator.name, &stored.output[..], &node.inputs[..]) {
             ("Constant", [output], _) => {
                 _ = self.define(output, Source::Constant(ops::constant(&node)?))

@@ -10,7 +10,8 @@ mod stages;
 mod survey;
 mod weights;
 
-use std::sync::Arc;
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use load::{free_inputs, load};
 use rushlight::{Device, Result, Variable};
@@ -53,6 +54,8 @@ pub(crate) struct Node {
     pub inputs: Vec<Option<Slot>>,
     pub outputs: Vec<Option<Slot>>,
     pub attributes: Vec<(String, Attribute)>,
+    /// What its operator has made of the attributes, if that takes long.
+    pub prepared: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 #[derive(Clone)]

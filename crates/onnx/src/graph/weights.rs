@@ -26,6 +26,26 @@ pub(super) fn roles(nodes: &[proto::Node]) -> HashMap<&str, Role> {
             "Resize" | "Upsample" | "OneHot" | "Dropout" | "Clip" => (Role::Setting, &[1, 2]),
             "QuantizeLinear" | "DequantizeLinear" | "Pow" => (Role::Setting, &[1]),
             "QLinearConv" | "QLinearMatMul" => (Role::Setting, &[1, 4, 6]),
+            "QLinearAdd"
+            | "QLinearMul"
+            | "QLinearSigmoid"
+            | "QLinearLeakyRelu"
+            | "QLinearSoftmax"
+            | "QLinearAveragePool"
+            | "QLinearGlobalAveragePool"
+            | "QLinearWhere"
+            | "QLinearConcat"
+            | "QGemm"
+            | "QEmbedLayerNormalization" => {
+                roles.extend(node.input.iter().map(|name| (&**name, Role::Setting)));
+                continue;
+            }
+            "MatMulNBits"
+            | "MatMulIntegerToFloat"
+            | "DynamicQuantizeMatMul"
+            | "GatherBlockQuantized" => (Role::Setting, &[2, 3]),
+            "QAttention" => (Role::Setting, &[3, 4]),
+            "DynamicQuantizeLSTM" => (Role::Setting, &[8, 10]),
             "NonMaxSuppression" => (Role::Setting, &[3, 4]),
             "Range" => (Role::Setting, &[0, 1, 2]),
             "Identity" => {

@@ -53,7 +53,7 @@ pub(super) fn split_heads(x: &Tensor, heads: usize) -> Result<Tensor> {
     x.unflatten(2, [heads, x.size(2)? / heads])?.transpose(1, 2)
 }
 
-fn merge_heads(x: &Tensor) -> Result<Tensor> {
+pub(super) fn merge_heads(x: &Tensor) -> Result<Tensor> {
     x.transpose(1, 2)?.flatten(2, 3)
 }
 

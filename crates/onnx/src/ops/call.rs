@@ -1,5 +1,6 @@
 //! A node as its operator sees it: inputs and attributes, checked as they are asked for.
 
+use std::any::Any;
 use std::cell::Cell;
 
 use rushlight::{Device, Result, Tensor};
@@ -135,6 +136,29 @@ impl<'a> Call<'a> {
             true => Ok(Value::from(result.to(result.dtype())?)),
             false => Value::typed(&result, element),
         }
+    }
+
+    pub(super) fn operator(&self) -> &'static str {
+        self.node.operator.name
+    }
+
+    /// What `prepare` makes of the node's attributes, which is kept from the first call on.
+    pub(super) fn prepared<T: Any + Send + Sync>(
+        &self,
+        prepare: impl FnOnce() -> Result<T>,
+    ) -> Result<&'a T> {
+        let kept = match self.node.prepared.get() {
+            Some(kept) => kept,
+            None => {
+                let made = prepare()?;
+                // Or later calls would not notice.
+                if let Some(name) = self.mistyped.get() {
+                    bail!(Format, "the attribute {name} has the wrong type");
+                }
+                self.node.prepared.get_or_init(|| Box::new(made))
+            }
+        };
+        Ok(kept.downcast_ref().expect("an operator prepares one type"))
     }
 
     pub(super) fn input_count(&self) -> usize {

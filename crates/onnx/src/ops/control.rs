@@ -69,8 +69,9 @@ fn repeat(n: &Call) -> Result<Vec<Value>> {
         carried = body.call(counters.into_iter().chain(carried).collect())?;
         append(&mut gathered, carried.split_off(first));
         let condition = carried.remove(0);
-        // A counted loop ignores its body's condition.
-        going = (n.given(0).is_some() && n.given(1).is_none()) || condition.tensor()?.item()?;
+        // The standard lets a loop that has only a count ignore this. ONNX Runtime does not, and
+        // onnxscript's `break` relies on that.
+        going = condition.tensor()?.item()?;
     }
     let stacks =
         gathered.iter().zip(first..).map(|(steps, output)| stacked(&body, output, steps, 0));

@@ -18,7 +18,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
 ];
 
-fn gemm(n: &Call) -> Result<Tensor> {
+pub(super) fn gemm(n: &Call) -> Result<Tensor> {
     let turned = |x: Tensor, name| if n.flag(name) && x.rank() > 1 { x.mt() } else { Ok(x) };
     let (a, b) = (turned(n.x(0)?, "transA")?, turned(n.x(1)?, "transB")?);
     let (alpha, beta) = (n.float("alpha", 1.0), n.float("beta", 1.0));

@@ -15,6 +15,8 @@ mod index;
 mod linear_attention;
 mod loss;
 mod matrix;
+mod microsoft;
+mod ml;
 mod norm;
 mod pool;
 mod quantized;
@@ -83,6 +85,9 @@ const FAMILIES: &[(&str, &[&[Operator]])] = &[
     ("Strings", &[text::OPERATORS]),
     ("Control flow", &[control::OPERATORS]),
     ("Sequences and optionals", &[sequence::OPERATORS]),
+    ("ONNX Runtime's fusions", &[microsoft::fused::OPERATORS, microsoft::attention::OPERATORS]),
+    ("ONNX Runtime's quantisation", &[microsoft::quantized::OPERATORS, recurrent::QUANTIZED]),
+    ("Classical machine learning", &[ml::OPERATORS, ml::labels::OPERATORS, ml::trees::OPERATORS]),
 ];
 
 pub(crate) struct Operator {

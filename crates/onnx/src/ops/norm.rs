@@ -45,7 +45,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 pub(crate) static SPELLED_NORM: Operator =
     same("norm", |n| normalize(n, &axes(n.ints("axes"), n.x(0)?.rank())?, n.flag("centred")));
 
-fn from_axis(n: &Call) -> Result<Vec<isize>> {
+pub(super) fn from_axis(n: &Call) -> Result<Vec<isize>> {
     let rank = n.x(0)?.rank();
     Ok((n.axis(-1, rank)?..rank as isize).collect())
 }
@@ -56,7 +56,7 @@ fn moments(x: &Tensor, axes: &[isize]) -> Result<[Tensor; 2]> {
 }
 
 /// The first input over `axes`, times the second and plus the third.
-fn normalize(n: &Call, axes: &[isize], centred: bool) -> Result<Tensor> {
+pub(super) fn normalize(n: &Call, axes: &[isize], centred: bool) -> Result<Tensor> {
     let (x, epsilon, mut affine) = (n.x(0)?, n.float("epsilon", 1e-5), [n.maybe(1)?, n.maybe(2)?]);
     let first = x.rank() - axes.len();
     let y = if axes.iter().all(|&axis| axis as usize >= first) {

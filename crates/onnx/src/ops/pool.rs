@@ -11,9 +11,10 @@ use crate::error::ensure;
 
 pub(super) const OPERATORS: &[Operator] = &[
     many("MaxPool", max_pool),
-    same("AveragePool", average_pool),
+    same("AveragePool", |n| average(n, &n.x(0)?)),
     same("LpPool", |n| {
-        let (x, windows) = windows(n)?;
+        let x = n.x(0)?;
+        let windows = windows(n, &x)?;
         lp(n, &x, |powers| windows.slid(&windows.padded(powers, 0)?, 0)?.sum(windows.axes()))
     }),
     same("GlobalAveragePool", |n| n.x(0).and_then(|x| x.mean(everywhere(&x)?))),
@@ -22,16 +23,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     same("MaxUnpool", unpool),
 ];
 
-fn everywhere(x: &Tensor) -> Result<Keep<Vec<isize>>> {
+pub(super) fn everywhere(x: &Tensor) -> Result<Keep<Vec<isize>>> {
     Ok(Keep((2..).take(spatial(x)?.len()).collect()))
 }
 
-fn windows(n: &Call) -> Result<(Tensor, Windows)> {
-    let x = n.x(0)?;
-    let lens = spatial(&x)?;
+fn windows(n: &Call, x: &Tensor) -> Result<Windows> {
+    let lens = spatial(x)?;
     ensure!(n.ints("kernel_shape").is_some(), Format, "the attribute kernel_shape is missing");
-    let windows = Windows::over(n, lens, &n.sizes("kernel_shape", lens.len(), 1)?)?;
-    Ok((x, windows))
+    Windows::over(n, lens, &n.sizes("kernel_shape", lens.len(), 1)?)
 }
 
 fn lp(n: &Call, x: &Tensor, sum: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
@@ -49,7 +48,8 @@ fn library_options(x: &Tensor, windows: &Windows) -> Option<PoolOptions> {
 }
 
 fn max_pool(n: &Call) -> Result<Vec<Value>> {
-    let (x, windows) = windows(n)?;
+    let x = n.x(0)?;
+    let windows = windows(n, &x)?;
     if let Some(options) = library_options(&x, &windows).filter(|_| !n.wants(1)) {
         return super::values([x.max_pool2d_with(&windows.sizes, options)?]);
     }
@@ -79,9 +79,9 @@ fn max_pool(n: &Call) -> Result<Vec<Value>> {
     Ok(results)
 }
 
-fn average_pool(n: &Call) -> Result<Tensor> {
-    let ((x, windows), counts_padding) = (windows(n)?, n.flag("count_include_pad"));
-    if let Some(options) = library_options(&x, &windows).filter(|_| windows.dilations == [1, 1]) {
+pub(super) fn average(n: &Call, x: &Tensor) -> Result<Tensor> {
+    let (windows, counts_padding) = (windows(n, x)?, n.flag("count_include_pad"));
+    if let Some(options) = library_options(x, &windows).filter(|_| windows.dilations == [1, 1]) {
         return x.avg_pool2d_with(&windows.sizes, options.count_include_pad(counts_padding));
     }
     // Without dilation PyTorch settles it: the overhang is not padding.
@@ -94,8 +94,8 @@ fn average_pool(n: &Call) -> Result<Tensor> {
          the standard's cases count the overhang, and ONNX Runtime does not"
     );
     let sum = |x: &Tensor, fill| windows.slid(&windows.padded(x, fill)?, 0)?.sum(windows.axes());
-    let counts = sum(&Tensor::ones([&[1, 1], spatial(&x)?].concat())?, i32::from(counts_padding))?;
-    sum(&widened(&x)?, 0)?.try_div(counts)?.to(x.dtype())
+    let counts = sum(&Tensor::ones([&[1, 1], spatial(x)?].concat())?, i32::from(counts_padding))?;
+    sum(&widened(x)?, 0)?.try_div(counts)?.to(x.dtype())
 }
 
 fn unpool(n: &Call) -> Result<Tensor> {

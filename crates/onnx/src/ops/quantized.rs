@@ -13,30 +13,11 @@ use crate::{ElementType, Value};
 const EXACT_TERMS: usize = 256;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    many("QuantizeLinear", |n| {
-        let (x, default) = (n.x(0)?, n.given(2).map(|_| n.element(2)).transpose()?);
-        let element = n.element_named("output_dtype")?.or(default).unwrap_or(ElementType::U8);
-        let precision = n.element_named("precision")?.unwrap_or(n.element(1)?).dtype();
-        let precision = if precision.is_floating_point() { precision } else { DType::F32 };
-        let scaled = x.to(precision)?.try_div(spread(n, &x, n.x(1)?)?.to(precision)?)?;
-        let zero = n.maybe(2)?.map_or_else(|| Tensor::zeros(()), |zero| spread(n, &x, zero))?;
-        Ok(vec![quantize(&scaled, &zero, element, n.int("saturate", 1) != 0)?])
-    }),
-    plain("DequantizeLinear", |n| {
-        let (x, element) = (n.x(0)?, n.element_named("output_dtype")?.unwrap_or(n.element(1)?));
-        let zero = n.maybe(2)?.map_or_else(|| Tensor::zeros(()), |zero| spread(n, &x, zero))?;
-        let inputs = [&x.to(DType::F32)?, &zero, &spread(n, &x, n.x(1)?)?];
-        zip(inputs, |[x, zero, scale]| (x - zero) * scale)?.to(element.dtype())
-    }),
+    many("QuantizeLinear", quantize_linear),
+    plain("DequantizeLinear", dequantize_linear),
     many("DynamicQuantizeLinear", |n| {
-        let x = n.x(0)?;
-        let [scale, zero] = Tensor::zip_map([&x.min()?, &x.max()?], |[low, high]| {
-            let (low, high) = (low.minimum(0), high.maximum(0));
-            let scale = high.eq(low).select(1, (high - low) / 255);
-            [scale, (-low / scale).minimum(255).round()]
-        })?;
-        let y = quantize(&x.try_div(&scale)?, &zero, ElementType::U8, true)?;
-        values([y.tensor()?.clone(), scale, zero.to(DType::U8)?])
+        let [y, scale, zero] = quantize_dynamically(&n.x(0)?)?;
+        values([y.to(DType::U8)?, scale, zero.to(DType::U8)?])
     }),
     plain("MatMulInteger", |n| product(n, [0, 2], [1, 3])),
     plain("ConvInteger", |n| convolution(n, [0, 2], [1, 3])),
@@ -53,6 +34,34 @@ pub(super) const OPERATORS: &[Operator] = &[
     plain("DequantizePacked", unpack),
 ];
 
+pub(super) fn quantize_linear(n: &Call) -> Result<Vec<Value>> {
+    let (x, default) = (n.x(0)?, n.given(2).map(|_| n.element(2)).transpose()?);
+    let element = n.element_named("output_dtype")?.or(default).unwrap_or(ElementType::U8);
+    let precision = n.element_named("precision")?.unwrap_or(n.element(1)?).dtype();
+    let precision = if precision.is_floating_point() { precision } else { DType::F32 };
+    let scaled = x.to(precision)?.try_div(spread(n, &x, n.x(1)?)?.to(precision)?)?;
+    let zero = n.maybe(2)?.map_or_else(|| Tensor::zeros(()), |zero| spread(n, &x, zero))?;
+    Ok(vec![quantize(&scaled, &zero, element, n.int("saturate", 1) != 0)?])
+}
+
+pub(super) fn dequantize_linear(n: &Call) -> Result<Tensor> {
+    let (x, element) = (n.x(0)?, n.element_named("output_dtype")?.unwrap_or(n.element(1)?));
+    let zero = n.maybe(2)?.map_or_else(|| Tensor::zeros(()), |zero| spread(n, &x, zero))?;
+    let inputs = [&x.to(DType::F32)?, &zero, &spread(n, &x, n.x(1)?)?];
+    zip(inputs, |[x, zero, scale]| (x - zero) * scale)?.to(element.dtype())
+}
+
+/// `x` as integers from 0 to 255, their scale and their zero point, all in f32.
+pub(super) fn quantize_dynamically(x: &Tensor) -> Result<[Tensor; 3]> {
+    let [scale, zero] = Tensor::zip_map([&x.min()?, &x.max()?], |[low, high]| {
+        let (low, high) = (low.minimum(0), high.maximum(0));
+        let scale = high.eq(low).select(1, (high - low) / 255);
+        [scale, (-low / scale).minimum(255).round()]
+    })?;
+    let y = quantize(&x.try_div(&scale)?, &zero, ElementType::U8, true)?;
+    Ok([y.tensor()?.to(DType::F32)?, scale, zero])
+}
+
 /// A scale or zero point, for the whole of `x`, each place along its axis, or each block there.
 fn spread(n: &Call, x: &Tensor, given: Tensor) -> Result<Tensor> {
     if given.numel() == 1 {
@@ -66,7 +75,12 @@ fn spread(n: &Call, x: &Tensor, given: Tensor) -> Result<Tensor> {
     given.index_select(axis, &blocks)
 }
 
-fn quantize(scaled: &Tensor, zero: &Tensor, element: ElementType, saturate: bool) -> Result<Value> {
+pub(super) fn quantize(
+    scaled: &Tensor,
+    zero: &Tensor,
+    element: ElementType,
+    saturate: bool,
+) -> Result<Value> {
     let (scaled, zero) = (widened(scaled)?, zero.to(DType::F32)?);
     if let Kind::Small(_) = element.kind() {
         return Ok(Value::held(element.convert(&scaled.try_add(zero)?, saturate)?, element));
@@ -82,12 +96,12 @@ fn requantize(n: &Call, sums: &Tensor, scale: &Tensor) -> Result<Vec<Value>> {
 }
 
 /// A vector for the left matrix runs down its rows.
-fn by_row(x: Tensor) -> Result<Tensor> {
+pub(super) fn by_row(x: Tensor) -> Result<Tensor> {
     if x.rank() == 1 && x.numel() > 1 { x.unsqueeze(1) } else { Ok(x) }
 }
 
 /// An input less its zero point, as f32.
-fn centred(
+pub(super) fn centred(
     n: &Call,
     [input, zero]: [usize; 2],
     place: impl Fn(Tensor) -> Result<Tensor>,
@@ -96,12 +110,16 @@ fn centred(
     n.maybe(zero)?.map_or(Ok(x.clone()), |zero| x.try_sub(place(zero.to(DType::F32)?)?))
 }
 
-/// The exact product, from the fast float kernel, a few terms at a time.
-fn product(n: &Call, left: [usize; 2], right: [usize; 2]) -> Result<Tensor> {
+pub(super) fn product(n: &Call, left: [usize; 2], right: [usize; 2]) -> Result<Tensor> {
     let (a, b) = (centred(n, left, by_row)?, centred(n, right, Ok)?);
     if n.element(left[0])?.dtype().is_floating_point() {
         return a.matmul(&b);
     }
+    exact_product(&a, &b)
+}
+
+/// The i32 product of small integers in f32, from the fast float kernel, a few terms at a time.
+pub(super) fn exact_product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let (terms, inner) = (a.size(-1)?, if b.rank() == 1 { 0 } else { -2 });
     ensure!(terms == b.size(inner)?, Shape, "cannot multiply {:?} by {:?}", a.shape(), b.shape());
     let part = |start: usize| {

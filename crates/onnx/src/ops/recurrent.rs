@@ -1,9 +1,10 @@
 //! RNN, GRU and LSTM, with the activations, clipping and peepholes that PyTorch's layers lack.
 
-use rushlight::{Result, Tensor};
+use rushlight::{DType, Result, Tensor};
 
 use super::elementwise::hard_sigmoid;
 use super::index::reversed;
+use super::quantized::quantize_dynamically;
 use super::{Call, Operator, along, many};
 use crate::Value;
 use crate::error::{bail, ensure};
@@ -13,6 +14,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     many("GRU", |n| layer(n, 3, &["Sigmoid", "Tanh"], gru)),
     many("LSTM", |n| layer(n, 4, &["Sigmoid", "Tanh", "Tanh"], lstm)),
 ];
+
+/// An LSTM whose weights are integers, and whose inputs are rounded before each product.
+pub(super) const QUANTIZED: &[Operator] =
+    &[many(QUANTIZED_LSTM, |n| layer(n, 4, &["Sigmoid", "Tanh", "Tanh"], lstm))];
+const QUANTIZED_LSTM: &str = "com.microsoft.DynamicQuantizeLSTM";
 
 type Activation = Box<dyn Fn(&Tensor) -> Tensor>;
 
@@ -35,8 +41,28 @@ impl Cell<'_> {
     fn hidden(&self, h: &Tensor, first: usize, count: usize) -> Result<Tensor> {
         let width = h.size(1)?;
         let part = |x: &Tensor| x.narrow(0, first * width, count * width);
-        h.linear(&part(&self.weight)?, self.bias.as_ref().map(part).transpose()?.as_ref())
+        multiplied(self.n, h)?
+            .linear(&part(&self.weight)?, self.bias.as_ref().map(part).transpose()?.as_ref())
     }
+}
+
+/// The weights of input 1 or 2, as `[directions, gates · width, inputs]`.
+fn weights(n: &Call, input: usize) -> Result<Tensor> {
+    if n.operator() != QUANTIZED_LSTM {
+        return n.x(input);
+    }
+    let integers = n.x(input)?.mt()?.to(DType::F32)?;
+    let by_row = |input| n.x(input)?.to(DType::F32)?.reshape((integers.size(0)?, -1, 1));
+    integers.try_sub(by_row(7 + 2 * input)?)?.try_mul(by_row(6 + 2 * input)?)
+}
+
+/// `x` as a product sees it.
+fn multiplied(n: &Call, x: &Tensor) -> Result<Tensor> {
+    if n.operator() != QUANTIZED_LSTM {
+        return Ok(x.clone());
+    }
+    let [integers, scale, zero] = quantize_dynamically(x)?;
+    integers.try_sub(zero)?.try_mul(scale)
 }
 
 /// From the input's terms and the states, to the new states.
@@ -117,14 +143,15 @@ fn layer(n: &Call, gates: usize, defaults: &[&str], step: Step) -> Result<Vec<Va
     let directions = if direction == "bidirectional" { 2 } else { 1 };
     let activations = activations(n, defaults, directions)?;
     let turned = |x: Tensor| if n.flag("layout") { x.transpose(0, 1) } else { Ok(x) };
-    let x = turned(n.x(0)?)?;
-    let ([steps, batch, _], [_, rows, width]) = (x.sizes()?, n.x(2)?.sizes()?);
+    let x = multiplied(n, &turned(n.x(0)?)?)?;
+    let (input_weights, hidden_weights) = (weights(n, 1)?, weights(n, 2)?);
+    let ([steps, batch, _], [_, rows, width]) = (x.sizes()?, hidden_weights.sizes()?);
     ensure!(
         rows == gates * width,
         Shape,
         "a hidden weight of {rows} by {width} is not {gates} gates"
     );
-    let lengths = n.maybe(4)?.map(|lengths| lengths.to(rushlight::DType::I64)).transpose()?;
+    let lengths = n.maybe(4)?.map(|lengths| lengths.to(DType::I64)).transpose()?;
     super::control::check_unrolling(n, steps)?;
 
     let mut results = vec![Vec::new(); if gates == 4 { 3 } else { 2 }];
@@ -136,12 +163,13 @@ fn layer(n: &Call, gates: usize, defaults: &[&str], step: Step) -> Result<Vec<Va
             None => x.flip(0),
         };
         let bias = |half: usize| own(3)?.map(|both| both.narrow(0, half * rows, rows)).transpose();
-        let terms = in_order(x.clone())?.linear(&n.x(1)?.select(0, way)?, bias(0)?.as_ref())?;
+        let terms =
+            in_order(x.clone())?.linear(&input_weights.select(0, way)?, bias(0)?.as_ref())?;
         let activations = &activations[way * defaults.len()..];
         let cell = Cell {
             n,
             activations,
-            weight: n.x(2)?.select(0, way)?,
+            weight: hidden_weights.select(0, way)?,
             bias: bias(1)?,
             peepholes: own(7)?,
         };

@@ -76,6 +76,15 @@ fn a_loop_follows_its_data_and_passes_gradients() -> Result<()> {
 }
 
 #[test]
+fn a_loop_with_only_a_count_stops_when_its_body_says() -> Result<()> {
+    let mut file = doubling();
+    file.graph.as_mut().unwrap().node[0].input[1].clear();
+    let outputs = run(&load(&file)?, &[tensor![20f32], Tensor::new(9i64)]);
+    assert_close(&outputs[1], &tensor![40f32, 80.0, 160.0]);
+    Ok(())
+}
+
+#[test]
 fn a_branch_on_a_shape_is_folded() -> Result<()> {
     manual_seed(0)?;
     let branch = |name, line| Attribute::graph(name, graph("> out", nodes(line), &[]));

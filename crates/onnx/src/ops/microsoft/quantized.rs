@@ -1,0 +1,188 @@
+//! Operators on quantised tensors. Products are of exact integers; the rest decode their inputs,
+//! work in floats, and round the result.
+
+use rushlight::{DType, Result, Tensor};
+
+use super::{fused, plus};
+use crate::Value;
+use crate::error::ensure;
+use crate::ops::call::axis;
+use crate::ops::elementwise::rows;
+use crate::ops::index::wrapped;
+use crate::ops::quantized::{
+    by_row, centred, exact_product, product, quantize, quantize_dynamically,
+};
+use crate::ops::{Call, Operator, many, plain, pool, quantized, same, widened, zip};
+
+pub(in crate::ops) const OPERATORS: &[Operator] = &[
+    many("com.microsoft.QuantizeLinear", quantized::quantize_linear),
+    plain("com.microsoft.DequantizeLinear", quantized::dequantize_linear),
+    many("com.microsoft.QLinearAdd", |n| rounded(n, &real(n, 0)?.try_add(real(n, 3)?)?, 6, 0)),
+    many("com.microsoft.QLinearMul", |n| rounded(n, &real(n, 0)?.try_mul(real(n, 3)?)?, 6, 0)),
+    many("com.microsoft.QLinearSigmoid", |n| unary(n, |x| Ok(x.sigmoid()))),
+    many("com.microsoft.QLinearLeakyRelu", |n| {
+        unary(n, |x| Ok(x.leaky_relu(n.float("alpha", 0.01))))
+    }),
+    many("com.microsoft.QLinearSoftmax", |n| {
+        let flattens = n.int("opset", 13) < 13;
+        unary(n, |x| {
+            let axis = n.axis(if flattens { 1 } else { -1 }, x.rank())?;
+            rows(x, axis, flattens, |x, axis| x.softmax(axis))
+        })
+    }),
+    many("com.microsoft.QLinearAveragePool", |n| {
+        let mean = with_channels_first(n, &real(n, 0)?, |x| pool::average(n, x))?;
+        // Means often lie halfway, and here ONNX Runtime adds the zero point before it rounds.
+        let shifted = plus(n, mean.try_div(n.x(3)?)?, 4)?;
+        Ok(vec![quantize(&shifted, &Tensor::zeros(())?, n.element(0)?, true)?])
+    }),
+    many("com.microsoft.QLinearGlobalAveragePool", |n| {
+        let mean = |x: &Tensor| x.mean(pool::everywhere(x)?);
+        unary(n, |x| with_channels_first(n, x, mean))
+    }),
+    many("com.microsoft.QLinearWhere", |n| {
+        rounded(n, &n.x(0)?.where_(real(n, 1)?, real(n, 4)?)?, 7, 1)
+    }),
+    many("com.microsoft.QLinearConcat", |n| {
+        let first = real(n, 2)?;
+        let parts = (2..n.input_count()).step_by(3).map(|input| real(n, input));
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        rounded(n, &Tensor::cat(&parts, n.axis(0, first.rank())?)?, 0, 2)
+    }),
+    many("com.microsoft.QGemm", gemm),
+    plain("com.microsoft.MatMulIntegerToFloat", |n| {
+        plus(n, scaled_product(n, [0, 2, 4], [1, 3, 5])?, 6)
+    }),
+    same("com.microsoft.DynamicQuantizeMatMul", |n| {
+        let [a, scale, zero] = quantize_dynamically(&n.x(0)?)?;
+        let sums = exact_product(&a.try_sub(zero)?, &centred(n, [1, 3], Ok)?)?;
+        plus(n, sums.to(DType::F32)?.try_mul(scale.try_mul(n.x(2)?)?)?, 4)
+    }),
+    many("com.microsoft.QEmbedLayerNormalization", |n| {
+        fused::embed(n, None, &|input| decoded(n, [input, input + 6, input + 11]))
+    }),
+    same("com.microsoft.MatMulNBits", matmul_on_blocks),
+    plain("com.microsoft.GatherBlockQuantized", gather_blocks),
+];
+
+/// The floats that three inputs stand for: integers, their scale, and their zero point.
+fn decoded(n: &Call, [input, scale, zero]: [usize; 3]) -> Result<Tensor> {
+    centred(n, [input, zero], Ok)?.try_mul(n.x(scale)?)
+}
+
+/// The same for three inputs in a row.
+fn real(n: &Call, first: usize) -> Result<Tensor> {
+    decoded(n, [first, first + 1, first + 2])
+}
+
+/// `y` in the type of the input `like`, by the input `scale` and the zero point after that.
+fn rounded(n: &Call, y: &Tensor, scale: usize, like: usize) -> Result<Vec<Value>> {
+    let zero = n.maybe(scale + 1)?.map_or_else(|| Tensor::zeros(()), Ok)?;
+    Ok(vec![quantize(&y.try_div(n.x(scale)?)?, &zero, n.element(like)?, true)?])
+}
+
+fn unary(n: &Call, f: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Vec<Value>> {
+    rounded(n, &f(&real(n, 0)?)?, 3, 0)
+}
+
+/// `f` of an image that may have its channels last.
+fn with_channels_first(
+    n: &Call,
+    x: &Tensor,
+    f: impl FnOnce(&Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    if n.flag("channels_last") { f(&x.movedim(-1, 1)?)?.movedim(1, -1) } else { f(x) }
+}
+
+/// The product of two matrices, each given as for [`decoded`].
+pub(super) fn scaled_product(n: &Call, left: [usize; 3], right: [usize; 3]) -> Result<Tensor> {
+    let sums = product(n, [left[0], left[2]], [right[0], right[2]])?.to(DType::F32)?;
+    let scale = by_row(widened(&n.x(left[1])?)?)?.try_mul(n.x(right[1])?)?;
+    sums.try_mul(scale)?.to(n.x(left[1])?.dtype())
+}
+
+fn gemm(n: &Call) -> Result<Vec<Value>> {
+    let operand = |input: usize, transposed: &'static str| {
+        let x = n.x(input)?.to(DType::F32)?;
+        let x = if n.flag(transposed) { x.mt()? } else { x };
+        x.try_sub(n.x(input + 2)?.to(DType::F32)?)
+    };
+    let sums = plus(n, exact_product(&operand(0, "transA")?, &operand(3, "transB")?)?, 6)?;
+    let scale = n.x(1)?.try_mul(n.x(4)?)?.try_mul(n.float("alpha", 1.0))?;
+    let y = sums.to(DType::F32)?.try_mul(scale)?;
+    if n.given(7).is_some() { rounded(n, &y, 7, 0) } else { Ok(vec![y.into()]) }
+}
+
+fn bits(n: &Call) -> Result<usize> {
+    let bits = n.count("bits", Some(4))?;
+    ensure!(matches!(bits, 2 | 4 | 8), Unsupported, "bits is {bits}, not 2, 4 or 8");
+    Ok(bits)
+}
+
+/// The fields of the bytes along the last axis, lowest first.
+fn unpacked(bytes: &Tensor, bits: usize) -> Result<Tensor> {
+    let inputs = [&bytes.unsqueeze(-1)?, &Tensor::arange(8 / bits)?];
+    let fields = zip(inputs, |[byte, place]| byte >> (place * bits) & ((1 << bits) - 1))?;
+    fields.to(DType::U8)?.flatten(-2, -1)
+}
+
+/// The zero point of unsigned integers that are given none.
+fn middle(bits: usize) -> Result<Tensor> {
+    Tensor::full((), 1i64 << (bits - 1))
+}
+
+/// Along `axis`, each of the `integers` takes the scale and the zero point that `groups` picks.
+fn from_groups(
+    [integers, scales, zeros]: [&Tensor; 3],
+    axis: isize,
+    groups: &Tensor,
+) -> Result<Tensor> {
+    let spread =
+        |x: &Tensor| if x.rank() == 0 { Ok(x.clone()) } else { x.index_select(axis, groups) };
+    let inputs = [&integers.to(DType::F32)?, &spread(scales)?, &spread(&zeros.to(DType::F32)?)?];
+    zip(inputs, |[q, scale, zero]| (q - zero) * scale)?.to(scales.dtype())
+}
+
+fn matmul_on_blocks(n: &Call) -> Result<Tensor> {
+    ensure!(!n.flag("weight_prepacked"), Unsupported, "weight_prepacked is not supported");
+    let (x, bits, block) = (n.x(0)?, bits(n)?, n.count("block_size", None)?);
+    let (outputs, inputs) = (n.count("N", None)?, n.count("K", None)?);
+    let by_output = |x: Tensor| x.reshape((outputs, -1));
+    let integers = unpacked(&by_output(n.x(1)?)?, bits)?.narrow(1, 0, inputs)?;
+    let zeros = match n.maybe(3)? {
+        Some(packed) if packed.dtype() == DType::U8 => unpacked(&by_output(packed)?, bits)?,
+        Some(floats) => by_output(floats)?,
+        None => middle(bits)?,
+    };
+    let groups = match n.maybe(4)? {
+        Some(given) => given.narrow(0, 0, inputs)?.to(DType::I64)?,
+        None => Tensor::arange(inputs)?.floor_divide(block)?,
+    };
+    let weight = from_groups([&integers, &by_output(n.x(2)?)?, &zeros], 1, &groups)?;
+    x.linear(&weight.to(x.dtype())?, n.maybe(5)?.as_ref())
+}
+
+fn gather_blocks(n: &Call) -> Result<Tensor> {
+    let (data, indices, block) = (n.x(0)?, n.x(1)?, n.count("block_size", Some(128))?);
+    let gathered = axis(n.int("gather_axis", 0), data.rank())?;
+    let quantized = axis(n.int("quantize_axis", 1), data.rank())?;
+    let flat = wrapped(&indices, data.size(gathered)?)?.reshape(indices.numel())?;
+    // Only the rows that are asked for are decoded, if they are made of whole blocks.
+    let early =
+        |x: Tensor| if gathered == quantized { Ok(x) } else { x.index_select(gathered, &flat) };
+    let is_packed = n.element(0)? == crate::ElementType::U8;
+    let read = |x: Tensor| if is_packed { unpacked(&early(x)?, bits(n)?) } else { early(x) };
+    let zeros = match n.maybe(3)? {
+        Some(given) => read(given)?,
+        None if is_packed => middle(bits(n)?)?,
+        None => Tensor::zeros(())?,
+    };
+    let integers = read(data)?;
+    let groups = Tensor::arange(integers.size(quantized)?)?.floor_divide(block)?;
+    let mut y = from_groups([&integers, &early(n.x(2)?)?, &zeros], quantized, &groups)?;
+    if gathered == quantized {
+        y = y.index_select(gathered, &flat)?;
+    }
+    let (before, after) = y.shape().split_at(gathered as usize);
+    y.reshape([before, indices.shape(), &after[1..]].concat())
+}
