@@ -37,7 +37,8 @@ pub(crate) fn prepare(
     let in_place = call.in_place.iter().filter(|&&(i, o)| is_kept(i) && is_kept(inputs + o));
     let (in_place, (inputs, outputs)) =
         (in_place.copied().collect::<Vec<_>>(), specs.split_at(inputs));
-    let kernel = prepare(&Call { op: call.op, inputs, outputs, in_place: &in_place });
+    let kernel =
+        prepare(&Call { op: call.op, inputs, outputs, in_place: &in_place, constants: &[] });
     Box::new(Staged { copies, kernel })
 }
 

@@ -62,7 +62,11 @@ fn joined(maps: &[Noted]) -> Noted {
 fn compile(calls: &[Noted], architecture: u32, always_wide: bool) -> BTreeSet<String> {
     let options = Options { always_wide, ..Options::default() };
     let texts = calls.iter().flat_map(|(op, inputs, outputs)| {
-        match sources(&Call { op, inputs, outputs, in_place: &[] }, architecture, options) {
+        match sources(
+            &Call { op, inputs, outputs, in_place: &[], constants: &[] },
+            architecture,
+            options,
+        ) {
             Err(_) if matches!(op, Op::Named(_)) => Vec::new(),
             planned => planned.unwrap(),
         }

@@ -240,6 +240,12 @@ impl Node {
             views.iter().map(|view| view.spec.clone()).collect()
         };
         let (inputs, outputs) = (specs(&self.inputs), specs(&self.outputs));
-        Some(f(&Call { op: self.op()?, inputs: &inputs, outputs: &outputs, in_place }))
+        Some(f(&Call {
+            op: self.op()?,
+            inputs: &inputs,
+            outputs: &outputs,
+            in_place,
+            constants: &[],
+        }))
     }
 }

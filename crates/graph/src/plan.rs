@@ -6,7 +6,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use rushlight_kernel::{Buffer, Launch};
+use rushlight_kernel::{Buffer, Call, Launch};
 use smallvec::SmallVec;
 
 use crate::recordings::Recordings;
@@ -68,12 +68,13 @@ struct Buffers<'a> {
 }
 
 impl Plan {
-    /// Plans the memory of a lowered graph, and prepares its kernels.
+    /// Plans the memory of a lowered graph, and prepares its kernels. `frozen` says which values
+    /// are weights that will probably never change.
     ///
     /// # Safety
     /// Each kernel is as its op describes, and is one that its backend takes. Each view lies in
     /// its value, and each value is written once, before it is read.
-    pub unsafe fn new(mut graph: Graph) -> Result<Self, Failure> {
+    pub unsafe fn new(mut graph: Graph, frozen: &[bool]) -> Result<Self, Failure> {
         static PLANS: AtomicUsize = AtomicUsize::new(0);
         let recorder = recorder(&graph);
         let alignment = recorder.and_then(|device| device.0.alignment());
@@ -82,7 +83,7 @@ impl Plan {
         let mut steps = Vec::with_capacity(graph.nodes.len());
         for node in &graph.nodes {
             // SAFETY: the caller makes the same promise.
-            let launch = unsafe { prepare(&graph, &memory, node) };
+            let launch = unsafe { prepare(&graph, &memory, node, frozen) };
             steps.push(Step {
                 launch: launch.map_err(|error| Failure { site: node.site, cause: error.into() })?,
                 inputs: node.inputs.iter().map(|view| memory.block(view)).collect(),
@@ -143,6 +144,9 @@ impl Plan {
         let mut buffers =
             Buffers { memory: &self.memory, parts: &arenas.parts, held: given.collect() };
         drop(inputs);
+        for (_, written) in &self.graph.writes {
+            buffers.get(self.memory.block(written)).forget_derived();
+        }
         buffers.allocate(&self.allocated_first, runtime)?;
 
         let is_observing = runtime.is_observing();
@@ -189,15 +193,18 @@ unsafe fn prepare(
     graph: &Graph,
     memory: &Memory,
     node: &Node,
+    frozen: &[bool],
 ) -> rushlight_kernel::Result<Option<Box<dyn Launch>>> {
     assert!(!matches!(node.work, Work::Array(_)), "a trace of whole arrays cannot be run");
     if node.is_empty() {
         return Ok(None);
     }
+    let is_frozen = |&input: &usize| frozen.get(node.inputs[input].value) == Some(&true);
+    let constants: SmallVec<[usize; 4]> = (0..node.inputs.len()).filter(is_frozen).collect();
     let launch = node.with_call(&memory.in_place(node), |call| {
         call.check_dtypes()?;
         // SAFETY: the caller makes the same promise, and the memory plan keeps to `overwritable`.
-        unsafe { graph.device_of(node).0.prepare(call) }
+        unsafe { graph.device_of(node).0.prepare(&Call { constants: &constants, ..*call }) }
     });
     launch.transpose()
 }

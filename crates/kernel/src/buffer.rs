@@ -21,6 +21,9 @@ pub struct Buffer {
     handle: usize,
     bytes: usize,
     lender: Option<Arc<dyn Lender>>,
+    /// Without `std`, memory is too scarce for a second form of anything.
+    #[cfg(feature = "std")]
+    derived: crate::derived::Derived,
 }
 
 impl Buffer {
@@ -29,7 +32,7 @@ impl Buffer {
     /// # Safety
     /// No byte of it is read before it has been written, by [`Self::write`] or by a launch.
     pub unsafe fn uninit(backend: &'static dyn Backend, bytes: usize) -> Result<Self> {
-        Ok(Self { backend, handle: backend.allocate(bytes)?, bytes, lender: None })
+        Ok(Self::new(backend, backend.allocate(bytes)?, bytes, None))
     }
 
     /// Memory that goes back to `lender`.
@@ -43,7 +46,46 @@ impl Buffer {
         bytes: usize,
         lender: Arc<dyn Lender>,
     ) -> Self {
-        Self { backend, handle, bytes, lender: Some(lender) }
+        Self::new(backend, handle, bytes, Some(lender))
+    }
+
+    #[inline]
+    fn new(
+        backend: &'static dyn Backend,
+        handle: usize,
+        bytes: usize,
+        lender: Option<Arc<dyn Lender>>,
+    ) -> Self {
+        Self {
+            backend,
+            handle,
+            bytes,
+            lender,
+            #[cfg(feature = "std")]
+            derived: Default::default(),
+        }
+    }
+
+    /// The form of the contents that `key` stands for, which `derive` makes once it has been asked
+    /// for a few times. It is only for the [constants](crate::Call::constants) of a call.
+    #[cfg_attr(not(feature = "std"), allow(unused_variables))]
+    pub fn derived<T: Any + Send + Sync>(
+        &self,
+        key: &[isize],
+        derive: impl FnOnce() -> Option<T>,
+    ) -> Option<Arc<T>> {
+        #[cfg(feature = "std")]
+        return self.derived.get(key, derive);
+        #[cfg(not(feature = "std"))]
+        None
+    }
+
+    /// Drops what was [derived](Self::derived). Whoever launches a kernel that overwrites a buffer
+    /// which may have been a constant calls this first.
+    #[inline]
+    pub fn forget_derived(&self) {
+        #[cfg(feature = "std")]
+        self.derived.forget();
     }
 
     /// Who lent the memory, if anyone.
@@ -67,6 +109,7 @@ impl Buffer {
     pub fn write(&mut self, start: usize, bytes: &[u8]) -> Result<()> {
         self.check_range(start, bytes.len());
         assert!(start.is_multiple_of(4), "a write must start at a whole word");
+        self.forget_derived();
         // SAFETY: the backend is the buffer's own, and the range has been checked.
         unsafe { self.backend.write(self, start, bytes) }
     }

@@ -20,6 +20,9 @@ pub struct Call<'a> {
     /// inputs of [`Op::overwritable`] appear here. If the buffer is also another input, it is
     /// the same view of it. Every other output has a buffer to itself.
     pub in_place: &'a [(usize, usize)],
+    /// The inputs that will probably be the same at every run, such as frozen weights. It is worth
+    /// keeping another form of those with their buffers; see [`Buffer::derived`](crate::Buffer).
+    pub constants: &'a [usize],
 }
 
 impl Call<'_> {
@@ -141,7 +144,9 @@ mod tests {
         let spec = |&dtype: &DType| Spec::contiguous(dtype, &[2, 2]);
         let inputs: Vec<_> = inputs.iter().map(spec).collect();
         let outputs = alloc::vec![spec(&F32); outputs];
-        match (Call { op, inputs: &inputs, outputs: &outputs, in_place: &[] }).check_dtypes() {
+        match (Call { op, inputs: &inputs, outputs: &outputs, in_place: &[], constants: &[] })
+            .check_dtypes()
+        {
             Ok(()) => None,
             Err(Error::Mistyped { input, .. }) => Some(input),
             Err(other) => panic!("{other}"),

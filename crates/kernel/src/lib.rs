@@ -16,6 +16,8 @@ mod buffer;
 mod cache;
 mod call;
 mod collective;
+#[cfg(feature = "std")]
+mod derived;
 mod dtype;
 mod error;
 pub mod host;

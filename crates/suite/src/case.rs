@@ -58,7 +58,7 @@ impl Case {
     fn with_call<T>(&self, action: impl FnOnce(&Call) -> T) -> T {
         let inputs: Vec<_> = self.inputs.iter().map(|input| input.spec.clone()).collect();
         let (op, outputs, in_place) = (&self.op, &self.outputs[..], &self.in_place[..]);
-        action(&Call { op, inputs: &inputs, outputs, in_place })
+        action(&Call { op, inputs: &inputs, outputs, in_place, constants: &[] })
     }
 
     fn prepare(&self, backend: &dyn Backend) -> Result<Box<dyn Launch>> {

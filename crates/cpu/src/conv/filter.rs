@@ -1,6 +1,7 @@
 //! A convolution's weight as the right side of a product: a row for each tap and input channel, in
 //! that order, and a column for each output channel.
 
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use rushlight_kernel::{Buffer, Spec};
@@ -21,6 +22,14 @@ impl Filter {
         let layout = &weight.layout;
         let (taps, count) = (Axis::of(layout, 3..5), layout.shape[3] * layout.shape[4]);
         Self { first: Matrix::new(weight, [2, cols]), group_stride: layout.strides[0], taps, count }
+    }
+
+    /// Tells one packing of `weight` from another, by the channels in a block, the columns in a
+    /// panel, and the taps or points of each.
+    pub fn key(weight: &Spec, packing: [usize; 3]) -> Vec<isize> {
+        let layout = &weight.layout;
+        let sizes = packing.iter().chain([&layout.offset]).chain(&layout.shape);
+        sizes.map(|&size| size as isize).chain(layout.strides.iter().copied()).collect()
     }
 
     /// The input channels of one group.

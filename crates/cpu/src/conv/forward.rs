@@ -14,8 +14,8 @@ use super::image::{Image, Slide};
 use super::winograd::{self, Winograd};
 use crate::Level;
 use crate::matmul::{
-    Ahead, BAND, Block, Blocked, DEPTH, Factors, Finish, Left, Matrix, Operands, Part, Right, Rows,
-    Size, Sum, Target,
+    Ahead, BAND, Block, Blocked, DEPTH, Factors, Finish, Left, Matrix, Operands, Part, Prepacking,
+    Right, Rows, Size, Sum, Target,
 };
 
 struct Correlation {
@@ -46,9 +46,14 @@ pub(super) fn correlate(
     let finish = Finish::new(level, (epilogue, DType::F32), call, 1, Some(&view));
     let (spec, slides, windows) = image;
     if groups == 1 && winograd::pays(&slides, [inputs, outputs], spec.layout.shape[0], windows) {
-        return Box::new(Winograd::new(level, image, weight, finish));
+        return Box::new(Winograd::new(level, image, weight, call, finish));
     }
-    Box::new(Correlation::new(level, Image::new(spec, slides, windows), weight, depthwise, finish))
+    let mut correlation =
+        Correlation::new(level, Image::new(spec, slides, windows), weight, depthwise, finish);
+    let Correlation { image, channels, product, .. } = &mut correlation;
+    let key = || Filter::key(weight, [*channels, product.kernels.width, image.taps()]);
+    product.prepacking = Prepacking::new(call, 1, image.count(), key);
+    Box::new(correlation)
 }
 
 impl Correlation {

@@ -9,7 +9,9 @@ use core::ops::Range;
 use rushlight_kernel::Result;
 
 use super::finish::{Finish, Operands};
-use super::{Ahead, Kernels, Matrix, Partials, Right, Rows, Sum, TILE_ROWS, Target};
+use super::{
+    Ahead, Kernels, Matrix, Partials, Prepacked, Prepacking, Right, Rows, Sum, TILE_ROWS, Target,
+};
 use crate::pool;
 use crate::scratch::Scratch;
 
@@ -53,6 +55,9 @@ pub(crate) trait Factors<T>: Sync {
     unsafe fn multiply(&self, part: &Part, block: &mut Block<T>, target: &Target<T>);
 }
 
+/// The factors, and their right side if that was packed beforehand.
+type Sides<'a, T> = (&'a dyn Factors<T>, Option<&'a Prepacked<T>>);
+
 /// What the bands of one block share.
 pub(crate) struct Block<T> {
     pub right: Right<T>,
@@ -89,6 +94,8 @@ pub(crate) struct Blocked<T: 'static> {
     splits: usize,
     /// Whether it is worth more than one task.
     pub large: bool,
+    /// Set if the right side is a frozen weight, which [`Factors::right`] always packs.
+    pub prepacking: Option<Prepacking>,
     finish: Finish,
 }
 
@@ -96,7 +103,8 @@ impl<T: Sum> Blocked<T> {
     pub fn new(kernels: &'static Kernels<T>, size: Size, finish: Finish) -> Self {
         let task = [size.rows, size.cols];
         let large = size.work(&finish) >= 2 * TASK_WORK;
-        let mut product = Self { kernels, size, task, grid: [1, 1], splits: 1, large, finish };
+        let mut product =
+            Self { kernels, size, task, grid: [1, 1], splits: 1, large, prepacking: None, finish };
         if large {
             product.cut();
         }
@@ -144,14 +152,28 @@ impl<T: Sum> Blocked<T> {
     /// # Safety
     /// `factors` and `operands` are those that it was planned for.
     pub unsafe fn run(&self, factors: &dyn Factors<T>, operands: Operands) -> Result<()> {
-        let Size { batches, rows, cols, .. } = self.size;
+        let Size { batches, rows, cols, blocks, room, .. } = self.size;
+        let prepacked = self.prepacking.as_ref().and_then(|prepacking| {
+            let size = [batches * blocks, self.kernels.room(room[1], cols)];
+            prepacking.get(operands.inputs, size, |piece, room| {
+                let part = Part {
+                    batch: piece / blocks,
+                    block: piece % blocks,
+                    rows: 0..rows,
+                    cols: 0..cols,
+                };
+                // SAFETY: the part is within the product, and has room for all its columns.
+                unsafe { factors.right(&part, room) }
+            })
+        });
+        let prepacked = prepacked.as_deref();
         let tasks = batches * self.grid[0] * self.grid[1];
         let partials = Partials::new(self.splits, [batches, rows, cols])?;
         pool::try_run_if(self.large, self.splits * tasks, |task| {
             let partial =
                 partials.as_ref().map(|partials| partials.at(task / tasks, &self.task(task).0));
             // SAFETY: the caller vouches for the operands, and tasks write disjoint parts.
-            unsafe { self.sum(factors, operands, task, partial) }
+            unsafe { self.sum((factors, prepacked), operands, task, partial) }
         })?;
         // SAFETY: as above; and every task has written its partial sum.
         partials.map_or(Ok(()), |it| unsafe { it.finish(self.kernels, &self.finish, operands) })
@@ -173,14 +195,30 @@ impl<T: Sum> Blocked<T> {
 
     /// Lists what is needed after a band of a task: the next band, and a share of the next block,
     /// which may belong to the task that this thread will probably take next.
-    fn look_ahead(&self, factors: &dyn Factors<T>, number: usize, band: &Part, ahead: &mut Ahead) {
+    fn look_ahead(
+        &self,
+        (factors, prepacked): Sides<T>,
+        number: usize,
+        band: &Part,
+        ahead: &mut Ahead,
+    ) {
         let (task, blocks) = self.task(number);
         let tasks = self.splits * self.size.batches * self.grid[0] * self.grid[1];
         let next_block = match band.block + 1 < blocks.end {
             true => Some(Part { block: band.block + 1, ..task.clone() }),
             false => (number + 1 < tasks).then(|| self.task(number + 1).0),
         };
-        if let Some(memory) = next_block.as_ref().and_then(|next| factors.right_memory(next)) {
+        let right_memory = |next: &Part| match prepacked {
+            Some(prepacked) => {
+                let right = self.prepacked_part(prepacked, next);
+                let shape =
+                    [next.cols.len().div_ceil(self.kernels.width), right.panel_step as usize];
+                let (start, strides) = (right.start as usize, [right.panel_step, 1]);
+                Some(Matrix { start, dtype: T::DTYPE, shape, strides })
+            }
+            None => factors.right_memory(next),
+        };
+        if let Some(memory) = next_block.as_ref().and_then(right_memory) {
             let share = (band.rows.start - task.rows.start) / BAND;
             ahead.push_share(memory, [share, task.rows.len().div_ceil(BAND)]);
         }
@@ -191,10 +229,17 @@ impl<T: Sum> Blocked<T> {
         }
     }
 
+    /// The panels of `part`. A task's columns start at a whole panel.
+    fn prepacked_part(&self, prepacked: &Prepacked<T>, part: &Part) -> Right<T> {
+        let block = prepacked.pieces[part.batch * self.size.blocks + part.block];
+        let panel = (part.cols.start / self.kernels.width) as isize;
+        Right { start: block.start.wrapping_offset(panel * block.panel_step), ..block }
+    }
+
     /// Sums a task's blocks, into `partial` if given, or else to the outputs.
     unsafe fn sum(
         &self,
-        factors: &dyn Factors<T>,
+        (factors, prepacked): Sides<T>,
         operands: Operands,
         task_number: usize,
         partial: Option<*mut T>,
@@ -222,8 +267,11 @@ impl<T: Sum> Blocked<T> {
         for number in blocks.clone() {
             let (first, last) = (number == blocks.start, number + 1 == blocks.end);
             let mut part = Part { block: number, ..task.clone() };
-            // SAFETY: the part is within the product, and the rooms are as the factors asked.
-            let right = unsafe { factors.right(&part, right_room) };
+            let right = match prepacked {
+                Some(prepacked) => self.prepacked_part(prepacked, &part),
+                // SAFETY: the part is within the product, and the rooms are as the factors asked.
+                None => unsafe { factors.right(&part, right_room) },
+            };
             let mut block = Block { right, room: left_room, held: 0..0, ahead: Ahead::new() };
             for row in task.rows.clone().step_by(BAND) {
                 part.rows = row..task.rows.end.min(row + BAND);
@@ -239,7 +287,7 @@ impl<T: Sum> Blocked<T> {
                     (target.relu && last, self.large && (home || keeps_all));
                 if self.large {
                     block.ahead.clear();
-                    self.look_ahead(factors, task_number, &part, &mut block.ahead);
+                    self.look_ahead((factors, prepacked), task_number, &part, &mut block.ahead);
                     if last && partial.is_none() {
                         finishing.expect(&part, home, &mut block.ahead);
                     }

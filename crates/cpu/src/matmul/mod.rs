@@ -9,6 +9,7 @@ mod dot;
 mod finish;
 mod pack;
 mod partials;
+mod prepacked;
 mod register;
 mod sheet;
 mod tile;
@@ -22,6 +23,7 @@ pub(crate) use blocked::{BAND, Block, Blocked, Factors, Part, Size};
 pub(crate) use finish::{Finish, Operands};
 pub(crate) use pack::Matrix;
 pub(crate) use partials::Partials;
+pub(crate) use prepacked::{Prepacked, Prepacking};
 pub(crate) use register::Sum;
 use rushlight_kernel::{Buffer, Call, Computed, Launch, Layout, Map, Result, Shape, Spec};
 pub(crate) use sheet::Sheet;
@@ -149,8 +151,14 @@ impl<T: Sum> Matmul<T> {
         };
         let finish =
             Finish::new(level, (epilogue, T::DTYPE), call, batch_dims, transpose.then_some(&swap));
-        let product =
+        let mut product =
             Blocked::new(kernels, Size { batches, rows, cols, blocks, depth, room }, finish);
+        if reading == Reading::Packed && batches == 1 {
+            let Matrix { start, strides, .. } = right.matrix;
+            let sizes = [start, whole_depth, cols, depth, kernels.width].map(|size| size as isize);
+            product.prepacking =
+                Prepacking::new(call, right.input, rows, || [&sizes[..], &strides].concat());
+        }
         Box::new(Self { left, right, packs_left, reading, depth, product })
     }
 

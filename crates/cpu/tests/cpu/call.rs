@@ -23,7 +23,7 @@ pub fn run_on(
     let outputs: Vec<_> = outputs.iter().copied().cloned().collect();
     let blank = |spec: &Spec| Buffer::from_bytes(backend, &vec![0; spec.bytes()]).unwrap();
     let results: Vec<_> = outputs.iter().map(blank).collect();
-    let call = Call { op, inputs, outputs: &outputs, in_place: &[] };
+    let call = Call { op, inputs, outputs: &outputs, in_place: &[], constants: &[] };
     let (buffers, written) = (Vec::from_iter(buffers), Vec::from_iter(&results));
     // SAFETY: each test gives its op the operands that it documents, in buffers that hold them.
     unsafe { backend.prepare(&call).unwrap().run(&buffers, &written) }.unwrap();

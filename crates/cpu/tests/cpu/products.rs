@@ -63,7 +63,7 @@ fn run(level: Level, call: &Call, inputs: &[&Array]) -> Vec<Vec<f32>> {
 fn check(op: &Op, inputs: &[&Array], expected: &[&Array], in_place: &[(usize, usize)]) {
     let [specs, outputs] =
         [inputs, expected].map(|arrays| Vec::from_iter(arrays.iter().map(|it| it.spec())));
-    let call = Call { op, inputs: &specs, outputs: &outputs, in_place };
+    let call = Call { op, inputs: &specs, outputs: &outputs, in_place, constants: &[] };
     for level in Level::available() {
         let [alone, shared] = [1, 7].map(|threads| {
             set_threads(threads);

@@ -42,7 +42,13 @@ impl Array {
 
 fn launch(device: Device, op: &Op, inputs: &[&Array], outputs: &[&Array]) -> Result<()> {
     let specs = |arrays: &[&Array]| arrays.iter().map(|x| x.spec.clone()).collect::<Vec<_>>();
-    let call = Call { op, inputs: &specs(inputs), outputs: &specs(outputs), in_place: &[] };
+    let call = Call {
+        op,
+        inputs: &specs(inputs),
+        outputs: &specs(outputs),
+        in_place: &[],
+        constants: &[],
+    };
     let [inputs, outputs] = [inputs, outputs].map(|x| Vec::from_iter(x.iter().map(|x| &x.buffer)));
     // SAFETY: each test gives its op the operands that it documents, and an array fits its buffer.
     unsafe { device.prepare(&call)?.run(&inputs, &outputs) }
@@ -102,7 +108,7 @@ fn the_epilogues_of_a_transformer_go_to_the_library() {
     let bias = Layout::contiguous(&[24]).expand(&[40, 24]);
     let inputs = [spec(Layout::contiguous(&[40, 16])), spec(weight), spec(bias), y.clone()];
     let accepts = |op: &Op, outputs: &[Spec]| {
-        device.accepts(&Call { op, inputs: &inputs, outputs, in_place: &[] })
+        device.accepts(&Call { op, inputs: &inputs, outputs, in_place: &[], constants: &[] })
     };
     for (body, tolerance) in bodies {
         let epilogue = map(&[DType::F16; 3], body);
@@ -191,7 +197,8 @@ fn offsets_may_pass_two_to_the_32() {
         shift: None,
     });
     let (inputs, outputs) = ([whole.spec.clone(), piece.spec.clone()], [whole.spec.clone()]);
-    let call = Call { op: &op, inputs: &inputs, outputs: &outputs, in_place: &[(0, 0)] };
+    let call =
+        Call { op: &op, inputs: &inputs, outputs: &outputs, in_place: &[(0, 0)], constants: &[] };
     let buffers = [&whole.buffer, &piece.buffer];
     // SAFETY: the specs are those of the buffers, and the corner lies in the whole.
     unsafe { device.prepare(&call).unwrap().run(&buffers, &[&whole.buffer]) }.unwrap();

@@ -192,8 +192,11 @@ impl Capture {
     /// could never be told to stop dropping values and moving its statistics.
     #[cfg_attr(not(feature = "aot"), allow(dead_code))]
     pub fn predicts_in_training(&self) -> bool {
-        let mut sites = self.graph.nodes.iter().filter_map(|node| node.site);
-        self.training && !sites.any(|site| site.backward)
+        self.training && !self.takes_gradients()
+    }
+
+    pub(super) fn takes_gradients(&self) -> bool {
+        self.graph.nodes.iter().filter_map(|node| node.site).any(|site| site.backward)
     }
 
     /// Whether another trace found that the function does the same.

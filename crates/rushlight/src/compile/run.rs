@@ -93,11 +93,26 @@ impl Capture {
         let mut graph = self.graph_that(saves);
         let fallbacks = lower(&mut graph, &Graph::accepts)?;
         graph.optimize();
+        let frozen = self.frozen_values(&graph);
         // SAFETY: ops checked the traced calls, and lowering and the passes keep them consistent.
-        let plan = unsafe { Plan::new(graph) }.map_err(Error::from_failure)?;
+        let plan = unsafe { Plan::new(graph, &frozen) }.map_err(Error::from_failure)?;
         let prepared = Arc::new(Prepared { plan, fallbacks });
         *self.plans[usize::from(saves)].lock() = Some(prepared.clone());
         Ok(prepared)
+    }
+
+    /// For each value, whether it is a constant or a variable that nothing trains. A function that
+    /// has a part in training has none, since there memory is worth more than the packing saved.
+    fn frozen_values(&self, graph: &Graph) -> Vec<bool> {
+        if self.tape.is_some() || self.takes_gradients() {
+            return vec![];
+        }
+        let is_constant = |value: &graph::Value| matches!(value.source, graph::Source::Constant(_));
+        let mut frozen: Vec<bool> = graph.values.iter().map(is_constant).collect();
+        for used in &self.variables {
+            frozen[graph.inputs[used.input]] = !used.written && !used.variable.is_trainable();
+        }
+        frozen
     }
 
     /// Whether the tape needs input number `input` after the call.

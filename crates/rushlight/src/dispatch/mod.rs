@@ -99,7 +99,10 @@ impl<'a> Kernel<'a> {
         for (output, spec) in self.outputs.iter().enumerate() {
             let reused = in_place.iter().find(|pair| pair.1 == output);
             outputs.push(match reused.and_then(|pair| self.inputs[pair.0].buffer()) {
-                Some(buffer) => buffer.clone(),
+                Some(buffer) => {
+                    buffer.forget_derived();
+                    buffer.clone()
+                }
                 // SAFETY: it becomes a tensor only once the launch has filled it.
                 None => unsafe { allocate(self.device, spec.bytes()) }?,
             });
@@ -146,7 +149,7 @@ impl<'a> Kernel<'a> {
     }
 
     fn call<'b>(&'b self, in_place: &'b [(usize, usize)]) -> Call<'b> {
-        Call { op: &self.op, inputs: &self.views, outputs: &self.outputs, in_place }
+        Call { op: &self.op, inputs: &self.views, outputs: &self.outputs, in_place, constants: &[] }
     }
 }
 

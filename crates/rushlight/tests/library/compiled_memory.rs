@@ -77,3 +77,26 @@ fn plans_for_many_lengths_and_their_backward_halves_peak_as_eager_mode_does() {
     let [eager, whole, part] = peaks(["eager", "whole", "part"], train_on_lengths);
     assert!(whole <= 1.1 * eager && part <= 1.1 * eager, "{whole} and {part} against {eager}");
 }
+
+fn predict(case: &str) -> Result<()> {
+    let layer = || nn::Linear::new(512, 512);
+    let model = nn::sequential![layer()?, layer()?, layer()?, layer()?];
+    if case != "trainable" {
+        model.freeze()?;
+    }
+    let function = compile(|x: &Tensor| model.forward(x));
+    let mut lengths = if case == "many shapes" { 20..30 } else { 20..21 };
+    lengths.try_for_each(|rows| {
+        (0..5).try_for_each(|_| no_grad(|| function.call(&Tensor::ones([rows, 512])?)).map(drop))
+    })
+}
+
+#[test]
+fn only_a_frozen_weight_is_packed_and_all_shapes_share_it() {
+    let [trainable, frozen, many] = peaks(["trainable", "frozen", "many shapes"], predict);
+    let weight = f64::from(4 * 512 * 512 * 4);
+    assert!(
+        frozen > trainable + weight / 2.0 && many < frozen + weight / 2.0,
+        "{trainable} {frozen} {many}"
+    );
+}

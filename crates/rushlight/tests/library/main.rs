@@ -19,6 +19,7 @@ mod distributed;
 mod distributions;
 #[cfg(feature = "download")]
 mod download;
+mod frozen_weights;
 mod func;
 mod fused_attention;
 mod hooks;

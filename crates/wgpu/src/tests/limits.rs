@@ -23,7 +23,9 @@ fn run(
     let (specs, buffers): (Vec<_>, Vec<_>) =
         inputs.iter().map(|&(x, buffer)| (x.clone(), buffer)).unzip();
     // SAFETY: each test gives its op the operands that it documents, in buffers that hold them.
-    let launch = unsafe { gpu.prepare(&Call { op: &op, inputs: &specs, outputs, in_place: &[] }) }?;
+    let launch = unsafe {
+        gpu.prepare(&Call { op: &op, inputs: &specs, outputs, in_place: &[], constants: &[] })
+    }?;
     let results = outputs.iter().map(|x| blank(gpu, x.bytes())).collect::<Result<Vec<_>>>()?;
     // SAFETY: as above.
     unsafe { launch.run(&buffers, &results.iter().collect::<Vec<_>>()) }?;

@@ -1,15 +1,16 @@
 //! The convolution itself. A task takes some tiles and a block of output channels, and adds up its
 //! pixels in scratch, one block of input channels at a time.
 
+use alloc::sync::Arc;
 use core::ops::Range;
 
-use rushlight_kernel::{Buffer, Launch, Result, Spec};
+use rushlight_kernel::{Buffer, Call, Launch, Result, Spec};
 
 use super::transform::{Grids, Transforms};
 use super::{CHANNELS, POINTS, Points, tiled, transform_tiles};
 use crate::conv::filter::Filter;
 use crate::conv::image::{Image, Slide};
-use crate::matmul::{Ahead, Finish, Kernels, Operands, Part, Right, Sum};
+use crate::matmul::{Ahead, Finish, Kernels, Operands, Part, Prepacked, Prepacking, Right, Sum};
 use crate::scratch::Scratch;
 use crate::simd::MAX_LANES;
 use crate::{Level, pool};
@@ -28,6 +29,9 @@ pub(in crate::conv) struct Winograd {
     size: [usize; 3],
     /// The number of tasks that the tiles are shared between, for each block of output channels.
     parts: usize,
+    /// The input channels in a block.
+    depth: usize,
+    prepacking: Option<Prepacking>,
     finish: Finish,
 }
 
@@ -37,6 +41,7 @@ impl Winograd {
         level: Level,
         (image, slides, windows): (&Spec, [Slide; 2], &[usize]),
         weight: &Spec,
+        call: &Call,
         finish: Finish,
     ) -> Self {
         let image = tiled(image, 4, slides.map(|slide| slide.origin), windows);
@@ -48,8 +53,13 @@ impl Winograd {
             if threads > 1 { (tiles * across / threads / TASK_TILES).clamp(1, 4) } else { 1 };
         let least = if filter.inputs() > CHANNELS { tiles.div_ceil(TASK_TILES) } else { 1 };
         let tasks = (least * across).next_multiple_of(threads).max(rounds * threads);
+        let kernels = f32::kernels(level);
+        let depth = kernels.padded(filter.inputs().div_ceil(filter.inputs().div_ceil(CHANNELS)));
+        let key = || Filter::key(weight, [depth, kernels.width, POINTS]);
         Self {
-            kernels: f32::kernels(level),
+            kernels,
+            depth,
+            prepacking: Prepacking::new(call, 1, tiles, key),
             transforms: Transforms::new(level),
             image,
             filter,
@@ -62,13 +72,13 @@ impl Winograd {
     unsafe fn task(
         &self,
         operands: Operands,
+        prepacked: Option<&Prepacked<f32>>,
         tiles: Range<usize>,
         cols: Range<usize>,
     ) -> Result<()> {
         let (kernels, inputs, pitch) =
             (self.kernels, self.filter.inputs(), self.kernels.room(1, cols.len()));
-        let blocks = inputs.div_ceil(CHANNELS);
-        let depth = kernels.padded(inputs.div_ceil(blocks));
+        let (depth, blocks) = (self.depth, inputs.div_ceil(self.depth));
         let held = if blocks > 1 { tiles.len() } else { BAND };
         let (_scratch, [weights, pixels, lefts, room]) = Scratch::parts::<f32, 4>([
             Points::room(depth, pitch),
@@ -79,7 +89,6 @@ impl Winograd {
                 .max(9 * depth * pitch)
                 .max(self.image.room(BAND, depth) + MAX_LANES),
         ])?;
-        let weights = Points::new(weights, depth, pitch);
         let (lefts, sums) = (Points::new(lefts, BAND, depth), Points::new(room, BAND, pitch));
         let (mut finishing, ahead) = (self.finish.start(operands), &mut Ahead::new());
 
@@ -90,14 +99,18 @@ impl Winograd {
                 if first == 0 { self.transforms.output } else { self.transforms.add_output };
             // SAFETY: the tiles and channels are in the operands, and have the room taken above.
             unsafe {
-                let taps = self.filter.pack(
-                    kernels,
-                    operands.inputs[1],
-                    0,
-                    [channels.clone(), cols.clone()],
-                    room,
-                );
-                let right = self.transform_weight(&taps, [channels.len(), cols.len()], weights);
+                let right = match prepacked {
+                    Some(prepacked) => {
+                        prepacked.pieces[cols.start / CHANNELS * blocks + first / depth]
+                    }
+                    None => self.pack_weight(
+                        operands.inputs[1],
+                        [channels.clone(), cols.clone()],
+                        room,
+                        weights,
+                    ),
+                };
+                let weights = Points::new(right.start.cast_mut(), depth, pitch);
                 for (number, start) in tiles.clone().step_by(BAND).enumerate() {
                     let band = start..tiles.end.min(start + BAND);
                     let (image, part) =
@@ -108,11 +121,13 @@ impl Winograd {
                     if next_channels.is_empty() {
                         self.lines(band.clone(), &cols)
                             .for_each(|(part, _)| finishing.expect(&part, false, ahead));
-                    } else if let Some(memory) = self.filter.memory(
-                        operands.inputs[1],
-                        0,
-                        [next_channels.clone(), cols.clone()],
-                    ) {
+                    } else if prepacked.is_none()
+                        && let Some(memory) = self.filter.memory(
+                            operands.inputs[1],
+                            0,
+                            [next_channels.clone(), cols.clone()],
+                        )
+                    {
                         ahead.push_share(memory, [number, tiles.len().div_ceil(BAND)]);
                     }
                     let (next, of) = if band.end < tiles.end {
@@ -151,13 +166,22 @@ impl Winograd {
         Ok(())
     }
 
-    /// Turns packed taps into packed points, and returns the first point's panels.
-    unsafe fn transform_weight(
+    /// Transforms some input channels and columns of the weight into packed points, and returns the
+    /// first point's panels.
+    ///
+    /// # Safety
+    /// `weight` has that part. `staging` has room for its taps, and `points` for its points.
+    unsafe fn pack_weight(
         &self,
-        taps: &Right<f32>,
-        [rows, cols]: [usize; 2],
-        points: Points,
+        weight: &Buffer,
+        part: [Range<usize>; 2],
+        staging: *mut f32,
+        points: *mut f32,
     ) -> Right<f32> {
+        let (rows, cols) = (part[0].len(), part[1].len());
+        let points = Points::new(points, self.depth, self.kernels.room(1, cols));
+        // SAFETY: the caller makes the same promise.
+        let taps = unsafe { self.filter.pack(self.kernels, weight, 0, part, staging) };
         let panel = rows * taps.row_step as usize;
         let from =
             Grids { start: taps.start.cast_mut(), next: 9 * panel, down: 3 * panel, across: panel };
@@ -165,6 +189,24 @@ impl Winograd {
         // SAFETY: both sides have this many panels, of whole vectors.
         unsafe { (self.transforms.weight)(&from, &to, [cols.div_ceil(self.kernels.width), panel]) };
         Right { start: to.start, row_step: taps.row_step, panel_step: panel as isize }
+    }
+
+    /// A piece for each block of input channels, within each block of output channels.
+    ///
+    /// # Safety
+    /// The `inputs` are those that it was planned for.
+    unsafe fn prepacked(&self, inputs: &[&Buffer]) -> Result<Option<Arc<Prepacked<f32>>>> {
+        let Some(prepacking) = &self.prepacking else { return Ok(None) };
+        let (channels, outputs, depth) = (self.filter.inputs(), self.size[2], self.depth);
+        let (blocks, pitch) = (channels.div_ceil(depth), self.kernels.room(1, CHANNELS));
+        let (_scratch, [staging]) = Scratch::parts::<f32, 1>([9 * depth * pitch])?;
+        let size = [outputs.div_ceil(CHANNELS) * blocks, Points::room(depth, pitch)];
+        Ok(prepacking.get(inputs, size, |piece, points| {
+            let (row, col) = (piece % blocks * depth, piece / blocks * CHANNELS);
+            let part = [row..channels.min(row + depth), col..outputs.min(col + CHANNELS)];
+            // SAFETY: the part is in the weight, and no larger than the rooms allow.
+            unsafe { self.pack_weight(inputs[1], part, staging, points) }
+        }))
     }
 
     /// The runs of pixels in some tiles, without those that overhang the output. With each comes
@@ -194,6 +236,8 @@ impl Winograd {
 impl Launch for Winograd {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let (channels, across) = (self.size[2], self.size[2].div_ceil(CHANNELS));
+        // SAFETY: the caller makes the same promise.
+        let prepacked = unsafe { self.prepacked(inputs) }?;
         pool::try_run(self.parts * across, |task| {
             let (tiles, first) = (
                 pool::split(self.image.count(), self.parts, task / across),
@@ -203,6 +247,7 @@ impl Launch for Winograd {
             unsafe {
                 self.task(
                     Operands { inputs, outputs },
+                    prepacked.as_deref(),
                     tiles,
                     first..channels.min(first + CHANNELS),
                 )
