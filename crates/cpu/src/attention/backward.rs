@@ -1,7 +1,7 @@
 //! The backward pass, which recomputes each block of weights from the scores and `logsumexp`.
 //!
 //! A task usually takes whole heads, and finds all the gradients from five products. With too few
-//! of those for the threads, some tasks take a block of keys and others some rows, for seven
+//! heads for the threads, some tasks take a block of keys and others some rows, for seven
 //! products. Either way each sum is taken in the same order.
 
 use core::ops::Range;
@@ -9,6 +9,7 @@ use core::ops::Range;
 use rushlight_kernel::attention::{Inputs, Saved};
 use rushlight_kernel::{Buffer, Call, Launch, Result};
 
+use super::relay::{Leg, Relay};
 use super::shared_bias::{BiasGradient, PartialSums, Teams};
 use super::softmax::{Place, shift};
 use super::tile::{Multiplier, Panels, Tile, Workspace, Write};
@@ -24,6 +25,18 @@ const TASK_BANDS: usize = 4;
 /// The products for each block of scores, if tasks take whole heads and if they do not.
 const WHOLE_PRODUCTS: usize = 5;
 const SPLIT_PRODUCTS: usize = 7;
+/// An allowance for a [`Relay`]'s waits, and for the sums that it moves between cores.
+const RELAY_COST: f32 = 1.1;
+
+/// What a task takes.
+enum Sharing {
+    /// A whole team, which is one head unless a shared bias needs its gradient.
+    Teams,
+    /// One head of a team, in a [`Relay`].
+    Heads,
+    /// A team's block of keys, or some of its rows.
+    KeysAndRows,
+}
 
 pub(super) struct Backward {
     problem: Problem,
@@ -59,6 +72,22 @@ impl Backward {
             teams,
             band: if is_diagonal { SHORT_BAND } else { BAND },
             problem,
+        }
+    }
+
+    /// The way that should take least time.
+    fn sharing(&self, threads: usize) -> Sharing {
+        // Threads that find no task in the last round are idle, which costs as much as working.
+        let products =
+            |tasks: usize| (WHOLE_PRODUCTS * tasks.next_multiple_of(threads)) as f32 / tasks as f32;
+        let by_teams = products(self.teams.count());
+        let by_heads = products(self.problem.heads) * RELAY_COST;
+        if self.problem.keys > BLOCK && by_teams.min(by_heads) > SPLIT_PRODUCTS as f32 {
+            Sharing::KeysAndRows
+        } else if by_heads < by_teams {
+            Sharing::Heads
+        } else {
+            Sharing::Teams
         }
     }
 
@@ -99,30 +128,43 @@ impl Launch for Backward {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         // SAFETY: the caller makes the same promise.
         let pass = unsafe { self.pass(inputs, outputs) }?;
-        let Problem { rows, keys, .. } = self.problem;
-        let teams = self.teams.count();
         let threads = self.problem.useful_threads(&pass.inputs, WHOLE_PRODUCTS / 2);
-        let whole_heads = keys <= BLOCK
-            || WHOLE_PRODUCTS * teams.next_multiple_of(threads) <= SPLIT_PRODUCTS * teams;
-
-        let task_rows = TASK_BANDS * self.band;
-        let blocks = keys.div_ceil(BLOCK);
-        let per_team = if whole_heads { 1 } else { blocks + rows.div_ceil(task_rows) };
-        pool::try_run_if(threads > 1, teams * per_team, |number| {
-            let (team, part) = (number / per_team, number % per_team);
-            let mut task =
-                Task { team, rows: 0..rows, keys: 0..keys, for_rows: true, for_keys: true };
-            if !whole_heads && part < blocks {
-                task.keys = part * BLOCK..keys.min((part + 1) * BLOCK);
-                task.for_rows = false;
-            } else if !whole_heads {
-                let first = (part - blocks) * task_rows;
-                task.rows = first..rows.min(first + task_rows);
-                task.for_keys = false;
+        let teams = self.teams.count();
+        let whole = |team| Task::whole(&self.problem, team);
+        match self.sharing(threads) {
+            Sharing::Teams => {
+                // SAFETY: each task has a team of its own.
+                pool::try_run_if(threads > 1, teams, |team| unsafe { pass.task(&whole(team)) })?;
             }
-            // SAFETY: one task is for each row of a team, and one for each key.
-            unsafe { pass.task(&task) }
-        })?;
+            Sharing::Heads => {
+                let relay = Relay::new(teams, self.teams.turns());
+                pool::try_run(relay.legs(), |_| {
+                    let leg = relay.start_leg();
+                    let turns = leg.turn..leg.turn + 1;
+                    // SAFETY: each task has a head of its own, and a leg.
+                    unsafe { pass.task(&Task { turns, leg: Some(&leg), ..whole(leg.team) }) }
+                })?;
+            }
+            Sharing::KeysAndRows => {
+                let Problem { rows, keys, .. } = self.problem;
+                let task_rows = TASK_BANDS * self.band;
+                let blocks = keys.div_ceil(BLOCK);
+                let per_team = blocks + rows.div_ceil(task_rows);
+                pool::try_run(teams * per_team, |number| {
+                    let (mut task, part) = (whole(number / per_team), number % per_team);
+                    if part < blocks {
+                        task.keys = part * BLOCK..keys.min((part + 1) * BLOCK);
+                        task.for_rows = false;
+                    } else {
+                        let first = (part - blocks) * task_rows;
+                        task.rows = first..rows.min(first + task_rows);
+                        task.for_keys = false;
+                    }
+                    // SAFETY: one task is for each row of a team, and one for each key.
+                    unsafe { pass.task(&task) }
+                })?;
+            }
+        }
         if let Some(sums) = pass.dbias {
             // SAFETY: every task has run.
             unsafe { sums.finish() };
@@ -131,14 +173,31 @@ impl Launch for Backward {
     }
 }
 
-struct Task {
+struct Task<'a> {
     team: usize,
+    /// Which of the team's heads it takes. If not all, the `leg` keeps it behind those before.
+    turns: Range<usize>,
+    leg: Option<&'a Leg<'a>>,
     rows: Range<usize>,
     keys: Range<usize>,
     /// Whether it finds the gradients of the queries and sinks, for its rows.
     for_rows: bool,
     /// Whether it finds those of the keys, values and bias, for its keys.
     for_keys: bool,
+}
+
+impl Task<'_> {
+    fn whole(problem: &Problem, team: usize) -> Self {
+        Self {
+            team,
+            turns: 0..problem.heads,
+            leg: None,
+            rows: 0..problem.rows,
+            keys: 0..problem.keys,
+            for_rows: true,
+            for_keys: true,
+        }
+    }
 }
 
 /// One run of the backward.
@@ -179,7 +238,7 @@ struct Tiles<'a> {
 
 /// The head that a task has come to.
 struct Current<'a> {
-    task: &'a Task,
+    task: &'a Task<'a>,
     number: usize,
     inputs: HeadInputs<'a>,
     grad: Head<'a>,
@@ -189,8 +248,18 @@ struct Current<'a> {
 
 impl Pass<'_> {
     /// # Safety
-    /// No other task is for the same rows, or the same keys, of this team.
+    /// No other task is for the same rows, or the same keys, of these heads; nor for the same keys
+    /// of this team, unless both are legs of one relay.
     unsafe fn task(&self, task: &Task) -> Result<()> {
+        // This comes before anything that can fail, since later legs rely on it.
+        let sums = if task.for_keys { self.dbias.as_ref() } else { None };
+        if let Some(sums) = sums
+            && task.turns.start == 0
+        {
+            // SAFETY: these keys of the team are this task's, until it has taken a step.
+            unsafe { sums.clear(task.team, &task.keys) };
+        }
+
         let Problem { kernels, key_width, value_width, .. } = *self.problem;
         let block = task.keys.len().min(BLOCK);
         let band = task.rows.len().min(self.band);
@@ -228,12 +297,8 @@ impl Pass<'_> {
             multiplier,
         };
 
-        let sums = if task.for_keys { self.dbias.as_ref() } else { None };
-        if let Some(sums) = sums {
-            // SAFETY: these keys of the team are this task's.
-            unsafe { sums.clear(task.team, &task.keys) };
-        }
-        for (turn, number) in self.teams.heads(task.team).enumerate() {
+        let heads = self.teams.heads(task.team).skip(task.turns.start).take(task.turns.len());
+        for (turn, number) in heads.enumerate() {
             let head = Current {
                 task,
                 number,
@@ -271,6 +336,9 @@ impl Pass<'_> {
             for band in pieces(task.rows.clone(), self.band) {
                 // SAFETY: the caller makes the same promise.
                 unsafe { self.band(head, &band, &block, &packed, tiles) };
+                if let Some(leg) = task.leg {
+                    leg.finish_step();
+                }
             }
             if task.for_keys {
                 // SAFETY: these keys are the task's.
@@ -351,9 +419,12 @@ impl Pass<'_> {
         (row_kernels.differentiate)(&place, &mut scores, &mut dscores, head.logsumexp, deltas);
 
         if let Some(dbias) = head.dbias {
+            if let Some(leg) = task.leg {
+                leg.wait();
+            }
             let dbias = dbias.columns(&keys);
             for (number, row) in rows.clone().enumerate() {
-                // SAFETY: the task has cleared these keys of its team's sum, and they are its own.
+                // SAFETY: this part of the team's sum has been cleared, and it is this head's turn.
                 unsafe { dbias.update(row, |sums| (row_kernels.add)(sums, dscores.row(number))) };
             }
         }

@@ -13,6 +13,7 @@ mod dropout;
 mod forward;
 mod mask;
 mod operand;
+mod relay;
 mod shared_bias;
 mod softmax;
 mod tile;

@@ -1,8 +1,8 @@
 //! Sums the gradient of a bias over the heads that share it, with no lock and in one order.
 //!
-//! Heads that add to the same elements form a *team*, which one task goes through in turn. Where
-//! that leaves few teams, the bias gets several partial sums, as in split-K, each with teams of its
-//! own. Their number follows from shapes alone, so results do not depend on the threads.
+//! Heads that add to the same elements form a *team*, and take turns. Where that leaves few teams,
+//! a small bias gets several partial sums, as in split-K, each with teams of its own. Their number
+//! follows from shapes alone, so results do not depend on the threads.
 
 use core::ops::Range;
 
@@ -55,6 +55,11 @@ impl Teams {
 
     pub fn count(&self) -> usize {
         self.set_count * self.partial_sums
+    }
+
+    /// The most heads in a team.
+    pub fn turns(&self) -> usize {
+        self.member_count.div_ceil(self.partial_sums)
     }
 
     pub fn heads(&self, team: usize) -> impl Iterator<Item = usize> {

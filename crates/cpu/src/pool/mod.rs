@@ -19,11 +19,17 @@ mod workers {
     pub(super) fn share(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
         (0..tasks).for_each(task);
     }
+
+    /// Tasks run one after another here, so there is never anything to wait for.
+    pub(crate) fn wait_until(done: impl Fn() -> bool) {
+        assert!(done(), "a task waits for one that has not started");
+    }
 }
 
 use core::ops::Range;
 
 use rushlight_kernel::{Lock, Result};
+pub(crate) use workers::wait_until;
 pub use workers::{set_threads, threads};
 
 /// Calls `task` once with each number below `tasks`, and returns when all have finished. A single

@@ -145,9 +145,7 @@ impl Seat {
     /// to wake delays nothing.
     fn withdraw(&self, job: *mut Job<'static>) {
         if self.offer.compare_exchange(job, null_mut(), Acquire, Acquire).is_err() {
-            while !spin_until(|| self.offer.load(Acquire).is_null()) {
-                thread::yield_now();
-            }
+            wait_until(|| self.offer.load(Acquire).is_null());
         }
     }
 
@@ -204,6 +202,13 @@ fn dismiss_at_exit() {
     }
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| _ = atexit(dismiss));
+}
+
+/// Waits for something that another thread is about to do.
+pub(crate) fn wait_until(done: impl Fn() -> bool) {
+    while !spin_until(&done) {
+        thread::yield_now();
+    }
 }
 
 /// Spins for some microseconds, and says whether `done` came true.

@@ -112,13 +112,17 @@ fn results_do_not_depend_on_the_number_of_threads() -> Result<()> {
     let shared_by_all: Options = |bias, _| Ok(grouped().attn_mask(&bias.i(0)?).dropout_p(0.1));
     let usual = rushlight::num_threads();
     for options in [everything, shared_by_all] {
-        let [alone, shared] = [1, 7].map(|threads| {
+        // These share the backward out by teams of heads, by heads, and by keys and rows.
+        let [alone, shared @ ..] = [1, 2, 4, 7].map(|threads| {
             rushlight::set_num_threads(threads);
             let results = seeded(|| step(&x, options))?;
             results.iter().map(Tensor::to_vec::<f32>).collect::<Result<Vec<_>>>()
         });
         rushlight::set_num_threads(usual);
-        assert!(alone? == shared?);
+        let alone = alone?;
+        for shared in shared {
+            assert!(shared? == alone);
+        }
     }
     Ok(())
 }
