@@ -15,43 +15,46 @@ pub(super) unsafe fn dots<V: Vector>(rows: &[*mut f32], right: &Matrix, target: 
     unsafe { with_float!(right.dtype, F => typed::<V, F>(rows, right, target)) }
 }
 
-/// The columns that are read side by side.
+/// The columns that are read side by side. They are cut into this many runs, and one is taken from
+/// each, so that every run is a stream that the processor prefetches. Taking adjacent columns, which
+/// share pages, reads memory at under half the speed on Zen 4.
 const COLUMNS: usize = 4;
+/// The columns of each run that are fetched at once, and then serve all rows from the cache.
+const GROUP: usize = 4;
 
 unsafe fn typed<V: Vector, F: Float>(rows: &[*mut f32], right: &Matrix, target: &Target<f32>) {
-    // Each group of columns is fetched once, and serves all rows from the cache.
-    for cols in (0..target.cols).step_by(4 * COLUMNS) {
-        let (cols, mut row) = (cols..target.cols.min(cols + 4 * COLUMNS), 0);
+    let run = target.cols.div_ceil(COLUMNS);
+    for start in (0..run).step_by(GROUP) {
+        let (group, mut row) = (start..run.min(start + GROUP), 0);
         while row < rows.len() {
-            // SAFETY: each tile stays within the rows and columns that there are.
-            row += unsafe {
-                match rows.len() - row {
-                    1 => tiles::<V, F, 1>(rows, right, target, row, cols.clone()),
-                    4.. if V::REGISTERS == 32 => {
-                        tiles::<V, F, 4>(rows, right, target, row, cols.clone())
-                    }
-                    _ => tiles::<V, F, 2>(rows, right, target, row, cols.clone()),
-                }
+            let tiles = match rows.len() - row {
+                1 => tiles::<V, F, 1>,
+                3 | 6 | 7 if V::REGISTERS == 32 => tiles::<V, F, 3>,
+                4 | 8 | 12 if V::REGISTERS == 32 => tiles::<V, F, 4>,
+                5.. if V::REGISTERS == 32 => tiles::<V, F, 5>,
+                _ => tiles::<V, F, 2>,
             };
+            // SAFETY: each tile stays within the rows and columns that there are.
+            row += unsafe { tiles(rows, right, target, row, group.clone()) };
         }
     }
 }
 
-/// Computes `ROWS` rows from `row`, and returns that number.
+/// Computes `ROWS` rows from `row`, at some `places` in each run, and returns that number of rows.
 unsafe fn tiles<V: Vector, F: Float, const ROWS: usize>(
     rows: &[*mut f32],
     right: &Matrix,
     target: &Target<f32>,
     row: usize,
-    cols: core::ops::Range<usize>,
+    places: core::ops::Range<usize>,
 ) -> usize {
-    let depth = right.shape[0];
+    let (depth, run) = (right.shape[0], target.cols.div_ceil(COLUMNS));
     // SAFETY: loads stop at `depth`, and columns past the last repeat it.
     vectorized!(V, unsafe {
         let rows = *rows.as_ptr().add(row).cast::<[*const f32; ROWS]>();
-        for col in cols.clone().step_by(COLUMNS) {
+        for place in places.clone() {
             let columns: [*const F; COLUMNS] =
-                core::array::from_fn(|j| right.at(0, (col + j).min(cols.end - 1)));
+                core::array::from_fn(|j| right.at(0, (place + j * run).min(target.cols - 1)));
             let mut sums = [[V::zero(); COLUMNS]; ROWS];
             let whole = depth - depth % V::LANES;
             for at in (0..whole).step_by(V::LANES) {
@@ -67,7 +70,7 @@ unsafe fn tiles<V: Vector, F: Float, const ROWS: usize>(
                 }
             }
             for (i, totals) in totals.iter().enumerate() {
-                target.write_few(row + i, col, totals);
+                target.write_few(row + i, [place, run], totals);
             }
         }
     });

@@ -84,13 +84,21 @@ impl<'a, T> Target<'a, T> {
         }
     }
 
-    /// As [`Self::write_vector`], for sums that are not in a register.
+    /// As [`Self::write_vector`], for sums that are not in a register, and whose columns are `apart`.
     #[inline(never)]
-    pub unsafe fn write_few<const N: usize>(&self, row: usize, first: usize, sums: &[T; N])
-    where
+    pub unsafe fn write_few<const N: usize>(
+        &self,
+        row: usize,
+        [first, apart]: [usize; 2],
+        sums: &[T; N],
+    ) where
         T: Sum,
     {
-        for (col, &sum) in (first..self.cols).zip(sums) {
+        for (number, &sum) in sums.iter().enumerate() {
+            let col = first + number * apart;
+            if col >= self.cols {
+                break;
+            }
             // SAFETY: the caller vouches for the row, and the columns stop at the target's last.
             unsafe {
                 let sum = self.addends().fold(sum, |sum, addend| sum.plus(*addend[row].add(col)));

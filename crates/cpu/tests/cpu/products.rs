@@ -123,6 +123,25 @@ fn deep_products_finish_each_sum_once() {
 }
 
 #[test]
+fn a_few_rows_meet_every_column_of_a_linear_layer() {
+    const DEPTH: usize = 133;
+    for (rows, outputs) in (1..=16).zip([2, 5, 37, 6, 70].into_iter().cycle()) {
+        let x = Array::random(&[rows, DEPTH], &[0, 1], 1);
+        let weight = Array::random(&[DEPTH, outputs], &[1, 0], 2);
+        let residual = Array::random(&[rows, outputs], &[0, 1], 3);
+        let mut expected = residual.clone();
+        for (at, sum) in expected.values.iter_mut().enumerate() {
+            let term = |depth| {
+                x.values[x.at(&[at / outputs, depth])]
+                    * weight.values[weight.at(&[depth, at % outputs])]
+            };
+            *sum = Unary::Relu.on_float(*sum + (0..DEPTH).map(term).sum::<f64>());
+        }
+        check(&Op::Matmul(add_then(Unary::Relu)), &[&x, &weight, &residual], &[&expected], &[]);
+    }
+}
+
+#[test]
 fn wide_convolutions_and_their_gradients_match_direct_sums() {
     const CHANNELS_LAST: &[usize] = &[0, 2, 3, 1];
     // Images, input and output channels, height, width, window, stride and padding.

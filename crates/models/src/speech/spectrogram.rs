@@ -1,7 +1,7 @@
 //! Whisper's log-mel spectrogram. Its frames are short, so their Fourier transform is one product
 //! with a matrix.
 
-use std::f64::consts::TAU;
+use std::f64::consts::{LOG10_E, TAU};
 
 use rushlight::prelude::*;
 
@@ -99,7 +99,9 @@ impl Spectrogram {
                 span.unfold(0, self.frame, self.hop)?.linear(&fourier, None)?.chunk(2, 1)?;
             let [power] =
                 Tensor::zip_map([&spectrum[0], &spectrum[1]], |[re, im]| [re * re + im * im])?;
-            parts.push(filters.linear(&power, None)?.clamp_min(LEAST_POWER)?.log10());
+            let mels = filters.linear(&power, None)?;
+            // Quicker than `log10`, which takes care that powers of ten are exact.
+            parts.push(mels.map(|power| power.maximum(LEAST_POWER).log() * LOG10_E));
         }
         let levels = Tensor::cat(&parts, 1)?;
         Ok(levels.clamp_min(levels.max()?.try_sub(RANGE)?)?.map(|level| (level + 4.0) / 4.0))
