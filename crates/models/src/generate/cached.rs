@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use rushlight::nn::{Hooks, KvCache, Module};
-use rushlight::{Compiled, Device, Result, Tensor, Variable, compile, no_grad};
+use rushlight::{Compiled, Device, Result, Tensor, Tensors, Variable, compile, no_grad};
 
 use crate::error::{bail, ensure};
 
@@ -31,20 +31,29 @@ pub(crate) trait Decoder: Send + Sync {
     }
 
     /// The logits `[batch, vocabulary]` after the last of the step's tokens.
-    fn last_logits(&self, step: Step) -> Result<Tensor>;
+    fn last_logits(&self, step: &Step, cache: &KvCache) -> Result<Tensor>;
 }
 
-/// Some tokens that follow those in a cache.
-pub(crate) struct Step<'a> {
-    pub ids: &'a Tensor,
+/// Some tokens that follow those in a cache. How many that holds is a number in the cache, which
+/// attention reads, so a plan serves at every position.
+#[derive(Tensors)]
+pub(crate) struct Step {
+    pub ids: Tensor,
     /// `[batch, capacity]`, false at padding.
-    pub mask: Option<&'a Tensor>,
-    /// What the model reads besides, such as its encoder's keys and values.
-    pub memory: &'a [Tensor],
-    pub cache: &'a KvCache,
+    pub mask: Option<Tensor>,
+    pub memory: Memory,
 }
 
-type Forward = Box<dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync>;
+/// What an encoder made of its sources. A language model's is empty.
+#[derive(Clone, Default, Tensors)]
+pub(crate) struct Memory {
+    /// For each layer of the decoder in turn.
+    pub keys_and_values: Vec<Tensor>,
+    /// `[sources, positions]`, false at padding.
+    pub mask: Option<Tensor>,
+}
+
+type Forward = Box<dyn Fn(&Step) -> Result<Tensor> + Send + Sync>;
 
 pub(crate) struct CachedDecoder {
     decoder: Arc<dyn Decoder>,
@@ -56,9 +65,8 @@ struct State {
     cache: KvCache,
     /// The tokens in each row of the cache, with their padding.
     held: Vec<Vec<u32>>,
-    /// The tensors of memory that `decode` takes.
-    memories: usize,
-    decode: Compiled<fn(Vec<Tensor>) -> Tensor, Forward>,
+    /// Its plans write to this cache.
+    forward: Compiled<fn(Step) -> Tensor, Forward>,
 }
 
 impl CachedDecoder {
@@ -71,7 +79,7 @@ impl CachedDecoder {
     }
 
     pub fn plan_count(&self) -> usize {
-        self.state.as_ref().map_or(0, |state| state.decode.plan_count())
+        self.state.as_ref().map_or(0, |state| state.forward.plan_count())
     }
 
     /// Takes nothing in the cache as seen, and keeps its plans.
@@ -87,37 +95,39 @@ impl CachedDecoder {
         &mut self,
         sequences: &[Vec<u32>],
         groups: usize,
-        memory: &[Tensor],
+        memory: &Memory,
     ) -> Result<Tensor> {
         self.decoder.device().scope(|| no_grad(|| self.run(sequences, groups, memory)))
     }
 
-    fn run(&mut self, sequences: &[Vec<u32>], groups: usize, memory: &[Tensor]) -> Result<Tensor> {
+    fn run(&mut self, sequences: &[Vec<u32>], groups: usize, memory: &Memory) -> Result<Tensor> {
         let (len, batch) = (self.checked(sequences)?, sequences.len());
         let padded =
             |sequence: &Vec<u32>| [&vec![PAD; len - sequence.len()], &sequence[..]].concat();
         let rows: Vec<_> = sequences.iter().map(padded).collect();
         // If anything fails from here on, the state is dropped and the next call starts afresh.
-        let (mut state, mut start) = self.resumed(&rows, groups, memory.len())?;
+        let (mut state, mut start) = self.resumed(&rows, groups)?;
         let pads: Vec<_> = sequences.iter().map(|sequence| (len - sequence.len()) as i64).collect();
         let mut mask = None;
         if pads.iter().any(|&count| count > 0) {
             mask = Some(Tensor::arange(self.capacity)?.ge(Tensor::from_slice(&pads, [batch, 1])?)?);
         }
         let chunk = match self.decoder.device() {
-            _ if !self.decoder.is_causal() => len,
+            _ if !self.decoder.is_causal() => usize::MAX,
             device if device == Device::cpu() => CPU_CHUNK,
             _ => CHUNK,
         };
         loop {
-            let end = len.min(start + chunk);
+            let end = start + chunk.min(len - start);
             let tokens = rows.iter().flat_map(|row| &row[start..end]);
             let ids: Vec<_> = tokens.map(|&id| if id == PAD { 0 } else { i64::from(id) }).collect();
-            let mut inputs = vec![Tensor::from_slice(&ids, [batch, end - start])?];
-            inputs.extend(memory.iter().chain(&mask).cloned());
-            let logits = match end - start {
-                1 => state.decode.call(&inputs)?,
-                _ => self.decoder.last_logits(Step::new(&inputs, memory.len(), &state.cache))?,
+            let ids = Tensor::from_slice(&ids, [batch, end - start])?;
+            let step = Step { ids, mask: mask.clone(), memory: memory.clone() };
+            // The length that is left of a prompt seldom comes again, so a plan would not pay.
+            let logits = if [1, chunk].contains(&(end - start)) {
+                state.forward.call(&step)?
+            } else {
+                self.decoder.last_logits(&step, &state.cache)?
             };
             if end == len {
                 state.held = rows;
@@ -140,18 +150,13 @@ impl CachedDecoder {
     }
 
     /// A state whose cache holds the first part of each of `rows`, and the length of that part.
-    fn resumed(
-        &mut self,
-        rows: &[Vec<u32>],
-        groups: usize,
-        memories: usize,
-    ) -> Result<(State, usize)> {
+    fn resumed(&mut self, rows: &[Vec<u32>], groups: usize) -> Result<(State, usize)> {
         let (batch, len) = (rows.len(), rows[0].len());
         if len > self.capacity {
             self.capacity = (2 * len).min(self.decoder.context());
         }
-        let Some(old) = self.state.take().filter(|old| old.memories == memories) else {
-            return Ok((self.state_on(self.decoder.cache(batch, self.capacity)?, memories), 0));
+        let Some(old) = self.state.take() else {
+            return Ok((self.state_on(self.decoder.cache(batch, self.capacity)?), 0));
         };
         let (parents, mut kept) = parents(&old.held, rows, groups);
         let is_next_token = kept == len - 1 && kept == old.held[0].len();
@@ -163,10 +168,7 @@ impl CachedDecoder {
         }
         let index = || Tensor::from_slice(&parents, batch);
         if batch != old.held.len() || self.capacity != old.cache.capacity() {
-            return Ok((
-                self.state_on(old.cache.resized(&index()?, self.capacity)?, memories),
-                kept,
-            ));
+            return Ok((self.state_on(old.cache.resized(&index()?, self.capacity)?), kept));
         }
         if kept > 0 && !parents.iter().copied().eq(0..batch) {
             reorder(&old.cache, &index()?, kept)?;
@@ -174,23 +176,10 @@ impl CachedDecoder {
         Ok((old, kept))
     }
 
-    fn state_on(&self, cache: KvCache, memories: usize) -> State {
+    fn state_on(&self, cache: KvCache) -> State {
         let (decoder, shared) = (self.decoder.clone(), cache.clone());
-        let forward: Forward =
-            Box::new(move |inputs| decoder.last_logits(Step::new(inputs, memories, &shared)));
-        State { cache, held: Vec::new(), memories, decode: compile(forward).unwatched() }
-    }
-}
-
-impl<'a> Step<'a> {
-    /// From the ids, that many tensors of memory, and perhaps a mask.
-    fn new(inputs: &'a [Tensor], memories: usize, cache: &'a KvCache) -> Self {
-        Self {
-            ids: &inputs[0],
-            memory: &inputs[1..][..memories],
-            mask: inputs.get(1 + memories),
-            cache,
-        }
+        let forward: Forward = Box::new(move |step| decoder.last_logits(step, &shared));
+        State { cache, held: Vec::new(), forward: compile(forward).unwatched() }
     }
 }
 

@@ -13,7 +13,7 @@ mod stop;
 
 use std::time::Instant;
 
-pub(crate) use cached::{CachedDecoder, Decoder, Step, Versions};
+pub(crate) use cached::{CachedDecoder, Decoder, Memory, Step, Versions};
 pub use options::{EarlyStopping, GenerateOptions};
 use rushlight::{DType, Device, Generator, Result, Tensor, no_grad};
 #[cfg(feature = "audio")]

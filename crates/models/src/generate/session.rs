@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rushlight::nn::KvCache;
 use rushlight::{Device, Result, Tensor};
 
-use super::{CachedDecoder, Decoder, Predictor, Step, Versions};
+use super::{CachedDecoder, Decoder, Memory, Predictor, Step, Versions};
 use crate::language::Revisions;
 use crate::{ForwardOptions, LanguageModel};
 
@@ -49,7 +49,7 @@ impl Session {
         Self { reader, revisions, versions, decoder }
     }
 
-    /// The number of plans that decoding has needed with the present cache.
+    /// The number of plans for the present cache: one decodes, and one reads long prompts.
     pub fn plan_count(&self) -> usize {
         self.decoder.plan_count()
     }
@@ -73,7 +73,7 @@ impl Session {
 impl Predictor for Session {
     fn predict(&mut self, sequences: &[Vec<u32>]) -> Result<Tensor> {
         self.catch_up(sequences.iter().map(Vec::len).max().unwrap_or(0));
-        self.decoder.predict(sequences, 1, &[])
+        self.decoder.predict(sequences, 1, &Memory::default())
     }
 
     fn context(&self) -> usize {
@@ -107,11 +107,11 @@ impl Decoder for Reader {
     }
 
     /// Only the last position goes through the output layer.
-    fn last_logits(&self, step: Step) -> Result<Tensor> {
-        let mut options = ForwardOptions::default().cache(step.cache).long(self.is_long);
-        if let Some(mask) = step.mask {
+    fn last_logits(&self, step: &Step, cache: &KvCache) -> Result<Tensor> {
+        let mut options = ForwardOptions::default().cache(cache).long(self.is_long);
+        if let Some(mask) = &step.mask {
             options = options.attention_mask(mask);
         }
-        self.model.logits(&self.model.hidden_states(step.ids, options)?.select(1, -1)?)
+        self.model.logits(&self.model.hidden_states(&step.ids, options)?.select(1, -1)?)
     }
 }

@@ -9,14 +9,17 @@ use rushlight::prelude::*;
 
 use super::{EncoderDecoder, Sizes};
 use crate::error::{bail, ensure};
-use crate::generate::{CachedDecoder, Decoder, Step};
+use crate::generate::{CachedDecoder, Decoder, Memory, Step};
 use crate::output::Recorder;
 use crate::{GenerateOptions, Predictor};
 
 /// Room for the decoder's prompt, of which Whisper's is the longest.
 const PROMPT: usize = 4;
 
-type Read = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;
+type Read = Box<dyn Fn(&Tensor, &Option<Tensor>) -> Result<Vec<Tensor>> + Send + Sync>;
+
+/// From the source, and any mask, to the keys and values of the decoder's memory.
+type Encoder = Compiled<fn(Tensor, Option<Tensor>) -> Vec<Tensor>, Read>;
 
 /// An [`EncoderDecoder`] that has read a batch of sources, and predicts the decoder's tokens.
 ///
@@ -25,11 +28,9 @@ type Read = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;
 /// weights at the next [`read`](Self::read).
 pub struct EncoderDecoderSession {
     model: Arc<EncoderDecoder>,
-    /// From the source, and any mask, to the decoder's memory.
-    encoder: Compiled<fn(Vec<Tensor>) -> Vec<Tensor>, Read>,
+    encoder: Encoder,
     decoder: CachedDecoder,
-    /// Each layer's keys and values of the sources, and then any mask.
-    memory: Vec<Tensor>,
+    memory: Memory,
     /// The tokens of each source, unless they are sound.
     sources: Vec<Vec<u32>>,
     /// The beams or samples of each source.
@@ -41,13 +42,13 @@ impl EncoderDecoder {
     pub fn session(&self, options: &GenerateOptions) -> EncoderDecoderSession {
         let model = Arc::new(self.clone());
         let shared = model.clone();
-        let read: Read = Box::new(move |inputs| {
-            shared.halves().memory(&shared.encode(&inputs[0], inputs.get(1))?)
+        let read: Read = Box::new(move |source, mask| {
+            shared.halves().memory(&shared.encode(source, mask.as_ref())?)
         });
         EncoderDecoderSession {
             encoder: compile(read).unwatched(),
             decoder: CachedDecoder::new(model.clone(), options.room(PROMPT)),
-            memory: Vec::new(),
+            memory: Memory::default(),
             sources: Vec::new(),
             width: options.width(),
             model,
@@ -67,13 +68,13 @@ impl EncoderDecoderSession {
         let Some(start) = facts.generation.decoder_start_token.or(facts.sizes.start_token) else {
             bail!(Format, "the model's settings have no `decoder_start_token_id`")
         };
-        self.memory.clear();
+        self.memory = Memory::default();
+        self.sources.clear();
         self.decoder.forget();
         let device = self.model.device();
-        let inputs = [source].into_iter().chain(attention_mask).map(|input| input.to(device));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        self.memory = device.scope(|| no_grad(|| self.encoder.call(&inputs)))?;
-        self.memory.extend(inputs.get(1).cloned());
+        let mask = attention_mask.map(|mask| mask.to(device)).transpose()?;
+        let encode = || self.encoder.call((&source.to(device)?, &mask));
+        self.memory = Memory { keys_and_values: device.scope(|| no_grad(encode))?, mask };
         self.sources = match self.model.window() {
             Some(_) => vec![Vec::new(); source.size(0)?],
             None => unpadded(source, attention_mask)?,
@@ -119,10 +120,8 @@ fn unpadded(ids: &Tensor, mask: Option<&Tensor>) -> Result<Vec<Vec<u32>>> {
 
 impl Predictor for EncoderDecoderSession {
     fn predict(&mut self, sequences: &[Vec<u32>]) -> Result<Tensor> {
-        let Some(keys) = self.memory.first() else {
-            bail!(Argument, "the session has read no source")
-        };
-        let (sources, count) = (keys.size(0)?, sequences.len());
+        let (sources, count) = (self.sources.len(), sequences.len());
+        ensure!(sources > 0, Argument, "the session has read no source");
         let fits = count > 0 && count.is_multiple_of(sources);
         ensure!(fits, Argument, "{count} sequences cannot be shared among {sources} sources");
         if count > sources || self.width <= 1 {
@@ -165,12 +164,12 @@ impl Decoder for EncoderDecoder {
         KvCache::new(layers, [batch, heads, capacity, head_dim], self.halves().embedding().dtype())
     }
 
-    fn last_logits(&self, step: Step) -> Result<Tensor> {
+    fn last_logits(&self, step: &Step, cache: &KvCache) -> Result<Tensor> {
         ensure!(step.mask.is_none(), Argument, "the decoder's prompts must be equally long");
-        let (memory, mask) = step.memory.split_at(2 * self.facts.sizes.layers);
+        let Memory { keys_and_values, mask } = &step.memory;
         let recorder = &mut Recorder::default();
         let states =
-            self.run_decoder(step.ids, memory, mask.first(), Some(step.cache), recorder)?;
+            self.run_decoder(&step.ids, keys_and_values, mask.as_ref(), Some(cache), recorder)?;
         self.logits(&states.select(1, -1)?)
     }
 }

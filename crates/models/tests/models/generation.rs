@@ -54,6 +54,19 @@ fn a_padded_batch_decodes_by_one_plan_as_each_prompt_does_alone() -> Result<()> 
 }
 
 #[test]
+fn a_long_prompt_and_its_continuation_take_one_plan_each() -> Result<()> {
+    let (model, options) = (random(&config("mistral"))?, options(3));
+    let prompts = [Vec::from_iter((0..530).map(|at| at * at % 37))];
+    let mut session = model.session(&prompts, &options);
+    assert_eq!(
+        session.generate(&prompts, &options)?,
+        uncached(&model).generate(&prompts, &options)?
+    );
+    assert_eq!(session.plan_count(), 2);
+    Ok(())
+}
+
+#[test]
 fn a_session_is_right_whatever_it_saw_before() -> Result<()> {
     let long: Vec<u32> = (0..530).map(|at| at * at % 37).collect();
     let calls = [
