@@ -285,6 +285,14 @@ impl Variable {
         })
     }
 
+    /// Writes `rows` in place, in order, at an `index` of their shape.
+    pub(crate) fn write_rows(&self, index: &Tensor, rows: &Tensor) -> Result<()> {
+        rewrite(&[self], &[index, rows], |operands| {
+            let output = Spec::contiguous(operands[0].dtype(), operands[0].shape());
+            Ok(Kernel::new(Op::Scatter { dim: 0, reduction: None }, operands, [output]))
+        })
+    }
+
     /// Moves the value to another device or dtype. It stays the same variable.
     #[track_caller]
     pub fn to(&self, target: impl Target) -> Result<()> {

@@ -10,7 +10,7 @@ use alloc::vec::Vec;
 use rushlight_kernel::{Exchange, Lock, Reduction, Shape};
 use spin::Once;
 
-use super::{Edge, Role, is_grad_enabled, set_grad_enabled};
+use super::{Edge, Role, Rows, is_grad_enabled, set_grad_enabled};
 use crate::context::op;
 use crate::distributed::exchange;
 use crate::error::ensure;
@@ -105,8 +105,12 @@ impl Gradients {
             ensure!(max_norm >= 0.0, Argument, "the limit must be 0 or more, not {max_norm}");
             self.apply_clip()?;
             let factor = self.norm(p)?.map(|norm| (max_norm / (norm + 1e-6)).minimum(1));
+            self.rows.values_mut().for_each(Rows::forget_whole);
             if self.counts_all() {
-                return self.map(|gradient| scaled(gradient, &factor));
+                for (_, gradient) in &mut self.entries {
+                    *gradient = scaled(gradient, &factor)?;
+                }
+                return Ok(self);
             }
             let recorded = is_grad_enabled();
             self.clip = Some(Arc::new(Clip {

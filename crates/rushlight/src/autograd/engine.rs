@@ -4,9 +4,11 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use rushlight_kernel::Lock;
 use smallvec::SmallVec;
 
 use super::cuts::Meeting;
+use super::rows::RowsByEdge;
 use super::sum::Sum;
 use super::{Edge, Gradients, Node, Part, Parts, Role, Step, nodes_behind};
 use crate::context::{self, Modes, Site};
@@ -23,6 +25,8 @@ pub(crate) struct Walk<'a> {
     pub nested: bool,
     pub retain_graph: bool,
     pub create_graph: bool,
+    /// Where to note the gradients that are given as [rows](super::rows), if any may be.
+    pub rows: Option<&'a Lock<RowsByEdge>>,
 }
 
 type Found<'a> = &'a mut dyn FnMut(Edge, Tensor) -> Result<()>;
@@ -99,8 +103,8 @@ impl Walk<'_> {
         while let Some(Visit { node, inputs, sums }) = visits.pop() {
             let site = node.site.map(|site| Site { backward: true, ..site });
             context::at(site.or(context::site()), || {
-                let grads =
-                    sums.into_iter().map(Sum::finish).collect::<Result<SmallVec<[_; 2]>>>()?;
+                let grads = sums.into_iter().map(|sum| self.total(&node, sum));
+                let grads = grads.collect::<Result<SmallVec<[_; 2]>>>()?;
                 for (output, grad) in grads.iter().enumerate() {
                     if let Some(grad) = grad
                         && is_target(&node, output)
@@ -208,7 +212,8 @@ pub(super) fn through_captured(
     let roots: Vec<_> = roots.filter(|(y, grad)| y.requires_grad() && grad.is_some()).collect();
     // A user's function may keep a tensor that it made, such as a cached weight, for its next run.
     let retain_graph = !captured.is_empty();
-    let walk = Walk { targets: Some(&targets), nested: true, retain_graph, create_graph };
+    let walk =
+        Walk { targets: Some(&targets), nested: true, retain_graph, create_graph, rows: None };
     let found = walk.run(&roots)?;
     Ok(edges().map(|edge| found.at(edge?).cloned().map(Part::Whole)).collect())
 }

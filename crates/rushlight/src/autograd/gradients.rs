@@ -8,6 +8,7 @@ use core::fmt;
 
 use super::Edge;
 use super::clip::Clip;
+use super::rows::{Rows, RowsByEdge};
 use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::{Result, Tensor, trace};
@@ -60,6 +61,8 @@ pub struct Gradients {
     /// In the order found, which unlike addresses is the same on every run.
     pub(super) entries: Vec<(Edge, Tensor)>,
     places: BTreeMap<(usize, usize), usize>,
+    /// For the entries that are only some rows of their gradient, which rows.
+    pub(super) rows: RowsByEdge,
     /// Gradients that cannot be known, as tensors that carry the reason; see [`cuts`](super::cuts).
     unknown: BTreeMap<(usize, usize), (Edge, Tensor)>,
     /// Whether each is only this rank's shard.
@@ -75,10 +78,22 @@ pub struct Gradients {
 impl Gradients {
     /// The gradient of `source`, if it has one.
     pub fn get(&self, source: &(impl Source + ?Sized)) -> Option<&Tensor> {
+        let (values, rows) = self.entry(source)?;
+        Some(rows.map_or(values, |rows| rows.whole(values)))
+    }
+
+    /// As [`get`](Self::get), but it may be only the values of some rows.
+    pub(crate) fn entry(
+        &self,
+        source: &(impl Source + ?Sized),
+    ) -> Option<(&Tensor, Option<&Rows>)> {
         let edge = source.key().0?;
         trace::note_source(edge);
         self.clip.iter().for_each(|clip| clip.note_taken(edge));
-        self.unknown.get(&edge.id()).map(|(_, reason)| reason).or_else(|| self.at(edge))
+        match self.unknown.get(&edge.id()) {
+            Some((_, reason)) => Some((reason, None)),
+            None => Some((self.at(edge)?, self.rows.get(&edge.id()))),
+        }
     }
 
     /// The gradient of `source`, or an error that says why it has none.
@@ -123,8 +138,9 @@ impl Gradients {
         let clipped_together = self.counted_in_clips();
         let mut subset = Self { chosen: true, clipped_together, ..Self::empty(self.sharded) };
         for source in sources {
-            if let (Some(edge), Some(gradient)) = (source.key().0, self.get(&source)) {
+            if let (Some(edge), Some((gradient, rows))) = (source.key().0, self.entry(&source)) {
                 subset.insert(edge.clone(), gradient.clone());
+                subset.rows.extend(rows.map(|rows| (edge.id(), rows.clone())));
             }
         }
         subset
@@ -148,10 +164,13 @@ impl Gradients {
             self.clipped_together.dedup_by_key(|edge| edge.id());
             self.unknown.extend(other.unknown);
             for (edge, mut gradient) in other.entries {
-                if let Some(&place) = self.places.get(&edge.id()) {
-                    gradient = self.entries[place].1.try_add(&gradient)?;
+                let (id, mut rows) = (edge.id(), other.rows.remove(&edge.id()));
+                if let Some(earlier) = self.at(&edge) {
+                    (gradient, rows) =
+                        Rows::sum([(earlier, self.rows.get(&id)), (&gradient, rows.as_ref())])?;
                 }
                 self.put(edge, gradient);
+                self.rows.extend(rows.map(|rows| (id, rows)));
             }
             Ok(())
         })
@@ -160,7 +179,7 @@ impl Gradients {
     /// Replaces each gradient by `f` of it, to scale or clip them.
     #[track_caller]
     pub fn map(mut self, mut f: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<Self> {
-        op("Gradients::map", || self.apply_clip())?;
+        op("Gradients::map", || self.apply_clip().and_then(|()| self.make_whole()))?;
         for (_, gradient) in &mut self.entries {
             let new = f(gradient)?;
             op("Gradients::map", || gradient.expect_like(&new))?;
@@ -172,7 +191,9 @@ impl Gradients {
     /// Each gradient, in an order that is the same on every run.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Tensor> {
         self.entries.iter().for_each(|(edge, _)| trace::note_source(edge));
-        self.clipped().iter().map(|(_, gradient)| gradient)
+        self.clipped().iter().map(|(edge, values)| {
+            self.rows.get(&edge.id()).map_or(values, |rows| rows.whole(values))
+        })
     }
 
     pub(crate) fn empty(sharded: bool) -> Self {
@@ -199,6 +220,7 @@ impl Gradients {
 
     pub(crate) fn into_entries(mut self) -> Result<impl Iterator<Item = (Edge, Tensor)>> {
         self.apply_clip()?;
+        self.make_whole()?;
         Ok(self.unknown.into_values().chain(self.entries))
     }
 
@@ -228,6 +250,7 @@ impl Gradients {
     }
 
     pub(super) fn put(&mut self, edge: Edge, gradient: Tensor) {
+        self.rows.remove(&edge.id());
         let place = *self.places.entry(edge.id()).or_insert(self.entries.len());
         match self.entries.get_mut(place) {
             Some(entry) => entry.1 = gradient,

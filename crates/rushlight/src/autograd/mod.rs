@@ -18,6 +18,7 @@ mod gradcheck;
 mod gradients;
 mod node;
 mod outline;
+mod rows;
 mod subgraph;
 mod sum;
 
@@ -31,6 +32,7 @@ pub use gradients::{Gradients, Source};
 pub(crate) use node::{Edge, Edges, Moment, Node, Parts, Role, Step};
 pub(crate) use node::{nodes_behind, parts, record, record_edges, wanted};
 pub(crate) use outline::Outline;
+pub(crate) use rows::Rows;
 pub(crate) use subgraph::Subgraph;
 pub(crate) use sum::Part;
 
@@ -71,13 +73,13 @@ impl Tensor {
     /// What the graph saved is freed along the way; [`grad`] can keep it.
     #[track_caller]
     pub fn backward(&self) -> Result<Gradients> {
-        op("backward", || Walk::default().run(&[(self, None)]))
+        op("backward", || Walk::default().run_keeping_rows(&[(self, None)]))
     }
 
     /// As [`backward`](Self::backward) for a tensor of any shape, given its own gradient.
     #[track_caller]
     pub fn backward_with(&self, gradient: &Tensor) -> Result<Gradients> {
-        op("backward", || Walk::default().run(&[(self, Some(gradient))]))
+        op("backward", || Walk::default().run_keeping_rows(&[(self, Some(gradient))]))
     }
 }
 

@@ -2,30 +2,51 @@
 
 use alloc::vec::Vec;
 
-use super::{Edge, Gradients, Role};
-use crate::Tensor;
+use super::{Edge, Gradients, Role, Rows};
+use crate::tensor::Tensors;
+use crate::{Tensor, trace};
 
 /// All of some gradients but their values.
 #[derive(Clone)]
 pub(crate) struct Outline {
     /// Whose each gradient is.
     pub sources: Vec<Edge>,
+    /// For each that is in [`Rows`], the height of its table.
+    heights: Vec<Option<usize>>,
     /// The gradients, without their entries.
     rest: Gradients,
 }
 
 impl Outline {
-    /// Any clip that waits is done first.
-    pub fn of(gradients: &Gradients) -> (Self, impl Iterator<Item = &Tensor>) {
-        let sources = gradients.entries.iter().map(|(edge, _)| edge.clone()).collect();
-        (Self { sources, rest: gradients.without_entries() }, gradients.iter())
+    /// Adds the tensors of `gradients` to `tensors`, after any clip that waits. With `keeps_rows`,
+    /// one that is in rows gives their values and their index.
+    pub fn of(gradients: &Gradients, keeps_rows: bool, tensors: &mut Tensors) -> Self {
+        let (mut sources, mut heights) = (Vec::new(), Vec::new());
+        for (edge, values) in gradients.clipped() {
+            trace::note_source(edge);
+            let mut height = None;
+            match gradients.rows.get(&edge.id()) {
+                Some(rows) if keeps_rows => {
+                    tensors.extend([values.clone(), rows.index.clone()]);
+                    height = Some(rows.height);
+                }
+                Some(rows) => tensors.push(rows.whole(values).clone()),
+                None => tensors.push(values.clone()),
+            }
+            sources.push(edge.clone());
+            heights.push(height);
+        }
+        Self { sources, heights, rest: gradients.without_entries() }
     }
 
-    /// The gradients again, with a value for each source from `values`.
-    pub fn filled(&self, mut values: impl FnMut() -> Tensor) -> Gradients {
+    /// The gradients again, given each of their tensors in turn.
+    pub fn filled(&self, mut next: impl FnMut() -> Tensor) -> Gradients {
         let mut gradients = self.rest.clone();
-        for source in &self.sources {
-            gradients.put(source.clone(), values());
+        for (source, height) in self.sources.iter().zip(&self.heights) {
+            gradients.put(source.clone(), next());
+            if let Some(height) = *height {
+                gradients.rows.insert(source.id(), Rows::new(next(), height));
+            }
         }
         gradients
     }
@@ -37,7 +58,7 @@ impl Outline {
             a.id() == b.id()
                 || (or_twins && a.node.role == Role::Input && b.node.role == Role::Input)
         };
-        self.sources.len() == other.sources.len()
+        self.heights == other.heights
             && self.sources.iter().zip(&other.sources).all(same)
             && self.rest.has_settings_of(&other.rest)
     }

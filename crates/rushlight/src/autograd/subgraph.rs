@@ -5,7 +5,7 @@ use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::{Edge, Moment, Node, Walk, is_grad_enabled, nodes_behind};
+use super::{Edge, Gradients, Moment, Node, Walk, is_grad_enabled, nodes_behind};
 use crate::{Result, Tensor};
 
 pub(crate) struct Subgraph {
@@ -38,6 +38,28 @@ impl Subgraph {
         grads: &[Option<Tensor>],
         wanted: &[bool],
     ) -> Result<Vec<Option<Tensor>>> {
+        let found = self.walk(grads, wanted, false)?;
+        Ok(self.inputs.iter().map(|edge| found.at(edge).cloned()).collect())
+    }
+
+    /// As [`pull_back`](Self::pull_back), but a gradient that comes with an index is only of those
+    /// [rows](super::rows).
+    pub fn pull_back_in_rows(
+        &self,
+        grads: &[Option<Tensor>],
+        wanted: &[bool],
+    ) -> Result<Vec<Option<(Tensor, Option<Tensor>)>>> {
+        let found = self.walk(grads, wanted, true)?;
+        let index = |edge: &Edge| found.rows.get(&edge.id()).map(|rows| rows.index.clone());
+        Ok(self.inputs.iter().map(|edge| Some((found.at(edge)?.clone(), index(edge)))).collect())
+    }
+
+    fn walk(
+        &self,
+        grads: &[Option<Tensor>],
+        wanted: &[bool],
+        keeps_rows: bool,
+    ) -> Result<Gradients> {
         let given = self.outputs.iter().zip(grads);
         let seeds: Vec<(Tensor, &Tensor)> = given
             .filter_map(|(edge, grad)| {
@@ -49,9 +71,14 @@ impl Subgraph {
         let targets: Vec<&Edge> =
             inputs.filter(|(_, wanted)| **wanted).map(|(edge, _)| edge).collect();
         let create_graph = is_grad_enabled();
-        let walk = Walk { targets: Some(&targets), nested: true, retain_graph: true, create_graph };
-        let found = walk.run(&roots)?;
-        Ok(self.inputs.iter().map(|edge| found.at(edge).cloned()).collect())
+        let walk = Walk {
+            targets: Some(&targets),
+            nested: true,
+            retain_graph: true,
+            create_graph,
+            rows: None,
+        };
+        if keeps_rows { walk.run_keeping_rows(&roots) } else { walk.run(&roots) }
     }
 }
 

@@ -5,7 +5,7 @@
 use alloc::vec::Vec;
 
 use rushlight_graph::array::Span;
-use rushlight_kernel::Spec;
+use rushlight_kernel::{Layout, Spec};
 
 use crate::error::ensure;
 use crate::tensor::shape::expands_to;
@@ -24,12 +24,15 @@ pub(crate) enum Part {
     },
 }
 
+/// The dimension, the index and the gradient of a gather.
+type Lookup = (usize, Tensor, Tensor);
+
 pub(super) struct Sum {
     /// The tensor whose gradient this is.
     spec: Spec,
     whole: Option<Tensor>,
     slices: Vec<(Span, Tensor)>,
-    lookups: Vec<(usize, Tensor, Tensor)>,
+    lookups: Vec<Lookup>,
 }
 
 impl Sum {
@@ -54,6 +57,12 @@ impl Sum {
             Part::Lookup { dim, index, grad } => self.lookups.push((dim, index, grad)),
         }
         Ok(())
+    }
+
+    /// The tensor's layout and its lookups, if nothing else has been added.
+    pub fn only_lookups(&self) -> Option<(&Layout, &[Lookup])> {
+        let has_others = self.whole.is_some() || !self.slices.is_empty();
+        if has_others { None } else { Some((&self.spec.layout, &self.lookups)) }
     }
 
     /// The total, unless nothing was added.

@@ -145,7 +145,7 @@ impl Tape {
     fn trace_half(&self, arguments: &Flat) -> Result<Arc<Capture>> {
         let function = |arguments: Flat| {
             let (grads, wanted): (Vec<Option<Tensor>>, Vec<bool>) = arguments.build();
-            Ok(Flat::of(&self.subgraph.pull_back(&grads, &wanted)?))
+            Ok(Flat::of(&self.subgraph.pull_back_in_rows(&grads, &wanted)?))
         };
         // The half is for any later call too, wherever that is made.
         let trace =
@@ -156,6 +156,12 @@ impl Tape {
         halves.truncate(MAX_HALVES);
         Ok(half)
     }
+}
+
+/// A gradient from a backward half, which may be only of the rows at an index.
+fn as_part((grad, index): (Tensor, Option<Tensor>)) -> Result<Part> {
+    let Some(index) = index else { return Ok(Part::Whole(grad)) };
+    Ok(Part::Lookup { dim: 0, index: index.spread_along(0, grad.shape())?, grad })
 }
 
 fn with_edges(tensors: &[Tensor]) -> impl Iterator<Item = (usize, &Edge)> {
@@ -214,8 +220,8 @@ impl Frame {
             }
             let forward = Forward { frame: self, inputs };
             if let Some(results) = half.run(&arguments.tensors, Some(forward), &self.shared)? {
-                let grads: Vec<Option<Tensor>> = results.build();
-                return Ok(grads.into_iter().map(|grad| grad.map(Part::Whole)).collect());
+                let grads: Vec<Option<(Tensor, Option<Tensor>)>> = results.build();
+                return grads.into_iter().map(|grad| grad.map(as_part).transpose()).collect();
             }
         }
     }

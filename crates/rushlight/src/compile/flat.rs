@@ -13,6 +13,8 @@ pub struct Flat {
     /// The tensors, in order.
     pub tensors: Tensors,
     pub(super) tokens: Vec<Token>,
+    /// Whether gradients that are in rows stay so; see [`of_results`](Self::of_results).
+    keeps_rows: bool,
 }
 
 /// A part of a value that is not a tensor. A plan serves only calls with the same ones.
@@ -45,6 +47,18 @@ impl Flat {
         flat
     }
 
+    /// As [`of`](Self::of), but the gradient of a large table may stay in rows. Among arguments it
+    /// is made whole, or each number of rows would need a plan.
+    pub(super) fn of_results(value: &impl Outputs) -> Self {
+        let mut flat = Self { keeps_rows: true, ..Self::default() };
+        value.take_apart(&mut flat);
+        flat
+    }
+
+    pub(super) fn new(tensors: Tensors, tokens: Vec<Token>) -> Self {
+        Self { tensors, tokens, ..Self::default() }
+    }
+
     /// The value that this came from.
     pub(crate) fn build<T: Outputs>(self) -> T {
         T::rebuild(&mut self.reader())
@@ -56,7 +70,7 @@ impl Flat {
 
     /// The same structure around other tensors.
     pub(crate) fn with_tensors(&self, tensors: Tensors) -> Self {
-        Self { tensors, tokens: self.tokens.clone() }
+        Self::new(tensors, self.tokens.clone())
     }
 }
 
@@ -92,8 +106,7 @@ impl Outputs for Tensor {
 
 impl Outputs for Gradients {
     fn take_apart(&self, flat: &mut Flat) {
-        let (outline, values) = Outline::of(self);
-        flat.tensors.extend(values.cloned());
+        let outline = Outline::of(self, flat.keeps_rows, &mut flat.tensors);
         flat.tokens.push(Token::Gradients(Arc::new(outline)));
     }
 

@@ -86,7 +86,7 @@ impl<Signature, F: Function<Signature>> Compiled<Signature, F> {
         {
             return self.function.invoke(arguments);
         }
-        let function = |arguments| Ok(Flat::of(&self.function.invoke(arguments)?));
+        let function = |arguments| Ok(Flat::of_results(&self.function.invoke(arguments)?));
         Ok(op("compile", || self.plans.call(arguments, &function))?.build())
     }
 

@@ -75,7 +75,7 @@ impl Capture {
             let frame = Frame::new(self.clone(), kept, saved, parent.cloned(), shared.clone());
             tape.attach(frame, arguments, &mut results);
         }
-        Ok(Some(Flat { tensors: results, tokens: self.tokens.clone() }))
+        Ok(Some(Flat::new(results, self.tokens.clone())))
     }
 
     /// The graph whose results are followed by the values that it `saves`, if any.

@@ -32,7 +32,10 @@ impl Tap {
         let (outputs, gradients) = (output.clone(), gradient.clone());
         let watch_gradient = on_gradient(Arc::new({
             let gradients = gradients.clone();
-            move |grad| gradients.record(grad).map(|()| grad.clone())
+            move |grad| {
+                trace::note_look();
+                gradients.record(grad).map(|()| grad.clone())
+            }
         }));
         let handle = hooks.register(Arc::new(move |output| {
             let output = watch_gradient(output)?;

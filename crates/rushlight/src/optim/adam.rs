@@ -16,6 +16,9 @@ pub type Adam = Elementwise<AdamOptions>;
 pub type AdamW = Elementwise<AdamWOptions>;
 /// Rectified Adam, which needs no warm-up.
 pub type RAdam = Elementwise<RAdamOptions>;
+/// Adam for embeddings: an element whose gradient is 0 keeps its weight and its averages, so a
+/// step costs only the rows that were looked up.
+pub type SparseAdam = Elementwise<SparseAdamOptions>;
 
 macro_rules! adam {
     ($(#[$doc:meta])* $name:ident, decay $decay:literal, decoupled $decoupled:literal) => {
@@ -110,6 +113,45 @@ impl Rule for RAdamOptions {
 
     fn check(&self) -> Result<()> {
         check(self.betas, self.eps, self.weight_decay)
+    }
+}
+
+options! {
+    /// The options of [`SparseAdam`].
+    pub struct SparseAdamOptions {
+        /// How slowly the averages of the gradient and of its square move.
+        betas: (f64, f64) = (0.9, 0.999),
+        /// What is added to the denominator.
+        eps: f64 = 1e-8,
+        /// Whether to climb rather than descend.
+        maximize: bool = false,
+    }
+}
+
+impl Rule for SparseAdamOptions {
+    fn update<'a>(&self, at: Update<'a>, state: &mut [Expr<'a>]) -> Expr<'a> {
+        let (is_idle, old) = (at.grad.eq(0), [state[0], state[1]]);
+        let [mean, square] = blend(at, descent(at, 0.0, self.maximize), self.betas.1, state);
+        state.iter_mut().zip(old).for_each(|(new, old)| *new = is_idle.select(old, *new));
+        let root = correction(at, at.step.constant(libm::log(self.betas.1))).sqrt();
+        let rate = at.lr * root / correction(at, at.momentum.log());
+        is_idle.select(at.weight, at.weight - rate * mean / (square.sqrt() + self.eps))
+    }
+
+    fn state(&self) -> Vec<(&'static str, f64)> {
+        MOMENTS.into()
+    }
+
+    fn momentum(&self) -> Option<f64> {
+        Some(self.betas.0)
+    }
+
+    fn is_sparse(&self) -> bool {
+        true
+    }
+
+    fn check(&self) -> Result<()> {
+        check(self.betas, self.eps, 0.0)
     }
 }
 

@@ -33,6 +33,7 @@ mod update;
 
 pub use adafactor::{Adafactor, AdafactorOptions};
 pub use adam::{Adam, AdamOptions, AdamW, AdamWOptions, RAdam, RAdamOptions};
+pub use adam::{SparseAdam, SparseAdamOptions};
 pub use averaging::{Ema, Lookahead};
 pub use combined::Combined;
 pub use composed::{ChainedScheduler, SequentialLR};

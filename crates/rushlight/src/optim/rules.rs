@@ -66,6 +66,10 @@ impl Rule for SGDOptions {
         (self.momentum != 0.0).then_some(self.momentum)
     }
 
+    fn is_sparse(&self) -> bool {
+        self.momentum == 0.0 && self.weight_decay == 0.0
+    }
+
     fn check(&self) -> Result<()> {
         let valid = !self.nesterov || (self.momentum > 0.0 && self.dampening == 0.0);
         ensure!(valid, Argument, "Nesterov's momentum needs a momentum, and no dampening");
@@ -153,6 +157,10 @@ impl Rule for AdagradOptions {
 
     fn state(&self) -> Vec<(&'static str, f64)> {
         vec![("sum", self.initial_accumulator_value)]
+    }
+
+    fn is_sparse(&self) -> bool {
+        self.weight_decay == 0.0
     }
 
     fn check(&self) -> Result<()> {

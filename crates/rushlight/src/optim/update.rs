@@ -3,6 +3,8 @@
 
 use alloc::vec::Vec;
 
+use rushlight_kernel::program::Builder;
+
 use super::state::{Groups, State, count, single_bool, warn_unreached};
 use super::{Group, Optimizer};
 use crate::context::op;
@@ -45,6 +47,12 @@ pub trait Rule {
     /// The first value of [`Update::momentum`], if schedules may change it.
     fn momentum(&self) -> Option<f64> {
         None
+    }
+
+    /// Whether an element whose gradient is 0 keeps its weight and its state. A step then visits
+    /// only the rows of a large embedding that were looked up.
+    fn is_sparse(&self) -> bool {
+        false
     }
 
     /// Refuses options that make no sense.
@@ -155,6 +163,13 @@ impl<R: Rule> Optimizer for Elementwise<R> {
             ensure!(fits, Gradient, "sharded gradients need an optimiser made by `sharded`");
             for (group, rule, parameter, state) in self.groups.trainable() {
                 let step = Step { group, rule, state, condition: condition.as_ref() };
+                if rule.is_sparse()
+                    && !self.is_sharded()
+                    && let Some((values, Some(rows))) = gradients.entry(parameter)
+                {
+                    step.take_in_rows(parameter, &rows.index, values)?;
+                    continue;
+                }
                 match gradients.get(parameter) {
                     Some(grad) if self.is_sharded() => {
                         let weight = shard::own_copy(parameter)?;
@@ -201,6 +216,23 @@ impl Step<'_> {
         let inputs = self.begin(grad)?;
         let inputs: Vec<_> = inputs.iter().collect();
         Variable::update_all(&variables, &inputs, &mut |old, inputs| self.formula(old, inputs))
+    }
+
+    /// As [`take`](Self::take), for the rows of `index` alone, whose gradient is `grad`.
+    fn take_in_rows(&self, parameter: &Variable, index: &Tensor, grad: &Tensor) -> Result<()> {
+        let variables = self.state.beside(parameter)?;
+        let index = index.spread_along(0, grad.shape())?;
+        let old = variables.iter().map(|variable| variable.get().detach().gathered(0, &index));
+        let mut operands = old.collect::<Result<Vec<_>>>()?;
+        operands.extend(self.begin(&grad.detach())?);
+
+        let builder = Builder::default();
+        let mut old: Vec<_> = operands.iter().map(|x| builder.input(x.dtype())).collect();
+        let inputs = old.split_off(variables.len());
+        let program = builder.finish(self.formula(old, &inputs));
+        let dtypes: Vec<_> = variables.iter().map(|variable| variable.dtype()).collect();
+        let new = Tensor::apply(program, &Vec::from_iter(&operands), &dtypes)?;
+        variables.iter().zip(&new).try_for_each(|(variable, new)| variable.write_rows(&index, new))
     }
 
     /// Counts the step, and gives the inputs of its [`formula`](Self::formula).

@@ -12,7 +12,7 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 
 use rushlight_graph::{Graph, Node, Source, ValueId, View, Work};
 use rushlight_kernel::{Layout, Spec};
-pub(crate) use walks::{Walks, note_source, note_walk};
+pub(crate) use walks::{Walks, note_look, note_source, note_walk};
 
 use crate::context::{self, Ambient, Site, ambient};
 use crate::error::ensure;

@@ -46,6 +46,11 @@ pub(crate) fn note_walk(nodes: &[&Arc<Node>]) {
     });
 }
 
+/// Notes that a gradient was read on its way, if a function is being traced.
+pub(crate) fn note_look() {
+    with_trace(|trace| trace.walks.has_looked = true);
+}
+
 /// Notes that the gradient at `edge` was looked for, if a function is being traced.
 pub(crate) fn note_source(edge: &Edge) {
     with_trace(|trace| {

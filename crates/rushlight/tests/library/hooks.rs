@@ -1,5 +1,7 @@
 //! Hooks and taps, and weight and spectral norm.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use rushlight::autograd::checkpoint;
 use rushlight::nn::{AttentionMasks, Hooks, Linear, WeightNormOptions};
 use rushlight::prelude::*;
@@ -112,6 +114,45 @@ fn a_tap_holds_the_latest_call_whether_eager_or_compiled() -> Result<()> {
     assert_close(&tap.gradient()?, &[54.0]);
     drop(tap);
     assert_eq!(format!("{:?}", model.blocks[0].hooks), "Hooks(0)");
+    Ok(())
+}
+
+#[test]
+fn hooks_and_taps_see_a_gradient_that_comes_from_outside_a_compiled_function() -> Result<()> {
+    let model = Model::new()?;
+    let forward = compile(|x: &Tensor| model.forward(x));
+    let tap = model.register_tap("blocks.0")?;
+    let reversal = model.register_backward_hook("blocks.1", |grad| Ok(-grad))?;
+    for call in 1..24 {
+        if call == 20 {
+            reversal.remove()?;
+        }
+        let x = Tensor::full([1 + call % 2, 1], call as f64)?;
+        let loss = forward.call(&x)?;
+        assert_refused(tap.gradient(), "no backward pass");
+        let gradients = loss.backward()?;
+        let slope = &x * if call < 20 { -54.0 } else { 54.0 };
+        assert_same(&tap.output()?, &(&x * 3.0));
+        assert_same(&tap.gradient()?, &slope);
+        let expected = (slope * &x).sum(Keep(0))?;
+        assert_same(gradients.of(&model.blocks[0].inner.weight)?, &expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_function_whose_only_use_of_gradients_is_a_tap_is_replayed() -> Result<()> {
+    let (model, traces) = (Model::new()?, AtomicUsize::new(0));
+    let tap = model.register_tap("blocks.0")?;
+    let attribution = compile(|x: &Tensor| {
+        traces.fetch_add(1, Ordering::Relaxed);
+        _ = model.forward(x)?.backward()?;
+        Ok(tap.output()?.detach() * tap.gradient()?)
+    });
+    for _ in 0..50 {
+        assert_close(&attribution.call(&tensor![1.0])?, &[162.0]);
+    }
+    assert!(traces.load(Ordering::Relaxed) < 25);
     Ok(())
 }
 

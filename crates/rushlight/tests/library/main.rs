@@ -50,6 +50,7 @@ mod replays;
 mod sampling;
 mod saving;
 mod schedulers;
+mod sparse;
 mod special;
 #[cfg(feature = "csv")]
 mod tables;
