@@ -84,8 +84,8 @@ impl Model {
 
     /// Runs it for inference, without gradients.
     ///
-    /// From the second call with the same shapes it replays compiled plans. Nodes whose shape or
-    /// control flow depends on the data run eagerly between them.
+    /// It is [compiled](rushlight::compile), for any number of shapes. Nodes whose shape or control
+    /// flow depends on the data run eagerly between its plans.
     pub fn run(&self, inputs: &[Value]) -> Result<Vec<Value>> {
         no_grad(|| self.evaluate(inputs, Manner::Staged))
     }

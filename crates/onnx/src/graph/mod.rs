@@ -37,7 +37,7 @@ pub(crate) struct Graph {
     last_uses: Vec<usize>,
     /// For each slot, whether its value follows from shapes and constants alone.
     is_static: Vec<bool>,
-    stages: stages::Cache,
+    stages: stages::Stages,
 }
 
 enum Source {
@@ -84,7 +84,7 @@ pub(crate) enum Manner {
     Plain,
     /// By compiled plans where it can.
     Staged,
-    /// Node by node, to make such a plan.
+    /// Node by node, as far as such a plan can go.
     Tracing,
 }
 
@@ -162,10 +162,21 @@ impl<'a> Frame<'a> {
 
     /// Runs node number `at`. If that fails, nothing has changed.
     fn step(&mut self, at: usize, run: Run) -> Result<()> {
+        self.store(at, self.compute(at, run)?);
+        Ok(())
+    }
+
+    /// What node number `at` gives.
+    fn compute(&self, at: usize, run: Run) -> Result<Vec<Value>> {
         let node = &self.graph.nodes[at];
-        let results = Call::run(node, self, run).map_err(|error| {
+        Call::run(node, self, run).map_err(|error| {
             within(format_args!("in {} node {:?}", node.operator.name, node.name), error)
-        })?;
+        })
+    }
+
+    /// Keeps the `results` of node number `at`, and frees what it was the last to read.
+    fn store(&mut self, at: usize, results: Vec<Value>) {
+        let node = &self.graph.nodes[at];
         for slot in node.reads().filter(|&slot| self.graph.last_uses[slot] == at) {
             self.values[slot] = None;
         }
@@ -174,7 +185,6 @@ impl<'a> Frame<'a> {
                 self.values[slot] = Some(result);
             }
         }
-        Ok(())
     }
 }
 

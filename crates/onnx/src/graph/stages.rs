@@ -1,179 +1,157 @@
-//! Running a graph as compiled plans, with the nodes that need real values run between them.
+//! Running a graph as compiled functions, with the nodes that need real values run between them.
 //!
 //! Nothing lists those nodes. A stage is traced until a node tries to read a value that the trace
-//! does not have, and ends there.
+//! does not have, and ends there. All that it depends on is in its argument, so it is `compile`
+//! that chooses which shapes get a plan, and that keeps the plans in one block of memory.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use rushlight::{Compiled, Error, ErrorKind, Result, Tensor, compile};
+use rushlight::{Compiled, Device, ErrorKind, Result, Tensor, Tensors, compile};
 
 use super::{Frame, Graph, Manner, Run, Slot};
 use crate::value::Content;
 use crate::{ElementType, Value};
 
-/// The most sets of shapes that are remembered for each stage.
-const MOST_KEPT: usize = 8;
 /// A static tensor this small may be a shape, and so is built into a plan rather than passed to it.
 const MOST_BUILT_IN: usize = 64;
 
-type Function = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;
-type Plan = Compiled<fn(Vec<Tensor>) -> Vec<Tensor>, Function>;
+type Function = Box<dyn Fn(&Progress) -> Result<Progress> + Send + Sync>;
+type Stage = Compiled<fn(Progress) -> Progress, Function>;
 
-/// The stages that have been met, the latest first.
+/// The stages that have been met, by the node that each starts at.
 #[derive(Default)]
-pub(super) struct Cache(Mutex<Vec<(Key, Option<Arc<Stage>>)>>);
+pub(super) struct Stages(Mutex<BTreeMap<usize, Arc<Stage>>>);
 
-/// All that a stage's trace depends on, besides what `compile` checks.
-#[derive(PartialEq)]
-struct Key {
-    start: usize,
+/// How far a run has come.
+#[derive(Tensors)]
+struct Progress {
+    next_node: usize,
     training: bool,
-    inputs: Vec<u8>,
+    alive: Vec<(Slot, Carried)>,
 }
 
-struct Stage {
-    plan: Plan,
-    /// The node that it stops before, and the values then alive, with stand-ins for their tensors.
-    end: Arc<OnceLock<(usize, Alive)>>,
+/// A value that has no strings, as `compile` can take it. With no field set, it is an empty optional.
+#[derive(Default, Tensors)]
+struct Carried {
+    /// The code of an element type, and a tensor of those elements.
+    passed: Option<(i64, Tensor)>,
+    /// Such a code, a shape, and each byte. Being numbers, they are known while tracing.
+    built_in: Option<(i64, Vec<usize>, Vec<u32>)>,
+    sequence: Option<Vec<Carried>>,
 }
-
-type Alive = Vec<(Slot, Value)>;
 
 pub(super) fn run(graph: &Arc<Graph>, frame: &mut Frame, run: Run) -> Result<()> {
     let mut at = 0;
     while at < graph.nodes.len() {
-        let replayed = match stage(graph, frame, at, run)? {
-            Some(stage) => stage.replay(frame)?,
-            None => None,
-        };
-        // Shapes that are met only once, as those that depend on the data may be, are not compiled.
-        let Some(end) = replayed else {
+        if frame.alive().any(|(_, value)| has_strings(value)) {
             return (at..graph.nodes.len()).try_for_each(|at| frame.step(at, run));
-        };
-        if end < graph.nodes.len() {
-            frame.step(end, run)?;
         }
-        at = end + 1;
+        let carry = |(slot, value): (Slot, &Value)| {
+            let built_in = if graph.is_static[slot] { Carried::built_in(value) } else { None };
+            (slot, built_in.unwrap_or_else(|| Carried::passed(value)))
+        };
+        let alive = frame.alive().map(carry).collect();
+        let start = Progress { next_node: at, training: run.training, alive };
+        let end = stage(graph, at).call(&start)?;
+        *frame = end.frame(frame.graph)?;
+        at = end.next_node;
+        // Otherwise they would keep alive what the next node frees.
+        drop((start, end));
+        if at < graph.nodes.len() {
+            frame.step(at, run)?;
+            at += 1;
+        }
     }
     Ok(())
+}
+
+fn stage(graph: &Arc<Graph>, first_node: usize) -> Arc<Stage> {
+    let make = || {
+        // The graph holds its stages, so they must not hold it.
+        let graph = Arc::downgrade(graph);
+        let function: Function =
+            Box::new(move |start| advance(&graph.upgrade().expect("a running graph"), start));
+        Arc::new(compile(function).unwatched())
+    };
+    let mut stages = graph.stages.0.lock().unwrap_or_else(PoisonError::into_inner);
+    stages.entry(first_node).or_insert_with(make).clone()
+}
+
+/// Runs nodes up to the first that a plan cannot hold.
+fn advance(graph: &Graph, start: &Progress) -> Result<Progress> {
+    let Progress { mut next_node, training, .. } = *start;
+    let mut frame = start.frame(graph)?;
+    while next_node < graph.nodes.len() {
+        match frame.compute(next_node, Run { manner: Manner::Tracing, training }) {
+            Err(error) if error.kind() == ErrorKind::Compile => break,
+            Ok(results) if results.iter().any(has_strings) => break,
+            results => frame.store(next_node, results?),
+        }
+        next_node += 1;
+    }
+    let alive = frame.alive().map(|(slot, value)| (slot, Carried::passed(value))).collect();
+    Ok(Progress { next_node, training, alive })
+}
+
+fn has_strings(value: &Value) -> bool {
+    match &value.0 {
+        Content::Array { element, .. } => *element == ElementType::String,
+        Content::Sequence(items) => items.iter().any(has_strings),
+        Content::Nothing => false,
+    }
 }
 
 impl Frame<'_> {
     fn alive(&self) -> impl Iterator<Item = (Slot, &Value)> {
         self.values.iter().enumerate().filter_map(|(slot, value)| Some((slot, value.as_ref()?)))
     }
+}
 
-    fn is_built_in(&self, slot: Slot, value: &Value) -> bool {
-        self.graph.is_static[slot] && value.tensor().is_ok_and(|it| it.numel() <= MOST_BUILT_IN)
+impl Progress {
+    fn frame<'a>(&self, graph: &'a Graph) -> Result<Frame<'a>> {
+        let values = self.alive.iter().map(|(slot, carried)| Ok((*slot, carried.value()?)));
+        Ok(Frame::new(graph, values.collect::<Result<Vec<_>>>()?))
     }
 }
 
-/// The stage that starts at node number `start`, if it has been met before with these inputs.
-fn stage(graph: &Arc<Graph>, frame: &Frame, start: usize, run: Run) -> Result<Option<Arc<Stage>>> {
-    let mut key = Key { start, training: run.training, inputs: Vec::new() };
-    for (slot, value) in frame.alive() {
-        if describe(value, &mut key.inputs).is_none() {
-            return Ok(None);
-        }
-        if frame.is_built_in(slot, value) {
-            let Ok(bytes) = value.tensor()?.to_bytes() else { return Ok(None) };
-            key.inputs.extend(bytes);
-        }
-    }
-    let mut known = graph.stages.0.lock().unwrap_or_else(PoisonError::into_inner);
-    let stage = match known.iter().position(|entry| entry.0 == key) {
-        Some(at) => match known.remove(at).1 {
-            Some(stage) => Some(stage),
-            None => Some(Arc::new(Stage::new(graph, frame, start, run)?)),
-        },
-        None => None,
-    };
-    known.insert(0, (key, stage.clone()));
-    let mut same_start = 0..;
-    known.retain(|entry| entry.0.start != start || same_start.next() < Some(MOST_KEPT));
-    Ok(stage)
-}
-
-/// Adds a value's structure, types and shapes to a key. Strings are not compiled.
-fn describe(value: &Value, key: &mut Vec<u8>) -> Option<()> {
-    match &value.0 {
-        Content::Array { element: ElementType::String, .. } => return None,
-        Content::Array { tensor, element, .. } => {
-            key.push(*element as u8);
-            key.extend([tensor.rank()].iter().chain(tensor.shape()).flat_map(|n| n.to_le_bytes()));
-        }
-        Content::Sequence(items) => {
-            key.push(b'[');
-            items.iter().try_for_each(|item| describe(item, key))?;
-            key.push(b']');
-        }
-        Content::Nothing => key.push(0),
-    }
-    Some(())
-}
-
-/// `values`, with their tensors taken in turn from `tensors`.
-fn refilled<'a>(
-    values: impl Iterator<Item = &'a (Slot, Value)>,
-    tensors: &[Tensor],
-) -> Result<Vec<(Slot, Value)>> {
-    let mut tensors = tensors.iter().cloned();
-    let mut next = |_: &Tensor| {
-        tensors
-            .next()
-            .ok_or_else(|| Error::new(ErrorKind::Compile, "a sequence changed its length"))
-    };
-    values.map(|(slot, value)| Ok((*slot, value.map(&mut next)?))).collect()
-}
-
-/// A value's structure, which keeps no memory alive.
-fn outline((slot, value): (Slot, &Value)) -> Result<(Slot, Value)> {
-    Ok((slot, value.map(&mut |_| Ok(Tensor::new(0)))?))
-}
-
-impl Stage {
-    fn new(graph: &Arc<Graph>, frame: &Frame, start: usize, run: Run) -> Result<Self> {
-        let (built_in, passed): (Vec<_>, Vec<_>) =
-            frame.alive().partition(|&(slot, value)| frame.is_built_in(slot, value));
-        let built_in: Vec<_> = built_in.into_iter().map(|(slot, it)| (slot, it.clone())).collect();
-        let passed = passed.into_iter().map(outline).collect::<Result<Vec<_>>>()?;
-        let end = Arc::new(OnceLock::<(usize, Vec<_>)>::new());
-        // The graph holds its stages, so they must not hold it.
-        let (graph, found, run) =
-            (Arc::downgrade(graph), end.clone(), Run { manner: Manner::Tracing, ..run });
-        let function: Function = Box::new(move |arguments| {
-            let graph = graph.upgrade().expect("a graph that is running");
-            let given = refilled(passed.iter(), arguments)?.into_iter().chain(built_in.clone());
-            let (mut frame, mut at) = (Frame::new(&graph, given), start);
-            while at < found.get().map_or(graph.nodes.len(), |end| end.0) {
-                match frame.step(at, run) {
-                    Err(error) if error.kind() == ErrorKind::Compile && found.get().is_none() => {
-                        break;
-                    }
-                    stepped => stepped?,
-                }
-                at += 1;
+impl Carried {
+    fn passed(value: &Value) -> Self {
+        match &value.0 {
+            Content::Array { tensor, element, .. } => {
+                Self { passed: Some((*element as i64, tensor.clone())), ..Self::default() }
             }
-            _ = found.set((at, frame.alive().map(outline).collect::<Result<_>>()?));
-            let mut results = Vec::new();
-            frame.alive().for_each(|(_, value)| value.each(&mut |it| results.push(it.clone())));
-            Ok(results)
-        });
-        Ok(Self { plan: compile(function).unwatched(), end })
+            Content::Sequence(items) => {
+                Self { sequence: Some(items.iter().map(Self::passed).collect()), ..Self::default() }
+            }
+            Content::Nothing => Self::default(),
+        }
     }
 
-    /// Runs it and says where it ended, unless it cannot be traced as it once was.
-    fn replay(&self, frame: &mut Frame) -> Result<Option<usize>> {
-        let mut arguments = Vec::new();
-        for (_, value) in frame.alive().filter(|&(slot, value)| !frame.is_built_in(slot, value)) {
-            value.each(&mut |tensor| arguments.push(tensor.clone()));
+    /// If `value` is a small tensor on the host.
+    fn built_in(value: &Value) -> Option<Self> {
+        let Content::Array { tensor, element, .. } = &value.0 else { return None };
+        let is_small = tensor.numel() <= MOST_BUILT_IN;
+        if !(is_small && tensor.device() == Device::cpu() && tensor.dtype() == element.dtype()) {
+            return None;
         }
-        let results = match self.plan.call(&arguments) {
-            Err(error) if error.kind() == ErrorKind::Compile => return Ok(None),
-            results => results?,
-        };
-        let (end, alive) = self.end.get().expect("a trace");
-        *frame = Frame::new(frame.graph, refilled(alive.iter(), &results)?);
-        Ok(Some(*end))
+        let bytes = tensor.to_bytes().ok()?.into_iter().map(u32::from).collect();
+        let built_in = Some((*element as i64, tensor.shape().to_vec(), bytes));
+        Some(Self { built_in, ..Self::default() })
+    }
+
+    fn value(&self) -> Result<Value> {
+        if let Some((code, tensor)) = &self.passed {
+            Ok(Value::held(tensor.clone(), ElementType::from_code(*code)?))
+        } else if let Some((code, shape, bytes)) = &self.built_in {
+            let element = ElementType::from_code(*code)?;
+            let bytes = Vec::from_iter(bytes.iter().map(|&byte| byte as u8));
+            let make = || Tensor::from_bytes(&bytes, &shape[..], element.dtype());
+            Ok(Value::held(Device::cpu().scope(make)?, element))
+        } else if let Some(items) = &self.sequence {
+            Ok(Value::sequence(items.iter().map(Self::value).collect::<Result<Vec<_>>>()?))
+        } else {
+            Ok(Value::none())
+        }
     }
 }

@@ -50,6 +50,32 @@ fn nodes_that_depend_on_the_data_run_between_plans() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn each_of_many_shapes_keeps_its_plans() -> Result<()> {
+    // The second plan is given `shape` from before `NonZero`, and needs its value.
+    let lines = "Shape x > shape; Exp x > e; Sin e > s; NonZero s > places; Size places > count;
+        Expand count shape > counts; Neg s > n; Abs n > y";
+    let model = load(&file(18, graph("x > counts y", nodes(lines), &[])))?;
+    let inputs = (1..=50).map(|len| Tensor::ones([len])).collect::<Result<Vec<_>>>()?;
+    let round = || {
+        let (results, profile) =
+            profile(|| inputs.iter().map(|x| model.run(&[x.into()])).collect::<Result<Vec<_>>>());
+        for (x, outputs) in inputs.iter().zip(results?) {
+            assert_eq!(outputs[0].tensor()?.to_vec::<i64>()?, vec![x.numel() as i64; x.numel()]);
+            assert_close(outputs[1].tensor()?, &x.exp().sin().abs());
+        }
+        Ok::<usize, rushlight::Error>(profile.ops().iter().map(|row| row.calls).sum())
+    };
+    for _ in 0..3 {
+        round()?;
+    }
+    let eager = profile(|| inputs.iter().for_each(|x| _ = model.call(std::slice::from_ref(x)))).1;
+    let eager: usize = eager.ops().iter().map(|row| row.calls).sum();
+    // Each of the two plans makes one kernel of two maps.
+    assert_eq!(round()?, eager - 2 * inputs.len());
+    Ok(())
+}
+
 /// Doubles `x` by an outer weight while its sum is below 100, and gives each step's sum.
 pub fn doubling() -> proto::Model {
     let mut steps = nodes("Mul x two > next; Less total limit > more");

@@ -170,7 +170,8 @@ impl Plans {
         };
         let mut admission = self.admission.lock();
         let admits = admission.admits(signature, unproven, is_full);
-        if admission.has_long_refused() {
+        // The numbers of this project's own functions are none that a user could change.
+        if admission.has_long_refused() && self.watch != Watch::Never {
             drop(admission);
             warn_of_numbers(arguments);
         }
