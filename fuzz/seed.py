@@ -17,7 +17,8 @@ def as_input(path: Path) -> tuple[str, bytes]:
         return path.suffix[1:], data
     if data[8:9] == b"{":
         end = 8 + int.from_bytes(data[:8], "little")
-        return "safetensors", data[8:end] + b"\0" + data[end:]
+        target = "plan" if path.suffix == ".plan" else "safetensors"
+        return target, data[8:end] + b"\0" + data[end:]
     if data.startswith(b"\x93NUMPY"):
         start = 10 if data[6] == 1 else 12
         return "npy", data[start : start + int.from_bytes(data[8:start], "little")]

@@ -9,7 +9,8 @@
 //! | Placed | [`Memory::plan`] | A block of memory for each value, most of them in one arena |
 //! | Prepared | [`Plan::new`] | A launch for each kernel |
 //!
-//! Read [`Graph`] first, and then the rest in that order.
+//! Read [`Graph`] first, and then the rest in that order. A saved plan stores the traced stage: `file`
+//! is its format, and `validate` holds what is read to the conditions of each kernel.
 
 #![no_std]
 
@@ -20,6 +21,8 @@ mod compare;
 mod constants;
 mod device;
 mod failure;
+#[cfg(feature = "file")]
+pub mod file;
 mod graph;
 mod host;
 mod listing;
@@ -28,6 +31,8 @@ mod memory;
 mod passes;
 mod plan;
 mod recordings;
+#[cfg(feature = "file")]
+mod validate;
 pub mod vmap;
 mod workspace;
 

@@ -12,14 +12,13 @@ use rushlight_kernel::Exchange;
 use crate::context::op;
 use crate::distributed::{World, exchange, shard};
 use crate::error::{bail, ensure};
-use crate::io::{TensorFile, save_with_metadata};
+use crate::io::{TensorFile, checksum};
 use crate::nn::state_dict::within;
 use crate::nn::{Module, StateDict, Visitor, distinct};
 use crate::{Device, Error, ErrorKind, Generator, Result, Tensor, Variable};
 
 const VERSION: &str = "1";
 const VERSION_KEY: &str = "rushlight.checkpoint";
-const CHECKSUM_KEY: &str = "rushlight.crc32";
 const NOTE_PREFIX: &str = "note.";
 const RANDOM: &str = "random";
 
@@ -112,13 +111,7 @@ impl<'a> Checkpoint<'a> {
     fn write(&self, path: &Path, tensors: BTreeMap<String, Tensor>) -> Result<()> {
         let mut metadata = self.notes.clone();
         metadata.insert(VERSION_KEY.into(), VERSION.into());
-        let mut sum = Checksum::of(&metadata);
-        for (name, tensor) in &tensors {
-            sum.add_tensor(name, tensor.dtype().name(), tensor.shape(), tensor.byte_len());
-            tensor.for_each_piece(&mut |piece| sum.add_piece(piece))?;
-        }
-        metadata.insert(CHECKSUM_KEY.into(), sum.finish());
-        save_with_metadata(path, tensors, metadata)
+        checksum::save(path, tensors, metadata)
     }
 
     /// Restores every part, on whichever device it now is. The file may have more, so a model can
@@ -233,10 +226,7 @@ fn verified(path: &Path) -> Result<TensorFile> {
         _ => error,
     };
     let (file, path) = (TensorFile::open(path).map_err(damaged)?, path.display());
-    let mut metadata: BTreeMap<String, String> =
-        file.metadata().map(|(key, value)| (key.into(), value.to_string())).collect();
-    let expected = metadata.remove(CHECKSUM_KEY);
-    match metadata.get(VERSION_KEY) {
+    match file.value(VERSION_KEY).map(|version| version.to_string()) {
         None => bail!(Format, "{path} is not a checkpoint, or is damaged: it has no version"),
         Some(other) if other != VERSION => bail!(
             Unsupported,
@@ -244,45 +234,7 @@ fn verified(path: &Path) -> Result<TensorFile> {
         ),
         Some(_) => {}
     }
-    let (mut sum, mut tensors) = (Checksum::of(&metadata), Vec::from_iter(file.tensors()));
-    tensors.sort_by(|a, b| a.name().cmp(b.name()));
-    for it in tensors {
-        sum.add_tensor(it.name(), it.stored_type(), it.shape(), it.stored_size());
-        it.for_each_piece(&mut |piece| sum.add_piece(piece)).map_err(damaged)?;
-    }
-    let whole = expected == Some(sum.finish());
+    let whole = checksum::matches(&file).map_err(damaged)?;
     ensure!(whole, Format, "the checkpoint is damaged: {path} does not match its checksum");
     Ok(file)
-}
-
-/// CRC-32 of the metadata and then the tensors, in order of name, each field after its length.
-struct Checksum(crc32fast::Hasher);
-
-impl Checksum {
-    fn of(metadata: &BTreeMap<String, String>) -> Self {
-        let mut sum = Self(crc32fast::Hasher::new());
-        metadata.iter().flat_map(|(key, value)| [key, value]).for_each(|it| sum.add(it.as_bytes()));
-        sum
-    }
-
-    fn add(&mut self, field: &[u8]) {
-        self.0.update(&(field.len() as u64).to_le_bytes());
-        self.0.update(field);
-    }
-
-    /// All of a tensor but its `len` bytes, which follow in pieces.
-    fn add_tensor(&mut self, name: &str, dtype: &str, shape: &[usize], len: usize) {
-        let shape = Vec::from_iter(shape.iter().flat_map(|&size| (size as u64).to_le_bytes()));
-        [name.as_bytes(), dtype.as_bytes(), &shape].iter().for_each(|field| self.add(field));
-        self.0.update(&(len as u64).to_le_bytes());
-    }
-
-    fn add_piece(&mut self, piece: &[u8]) -> Result<()> {
-        self.0.update(piece);
-        Ok(())
-    }
-
-    fn finish(self) -> String {
-        format!("{:08x}", self.0.finalize())
-    }
 }

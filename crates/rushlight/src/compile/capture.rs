@@ -190,7 +190,7 @@ impl Capture {
 
     /// Whether the function takes no gradient, yet has a layer in training mode. Once exported, it
     /// could never be told to stop dropping values and moving its statistics.
-    #[cfg_attr(not(feature = "aot"), allow(dead_code))]
+    #[cfg_attr(not(any(feature = "aot", feature = "plan")), allow(dead_code))]
     pub fn predicts_in_training(&self) -> bool {
         self.training && !self.takes_gradients()
     }

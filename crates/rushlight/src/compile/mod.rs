@@ -26,8 +26,12 @@ mod run;
 
 use core::marker::PhantomData;
 
+#[cfg(feature = "plan")]
+pub(crate) use capture::Capture;
 pub use flat::{Flat, Outputs, Reader};
 pub use function::{Argument, ByValue, Function};
+#[cfg(feature = "plan")]
+pub(crate) use interpret::interpret;
 use plans::{Plans, Watch};
 
 use crate::context::op;

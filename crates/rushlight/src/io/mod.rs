@@ -15,8 +15,11 @@
 //! safetensors and IDX are always there. The features `gguf`, `torch`, `numpy`, `csv` and `text`
 //! add the rest. Every save is atomic: it replaces the old file whole, or leaves it whole.
 
+pub(crate) mod checksum;
 mod file;
 mod metadata;
+#[cfg(feature = "plan")]
+mod plan;
 mod save;
 #[cfg(feature = "csv")]
 mod table;
@@ -29,6 +32,8 @@ use std::path::Path;
 
 pub use file::{StoredTensor, TensorFile};
 pub use metadata::Value;
+#[cfg(feature = "plan")]
+pub use plan::{Plan, PlanOptions, PlanPort, save_plan};
 #[cfg(feature = "numpy")]
 pub use save::save_npy;
 pub use save::{convert, save, save_with_metadata, write_atomically};

@@ -9,7 +9,7 @@ use rushlight_kernel::Reduction;
 
 use crate::{DType, Error, ErrorKind, Expr, Result, Tensor, trace};
 
-/// What a check can find.
+/// What a check can find. Saved plans hold each one's position, so a new one goes last.
 #[derive(Clone, Copy)]
 pub(crate) enum Fault {
     NotProbabilities,

@@ -39,6 +39,8 @@ mod moments;
 mod ops;
 mod optim;
 mod options;
+#[cfg(feature = "plan")]
+mod plans;
 mod pool;
 mod quantized;
 mod quantizing;
