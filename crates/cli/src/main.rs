@@ -6,19 +6,23 @@ mod bench;
 mod completions;
 mod devices;
 mod earlier;
+#[cfg(feature = "onnx")]
+mod export;
 mod files;
 mod form;
 #[cfg(feature = "generate")]
 mod generate;
 mod gpt;
 mod networks;
-#[cfg(feature = "onnx")]
-mod onnx;
 mod output;
 #[cfg(feature = "models")]
 mod precision;
 mod predict;
 mod ranks;
+#[cfg(feature = "onnx")]
+mod run;
+#[cfg(feature = "onnx")]
+mod runnable;
 mod train;
 mod trained;
 #[cfg(feature = "audio")]
@@ -70,7 +74,7 @@ enum Command {
     Transcribe(transcribe::Arguments),
     /// List a file's tensors and metadata, without loading them
     Inspect {
-        /// A safetensors, GGUF, PyTorch, NumPy or IDX file
+        /// A safetensors, GGUF, PyTorch, NumPy or IDX file, a saved plan or an ONNX model
         file: PathBuf,
     },
     /// Rewrite a file of tensors as safetensors
@@ -84,12 +88,12 @@ enum Command {
         #[command(flatten)]
         overwrite: Overwrite,
     },
-    /// Run an ONNX model on files of inputs
+    /// Run a saved plan or an ONNX model on files of inputs
     #[cfg(feature = "onnx")]
-    Run(onnx::Run),
-    /// Write a trained run as an ONNX model
+    Run(run::Arguments),
+    /// Write a trained run as a plan or an ONNX model, or an ONNX model as a plan
     #[cfg(feature = "onnx")]
-    Export(onnx::Export),
+    Export(export::Arguments),
     /// Time training steps of standard workloads, or generation
     Bench(bench::Arguments),
     /// List the devices, and say why any backend is missing
@@ -154,15 +158,17 @@ fn run(arguments: Arguments) -> Result<()> {
         #[cfg(feature = "audio")]
         Command::Transcribe(arguments) => transcribe::run(arguments, output),
         #[cfg(feature = "onnx")]
-        Command::Inspect { file } if files::has_extension(&file, "onnx") => {
-            onnx::inspect(&file, output)
+        Command::Inspect { file }
+            if ["onnx", "plan"].iter().any(|kind| files::has_extension(&file, kind)) =>
+        {
+            runnable::inspect(&file, output)
         }
         Command::Inspect { file } => files::inspect(&file, output),
         Command::Convert { from, to, overwrite } => files::convert(&from, &to, overwrite, output),
         #[cfg(feature = "onnx")]
-        Command::Run(arguments) => onnx::run(arguments, output),
+        Command::Run(arguments) => run::run(arguments, output),
         #[cfg(feature = "onnx")]
-        Command::Export(arguments) => onnx::export(arguments, output),
+        Command::Export(arguments) => export::run(arguments, output),
         Command::Bench(arguments) => bench::run(arguments, output),
         Command::Devices => devices::run(output),
         Command::Completions { shell } => completions::run(shell, output),

@@ -22,7 +22,7 @@ const VERSION: &str = "2";
 /// Its descriptions are all descriptions of version 2 as well.
 const FIRST_VERSION: &str = "1";
 pub const VERSION_KEY: &str = "rushlight.run";
-const DESCRIPTION_KEY: &str = "rushlight.description";
+pub const DESCRIPTION_KEY: &str = "rushlight.description";
 
 /// All that is needed, besides weights, to build a model and to read its data.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -64,6 +64,12 @@ impl Port {
         Ok(Self { name: info.name.clone(), form, element: element.transpose()?, shape })
     }
 
+    /// A port for a tensor of this type and shape, through which to decode or encode one.
+    pub fn of_tensor(name: &str, element: ElementType, shape: &[usize]) -> Self {
+        let shape = shape.iter().map(|&size| Dimension::Fixed(size)).collect();
+        Self { name: name.into(), form: Form::Tensor, element: Some(element), shape: Some(shape) }
+    }
+
     /// Its name in the graph.
     pub fn name(&self) -> &str {
         &self.name

@@ -11,6 +11,8 @@ mod hub;
 #[cfg(feature = "onnx")]
 mod onnx;
 mod pictures;
+#[cfg(feature = "onnx")]
+mod plans;
 mod resume;
 mod tables;
 mod train;

@@ -1,0 +1,169 @@
+//! `rushlight export`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use rushlight::io::{PlanOptions, save_plan};
+use rushlight::prelude::*;
+use rushlight::{Error, ErrorKind};
+use rushlight_onnx::{Dimension, ExportOptions, Port};
+use serde_json::json;
+
+use crate::earlier::Overwrite;
+use crate::files::has_extension;
+use crate::output::Output;
+use crate::refuse;
+use crate::runnable::read_all;
+use crate::trained::{DESCRIPTION_KEY, Input, Model};
+
+/// The least context that can be dynamic: export traces it at lengths up to 8, and none may be the
+/// whole context. A shorter one, from a text of under 100 characters, keeps its one length.
+const LEAST_DYNAMIC_CONTEXT: usize = 9;
+const DEFAULT_OPSET: u32 = 23;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A folder that `rushlight train` wrote; or, for a plan, an ONNX model
+    source: PathBuf,
+    /// The file to write: OUT.plan or OUT.onnx
+    #[arg(value_name = "OUT", value_parser = named_model)]
+    to: PathBuf,
+    /// For a plan, a file with the shape of each input, in order [default: the model's own shapes]
+    #[arg(long, value_name = "X.npy")]
+    example: Vec<PathBuf>,
+    /// For ONNX, the version of its operator set [default: 23]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(18..=23))]
+    opset: Option<u32>,
+    #[command(flatten)]
+    overwrite: Overwrite,
+}
+
+/// Refuses a name that promises some other format, such as that of the run's own weights.
+fn named_model(path: &str) -> Result<PathBuf, &'static str> {
+    if ["plan", "onnx"].iter().any(|extension| has_extension(path.as_ref(), extension)) {
+        Ok(path.into())
+    } else {
+        Err("the name must end in .onnx or .plan")
+    }
+}
+
+pub fn run(arguments: Arguments, output: Output) -> Result<()> {
+    let Arguments { source, to, example, opset, overwrite } = &arguments;
+    let (from_onnx, to_onnx) = (has_extension(source, "onnx"), has_extension(to, "onnx"));
+    if to_onnx && from_onnx {
+        refuse!("{} is ONNX already; it can be exported as OUT.plan", source.display());
+    } else if to_onnx && !example.is_empty() {
+        refuse!("--example is for a plan; an ONNX model takes a batch of any size");
+    } else if !to_onnx && opset.is_some() {
+        refuse!("--opset is for ONNX, and {} is a plan", to.display());
+    }
+    overwrite.replace(to, output, || {
+        if from_onnx {
+            onnx_to_plan(source, to, example)
+        } else if to_onnx {
+            run_to_onnx(&Model::open(source)?, to, opset.unwrap_or(DEFAULT_OPSET))
+        } else {
+            run_to_plan(&Model::open(source)?, to, example)
+        }
+    })?;
+    output.remark(format_args!("Saved {}", to.display()))
+}
+
+fn run_to_onnx(model: &Model, to: &Path, opset: u32) -> Result<()> {
+    let mut options = ExportOptions::default().opset(opset).dynamic("input", 0, "batch");
+    options = options.metadata(DESCRIPTION_KEY, &json!(model.description).to_string());
+    if let Input::Text { context: LEAST_DYNAMIC_CONTEXT.. } = model.description.input {
+        options = options.dynamic("input", 1, "sequence");
+    }
+    let forward = |x: &Tensor| in_own_units(model, x);
+    rushlight_onnx::export(to, model, forward, &one_row(model)?, options)
+}
+
+fn run_to_plan(model: &Model, to: &Path, examples: &[PathBuf]) -> Result<()> {
+    let mut example = one_row(model)?;
+    if !examples.is_empty() {
+        let row = example.shape()[1..].to_vec();
+        let port = Port::of_tensor("input", example.dtype().into(), example.shape());
+        example = read_all(examples, &[port])?[0].tensor()?.to(example.dtype())?;
+        let (fits, wanted) = match (&model.description.input, example.shape()) {
+            (Input::Text { context }, shape) => (
+                matches!(shape, [_, length] if (1..=*context).contains(length)),
+                format!("sequences of up to {context}"),
+            ),
+            (_, shape) => (shape.get(1..) == Some(&row), format!("{row:?}")),
+        };
+        if !fits {
+            let (path, shape) = (examples[0].display(), example.shape());
+            refuse!("{path} holds {shape:?}, and the run takes a batch of {wanted}");
+        }
+    }
+    let options = PlanOptions::default()
+        .with("", model)
+        .inputs(["input"])
+        .outputs(["output"])
+        .note(DESCRIPTION_KEY, json!(model.description).to_string());
+    no_grad(|| save_plan(to, |x: &Tensor| in_own_units(model, x), &example, options))
+}
+
+/// A batch of one, of the greatest size that a run takes.
+fn one_row(model: &Model) -> Result<Tensor> {
+    match model.description.input {
+        Input::Images { height, width, .. } => Tensor::zeros([1, 1, height, width]),
+        Input::Pictures { height, width } => Tensor::zeros([1, 3, height, width]),
+        Input::Table { features, .. } => {
+            let raw = model.preparation.as_ref().map(|preparation| preparation.raw_dtypes().0);
+            Tensor::full_as([1, features], 0, raw.unwrap_or(DType::F32))
+        }
+        Input::Text { context } => Tensor::full_as([1, context], 0, DType::I64),
+    }
+}
+
+/// The model with the scaling that `predict` does around it.
+fn in_own_units(model: &Model, raw: &Tensor) -> Result<Tensor> {
+    let Some(preparation) = &model.preparation else { return model.forward(raw) };
+    let output = model.forward(&preparation.scale_raw(raw)?)?;
+    Ok(match preparation.target_units() {
+        Some((mean, deviation)) => output.to(preparation.raw_dtypes().1)? * deviation + mean,
+        None => output,
+    })
+}
+
+fn onnx_to_plan(source: &Path, to: &Path, examples: &[PathBuf]) -> Result<()> {
+    let model = rushlight_onnx::Model::open(source)?;
+    let examples = if examples.is_empty() {
+        model.inputs().iter().map(declared).collect::<Result<Vec<_>>>()?
+    } else {
+        let values = read_all(examples, model.inputs())?;
+        values.iter().map(|value| value.tensor().cloned()).collect::<Result<_>>()?
+    };
+    let mut options = PlanOptions::default()
+        .with("", &model)
+        .inputs(model.inputs().iter().map(Port::name))
+        .outputs(model.outputs().iter().map(Port::name));
+    for (key, text) in model.metadata() {
+        options = options.note(key, text);
+    }
+    let forward = |inputs: &[Tensor]| model.call(inputs);
+    no_grad(|| save_plan(to, forward, &examples, options)).map_err(|error| {
+        if error.kind() != ErrorKind::Compile {
+            return error;
+        }
+        let advice = "a plan cannot hold a shape or a branch that depends on the inputs' values; \
+                      `rushlight run` takes the ONNX model as it is";
+        Error::new(error.kind(), format_args!("{advice}\n  {}", error.message()))
+    })
+}
+
+/// An example of an input whose type and sizes the model states.
+fn declared(port: &Port) -> Result<Tensor> {
+    let fixed = |dimension: &Dimension| match dimension {
+        Dimension::Fixed(size) => Some(*size),
+        _ => None,
+    };
+    let shape: Option<Vec<usize>> =
+        port.shape().and_then(|sizes| sizes.iter().map(fixed).collect());
+    match (port.element_type(), shape) {
+        (Some(element), Some(shape)) => Tensor::full_as(&shape[..], 0, element.dtype()),
+        _ => refuse!("a plan has fixed shapes, so the input {port} needs an --example"),
+    }
+}
