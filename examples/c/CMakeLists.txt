@@ -9,3 +9,6 @@ target_link_libraries(iris Rushlight::rushlight)
 
 add_executable(sine sine.c)
 target_link_libraries(sine Rushlight::static)
+
+add_executable(classify classify.c)
+target_link_libraries(classify Rushlight::rushlight)

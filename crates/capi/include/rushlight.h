@@ -9,7 +9,7 @@
 // - Negative dimensions and indices count from the end. A shape has at most 64 dimensions.
 // - Handles may be used from any thread. Pools, no-gradient sections, the device, the random
 //   numbers and the last error are each thread's own.
-// - A library built without `std` has no devices, threads, files or rush_print.
+// - A library built without `std` has no devices, threads, files, models or rush_print.
 
 #ifndef RUSHLIGHT_H
 #define RUSHLIGHT_H
@@ -84,6 +84,24 @@ typedef struct {
 
 // The type of a tensor's elements: `RUSH_F32` and the like.
 typedef int32_t rush_dtype;
+
+// A saved plan or an ONNX model, with its weights.
+typedef struct {
+  // As in `rush_tensor`.
+  uint64_t id;
+} rush_model;
+
+// One input or output of a model. What it points to lasts as long as the model.
+typedef struct {
+  // Its name.
+  const char *name;
+  // The type of its elements, or -1 if an ONNX model states none.
+  rush_dtype dtype;
+  // Its sizes, with -1 where any will do; or NULL if an ONNX model states none.
+  const ptrdiff_t *shape;
+  // The number of sizes.
+  size_t rank;
+} rush_port;
 
 // `float`, the default.
 #define RUSH_F32 0
@@ -665,6 +683,37 @@ rush_status rush_save(const char *path,
 
 // The tensor of this name in a safetensors file. To restore a parameter, `rush_assign` it.
 rush_status rush_load(const char *path, const char *name, rush_tensor *out);
+
+// Opens a saved plan or an ONNX model, on this thread's device. Its weights and working memory
+// are never in a pool's region.
+rush_status rush_model_open(const char *path, rush_model *out);
+
+// Runs a model on a tensor for each of its inputs, and gives one for each of its outputs. No
+// gradient flows through it. A plan of a training step changes its variables.
+rush_status rush_model_run(rush_model model,
+                           const rush_tensor *inputs,
+                           size_t input_count,
+                           rush_tensor *outputs,
+                           size_t output_count);
+
+// The number of a model's inputs, and of its outputs.
+rush_status rush_model_counts(rush_model model, size_t *inputs, size_t *outputs);
+
+// What a model takes as the input with this index.
+rush_status rush_model_input(rush_model model, size_t index, rush_port *out);
+
+// What a model gives as the output with this index.
+rush_status rush_model_output(rush_model model, size_t index, rush_port *out);
+
+// A model's weight or other variable, such as a learning rate. It reads as what the variable holds
+// now, and `rush_assign` sets it.
+rush_status rush_model_variable(rush_model model, const char *name, rush_tensor *out);
+
+// Saves a plan, with its variables as they now are. An old file is replaced whole, or left whole.
+rush_status rush_model_save(rush_model model, const char *path);
+
+// Frees a model now. Its outputs and the handles of its variables stay valid.
+rush_status rush_model_free(rush_model model);
 
 #ifdef __cplusplus
 } // extern "C"

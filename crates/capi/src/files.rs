@@ -11,18 +11,18 @@ use crate::types::{rush_status, rush_tensor};
 
 /// # Safety
 /// `start` is null, or points to a string that ends with a zero.
-unsafe fn string<'a>(start: *const c_char) -> Outcome<&'a CStr> {
+pub(crate) unsafe fn string<'a>(start: *const c_char) -> Outcome<&'a CStr> {
     require!(!start.is_null(), RUSH_ERROR_ARGUMENT, "a string is null");
     // SAFETY: the caller's promise covers the rest.
     Ok(unsafe { CStr::from_ptr(start) })
 }
 
-fn text(string: &CStr) -> Outcome<&str> {
+pub(crate) fn text(string: &CStr) -> Outcome<&str> {
     let invalid = |_| Error::new(ErrorKind::Argument, format_args!("{string:?} is not UTF-8"));
     Ok(string.to_str().map_err(invalid)?)
 }
 
-fn as_path(string: &CStr) -> Outcome<&Path> {
+pub(crate) fn as_path(string: &CStr) -> Outcome<&Path> {
     #[cfg(unix)]
     return Ok(
         <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(string.to_bytes()).as_ref()

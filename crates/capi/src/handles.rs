@@ -11,6 +11,8 @@ use rushlight_kernel::Lock;
 
 use crate::call::{Failure, Outcome, thread};
 use crate::types::{rush_gradients, rush_optimizer, rush_pool, rush_status, rush_tensor};
+#[cfg(feature = "std")]
+use crate::{models::Model, types::rush_model};
 
 #[derive(Clone)]
 pub(crate) enum Object {
@@ -19,6 +21,8 @@ pub(crate) enum Object {
     Gradients(Arc<Gradients>),
     Optimizer(Arc<dyn Optimizer + Send + Sync>),
     Pool(Pool),
+    #[cfg(feature = "std")]
+    Model(Arc<Model>),
 }
 
 struct Entry {
@@ -128,6 +132,16 @@ impl rush_optimizer {
     pub(crate) fn get(self) -> Outcome<Arc<dyn Optimizer + Send + Sync>> {
         find(self.id, "an optimiser", |object| match object {
             Object::Optimizer(optimizer) => Some(optimizer.clone()),
+            _ => None,
+        })
+    }
+}
+
+#[cfg(feature = "std")]
+impl rush_model {
+    pub(crate) fn get(self) -> Outcome<Arc<Model>> {
+        find(self.id, "a model", |object| match object {
+            Object::Model(model) => Some(model.clone()),
             _ => None,
         })
     }

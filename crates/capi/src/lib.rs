@@ -20,6 +20,8 @@ pub mod elementwise;
 pub mod files;
 pub mod gradients;
 mod handles;
+#[cfg(feature = "std")]
+pub mod models;
 pub mod nn;
 pub mod optim;
 pub mod pools;

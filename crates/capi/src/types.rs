@@ -76,6 +76,14 @@ pub struct rush_optimizer {
     pub id: u64,
 }
 
+/// A saved plan or an ONNX model, with its weights.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct rush_model {
+    /// As in `rush_tensor`.
+    pub id: u64,
+}
+
 /// The owner of all that is made while it is the thread's innermost pool.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]

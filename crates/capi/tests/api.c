@@ -300,6 +300,63 @@ static void files_and_devices(void) {
     GIVES(rush_add(other, out, &out), 9);
 }
 
+// The plan and the ONNX file of one run, which takes two numbers and gives one.
+static void predictors(void) {
+    rush_model plan, onnx;
+    rush_port port;
+    rush_pool step;
+    size_t inputs, outputs;
+    double expected;
+    EXPECT(!rush_model_open("rows.plan", &plan) && !rush_model_open("rows.onnx", &onnx));
+    EXPECT(!rush_model_counts(plan, &inputs, &outputs) && inputs == 1 && outputs == 1);
+    OK(rush_model_input(plan, 0, &port));
+    EXPECT(!strcmp(port.name, "input") && port.dtype == RUSH_F32);
+    EXPECT(port.rank == 2 && port.shape[0] == 1 && port.shape[1] == 2);
+    OK(rush_model_output(onnx, 0, &port));
+    EXPECT(!strcmp(port.name, "output") && port.rank == 2 && port.shape[0] == -1);
+    FAILS(rush_model_input(onnx, 1, &port), RUSH_ERROR_INDEX, "no number 1");
+
+    // Neither keeps anything in the pool of the step in which it compiles.
+    for (int run = 0; run < 3; run++) {
+        OK(rush_pool_begin(NULL, 0, &step));
+        out = tensor((float[]){run, 2}, DIMS(1, 2));
+        EXPECT(!rush_model_run(onnx, &out, 1, &other, 1) && !rush_item(other, &expected));
+        GIVES(rush_model_run(plan, &out, 1, &out, 1), expected);
+        OK(rush_pool_release(step));
+    }
+
+    out = matrix();
+    FAILS(rush_model_run(plan, &out, 1, &other, 1), RUSH_ERROR_SHAPE, "f32 [1, 2]");
+    FAILS(rush_model_run(plan, NULL, 0, &other, 1), RUSH_ERROR_ARGUMENT, "1 input(s), not 0");
+    FAILS(rush_model_run(plan, &out, 1, &other, 2), RUSH_ERROR_ARGUMENT, "1 output(s), not 2");
+    FAILS(rush_model_run(plan, &out, 1, NULL, 1), RUSH_ERROR_ARGUMENT, "null");
+    FAILS(rush_model_save(onnx, "rows.plan"), RUSH_ERROR_UNSUPPORTED, "only a plan");
+    FAILS(rush_model_open("absent.plan", &plan), RUSH_ERROR_IO, "absent.plan");
+    FAILS(rush_model_open("rows.csv", &plan), RUSH_ERROR_FORMAT, "rows.csv");
+    OK(rush_model_free(plan));
+    FAILS(rush_model_run(plan, &out, 1, &other, 1), RUSH_ERROR_HANDLE, "freed");
+}
+
+// One step of SGD on a line: from `x [4, 1]` and `y [4, 1]` to the loss.
+static void training_plans(void) {
+    rush_model step, resumed;
+    rush_tensor rate, weight;
+    const rush_tensor batch[] = {tensor((float[]){0, 1, 2, 3}, DIMS(4, 1)),
+                                 tensor((float[]){1, 3, 5, 7}, DIMS(4, 1))};
+    OK(rush_model_open("step-1.plan", &step));
+    FAILS(rush_model_variable(step, "absent", &rate), RUSH_ERROR_ARGUMENT, "absent");
+    OK(rush_model_variable(step, "model.weight", &weight));
+    OK(rush_model_variable(step, "optimizer.groups.0.lr.rounded", &rate));
+    GIVES(rush_model_run(step, batch, 2, &out, 1), 21);
+    HOLDS(weight, 1.7);
+    OK(rush_model_save(step, "resumed.plan"));
+    EXPECT(!rush_mul_scalar(rate, 0, &other) && !rush_assign(rate, other));
+    GIVES(rush_model_run(step, batch, 2, &out, 1), 0.535);
+    HOLDS(weight, 1.7);
+    OK(rush_model_open("resumed.plan", &resumed));
+    GIVES(rush_model_run(resumed, batch, 2, &out, 1), 0.535);
+}
+
 static void misuse(void) {
     const rush_tensor x = matrix();
     float small[5];
@@ -381,7 +438,7 @@ static void pools(void) {
 int main(void) {
     void (*const tests[])(void) = {creating_and_reading, drawing, arithmetic, shapes_and_reductions,
                                    layers_and_losses, gradients, optimizers, data,
-                                   files_and_devices, misuse, pools};
+                                   files_and_devices, predictors, training_plans, misuse, pools};
     EXPECT(!*rush_last_error());
     for (size_t i = 0; i < sizeof tests / sizeof *tests; i++) {
         rush_pool pool;

@@ -30,7 +30,7 @@ mod signal;
 mod text;
 mod window;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 pub(crate) use attention::SPELLED_ATTENTION;
@@ -138,7 +138,7 @@ pub(crate) fn find(
     name: &str,
     opset: Option<i64>,
 ) -> Result<&'static Operator, String> {
-    static ROWS: LazyLock<HashMap<&str, &Operator>> = LazyLock::new(|| {
+    static ROWS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
         let rows = FAMILIES.iter().flat_map(|family| family.1).copied().flatten();
         rows.map(|operator| (operator.name, operator)).collect()
     });
