@@ -79,7 +79,7 @@ fn max_pool(n: &Call) -> Result<Vec<Value>> {
     Ok(results)
 }
 
-pub(super) fn average(n: &Call, x: &Tensor) -> Result<Tensor> {
+fn average(n: &Call, x: &Tensor) -> Result<Tensor> {
     let (windows, counts_padding) = (windows(n, x)?, n.flag("count_include_pad"));
     if let Some(options) = library_options(x, &windows).filter(|_| windows.dilations == [1, 1]) {
         return x.avg_pool2d_with(&windows.sizes, options.count_include_pad(counts_padding));
@@ -96,6 +96,24 @@ pub(super) fn average(n: &Call, x: &Tensor) -> Result<Tensor> {
     let sum = |x: &Tensor, fill| windows.slid(&windows.padded(x, fill)?, 0)?.sum(windows.axes());
     let counts = sum(&Tensor::ones([&[1, 1], spatial(x)?].concat())?, i32::from(counts_padding))?;
     sum(&widened(x)?, 0)?.try_div(counts)?.to(x.dtype())
+}
+
+/// As [`average`], but adds a small window's values one by one, as ONNX Runtime does. The mean of a
+/// few quantised values often lies halfway between two steps, where its last bit decides.
+pub(super) fn average_in_order(n: &Call, x: &Tensor) -> Result<Tensor> {
+    /// Each value takes an op, and ties are rare among more.
+    const MOST_VALUES: usize = 64;
+    let windows = windows(n, x)?;
+    if windows.sizes.iter().fold(1usize, |all, &size| all.saturating_mul(size)) > MOST_VALUES {
+        return average(n, x);
+    }
+    let sum = |x: &Tensor, fill: i32| {
+        let values = windows.slid(&windows.padded(x, fill)?, 0)?;
+        let values = values.flatten(-(windows.sizes.len() as isize), -1)?.unbind(-1)?;
+        values[1..].iter().try_fold(values[0].clone(), |sum, value| sum.try_add(value))
+    };
+    let ones = Tensor::ones([&[1, 1], spatial(x)?].concat())?;
+    sum(x, 0)?.try_div(sum(&ones, n.flag("count_include_pad").into())?)
 }
 
 fn unpool(n: &Call) -> Result<Tensor> {

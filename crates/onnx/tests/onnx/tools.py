@@ -63,9 +63,13 @@ def results(path, feed, repeat):
     for file, value in zip(files, feed.values(), strict=True):
         file.write_bytes(numpy_helper.from_array(value).SerializeToString())
     flags = ["--out", folder / "out", "--overwrite", "--repeat", repeat, "--device", "cpu"]
-    done = subprocess.run([COMMAND, "run", path, *files, *flags], capture_output=True, text=True)
+    done = subprocess.run(
+        [COMMAND, "run", path, *files, *flags], capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, done.stderr
-    return lambda number: numpy_helper.to_array(onnx.load_tensor(folder / f"out/output_{number}.pb"))
+    return lambda number: numpy_helper.to_array(
+        onnx.load_tensor(folder / f"out/output_{number}.pb")
+    )
 
 
 def compare(name, model, feed, step=0.0):
@@ -195,7 +199,11 @@ def check_networks():
     feed["attention_mask"] = (np.arange(7) < [[7], [4]]).astype("i8")
     path = exported(Hidden(transformers.BertModel(config, add_pooling_layer=False)), feed)
     check_runtime_tools("bert", path, feed)
-    for bits, symmetric, operators in (4, True, ("MatMul", "Gather")), (4, False, None), (8, False, None):
+    for bits, symmetric, operators in (
+        (4, True, ("MatMul", "Gather")),
+        (4, False, None),
+        (8, False, None),
+    ):
         options = {"block_size": 32, "is_symmetric": symmetric, "op_types_to_quantize": operators}
         tool = matmul_nbits_quantizer.MatMulNBitsQuantizer(onnx.load(path), bits=bits, **options)
         tool.process()
@@ -260,7 +268,9 @@ def check_scikit_learn():
     check(pipeline.make_pipeline(columns, linear_model.LogisticRegression()), three)
     check(impute.SimpleImputer(), given=holes)
     for categories in words[:, None].astype("O"), three[:, None]:
-        check(preprocessing.OneHotEncoder(handle_unknown="ignore"), None, categories[:2], categories)
+        check(
+            preprocessing.OneHotEncoder(handle_unknown="ignore"), None, categories[:2], categories
+        )
         check(preprocessing.OrdinalEncoder(), None, categories, categories)
 
 
@@ -316,7 +326,9 @@ def check_microsoft_nodes():
     for given in None, lengths, np.array([5, 4, 1, 0], "i4"), mask, mask[:, None].repeat(5, 1):
         check("Attention", y, x(8, 24), x(24), given, num_heads=2)
     more = None, None, x(2, 2, 5, 5)
-    check("Attention", y, x(8, 14), x(14), *more, num_heads=2, qkv_hidden_sizes=[4, 4, 6], scale=0.2)
+    check(
+        "Attention", y, x(8, 14), x(14), *more, num_heads=2, qkv_hidden_sizes=[4, 4, 6], scale=0.2
+    )
     past = x(2, 2, 2, 3, 4)
     check("Attention", y, x(8, 24), x(24), None, past, outputs=2, num_heads=2, unidirectional=1)
     check("MultiHeadAttention", x(2, 3, 8), y, x(2, 5, 6), x(22), mask, x(1, 2, 3, 5), num_heads=2)
@@ -329,16 +341,36 @@ def check_microsoft_nodes():
     check("QuantizeLinear", y, *own)
     check("DequantizeLinear", u8(3, 4), *own)
     signed = u8(40, 9).view("i1"), scale, np.int8(-3)
-    check("QLinearAdd", *signed, u8(9).view("i1"), scale * 1.3, np.int8(0), scale * 2, np.int8(9), step=1)
+    check(
+        "QLinearAdd",
+        *signed,
+        u8(9).view("i1"),
+        scale * 1.3,
+        np.int8(0),
+        scale * 2,
+        np.int8(9),
+        step=1,
+    )
     check("QLinearSoftmax", u8(40, 9), *own, np.float32(1 / 256), np.uint8(0), opset=13, step=1)
     check("QLinearWhere", y > 0, u8(2, 5, 8), *own, u8(8), *result, scale * 1.7, zero, step=1)
     pool = {"kernel_shape": [3, 3], "pads": [1] * 4, "channels_last": 1, "step": 1}
     check("QLinearAveragePool", u8(2, 6, 6, 3), *own, scale * 0.77, zero, **pool)
-    check("QGemm", u8(4, 3), *own, u8(4, 5), x(5) ** 2, u8(5), u8(5).astype("i4"), transA=1, alpha=0.5)
+    check(
+        "QGemm", u8(4, 3), *own, u8(4, 5), x(5) ** 2, u8(5), u8(5).astype("i4"), transA=1, alpha=0.5
+    )
     check("MatMulIntegerToFloat", u8(2, 3, 4), u8(4, 5), scale, x(5), zero, u8(5), x(5))
     check("QAttention", u8(2, 5, 8), u8(8, 24), x(24), scale, scale, mask, zero, zero, num_heads=2)
     tables = [u8(*table.shape) for table in tables]
-    check("QEmbedLayerNormalization", ids, 1 - ids, *tables, mask, *[scale] * 5, *[zero] * 5, outputs=2)
+    check(
+        "QEmbedLayerNormalization",
+        ids,
+        1 - ids,
+        *tables,
+        mask,
+        *[scale] * 5,
+        *[zero] * 5,
+        outputs=2,
+    )
     blocks = {"K": 40, "N": 5, "block_size": 16}
     check("MatMulNBits", x(3, 40), u8(5, 3, 8), x(5, 3), x(5, 3), None, x(5), **blocks)
     check("MatMulNBits", x(3, 40), u8(5, 3, 4), x(5, 3), u8(5, 1), bits=2, **blocks)
@@ -374,7 +406,15 @@ def check_ml_nodes():
         ):
             named = {f"class_{key}": value for key, value in votes.items()}
             named |= {"class_ids": ids, "class_weights": weights, "post_transform": transform}
-            node(ML, "TreeEnsembleClassifier", rows, outputs=2, **trees, classlabels_int64s=classes, **named)
+            node(
+                ML,
+                "TreeEnsembleClassifier",
+                rows,
+                outputs=2,
+                **trees,
+                classlabels_int64s=classes,
+                **named,
+            )
         for count in 1, 3:
             line = {"coefficients": x(2 * count).tolist(), "intercepts": x(count).tolist()}
             line["post_transform"] = transform
@@ -382,7 +422,13 @@ def check_ml_nodes():
             labels = [7, 3, 5][: max(count, 2)]
             node(ML, "LinearClassifier", x(9, 2), outputs=2, classlabels_ints=labels, **line)
     node(ML, "Normalizer", np.array([[-1, -3], [0, 0], [-4, 2]], "f4"), norm="MAX")
-    node(ML, "Imputer", np.array([[1, -1], [-1, 4]]), imputed_value_int64s=[7], replaced_value_int64=-1)
+    node(
+        ML,
+        "Imputer",
+        np.array([[1, -1], [-1, 4]]),
+        imputed_value_int64s=[7],
+        replaced_value_int64=-1,
+    )
     node(ML, "FeatureVectorizer", x(3, 2), x(3, 4), inputdimensions=[3, 2])
     node(ML, "LabelEncoder", rows, keys_floats=[0.5, np.nan], values_strings=["half", "none"])
 

@@ -17,8 +17,12 @@ use crate::ops::{Call, Operator, many, plain, pool, quantized, same, widened, zi
 pub(in crate::ops) const OPERATORS: &[Operator] = &[
     many("com.microsoft.QuantizeLinear", quantized::quantize_linear),
     plain("com.microsoft.DequantizeLinear", quantized::dequantize_linear),
-    many("com.microsoft.QLinearAdd", |n| rounded(n, &real(n, 0)?.try_add(real(n, 3)?)?, 6, 0)),
-    many("com.microsoft.QLinearMul", |n| rounded(n, &real(n, 0)?.try_mul(real(n, 3)?)?, 6, 0)),
+    many("com.microsoft.QLinearAdd", add),
+    many("com.microsoft.QLinearMul", |n| {
+        let ratio = n.x(1)?.try_mul(n.x(4)?)?.try_div(n.x(6)?)?;
+        let product = centred(n, [0, 2], Ok)?.try_mul(centred(n, [3, 5], Ok)?)?;
+        nearest(n, &plus(n, product.try_mul(ratio)?, 7)?)
+    }),
     many("com.microsoft.QLinearSigmoid", |n| unary(n, |x| Ok(x.sigmoid()))),
     many("com.microsoft.QLinearLeakyRelu", |n| {
         unary(n, |x| Ok(x.leaky_relu(n.float("alpha", 0.01))))
@@ -31,10 +35,8 @@ pub(in crate::ops) const OPERATORS: &[Operator] = &[
         })
     }),
     many("com.microsoft.QLinearAveragePool", |n| {
-        let mean = with_channels_first(n, &real(n, 0)?, |x| pool::average(n, x))?;
-        // Means often lie halfway, and here ONNX Runtime adds the zero point before it rounds.
-        let shifted = plus(n, mean.try_div(n.x(3)?)?, 4)?;
-        Ok(vec![quantize(&shifted, &Tensor::zeros(())?, n.element(0)?, true)?])
+        let mean = with_channels_first(n, &real(n, 0)?, |x| pool::average_in_order(n, x))?;
+        nearest(n, &plus(n, mean.try_div(n.x(3)?)?, 4)?)
     }),
     many("com.microsoft.QLinearGlobalAveragePool", |n| {
         let mean = |x: &Tensor| x.mean(pool::everywhere(x)?);
@@ -79,6 +81,19 @@ fn real(n: &Call, first: usize) -> Result<Tensor> {
 fn rounded(n: &Call, y: &Tensor, scale: usize, like: usize) -> Result<Vec<Value>> {
     let zero = n.maybe(scale + 1)?.map_or_else(|| Tensor::zeros(()), Ok)?;
     Ok(vec![quantize(&y.try_div(n.x(scale)?)?, &zero, n.element(like)?, true)?])
+}
+
+/// Rounds steps that already include their zero point, to the type of the first input. Where ONNX
+/// Runtime adds that first, it decides which way a value that lies halfway goes.
+fn nearest(n: &Call, steps: &Tensor) -> Result<Vec<Value>> {
+    Ok(vec![quantize(steps, &Tensor::zeros(())?, n.element(0)?, true)?])
+}
+
+fn add(n: &Call) -> Result<Vec<Value>> {
+    let term = |first: usize| {
+        centred(n, [first, first + 2], Ok)?.try_mul(n.x(first + 1)?.try_div(n.x(6)?)?)
+    };
+    nearest(n, &plus(n, term(0)?.try_add(term(3)?)?, 7)?)
 }
 
 fn unary(n: &Call, f: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Vec<Value>> {
