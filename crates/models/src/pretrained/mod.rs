@@ -37,7 +37,7 @@ enum Place {
     Folder(PathBuf),
     Gguf(TensorFile),
     #[cfg(feature = "hub")]
-    Hub(hub::Repository),
+    Hub(Box<hub::Repository>),
 }
 
 /// How far the download of one file has got.
@@ -135,6 +135,13 @@ impl Pretrained {
     }
 
     pub(crate) fn lacks(&self, name: &str) -> Error {
+        #[cfg(feature = "hub")]
+        if let Place::Hub(repository) = &self.place
+            && let Some(doubt) = repository.doubt()
+        {
+            let why = format!("{self} has no {name} in the cache, and {doubt}");
+            return Error::new(rushlight::ErrorKind::Io, why);
+        }
         Error::new(rushlight::ErrorKind::Io, format_args!("{self} has no {name}"))
     }
 

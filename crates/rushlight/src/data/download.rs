@@ -113,7 +113,8 @@ impl Download {
 fn get(address: &str) -> Result<Vec<u8>, ureq::Error> {
     let [minute, hour] = [60, 3600].map(|seconds| Some(Duration::from_secs(seconds)));
     let limits = ureq::get(address).config().timeout_connect(minute).timeout_global(hour);
-    limits.build().call()?.into_body().into_with_config().limit(LIMIT).read_to_vec()
+    let request = limits.tls_config(rushlight_https::tls()?).build();
+    request.call()?.into_body().into_with_config().limit(LIMIT).read_to_vec()
 }
 
 fn checksum(bytes: &[u8]) -> String {
