@@ -18,6 +18,8 @@ mod output;
 #[cfg(feature = "models")]
 mod precision;
 mod predict;
+#[cfg(feature = "generate")]
+mod quantize;
 mod ranks;
 #[cfg(feature = "onnx")]
 mod run;
@@ -72,6 +74,9 @@ enum Command {
     /// Write down the speech in a sound file
     #[cfg(feature = "audio")]
     Transcribe(transcribe::Arguments),
+    /// Write a language model and its tokenizer as a small GGUF file, which llama.cpp also runs
+    #[cfg(feature = "generate")]
+    Quantize(quantize::Arguments),
     /// List a file's tensors and metadata, without loading them
     Inspect {
         /// A safetensors, GGUF, PyTorch, NumPy or IDX file, a saved plan or an ONNX model
@@ -142,6 +147,8 @@ fn run(arguments: Arguments) -> Result<()> {
         // These compute nothing, so they need not wait for a search for GPUs.
         (Command::Inspect { .. } | Command::Convert { .. }, "auto", _) => Device::cpu(),
         (Command::Completions { .. }, ..) => Device::cpu(),
+        #[cfg(feature = "generate")]
+        (Command::Quantize(_), "auto", _) => Device::cpu(),
         // It only traces, and may need f64, which some GPUs lack.
         #[cfg(feature = "onnx")]
         (Command::Export(_), "auto", _) => Device::cpu(),
@@ -157,6 +164,8 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Chat(arguments) => generate::chat::run(arguments, output),
         #[cfg(feature = "audio")]
         Command::Transcribe(arguments) => transcribe::run(arguments, output),
+        #[cfg(feature = "generate")]
+        Command::Quantize(arguments) => quantize::run(arguments, output),
         #[cfg(feature = "onnx")]
         Command::Inspect { file }
             if ["onnx", "plan"].iter().any(|kind| files::has_extension(&file, kind)) =>

@@ -38,7 +38,7 @@ pub use adaptable::Adaptable;
 pub use bert::Bert;
 pub use generate::{Completion, Detokenizer, EarlyStopping, Finish, GenerateOptions, Logprobs};
 pub use generate::{Predictor, Session};
-pub use language::{ForwardOptions, LanguageModel};
+pub use language::{ForwardOptions, LanguageModel, Quantization};
 pub use lora::{Lora, LoraOptions};
 pub use output::Output;
 pub use pretrained::{DownloadProgress, Pretrained};

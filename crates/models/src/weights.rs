@@ -10,6 +10,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use rushlight::__private::warn;
+use rushlight::Quantized;
 use rushlight::io::{StoredTensor, TensorFile};
 use rushlight::nn::init;
 use rushlight::prelude::*;
@@ -21,6 +22,7 @@ use crate::error::{about, bail, ensure};
 /// How many names an error lists.
 const LISTED: usize = 4;
 
+#[derive(Default)]
 pub(crate) struct Weights(BTreeMap<String, Weight>);
 
 /// A tensor that has not been read yet.
@@ -56,6 +58,38 @@ impl Weight {
         })
     }
 
+    /// With other values of the same shape.
+    pub fn mapped(self, change: impl Fn(Tensor) -> Result<Tensor> + 'static) -> Self {
+        Self::new(self.shape.clone(), move || change(self.read()?))
+    }
+
+    /// `count` rows along `dim`, which it must have. Quantised blocks stay as they are.
+    pub fn selected(self, dim: usize, start: usize, count: usize, step: usize) -> Self {
+        let mut shape = self.shape.clone();
+        shape[dim] = count;
+        let rows = Vec::from_iter((0..count).map(|row| (start + row * step) as i64));
+        Self::new(shape, move || {
+            select_rows(&self.read()?, dim as isize, &Tensor::from_slice(&rows, count)?)
+        })
+    }
+
+    /// With the rows of `other` after its own. Quantised blocks of one format stay as they are.
+    pub fn joined(self, other: Self, dim: usize) -> Self {
+        let mut shape = self.shape.clone();
+        if let Some((rows, more)) = shape.get_mut(dim).zip(other.shape.get(dim)) {
+            *rows = rows.saturating_add(*more);
+        }
+        Self::new(shape, move || {
+            let (first, second) = (self.read()?, other.read()?);
+            match (first.quantized(), second.quantized()) {
+                (Some(first), Some(second)) if first.format() == second.format() => {
+                    Ok(Quantized::cat(&[&first, &second], dim as isize)?.to_tensor())
+                }
+                _ => Tensor::cat(&[first, second], dim as isize),
+            }
+        })
+    }
+
     /// With its last two dimensions swapped.
     pub fn transposed(self) -> Self {
         let mut shape = self.shape.clone();
@@ -70,12 +104,16 @@ impl Weight {
         Self::new(self.shape.clone(), move || {
             let value = self.read()?;
             let rows = Tensor::arange(value.size(dim)?)?.reshape((groups, -1, columns))?;
-            let order = rows.mt()?.flatten(0, -1)?;
-            match value.quantized() {
-                Some(blocks) => Ok(blocks.index_select(dim, &order)?.to_tensor()),
-                None => value.index_select(dim, &order),
-            }
+            select_rows(&value, dim, &rows.mt()?.flatten(0, -1)?)
         })
+    }
+}
+
+fn select_rows(value: &Tensor, dim: isize, rows: &Tensor) -> Result<Tensor> {
+    let rows = rows.to(value.device())?;
+    match value.quantized() {
+        Some(blocks) => Ok(blocks.index_select(dim, &rows)?.to_tensor()),
+        None => value.index_select(dim, &rows),
     }
 }
 

@@ -13,6 +13,8 @@ mod onnx;
 mod pictures;
 #[cfg(feature = "onnx")]
 mod plans;
+#[cfg(feature = "generate")]
+mod quantize;
 mod resume;
 mod tables;
 mod train;

@@ -28,7 +28,8 @@ pub(super) fn candidates(
         Some(&(_, score)) if options.top_k > 0 => score,
         _ => f32::MIN,
     };
-    let weigh = |score: f32| (f64::from(score - best) / options.temperature).exp();
+    let temperature = if options.filters_first { 1.0 } else { options.temperature };
+    let weigh = |score: f32| (f64::from(score - best) / temperature).exp();
     let candidate = |(token, score)| Candidate { token, weight: weigh(score) };
     let mut kept: Vec<_> = match options.top_h {
         Some(share) => {
@@ -65,6 +66,9 @@ pub(super) fn candidates(
     if eta > 0.0 && eta < 1.0 {
         let entropy = total(&kept).ln() - mean_log_weight(&kept);
         keep_likelier(&mut kept, eta.min(eta.sqrt() * (-entropy).exp()), fewest);
+    }
+    if options.filters_first {
+        kept.iter_mut().for_each(|one| one.weight = one.weight.powf(options.temperature.recip()));
     }
     kept
 }

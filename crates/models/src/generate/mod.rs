@@ -3,6 +3,7 @@
 mod beam;
 mod cached;
 mod filters;
+mod gguf;
 mod options;
 mod rules;
 mod sample;

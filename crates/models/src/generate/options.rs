@@ -35,6 +35,9 @@ pub struct GenerateOptions {
     pub(super) epsilon_cutoff: f64,
     pub(super) eta_cutoff: f64,
     pub(super) repetition_penalty: f64,
+    /// As in llama.cpp: how far back the penalty looks, and whether the temperature comes last.
+    pub(super) penalty_window: Option<usize>,
+    pub(super) filters_first: bool,
     pub(super) no_repeat_ngram_size: usize,
     pub(super) encoder_repetition_penalty: f64,
     pub(super) encoder_no_repeat_ngram_size: usize,
@@ -116,6 +119,8 @@ impl Default for GenerateOptions {
             epsilon_cutoff: 0.0,
             eta_cutoff: 0.0,
             repetition_penalty: 1.0,
+            penalty_window: None,
+            filters_first: false,
             no_repeat_ngram_size: 0,
             encoder_repetition_penalty: 1.0,
             encoder_no_repeat_ngram_size: 0,

@@ -22,7 +22,9 @@ impl Job<'_> {
         }
         let source = self.predictor.source(prompt).unwrap_or(&self.prompts[prompt]);
         penalize(scores, source, options.encoder_repetition_penalty.recip() as f32);
-        penalize(scores, sequence, options.repetition_penalty as f32);
+        let forgotten =
+            options.penalty_window.map_or(0, |window| sequence.len().saturating_sub(window));
+        penalize(scores, &sequence[forgotten..], options.repetition_penalty as f32);
         ban_runs(scores, sequence, options.no_repeat_ngram_size, sequence);
         ban_runs(scores, source, options.encoder_no_repeat_ngram_size, sequence);
         for run in &options.bad_words {

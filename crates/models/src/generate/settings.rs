@@ -86,9 +86,10 @@ pub(crate) struct Generation {
 impl Generation {
     /// The settings in `files`, whose `config.json` is `model`.
     pub fn load(files: &Pretrained, model: &Config) -> Result<Self> {
-        let read = match files.settings(FILE)? {
-            Some(config) => Self::new(config, model).map_err(about(FILE)),
-            None => Self::of_model(model),
+        let read = match (files.settings(FILE)?, files.gguf()) {
+            (Some(config), _) => Self::new(config, model).map_err(about(FILE)),
+            (None, Some(file)) => Self::of_gguf(file, model),
+            (None, None) => Self::of_model(model),
         };
         let mut generation = read.map_err(about(files))?;
         if let Some(stops) = &mut generation.options.stop_strings {

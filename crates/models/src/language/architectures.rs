@@ -15,7 +15,7 @@ pub(super) struct Architecture {
     pub class_name: &'static str,
     pub classes: &'static [&'static Class],
     /// GPT-2 is no variant of Llama.
-    variant: Option<fn(&Config) -> Result<Variant>>,
+    pub variant: Option<fn(&Config) -> Result<Variant>>,
 }
 
 static ARCHITECTURES: [Architecture; 9] = [

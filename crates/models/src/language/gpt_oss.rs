@@ -2,7 +2,7 @@
 //! experts whose weights usually come in MXFP4.
 
 use rushlight::nn::{MixtureOfExperts, MixtureOptions};
-use rushlight::{Quantized, Result, Tensor};
+use rushlight::{Quantized, Result};
 
 use super::feed_forward::{Balance, FeedForward, Mixture};
 use super::llama::{self, Variant};
@@ -75,12 +75,8 @@ pub(super) fn join_gguf_experts(weights: &mut Weights, by_turns: bool) -> Result
         for layer in weights.stems(&format!(".experts.gate_{part}")) {
             let gate = weights.remove(&format!("{layer}.experts.gate_{part}"))?;
             let up = weights.remove(&format!("{layer}.experts.up_{part}"))?;
-            let mut shape = gate.shape.clone();
-            let hidden = shape.get(1).map_or(0, |&rows| rows as isize);
-            if let Some(rows) = shape.get_mut(1) {
-                *rows = rows.saturating_mul(2);
-            }
-            let mut both = Weight::new(shape, move || stacked(gate.read()?, up.read()?));
+            let hidden = gate.shape.get(1).map_or(0, |&rows| rows as isize);
+            let mut both = gate.joined(up, 1);
             if by_turns {
                 both = both.regrouped(1, 1, hidden);
             }
@@ -88,13 +84,4 @@ pub(super) fn join_gguf_experts(weights: &mut Weights, by_turns: bool) -> Result
         }
     }
     Ok(())
-}
-
-fn stacked(gate: Tensor, up: Tensor) -> Result<Tensor> {
-    match (gate.quantized(), up.quantized()) {
-        (Some(gate), Some(up)) if gate.format() == up.format() => {
-            Ok(Quantized::cat(&[&gate, &up], 1)?.to_tensor())
-        }
-        _ => Tensor::cat(&[gate, up], 1),
-    }
 }

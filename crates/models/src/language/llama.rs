@@ -10,7 +10,6 @@ use super::rotary::{self, Rotary};
 use super::{Pass, Sizes};
 use crate::config::{Class, Config};
 use crate::error::{bail, ensure};
-use crate::weights::Weights;
 
 /// What the whole family has, with Llama's defaults.
 pub(super) const FAMILY: Class = Class {
@@ -280,15 +279,5 @@ impl Layer for Norm {
         let scale = weight.get().to(wide)?.try_add(1.0)?;
         let normed = x.to(wide)?.rms_norm(scale.shape(), Some(&scale), Some(self.eps))?;
         self.hooks.apply(normed.to(x.dtype())?)
-    }
-}
-
-/// For Llama, and not its variants, GGUF interleaves the two halves of each head of queries and
-/// keys. Putting them back lets an adapter or a saved copy fit the hub's form of the model.
-pub(super) fn undo_gguf_permutation(sizes: &Sizes, weights: &mut Weights) {
-    for (layer, heads) in [("q", sizes.heads), ("k", sizes.kv_heads)] {
-        for part in ["weight", "bias"] {
-            weights.change(&format!(".{layer}_proj.{part}"), |rows| rows.regrouped(0, heads, 2));
-        }
     }
 }

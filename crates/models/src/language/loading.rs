@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rushlight::nn::{Linear, Mode};
 use rushlight::prelude::*;
 
-use super::{Architecture, Facts, LanguageModel, Revisions};
-use super::{gemma3, gpt_oss, gpt2, llama, qwen, rotary};
+use super::{Architecture, Facts, LanguageModel, Quantization, Revisions};
+use super::{gemma3, gpt_oss, gpt2, qwen, rotary};
 use crate::Pretrained;
 use crate::config::Config;
 use crate::error::{about, bail};
@@ -24,11 +24,24 @@ impl LanguageModel {
 
     /// As [`load`](Self::load), in any float `dtype`.
     pub fn load_as(files: &Pretrained, dtype: DType) -> Result<Self> {
+        Self::load_with(files, dtype, None)
+    }
+
+    /// As [`load`](Self::load) and then [`quantize`](Self::quantize), but with only one matrix at
+    /// a time in floats, so the model need not fit in memory that way.
+    pub fn load_quantized(files: &Pretrained, quantization: Quantization) -> Result<Self> {
+        Self::load_with(files, DType::F32, Some(quantization))
+    }
+
+    fn load_with(files: &Pretrained, dtype: DType, mix: Option<Quantization>) -> Result<Self> {
         let config = text_config(files.config()?).map_err(about(files))?;
         let generation = Generation::load(files, &config)?;
         let build = || Self::new(config, generation, Some(files.to_string()));
         let model = nn::uninitialized(build).map_err(about(files))?;
-        let weights = model.arranged(files)?;
+        let mut weights = model.arranged(files)?;
+        if let Some(mix) = mix {
+            model.quantize_stored(&mut weights, mix)?;
+        }
         weights.load_into(&model, dtype).map_err(about(files))?;
         model.eval().map(|()| model)
     }
@@ -69,7 +82,7 @@ impl LanguageModel {
         Ok(Self { network, lm_head, mode: Mode::default(), facts, revisions: Revisions::default() })
     }
 
-    fn model_type(&self) -> &'static str {
+    pub(super) fn model_type(&self) -> &'static str {
         self.facts.architecture.model_type
     }
 
@@ -88,16 +101,6 @@ impl LanguageModel {
         weights.leave_out(files, gemma3::is_for_images);
         let arranged = if is_gguf { self.ungguf(&mut weights) } else { self.unstore(&mut weights) };
         arranged.map(|()| weights).map_err(about(files))
-    }
-
-    /// Undoes what llama.cpp's converter does to weights.
-    fn ungguf(&self, weights: &mut Weights) -> Result<()> {
-        match self.model_type() {
-            "llama" | "mistral" => llama::undo_gguf_permutation(&self.facts.sizes, weights),
-            "gemma3_text" => gemma3::undo_gguf_offset(weights),
-            _ => {}
-        }
-        gpt_oss::join_gguf_experts(weights, self.model_type() == "gpt_oss")
     }
 
     /// Undoes the layouts in which `transformers` stores weights.

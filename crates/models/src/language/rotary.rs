@@ -12,13 +12,18 @@ use crate::error::{about, bail};
 const MAX_HEAD_DIM: usize = 4096;
 
 #[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "tokenizer"), allow(dead_code, reason = "`save_gguf` reads some fields"))]
 pub(super) struct Rotary {
     usual: RotaryEmbedding,
     /// LongRoPE's other frequencies, and the longest sequence that does not use them.
     long: Option<(RotaryEmbedding, usize)>,
     /// The features of a head that turn, and what then multiplies them.
-    width: usize,
-    gain: f64,
+    pub width: usize,
+    pub gain: f64,
+    /// What the frequencies were made from. Only LongRoPE has a second set of divisors.
+    pub base: f64,
+    pub scaling: RotaryScaling,
+    pub long_divisors: Vec<f64>,
     /// The most positions that these frequencies are meant for.
     pub context: usize,
 }
@@ -82,6 +87,7 @@ impl Rotary {
             factor
         };
         let (mut long, mut gain) = (None, 1.0);
+        let mut long_divisors = Vec::new();
         let scaling = match &*kind(rope)? {
             "default" => RotaryScaling::None,
             // GGUF's form of any scaling that does not depend on the length.
@@ -105,12 +111,14 @@ impl Rotary {
                 let (short, other) = (divisors("short_factor")?, divisors("long_factor")?);
                 if other != short {
                     long = Some((embedding(other)?, original));
+                    long_divisors = rope.get("long_factor")?;
                 }
                 short
             }
             other => bail!(Unsupported, "the `rope_type` {other:?} is not supported"),
         };
-        Ok(Self { usual: embedding(scaling)?, long, width, gain, context })
+        let usual = embedding(scaling.clone())?;
+        Ok(Self { usual, long, width, gain, base, scaling, long_divisors, context })
     }
 }
 

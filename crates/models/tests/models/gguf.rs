@@ -1,5 +1,7 @@
 //! Writes GGUF files, and checks how models come out of them.
 
+use std::collections::BTreeSet;
+
 use serde_json::Map;
 use tempfile::TempPath;
 
@@ -161,8 +163,12 @@ fn a_faulty_file_is_refused_with_its_cause() -> Result<()> {
     assert_refused(with("general.architecture", json!("mamba")), "architecture \"mamba\"");
     assert_refused(with("llama.embedding_length", json!(1 << 14)), "wrong shape");
     assert_refused(with("llama.block_count", json!(i32::MAX)), "must be 1 to 1024");
-    assert_refused(with("llama.attention.head_count", json!([4, 4])), "not a single number");
+    assert_refused(with("llama.attention.head_count", json!([4, 2])), "not a single number");
     assert_refused(with("llama.rope.dimension_count", json!(4)), "rotating only 4");
+    for key in ["attention.value_length", "expert_count", "nextn_predict_layers"] {
+        assert_refused(with(&format!("llama.{key}"), json!(4)), &format!("`{key}` is 4"));
+    }
+    assert_refused(with("llama.rope.scaling.type", json!("dynamic")), "rope.scaling.type");
 
     let mut file = good.clone();
     file.tensors[0].2 = 16;
@@ -187,5 +193,125 @@ fn no_mutation_of_a_header_panics() -> Result<()> {
         refused += usize::from(load(&path).and_then(|model| model.forward(&ids())).is_err());
     }
     assert!((200..400).contains(&refused), "{refused} were refused");
+    Ok(())
+}
+
+fn llama_with(keys: Value) -> Result<Gguf> {
+    let mut file = Gguf::of(&random(&config("llama"))?, "llama", F32)?;
+    file.metadata.extend(Gguf::new(keys).metadata);
+    Ok(file)
+}
+
+#[test]
+fn generation_stops_wherever_llama_cpp_does() -> Result<()> {
+    let stops = |tokens: &str, mut keys: Value| {
+        keys["tokenizer.ggml.tokens"] = tokens.split(' ').collect();
+        Ok::<_, rushlight::Error>(load(llama_with(keys)?.save())?.stop_tokens().to_vec())
+    };
+    let code = "a <|end|> <|fim_pad|> <|repo_name|> <|file_sep|> </s> <|fim_prefix|>";
+    assert_eq!(stops(code, json!({"tokenizer.ggml.eos_token_id": 0}))?, [0, 1, 2, 3, 4, 5]);
+    assert_eq!(stops(code, json!({"tokenizer.ggml.fim_pad_token_id": 6}))?, [1, 3, 4, 5, 6]);
+    assert_eq!(stops("<|end|> <|return|> <|call|>", json!({}))?, [1, 2]);
+
+    let unnamed =
+        json!({"tokenizer.ggml.model": "llama", "tokenizer.ggml.tokens": ["a", "b", "c"]});
+    let model = load(llama_with(unnamed)?.save())?;
+    assert_eq!((model.start_token(), model.stop_tokens()), (Some(1), &[2][..]));
+    Ok(())
+}
+
+/// `llama_cpp.py` holds the same keys to llama.cpp itself.
+#[test]
+fn each_key_does_what_a_setting_of_the_folder_does() -> Result<()> {
+    let linear = json!({"rope_scaling": {"rope_type": "linear", "factor": 4}});
+    let yarn = json!({"rope_scaling": {"rope_type": "yarn", "factor": 4}});
+    let ones = [1; 4];
+    let gain = json!({"rope_scaling": {
+        "rope_type": "longrope", "short_factor": ones, "long_factor": ones, "attention_factor": 1.2,
+    }});
+    let ignored = json!({
+        "qwen2.rope.scaling.type": "yarn", "qwen2.rope.scaling.factor": 4.0,
+        "qwen2.rope.scaling.yarn_attn_factor": 0.878, "qwen2.attention.sliding_window": 2,
+    });
+    for (keys, settings) in [
+        (json!({"qwen2.rope.scale_linear": 4.0}), linear.clone()),
+        (json!({"qwen2.rope.scaling.factor": 4.0}), linear),
+        (json!({"qwen2.rope.scaling.factor": 4.0, "qwen2.rope.scaling.type": "none"}), json!({})),
+        (json!({"qwen2.rope.scaling.attn_factor": 1.2}), gain),
+        (json!({"qwen2.attention.causal": false}), json!({"is_causal": false})),
+        (ignored, yarn),
+    ] {
+        let mut changed = config("qwen2");
+        changed.as_object_mut().unwrap().extend(Gguf::new(settings).metadata);
+        let model = random(&changed)?;
+        let mut file = Gguf::of(&model, "qwen2", F32)?;
+        file.metadata.extend(Gguf::new(keys.clone()).metadata);
+        assert_same(
+            &load(file.save())?.forward(&ids())?,
+            &model.forward(&ids())?,
+            &keys.to_string(),
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn linear_scaling_multiplies_a_tensor_of_divisors() -> Result<()> {
+    let with = |factor: f64, divisors: Tensor| {
+        let mut file = llama_with(json!({"llama.rope.scaling.factor": factor}))?;
+        file.tensors.push(("rope_freqs.weight".into(), vec![4], F32, divisors.to_bytes()?));
+        load(file.save())?.forward(&ids())
+    };
+    let divisors = tensor![1.0f32, 2.0, 3.0, 4.0];
+    assert_same(&with(4.0, divisors.clone())?, &with(1.0, divisors * 4.0)?, "logits");
+    Ok(())
+}
+
+#[test]
+fn projections_may_be_fused_and_their_biases_absent() -> Result<()> {
+    let model = random(&config("qwen2"))?;
+    let mut file = Gguf::of(&model, "qwen2", Q8_0)?;
+    let expected = load(file.save())?.forward(&ids())?;
+    // A new model's biases are zero.
+    file.tensors.retain(|tensor| !tensor.0.ends_with(".bias"));
+    let mut rows = Vec::new();
+    for letter in ["q", "k", "v"] {
+        let name = format!("blk.1.attn_{letter}.weight");
+        rows.extend(file.tensors.extract_if(.., |tensor| tensor.0 == name).flat_map(|one| one.3));
+    }
+    file.tensors.push(("blk.1.attn_qkv.weight".into(), vec![64, 32], Q8_0, rows));
+    assert_same(&load(file.save())?.forward(&ids())?, &expected, "logits");
+    Ok(())
+}
+
+#[test]
+fn sampling_keys_are_followed_as_llama_cpp_orders_its_samplers() -> Result<()> {
+    let firsts = |keys: Value| {
+        let model = load(llama_with(keys)?.save())?;
+        let options = model.generate_options().max_tokens(1).samples(200).seed(0);
+        let drawn = model.generate(&[[3, 1, 4]], &options)?;
+        Ok::<_, rushlight::Error>(BTreeSet::from_iter(drawn.iter().map(|one| one.tokens[0])))
+    };
+    // Coming last, a temperature cannot change which tokens pass.
+    let usual = firsts(json!({"general.sampling.temp": 3.0}))?;
+    assert!((2..30).contains(&usual.len()), "{usual:?}");
+    assert_eq!(firsts(json!({"general.sampling.temp": 1000.0}))?, usual);
+    let early = json!({"general.sampling.temp": 1000.0, "general.sampling.sequence": "temp;min_p"});
+    assert!(firsts(early)?.len() > 30);
+    assert_eq!(firsts(json!({"general.sampling.top_k": 1}))?.len(), 1);
+    let suppressed = json!({"general.sampling.temp": 3.0, "tokenizer.ggml.suppress_tokens": usual});
+    assert!(firsts(suppressed)?.is_disjoint(&usual));
+    assert_refused(firsts(json!({"general.sampling.mirostat": 2})), "`mirostat` is 2");
+
+    let model = load(
+        llama_with(json!({
+            "general.sampling.temp": 0.0, "general.sampling.penalty_repeat": 1e6,
+            "general.sampling.penalty_last_n": 3,
+        }))?
+        .save(),
+    )?;
+    let tokens = model.generate(&[[3]], &model.generate_options().max_tokens(30))?.remove(0).tokens;
+    assert!(tokens.windows(4).all(|run| !run[..3].contains(&run[3])), "{tokens:?}");
+    assert!(BTreeSet::from_iter(&tokens).len() < tokens.len());
     Ok(())
 }

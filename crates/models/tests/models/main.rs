@@ -10,6 +10,8 @@ mod hooks;
 mod loading;
 mod lora;
 mod peers;
+#[cfg(feature = "chat")]
+mod quantize;
 mod session;
 mod steering;
 #[cfg(feature = "chat")]

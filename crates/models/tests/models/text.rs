@@ -16,7 +16,7 @@ const START: u32 = 256;
 const END: u32 = 257;
 
 /// Each byte, two special tokens, and then what each of `merges` makes.
-fn byte_level(pre: &str, merges: &[[&[u8]; 2]]) -> Gguf {
+pub(super) fn byte_level(pre: &str, merges: &[[&[u8]; 2]]) -> Gguf {
     let spell = |bytes: &[u8]| bytes.iter().copied().map(spelt).collect::<String>();
     let mut tokens: Vec<_> = (0..=255).map(|byte| spell(&[byte])).collect();
     tokens.extend(["<s>".into(), "</s>".into()]);
@@ -33,7 +33,7 @@ fn byte_level(pre: &str, merges: &[[&[u8]; 2]]) -> Gguf {
     }))
 }
 
-fn sentence_piece() -> Gguf {
+pub(super) fn sentence_piece() -> Gguf {
     let mut tokens: Vec<_> = (0..=255).map(|byte| format!("<0x{byte:02X}>")).collect();
     tokens.extend(["<s>", "</s>", "▁", "a", "b", "▁a", "ab", "▁b"].map(String::from));
     let mut scores = vec![0.0; 261];
@@ -48,7 +48,7 @@ fn sentence_piece() -> Gguf {
     }))
 }
 
-fn tokenizer(file: &Gguf) -> Result<Tokenizer> {
+pub(super) fn tokenizer(file: &Gguf) -> Result<Tokenizer> {
     Tokenizer::load(&Pretrained::open(file.save())?)
 }
 
@@ -107,6 +107,11 @@ fn text_is_split_by_the_pattern_that_the_model_names() -> Result<()> {
         ("gpt-2", &["12345", ".", "\n", "\n", "A"][..]),
         ("llama-bpe", &["123", "45", ".\n\n", "A"]),
         ("gpt-4o", &["123", "45", ".\n\n", "A"]),
+        ("smaug-bpe", &["123", "45", ".\n\n", "A"]),
+        ("tekken", &["1", "2", "3", "4", "5", ".\n\n", "A"]),
+        ("deepseek-coder", &["1", "2", "3", "4", "5", ".", "\n", "\n", "A"]),
+        ("deepseek-llm", &["12345", ".", "\n", "\n", "A"]),
+        ("", &["123", "45", ".", "\n", "\n", "A"]),
         ("qwen2", &["1", "2", "3", "4", "5", ".\n\n", "A"]),
         ("smollm", &["1", "2", "3", "4", "5", ".", "\n", "\n", "A"]),
     ] {
