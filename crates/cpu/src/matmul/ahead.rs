@@ -86,7 +86,7 @@ impl Ahead {
 
 /// Starts to bring a line into the L2 cache.
 #[inline(always)]
-pub(super) fn prefetch(address: usize) {
+pub(crate) fn prefetch(address: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has the instruction, and it accepts any address.
     unsafe {

@@ -17,7 +17,7 @@ mod tile;
 use alloc::boxed::Box;
 use core::ops::Range;
 
-pub(crate) use ahead::Ahead;
+pub(crate) use ahead::{Ahead, prefetch};
 pub(crate) use axis::{Axis, Rows};
 pub(crate) use blocked::{BAND, Block, Blocked, Factors, Part, Size};
 pub(crate) use finish::{Finish, Operands};

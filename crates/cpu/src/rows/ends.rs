@@ -1,14 +1,13 @@
-//! The maps before and after a formula. Each meets the formula's loops in a tile of a few rows,
-//! which is scratch, or part of an output if one stores the same numbers anyway.
+//! The maps before and after a formula. Each has one result, and meets the formula's loops in a
+//! tile of a few rows.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::iter::once;
 
-use rushlight_kernel::row::Per;
 use rushlight_kernel::{Call, DType, Map, Result, Row, Spec};
 
-use super::{own_inputs, own_outputs, stride};
+use super::own_inputs;
 use crate::Level;
 use crate::map::{Epilogue, Tiles};
 
@@ -19,59 +18,20 @@ pub(super) struct End {
     operands: Vec<Option<usize>>,
 }
 
-/// The work at one end, and the output that the tiles lie in. Where there is neither, the
-/// formula's loops use the call's first input or output.
-#[derive(Default)]
-pub(super) struct Joint {
-    pub end: Option<Box<End>>,
-    pub output: Option<usize>,
-}
-
-pub(super) fn prologue(level: Level, row: &Row, call: &Call) -> Joint {
-    let Some(map) = &row.prologue else { return Joint::default() };
-    // The output that each of the map's other results goes to.
-    let mut stored = Vec::from_iter((1..).zip(own_outputs(row).end..call.outputs.len()));
-    let registers = &map.program.outputs;
-    let is_operand = |result: usize| registers[result] == registers[0];
-    let output = take_tiled(&mut stored, call, is_operand);
-
-    let results = once(0).chain(stored.iter().map(|pair| pair.0));
-    let map = Map { program: map.program.with_outputs(results), counters: map.counters.clone() };
-    let outputs = stored.iter().map(|pair| Some(call.inputs.len() + pair.1));
-    let operands = (0..map.program.inputs).map(Some).chain([None]).chain(outputs).collect();
-    Joint { end: Some(Box::new(End::new(level, &map, call, operands))), output }
-}
-
-pub(super) fn epilogue(level: Level, row: &Row, call: &Call) -> Joint {
-    let Some(map) = &row.epilogue else { return Joint::default() };
-    let mut stored = Vec::from_iter((0..row.leading_outputs()).map(|result| (result, result)));
-    let output = take_tiled(&mut stored, call, |result| map.program.passes_on(result) == Some(0));
-    if stored.is_empty() {
-        return Joint { end: None, output };
+impl End {
+    pub fn prologue(level: Level, row: &Row, call: &Call) -> Option<Box<Self>> {
+        let map = row.prologue.as_ref()?;
+        let operands = (0..map.program.inputs).map(Some).chain([None]).collect();
+        Some(Box::new(Self::new(level, map, call, operands)))
     }
 
-    let results = stored.iter().map(|pair| pair.0);
-    let map = Map { program: map.program.with_outputs(results), counters: map.counters.clone() };
-    let inputs = (own_inputs(row).end..call.inputs.len()).map(Some);
-    let outputs = stored.iter().map(|pair| Some(call.inputs.len() + pair.1));
-    let operands = once(None).chain(inputs).chain(outputs).collect();
-    Joint { end: Some(Box::new(End::new(level, &map, call, operands))), output }
-}
+    pub fn epilogue(level: Level, row: &Row, call: &Call) -> Option<Box<Self>> {
+        let map = row.epilogue.as_ref()?;
+        // Its other inputs are the call's last, and the first output comes right after them.
+        let others = own_inputs(row).end..=call.inputs.len();
+        Some(Box::new(Self::new(level, map, call, once(None).chain(others.map(Some)).collect())))
+    }
 
-/// From pairs of a result and its output, removes one whose output can hold the tiles.
-fn take_tiled(
-    stored: &mut Vec<(usize, usize)>,
-    call: &Call,
-    equals_tiles: impl Fn(usize) -> bool,
-) -> Option<usize> {
-    let suits = |&(result, output): &(usize, usize)| {
-        let spec = &call.outputs[output];
-        equals_tiles(result) && spec.layout.is_contiguous() && stride(spec, Per::Element).is_some()
-    };
-    Some(stored.remove(stored.iter().position(suits)?).1)
-}
-
-impl End {
     fn new(level: Level, map: &Map, call: &Call, operands: Vec<Option<usize>>) -> Self {
         let spec = |operand: &Option<usize>| match *operand {
             None => Spec::contiguous(DType::F32, &call.inputs[0].layout.shape),

@@ -9,7 +9,8 @@ use rushlight_kernel::row::{Formula, Per};
 use rushlight_kernel::{Buffer, Call, Launch, Result, Row, Spec};
 use smallvec::SmallVec;
 
-use super::ends::{self, End, Joint};
+use super::ends::End;
+use super::streams::Streams;
 use super::{CACHED, Kernel, Operands, Place, stride};
 use crate::map::{GRAIN, addresses, task_count};
 use crate::scratch::Scratch;
@@ -37,6 +38,7 @@ pub(super) struct Rows {
     outputs: SmallVec<[Option<Location>; 3]>,
     prologue: Option<Box<End>>,
     epilogue: Option<Box<End>>,
+    streams: Streams,
 }
 
 /// A [`Place`] within one of the call's buffers, which count through the inputs and the outputs.
@@ -68,13 +70,14 @@ impl Rows {
         let input = |i: usize| Some(Location::new(i, &call.inputs[i], row.input(i)));
         let output =
             |i: usize| Some(Location::new(call.inputs.len() + i, &call.outputs[i], row.output(i)));
-        let Joint { end: prologue, output: before } = ends::prologue(level, row, call);
-        let Joint { end: epilogue, output: after } = ends::epilogue(level, row, call);
-        let (mut inputs, mut outputs) = (SmallVec::new(), SmallVec::new());
-        inputs.push(if row.prologue.is_some() { before.and_then(output) } else { input(0) });
-        outputs.push(if row.epilogue.is_some() { after.and_then(output) } else { output(0) });
+        let prologue = End::prologue(level, row, call);
+        let epilogue = End::epilogue(level, row, call);
+        let mut inputs = SmallVec::new();
+        inputs.push(if prologue.is_some() { None } else { input(0) });
         inputs.extend((row.leading_inputs()..).take(row.formula.operands().len() - 1).map(input));
-        outputs.extend((row.leading_outputs()..).take(row.formula.results().len() - 1).map(output));
+        let mut outputs = SmallVec::new();
+        outputs.push(if epilogue.is_some() { None } else { output(0) });
+        outputs.extend((1..row.formula.results().len()).map(output));
 
         let whole = &call.inputs[0].layout;
         let cols = whole.shape[whole.rank() - 1];
@@ -82,7 +85,8 @@ impl Rows {
         let batches = weight.map_or(1, |i| call.inputs[i].layout.numel() / cols);
         let rows = whole.numel() / cols / batches;
         let formula = row.formula;
-        Self { formula, kernel, batches, rows, cols, inputs, outputs, prologue, epilogue }
+        let streams = Streams::new(call);
+        Self { formula, kernel, batches, rows, cols, inputs, outputs, prologue, epilogue, streams }
     }
 
     /// The formula's time for one element, where 1 is a load, a store or an addition.
@@ -102,8 +106,13 @@ impl Rows {
 
     fn operands(&self, buffers: &[usize], batch: usize) -> Operands {
         let (formula, cols) = (self.formula, self.cols);
-        let mut call =
-            Operands { formula, cols, inputs: Default::default(), outputs: Default::default() };
+        let mut call = Operands {
+            formula,
+            cols,
+            inputs: Default::default(),
+            outputs: Default::default(),
+            ahead: self.streams.within(buffers, cols),
+        };
         let inputs = call.inputs.iter_mut().zip(&self.inputs);
         for (place, location) in inputs.chain(call.outputs.iter_mut().zip(&self.outputs)) {
             if let Some(location) = location {
@@ -137,20 +146,20 @@ impl Rows {
                 start: scratch.wrapping_sub(first * cols) as usize,
                 stride: (cols * size_of::<f32>()) as isize,
             };
-            if self.inputs[0].is_none() {
+            if prologue.is_some() {
                 call.inputs[0] = tile(before);
             }
-            if self.outputs[0].is_none() {
+            if epilogue.is_some() {
                 call.outputs[0] = tile(after);
             }
             // SAFETY: the rows are the caller's, and each tile is contiguous and holds them.
             unsafe {
                 if let Some(tiles) = &mut prologue {
-                    tiles.apply(call.inputs[0].at::<f32>(first), cols, rows.clone(), 0..cols)?;
+                    tiles.apply(before, cols, rows.clone(), 0..cols)?;
                 }
                 (self.kernel)(&call, rows.clone())?;
                 if let Some(tiles) = &mut epilogue {
-                    tiles.apply(call.outputs[0].at::<f32>(first), cols, rows, 0..cols)?;
+                    tiles.apply(after, cols, rows, 0..cols)?;
                 }
             }
         }

@@ -9,14 +9,17 @@ mod launch;
 mod norm;
 mod softmax;
 mod spans;
+mod streams;
 
 use alloc::boxed::Box;
 use core::ops::Range;
 use core::slice;
 
 use launch::Rows;
-use rushlight_kernel::row::{Formula, Norm, Per};
+use rushlight_kernel::row::{Formula, Per};
 use rushlight_kernel::{Call, DType, Launch, Layout, Map, Result, Row, Spec};
+
+use streams::Prefetcher;
 
 use crate::simd::with_vector;
 use crate::{Level, staged};
@@ -35,7 +38,10 @@ const MANY_ROWS: usize = 64;
 pub(crate) fn accepts(row: &Row, call: &Call) -> bool {
     // Doubles are for checking gradients, and the stages serve for that.
     let is_f32 = row.dtype(call.inputs) == DType::F32;
-    is_f32 && (row.maps().next().is_none() || shares_well(&call.inputs[0].layout))
+    // An end with a second result saves no traffic: each line of a new buffer is read before it is
+    // written, while a map of its own overwrites its input. Such ends took up to a fifth longer.
+    let pays = |end: &Map| end.program.outputs.len() == 1 && shares_well(&call.inputs[0].layout);
+    is_f32 && row.maps().all(pays)
 }
 
 /// A row goes to one thread, where a map of its own would go to all. So only rows that are short,
@@ -73,10 +79,10 @@ pub(crate) fn prepare(level: Level, row: &Row, call: &Call) -> Box<dyn Launch> {
         Some(Spec::contiguous(dtype, &spec.layout.shape))
     };
     let kernel = with_vector!(level, V => match row.formula {
-        Formula::Norm(Norm { centered: true, .. }) => norm::forward::<V, true> as Kernel,
-        Formula::Norm(_) => norm::forward::<V, false>,
-        Formula::NormBackward(Norm { centered: true, .. }) => norm::backward::<V, true>,
-        Formula::NormBackward(_) => norm::backward::<V, false>,
+        Formula::Norm(_) | Formula::NormBackward(_) if streams::are_far(call) => {
+            norm::kernel::<V, true>(row.formula)
+        }
+        Formula::Norm(_) | Formula::NormBackward(_) => norm::kernel::<V, false>(row.formula),
         Formula::Softmax { log: false } => softmax::forward::<V>,
         Formula::Softmax { log: true } => softmax::log_forward::<V>,
         Formula::SoftmaxBackward { .. } => softmax::backward::<V>,
@@ -94,8 +100,7 @@ fn own_inputs(row: &Row) -> Range<usize> {
 
 /// The outputs that the loops write themselves.
 fn own_outputs(row: &Row) -> Range<usize> {
-    let first = if row.epilogue.is_some() { row.leading_outputs() } else { 0 };
-    first..row.leading_outputs() + row.formula.results().len() - 1
+    usize::from(row.epilogue.is_some())..row.formula.results().len()
 }
 
 fn column_stride(spec: &Spec) -> isize {
@@ -134,6 +139,7 @@ struct Operands {
     cols: usize,
     inputs: [Place; 5],
     outputs: [Place; 3],
+    ahead: Prefetcher,
 }
 
 /// The address of an operand's row 0, and the bytes from one row to the next.

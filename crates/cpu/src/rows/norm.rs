@@ -5,11 +5,22 @@ use core::ops::Range;
 use rushlight_kernel::Result;
 use rushlight_kernel::row::{Formula, Norm};
 
-use super::Operands;
 use super::spans::{Span, for_spans, sums};
+use super::{Kernel, Operands};
 use crate::simd::{Vector, vectorized};
 
-pub(super) unsafe fn forward<V: Vector, const CENTERED: bool>(
+/// The loops of a norm or of its backward. Asking at each step whether to prefetch would slow rows
+/// that are in the cache by a sixth, so each has a version that does and one that does not.
+pub(super) fn kernel<V: Vector, const PREFETCHES: bool>(formula: Formula) -> Kernel {
+    match formula {
+        Formula::Norm(Norm { centered: true, .. }) => forward::<V, true, PREFETCHES>,
+        Formula::Norm(_) => forward::<V, false, PREFETCHES>,
+        Formula::NormBackward(Norm { centered: true, .. }) => backward::<V, true, PREFETCHES>,
+        _ => backward::<V, false, PREFETCHES>,
+    }
+}
+
+unsafe fn forward<V: Vector, const CENTERED: bool, const PREFETCHES: bool>(
     call: &Operands,
     rows: Range<usize>,
 ) -> Result<()> {
@@ -34,6 +45,7 @@ pub(super) unsafe fn forward<V: Vector, const CENTERED: bool>(
             for row in rows.clone() {
                 let (x, mean) = (call.row(x, row), V::splat(mean_of(row)));
                 let [squares] = sums!(span in cols => {
+                    if PREFETCHES { call.ahead.request(0, row, span); }
                     let offset = span.read::<V>(x) - mean;
                     [offset * offset]
                 });
@@ -43,6 +55,7 @@ pub(super) unsafe fn forward<V: Vector, const CENTERED: bool>(
                 let (x, y) = (call.row(x, row), call.row_mut(y, row));
                 let (mean, rstd) = (V::splat(mean_of(row)), V::splat(*rstd.at(row)));
                 for_spans!(span in 0..cols => {
+                    if PREFETCHES { call.ahead.request(1, row, span); }
                     let normal = (span.read::<V>(x) - mean) * rstd;
                     let bias = if CENTERED { span.read(bias) } else { V::zero() };
                     span.write(y, normal.mul_add(span.read(weight), bias))
@@ -53,7 +66,7 @@ pub(super) unsafe fn forward<V: Vector, const CENTERED: bool>(
     })
 }
 
-pub(super) unsafe fn backward<V: Vector, const CENTERED: bool>(
+unsafe fn backward<V: Vector, const CENTERED: bool, const PREFETCHES: bool>(
     call: &Operands,
     rows: Range<usize>,
 ) -> Result<()> {
@@ -67,6 +80,7 @@ pub(super) unsafe fn backward<V: Vector, const CENTERED: bool>(
             let mean = V::splat(if CENTERED { *mean.at(row) } else { 0.0 });
             let rstd = V::splat(*rstd.at(row));
             let [sum, dot] = sums!(span in cols => {
+                if PREFETCHES { call.ahead.request(0, row, span); }
                 let (grad, normal) = (span.read::<V>(grad), (span.read::<V>(x) - mean) * rstd);
                 let scaled = grad * span.read(weight);
                 let moment = grad.mul_add(normal, span.read(dweight));
@@ -80,6 +94,7 @@ pub(super) unsafe fn backward<V: Vector, const CENTERED: bool>(
             let shift = V::splat(if CENTERED { -sum / cols as f32 } else { 0.0 });
             let slope = V::splat(-dot / cols as f32);
             for_spans!(span in 0..cols => {
+                if PREFETCHES { call.ahead.request(1, row, span); }
                 let normal = (span.read::<V>(x) - mean) * rstd;
                 let scaled = span.read::<V>(grad).mul_add(span.read(weight), shift);
                 span.write(dx, normal.mul_add(slope, scaled) * rstd)
