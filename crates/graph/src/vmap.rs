@@ -62,6 +62,8 @@ pub fn batch(op: &Op, size: usize, inputs: Vec<Spec>, outputs: &[Spec]) -> Optio
             let regions = write.regions.iter().map(|region| repeated(region, size, stride));
             Op::WriteSlice(WriteSlice { regions: regions.collect(), ..write.clone() })
         }
+        // It takes any leading dimensions, with a weight for each batch. No pass has given it ends.
+        Op::Named(Named::Row(row)) if row.maps().next().is_none() => op.clone(),
         Op::Named(_) => return None,
     };
     Some(Batched { op, inputs, outputs })
@@ -77,6 +79,12 @@ fn as_more_rows(op: &Op, inputs: &[Spec], outputs: &[Spec]) -> Option<Batched> {
             Some(1)
         }
         Op::Named(Named::MaxPool(_) | Named::MaxPoolBackward(_)) => None,
+        // Each example has its own seed, and the op takes only one.
+        Op::Named(Named::Attention(options) | Named::AttentionBackward(options))
+            if !options.drops() =>
+        {
+            None
+        }
         _ => return None,
     };
     if op.epilogue().is_some_and(|epilogue| !epilogue.counters.is_empty()) {
@@ -85,9 +93,15 @@ fn as_more_rows(op: &Op, inputs: &[Spec], outputs: &[Spec]) -> Option<Batched> {
     let input = |(number, spec): (usize, &Spec)| {
         if weight == Some(number) { without_examples(spec) } else { joined(spec) }
     };
-    let inputs = inputs.iter().enumerate().map(input).collect::<Option<_>>()?;
-    let outputs = outputs.iter().map(joined).collect::<Option<_>>()?;
-    Some(Batched { op: op.clone(), inputs, outputs })
+    let inputs: Vec<_> = inputs.iter().enumerate().map(input).collect::<Option<_>>()?;
+    let outputs: Vec<_> = outputs.iter().map(joined).collect::<Option<_>>()?;
+    // A bias that an example's sequences share does not broadcast over those of all examples.
+    let fits = match op {
+        Op::Named(Named::Attention(options)) => options.fits(&inputs, &outputs),
+        Op::Named(Named::AttentionBackward(options)) => options.fits_backward(&inputs, &outputs),
+        _ => true,
+    };
+    fits.then(|| Batched { op: op.clone(), inputs, outputs })
 }
 
 /// The operand that all the examples share, if they do.
