@@ -12,7 +12,7 @@ use crate::error::ensure;
 use crate::tensor::Tensors;
 use crate::tensor::shape::{check_size, resized};
 use crate::trace::arrays;
-use crate::{DType, Result, Scalar, Tensor};
+use crate::{DType, Result, Scalar, Tensor, inspect};
 
 /// The most positions that the named op's u8 can tell apart.
 const MOST_NAMED: usize = 256;
@@ -46,7 +46,7 @@ pub(super) fn greatest(x: &Tensor, mut slides: Slides) -> Result<Tensor> {
             )],
         };
         let fused = Fused { forward, backward: smallvec![backward] };
-        fused.run(move |inputs| Ok(with_indices(&inputs[0], &slides)?.0))
+        fused.run(move |x| Ok(chosen_by(choose_among_padded(&x[0], &slides)?, &x[0], &slides)?.0))
     })
 }
 
@@ -73,8 +73,16 @@ fn may_miss(slides: &[Slide]) -> bool {
 pub(super) fn with_indices(x: &Tensor, slides: &[Slide]) -> Result<(Tensor, Tensor)> {
     let choices = match named(&[x], slides)?.filter(Kernel::is_accepted) {
         Some(kernel) => kernel.run()?.swap_remove(1),
-        None => choose_among_padded(x, slides)?,
+        None => {
+            inspect::note_fallback();
+            choose_among_padded(x, slides)?
+        }
     };
+    chosen_by(choices, x, slides)
+}
+
+/// The values and the indices that `choices` stand for.
+fn chosen_by(choices: Tensor, x: &Tensor, slides: &[Slide]) -> Result<(Tensor, Tensor)> {
     let (indices, inside) = locate(choices, slides, &real_position)?;
     let values = winners(x, &indices, slides.len())?;
     Ok((
