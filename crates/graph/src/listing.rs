@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use rushlight_kernel::{Named, Op};
+
 use crate::{Plan, View};
 
 /// The alternate form, `{:#}`, also gives each scalar program.
@@ -31,6 +33,15 @@ impl fmt::Display for Plan {
                 && !map.is_identity()
             {
                 write!(f, " {{ {} }}", map.program)?;
+            }
+            if let Some(Op::Named(Named::Row(row))) = node.op()
+                && f.alternate()
+            {
+                for (end, map) in [("prologue", &row.prologue), ("epilogue", &row.epilogue)] {
+                    if let Some(map) = map {
+                        write!(f, " {end} {{ {} }}", map.program)?;
+                    }
+                }
             }
             match node.site {
                 Some(site) => writeln!(f, "  ({site} at {})", site.location)?,

@@ -1,5 +1,4 @@
-//! Fusion: which nodes to merge, and where the merged node goes. Maps join each other, the
-//! reduce after them, and the epilogue of a matrix product or convolution.
+//! Fusion: which nodes to merge, and where the merged node goes. [`Rules`] say which can merge.
 //!
 //! Nodes are not shuffled as they merge. Each has a *rank*, at first its position in the trace, and
 //! none ranks below a node that it reads. At the end they are sorted by rank.
@@ -10,7 +9,6 @@ use alloc::vec::Vec;
 use smallvec::SmallVec;
 
 use super::NEAR;
-use super::merge::{may_merge, merge};
 use crate::{Graph, Node, ValueId, View};
 
 /// The most nodes that may move up with a consumer: enough for an optimiser's scalars. It bounds
@@ -22,6 +20,16 @@ const FAR: usize = 256;
 /// A node's position in the trace. A merged node keeps the consumer's.
 type NodeId = usize;
 
+/// Which kinds of node can become one, and how.
+pub(super) trait Rules {
+    /// A quick test that most pairs fail, of whether [`merge`](Self::merge) is worth trying.
+    fn may_merge(&self, producer: &Node, consumer: &Node) -> bool;
+
+    /// The node that does the work of both, if there is one. `uses` counts the readers of each
+    /// value, and the node would run `at` this position.
+    fn merge(&self, producer: &Node, consumer: &Node, uses: &[usize], at: usize) -> Option<Node>;
+}
+
 /// Where a merged node runs.
 enum Timing {
     /// When the producer did, after these other nodes that the consumer needs.
@@ -32,6 +40,7 @@ enum Timing {
 
 struct Fusion<'g> {
     graph: &'g Graph,
+    rules: &'g dyn Rules,
     allowance: usize,
     /// The nodes so far. A merge leaves a gap.
     nodes: Vec<Option<Node>>,
@@ -52,7 +61,7 @@ struct Facts {
     is_state: bool,
 }
 
-pub(super) fn fuse(graph: &mut Graph, allowance: usize) {
+pub(super) fn fuse(graph: &mut Graph, allowance: usize, rules: &dyn Rules) {
     let facts = |last_read| Facts { last_read, ..Facts::default() };
     let mut values: Vec<Facts> = graph.last_reads().into_iter().map(facts).collect();
     for (first, last) in &graph.writes {
@@ -62,7 +71,7 @@ pub(super) fn fuse(graph: &mut Graph, allowance: usize) {
     let uses = graph.use_counts();
     let traced = core::mem::take(&mut graph.nodes);
     let mut fusion =
-        Fusion { graph, allowance, nodes: Vec::new(), ranks: Vec::new(), values, uses };
+        Fusion { graph, rules, allowance, nodes: Vec::new(), ranks: Vec::new(), values, uses };
     for (id, node) in traced.into_iter().enumerate() {
         fusion.nodes.push(None);
         fusion.ranks.push(id);
@@ -102,14 +111,19 @@ impl Fusion<'_> {
     fn absorb_a_producer(&mut self, consumer: NodeId) -> bool {
         let mut candidates: SmallVec<[NodeId; 8]> = self
             .producers(consumer)
-            .filter(|&producer| may_merge(self.node(producer), self.node(consumer)))
+            .filter(|&producer| self.rules.may_merge(self.node(producer), self.node(consumer)))
             .collect();
         candidates.sort_unstable_by_key(|&producer| (self.ranks[producer], producer));
         candidates.dedup();
         // The latest first: its result is the likeliest to be in cache, and the least must move.
         for producer in candidates.into_iter().rev() {
-            if let Some(timing) = self.timing(producer, consumer)
-                && let Some(merged) = merge(self.node(producer), self.node(consumer), &self.uses)
+            let Some(timing) = self.timing(producer, consumer) else { continue };
+            let at = match timing {
+                Timing::Early(_) => self.ranks[producer],
+                Timing::Late => self.ranks[consumer],
+            };
+            let (first, second) = (self.node(producer), self.node(consumer));
+            if let Some(merged) = self.rules.merge(first, second, &self.uses, at)
                 && self.graph.accepts(&merged)
             {
                 self.replace(producer, consumer, merged, timing);

@@ -8,14 +8,27 @@ use rushlight_kernel::program::{Builder, Expr, Opcode};
 use rushlight_kernel::{Layout, Map, Op, Shape};
 
 use super::dead::trim;
+use super::fuse::Rules;
 use crate::{Node, View};
 
 /// Past these, a kernel runs out of registers or of streams that the memory can keep up with.
-const MAX_OPERANDS: usize = 20;
-const MAX_INSTRUCTIONS: usize = 160;
+pub(super) const MAX_OPERANDS: usize = 20;
+pub(super) const MAX_INSTRUCTIONS: usize = 160;
 
-/// A quick test that most pairs fail, of whether [`merge`] is worth trying.
-pub(super) fn may_merge(producer: &Node, consumer: &Node) -> bool {
+/// Maps join each other, the reduce after them, and the epilogue of a product or convolution.
+pub(super) struct Maps;
+
+impl Rules for Maps {
+    fn may_merge(&self, producer: &Node, consumer: &Node) -> bool {
+        may_merge(producer, consumer)
+    }
+
+    fn merge(&self, producer: &Node, consumer: &Node, uses: &[usize], _: usize) -> Option<Node> {
+        merge(producer, consumer, uses)
+    }
+}
+
+fn may_merge(producer: &Node, consumer: &Node) -> bool {
     let (Some(first), Some(second)) = (producer.map(), consumer.map()) else { return false };
     let is_written = |view: &View| producer.outputs.iter().any(|output| output.value == view.value);
     let kinds_fit = match (producer.op(), consumer.op()) {
@@ -29,9 +42,7 @@ pub(super) fn may_merge(producer: &Node, consumer: &Node) -> bool {
     kinds_fit && size <= MAX_INSTRUCTIONS && !feeds_a_product && !too_early && !producer.is_empty()
 }
 
-/// The node that does the work of both, if there is one. They [may merge](may_merge), and `uses`
-/// counts the readers of each value.
-pub(super) fn merge(producer: &Node, consumer: &Node, uses: &[usize]) -> Option<Node> {
+fn merge(producer: &Node, consumer: &Node, uses: &[usize]) -> Option<Node> {
     let written = |view: &View| producer.outputs.iter().find(|output| output.value == view.value);
     let read_elsewhere = |value| uses[value] > consumer.reads_of(value);
     let (read, wrote) = consumer.inputs.iter().find_map(|view| Some((view, written(view)?)))?;
@@ -67,7 +78,7 @@ pub(super) fn merge(producer: &Node, consumer: &Node, uses: &[usize]) -> Option<
 }
 
 /// The map `node` over another shape, such that an operand laid out as `from` is laid out as `to`.
-fn respaced<'n>(node: &'n Node, from: &Layout, to: &Layout) -> Option<Cow<'n, Node>> {
+pub(super) fn respaced<'n>(node: &'n Node, from: &Layout, to: &Layout) -> Option<Cow<'n, Node>> {
     if from.matches(to) {
         return Some(Cow::Borrowed(node));
     }
@@ -92,7 +103,7 @@ fn respaced<'n>(node: &'n Node, from: &Layout, to: &Layout) -> Option<Cow<'n, No
 }
 
 /// Two nodes over one shape as one, which keeps the outputs of both.
-fn compose(producer: &Node, consumer: &Node) -> Option<Node> {
+pub(super) fn compose(producer: &Node, consumer: &Node) -> Option<Node> {
     let anchor = if producer.factors() > 0 { producer } else { consumer };
     let builder = Builder::default();
     let mut inputs = anchor.inputs[..anchor.factors()].to_vec();

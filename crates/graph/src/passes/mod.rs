@@ -10,8 +10,10 @@ mod common;
 mod dead;
 mod fuse;
 mod merge;
+mod rows;
 
 use alloc::vec;
+use alloc::vec::Vec;
 
 use crate::{Graph, Source};
 
@@ -39,7 +41,8 @@ impl Graph {
         self.prune();
         let allowance = (peak_bytes(self) / SHARES_OF_PEAK).max(LEAST_ALLOWANCE);
         common::share(self, allowance);
-        fuse::fuse(self, allowance);
+        fuse::fuse(self, allowance, &merge::Maps);
+        rows::fuse_ends(self, allowance);
         batch::batch(self, allowance);
         checks::delay_writes(self);
     }
@@ -47,18 +50,30 @@ impl Graph {
 
 /// The most that computed values take at once.
 fn peak_bytes(graph: &Graph) -> usize {
+    live_bytes(graph).iter().map(|live| live.during).max().unwrap_or(0)
+}
+
+/// What computed values take around one node.
+struct Live {
+    before: usize,
+    during: usize,
+}
+
+fn live_bytes(graph: &Graph) -> Vec<Live> {
     let last_reads = graph.last_reads();
     let mut freed_after = vec![0usize; graph.nodes.len() + 1];
-    let (mut live, mut peak) = (0usize, 0);
+    let mut all = Vec::with_capacity(graph.nodes.len());
+    let mut live = 0usize;
     for (position, node) in graph.nodes.iter().enumerate() {
+        let before = live;
         for output in &node.outputs {
             let bytes = graph.computed_bytes(output.value);
             let freed = &mut freed_after[last_reads[output.value].unwrap_or(position)];
             *freed = freed.saturating_add(bytes);
             live = live.saturating_add(bytes);
         }
-        peak = peak.max(live);
+        all.push(Live { before, during: live });
         live = live.saturating_sub(freed_after[position]);
     }
-    peak
+    all
 }

@@ -43,7 +43,7 @@ fn outputs(forward: Formula, x: &Tensor) -> Specs {
 }
 
 /// All outputs of a row kernel, laid out as `outputs`. Those of a forward have gradients.
-pub(crate) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<Tensors> {
+pub(super) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<Tensors> {
     let Named::Row(row) = op else { unreachable!("{} is no row kernel", op.name()) };
     let stages = row.stages(&inputs.iter().map(|input| input.spec().clone()).collect::<Vec<_>>());
     let (shape, rank) = (inputs[0].shape(), inputs[0].rank());

@@ -6,7 +6,7 @@ use rushlight::prelude::*;
 use crate::{assert_close, assert_refused};
 
 /// The name of each kernel in a listing.
-fn kernels(compiled: &impl ToString) -> Vec<String> {
+pub fn kernels(compiled: &impl ToString) -> Vec<String> {
     let listing = compiled.to_string();
     listing
         .lines()

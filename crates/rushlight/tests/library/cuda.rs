@@ -75,6 +75,12 @@ fn training_on_cuda_follows_the_cpu() -> Result<()> {
     assert_training_follows_the_cpu("cuda".parse()?)
 }
 
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn maps_beside_rows_on_cuda_change_no_result() -> Result<()> {
+    "cuda".parse::<Device>()?.scope(crate::rows::assert_ends_with_several_results_work)
+}
+
 pub fn assert_training_follows_the_cpu(device: Device) -> Result<()> {
     for task in [convnet, transformer] {
         let expected = train(task, None, false)?;

@@ -19,6 +19,7 @@ mod distributed;
 mod distributions;
 #[cfg(feature = "download")]
 mod download;
+mod fallbacks;
 mod frozen_weights;
 mod func;
 mod fused_attention;
@@ -49,6 +50,7 @@ mod recomputing;
 mod recurrent;
 mod refusals;
 mod replays;
+mod rows;
 mod sampling;
 mod saving;
 mod schedulers;

@@ -16,6 +16,7 @@ fn training_on_wgpu_follows_the_cpu_and_a_bad_index_is_reported() -> Result<()> 
     gpu.scope(|| {
         crate::moments::equal_values_normalise_to_zero()?;
         crate::moments::spreads_hold_at_any_magnitude()?;
+        crate::rows::assert_ends_with_several_results_work()?;
         let rows = Tensor::ones([3, 2])?.index_select(0, &tensor![3i64])?;
         let error = rows.to_vec::<f32>().unwrap_err();
         assert!(error.to_string().contains("index 3 is out of range for size 3"), "{error}");

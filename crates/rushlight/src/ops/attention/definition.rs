@@ -12,7 +12,6 @@ use crate::{DType, Result, Tensor, autocast};
 
 /// Every output of attention or of its backward, with the dtypes and shapes of `outputs` but in any
 /// layout.
-#[allow(dead_code, reason = "lowering a trace will call it")]
 pub(crate) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<Tensors> {
     autocast(None, || match *op {
         Named::Attention(options) => {
