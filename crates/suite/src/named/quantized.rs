@@ -9,11 +9,31 @@ use crate::draw::Draw;
 use crate::kernels::matmul::with_epilogue;
 use crate::{Options, Report};
 
-/// Blocks for values of `shape`, perhaps some way into their buffer, and those values.
-fn blocks(draw: &mut Draw, format: Quant, shape: &[usize], tame: bool) -> (Array, Vec<f32>) {
+/// The size of what a backend subtracts late, where a block's values need not show it. The integers
+/// of q5_1 may be centred on 16, and if all are 0 then no value tells how large the scale is.
+fn hidden_term(format: Quant, block: &[u8]) -> f32 {
+    if format != Quant::Q5_1 {
+        return 0.0;
+    }
+    // Only the fifth bits are set.
+    let centres = [&block[..4], &[0xff; 4], &[0; 16]].concat();
+    let mut values = [0.0; 32];
+    format.decode(&centres, &mut values);
+    values[0].abs()
+}
+
+/// Blocks for values of `shape`, perhaps some way into their buffer; those values; and the
+/// [`hidden_term`] of each run of 32.
+fn blocks(
+    draw: &mut Draw,
+    format: Quant,
+    shape: &[usize],
+    tame: bool,
+) -> (Array, Vec<f32>, Vec<f32>) {
     let (len, size) = (format.block_len(), format.block_bytes());
     let skipped = draw.pick(&[0, 0, 1, 3]) * size;
     let (mut bytes, mut values) = (vec![77; skipped], Vec::new());
+    let mut hidden = Vec::new();
     // Runs of one byte give the extreme integers, whose sums could overflow a narrow type.
     let common = draw.one_in(4).then(|| draw.pick(&[0x00, 0xff, 0x80, 0x7f]));
     while values.len() < shape.iter().product() {
@@ -32,6 +52,7 @@ fn blocks(draw: &mut Draw, format: Quant, shape: &[usize], tame: bool) -> (Array
         format.decode(&block, &mut decoded);
         let moderate = |x: &f32| *x == 0.0 || (1e-12..8.0).contains(&x.abs());
         if !tame || decoded.iter().all(moderate) {
+            hidden.resize(hidden.len() + len / 32, hidden_term(format, &block));
             bytes.extend(block);
             values.extend(decoded);
         }
@@ -41,7 +62,7 @@ fn blocks(draw: &mut Draw, format: Quant, shape: &[usize], tame: bool) -> (Array
     );
     layout.offset = skipped;
     let stored = bytes.into_iter().map(|byte| i64::from(byte).into()).collect();
-    (Array { spec: Spec { dtype: DType::U8, layout }, stored }, values)
+    (Array { spec: Spec { dtype: DType::U8, layout }, stored }, values, hidden)
 }
 
 fn format_of(draw: &Draw) -> Quant {
@@ -53,7 +74,7 @@ pub fn dequantize(backend: &'static dyn Backend, options: &Options) -> Report {
     family(backend, options, |draw| {
         let (format, dtype) = (format_of(draw), draw.dtype(DType::is_floating_point));
         let count = draw.scaled(9, draw.options.elements / 3 / format.block_len());
-        let (blocks, values) = blocks(draw, format, &[count * format.block_len()], false);
+        let (blocks, values, _) = blocks(draw, format, &[count * format.block_len()], false);
         let output = Spec::contiguous(dtype, &[count, format.block_len()]);
         // Each product is exact, so a fused subtraction changes nothing.
         let expected = values.into_iter().map(|x| match x.is_finite() || !options.relaxed_floats {
@@ -85,13 +106,14 @@ fn input(draw: &mut Draw, [m, k]: [usize; 2]) -> (Array, bool) {
 }
 
 /// What one row times one row of weights may give.
-fn dot(x: &[f64], weights: &[f32], dtype: DType, whole: bool) -> Bounds {
+fn dot(x: &[f64], weights: &[f32], hidden: &[f32], dtype: DType, whole: bool) -> Bounds {
     let (mut sum, mut error) = (0.0, 0.0);
     let runs = x.len() / 32;
-    for (x, w) in x.chunks(32).zip(weights.chunks(32)) {
+    for ((x, w), &hidden) in x.chunks(32).zip(weights.chunks(32)).zip(hidden) {
         let pairs = || x.iter().zip(w).map(|(&x, &w)| (x, f64::from(w)));
         let (most_x, most_w) =
             pairs().fold((0f64, 0f64), |(a, b), (x, w)| (a.max(x.abs()), b.max(w.abs())));
+        let most_w = most_w.max(hidden.into());
         for (x, w) in pairs() {
             sum += x * w;
             // Zero points and minimums are subtracted late, so sums err by the size of the scale.
@@ -116,14 +138,15 @@ pub fn quantized_matmul(backend: &'static dyn Backend, options: &Options) -> Rep
         let k = draw.scaled(300, most[1]).next_multiple_of(format.block_len());
         let choices = draw.one_in(3).then(|| draw.between(1, 4));
         let shape: Vec<_> = choices.into_iter().chain([n, k]).collect();
-        let ((x, whole), (blocks, weights)) =
+        let ((x, whole), (blocks, weights, hidden)) =
             (input(draw, [m, k]), blocks(draw, format, &shape, true));
         let (dtype, rows, mut index) =
             (x.spec.dtype, x.floats(), draw.indices(&[m], choices.unwrap_or(1)));
         let picks = index.values();
         let product = (0..m * n).map(|at| {
             let column = picks[at / n].to_i64() as usize * n + at % n;
-            dot(&rows[at / n * k..][..k], &weights[column * k..][..k], dtype, whole)
+            let hidden = &hidden[column * k / 32..];
+            dot(&rows[at / n * k..][..k], &weights[column * k..][..k], hidden, dtype, whole)
         });
         let product = product.collect();
         let Some(size) = choices else {
