@@ -8,7 +8,7 @@ use core::fmt;
 use rushlight_graph::{Cause, Failure};
 
 use crate::context::{self, Site};
-use crate::ops::Fault;
+use crate::fault::Fault;
 
 /// The result of anything that can be misused or can fail.
 pub type Result<T, E = Error> = core::result::Result<T, E>;

@@ -13,8 +13,6 @@ extern crate std;
 #[cfg(feature = "aot")]
 pub use compile::aot;
 pub mod autograd;
-#[cfg(feature = "std")]
-mod checkpoint;
 mod compile;
 mod context;
 pub mod data;
@@ -23,7 +21,12 @@ mod dispatch;
 pub mod distributed;
 pub mod distributions;
 mod error;
+mod exchange;
+mod fault;
+#[cfg(feature = "std")]
+mod files;
 pub mod func;
+mod generator;
 mod host;
 pub mod index;
 pub mod inspect;
@@ -51,16 +54,17 @@ pub use compile::{Argument, ByValue, Compiled, Function, Outputs, compile};
 pub use device::allow_tf32;
 pub use device::{Device, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
+pub use generator::{Generator, manual_seed};
 pub use ops::{AddmmOptions, CloseOptions, DistanceOptions, NanToNumOptions, Reduce};
 pub use ops::{CovOptions, QuantileInterpolation, SparseTensor};
-pub use ops::{Operand, Target, autocast, host_op};
+pub use ops::{Operand, autocast, host_op};
 pub use pool::Pool;
-pub use quantized::Quantized;
-pub use random::{Generator, manual_seed};
 pub use rushlight_kernel::program::{Expr, IntoExpr};
 pub use rushlight_kernel::{DType, MemoryUse, Quant as BlockFormat, Scalar};
 pub use rushlight_macros::Tensors;
-pub use tensor::{Dims, Element, IntoElement, IntoShape, Keep, Literal, Size, Tensor};
+pub use tensor::{
+    Dims, Element, IntoElement, IntoShape, Keep, Literal, Quantized, Size, Target, Tensor,
+};
 pub use variable::Variable;
 pub use warning::{Warning, set_warning_handler};
 

@@ -4,7 +4,7 @@
 use alloc::vec::Vec;
 use core::ops::RangeFull;
 
-use crate::{DType, Device, Keep};
+use crate::{DType, Device};
 
 pub trait Sealed {}
 
@@ -25,5 +25,4 @@ tuples!(A B C D E F G H I J K L);
 impl<T> Sealed for [T] {}
 impl<T, const N: usize> Sealed for [T; N] {}
 impl<T> Sealed for Vec<T> {}
-impl<T> Sealed for Keep<T> {}
 impl<T: Sealed + ?Sized> Sealed for &T {}

@@ -12,8 +12,8 @@ use spin::Once;
 
 use super::{Edge, Role, Rows, is_grad_enabled, set_grad_enabled};
 use crate::context::op;
-use crate::distributed::exchange;
 use crate::error::ensure;
+use crate::exchange::exchange;
 use crate::{DType, Gradients, Result, Tensor, Variable, trace};
 
 /// A clip by norm of parameters' gradients. Clones of the gradients share it.

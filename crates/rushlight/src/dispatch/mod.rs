@@ -10,7 +10,7 @@ pub(crate) use batched::{Batch, Level, Levels};
 pub(crate) use host::HostCall;
 use rushlight_graph::Work;
 use rushlight_graph::array::ArrayOp;
-use rushlight_kernel::{Buffer, Call, Op, Spec};
+use rushlight_kernel::{Buffer, Call, DType, Layout, Op, Program, Spec};
 use smallvec::SmallVec;
 
 use crate::error::ensure;
@@ -151,6 +151,24 @@ impl<'a> Kernel<'a> {
     fn call<'b>(&'b self, in_place: &'b [(usize, usize)]) -> Call<'b> {
         Call { op: &self.op, inputs: &self.views, outputs: &self.outputs, in_place, constants: &[] }
     }
+}
+
+/// The kernel for `program` over `shape`. Outputs nest their dimensions as the first input that
+/// is not broadcast does, so a chain of maps keeps channels-last order.
+pub(crate) fn map_kernel<'a>(
+    program: Program,
+    inputs: &'a [&'a Tensor],
+    shape: &[usize],
+    dtypes: &[DType],
+) -> Kernel<'a> {
+    let mut kernel = Kernel::new(Op::Map(program.into()), inputs, []);
+    for view in kernel.views.iter_mut().filter(|view| view.layout.shape[..] != *shape) {
+        view.layout = view.layout.expand(shape);
+    }
+    let model = kernel.views.iter().find(|view| !view.layout.is_broadcast());
+    let layout = model.map_or_else(|| Layout::contiguous(shape), |v| v.layout.dense_like(shape));
+    kernel.outputs.extend(dtypes.iter().map(|&dtype| Spec { dtype, layout: layout.clone() }));
+    kernel
 }
 
 #[inline]

@@ -1,16 +1,38 @@
 //! Collectives on tensors. They can be compiled, and each has a gradient, which is a collective.
 
+use alloc::format;
+
 use rushlight_kernel::Exchange;
 
 use super::World;
-use super::exchange::{exchange, place};
 use crate::autograd::{self, parts};
 use crate::context::op;
 use crate::error::ensure;
+use crate::exchange::{exchange, place};
+use crate::nn::{Module, distinct};
 use crate::ops::Value;
 use crate::{DType, Device, Operand, Reduce, Result, Tensor};
 
 impl World {
+    /// Gives every variable of `module` the value that it has on rank `root`, having checked that
+    /// all ranks hold the same variables.
+    #[track_caller]
+    pub fn broadcast_state(&self, module: &(impl Module + ?Sized), root: usize) -> Result<()> {
+        op("broadcast_state", || {
+            self.expect_rank(root)?;
+            let state = if self.size() > 1 { distinct(module) } else { Default::default() };
+            for (name, variable) in &state {
+                let role = if variable.is_trainable() { "trainable" } else { "fixed" };
+                let (dtype, shape) = (variable.dtype(), variable.shape());
+                self.agree(&format!("the model's {role} {dtype} {shape:?} called {name}"))?;
+            }
+            self.agree("the end of the model")?;
+            state.iter().try_for_each(|(_, variable)| {
+                variable.set(&exchange(Exchange::Broadcast(root), &variable.get())?)
+            })
+        })
+    }
+
     /// Every rank's `x` combined, element by element.
     #[track_caller]
     pub fn all_reduce(&self, x: &Tensor, reduce: Reduce) -> Result<Tensor> {

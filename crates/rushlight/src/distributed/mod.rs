@@ -17,18 +17,9 @@
 //! # Ok::<(), rushlight::Error>(())
 //! ```
 
-mod bucket;
 mod collectives;
-mod exchange;
-mod launcher;
-#[cfg_attr(not(feature = "mpi"), path = "unlinked.rs")]
-mod link;
-#[cfg(feature = "mpi")]
-mod mpi;
 mod parallel;
-pub(crate) mod shard;
-mod world;
 
-pub(crate) use exchange::exchange;
 pub use parallel::DataParallel;
-pub use world::World;
+
+pub use crate::exchange::World;

@@ -8,11 +8,11 @@ use core::ops::Range;
 use rushlight_kernel::Exchange;
 
 use super::collectives::{weight_on, weighted};
-use super::exchange::{Pending, fingerprint, start};
-use super::{World, bucket, shard};
 use crate::autograd::{Edge, Walk};
 use crate::context::op;
 use crate::error::{bail, ensure};
+use crate::exchange::{Pending, fingerprint, start};
+use crate::exchange::{World, bucket, shard};
 use crate::nn::Module;
 use crate::ops::Value;
 use crate::{Generator, Gradients, Operand, Result, Tensor, Variable, no_grad, trace};

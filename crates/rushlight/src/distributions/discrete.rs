@@ -5,8 +5,9 @@ use super::{COUNT, Constraint, Distribution, KlDivergence, NOT_NEGATIVE, REAL, U
 use super::{check_events, draws_of, epsilon, formula, parameters};
 use crate::context::op;
 use crate::error::ensure;
+use crate::fault::Fault;
 use crate::ops::special::xlogy;
-use crate::ops::{Fault, Operand, Value, softplus};
+use crate::ops::{Operand, Value, softplus};
 use crate::{DType, Expr, IntoShape, Keep, Result, Tensor, no_grad};
 
 /// `weight · x`, and 0 for a weight of 0 even if `x` is not finite.

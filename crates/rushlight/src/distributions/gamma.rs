@@ -5,8 +5,9 @@ use super::{Distribution, KlDivergence, NOT_NEGATIVE, POSITIVE, UNIT_INTERVAL};
 use super::{check_events, draws_of, epsilon, formula, parameters, tiny};
 use crate::context::op;
 use crate::error::ensure;
+use crate::fault::Fault;
 use crate::ops::special::xlogy;
-use crate::ops::{Fault, Operand, Value};
+use crate::ops::{Operand, Value};
 use crate::{IntoShape, Keep, Result, Tensor};
 
 /// The gamma distribution. A concentration of 1 makes it the exponential.

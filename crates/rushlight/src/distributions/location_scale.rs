@@ -2,8 +2,9 @@
 
 use super::{Distribution, KlDivergence, POSITIVE, REAL, draws_of, epsilon, formula, parameters};
 use crate::context::op;
+use crate::fault::Fault;
+use crate::ops::Operand;
 use crate::ops::special::gamma::HALF_LOG_TAU;
-use crate::ops::{Fault, Operand};
 use crate::{IntoShape, Result, Tensor};
 
 /// Noise for `shape` draws of parameters that are `like` this one, in their widened dtype.

@@ -30,7 +30,8 @@ use rushlight_kernel::Shape;
 
 use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::ops::{Fault, Value, result_type};
+use crate::fault::Fault;
+use crate::ops::{Value, result_type};
 use crate::tensor::shape::{broadcast, check_size, sizes};
 use crate::{DType, Device, Expr, IntoShape, Result, Tensor, no_grad};
 

@@ -15,12 +15,9 @@
 //! safetensors and IDX are always there. The features `gguf`, `torch`, `numpy`, `csv` and `text`
 //! add the rest. Every save is atomic: it replaces the old file whole, or leaves it whole.
 
-pub(crate) mod checksum;
-mod file;
-mod metadata;
+mod checkpoint;
 #[cfg(feature = "plan")]
 mod plan;
-mod save;
 #[cfg(feature = "csv")]
 mod table;
 #[cfg(feature = "tensorboard")]
@@ -30,22 +27,23 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use std::path::Path;
 
-pub use file::{StoredTensor, TensorFile};
-pub use metadata::Value;
+pub use checkpoint::Checkpoint;
 #[cfg(feature = "plan")]
 pub use plan::{Plan, PlanOptions, PlanPort, save_plan};
-#[cfg(feature = "numpy")]
-pub use save::save_npy;
-pub use save::{convert, save, save_with_metadata, write_atomically};
 #[cfg(feature = "csv")]
 pub use table::{Column, CsvOptions, CsvWriter, Schema, Table};
 #[cfg(feature = "tensorboard")]
 pub use tensorboard::SummaryWriter;
 
-pub use crate::checkpoint::Checkpoint;
 use crate::context::op;
 use crate::error::bail;
-use crate::{Error, ErrorKind, Result, Tensor};
+#[cfg(feature = "text")]
+use crate::files::file_error;
+#[cfg(feature = "numpy")]
+pub use crate::files::save_npy;
+pub use crate::files::{StoredTensor, TensorFile, Value};
+pub use crate::files::{convert, save, save_with_metadata, write_atomically};
+use crate::{Result, Tensor};
 
 /// Every tensor of a file in any supported format, by name, on the current device.
 #[track_caller]
@@ -78,16 +76,4 @@ pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
 #[cfg(feature = "text")]
 pub fn normalize_text(text: &str) -> String {
     rushlight_formats::text::normalize(text).into()
-}
-
-// Not a `From`, which would put the formats crate into the public interface.
-pub(crate) fn file_error(error: rushlight_formats::Error) -> Error {
-    use std::io::ErrorKind::{OutOfMemory, Unsupported};
-    let kind = match error.io_kind() {
-        None => ErrorKind::Format,
-        Some(OutOfMemory) => ErrorKind::OutOfMemory,
-        Some(Unsupported) => ErrorKind::Unsupported,
-        Some(_) => ErrorKind::Io,
-    };
-    Error::new(kind, error)
 }

@@ -136,3 +136,15 @@ macro_rules! stateless {
     )*};
 }
 stateless!(bool, usize, isize, u32, u64, i32, i64, f32, f64, str, String, DType, Device);
+
+impl Module for crate::Generator {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.child("seed", &self.seed);
+        visitor.child("count", &self.count);
+    }
+
+    fn unshare(&mut self, copies: &Copies) {
+        self.seed.unshare(copies);
+        self.count.unshare(copies);
+    }
+}

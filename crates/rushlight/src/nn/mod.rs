@@ -30,6 +30,8 @@ pub(crate) mod state_dict;
 mod summary;
 mod tap;
 mod transformer;
+#[cfg(feature = "std")]
+mod weights_file;
 
 pub use crate::ops::{BagMode, BagOptions};
 pub use crate::ops::{

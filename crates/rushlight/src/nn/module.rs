@@ -116,7 +116,7 @@ pub trait Module {
     where
         Self: Sized,
     {
-        crate::io::save(path, distinct(self).into_iter().map(|(name, it)| (name, it.get())))
+        crate::files::save(path, distinct(self).into_iter().map(|(name, it)| (name, it.get())))
     }
 
     /// [`load_state_dict`](Self::load_state_dict), from a file in any supported format. From a
@@ -130,7 +130,7 @@ pub trait Module {
         op("load", || {
             let state = self.state();
             let loaded =
-                crate::checkpoint::weights_for(path.as_ref(), &state)?.load_into(&state, true);
+                super::weights_file::weights_for(path.as_ref(), &state)?.load_into(&state, true);
             loaded.map(drop).map_err(|e| e.within(format_args!("{}", path.as_ref().display())))
         })
     }

@@ -8,10 +8,10 @@ use alloc::{format, vec};
 use core::fmt;
 
 use crate::context::op;
-use crate::distributed::shard;
 use crate::error::{bail, ensure};
+use crate::exchange::shard;
 #[cfg(feature = "std")]
-use crate::io::{StoredTensor, TensorFile};
+use crate::files::{StoredTensor, TensorFile};
 use crate::{Device, Result, Tensor, Variable};
 
 /// How many names of each kind a report prints.

@@ -2,9 +2,10 @@
 
 use rushlight_kernel::program::Expr;
 
-use super::{Operand, Value, Yields, elementwise, representable, result_type};
+use super::{Operand, Value, Yields, elementwise, result_type};
 use crate::context::op;
 use crate::error::ensure;
+use crate::tensor::representable;
 use crate::{DType, Result, Scalar, Tensor};
 
 /// A table of ops: the method, the name in messages, the result's dtype, and the arithmetic.

@@ -8,32 +8,7 @@ use crate::autograd::parts;
 use crate::context::{self, op};
 use crate::dispatch::{Kernel, Level};
 use crate::error::ensure;
-use crate::sealed::Sealed;
-use crate::{DType, Device, Result, Tensor};
-
-/// Where [`Tensor::to`] can go: a [`DType`] or a [`Device`].
-pub trait Target: Copy + Sealed {
-    #[doc(hidden)]
-    fn split(self) -> (Option<DType>, Option<Device>);
-}
-
-impl Target for DType {
-    fn split(self) -> (Option<DType>, Option<Device>) {
-        (Some(self), None)
-    }
-}
-
-impl Target for Device {
-    fn split(self) -> (Option<DType>, Option<Device>) {
-        (None, Some(self))
-    }
-}
-
-impl<T: Target> Target for &T {
-    fn split(self) -> (Option<DType>, Option<Device>) {
-        T::split(*self)
-    }
-}
+use crate::{DType, Device, Result, Target, Tensor};
 
 /// Runs `f` in mixed precision, by PyTorch's rules for CUDA on every device. `None` turns it off.
 ///

@@ -3,10 +3,10 @@
 
 use rushlight_kernel::{Reduction, Shape};
 
-use super::Fault;
 use crate::autograd::{is_grad_enabled, parts};
 use crate::context::op;
 use crate::error::bail;
+use crate::fault::Fault;
 use crate::tensor::shape::{broadcast, resized};
 use crate::{DType, Result, Tensor, autocast, no_grad};
 

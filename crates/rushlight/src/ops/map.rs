@@ -4,13 +4,13 @@
 use core::cell::Cell;
 
 use rushlight_kernel::program::{Builder, Expr};
-use rushlight_kernel::{Layout, Op, Program, Shape, Spec};
+use rushlight_kernel::{Program, Shape};
 use smallvec::SmallVec;
 
 use super::{Value, result_type};
 use crate::autograd::{self, Part, Parts, Step};
 use crate::context::op;
-use crate::dispatch::Kernel;
+use crate::dispatch::map_kernel;
 use crate::error::ensure;
 use crate::tensor::{Tensors, shape};
 use crate::{DType, Result, Tensor};
@@ -133,24 +133,6 @@ fn stored_as(computed: DType, common: DType) -> DType {
 pub(crate) fn broadcast_all(inputs: &[&Tensor]) -> Result<Shape> {
     let first = Shape::from_slice(inputs[0].shape());
     inputs[1..].iter().try_fold(first, |all, input| shape::broadcast(&all, input.shape()))
-}
-
-/// The kernel for `program` over `shape`. Outputs nest their dimensions as the first input that
-/// is not broadcast does, so a chain of maps keeps channels-last order.
-pub(crate) fn map_kernel<'a>(
-    program: Program,
-    inputs: &'a [&'a Tensor],
-    shape: &[usize],
-    dtypes: &[DType],
-) -> Kernel<'a> {
-    let mut kernel = Kernel::new(Op::Map(program.into()), inputs, []);
-    for view in kernel.views.iter_mut().filter(|view| view.layout.shape[..] != *shape) {
-        view.layout = view.layout.expand(shape);
-    }
-    let model = kernel.views.iter().find(|view| !view.layout.is_broadcast());
-    let layout = model.map_or_else(|| Layout::contiguous(shape), |v| v.layout.dense_like(shape));
-    kernel.outputs.extend(dtypes.iter().map(|&dtype| Spec { dtype, layout: layout.clone() }));
-    kernel
 }
 
 /// The backward of a map. It is derived at once, so that only what it reads is kept alive.

@@ -51,7 +51,7 @@ impl Tensor {
             let turns = pair[1].flatten(0, -1)?.cumsum(0)?;
             let shape = source.shape();
             let message = format_args!("the mask has more places than {shape:?} can fill");
-            turns.refuse_saying(super::Fault::TooFewToScatter, message, |turn| {
+            turns.refuse_saying(crate::fault::Fault::TooFewToScatter, message, |turn| {
                 turn.gt(source.numel())
             })?;
             // Turns count from 1, and the zero in front serves the places before the first.

@@ -64,10 +64,9 @@ mod window;
 
 pub(crate) use activation::softplus;
 pub(crate) use arrange::moving;
-pub use cast::{Target, autocast};
+pub use cast::autocast;
 pub use channel_norm::NormOptions;
 pub(crate) use channel_norm::RunningNorm;
-pub(crate) use check::Fault;
 pub use compare::CloseOptions;
 pub use conv_options::ConvOptions;
 pub(crate) use definitions::define;
@@ -80,9 +79,9 @@ pub use grid_sample::{GridPadding, GridSampleOptions};
 pub use host::host_op;
 pub use interpolate::{InterpolateOptions, Interpolation};
 pub use limits::NanToNumOptions;
-pub(crate) use map::{broadcast_all, map_kernel};
+pub(crate) use map::broadcast_all;
 pub use operand::Operand;
-pub(crate) use operand::{Value, Yields, elementwise, representable, result_type};
+pub(crate) use operand::{Value, Yields, elementwise, result_type};
 #[cfg(feature = "typed")]
 pub(crate) use operators::or_panic;
 #[cfg(feature = "typed")]

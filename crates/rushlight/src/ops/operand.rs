@@ -5,7 +5,8 @@ use smallvec::SmallVec;
 
 use super::cast::safe_dtype;
 use super::map::{Formula, formula};
-use crate::error::{bail, ensure};
+use crate::error::bail;
+use crate::tensor::representable;
 use crate::{DType, Result, Scalar, Tensor};
 
 /// A tensor, a reference to one, or a plain number.
@@ -71,20 +72,6 @@ impl Value<'_> {
             }
         }
     }
-}
-
-/// `value` as `dtype`, which may round it but must have the range for it.
-pub(crate) fn representable(value: Scalar, dtype: DType) -> Result<Scalar> {
-    let (given, held) = (value.to_f64(), value.cast(dtype));
-    let fits = match dtype {
-        DType::Bool => true,
-        // As in PyTorch, -1 may stand for 255.
-        DType::U8 if value.dtype() == DType::I64 => given.abs() <= 255.0,
-        _ if dtype.is_floating_point() => held.to_f64().is_finite() == given.is_finite(),
-        _ => held.to_f64() == libm::trunc(given),
-    };
-    ensure!(fits, Argument, "{value} is outside the range of {dtype}");
-    Ok(held)
 }
 
 /// The dtype that `values` promote to, as `torch.result_type`. Plain numbers yield to 0-d tensors,

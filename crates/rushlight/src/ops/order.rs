@@ -4,10 +4,10 @@ use alloc::vec::Vec;
 
 use rushlight_kernel::Reduction;
 
-use super::Fault;
 use crate::autograd::parts;
 use crate::context::op;
 use crate::error::{bail, ensure};
+use crate::fault::Fault;
 use crate::tensor::shape::check_size;
 use crate::{DType, Dims, Result, Tensor};
 

@@ -7,7 +7,8 @@ use rushlight_kernel::row::{Formula, Per, Work};
 use rushlight_kernel::{Map, Named, Op, Reduction, Shape, Spec};
 use smallvec::smallvec;
 
-use super::{Backward, Fused, Slot, map_kernel};
+use super::{Backward, Fused, Slot};
+use crate::dispatch::map_kernel;
 use crate::dispatch::{Kernel, Specs};
 use crate::tensor::Tensors;
 use crate::{DType, Result, Tensor};

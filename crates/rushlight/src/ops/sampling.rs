@@ -3,9 +3,9 @@
 use rushlight_kernel::Spec;
 use rushlight_kernel::program::Expr;
 
-use super::Fault;
 use crate::context::op;
 use crate::error::ensure;
+use crate::fault::Fault;
 use crate::random::uniform;
 use crate::tensor::shape::{check_size, resized};
 use crate::{DType, Device, Keep, Result, Tensor};

@@ -3,10 +3,11 @@
 use rushlight_kernel::{Named, Op, Spec};
 use smallvec::smallvec;
 
-use super::{Backward, Fault, Fused, Slot};
+use super::{Backward, Fused, Slot};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::ensure;
+use crate::fault::Fault;
 use crate::tensor::Tensors;
 use crate::tensor::shape::check_size;
 use crate::trace::arrays;

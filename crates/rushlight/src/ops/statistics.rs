@@ -3,10 +3,10 @@
 use rushlight_graph::array::Span;
 use rushlight_kernel::{Reduction, Shape};
 
-use super::Fault;
 use crate::autograd::parts;
 use crate::context::op;
 use crate::error::ensure;
+use crate::fault::Fault;
 use crate::options::setters;
 use crate::{DType, Dims, Keep, Result, Tensor, autocast};
 

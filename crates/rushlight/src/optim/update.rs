@@ -8,8 +8,8 @@ use rushlight_kernel::program::Builder;
 use super::state::{Groups, State, count, single_bool, warn_unreached};
 use super::{Group, Optimizer};
 use crate::context::op;
-use crate::distributed::{World, shard};
 use crate::error::ensure;
+use crate::exchange::{World, shard};
 use crate::nn::{Module, Visitor};
 use crate::{Expr, Gradients, Result, Tensor, Variable};
 

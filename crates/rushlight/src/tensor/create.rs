@@ -11,7 +11,6 @@ use super::{Data, Element, IntoElement, IntoShape, Literal};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::ensure;
-use crate::ops::representable;
 use crate::{DType, Device, Error, Result, Scalar, Tensor};
 
 impl Tensor {
@@ -221,4 +220,18 @@ fn arange(start: Scalar, end: Scalar, step: Scalar, dtype: DType) -> Result<Tens
     let spec = Spec::contiguous(dtype, &sizes(&[libm::ceil(steps) as isize])?);
     Tensor::tabulate(spec, Device::cpu(), [], |i, []| i.cast(DType::F64) * step + start)?
         .moved(Device::current())
+}
+
+/// `value` as `dtype`, which may round it but must have the range for it.
+pub(crate) fn representable(value: Scalar, dtype: DType) -> Result<Scalar> {
+    let (given, held) = (value.to_f64(), value.cast(dtype));
+    let fits = match dtype {
+        DType::Bool => true,
+        // As in PyTorch, -1 may stand for 255.
+        DType::U8 if value.dtype() == DType::I64 => given.abs() <= 255.0,
+        _ if dtype.is_floating_point() => held.to_f64().is_finite() == given.is_finite(),
+        _ => held.to_f64() == libm::trunc(given),
+    };
+    ensure!(fits, Argument, "{value} is outside the range of {dtype}");
+    Ok(held)
 }

@@ -1,5 +1,6 @@
 //! The tensor: an immutable view of a buffer, and perhaps an edge into the graph of gradients.
 
+mod blocks;
 mod create;
 mod display;
 mod element;
@@ -7,18 +8,22 @@ mod element;
 mod ndarray;
 mod read;
 pub(crate) mod shape;
+mod target;
 
 use alloc::sync::Arc;
 
+pub use blocks::Quantized;
+pub(crate) use create::representable;
 pub use element::{Element, IntoElement, Literal};
 use rushlight_kernel::{Buffer, Layout, Spec};
 pub use shape::{Dims, IntoShape, Keep, Size};
 use smallvec::SmallVec;
+pub use target::Target;
 
 use crate::autograd::Edge;
 use crate::dispatch::Batch;
 use crate::trace::Traced;
-use crate::{DType, Device, Error, Quantized, Result};
+use crate::{DType, Device, Error, Result};
 
 pub(crate) type Tensors = SmallVec<[Tensor; 3]>;
 

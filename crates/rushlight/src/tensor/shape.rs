@@ -112,6 +112,8 @@ pub trait Dims: Sealed {
 #[derive(Clone, Copy, Debug)]
 pub struct Keep<D>(pub D);
 
+impl<T> Sealed for Keep<T> {}
+
 impl<D: Dims> Dims for Keep<D> {
     fn list(&self) -> Option<Signed> {
         self.0.list()

@@ -12,7 +12,7 @@ use rushlight_graph::file::Saved;
 use super::{PlanPort, damaged};
 use crate::compile::interpret;
 use crate::error::{bail, ensure};
-use crate::io::{TensorFile, checksum};
+use crate::files::{TensorFile, checksum};
 use crate::nn::{Module, Visitor};
 use crate::{Device, Error, ErrorKind, Result, Tensor, Variable};
 

@@ -11,9 +11,9 @@ pub use options::CsvOptions;
 use rushlight_formats::table::{self, Kind};
 pub use writer::CsvWriter;
 
-use super::file_error;
 use crate::context::op;
 use crate::error::ensure;
+use crate::files::file_error;
 use crate::warning::warn;
 use crate::{Error, ErrorKind, Result, Tensor};
 

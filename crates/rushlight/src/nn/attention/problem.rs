@@ -6,9 +6,9 @@ use smallvec::SmallVec;
 
 use super::AttentionOptions;
 use super::mask::Masks;
+use crate::Generator;
 use crate::error::{bail, ensure};
 use crate::ops::check_dropout;
-use crate::random::Generator;
 use crate::tensor::shape::{broadcast, check_size};
 use crate::trace::arrays;
 use crate::{Result, Tensor};

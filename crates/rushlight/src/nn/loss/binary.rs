@@ -6,7 +6,7 @@ use super::{
 use crate::autograd::custom;
 use crate::context::op;
 use crate::error::ensure;
-use crate::ops::Fault;
+use crate::fault::Fault;
 use crate::options::{options, setters};
 use crate::tensor::shape::expands_to;
 use crate::{Expr, Result, Tensor};

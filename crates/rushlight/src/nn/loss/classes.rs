@@ -7,7 +7,8 @@ use rushlight_kernel::row::Formula;
 use super::{Reduction, expect_same_shape, loss_dtype, total, widened_map};
 use crate::context::op;
 use crate::error::ensure;
-use crate::ops::{Fault, Slot, row};
+use crate::fault::Fault;
+use crate::ops::{Slot, row};
 use crate::options::setters;
 use crate::{DType, Result, Tensor};
 

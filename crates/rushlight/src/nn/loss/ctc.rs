@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use super::{Reduction, loss_dtype};
 use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::ops::Fault;
+use crate::fault::Fault;
 use crate::options::options;
 use crate::{DType, Expr, Result, Tensor};
 

@@ -5,7 +5,7 @@ use core::f64::consts::TAU;
 use super::{Reduction, check_target};
 use crate::context::op;
 use crate::error::ensure;
-use crate::ops::Fault;
+use crate::fault::Fault;
 use crate::options::options;
 use crate::{Expr, Result, Tensor};
 

@@ -5,8 +5,8 @@ use alloc::vec::Vec;
 use rushlight_kernel::Exchange;
 
 use super::bucket;
-use super::exchange::{place, start};
-use crate::{Result, Tensor, Variable, nn};
+use super::{place, start};
+use crate::{Result, Tensor, Variable, context};
 
 /// The length of a shard of a tensor of this shape.
 pub(crate) fn len(shape: &[usize]) -> usize {
@@ -14,7 +14,7 @@ pub(crate) fn len(shape: &[usize]) -> usize {
 }
 
 /// The shards of `x`, a row each.
-pub(super) fn rows(x: &Tensor) -> Result<Tensor> {
+pub(crate) fn rows(x: &Tensor) -> Result<Tensor> {
     let (ranks, len, flat) = (place().1, len(x.shape()), x.reshape(x.numel())?);
     let missing = ranks * len - x.numel();
     (if missing > 0 { flat.pad([0, missing])? } else { flat }).reshape([ranks, len])
@@ -30,7 +30,8 @@ pub(crate) fn own_copy(parameter: &Variable) -> Result<Variable> {
     let value = own(&parameter.get())?;
     // While tracing, a variable can only be made from a constant.
     let blank = Tensor::filled(value.shape(), 0.into(), value.dtype(), value.device())?;
-    let copy = nn::uninitialized(|| Variable::buffer(blank))?;
+    let copy =
+        context::scoped(|context| &mut context.uninitialized, true, || Variable::buffer(blank))?;
     copy.set(&value).map(|()| copy)
 }
 

@@ -23,7 +23,7 @@ const OTHER_RANKS: [&str; 3] = ["SLURM_PROCID", "RANK", "LOCAL_RANK"];
 
 /// The variable that shows this process to be part of a job, and its value.
 #[derive(Clone, Copy)]
-pub(super) enum Launcher {
+pub(crate) enum Launcher {
     Size(&'static str, usize),
     Rank(&'static str, usize),
 }

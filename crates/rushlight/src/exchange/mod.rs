@@ -1,22 +1,35 @@
-//! The one road from a collective to the link. Each half of an exchange is a host op, so that
+//! Exchanges between the processes of a job, which gradients, optimisers and files all need.
+//! `distributed` is their public face.
+//!
+//! This is the one road from a collective to the link. Each half of an exchange is a host op, so that
 //! `compile` records it, and other work may run between the two.
 //!
 //! Each half takes a `turn` and gives the next. Its value means nothing: passing it on keeps a
 //! plan's exchanges in their order, which must be the same in every process.
 
+pub(crate) mod bucket;
+mod launcher;
+#[cfg_attr(not(feature = "mpi"), path = "unlinked.rs")]
+mod link;
+#[cfg(feature = "mpi")]
+mod mpi;
+pub(crate) mod shard;
+mod world;
+
 use alloc::boxed::Box;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
+use link::Link;
 use rushlight_kernel::{Exchange, Shape, Spec};
 use smallvec::smallvec;
+pub use world::World;
 
-use super::link::Link;
 use crate::dispatch::HostCall;
 use crate::error::ensure;
 use crate::{DType, Error, Result, Tensor, Variable, trace};
 
 /// This process's rank, and the number of ranks.
-pub(super) fn place() -> (usize, usize) {
+pub(crate) fn place() -> (usize, usize) {
     Link::get().map_or((0, 1), |link| (link.rank, link.size))
 }
 
@@ -26,7 +39,7 @@ pub(crate) fn exchange(exchange: Exchange, x: &Tensor) -> Result<Tensor> {
 }
 
 #[must_use]
-pub(super) enum Pending {
+pub(crate) enum Pending {
     /// In a world of one.
     Ready(Tensor),
     Started {
@@ -38,7 +51,7 @@ pub(super) enum Pending {
 }
 
 /// Starts an exchange of `x`. Every rank must give the same shape, dtype and `note`.
-pub(super) fn start(exchange: Exchange, x: &Tensor, note: u64) -> Result<Pending> {
+pub(crate) fn start(exchange: Exchange, x: &Tensor, note: u64) -> Result<Pending> {
     static TICKETS: AtomicUsize = AtomicUsize::new(0);
     let (x, mut shape) = (x.detach().packed()?, Shape::from(x.shape()));
     match exchange {
@@ -82,7 +95,7 @@ impl Pending {
 }
 
 /// A hash that is the same in every process.
-pub(super) fn fingerprint(bytes: impl IntoIterator<Item = u8>) -> u64 {
+pub(crate) fn fingerprint(bytes: impl IntoIterator<Item = u8>) -> u64 {
     let mix = |hash, byte: u8| rushlight_kernel::program::threefry(hash, byte.into());
     bytes.into_iter().fold(0, mix) as u64
 }

@@ -19,7 +19,7 @@ use crate::{DType, Device, Error, Result, Tensor, Variable};
 
 static LINK: OnceLock<Link> = OnceLock::new();
 
-pub(super) struct Link {
+pub(crate) struct Link {
     pub rank: usize,
     pub size: usize,
     pub local_rank: usize,

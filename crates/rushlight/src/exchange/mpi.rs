@@ -18,7 +18,7 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::*;
 use rushlight_kernel::{DType, Error, Exchange, Lock, Result};
 
-use super::exchange::fingerprint;
+use super::fingerprint;
 
 /// As in PyTorch.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);

@@ -1,6 +1,6 @@
 //! All the state of a training run, in one safetensors file with a version and a checksum.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
@@ -10,15 +10,13 @@ use std::path::Path;
 use rushlight_kernel::Exchange;
 
 use crate::context::op;
-use crate::distributed::{World, exchange, shard};
 use crate::error::{bail, ensure};
-use crate::io::{TensorFile, checksum};
+use crate::exchange::{World, exchange, shard};
+use crate::files::checkpoint::{self, verified};
 use crate::nn::state_dict::within;
 use crate::nn::{Module, StateDict, Visitor, distinct};
-use crate::{Device, Error, ErrorKind, Generator, Result, Tensor, Variable};
+use crate::{Device, Error, Generator, Result, Tensor, Variable};
 
-const VERSION: &str = "1";
-const VERSION_KEY: &str = "rushlight.checkpoint";
 const NOTE_PREFIX: &str = "note.";
 const RANDOM: &str = "random";
 
@@ -95,7 +93,11 @@ impl<'a> Checkpoint<'a> {
                 let repeated = writes && tensors.insert(name.clone(), value).is_some();
                 ensure!(!repeated, Argument, "two parts both hold {name}; give them other names");
             }
-            let written = if writes { self.write(path.as_ref(), tensors) } else { Ok(()) };
+            let written = if writes {
+                checkpoint::save(path.as_ref(), tensors, self.notes.clone())
+            } else {
+                Ok(())
+            };
             let outcome = if written.is_ok() { "a saved checkpoint" } else { "a failure to save" };
             written.and(self.world.map_or(Ok(()), |world| world.agree(outcome)))
         })
@@ -106,12 +108,6 @@ impl<'a> Checkpoint<'a> {
         let shared = self.world.is_some();
         ensure!(shared, Argument, "{name} is sharded, so every rank must save `across` its world");
         shard::whole(&exchange(Exchange::AllGather, &variable.get())?.moved(Device::cpu())?, shape)
-    }
-
-    fn write(&self, path: &Path, tensors: BTreeMap<String, Tensor>) -> Result<()> {
-        let mut metadata = self.notes.clone();
-        metadata.insert(VERSION_KEY.into(), VERSION.into());
-        checksum::save(path, tensors, metadata)
     }
 
     /// Restores every part, on whichever device it now is. The file may have more, so a model can
@@ -178,63 +174,7 @@ impl<'a> Checkpoint<'a> {
     }
 }
 
-/// What the file at `path` has for the variables of `state`: all of it, or one part of a checkpoint.
-pub(crate) fn weights_for(path: &Path, state: &[(String, Variable)]) -> Result<StateDict> {
-    let file = TensorFile::open(path)?;
-    if file.metadata().all(|(key, _)| key != VERSION_KEY) {
-        return Ok(StateDict::from(&file));
-    }
-    let whole = StateDict::from(&verified(path)?);
-    if whole.report(state).is_exact() {
-        return Ok(whole);
-    }
-    let parts: BTreeSet<&str> = whole.names().filter_map(|name| name.split('.').next()).collect();
-    let reports: Vec<_> =
-        parts.into_iter().map(|part| (part, whole.part(part).report(state))).collect();
-    let fitting: Vec<_> = reports.iter().filter(|it| it.1.is_exact()).map(|it| it.0).collect();
-    let nearest =
-        reports.iter().max_by_key(|(_, report)| report.loaded.len() + report.misshapen.len());
-    match (&fitting[..], nearest) {
-        ([only], _) => Ok(whole.part(only)),
-        ([first, ..], _) => bail!(
-            Format,
-            "the parts {fitting:?} of {} all fit; choose one, as in \
-             `Checkpoint::new().with({first:?}, &model).load(path)`",
-            path.display()
-        ),
-        ([], Some((part, report))) if report.loaded.len() + report.misshapen.len() > 0 => {
-            bail!(
-                Format,
-                "no part of {} fits the model; the nearest is {part:?}\n{report}",
-                path.display()
-            )
-        }
-        _ => Ok(whole),
-    }
-}
-
 /// A broken link or a folder that cannot be read is a fault to report, not a new run.
 fn is_absent(path: &Path) -> bool {
     path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
-}
-
-fn verified(path: &Path) -> Result<TensorFile> {
-    let damaged = |error: Error| match error.kind() {
-        ErrorKind::Format => {
-            Error::new(error.kind(), format!("the checkpoint is damaged: {}", error.message()))
-        }
-        _ => error,
-    };
-    let (file, path) = (TensorFile::open(path).map_err(damaged)?, path.display());
-    match file.value(VERSION_KEY).map(|version| version.to_string()) {
-        None => bail!(Format, "{path} is not a checkpoint, or is damaged: it has no version"),
-        Some(other) if other != VERSION => bail!(
-            Unsupported,
-            "{path} is a checkpoint of version {other:?}, and this release reads {VERSION}"
-        ),
-        Some(_) => {}
-    }
-    let whole = checksum::matches(&file).map_err(damaged)?;
-    ensure!(whole, Format, "the checkpoint is damaged: {path} does not match its checksum");
-    Ok(file)
 }

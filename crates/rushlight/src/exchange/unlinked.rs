@@ -8,7 +8,7 @@ use super::launcher::Launcher;
 use crate::error::bail;
 use crate::{Device, Result, Tensor, Variable};
 
-pub(super) struct Link {
+pub(crate) struct Link {
     pub rank: usize,
     pub size: usize,
     pub local_rank: usize,

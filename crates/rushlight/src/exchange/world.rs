@@ -1,18 +1,16 @@
 //! Joining and leaving a job.
 
-use alloc::format;
 use alloc::sync::{Arc, Weak};
 use core::fmt;
 use core::time::Duration;
 
-use rushlight_kernel::{Exchange, Lock};
+use rushlight_kernel::Lock;
 
-use super::exchange::{exchange, place};
 use super::launcher::Launcher;
 use super::link::Link;
+use super::place;
 use crate::context::op;
 use crate::error::ensure;
-use crate::nn::{Module, distinct};
 use crate::{Error, Result, trace};
 
 /// All the processes of a job, which are called its ranks. Clones are the same world, and this
@@ -79,25 +77,6 @@ impl World {
         op("barrier", || self.agree("a barrier"))
     }
 
-    /// Gives every variable of `module` the value that it has on rank `root`, having checked that
-    /// all ranks hold the same variables.
-    #[track_caller]
-    pub fn broadcast_state(&self, module: &(impl Module + ?Sized), root: usize) -> Result<()> {
-        op("broadcast_state", || {
-            self.expect_rank(root)?;
-            let state = if self.size() > 1 { distinct(module) } else { Default::default() };
-            for (name, variable) in &state {
-                let role = if variable.is_trainable() { "trainable" } else { "fixed" };
-                let (dtype, shape) = (variable.dtype(), variable.shape());
-                self.agree(&format!("the model's {role} {dtype} {shape:?} called {name}"))?;
-            }
-            self.agree("the end of the model")?;
-            state.iter().try_for_each(|(_, variable)| {
-                variable.set(&exchange(Exchange::Broadcast(root), &variable.get())?)
-            })
-        })
-    }
-
     /// Waits for every rank, and fails unless each gives the same `point`.
     pub(crate) fn agree(&self, point: &str) -> Result<()> {
         let tracing = trace::is_tracing();
@@ -109,7 +88,7 @@ impl World {
         Link::get().map_or(Ok(()), |link| link.agree(point).map_err(Error::from_backend))
     }
 
-    pub(super) fn expect_rank(&self, rank: usize) -> Result<()> {
+    pub(crate) fn expect_rank(&self, rank: usize) -> Result<()> {
         ensure!(rank < self.size(), Argument, "there is no rank {rank} among {}", self.size());
         Ok(())
     }

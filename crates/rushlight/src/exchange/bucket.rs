@@ -6,10 +6,10 @@ use core::ops::Range;
 use crate::Variable;
 
 /// Large enough to fill a network, and small enough that several go during a backward pass.
-pub(super) const DEFAULT_BYTES: usize = 4 << 20;
+pub(crate) const DEFAULT_BYTES: usize = 4 << 20;
 
 /// Cuts `parameters` into runs of one dtype and device that each end on reaching `bytes`.
-pub(super) fn runs<'a>(
+pub(crate) fn runs<'a>(
     parameters: impl IntoIterator<Item = &'a Variable>,
     bytes: usize,
 ) -> Vec<Range<usize>> {
