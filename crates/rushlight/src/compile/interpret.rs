@@ -7,7 +7,6 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use rushlight_graph::{Graph, Node, Source, View, Work};
-use rushlight_kernel::Op;
 use smallvec::SmallVec;
 
 use crate::context::{self, Ambient, Site};
@@ -74,7 +73,7 @@ fn run_node(graph: &Graph, node: &Node, operands: &[Tensor]) -> Result<Tensors> 
     match &node.work {
         Work::Kernel(op) => {
             let operands: SmallVec<[&Tensor; 4]> = operands.iter().collect();
-            Kernel::on(device, op.clone(), &operands, outputs).run_or_define()
+            Kernel::on(device, op.clone(), &operands, outputs).run_or(ops::define)
         }
         Work::Host(op) => {
             HostCall { op: op.clone(), device, outputs: outputs.collect() }.run(operands)
@@ -97,13 +96,14 @@ pub(super) fn lower(
 }
 
 fn definition(graph: &Graph, node: &Node) -> Result<Graph> {
-    let Some(Op::Named(op)) = node.op() else { unreachable!("only named ops are declined") };
+    let op = node.op().expect("only kernels are declined");
     let device = Device(graph.device_of(node).0);
     let (mut trace, results) = Trace::default().capture(|| {
         let stand_in = |view: &View| trace::argument(view.spec.clone(), device);
         let inputs: Tensors = node.inputs.iter().map(stand_in).collect();
-        let outputs: Vec<_> = node.outputs.iter().map(|view| view.spec.clone()).collect();
-        ops::define(op, &inputs, &outputs)
+        let inputs: SmallVec<[&Tensor; 4]> = inputs.iter().collect();
+        let outputs = node.outputs.iter().map(|view| view.spec.clone());
+        Kernel::on(device, op.clone(), &inputs, outputs).run_by(ops::define)
     })?;
     for result in &results {
         let view = trace.view(result).ok_or_else(trace::escaped)?;

@@ -187,7 +187,8 @@ impl Convolution {
             },
             gives: smallvec![(1, Spec::contiguous(dtype, operands[1].shape()))],
         };
-        Fused { forward, backward: smallvec![of_input, of_weight] }.run(move |x| self.definition(x))
+        Fused { forward, backward: smallvec![of_input, of_weight], define }
+            .run(move |x| self.definition(x))
     }
 
     fn definition(&self, operands: &[Tensor]) -> Result<Tensor> {

@@ -9,25 +9,13 @@ use crate::dispatch::Kernel;
 use crate::tensor::Tensors;
 use crate::{Result, Tensor, autocast, inspect, quantized};
 
-impl Kernel<'_> {
-    /// Runs any kernel, by its definition if it is a named op that is not taken.
-    pub fn run_or_define(self) -> Result<Tensors> {
-        match &self.op {
-            Op::Named(named) if !self.is_accepted() => {
-                inspect::note_fallback();
-                let seen = self.inputs.iter().zip(&self.views);
-                let inputs: Tensors =
-                    seen.map(|(input, view)| input.seen_by(view.clone())).collect();
-                define(named, &inputs, &self.outputs)
-            }
-            _ => self.run(),
-        }
-    }
-}
+/// The results of a named op, in any layout, from its inputs and the specs of its outputs.
+pub(crate) type Define = fn(&Named, &[Tensor], &[Spec]) -> Result<Tensors>;
 
-/// What `op` gives for these `inputs`, laid out as `outputs`.
+/// The definition of any op. Code that knows its op names that op's own instead, so that a program
+/// on a chip holds only the ones that it uses.
 pub(crate) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<Tensors> {
-    let results = autocast(None, || match op {
+    match op {
         Named::Conv(..) | Named::ConvBackwardInput(..) | Named::ConvBackwardWeight(_) => {
             conv::define(op, inputs, outputs)
         }
@@ -38,14 +26,33 @@ pub(crate) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<
         Named::Attention(_) | Named::AttentionBackward(_) => attention::define(op, inputs, outputs),
         Named::SparseMatmul | Named::SampledMatmul => sparse::define(op, inputs, outputs),
         Named::Row(_) => row::define(op, inputs, outputs),
-    })?;
-    let laid_out = |(result, spec): (Tensor, &Spec)| {
-        if result.dtype() == spec.dtype && result.layout().matches(&spec.layout) {
-            return Ok(result.viewed(spec.layout.clone()));
+    }
+}
+
+impl Kernel<'_> {
+    /// Runs any kernel, by `define` if it is a named op that is not taken.
+    pub fn run_or(self, define: Define) -> Result<Tensors> {
+        if !matches!(self.op, Op::Named(_)) || self.is_accepted() {
+            return self.run();
         }
-        result.copied(spec.dtype, spec.layout.clone())
-    };
-    results.into_iter().zip(outputs).map(laid_out).collect()
+        inspect::note_fallback();
+        self.run_by(define)
+    }
+
+    /// Runs a named op by its definition.
+    pub fn run_by(self, define: Define) -> Result<Tensors> {
+        let Op::Named(op) = &self.op else { unreachable!("only named ops have definitions") };
+        let seen = self.inputs.iter().zip(&self.views);
+        let inputs: Tensors = seen.map(|(input, view)| input.seen_by(view.clone())).collect();
+        let results = autocast(None, || define(op, &inputs, &self.outputs))?;
+        let laid_out = |(result, spec): (Tensor, &Spec)| {
+            if result.dtype() == spec.dtype && result.layout().matches(&spec.layout) {
+                return Ok(result.viewed(spec.layout.clone()));
+            }
+            result.copied(spec.dtype, spec.layout.clone())
+        };
+        results.into_iter().zip(&self.outputs).map(laid_out).collect()
+    }
 }
 
 /// The `outputs` of an op whose `epilogue` is given this `product` and then the `others`.

@@ -7,6 +7,7 @@ use alloc::vec;
 use rushlight_kernel::{Op, Spec};
 use smallvec::SmallVec;
 
+use super::definitions::Define;
 use crate::autograd::{self, Part, Parts, Step};
 use crate::dispatch::Kernel;
 use crate::{Result, Tensor, autocast, inspect};
@@ -17,6 +18,8 @@ pub(crate) struct Fused<'a> {
     /// The kernels that between them give the inputs' gradients. An input of an epilogue is a
     /// bias, and needs none.
     pub backward: SmallVec<[Backward; 2]>,
+    /// The definition of those kernels.
+    pub define: Define,
 }
 
 pub(crate) struct Backward {
@@ -61,7 +64,14 @@ impl Fused<'_> {
             slots.any(|slot| matches!(slot, Slot::Output(read) if *read == output))
         };
         let outputs = outputs.into_iter().enumerate().map(|(i, y)| read(i).then_some(y)).collect();
-        let rule = Rule { kernels: self.backward, definition, inputs: saved, outputs, biases };
+        let rule = Rule {
+            kernels: self.backward,
+            define: self.define,
+            definition,
+            inputs: saved,
+            outputs,
+            biases,
+        };
         Ok(result.with_rule(inputs, move |step| rule.run(step)))
     }
 
@@ -81,6 +91,7 @@ impl Fused<'_> {
 
 struct Rule {
     kernels: SmallVec<[Backward; 2]>,
+    define: Define,
     definition: Definition,
     inputs: SmallVec<[Tensor; 4]>,
     outputs: SmallVec<[Option<Tensor>; 3]>,
@@ -108,7 +119,7 @@ impl Rule {
             }
             let operands: SmallVec<[_; 7]> = kernel.reads.iter().map(operand).collect();
             let outputs = kernel.gives.iter().map(|given| given.1.clone());
-            let grads = Kernel::new(kernel.op.clone(), &operands, outputs).run_or_define()?;
+            let grads = Kernel::new(kernel.op.clone(), &operands, outputs).run_or(self.define)?;
             for (given, grad) in kernel.gives.iter().zip(grads) {
                 parts[given.0] = Some(Part::Whole(grad));
             }

@@ -45,7 +45,7 @@ pub(super) fn greatest(x: &Tensor, mut slides: Slides) -> Result<Tensor> {
                 Spec { dtype: x.dtype(), layout: x.layout().dense_like(x.shape()) }
             )],
         };
-        let fused = Fused { forward, backward: smallvec![backward] };
+        let fused = Fused { forward, backward: smallvec![backward], define };
         fused.run(move |x| Ok(chosen_by(choose_among_padded(&x[0], &slides)?, &x[0], &slides)?.0))
     })
 }

@@ -25,6 +25,7 @@ pub(crate) fn run(
         |(number, x): (usize, &&Tensor)| (number, Spec::contiguous(x.dtype(), x.shape()));
     let gives = inputs[..backward.results().len()].iter().enumerate().map(gradient).collect();
     let fused = Fused {
+        define,
         forward: Kernel::new(op(forward), inputs, outputs(forward, inputs[0])),
         backward: smallvec![Backward { op: op(backward), reads: reads.into(), gives }],
     };

@@ -183,6 +183,7 @@ fn product(inputs: [&Tensor; 4], height: usize) -> Result<Tensor> {
     let spec = |shape: &[usize]| Spec::contiguous(dense.dtype(), shape);
     let output = spec(&[height, dense.shape()[1]]);
     let fused = Fused {
+        define,
         forward: Kernel::new(Op::Named(Named::SparseMatmul), &inputs, [output]),
         backward: smallvec![
             Backward {

@@ -52,6 +52,6 @@ pub(crate) fn attend(options: Attention, operands: Inputs<&Tensor>) -> Result<Te
         reads: saved.into_iter().chain(numbers.list().map(Slot::Input)).collect(),
         gives,
     };
-    Fused { forward, backward: smallvec![backward] }
+    Fused { forward, backward: smallvec![backward], define }
         .run(move |inputs| Ok(Definition::new(options, options.inputs(inputs))?.forward()?.output))
 }
