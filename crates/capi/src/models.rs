@@ -54,6 +54,8 @@ impl Model {
         #[cfg(feature = "onnx")]
         if !Plan::is_at(path) {
             let model = memory.scope(|| rushlight_onnx::Model::open(path))?;
+            // Frozen weights are packed once.
+            model.freeze()?;
             let inputs = model.inputs().iter().map(Port::of_onnx).collect::<Result<_>>()?;
             let outputs = model.outputs().iter().map(Port::of_onnx).collect::<Result<_>>()?;
             return Ok(Self { kind: Kind::Onnx(model), inputs, outputs, memory });

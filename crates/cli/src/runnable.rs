@@ -19,10 +19,12 @@ pub enum Runnable {
 impl Runnable {
     pub fn open(path: &Path) -> Result<Self> {
         if Plan::is_at(path) {
-            Ok(Self::Plan(Box::new(Plan::open(path)?)))
-        } else {
-            rushlight_onnx::Model::open(path).map(Self::Onnx)
+            return Ok(Self::Plan(Box::new(Plan::open(path)?)));
         }
+        let model = rushlight_onnx::Model::open(path)?;
+        // Frozen weights are packed once.
+        model.freeze()?;
+        Ok(Self::Onnx(model))
     }
 
     pub fn inputs(&self) -> Vec<Port> {

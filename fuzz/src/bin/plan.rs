@@ -17,7 +17,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Ok(plan) = Plan::from_bytes(bytes.clone()) else { return };
     drop(format!("{plan:?}"));
     if elements(bytes) <= MOST_ELEMENTS {
-        let inputs = plan.inputs().iter().map(|port| Tensor::full_as(port.shape(), 1, port.dtype()));
+        let inputs =
+            plan.inputs().iter().map(|port| Tensor::full_as(port.shape(), 1, port.dtype()));
         let inputs = inputs.collect::<Result<Vec<_>>>().expect("small inputs");
         for output in plan.run(&inputs).unwrap_or_default() {
             output.to_bytes().expect("an output that can be read");
@@ -29,7 +30,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 fn elements(bytes: Vec<u8>) -> usize {
     let file = TensorFile::from_bytes(bytes).expect("a plan");
     let text = file.value("rushlight.graph").expect("a graph").to_string();
-    let graph = Saved::decode(&text, rushlight_graph::Device(&rushlight_kernel::Reference)).expect("a valid graph").graph;
+    let graph = Saved::decode(&text, rushlight_graph::Device(&rushlight_kernel::Reference))
+        .expect("a valid graph")
+        .graph;
     let views = graph.nodes.iter().flat_map(|node| &node.inputs).chain(graph.escaping());
     let specs = graph.values.iter().map(|value| &value.spec).chain(views.map(|view| &view.spec));
     specs.map(|spec| spec.layout.numel()).fold(0, usize::saturating_add)
