@@ -1,5 +1,7 @@
 //! The distance from each of some points to each of some others.
 
+use alloc::vec::Vec;
+
 use rushlight_kernel::program::Builder;
 use rushlight_kernel::{Op, Reduction, Spec};
 
@@ -16,6 +18,8 @@ use crate::{DType, Expr, Keep, Result, Tensor, autocast};
 const MANY_POINTS: usize = 25;
 /// In fewer dimensions a product is no faster, and points often lie too close for its rounding.
 const MANY_DIMENSIONS: usize = 16;
+/// Up to this many, a reduction costs more to start than to do. A GPU can bind all their inputs.
+const FEW_DIMENSIONS: usize = 3;
 
 impl Tensor {
     /// `[.., m, n]`: the `p`-norm of the difference between each of these `[.., m, width]` points
@@ -68,16 +72,11 @@ fn directly(a: &Tensor, b: &Tensor, p: f64) -> Result<Tensor> {
     // The other points lie side by side, so that vectors are full however small the width.
     let right = b.mt()?.packed()?.unsqueeze(-3)?;
     let reduction = if p.is_infinite() { Reduction::Max } else { Reduction::Sum };
-    let totals = reduce_map([&left, &right], reduction, -2, |[x, y]| match p {
-        0.0 => x.ne(y).cast(x.dtype()),
-        2.0 => (x - y) * (x - y),
-        1.0 | f64::INFINITY => (x - y).abs(),
-        _ => (x - y).abs().pow(p),
-    })?;
-    let distances = match p {
-        0.0 | 1.0 | f64::INFINITY => totals,
-        2.0 => totals.sqrt(),
-        _ => totals.pow(1.0 / p)?,
+    let distances = if a.size(-1)? <= FEW_DIMENSIONS {
+        unrolled(&left.detach(), &right.detach(), p)?
+    } else {
+        reduce_map([&left, &right], reduction, -2, |[x, y]| term(x, y, p))?
+            .map(|total| root(total, p))
     };
 
     let saved = [left.clone(), right.clone(), distances.clone()];
@@ -94,6 +93,39 @@ fn directly(a: &Tensor, b: &Tensor, p: f64) -> Result<Tensor> {
         Ok(parts![step.when(0, || side(1.0, -1))?, step.when(1, || side(-1.0, -3))?])
     });
     distances.squeeze(-2)
+}
+
+/// The distances as one map, which has two inputs for each coordinate.
+fn unrolled(left: &Tensor, right: &Tensor, p: f64) -> Result<Tensor> {
+    let (builder, dtype) = (Builder::default(), left.dtype());
+    let (mut inputs, mut terms) = (Vec::new(), Vec::new());
+    for coordinate in 0..left.size(-2)? {
+        inputs.extend([left.narrow(-2, coordinate, 1)?, right.narrow(-2, coordinate, 1)?]);
+        terms.push(term(builder.input(dtype), builder.input(dtype), p));
+    }
+    let total = terms[1..].iter().fold(terms[0], |total, &term| {
+        if p.is_infinite() { total.maximum(term) } else { total + term }
+    });
+    let program = builder.finish([root(total, p)]);
+    Ok(Tensor::apply(program, &Vec::from_iter(&inputs), &[dtype])?.remove(0))
+}
+
+/// What one coordinate adds.
+fn term<'a>(x: Expr<'a>, y: Expr<'a>, p: f64) -> Expr<'a> {
+    match p {
+        0.0 => x.ne(y).cast(x.dtype()),
+        2.0 => (x - y) * (x - y),
+        1.0 | f64::INFINITY => (x - y).abs(),
+        _ => (x - y).abs().pow(p),
+    }
+}
+
+fn root(total: Expr<'_>, p: f64) -> Expr<'_> {
+    match p {
+        0.0 | 1.0 | f64::INFINITY => total,
+        2.0 => total.sqrt(),
+        _ => total.pow(1.0 / p),
+    }
 }
 
 /// `grad` times the derivative of the distance with respect to the coordinate `x`.
