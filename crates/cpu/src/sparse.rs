@@ -15,11 +15,9 @@ use crate::{Level, pool, staged};
 /// The entries that a task picks its own from at a time.
 const CHUNK: usize = 1024;
 /// How many entries ahead rows are asked for: about as many as hide the latency of memory.
-const AHEAD: usize = 8;
+const AHEAD: usize = 16;
 /// The most of a row that is asked for. The processor follows a longer one by itself.
 const PREFETCHED_BYTES: usize = 512;
-/// The vectors of an output row that stay in registers while its entries are added.
-const VECTORS: usize = 4;
 /// The cost of following an entry's indices, where a map's load or store is 1.
 const LOOKUP: usize = 32;
 
@@ -77,17 +75,27 @@ unsafe fn part_of<'a>(output: &Buffer, part: Range<usize>) -> &'a mut [f32] {
     unsafe { slice::from_raw_parts_mut(start.add(part.start), part.len()) }
 }
 
-/// One entry of the sparse matrix, by where its rows start in the output and in the dense matrix.
-#[derive(Clone, Copy, Default)]
-struct Entry {
-    to: usize,
-    from: usize,
-    value: f32,
+/// Some entries of the sparse matrix.
+#[derive(Clone, Copy)]
+struct Entries<'a> {
+    rows: &'a [i64],
+    columns: &'a [i64],
+    values: &'a [f32],
+}
+
+/// The dense matrix, and a task's own rows of the output.
+struct Matrices<'a> {
+    dense: &'a [f32],
+    output: &'a mut [f32],
+    own: Range<usize>,
+    /// The rows of the whole output.
+    height: usize,
+    width: usize,
 }
 
 struct SparseMatmul {
     operands: Operands,
-    kernel: fn(&[Entry], &[f32], usize, &mut [f32]),
+    kernel: fn(Entries, Matrices) -> Result<()>,
 }
 
 impl Launch for SparseMatmul {
@@ -99,7 +107,6 @@ impl Launch for SparseMatmul {
         let [values, dense] = [2, 3].map(|i| unsafe { operands.input::<f32>(inputs, i) });
         let width = operands.width;
         let height = operands.output_len / width;
-        let depth = dense.len() / width;
 
         // All that goes to one row must go in order, on one thread. So each task reads every
         // entry's row, and keeps the entries that fall in its own range.
@@ -109,80 +116,137 @@ impl Launch for SparseMatmul {
             // SAFETY: the rows lie in the output, and no two tasks share one.
             let output = unsafe { part_of(outputs[0], own.start * width..own.end * width) };
             output.fill(0.0);
-            let mut kept = [0; CHUNK];
-            let mut entries = [Entry::default(); CHUNK];
-            for start in (0..rows.len()).step_by(CHUNK) {
-                let mut count = 0;
-                for (at, &row) in rows.iter().enumerate().skip(start).take(CHUNK) {
-                    let row = Error::check_index(row, height)?;
-                    // Without a branch, which rows in no order would always mispredict.
-                    kept[count] = at;
-                    count += usize::from(row.wrapping_sub(own.start) < own.len());
-                }
-                for (entry, &at) in entries.iter_mut().zip(&kept[..count]) {
-                    let to = (rows[at] as usize - own.start) * width;
-                    let from = Error::check_index(columns[at], depth)? * width;
-                    *entry = Entry { to, from, value: values[at] };
-                }
-                (self.kernel)(&entries[..count], dense, width, output);
-            }
-            Ok(())
+            let matrices = Matrices { dense, output, own, height, width };
+            (self.kernel)(Entries { rows, columns, values }, matrices)
         })
     }
+}
+
+/// Adds each entry's value times its row of the dense matrix to its row of the output, if that is
+/// one of this task's.
+fn add_rows<V: Vector>(all: Entries, mut matrices: Matrices) -> Result<()> {
+    vectorized!(V, {
+        let own = matrices.own.clone();
+        let (mut rows, mut columns, mut values) = ([0; CHUNK], [0; CHUNK], [0.0; CHUNK]);
+        for start in (0..all.rows.len()).step_by(CHUNK) {
+            let part = start..all.rows.len().min(start + CHUNK);
+            let mut chunk = Entries {
+                rows: &all.rows[part.clone()],
+                columns: &all.columns[part.clone()],
+                values: &all.values[part],
+            };
+            // If the entries are in order of rows, nearly every chunk is all one task's.
+            let [least, greatest] = checked_span(chunk.rows, matrices.height)?;
+            if greatest < own.start || least >= own.end {
+                continue;
+            }
+            checked_span(chunk.columns, matrices.dense.len() / matrices.width)?;
+            if least < own.start || greatest >= own.end {
+                let mut count = 0;
+                for ((&row, &column), &value) in
+                    chunk.rows.iter().zip(chunk.columns).zip(chunk.values)
+                {
+                    // Without a branch, which rows in no order would always mispredict.
+                    (rows[count], columns[count], values[count]) = (row, column, value);
+                    count += usize::from((row as usize).wrapping_sub(own.start) < own.len());
+                }
+                chunk = Entries {
+                    rows: &rows[..count],
+                    columns: &columns[..count],
+                    values: &values[..count],
+                };
+            }
+            let mut done = 0;
+            while done < matrices.width {
+                // SAFETY: the chunk's columns are checked, and its rows are now all this task's.
+                done += unsafe {
+                    match (matrices.width - done).div_ceil(V::LANES) {
+                        8.. => add_strip::<V, 8>(chunk, &mut matrices, done),
+                        4.. => add_strip::<V, 4>(chunk, &mut matrices, done),
+                        2.. => add_strip::<V, 2>(chunk, &mut matrices, done),
+                        _ => add_strip::<V, 1>(chunk, &mut matrices, done),
+                    }
+                };
+            }
+        }
+        Ok(())
+    })
+}
+
+/// The least and the greatest of some `indices`, which must be below `size`.
+#[inline(always)]
+fn checked_span(indices: &[i64], size: usize) -> Result<[usize; 2]> {
+    let (mut least, mut greatest) = (i64::MAX, i64::MIN);
+    for &index in indices {
+        least = least.min(index);
+        greatest = greatest.max(index);
+    }
+    Ok([Error::check_index(least, size)?, Error::check_index(greatest, size)?])
+}
+
+/// Does the `N` vectors of each row from element `start` on, of which the last may be cut short,
+/// and gives their length. Neighbours that share an output row keep it in registers.
+///
+/// # Safety
+/// Each entry's row is one of the task's own, and its column is a row of the dense matrix. For
+/// narrow rows, checking that again would cost as much as the arithmetic.
+#[inline(always)]
+unsafe fn add_strip<V: Vector, const N: usize>(
+    entries: Entries,
+    to: &mut Matrices,
+    start: usize,
+) -> usize {
+    let (rows, count) = (entries.rows, entries.rows.len());
+    let (columns, values) = (&entries.columns[..count], &entries.values[..count]);
+    let width = to.width;
+    let len = (width - start).min(N * V::LANES);
+    let dense = to.dense[start..].as_ptr();
+    // Where the output's first row would be, so that an entry's row needs no offset.
+    let output = to.output[start..].as_mut_ptr().wrapping_sub(to.own.start * width);
+    let dense_row = |at: usize| dense.wrapping_add(columns[at] as usize * width);
+    let output_row = |at: usize| output.wrapping_add(rows[at] as usize * width);
+    let mut at = 0;
+    while at < count {
+        if at + AHEAD < count {
+            prefetch(output_row(at + AHEAD).cast(), N * size_of::<V>());
+        }
+        let row = rows[at];
+        // SAFETY: the strip lies in a row of the output, as the caller promises.
+        let sums = unsafe { slice::from_raw_parts_mut(output_row(at), len) };
+        let mut totals: [V; N] = read_strip(sums);
+        while at < count && rows[at] == row {
+            if at + AHEAD < count {
+                prefetch(dense_row(at + AHEAD).cast(), N * size_of::<V>());
+            }
+            // SAFETY: the strip lies in a row of the dense matrix, as the caller promises.
+            let terms: [V; N] = read_strip(unsafe { slice::from_raw_parts(dense_row(at), len) });
+            let value = V::splat(values[at]);
+            for (total, term) in totals.iter_mut().zip(terms) {
+                *total = term.mul_add(value, *total);
+            }
+            at += 1;
+        }
+        for (i, total) in totals.iter().enumerate() {
+            total.write(&mut sums[i * V::LANES..]);
+        }
+    }
+    len
+}
+
+#[inline(always)]
+fn read_strip<V: Vector, const N: usize>(strip: &[f32]) -> [V; N] {
+    let (whole, last) = strip.split_at((N - 1) * V::LANES);
+    let mut vectors = [V::read(last); N];
+    for (vector, lanes) in vectors.iter_mut().zip(whole.chunks_exact(V::LANES)) {
+        *vector = V::read(lanes);
+    }
+    vectors
 }
 
 #[inline(always)]
 fn prefetch_row(matrix: &[f32], start: usize, width: usize) {
     let bytes = (width * size_of::<f32>()).min(PREFETCHED_BYTES);
     prefetch(matrix.as_ptr().wrapping_add(start).cast(), bytes);
-}
-
-/// Adds each entry's value times its row of `dense` to its row of `output`.
-fn add_rows<V: Vector>(entries: &[Entry], dense: &[f32], width: usize, output: &mut [f32]) {
-    vectorized!(V, {
-        let block = VECTORS * V::LANES;
-        let in_blocks = width - width % block;
-        let mut first = 0;
-        while first < entries.len() {
-            // Neighbours that share an output row load and store it once.
-            let to = entries[first].to;
-            let len = entries[first..].iter().take(AHEAD).take_while(|e| e.to == to).count();
-            let run = &entries[first..first + len];
-            for later in entries.iter().skip(first + AHEAD).take(len) {
-                prefetch_row(dense, later.from, width);
-                if later.to != to {
-                    prefetch_row(output, later.to, width);
-                }
-            }
-            let row = &mut output[to..to + width];
-            for column in (0..in_blocks).step_by(block) {
-                add_block::<V, VECTORS>(run, &dense[column..], &mut row[column..column + block]);
-            }
-            for column in (in_blocks..width).step_by(V::LANES) {
-                let end = width.min(column + V::LANES);
-                add_block::<V, 1>(run, &dense[column..], &mut row[column..end]);
-            }
-            first += len;
-        }
-    })
-}
-
-/// Adds to `output`, which fills `N` vectors but for part of the last.
-#[inline(always)]
-fn add_block<V: Vector, const N: usize>(run: &[Entry], dense: &[f32], output: &mut [f32]) {
-    let mut totals = [V::zero(); N];
-    for (i, total) in totals.iter_mut().enumerate() {
-        *total = V::read(&output[i * V::LANES..]);
-    }
-    for entry in run {
-        let row = &dense[entry.from..][..output.len()];
-        for (i, total) in totals.iter_mut().enumerate() {
-            *total = V::read(&row[i * V::LANES..]).mul_add(V::splat(entry.value), *total);
-        }
-    }
-    for (i, total) in totals.iter().enumerate() {
-        total.write(&mut output[i * V::LANES..]);
-    }
 }
 
 /// A dense matrix, and the row of it that each entry takes.

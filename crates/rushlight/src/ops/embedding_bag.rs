@@ -76,8 +76,13 @@ impl Tensor {
                 BagMode::Sum => sums(weight, &index, &factors, &bag_of, bags + 1)?,
                 BagMode::Mean => {
                     let sums = sums(weight, &index, &factors, &bag_of, bags + 1)?;
-                    let zeros = Self::filled(&[bags + 1], 0.into(), DType::I64, self.device())?;
-                    let counts = zeros.scatter_added(0, &bag_of, &bag_of.ones_like())?;
+                    let each = |count: usize| {
+                        Self::filled(&[bags + 1], count.into(), DType::I64, self.device())
+                    };
+                    let counts = match (self.shape(), options.padding_idx) {
+                        (&[_, len], None) => each(len)?,
+                        _ => each(0)?.scatter_added(0, &bag_of, &bag_of.ones_like())?,
+                    };
                     let inputs = [&sums, &counts.unsqueeze(1)?];
                     Self::map_as(inputs, sums.dtype(), |[sum, count]| sum / count.maximum(1))?
                 }

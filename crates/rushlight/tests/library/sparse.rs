@@ -19,7 +19,8 @@ fn a_sparse_product_and_its_gradients_are_those_of_the_dense_one() -> Result<()>
     on_each_device(|| {
         manual_seed(0)?;
         // Widths round each size of vector and block, and enough entries to share among threads.
-        let cases = [(5, 1), (40, 7), (40, 16), (300, 33), (300, 64), (2500, 83), (0, 4)];
+        let cases =
+            [(5, 1), (40, 7), (40, 16), (300, 33), (300, 64), (2500, 83), (2500, 250), (0, 4)];
         for (count, width) in cases {
             // Whole numbers add up exactly, in any order.
             let whole = |shape: &[usize]| (Tensor::randn(shape)? * 3.0).round().with_grad();
