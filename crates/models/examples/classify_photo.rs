@@ -7,7 +7,7 @@ use rushlight_models::{Pretrained, ResNet};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let path = std::env::args().nth(1).ok_or("usage: classify_photo PHOTO")?;
-    let photo = data::image::read(path)?;
+    let photo = data::image::read_bytes(path)?;
     let model = ResNet::load(&Pretrained::open("timm/resnet18.a1_in1k")?)?;
     // timm does not publish the names of ImageNet's classes. This reads only a configuration.
     let labels = Pretrained::open("microsoft/resnet-50")?.labels()?.ok_or("there are no labels")?;

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::mem;
 
-use rushlight::nn::{Embedding, Linear};
+use rushlight::nn::{Embedding, Linear, Sequential};
 use rushlight::prelude::*;
+
+use crate::error::bail;
 
 /// A model that can take a [`Lora`](crate::Lora). Only this crate's models are.
 pub trait Adaptable: Module + Layers {}
@@ -15,6 +17,22 @@ pub trait Layers {
     fn layers(&mut self) -> Vec<Site<'_>>;
 
     fn base(&self) -> Base;
+
+    /// The modules that an adapter trains and saves whole, such as a classifier's head.
+    fn trained_whole(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// A path in an adapter's file as the model has it, if `transformers` has since renamed it.
+    fn modern_path(&self, path: &str) -> String {
+        path.into()
+    }
+
+    /// Called before the layer at `path` stops sharing the matrix of the embeddings, so that the
+    /// model's configuration can say so.
+    fn will_untie(&mut self, path: &str) -> Result<()> {
+        bail!(Unsupported, "{path} shares its weight, and this architecture cannot give it its own")
+    }
 
     /// Called after an adapter is added to the layers, or merged into them.
     fn layers_changed(&mut self) {}
@@ -47,6 +65,13 @@ impl Site<'_> {
             Self::Embedding(layer) => &mut layer.weight,
         }
     }
+
+    pub fn adapter(&mut self) -> &mut Option<Sequential> {
+        match self {
+            Self::Projection(layer) | Self::Head(layer) => &mut layer.adapter,
+            Self::Embedding(layer) => &mut layer.adapter,
+        }
+    }
 }
 
 /// Each layer of `model`, with its path.
@@ -71,10 +96,30 @@ fn swap_weights(model: &mut dyn Adaptable, others: &mut [Variable]) {
     }
 }
 
-pub(crate) fn projections(model: &mut dyn Adaptable) -> Result<Vec<(String, &mut Linear)>> {
-    let projection = |(path, site)| match site {
-        Site::Projection(layer) => Some((path, layer)),
-        _ => None,
-    };
-    Ok(sites(model)?.into_iter().filter_map(projection).collect())
+/// The paths that `is_chosen` picks, of the layers whose weight has another name too.
+pub(crate) fn tied(
+    model: &mut dyn Adaptable,
+    is_chosen: impl Fn(&str) -> bool,
+) -> Result<Vec<String>> {
+    let state = model.state();
+    let mut paths = Vec::new();
+    for (path, mut site) in sites(model)? {
+        let weight = &*site.weight();
+        if is_chosen(&path) && state.iter().filter(|(_, other)| other == weight).count() > 1 {
+            paths.push(path);
+        }
+    }
+    Ok(paths)
+}
+
+/// Gives each of those layers a copy of its weight.
+pub(crate) fn untie(model: &mut dyn Adaptable, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
+    let paths = tied(model, is_chosen)?;
+    paths.iter().try_for_each(|path| model.will_untie(path))?;
+    for (path, mut site) in sites(model)? {
+        if paths.contains(&path) {
+            *site.weight() = site.weight().deep_clone()?;
+        }
+    }
+    Ok(())
 }

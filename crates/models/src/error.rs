@@ -17,8 +17,8 @@ const SUPPORTED: [(&str, &str); 4] = [
         "gpt2, llama, mistral, gemma3_text, phi3, qwen2, qwen3, qwen3_moe, gpt_oss",
     ),
     ("encoder-decoders", "t5, bart, and for speech whisper"),
-    ("text encoders", "bert"),
-    ("image models", "resnet"),
+    ("text encoders", "bert, distilbert, roberta, xlm-roberta, mpnet, modernbert"),
+    ("image models", "vit, dinov2, clip, resnet"),
 ];
 
 /// For a `model_type` that is not one of `wanted`, such as "a text encoder".

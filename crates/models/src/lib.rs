@@ -13,15 +13,20 @@
 //! # Ok::<(), rushlight::Error>(())
 //! ```
 //!
-//! The feature `tokenizer` adds `Tokenizer` and `SentenceEncoder`, `chat` adds chat templates,
-//! `audio` adds `Audio` and `Transcriber`, and `hub` lets [`Pretrained`] download.
+//! The feature `tokenizer` adds `Tokenizer`, `SentenceEncoder` and `TextClassifier`, `chat` adds
+//! chat templates, `audio` adds `Audio` and `Transcriber`, and `hub` lets [`Pretrained`]
+//! download.
 
 mod activation;
 mod adaptable;
 mod bert;
+mod clip;
 mod config;
+mod encoder;
 mod error;
 mod generate;
+mod image;
+mod labels;
 mod language;
 mod lora;
 mod output;
@@ -32,12 +37,16 @@ mod seq2seq;
 mod speech;
 #[cfg(feature = "tokenizer")]
 mod text;
+mod vit;
 mod weights;
 
 pub use adaptable::Adaptable;
-pub use bert::Bert;
+pub use bert::{Bert, BertForTask, Task};
+pub use clip::Clip;
 pub use generate::{Completion, Detokenizer, EarlyStopping, Finish, GenerateOptions, Logprobs};
 pub use generate::{Predictor, Session};
+pub use image::{ImageClassifier, ImageEncoder, ImageProcessor};
+pub use labels::Prediction;
 pub use language::{ForwardOptions, LanguageModel, Quantization};
 pub use lora::{Lora, LoraOptions};
 pub use output::Output;
@@ -46,7 +55,10 @@ pub use resnet::ResNet;
 pub use seq2seq::{EncoderDecoder, EncoderDecoderSession};
 #[cfg(feature = "audio")]
 pub use speech::{Audio, Segment, TranscribeOptions, Transcriber, Transcript};
+#[cfg(feature = "tokenizer")]
+pub use text::{Answer, Batch, EncodeOptions, Entity, Span, TextClassifier, Truncation};
 #[cfg(feature = "chat")]
 pub use text::{ChatOptions, Message};
 #[cfg(feature = "tokenizer")]
 pub use text::{SentenceEncoder, TextStream, Tokenizer};
+pub use vit::{Vit, VitForClassification};

@@ -98,6 +98,19 @@ impl Weight {
         Self::new(shape, move || self.read()?.mt())
     }
 
+    /// The first or the second half of its rows.
+    pub fn half(self, number: usize) -> Self {
+        let mut shape = self.shape.clone();
+        if let Some(rows) = shape.first_mut() {
+            *rows = rows.div_ceil(2);
+        }
+        Self::new(shape, move || {
+            let value = self.read()?;
+            let rows = value.size(0)?.div_ceil(2);
+            Ok(value.narrow(0, number * rows, rows)?.contiguous())
+        })
+    }
+
     /// Along `dim`, each of `groups` runs of rows is a table of `columns` columns, and is read by
     /// columns. Quantised blocks stay as they are.
     pub fn regrouped(self, dim: isize, groups: usize, columns: isize) -> Self {
@@ -140,6 +153,39 @@ impl Weights {
         if !names.is_empty() {
             warn(format_args!("{files} has more than this model{}", listed("left out", names)));
         }
+    }
+
+    /// Gives a first value to each variable of `model` that `may_be_new` picks, unless there is a
+    /// weight of its shape. It returns their names.
+    pub fn draw(
+        &mut self,
+        files: &Pretrained,
+        model: &dyn Module,
+        may_be_new: impl Fn(&str) -> bool,
+        deviation: f64,
+    ) -> Vec<String> {
+        let state = model.state();
+        let fits = |(name, variable): &&(String, Variable)| {
+            !may_be_new(name) || self.0.get(name).is_some_and(|old| old.shape == variable.shape())
+        };
+        let mut settled: HashSet<_> = state.iter().filter(fits).map(|(_, known)| known).collect();
+        let new: BTreeMap<_, _> = state
+            .iter()
+            .filter(|(_, variable)| settled.insert(variable))
+            .map(|(name, variable)| (name.clone(), variable.shape()))
+            .collect();
+        self.leave_out(files, |name| new.contains_key(name));
+        for (name, shape) in &new {
+            let is_bias = name.ends_with("bias");
+            let sizes = shape.clone();
+            let read = move || match sizes.len() {
+                _ if is_bias => Tensor::zeros(&sizes[..]),
+                1 => Tensor::ones(&sizes[..]),
+                _ => init::normal(&sizes[..], 0.0, deviation),
+            };
+            self.insert(name.clone(), Weight::new(shape.clone(), read));
+        }
+        new.into_keys().collect()
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -257,6 +303,14 @@ pub(crate) fn save_pretrained(
     config: &Config,
     stored: impl Fn(String, Tensor) -> Result<(String, Tensor)>,
 ) -> Result<()> {
+    write_folder(folder, tensors(model, stored)?, config)
+}
+
+/// The first half of [`save_pretrained`].
+pub(crate) fn tensors(
+    model: &dyn Module,
+    stored: impl Fn(String, Tensor) -> Result<(String, Tensor)>,
+) -> Result<Vec<(String, Tensor)>> {
     let mut written = HashSet::new();
     let mut tensors = Vec::new();
     let state = model.state();
@@ -268,6 +322,15 @@ pub(crate) fn save_pretrained(
             tensors.push(stored(name.clone(), variable.get().detach())?);
         }
     }
+    Ok(tensors)
+}
+
+/// The second half of [`save_pretrained`].
+pub(crate) fn write_folder(
+    folder: &Path,
+    tensors: Vec<(String, Tensor)>,
+    config: &Config,
+) -> Result<()> {
     // These describe the file that the model came from.
     let mut config = config.clone();
     for key in ["quantization_config", "dtype", "torch_dtype"] {

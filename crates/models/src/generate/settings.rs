@@ -73,7 +73,7 @@ const GENERATION: Class = Class {
 };
 
 /// A model's settings for generation.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Generation {
     /// As they are saved.
     pub config: Config,

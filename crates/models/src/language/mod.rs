@@ -59,7 +59,7 @@ enum Network {
     Llama { model: Llama },
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Facts {
     architecture: &'static Architecture,
     sizes: Sizes,
@@ -344,6 +344,11 @@ impl Layers for LanguageModel {
             is_transposed: self.is_gpt2(),
             is_training: self.mode.is_training(),
         }
+    }
+
+    fn will_untie(&mut self, _: &str) -> Result<()> {
+        Arc::make_mut(&mut self.facts).config.set("tie_word_embeddings", false);
+        Ok(())
     }
 
     fn layers_changed(&mut self) {

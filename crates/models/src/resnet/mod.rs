@@ -1,19 +1,22 @@
 //! ResNet, under the names of torchvision and timm. It also loads that of `transformers`.
 
-mod preparation;
+mod design;
 
-use preparation::Preparation;
-use rushlight::nn::{
-    BatchNorm2d, Conv2d, ConvOptions, Hooks, Linear, PoolOptions, Sequential, init,
-};
+use design::{Design, Pool};
+use rushlight::nn::{BatchNorm2d, Conv2d, ConvOptions, Dropout, Hooks, Linear, PoolOptions};
+use rushlight::nn::{Sequential, init};
 use rushlight::prelude::*;
 
-use crate::Pretrained;
-use crate::config::{Config, MAX_LAYERS, within};
-use crate::error::{about, bail};
+use crate::config::Config;
+use crate::error::about;
 use crate::weights::Weights;
+use crate::{ImageProcessor, Pretrained};
 
-/// From `[batch, 3, height, width]` images to `[batch, classes]` logits.
+/// How much the stem shrinks an image.
+const STEM_STRIDE: usize = 4;
+
+/// From `[batch, 3, height, width]` images to `[batch, classes]` logits. A model with no classes
+/// gives its [features](Self::features).
 #[derive(Clone, Debug, Module)]
 pub struct ResNet {
     conv1: Conv2d,
@@ -22,125 +25,87 @@ pub struct ResNet {
     layer2: Sequential,
     layer3: Sequential,
     layer4: Sequential,
+    dropout: Option<Dropout>,
     /// The classifier. Replace it to train on other classes.
     pub fc: Linear,
     #[module(skip)]
-    preparation: Preparation,
+    pool: Pool,
+    #[module(skip)]
+    pub(crate) processor: ImageProcessor,
     hooks: Hooks,
-}
-
-struct Design {
-    stem: usize,
-    /// The number of blocks in each stage, and the channels that they give.
-    stages: Vec<(usize, usize)>,
-    bottleneck: bool,
-    classes: usize,
-}
-
-impl Design {
-    fn standard(depth: usize, classes: usize) -> Result<Self> {
-        let (blocks, bottleneck) = match depth {
-            18 => ([2, 2, 2, 2], false),
-            34 => ([3, 4, 6, 3], false),
-            50 => ([3, 4, 6, 3], true),
-            101 => ([3, 4, 23, 3], true),
-            152 => ([3, 8, 36, 3], true),
-            _ => bail!(Unsupported, "a ResNet has 18, 34, 50, 101 or 152 layers, not {depth}"),
-        };
-        let channels = [64, 128, 256, 512].map(|it| if bottleneck { 4 * it } else { it });
-        Ok(Self {
-            stem: 64,
-            stages: blocks.into_iter().zip(channels).collect(),
-            bottleneck,
-            classes,
-        })
-    }
-
-    fn read(config: &Config) -> Result<Self> {
-        if let Some(name) = config.optional::<String>("architecture")? {
-            return match name.strip_prefix("resnet").and_then(|depth| depth.parse().ok()) {
-                Some(depth) => Self::standard(depth, config.size("num_classes")?),
-                None => bail!(Unsupported, "the architecture {name:?} is not a plain ResNet"),
-            };
-        }
-        config.expect("model_type", String::from("resnet"))?;
-        config.expect("hidden_act", String::from("relu"))?;
-        config.expect("downsample_in_first_stage", false)?;
-        config.expect("downsample_in_bottleneck", false)?;
-        let blocks: Vec<u16> = config.get("depths")?;
-        within("depths", blocks.iter().map(|&count| usize::from(count.max(1))).sum(), MAX_LAYERS)?;
-        let channels: Vec<usize> = config.get("hidden_sizes")?;
-        within("the number of stages", blocks.len(), 4)?;
-        let labels = config.section("id2label")?.0.len();
-        Ok(Self {
-            stem: config.size_or("embedding_size", 64)?,
-            stages: blocks.into_iter().map(usize::from).zip(channels).collect(),
-            bottleneck: config.text_or("layer_type", "bottleneck")? == "bottleneck",
-            classes: if labels > 0 { labels } else { config.size_or("num_labels", 2)? },
-        })
-    }
 }
 
 impl ResNet {
     /// ResNet-18, 34, 50, 101 or 152, with random weights. A state dict from torchvision fits it.
     pub fn new(depth: usize, classes: usize) -> Result<Self> {
-        let model = Self::build(&Design::standard(depth, classes)?, Preparation::default())?;
-        for filter in model.parameters().iter().filter(|it| it.shape().len() == 4) {
+        let design = Design::standard(depth, classes)?;
+        let model = Self::build(&design, ImageProcessor::for_imagenet()?)?;
+        for filter in model.parameters().iter().filter(|weight| weight.shape().len() == 4) {
             filter.set(&init::kaiming_normal(filter.shape(), init::RELU_GAIN, init::Fan::Out)?)?;
         }
         Ok(model)
     }
 
+    /// Whether `config` is a ResNet's, or timm's: no other model of timm's is supported.
+    pub(crate) fn is_in(config: &Config) -> bool {
+        config.value("architecture").is_some()
+            || config.value("model_type").is_some_and(|found| found == "resnet")
+    }
+
     /// Loads a model of timm or `transformers` onto the current device, in evaluation mode.
     pub fn load(files: &Pretrained) -> Result<Self> {
-        let config = files.config()?;
-        let design = Design::read(&config).map_err(about(files))?;
-        let settings = match config.0.contains_key("pretrained_cfg") {
-            true => config.section("pretrained_cfg").map_err(about(files))?,
-            false => files.settings("preprocessor_config.json")?.unwrap_or_default(),
-        };
-        let build = || Self::build(&design, Preparation::read(&settings)?);
-        let model = nn::uninitialized(build).map_err(about(files))?;
-        let weights = Weights::new(&files.weights()?, |name| Some(torchvision_name(name)));
+        let design = Design::read(&files.config()?).map_err(about(files))?;
+        let processor =
+            ImageProcessor::find(files)?.map_or_else(ImageProcessor::for_imagenet, Ok)?;
+        let model = nn::uninitialized(|| Self::build(&design, processor)).map_err(about(files))?;
+        let mut weights = Weights::new(&files.weights()?, |name| Some(torchvision_name(name)));
+        if design.classes == 0 {
+            // Its classifier is there to be replaced, and holds no values.
+            weights.draw(files, &model, |name| name.starts_with("fc."), 1.0);
+        }
         weights.load_into(&model, DType::F32).map_err(about(files))?;
         model.eval().map(|()| model)
     }
 
-    fn build(design: &Design, preparation: Preparation) -> Result<Self> {
-        let ((conv1, bn1), mut inputs) = (conv_norm(3, design.stem, 7, 2)?, design.stem);
-        let mut stages = Vec::new();
+    fn build(design: &Design, processor: ImageProcessor) -> Result<Self> {
+        let (conv1, bn1) = conv_norm(design.channels, design.stem, 7, 2, 1)?;
+        let total: usize = design.stages.iter().map(|&(blocks, _)| blocks).sum();
+        let mut stages: [Vec<Block>; 4] = Default::default();
+        let mut inputs = design.stem;
+        let mut shrunk = STEM_STRIDE;
+        let mut dilation = 1;
+        let mut depth = 0;
         for (stage, &(blocks, outputs)) in design.stages.iter().enumerate() {
-            let block = |number| {
-                let stride = if stage > 0 && number == 0 { 2 } else { 1 };
-                Block::new(
-                    std::mem::replace(&mut inputs, outputs),
-                    outputs,
-                    stride,
-                    design.bottleneck,
-                )
-            };
-            stages.push((0..blocks).map(block).collect::<Result<_>>()?);
+            for number in 0..blocks {
+                let first_dilation = dilation;
+                let mut stride = if stage > 0 && number == 0 { 2 } else { 1 };
+                if shrunk >= design.output_stride {
+                    dilation *= stride;
+                    stride = 1;
+                }
+                shrunk *= stride;
+                let dilations = [first_dilation, dilation];
+                let mut block = Block::new(inputs, outputs, stride, dilations, design.bottleneck)?;
+                let chance = design.drop_path * f64::from(depth) / (total - 1).max(1) as f64;
+                block.drop_path = (chance > 0.0).then(|| Dropout::channels(chance));
+                stages[stage].push(block);
+                inputs = outputs;
+                depth += 1;
+            }
         }
-        let fc = Linear::new(inputs, design.classes)?;
-        let mut stages = stages.into_iter();
-        let [layer1, layer2, layer3, layer4] = [(); 4].map(|()| stages.next().unwrap_or_default());
-        Ok(Self {
-            conv1,
-            bn1,
-            layer1,
-            layer2,
-            layer3,
-            layer4,
-            fc,
-            preparation,
-            hooks: Hooks::default(),
-        })
+        let features = if design.pool == Pool::Both { 2 * inputs } else { inputs };
+        let fc = Linear::new(features, design.classes)?;
+        let dropout = (design.dropout > 0.0).then(|| Dropout::new(design.dropout));
+        let [layer1, layer2, layer3, layer4] = stages.map(Sequential::from_iter);
+        let pool = design.pool;
+        let hooks = Hooks::default();
+        Ok(Self { conv1, bn1, layer1, layer2, layer3, layer4, dropout, fc, pool, processor, hooks })
     }
 
-    /// Resizes, crops and normalises a `[3, height, width]` image of values from 0 to 1, as the
-    /// model's images were in testing. It gives a batch of one.
+    /// Resizes, crops and normalises a `[3, height, width]` image of bytes, or of values from 0 to
+    /// 1, as the model's images were in testing. It gives a batch of one.
     pub fn prepare(&self, image: &Tensor) -> Result<Tensor> {
-        self.preparation.apply(image)
+        self.processor.prepare(image)?.unsqueeze(0)
     }
 
     /// `[batch, channels]`: what the classifier reads.
@@ -148,21 +113,30 @@ impl ResNet {
         let x = self.bn1.forward(&self.conv1.forward(images)?)?.relu();
         let x = x.max_pool2d_with(3, PoolOptions::default().stride(2).padding(1))?;
         let stages = [&self.layer1, &self.layer2, &self.layer3, &self.layer4];
-        stages.into_iter().try_fold(x, |x, stage| stage.forward(&x))?.mean([2, 3])
+        let x = stages.into_iter().try_fold(x, |x, stage| stage.forward(&x))?;
+        match self.pool {
+            Pool::Mean => x.mean([2, 3]),
+            Pool::Max => x.amax([2, 3]),
+            Pool::Between => x.mean([2, 3])?.try_add(x.amax([2, 3])?)?.try_div(2),
+            Pool::Both => Tensor::cat(&[x.mean([2, 3])?, x.amax([2, 3])?], 1),
+        }
     }
 }
 
 impl Layer for ResNet {
     fn forward(&self, images: &Tensor) -> Result<Tensor> {
-        self.hooks.apply(self.fc.forward(&self.features(images)?)?)
+        let features = self.dropout.forward(&self.features(images)?)?;
+        let has_classes = self.fc.weight.shape()[0] > 0;
+        self.hooks.apply(if has_classes { self.fc.forward(&features)? } else { features })
     }
 }
 
 /// A name from `transformers` as torchvision's; any other as it is.
 fn torchvision_name(name: &str) -> String {
+    let name = name.strip_prefix("resnet.").unwrap_or(name);
     let in_stage = || {
-        let parts: Vec<_> = name.strip_prefix("resnet.encoder.stages.")?.split('.').collect();
-        let next = |number: &str| number.parse::<u16>().ok().map(|it| u32::from(it) + 1);
+        let parts: Vec<_> = name.strip_prefix("encoder.stages.")?.split('.').collect();
+        let next = |number: &str| number.parse::<u16>().ok().map(|index| u32::from(index) + 1);
         let (stage, block, layer, value) = match parts[..] {
             [stage, "layers", block, "layer", number, kind, value] => {
                 let kind = if kind == "convolution" { "conv" } else { "bn" };
@@ -176,8 +150,8 @@ fn torchvision_name(name: &str) -> String {
         Some(format!("layer{}.{block}.{layer}.{value}", next(stage)?))
     };
     in_stage().unwrap_or_else(|| {
-        name.replace("resnet.embedder.embedder.convolution", "conv1")
-            .replace("resnet.embedder.embedder.normalization", "bn1")
+        name.replace("embedder.embedder.convolution", "conv1")
+            .replace("embedder.embedder.normalization", "bn1")
             .replace("classifier.1", "fc")
     })
 }
@@ -190,22 +164,35 @@ struct Block {
     bn2: BatchNorm2d,
     conv3: Option<Conv2d>,
     bn3: Option<BatchNorm2d>,
+    drop_path: Option<Dropout>,
     downsample: Option<Sequential>,
 }
 
 impl Block {
-    fn new(inputs: usize, outputs: usize, stride: usize, bottleneck: bool) -> Result<Self> {
+    /// `dilations` are those of its first 3 × 3 convolution, and of any second.
+    fn new(
+        inputs: usize,
+        outputs: usize,
+        stride: usize,
+        dilations: [usize; 2],
+        bottleneck: bool,
+    ) -> Result<Self> {
+        let pointwise = |inputs, outputs, stride| conv_norm(inputs, outputs, 1, stride, 1);
+        let [first, second] = dilations;
         let narrow = outputs / 4;
-        let ((conv1, bn1), (conv2, bn2)) = match bottleneck {
-            true => (conv_norm(inputs, narrow, 1, 1)?, conv_norm(narrow, narrow, 3, stride)?),
-            false => (conv_norm(inputs, outputs, 3, stride)?, conv_norm(outputs, outputs, 3, 1)?),
+        let ((conv1, bn1), (conv2, bn2)) = if bottleneck {
+            (pointwise(inputs, narrow, 1)?, conv_norm(narrow, narrow, 3, stride, first)?)
+        } else {
+            (
+                conv_norm(inputs, outputs, 3, stride, first)?,
+                conv_norm(outputs, outputs, 3, 1, second)?,
+            )
         };
-        let (conv3, bn3) =
-            bottleneck.then(|| conv_norm(narrow, outputs, 1, 1)).transpose()?.unzip();
+        let (conv3, bn3) = bottleneck.then(|| pointwise(narrow, outputs, 1)).transpose()?.unzip();
         let shortcut =
-            (stride > 1 || inputs != outputs).then(|| conv_norm(inputs, outputs, 1, stride));
+            (stride > 1 || inputs != outputs).then(|| pointwise(inputs, outputs, stride));
         let downsample = shortcut.transpose()?.map(|(conv, norm)| nn::sequential![conv, norm]);
-        Ok(Self { conv1, bn1, conv2, bn2, conv3, bn3, downsample })
+        Ok(Self { conv1, bn1, conv2, bn2, conv3, bn3, drop_path: None, downsample })
     }
 }
 
@@ -216,6 +203,10 @@ impl Layer for Block {
         if let (Some(conv), Some(norm)) = (&self.conv3, &self.bn3) {
             x = norm.forward(&conv.forward(&x.relu())?)?;
         }
+        if let Some(drop_path) = &self.drop_path {
+            // With a dimension in front, each sample is a channel.
+            x = drop_path.forward(&x.unsqueeze(0)?)?.squeeze(0)?;
+        }
         Ok(x.try_add(self.downsample.forward(input)?)?.relu())
     }
 }
@@ -225,7 +216,9 @@ fn conv_norm(
     outputs: usize,
     size: usize,
     stride: usize,
+    dilation: usize,
 ) -> Result<(Conv2d, BatchNorm2d)> {
-    let options = ConvOptions::default().stride(stride).padding(size / 2).bias(false);
+    let options = ConvOptions::default().stride(stride).dilation(dilation).bias(false);
+    let options = options.padding(size / 2 * dilation);
     Ok((Conv2d::with(inputs, outputs, size, options)?, BatchNorm2d::new(outputs)?))
 }

@@ -85,7 +85,7 @@ trait Halves {
     fn sites(&mut self) -> Vec<Site<'_>>;
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Facts {
     sizes: Sizes,
     /// Where the model came from, and its `config.json`.
@@ -299,6 +299,18 @@ impl Layers for EncoderDecoder {
             Network::Bart(model) => model.sites(),
             Network::Whisper(model) => model.sites(),
         }
+    }
+
+    fn will_untie(&mut self, path: &str) -> Result<()> {
+        match self.network {
+            // Its weights alone tell.
+            Network::T5(_) if path == "lm_head" => {}
+            Network::Whisper(_) => {
+                Arc::make_mut(&mut self.facts).config.set("tie_word_embeddings", false);
+            }
+            _ => bail!(Unsupported, "{path} shares its weight with both stacks, and must keep it"),
+        }
+        Ok(())
     }
 
     fn base(&self) -> Base {

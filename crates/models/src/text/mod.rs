@@ -1,60 +1,63 @@
 //! Text to tokens and back.
 
+mod batch;
+mod by_length;
 #[cfg(feature = "chat")]
 mod chat;
+mod classes;
+mod classifier;
+mod folder;
 mod sentence;
+mod settings;
 mod stream;
 mod vocabulary;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::panic::catch_unwind;
 use std::path::Path;
 
+pub use batch::{Batch, EncodeOptions, Span, Truncation};
 #[cfg(feature = "chat")]
 pub use chat::{ChatOptions, Message};
+pub use classifier::{Answer, Entity, TextClassifier};
 use rushlight::{Error, ErrorKind, Result, io};
 pub use sentence::SentenceEncoder;
-use serde_json::Value;
+use settings::Settings;
 pub use stream::TextStream;
 
 use crate::Pretrained;
 use crate::config::Config;
-use crate::error::{about, bail};
+use crate::error::about;
 
 /// The special tokens that a chat template may ask for.
 const ROLES: [&str; 7] =
     ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
 
-/// A model's tokenizer, from its `tokenizer.json` or from the vocabulary in its GGUF file.
+/// A model's tokenizer, from the files of its folder or from the vocabulary in its GGUF file.
 #[derive(Clone)]
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     /// The text of each special token, by its role.
     roles: BTreeMap<&'static str, String>,
     chat_template: Option<String>,
+    settings: Settings,
 }
 
 impl Tokenizer {
-    /// The tokenizer of a model. It neither pads nor truncates, whatever its file says.
+    /// The tokenizer of a model, as `AutoTokenizer` would make it.
     pub fn load(files: &Pretrained) -> Result<Self> {
-        if let Some(file) = files.gguf() {
-            return vocabulary::read(file).map_err(about(files));
+        match files.gguf() {
+            Some(file) => vocabulary::read(file).map_err(about(files)),
+            None => folder::read(files),
         }
-        let json = files.text("tokenizer.json")?.ok_or_else(|| files.lacks("tokenizer.json"))?;
-        // Some damage, such as a merge longer than any token, makes the crate panic.
-        let parsed = catch_unwind(|| tokenizers::Tokenizer::from_bytes(&json));
-        let parsed = parsed.unwrap_or_else(|_| Err("its parts do not fit together".into()));
-        let mut inner = parsed.or_else(|why| bail!(Format, "{files}: tokenizer.json: {why}"))?;
-        inner.with_padding(None).with_truncation(None).map_err(failure)?;
+    }
 
-        let settings = files.settings("tokenizer_config.json")?.unwrap_or_default();
-        let text = |role| {
-            let token = settings.0.get(role)?;
-            Some((role, token.get("content").unwrap_or(token).as_str()?.to_owned()))
-        };
-        let chat_template = files.text("chat_template.jinja")?.or_else(|| template(&settings));
-        Ok(Self { inner, roles: ROLES.into_iter().filter_map(text).collect(), chat_template })
+    fn new(
+        inner: tokenizers::Tokenizer,
+        roles: BTreeMap<&'static str, String>,
+        chat_template: Option<String>,
+    ) -> Self {
+        Self { inner, roles, chat_template, settings: Settings::default() }
     }
 
     /// Writes `tokenizer.json` and `tokenizer_config.json` into `folder`, as `transformers` does.
@@ -68,15 +71,20 @@ impl Tokenizer {
         settings.set("tokenizer_class", "PreTrainedTokenizerFast");
         self.roles.iter().for_each(|(role, text)| settings.set(role, text.as_str()));
         self.chat_template.iter().for_each(|text| settings.set("chat_template", text.as_str()));
+        settings.set("split_special_tokens", self.inner.get_encode_special_tokens());
+        // With this list, an older `special_tokens_map.json` in the folder is not read.
+        let added = BTreeMap::from_iter(self.inner.get_added_tokens_decoder());
+        settings.set("added_tokens_decoder", serde_json::json!(added));
+        self.settings.write(&mut settings);
         settings.save(&folder.join("tokenizer_config.json"))
     }
 
     /// The tokens of `text`, with any that the model wants around it, such as a start token. That
-    /// is not added if the text has its own.
+    /// is not added if the text has its own. They are neither truncated nor padded.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         let encoding = self.inner.encode_fast(text, true).map_err(failure)?;
         let ids = encoding.get_ids();
-        let start = self.roles.get("bos_token").and_then(|text| self.token_id(text));
+        let start = self.role_id("bos_token");
         let added = encoding.get_special_tokens_mask().first() == Some(&1);
         let doubled = added && start.is_some_and(|start| ids.starts_with(&[start, start]));
         Ok(ids[usize::from(doubled)..].into())
@@ -89,7 +97,7 @@ impl Tokenizer {
 
     /// The text of `tokens`, special ones included.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
-        self.inner.decode(tokens, false).map_err(failure)
+        Ok(self.settings.cleaned(self.inner.decode(tokens, false).map_err(failure)?))
     }
 
     /// A decoder for the tokens that follow `prompt`, one at a time.
@@ -102,20 +110,26 @@ impl Tokenizer {
         self.inner.token_to_id(token)
     }
 
+    /// The spelling of the token with this role, such as `eos_token` or `mask_token`.
+    pub fn special_token(&self, role: &str) -> Option<&str> {
+        self.roles.get(role).or(self.settings.named_tokens.get(role)).map(String::as_str)
+    }
+
+    fn role_id(&self, role: &str) -> Option<u32> {
+        self.token_id(self.special_token(role)?)
+    }
+
+    /// The most tokens that its model reads, if its files say.
+    #[doc(alias = "model_max_length")]
+    pub fn max_length(&self) -> Option<usize> {
+        self.settings.max_length
+    }
+
     /// Whether a token marks structure, such as the end of a turn, and is not text.
     pub fn is_special(&self, token: u32) -> bool {
         let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
         added.get(&token).is_some_and(|token| token.special)
     }
-}
-
-/// The template in `tokenizer_config.json`, which may hold several under names.
-fn template(settings: &Config) -> Option<String> {
-    let template = match settings.0.get("chat_template")? {
-        Value::Array(all) => &all.iter().find(|one| one["name"] == "default")?["template"],
-        only => only,
-    };
-    template.as_str().map(String::from)
 }
 
 fn failure(why: impl fmt::Display) -> Error {

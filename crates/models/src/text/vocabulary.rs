@@ -95,7 +95,7 @@ pub(super) fn read(file: &TensorFile) -> Result<Tokenizer> {
 
     let roles = ROLES.into_iter().filter_map(|(ours, theirs)| Some((ours, special(theirs)?.1)));
     let template = file.value("tokenizer.chat_template").and_then(Value::as_str);
-    Ok(Tokenizer { inner, roles: roles.collect(), chat_template: template.map(String::from) })
+    Ok(Tokenizer::new(inner, roles.collect(), template.map(String::from)))
 }
 
 /// No key says that Phi-3's tokens take the spaces after them, so llama.cpp goes by `general.name`.

@@ -115,8 +115,11 @@ fn a_faulty_configuration_is_refused_with_its_cause() -> Result<()> {
         assert_refused(load(&folder), cause);
     }
     let files = Pretrained::open(&folder)?;
-    assert_refused(Bert::load(&files), "`model_type` is \"llama\"");
-    assert_refused(ResNet::load(&files), "`model_type` is \"llama\"");
+    assert_refused(Bert::load(&files), "\"llama\" is not a text encoder");
+    assert_refused(ResNet::load(&files), "\"llama\" is not a ResNet");
+    for supported in ["mistral", "whisper", "modernbert", "dinov2", "optimum-cli export onnx"] {
+        assert_refused(Bert::load(&files), supported);
+    }
     Ok(())
 }
 

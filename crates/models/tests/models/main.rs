@@ -4,16 +4,23 @@
 mod audio;
 mod decoders;
 mod encoder_decoders;
+mod encoders;
+mod fine_tuning;
 mod generation;
 mod gguf;
 mod hooks;
 mod loading;
 mod lora;
 mod peers;
+#[cfg(all(feature = "hub", feature = "tokenizer"))]
+mod published;
 #[cfg(feature = "chat")]
 mod quantize;
 mod session;
+#[cfg(feature = "tokenizer")]
+mod settings;
 mod steering;
+mod sweep;
 #[cfg(feature = "chat")]
 mod text;
 

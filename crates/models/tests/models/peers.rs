@@ -14,27 +14,28 @@ use super::*;
 const LANGUAGE_MODELS: [&str; 7] =
     ["gpt2", "llama", "llama3", "qwen2", "qwen2-window", "qwen3", "gpt-oss"];
 
-struct Reference {
-    folder: PathBuf,
-    tensors: BTreeMap<String, Tensor>,
+pub(super) struct Reference {
+    pub folder: PathBuf,
+    pub tensors: BTreeMap<String, Tensor>,
     facts: Value,
 }
 
 impl Reference {
-    fn open(name: &str) -> Result<Self> {
+    pub fn open(name: &str) -> Result<Self> {
         let root = env::var_os("RUSHLIGHT_REFERENCES").expect("RUSHLIGHT_REFERENCES is not set");
         let folder = Path::new(&root).join(name);
         let facts = serde_json::from_slice(&fs::read(folder.join("expected.json"))?).unwrap();
         Ok(Self { tensors: io::load(folder.join("expected.safetensors"))?, facts, folder })
     }
 
-    fn fact<T: serde::de::DeserializeOwned>(&self, name: &str) -> T {
+    pub fn fact<T: serde::de::DeserializeOwned>(&self, name: &str) -> T {
         serde_json::from_value(self.facts[name].clone()).unwrap()
     }
 
     #[track_caller]
-    fn expect(&self, name: &str, found: &Tensor) {
-        assert_same(found, &self.tensors[name], &format!("{}: {name}", self.folder.display()));
+    pub fn expect(&self, name: &str, found: &Tensor) {
+        let what = format!("{}: {name}", self.folder.display());
+        assert_same(found, self.tensors.get(name).expect(&what), &what);
     }
 
     #[track_caller]
