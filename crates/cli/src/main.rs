@@ -3,9 +3,13 @@
 #![deny(clippy::print_stdout, clippy::print_stderr, reason = "they panic at a closed pipe")]
 
 mod bench;
+#[cfg(feature = "generate")]
+mod classify;
 mod completions;
 mod devices;
 mod earlier;
+#[cfg(feature = "generate")]
+mod embed;
 #[cfg(feature = "onnx")]
 mod export;
 mod files;
@@ -71,6 +75,12 @@ enum Command {
     /// Talk with a language model, a line at a time
     #[cfg(feature = "generate")]
     Chat(generate::chat::Arguments),
+    /// Give a vector for each text or image
+    #[cfg(feature = "generate")]
+    Embed(embed::Arguments),
+    /// Label a text or an image, rank a passage, find entities, or answer a question
+    #[cfg(feature = "generate")]
+    Classify(classify::Arguments),
     /// Write down the speech in a sound file
     #[cfg(feature = "audio")]
     Transcribe(transcribe::Arguments),
@@ -162,6 +172,10 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Generate(arguments) => generate::run(arguments, output),
         #[cfg(feature = "generate")]
         Command::Chat(arguments) => generate::chat::run(arguments, output),
+        #[cfg(feature = "generate")]
+        Command::Embed(arguments) => embed::run(arguments, output),
+        #[cfg(feature = "generate")]
+        Command::Classify(arguments) => classify::run(arguments, output),
         #[cfg(feature = "audio")]
         Command::Transcribe(arguments) => transcribe::run(arguments, output),
         #[cfg(feature = "generate")]

@@ -3,6 +3,8 @@
 mod completions;
 mod distributed;
 mod earlier;
+#[cfg(feature = "generate")]
+mod encoders;
 mod files;
 #[cfg(feature = "generate")]
 mod generate;
