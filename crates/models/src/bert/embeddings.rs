@@ -1,6 +1,6 @@
 //! From tokens to the first hidden state.
 
-use rushlight::nn::{Dropout, Embedding, LayerNorm};
+use rushlight::nn::{Dropout, Embedding, Hooks, LayerNorm};
 use rushlight::prelude::*;
 
 use crate::adaptable::Site;
@@ -63,6 +63,7 @@ pub(super) struct Embeddings {
     #[module(flatten)]
     norm: Named<LayerNorm>,
     dropout: Dropout,
+    hooks: Hooks,
 }
 
 impl Embeddings {
@@ -88,6 +89,7 @@ impl Embeddings {
             token_type_embeddings: types.transpose()?,
             norm: named(design.norm_name, block.layer_norm()?),
             dropout: Dropout::new(design.dropout),
+            hooks: Hooks::default(),
         })
     }
 
@@ -106,7 +108,7 @@ impl Embeddings {
             };
             sum = sum.try_add(table.forward(&positions)?)?;
         }
-        self.dropout.forward(&self.norm.forward(&sum)?)
+        self.hooks.apply(self.dropout.forward(&self.norm.forward(&sum)?)?)
     }
 
     pub fn sites(&mut self) -> Vec<Site<'_>> {

@@ -1,6 +1,6 @@
 //! CLIP's two encoders. Each gives its states, and picks from them the one that it projects.
 
-use rushlight::nn::{AttentionOptions, Embedding, LayerNorm, NormOptions, init};
+use rushlight::nn::{AttentionOptions, Embedding, Hooks, LayerNorm, NormOptions, init};
 use rushlight::prelude::*;
 
 use crate::activation;
@@ -76,6 +76,7 @@ pub(super) struct TextTower {
     pub context: usize,
     end: i64,
     shows_final_norm: bool,
+    hooks: Hooks,
 }
 
 impl TextTower {
@@ -93,6 +94,7 @@ impl TextTower {
                 context,
                 end: seen.get("eos_token_id")?,
                 shows_final_norm: seen.or("tie_last_hidden_states", false)?,
+                hooks: Hooks::default(),
             })
         })
     }
@@ -114,7 +116,7 @@ impl TextTower {
         let last = self.encoder.forward(embedded, &masks, recorder)?;
         let normed = self.final_layer_norm.forward(&last)?;
         recorder.state(if self.shows_final_norm { &normed } else { &last });
-        Ok(normed)
+        self.hooks.apply(normed)
     }
 
     /// The state of each row's first end token, which has seen the whole text.
@@ -149,6 +151,7 @@ pub(super) struct VisionTower {
     encoder: Encoder,
     post_layernorm: LayerNorm,
     pub width: usize,
+    hooks: Hooks,
 }
 
 impl VisionTower {
@@ -165,6 +168,7 @@ impl VisionTower {
                 encoder,
                 post_layernorm: block.layer_norm()?,
                 width,
+                hooks: Hooks::default(),
             })
         })
     }
@@ -176,7 +180,7 @@ impl VisionTower {
         let tokens = self.first_norm.forward(&tokens)?;
         let last = self.encoder.forward(tokens, &AttentionOptions::default(), recorder)?;
         recorder.state(&last);
-        Ok(last)
+        self.hooks.apply(last)
     }
 
     pub fn pool(&self, states: &Tensor) -> Result<Tensor> {

@@ -46,6 +46,24 @@ struct Residual {
     scale: Option<Named<Variable>>,
     dropout: Dropout,
     drop_path: Option<Dropout>,
+    /// Hooks for the module of the reference that is the branch alone, if it has one.
+    #[module(flatten)]
+    after_branch: Option<Named<Point>>,
+    /// The same, for the one that also holds the sum and its norm.
+    #[module(flatten)]
+    after_norm: Option<Named<Point>>,
+}
+
+/// A module of the reference, of which only the output is kept here.
+#[derive(Clone, Debug, Default, Module)]
+struct Point {
+    hooks: Hooks,
+}
+
+impl Layer for Point {
+    fn forward(&self, output: &Tensor) -> Result<Tensor> {
+        self.hooks.apply(output.clone())
+    }
 }
 
 impl Encoder {
@@ -84,7 +102,16 @@ impl Block {
     fn new(design: &BlockDesign) -> Result<Self> {
         let BlockDesign { names, dropouts, .. } = design;
         let residual = |branch: usize, norm: Option<&'static str>, dropout| -> Result<Residual> {
+            let last_layer = [names.attention_output, names.down][branch];
+            let owner = last_layer.rsplit_once('.').map(|(owner, _)| owner);
+            let is_apart =
+                |owner: &&str| !norm.is_some_and(|norm| norm.starts_with(&format!("{owner}.")));
+            let point = |name| named(name, Point::default());
             let mut residual = Residual {
+                after_branch: owner.filter(is_apart).map(point),
+                after_norm: norm
+                    .and_then(|norm| norm.split_once('.'))
+                    .map(|(owner, _)| point(owner)),
                 norm: None,
                 norm_first: design.norm_first,
                 scale: None,
@@ -115,7 +142,7 @@ impl Block {
 impl Residual {
     fn add(&self, x: &Tensor, branch: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
         let input = if self.norm_first { self.norm.forward(x)? } else { x.clone() };
-        let mut change = self.dropout.forward(&branch(&input)?)?;
+        let mut change = self.dropout.forward(&self.after_branch.forward(&branch(&input)?)?)?;
         if let Some(scale) = &self.scale {
             change = change.try_mul(scale.get())?;
         }
@@ -124,7 +151,7 @@ impl Residual {
             change = drop_path.forward(&change.unsqueeze(0)?)?.squeeze(0)?;
         }
         let sum = change.try_add(x)?;
-        if self.norm_first { Ok(sum) } else { self.norm.forward(&sum) }
+        if self.norm_first { Ok(sum) } else { self.after_norm.forward(&self.norm.forward(&sum)?) }
     }
 }
 

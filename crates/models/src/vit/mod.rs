@@ -37,6 +37,8 @@ const MASK_TOKEN: &str = "embeddings.mask_token";
 #[doc(alias = "Dinov2", alias = "VisionTransformer")]
 pub struct Vit {
     embeddings: Embeddings,
+    #[module(rename = "embeddings.hooks")]
+    embedded: Hooks,
     #[module(flatten)]
     encoder: Named<Encoder>,
     layernorm: LayerNorm,
@@ -166,6 +168,7 @@ impl Vit {
                     .map(|(outputs, _)| Linear::new(width, outputs))
                     .transpose()?,
                 mode: Mode::default(),
+                embedded: Hooks::default(),
                 hooks: Hooks::default(),
                 facts: Arc::new(Facts {
                     architecture,
@@ -231,7 +234,7 @@ impl Vit {
         let Embeddings { cls_token, position_embeddings, patches, dropout, .. } = &self.embeddings;
         let class = cls_token.get().flatten(0, -1)?;
         let tokens = patches.forward(pixels, &class, &position_embeddings.get().squeeze(0)?)?;
-        let tokens = dropout.forward(&tokens)?;
+        let tokens = self.embedded.apply(dropout.forward(&tokens)?)?;
         let last = self.encoder.forward(tokens, &AttentionOptions::default(), recorder)?;
         let normed = self.layernorm.forward(&last)?;
         recorder.state(if self.facts.design.shows_final_norm { &normed } else { &last });

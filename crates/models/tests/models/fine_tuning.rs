@@ -12,7 +12,7 @@ use super::*;
 
 const TEXT: [&str; 6] = ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"];
 
-fn small(architecture: &str) -> Value {
+pub fn small(architecture: &str) -> Value {
     json!({
         "model_type": architecture, "vocab_size": 40, "hidden_size": 16, "num_hidden_layers": 2,
         "num_attention_heads": 2, "intermediate_size": 16, "hidden_dim": 16, "pad_token_id": 0,

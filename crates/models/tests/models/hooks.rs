@@ -1,6 +1,6 @@
 //! Hooks on the parts of each architecture, under the names that its weights have.
 
-use rushlight_models::{Predictor, ResNet, Session};
+use rushlight_models::{Bert, Clip, Predictor, ResNet, Session, Vit};
 
 use super::*;
 
@@ -24,8 +24,8 @@ fn assert_hooked(
     pass()?;
     let mut eager = Vec::new();
     for (name, tap) in names.iter().zip(&taps) {
-        // Which dropouts an architecture calls is its own affair.
-        if !name.contains("dropout") {
+        // Not every pass calls these.
+        if !name.contains("dropout") && !name.contains("pooler") {
             eager.push((name, tap, tap.output().expect(name), tap.gradient().ok()));
         }
     }
@@ -67,6 +67,51 @@ fn each_part_of_an_encoder_decoder_can_be_read_and_replaced() -> Result<()> {
         assert_hooked(&model, &named, || model.forward(&source, &ids(), None))?;
     }
     Ok(())
+}
+
+#[test]
+fn each_part_of_an_encoder_can_be_read_and_replaced() -> Result<()> {
+    manual_seed(0)?;
+    for (architecture, named) in [
+        (
+            "bert",
+            [
+                "embeddings",
+                "encoder.layer.1",
+                "encoder.layer.0.attention",
+                "encoder.layer.0.output",
+            ],
+        ),
+        (
+            "mpnet",
+            ["", "encoder.layer.1", "encoder.layer.0.attention", "encoder.layer.0.attention.attn"],
+        ),
+        ("modernbert", ["embeddings", "layers.1", "layers.0.attn", "layers.0.mlp"]),
+    ] {
+        let model = Bert::from_config(&fine_tuning::small(architecture).to_string())?;
+        model.eval()?;
+        assert_hooked(&model, &named, || model.forward(&ids()))?;
+    }
+
+    let pixels = Tensor::randn([2, 3, 8, 8])?;
+    let model = Vit::from_config(&fine_tuning::small("vit").to_string())?;
+    model.eval()?;
+    let named = ["embeddings", "layers.1", "layers.0.attention", "layers.0.mlp"];
+    assert_hooked(&model, &named, || model.forward(&pixels))?;
+
+    let tower = json!({
+        "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16,
+    });
+    let mut config = json!({ "model_type": "clip", "text_config": tower, "vision_config": tower });
+    config["text_config"]["vocab_size"] = 40.into();
+    config["vision_config"]["image_size"] = 8.into();
+    config["vision_config"]["patch_size"] = 4.into();
+    let model = Clip::from_config(&config.to_string())?;
+    model.eval()?;
+    let named = ["text_model", "vision_model", "vision_model.encoder.layers.0.self_attn"];
+    assert_hooked(&model, &named, || {
+        model.image_features(&pixels)?.try_add(model.text_features(&ids(), None)?)
+    })
 }
 
 #[test]

@@ -33,7 +33,10 @@ def read(folder: str) -> dict[str, object]:
     for plugin, convert in [("scalars", scalar), ("images", image), ("histograms", histogram)]:
         tags = run.PluginTagToContent(plugin) if plugin in run.ActivePlugins() else {}
         found[plugin] = {
-            tag: [[event.step, *convert(make_ndarray(event.tensor_proto))] for event in run.Tensors(tag)]
+            tag: [
+                [event.step, *convert(make_ndarray(event.tensor_proto))]
+                for event in run.Tensors(tag)
+            ]
             for tag in tags
         }
     return found
