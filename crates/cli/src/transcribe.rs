@@ -27,6 +27,9 @@ pub struct Arguments {
     /// Give the time of each segment
     #[arg(long)]
     timestamps: bool,
+    /// Text that the model takes as said before the sound, such as names to spell
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: Option<String>,
     /// Search with this many beams [default: the model's own, or else 1]
     #[arg(long, value_name = "N", value_parser = count)]
     beams: Option<usize>,
@@ -50,6 +53,9 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     if let Some(language) = &arguments.language {
         options = options.language(language);
     }
+    if let Some(prompt) = &arguments.prompt {
+        options = options.prompt(prompt);
+    }
     if let Some(beams) = arguments.beams {
         options = options.generation(whisper.generate_options().beams(beams));
     }
@@ -65,16 +71,20 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     if !output.json {
         return Ok(());
     }
-    let segment = |Segment { start, end, text, tokens, .. }: &Segment| json!({"start": start, "end": end, "text": text.trim(), "tokens": tokens});
     let json = json!({
         "text": transcript.text,
         "language": transcript.language,
-        "segments": Value::from_iter(transcript.segments.iter().map(segment)),
+        "segments": Value::from_iter(transcript.segments.iter().map(described)),
         "ms": started.elapsed().as_millis() as u64,
     });
     output.line(json, "")
 }
 
+fn described(Segment { start, end, text, tokens, .. }: &Segment) -> Value {
+    json!({"start": start, "end": end, "text": text.trim(), "tokens": tokens})
+}
+
 fn clock(seconds: f64) -> String {
-    format!("{:02}:{:05.2}", (seconds / 60.0).floor(), seconds % 60.0)
+    let hundredths = (seconds * 100.0).round() as u64;
+    format!("{:02}:{:02}.{:02}", hundredths / 6000, hundredths / 100 % 60, hundredths % 100)
 }

@@ -48,6 +48,8 @@ pub struct TranscribeOptions {
     language: Option<String>,
     translate: bool,
     timestamps: bool,
+    prompt: String,
+    condition_on_prev_tokens: Option<bool>,
     generation: Option<GenerateOptions>,
 }
 
@@ -59,6 +61,11 @@ setters! { TranscribeOptions:
     translate: bool;
     /// Has the model time its segments even in sound that fits one window.
     timestamps: bool;
+    /// Text that the model takes as said before the sound, which sets the spelling of names.
+    #[doc(alias = "prompt_ids", alias = "initial_prompt")]
+    prompt: &str => prompt.into();
+    /// Has each window continue the text of the earlier ones, in place of the model's own setting.
+    condition_on_prev_tokens: bool => Some(condition_on_prev_tokens);
     /// How each window's tokens are chosen, in place of [`Transcriber::generate_options`].
     generation: GenerateOptions => Some(generation);
 }
@@ -154,16 +161,23 @@ impl Transcriber {
         let gives_times = frames > window || options.timestamps || self.prompter.gives_times;
         let mut generation = self.search(options, gives_times)?;
         let mut session = self.model.session(&generation);
-        let (mut prompt, mut seek) = (Vec::new(), 0);
+        let recalls = options.condition_on_prev_tokens.unwrap_or(self.prompter.recalls);
+        let mut earlier = self.given_text(options)?;
+        let mut task = Vec::new();
+        let mut seek = 0;
         while seek < frames {
             let len = window.min(frames - seek);
             let heard = features.narrow(1, seek, len)?.pad([0, window - len])?.contiguous();
             let starts = session.read(&heard.unsqueeze(0)?, None)?;
-            if prompt.is_empty() {
-                prompt = self.prompter.prompt(&starts[0], options, gives_times, &mut session)?;
+            if task.is_empty() {
+                task = self.prompter.prompt(&starts[0], options, gives_times, &mut session)?;
             }
+            if recalls {
+                earlier.drain(..earlier.len().saturating_sub(self.prompter.most_recalled));
+            }
+            let prompt = self.prompter.after(&earlier, &task);
             // The reference raises the limit again for each window.
-            generation = generation.lengthened(prompt.len());
+            generation = generation.lengthened(prompt.len().min(self.prompter.most_recalled));
             let completion = session.generate(&[&prompt], &generation)?.swap_remove(0);
             let (tokens, positions) = (completion.content(), len / FRAMES_PER_POSITION);
             let (spans, resume) = match self.prompter.timestamps {
@@ -171,6 +185,9 @@ impl Transcriber {
                 None => (vec![Span { tokens, start: 0, end: positions }], None),
             };
             for span in spans {
+                if recalls && let Some(timestamps) = self.prompter.timestamps {
+                    earlier.extend(timestamps.recalled(span.tokens));
+                }
                 let segment = self.segment(&span, seek, audio.seconds())?;
                 if !segment.tokens.is_empty() {
                     on_segment(&segment)?;
@@ -181,8 +198,25 @@ impl Transcriber {
         }
         let tokens = transcript.segments.iter().flat_map(|segment| &segment.tokens).copied();
         transcript.text = self.tokenizer.decode(&Vec::from_iter(tokens))?.trim().into();
-        transcript.language = self.prompter.language_of(&prompt);
+        transcript.language = self.prompter.language_of(&task);
         Ok(transcript)
+    }
+
+    /// The tokens of the options' prompt, which has a space before it as spoken text does.
+    fn given_text(&self, options: &TranscribeOptions) -> Result<Vec<u32>> {
+        let text = options.prompt.trim();
+        if text.is_empty() {
+            return Ok(Vec::new());
+        }
+        let tokens = self.tokenizer.encode_bare(&format!(" {text}"))?;
+        let is_text = tokens.iter().all(|&token| self.is_text(token));
+        ensure!(is_text, Argument, "the prompt spells one of the model's special tokens");
+        Ok(tokens)
+    }
+
+    fn is_text(&self, token: u32) -> bool {
+        let is_time = self.prompter.timestamps.is_some_and(|timestamps| token >= timestamps.first);
+        !is_time && !self.tokenizer.is_special(token)
     }
 
     fn search(&self, options: &TranscribeOptions, gives_times: bool) -> Result<GenerateOptions> {
@@ -208,9 +242,8 @@ impl Transcriber {
             let sample = (seek + position * FRAMES_PER_POSITION) * hop;
             seconds.min(sample as f64 / f64::from(rate))
         });
-        let first_stamp = self.prompter.timestamps.map_or(u32::MAX, |timestamps| timestamps.first);
-        let is_text = |token: &u32| *token < first_stamp && !self.tokenizer.is_special(*token);
-        let tokens: Vec<_> = span.tokens.iter().copied().filter(is_text).collect();
+        let tokens: Vec<_> =
+            span.tokens.iter().copied().filter(|&token| self.is_text(token)).collect();
         Ok(Segment { start, end, text: self.tokenizer.decode(&tokens)?, tokens })
     }
 }

@@ -1,4 +1,5 @@
-//! The tokens that tell Whisper what to do: the language, the task, and whether to give times.
+//! The tokens that tell Whisper what to do: the text so far, the language, the task, and whether to
+//! give times.
 
 use std::collections::BTreeMap;
 
@@ -16,8 +17,9 @@ const SETTINGS: Class = Class {
         "lang_to_id": null, "task_to_id": null, "is_multilingual": null, "language": null,
         "task": null, "forced_decoder_ids": null, "no_timestamps_token_id": null,
         "return_timestamps": false, "max_initial_timestamp_index": null,
-        "condition_on_prev_tokens": false, "no_speech_threshold": null,
-        "force_unique_generate_call": false, "_detect_timestamp_from_logprob": true
+        "condition_on_prev_tokens": false, "prev_sot_token_id": null, "no_speech_threshold": null,
+        "force_unique_generate_call": false, "_detect_timestamp_from_logprob": true,
+        "suppress_tokens": null
     }"#,
     aliases: &[],
     // They choose when to try a higher temperature, of which a file cannot give a list.
@@ -35,6 +37,12 @@ pub(super) struct Prompter {
     forced: Vec<Option<u32>>,
     pub timestamps: Option<Timestamps>,
     pub gives_times: bool,
+    /// Whether a window is told what was written before it.
+    pub recalls: bool,
+    /// The token that opens that text.
+    start_of_earlier: Option<u32>,
+    /// The most tokens of it that are recalled.
+    pub most_recalled: usize,
 }
 
 impl Prompter {
@@ -61,6 +69,10 @@ impl Prompter {
                 let end_of_text = facts.generation.stop_tokens.first().copied().unwrap_or(off);
                 timestamps = Some(Timestamps { first: off + 1, end_of_text, latest_start });
             }
+            // Older files have this token only as the second to last of those that are banned.
+            let banned: Vec<i64> = settings.or("suppress_tokens", Vec::new())?;
+            let implied = banned.into_iter().nth_back(1).and_then(|id| id.try_into().ok());
+            let start_of_earlier = settings.or("prev_sot_token_id", implied)?;
             Ok(Self {
                 languages,
                 tasks: settings.or("task_to_id", BTreeMap::new())?,
@@ -69,6 +81,9 @@ impl Prompter {
                 forced: forced.into_iter().map(|(_, token)| token).collect(),
                 timestamps,
                 gives_times: settings.get("return_timestamps")?,
+                recalls: settings.get("condition_on_prev_tokens")?,
+                start_of_earlier,
+                most_recalled: (model.context() / 2).saturating_sub(1),
             })
         })
     }
@@ -116,6 +131,14 @@ impl Prompter {
             }
         }
         Ok(prompt)
+    }
+
+    /// `prompt`, after any `earlier` text.
+    pub fn after(&self, earlier: &[u32], prompt: &[u32]) -> Vec<u32> {
+        if earlier.is_empty() {
+            return prompt.into();
+        }
+        [self.start_of_earlier.as_slice(), earlier, prompt].concat()
     }
 
     /// The code of the language that `prompt` names.

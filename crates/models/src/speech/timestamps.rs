@@ -56,6 +56,14 @@ impl Timestamps {
         }
     }
 
+    /// What a later window is told of a segment: not a token after the timestamp that closes it.
+    pub fn recalled(self, tokens: &[u32]) -> &[u32] {
+        match tokens {
+            [_, .., closing, _] if *closing >= self.first => &tokens[..tokens.len() - 1],
+            _ => tokens,
+        }
+    }
+
     /// The segments of what was written about a window of `positions`; and where the next window
     /// starts, if that is before this one's end. A segment that has not closed is left for it.
     pub fn split(self, tokens: &[u32], positions: usize) -> (Vec<Span<'_>>, Option<usize>) {
@@ -72,9 +80,12 @@ impl Timestamps {
             ends.push(len);
         }
         let (mut spans, mut first) = (Vec::new(), 0);
+        let last = ends[ends.len() - 1];
         for end in ends {
             let [start, finish] = [first, end - 1].map(|index| at(index).unwrap_or(0));
-            spans.push(Span { tokens: &tokens[first..end], start, end: finish });
+            // The last also takes the timestamp that opens the segment which is left.
+            let extra = usize::from(end == last && !is_whole);
+            spans.push(Span { tokens: &tokens[first..end + extra], start, end: finish });
             first = end;
         }
         let resume = if is_whole { None } else { at(first - 1).filter(|&position| position > 0) };

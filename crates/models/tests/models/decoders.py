@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import peft
+import tokenizers
 import torch
 import transformers as hf
 from peers import PROMPTS, SIZES, STOPS, expect, randomized
@@ -198,6 +199,39 @@ DISTILGPT2 = [
     {"stop_strings": ["the t", "xyz"]},
     {"stop_strings": "at is", **BEAMS},
 ]
+# A Whisper that hears a second at a time. Its text is tokens 0 to 19, and its times are from 35.
+SPEECH = {
+    "eos_token_id": 20,
+    "pad_token_id": 20,
+    "decoder_start_token_id": 21,
+    "lang_to_id": {"<|en|>": 22, "<|de|>": 23},
+    "task_to_id": {"translate": 24, "transcribe": 25},
+    "is_multilingual": True,
+    "suppress_tokens": list(range(21, 34)),
+    "no_timestamps_token_id": 34,
+    "max_length": 12,
+}
+RECALLS = {"condition_on_prev_tokens": True}
+SPEECH_CHANGES = [
+    {},
+    BEAMS,
+    RECALLS,
+    RECALLS | BEAMS | {"prev_sot_token_id": 26},
+    RECALLS | {"prompt": "3 4 5", "prev_sot_token_id": 32},
+    {"prompt": "3 4 5"},
+    {"language": "german"},
+    {"language": "<|en|>", "task": "translate"},
+    {"task": "translate"},
+    {"forced_decoder_ids": [[1, None], [2, 24]]},
+    {"forced_decoder_ids": [[1, 22], [2, 25], [3, 34]]},
+    {"return_timestamps": True},
+    {"max_initial_timestamp_index": 1},
+    {"max_new_tokens": 7},
+    {"begin_suppress_tokens": [*range(15), *range(35, 42)]},
+    {"no_repeat_ngram_size": 2, "repetition_penalty": 1.3},
+    {"do_sample": True, "temperature": 5.0, "compression_ratio_threshold": 0.1},
+    {"encoder_no_repeat_ngram_size": 1, "alignment_heads": [[0, 0]]},
+]
 FILTERS = [
     {},
     {"top_k": 0, "temperature": 3.0},
@@ -350,6 +384,37 @@ def small_model(folder, name):
     return model
 
 
+@torch.no_grad()
+def small_transcriber(folder):
+    torch.manual_seed(0)
+    ids = {key: SPEECH[key] for key in ["eos_token_id", "pad_token_id", "decoder_start_token_id"]}
+    model = randomized(build({"model_type": "whisper"} | MODELS["whisper"] | ids))
+    model.save_pretrained(folder)
+    sizes = {"feature_size": 8, "hop_length": 700, "n_fft": 128, "chunk_length": 1}
+    extractor = hf.WhisperFeatureExtractor(sampling_rate=24 * 700, **sizes)
+    extractor.save_pretrained(folder)
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(n): n for n in range(48)}))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    words.save(str(folder / "tokenizer.json"))
+    sounds = {
+        name: torch.randn(size) * torch.rand(size // 1000).pow(4).repeat_interleave(1000)
+        for name, size in {"short": 11_000, "long": 70_000}.items()
+    }
+    runs = []
+    for name, samples in sounds.items():
+        whole = {"truncation": False, "padding": "longest"} if name == "long" else {}
+        heard = extractor(samples.numpy(), sampling_rate=24 * 700, return_tensors="pt", **whole)
+        for change in SPEECH_CHANGES:
+            settings = SPEECH | change
+            model.generation_config = hf.GenerationConfig(**copy.deepcopy(settings))
+            given = {"prompt_ids": torch.tensor([32, 3, 4, 5])} if "prompt" in change else {}
+            found = model.generate(heard.input_features, return_segments=True, **given)
+            parts = [part["tokens"] for part in found["segments"][0]]
+            texts = [part[part < 20].tolist() for part in parts]
+            runs.append([name, settings, [text for text in texts if text]])
+    expect(folder, sounds, runs=runs)
+
+
 def filtered(model, settings, logits):
     config = hf.GenerationConfig(do_sample=True, **settings)
     config.update(**config._get_default_generation_params(), defaults_only=True)
@@ -361,6 +426,7 @@ def small_models(root):
     torch.manual_seed(0)
     models = {name: small_model(root / "decoders" / name, name) for name in MODELS}
     logits = torch.randn(60)
+    small_transcriber(root / "decoders/transcriber")
     filters = [[one, filtered(models["gpt2"], one, logits)] for one in FILTERS]
     extras = {"tools": TOOLS, "enable_thinking": False}
     texts = [render_jinja_template([MESSAGES], chat_template=one, **extras) for one in TEMPLATES]

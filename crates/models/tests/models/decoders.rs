@@ -348,6 +348,39 @@ fn chat_templates_give_the_same_text() -> Result<()> {
     Ok(())
 }
 
+#[cfg(feature = "audio")]
+#[test]
+#[ignore = "needs RUSHLIGHT_REFERENCES"]
+fn transcripts_follow_their_settings_to_the_same_segments() -> Result<()> {
+    use rushlight_models::{Audio, TranscribeOptions, Transcriber};
+
+    let case = Case::small("transcriber")?;
+    let folder = case.copy()?;
+    for file in ["preprocessor_config.json", "tokenizer.json"] {
+        fs::copy(case.folder.join(file), folder.path().join(file))?;
+    }
+    let load = |settings: &Value| {
+        fs::write(folder.path().join("generation_config.json"), settings.to_string())?;
+        Transcriber::load(&Pretrained::open(&folder)?)
+    };
+    for (sound, settings, expected) in case.fact::<Vec<(String, Value, Vec<Vec<u32>>)>>("runs") {
+        let audio = Audio::new(case.tensors[&sound].to_vec()?, 16_800)?;
+        let options =
+            TranscribeOptions::default().prompt(settings["prompt"].as_str().unwrap_or(""));
+        let segments = load(&settings)?.transcribe(&audio, &options)?.segments;
+        let found = Vec::from_iter(segments.into_iter().map(|segment| segment.tokens));
+        assert_eq!(found, expected, "{sound} sound with {settings}");
+    }
+    for (key, value) in [
+        ("no_speech_threshold", json!(0.6)),
+        ("force_unique_generate_call", json!(true)),
+        ("_detect_timestamp_from_logprob", json!(false)),
+    ] {
+        assert_refused(load(&json!({key: value})), key);
+    }
+    Ok(())
+}
+
 #[cfg(all(feature = "hub", feature = "audio"))]
 mod from_the_hub {
     use rushlight_models::{Audio, Tokenizer, TranscribeOptions, Transcriber};
