@@ -29,6 +29,9 @@ pub struct Graph {
     pub writes: Vec<(ValueId, View)>,
     /// The outputs of kernels that are run only because they may fail.
     pub checks: Vec<View>,
+    /// Whether it is the forward or the backward half of a function. The values that the first
+    /// saves for the second are most of the memory that they take.
+    pub is_half: bool,
 }
 
 /// The contents of one buffer.

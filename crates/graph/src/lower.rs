@@ -33,6 +33,8 @@ impl Graph {
                 renamed[output.value] = result;
             }
         }
+        // The checks of definitions read new values.
+        renamed.extend(renamed.len()..self.values.len());
         for view in self.escaping_mut() {
             view.value = renamed[view.value];
         }

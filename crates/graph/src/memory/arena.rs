@@ -17,6 +17,13 @@ pub(super) struct Arrangement {
     pub loose_peak: usize,
 }
 
+impl Arrangement {
+    /// What all the arenas take.
+    pub fn arena_bytes(&self) -> usize {
+        self.sizes.iter().map(|arena| arena.1).fold(0, usize::saturating_add)
+    }
+}
+
 /// Arranges the temporary blocks of less than `limit` bytes, on the devices that allow it.
 pub(super) fn lay_out(
     blocks: &[Block],

@@ -18,6 +18,8 @@ use crate::{Device, Graph, Node, Source, ValueId, View, Work};
 const TOLERATED_WASTE: usize = 20;
 /// From this size, allocating a block takes no time beside filling it.
 const LARGE: usize = 1 << 15;
+/// Below this size, it takes longer.
+const SMALL: usize = 1 << 10;
 
 /// Where the values of a graph lie.
 pub struct Memory {
@@ -79,7 +81,7 @@ impl Memory {
         let last_reads = graph.last_reads();
         memory.add_given(graph, &last_reads);
         memory.add_computed(graph, &last_reads);
-        memory.place(graph.nodes.len(), addresses);
+        memory.place(graph, addresses);
         memory
     }
 
@@ -168,21 +170,32 @@ impl Memory {
     }
 
     /// Moves temporary blocks into arenas.
-    fn place(&mut self, nodes: usize, addresses: Addresses) {
-        let all = arena::lay_out(&self.blocks, nodes, addresses, usize::MAX);
-        let results = self.blocks.iter().filter(|block| matches!(block.place, Place::Result));
-        let sizes = results.map(|block| block.bytes).chain(all.sizes.iter().map(|arena| arena.1));
-        let needed = sizes.fold(0, usize::saturating_add);
+    fn place(&mut self, graph: &Graph, addresses: Addresses) {
+        let below = |limit| arena::lay_out(&self.blocks, graph.nodes.len(), addresses, limit);
+        let all = below(usize::MAX);
+        let results = self.bytes_of(|place| matches!(place, Place::Result));
+        let needed = results.saturating_add(all.arena_bytes());
         let is_tight = needed <= all.live_peak.saturating_add(all.live_peak / TOLERATED_WASTE);
         let chosen = match addresses {
-            Addresses::Any if !is_tight => arena::lay_out(&self.blocks, nodes, addresses, LARGE),
+            // The arena is still there between the halves, when all the saved values are alive.
+            Addresses::Any if graph.is_half => {
+                let inputs = self.bytes_of(|place| matches!(place, Place::Input(_)));
+                let tolerated = (inputs.max(results) / TOLERATED_WASTE).max(LARGE);
+                let mut tries = [usize::MAX, LARGE].into_iter().map(below);
+                tries.find(|tried| tried.arena_bytes() <= tolerated).unwrap_or_else(|| below(SMALL))
+            }
+            Addresses::Any if !is_tight => below(LARGE),
             _ => all,
         };
+        self.scratch_bytes = chosen.loose_peak.saturating_add(chosen.arena_bytes());
         for (block, offset) in chosen.offsets {
             self.blocks[block].place = Place::Arena(offset);
         }
-        let arenas = chosen.sizes.iter().map(|arena| arena.1);
-        self.scratch_bytes = arenas.fold(chosen.loose_peak, usize::saturating_add);
         self.arenas = chosen.sizes;
+    }
+
+    fn bytes_of(&self, counts: fn(&Place) -> bool) -> usize {
+        let blocks = self.blocks.iter().filter(|block| counts(&block.place));
+        blocks.map(|block| block.bytes).fold(0, usize::saturating_add)
     }
 }

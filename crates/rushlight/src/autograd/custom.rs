@@ -1,9 +1,14 @@
 //! Ops with a backward of the user's own.
 
-use super::{Part, no_grad, record};
-use crate::context::{self, op};
+use super::{Edge, Moment, Part, no_grad, record};
+use crate::context::{self, Ambient, ambient, op};
 use crate::error::ensure;
-use crate::{Result, Tensor};
+use crate::{Result, Tensor, trace};
+
+ambient! {
+    /// Whether the backward pass that is running will be gone back through, to give forward mode.
+    pub(crate) Transposing: bool = false;
+}
 
 /// An op with its own gradient, as a `torch.autograd.Function`.
 ///
@@ -34,12 +39,22 @@ pub fn custom<const N: usize, const M: usize>(
 ) -> Result<[Tensor; M]> {
     let mut outputs = no_grad(|| forward(inputs))?.map(|output| output.detach());
     let (saved_inputs, saved_outputs) = (inputs.map(Tensor::clone), outputs.clone());
+    trace::note_user_rule();
     op("custom op", || {
         record(&inputs, &mut outputs, move |step| {
             let outputs = core::array::from_fn(|i| step.output(i, &saved_outputs[i]));
+            let is_transposed = Transposing::with(|is| *is)
+                && super::is_grad_enabled()
+                && step.grads.iter().flatten().any(Tensor::requires_grad);
             let or_zeros =
                 |i: usize| step.grads[i].clone().unwrap_or_else(|| outputs[i].zeros_like());
-            let grads = core::array::from_fn(or_zeros);
+            let mut grads = core::array::from_fn(or_zeros);
+            if is_transposed {
+                // A result may follow from nothing but a gradient that is always zero.
+                grads =
+                    grads.map(|g| if g.requires_grad() { g } else { g.with_grad().unwrap_or(g) });
+            }
+            let start = Moment::now();
             let results = context::at(None, || backward(&saved_inputs, &outputs, &grads))?;
             for (i, (grad, input)) in results.iter().zip(&saved_inputs).enumerate() {
                 let (found, shape) = (grad.as_ref().unwrap_or(input).shape(), input.shape());
@@ -48,9 +63,24 @@ pub fn custom<const N: usize, const M: usize>(
                     Gradient,
                     "input {i} is {shape:?}, but its gradient {found:?}"
                 );
+                if let (Some(grad), true) = (grad, is_transposed && step.wants(i)) {
+                    ensure!(
+                        follows_from(grad, &grads, start),
+                        Gradient,
+                        "forward mode needs the gradient of input {i} to be computed from those of \
+                         the outputs by tensor ops, or to be `None`"
+                    );
+                }
             }
             Ok(results.into_iter().map(|grad| grad.map(Part::Whole)).collect())
         });
     });
     Ok(outputs)
+}
+
+/// Whether the graph made since `start` leads from `result` back to one of `sources`.
+fn follows_from(result: &Tensor, sources: &[Tensor], start: Moment) -> bool {
+    let is_source =
+        |edge: &Edge| sources.iter().filter_map(Tensor::edge).any(|own| own.id() == edge.id());
+    start.edges_back(result.edge().into_iter()).iter().any(is_source)
 }

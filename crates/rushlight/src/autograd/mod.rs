@@ -25,6 +25,7 @@ mod sum;
 use alloc::vec::Vec;
 
 pub use checkpoint::checkpoint;
+pub(crate) use custom::Transposing;
 pub use custom::custom;
 pub(crate) use engine::{Walk, freed, through};
 pub use gradcheck::gradcheck;

@@ -5,7 +5,7 @@ use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::{Edge, Gradients, Moment, Node, Walk, is_grad_enabled, nodes_behind};
+use super::{Edge, Edges, Gradients, Moment, Node, Walk, is_grad_enabled, nodes_behind};
 use crate::{Result, Tensor};
 
 pub(crate) struct Subgraph {
@@ -26,9 +26,22 @@ impl Subgraph {
     }
 
     /// The graph of a backward pass through this one, whose gradients came in as `stand_ins`. It
-    /// leads on into this graph, and so to the same inputs.
+    /// leads on into this graph, and so to the same inputs. After those comes whatever only the
+    /// backward pass used, as a user's rule may.
     pub fn of_gradient(&self, stand_ins: Vec<Edge>, outputs: Vec<Edge>) -> Self {
-        Self { start: self.start, inputs: [&stand_ins[..], &self.inputs].concat(), outputs }
+        let known: BTreeSet<_> = self.inputs.iter().map(Edge::id).collect();
+        let mut further = self.start.edges_back(outputs.iter());
+        further.retain(|edge| !known.contains(&edge.id()));
+        let inputs = [&stand_ins[..], &self.inputs, &further].concat();
+        Self { start: self.start, inputs, outputs }
+    }
+
+    /// Where the gradient of each input goes, given that for the `first` few. The others' go to the
+    /// inputs themselves.
+    pub fn edges(&self, first: impl IntoIterator<Item = Option<Edge>>) -> Edges {
+        let mut edges = Edges::from_iter(first);
+        edges.extend(self.inputs[edges.len()..].iter().cloned().map(Some));
+        edges
     }
 
     /// The gradient of each input that is `wanted`, given some of those of the outputs. The graph

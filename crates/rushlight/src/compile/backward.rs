@@ -5,12 +5,13 @@
 //! values that the rules saved. The backward half is a captured function too, so the same goes for
 //! gradients of any order.
 
+use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-use rushlight_graph::{Graph, Source, ValueId};
+use rushlight_graph::{Graph, Source, ValueId, View};
 use rushlight_kernel::Lock;
 
 use super::Flat;
@@ -21,8 +22,8 @@ use crate::autograd::{self, Edge, Edges, Moment, Part, Parts, Step, Subgraph, re
 use crate::context::Ambient;
 use crate::dispatch::Levels;
 use crate::tensor::Tensors;
-use crate::trace::{self, Origin};
-use crate::{Result, Tensor, overlay};
+use crate::trace::{self, Origin, Trace};
+use crate::{Device, Error, Pool, Result, Tensor, no_grad, overlay};
 
 /// The most backward halves that one trace keeps. They differ in which gradients come and go.
 const MAX_HALVES: usize = 16;
@@ -40,9 +41,15 @@ pub(super) struct Tape {
     pub graph: Graph,
     /// Those values, in order.
     saved: Vec<ValueId>,
-    /// For each input of the graph, whether what the rules saved is computed from it.
+    /// For each input of the graph, whether a rule saved it.
+    pub holds_input: Vec<bool>,
+    /// For each, whether what the rules saved is computed from it.
     pub needs_input: Vec<bool>,
-    pub has_host_ops: bool,
+    /// Whether a call saves values even though no gradient may ever come back.
+    pub always_saves: bool,
+    has_user_rules: bool,
+    /// If so, one backward half, to tell whether a later trace's rules do the same.
+    sample: Option<Arc<Capture>>,
     halves: Lock<Vec<Arc<Capture>>>,
 }
 
@@ -82,23 +89,57 @@ impl Tape {
             freed,
             graph: Graph::default(),
             saved: vec![],
+            holds_input: vec![],
             needs_input: vec![],
-            has_host_ops: false,
+            always_saves: false,
+            has_user_rules: false,
+            sample: None,
             halves: Lock::default(),
         })
     }
 
-    /// Takes the part of the whole `traced` graph that gives its results and the values that are
-    /// `held` by rules.
-    pub fn keep(&mut self, traced: &Graph, held: &[ValueId]) {
+    /// Takes the part of a trace's whole graph that gives its results and the values that rules
+    /// hold. So many of its first inputs are `arguments`.
+    pub fn keep(&mut self, trace: &Trace, arguments: usize) {
+        let (traced, held) = (&trace.graph, trace.still_held());
         let is_input = |value: &ValueId| matches!(traced.values[*value].source, Source::Input(_));
         self.saved = held.iter().copied().filter(|value| !is_input(value)).collect();
         let needed = traced.ancestry(held.iter().copied());
         self.needs_input = traced.inputs.iter().map(|&input| needed[input]).collect();
+        self.holds_input = traced.inputs.iter().map(|x| held.binary_search(x).is_ok()).collect();
+        self.has_user_rules = trace.has_user_rules;
         self.graph = traced.clone();
         self.graph.results.extend(self.saved.iter().map(|&value| traced.whole(value)));
         self.graph.prune();
-        self.has_host_ops = self.graph.has_host_ops();
+        // A host op is not worth running twice, and may be an exchange that others would not join.
+        self.always_saves = self.graph.has_host_ops() || self.saving_takes_less(traced, arguments);
+    }
+
+    /// Whether the saved values take no more than the arguments to compute them again from.
+    fn saving_takes_less(&self, traced: &Graph, arguments: usize) -> bool {
+        let bytes = |value: ValueId| traced.values[value].spec.bytes();
+        let results: BTreeSet<ValueId> = traced.results.iter().map(|view| view.value).collect();
+        let saved = self.saved.iter().copied().filter(|value| !results.contains(value));
+        let spared = (0..arguments).filter(|&i| self.needs_input[i] && !self.holds_input[i]);
+        saved.map(bytes).fold(0, usize::saturating_add)
+            <= spared.map(|i| bytes(traced.inputs[i])).fold(0, usize::saturating_add)
+    }
+
+    /// Traces what the user's rules do now. A number that only they use, such as the strength of a
+    /// gradient reversal, may change while the forward graph stays the same.
+    pub fn take_sample(&mut self) {
+        if !self.has_user_rules {
+            return;
+        }
+        let zeros = |&result: &usize| {
+            let View { value, spec } = &self.graph.results[result];
+            let device = Device(self.graph.values[*value].device.0);
+            Tensor::filled(&spec.layout.shape, 0.into(), spec.dtype, device).ok()
+        };
+        let grads: Vec<Option<Tensor>> = self.results.iter().map(zeros).collect();
+        let arguments = Flat::of(&(grads, vec![true; self.subgraph.inputs.len()]));
+        // A rule that fails says so if a gradient does come back.
+        self.sample = no_grad(|| self.trace_half(&arguments)).ok();
     }
 
     /// The graph that also gives what the rules saved.
@@ -106,27 +147,46 @@ impl Tape {
         self.graph.clone()
     }
 
-    /// Whether two traces let gradients flow between the same places.
-    pub fn agree(left: Option<&Self>, right: Option<&Self>) -> bool {
+    /// Whether two traces let gradients flow between the same places, and in the same way.
+    pub fn agree(left: &Capture, right: &Capture) -> Result<bool> {
+        let (Some(ours), Some(theirs)) = (&left.tape, &right.tape) else {
+            return Ok(left.tape.is_none() && right.tape.is_none());
+        };
         let outline = |tape: &Self| {
             // Variables are compared as the graph's inputs.
             let captured = tape.subgraph.inputs[tape.arguments.len()..].iter();
             let captured = captured.filter(|edge| !edge.node.role.is_variable());
             (tape.results.clone(), captured.map(Edge::id).collect::<Vec<_>>())
         };
-        left.map(outline) == right.map(outline)
+        if outline(ours) != outline(theirs) {
+            return Ok(false);
+        }
+        let (Some(our_sample), Some(their_sample)) = (&ours.sample, &theirs.sample) else {
+            return Ok(ours.sample.is_none() && theirs.sample.is_none());
+        };
+        let same_input = |a: usize, b: usize| left.origins[a] == right.origins[b];
+        let same_value = |a: ValueId, b: ValueId| match (
+            &ours.graph.values[a].source,
+            &theirs.graph.values[b].source,
+        ) {
+            (&Source::Input(a), &Source::Input(b)) => same_input(a, b),
+            _ => ours.saved.binary_search(&a) == theirs.saved.binary_search(&b),
+        };
+        let same_origin = |a: &Origin, b: &Origin| match (a, b) {
+            (Origin::Saved(a), Origin::Saved(b)) if (a.trace, b.trace) == (left.id, right.id) => {
+                same_value(a.value, b.value)
+            }
+            _ => a == b,
+        };
+        Ok(ours.graph.agrees_with(&theirs.graph, &same_input).map_err(Error::from_backend)?
+            && our_sample.matches(their_sample, &same_origin)?)
     }
 
     /// Makes one call's `results` lead back to its `arguments`, and to all else that they depend on.
     pub fn attach(&self, mut frame: Frame, arguments: &[Tensor], results: &mut [Tensor]) {
         let own = self.arguments.iter().map(|&number| arguments[number].edge().cloned());
-        frame.edges = match &frame.parent {
-            Some(parent) => own.chain(parent.edges.iter().cloned()).collect(),
-            None => {
-                let captured = &self.subgraph.inputs[self.arguments.len()..];
-                own.chain(captured.iter().cloned().map(Some)).collect()
-            }
-        };
+        let inherited = frame.parent.iter().flat_map(|parent| parent.edges.iter().cloned());
+        frame.edges = self.subgraph.edges(own.chain(inherited));
         let mut tracked: Tensors = self.results.iter().map(|&i| results[i].clone()).collect();
         let frame = Arc::new(frame);
         record_edges(frame.edges.clone(), &mut tracked, move |step| frame.backward(step));
@@ -150,7 +210,11 @@ impl Tape {
         // The half is for any later call too, wherever that is made.
         let trace =
             || Levels::scoped(vec![], || Capture::trace_after(Some(self), arguments, &function));
-        let half = Arc::new(overlay::without(trace)?);
+        Pool::outside(|| overlay::without(trace)).map(Arc::new)
+    }
+
+    fn add_half(&self, arguments: &Flat) -> Result<Arc<Capture>> {
+        let half = self.trace_half(arguments)?;
         let mut halves = self.halves.lock();
         halves.insert(0, half.clone());
         halves.truncate(MAX_HALVES);
@@ -173,8 +237,9 @@ pub(super) struct Frame {
     capture: Arc<Capture>,
     /// The inputs that the tape needs, as they were at the call.
     inputs: Vec<Option<Tensor>>,
-    /// One for each of the tape's; or none, and then they are computed again from the inputs.
-    saved: Lock<Vec<Tensor>>,
+    /// One for each of the tape's, until a last backward pass takes them. `None` if they are to be
+    /// computed again from the inputs.
+    saved: Option<Lock<Vec<Tensor>>>,
     /// For a backward half, the call that it went back through.
     parent: Option<Arc<Frame>>,
     /// Where the gradient of each of the subgraph's inputs goes.
@@ -186,11 +251,11 @@ impl Frame {
     pub fn new(
         capture: Arc<Capture>,
         inputs: Vec<Option<Tensor>>,
-        saved: Vec<Tensor>,
+        saved: Option<Vec<Tensor>>,
         parent: Option<Arc<Self>>,
         shared: Arc<Shared>,
     ) -> Self {
-        Self { capture, inputs, saved: Lock::new(saved), parent, edges: Edges::new(), shared }
+        Self { capture, inputs, saved: saved.map(Lock::new), parent, edges: Edges::new(), shared }
     }
 
     fn tape(&self) -> &Tape {
@@ -198,7 +263,11 @@ impl Frame {
     }
 
     fn backward(self: &Arc<Self>, step: &Step) -> Result<Parts> {
-        self.shared.is_trained.store(true, Relaxed);
+        if !self.shared.is_trained.load(Relaxed) {
+            self.shared.is_trained.store(true, Relaxed);
+            // It was sized for a plan that saves nothing.
+            self.shared.workspace.release();
+        }
         let tracked = autograd::is_grad_enabled();
         let as_argument =
             |grad: &Tensor| plain(&if tracked { grad.clone() } else { grad.detach() });
@@ -211,12 +280,13 @@ impl Frame {
             let half = match halves.next() {
                 Some(half) if half.applies(&arguments)? => half,
                 Some(_) => continue,
-                None => self.tape().trace_half(&arguments)?,
+                None => self.tape().add_half(&arguments)?,
             };
             let inputs = self.inputs_of(&half)?;
-            if step.is_last() {
+            // The frame of an earlier backward pass that was recorded may still need them.
+            if let (Some(saved), true, 1) = (&self.saved, step.is_last(), Arc::strong_count(self)) {
                 // The half is now their only holder, and frees each once it has used it.
-                self.saved.lock().clear();
+                saved.lock().clear();
             }
             let forward = Forward { frame: self, inputs };
             if let Some(results) = half.run(&arguments.tensors, Some(forward), &self.shared)? {
@@ -264,9 +334,14 @@ impl Frame {
     /// The tape's saved values. A function's first calls keep none, since most functions never see
     /// a backward pass, so for those they are computed again.
     fn saved_values(&self) -> Result<Vec<Tensor>> {
-        let (tape, saved) = (self.tape(), self.saved.lock().clone());
-        if saved.len() == tape.saved.len() {
-            return Ok(saved);
+        let tape = self.tape();
+        if let Some(saved) = &self.saved {
+            let saved = saved.lock().clone();
+            return if saved.len() == tape.saved.len() {
+                Ok(saved)
+            } else {
+                Err(autograd::freed())
+            };
         }
         let mut graph = tape.graph.clone();
         graph.results.drain(..self.capture.graph.results.len());

@@ -119,13 +119,14 @@ impl Capture {
         };
         let start = trace.walks.start;
         let links = Links::new(core::mem::take(&mut trace.walks), &stand_ins.tensors, &results);
+        let arguments = stand_ins.tensors.len();
         let mut tape = Tape::new(start, &stand_ins.tensors, &results.tensors, forward);
         // Whatever stand-ins are left after this are held by the tape's rules.
         drop((stand_ins.tensors, results.tensors));
 
         let variables = settle_variables(&mut trace);
         if let Some(tape) = &mut tape {
-            tape.keep(&trace.graph, &trace.still_held());
+            tape.keep(&trace, arguments);
         }
         let Trace { id, mut graph, origins, fallbacks, training, exchanges, .. } = trace;
         graph.prune();
@@ -201,9 +202,18 @@ impl Capture {
 
     /// Whether another trace found that the function does the same.
     pub(super) fn agrees_with(&self, other: &Self) -> Result<bool> {
-        let same_input = |ours: usize, theirs: usize| self.origins[ours] == other.origins[theirs];
+        Ok(self.matches(other, &Origin::eq)? && Tape::agree(self, other)?)
+    }
+
+    /// Whether `other` has the same graph and results, given which inputs stand for the same.
+    pub(super) fn matches(
+        &self,
+        other: &Self,
+        same_origin: &dyn Fn(&Origin, &Origin) -> bool,
+    ) -> Result<bool> {
+        let same_input =
+            |ours: usize, theirs: usize| same_origin(&self.origins[ours], &other.origins[theirs]);
         Ok(Token::all_match(&self.tokens, &other.tokens, true)
-            && Tape::agree(self.tape.as_ref(), other.tape.as_ref())
             && self.graph.agrees_with(&other.graph, &same_input).map_err(Error::from_backend)?)
     }
 

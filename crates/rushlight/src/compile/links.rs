@@ -53,20 +53,28 @@ impl Links {
         let is_reached_otherwise = |(i, edge): (usize, &Edge)| {
             self.arguments[i].wanted && self.walks.reached.contains_key(&edge.node.address())
         };
-        let leads_to_a_source = |(i, edge): (usize, &Edge)| {
-            if !self.arguments[i].reached {
-                return false;
-            }
-            let others = edges().filter(|&(other, _)| other != i && self.arguments[other].wanted);
-            let others: BTreeSet<_> = others.map(|(_, edge)| edge.node.address()).collect();
-            let mut behind = nodes_behind([edge], |_| false).into_iter().map(Node::address);
-            behind.any(|node| self.walks.sources.contains_key(&node) || others.contains(&node))
-        };
         // Eager mode would return the gradients of whatever such an argument came from.
         let has_history = |&i: &usize| arguments[i].edge().is_some_and(|edge| !edge.node.is_leaf());
         edges().any(is_reached_otherwise)
-            || edges().any(leads_to_a_source)
+            || self.lead_to_a_source(edges())
             || self.returned.values().any(has_history)
+    }
+
+    /// Whether an argument that a backward pass reached is, or comes from, something else whose
+    /// gradient was looked for.
+    fn lead_to_a_source<'a>(&self, edges: impl Iterator<Item = (usize, &'a Edge)> + Clone) -> bool {
+        let mut wanted: BTreeMap<usize, usize> = BTreeMap::new();
+        for (_, edge) in edges.clone().filter(|&(i, _)| self.arguments[i].wanted) {
+            *wanted.entry(edge.node.address()).or_default() += 1;
+        }
+        let is_source = |node: &Arc<Node>, own: bool| {
+            self.walks.sources.contains_key(&node.address())
+                || wanted.get(&node.address()).is_some_and(|&count| count > usize::from(own))
+        };
+        let reached = edges.filter(|&(i, _)| self.arguments[i].reached);
+        let earlier = reached.clone().flat_map(|(_, edge)| edge.node.inputs.iter().flatten());
+        reached.into_iter().any(|(i, edge)| is_source(&edge.node, self.arguments[i].wanted))
+            || nodes_behind(earlier, |_| false).into_iter().any(|node| is_source(node, false))
     }
 
     /// Whether the function took a backward pass, and looked at none of its gradients.

@@ -145,7 +145,10 @@ impl Plans {
         }
         // Another thread may move a variable between the trace and the run.
         loop {
-            let traced = Capture::trace(&arguments, function)?;
+            let mut traced = Capture::trace(&arguments, function)?;
+            if let (Some(tape), true) = (&mut traced.tape, self.watch != Watch::Never) {
+                tape.take_sample();
+            }
             if let Some(results) = run(&self.same_as(traced, &candidates, &arguments)?)? {
                 return Ok(results);
             }

@@ -14,11 +14,12 @@ use super::Flat;
 use super::backward::Frame;
 use super::capture::Capture;
 use super::interpret::{interpret, lower};
+use crate::autograd::{is_grad_enabled, set_grad_enabled};
 use crate::context::{self, Site};
 use crate::tensor::{Data, Tensors};
 use crate::trace::{self, Origin};
 use crate::warning::warn;
-use crate::{Device, Error, Result, Tensor, inspect, overlay, pool};
+use crate::{Device, Error, Pool, Result, Tensor, inspect, overlay, pool};
 
 /// What all the plans of a function share, those of its backward halves too.
 #[derive(Default)]
@@ -57,11 +58,10 @@ impl Capture {
         shared: &Arc<Shared>,
     ) -> Result<Option<Flat>> {
         let (parent, saved) = forward.map_or((None, vec![]), |f| (Some(f.frame), f.inputs));
-        // A host op is not worth running twice, and may be an exchange that others would not join.
         let saves = self
             .tape
             .as_ref()
-            .is_some_and(|tape| shared.is_trained.load(Relaxed) || tape.has_host_ops);
+            .is_some_and(|tape| shared.is_trained.load(Relaxed) || tape.always_saves);
         let has_values = arguments.iter().chain(saved.iter().flatten()).all(Tensor::has_values);
         let is_watched = trace::is_tracing() || overlay::is_active() || inspect::is_detecting();
         let outcome = if has_values && !is_watched {
@@ -72,8 +72,11 @@ impl Capture {
         let Some(Outcome { mut results, kept }) = outcome else { return Ok(None) };
         if let Some(tape) = &self.tape {
             let saved = results.drain(self.graph.results.len()..).collect();
+            let saved = saves.then_some(saved);
             let frame = Frame::new(self.clone(), kept, saved, parent.cloned(), shared.clone());
-            tape.attach(frame, arguments, &mut results);
+            // The function may have turned gradients on for itself.
+            let records = parent.is_none() || is_grad_enabled();
+            set_grad_enabled(records, || tape.attach(frame, arguments, &mut results));
         }
         Ok(Some(Flat::new(results, self.tokens.clone())))
     }
@@ -91,7 +94,8 @@ impl Capture {
             return Ok(prepared.clone());
         }
         let mut graph = self.graph_that(saves);
-        let fallbacks = lower(&mut graph, &Graph::accepts)?;
+        graph.is_half = saves || self.origins.iter().any(|x| matches!(x, Origin::Saved(_)));
+        let fallbacks = Pool::outside(|| lower(&mut graph, &Graph::accepts))?;
         graph.optimize();
         let frozen = self.frozen_values(&graph);
         // SAFETY: ops checked the traced calls, and lowering and the passes keep them consistent.
@@ -115,9 +119,10 @@ impl Capture {
         frozen
     }
 
-    /// Whether the tape needs input number `input` after the call.
-    fn keeps(&self, input: usize) -> bool {
-        self.tape.as_ref().is_some_and(|tape| tape.needs_input[input])
+    /// Whether the tape needs input number `input` after a call that `saves` values, or not.
+    fn keeps(&self, input: usize, saves: bool) -> bool {
+        let Some(tape) = &self.tape else { return false };
+        if saves { tape.holds_input[input] } else { tape.needs_input[input] }
     }
 
     fn replay(
@@ -133,7 +138,7 @@ impl Capture {
         let given = saved.iter().enumerate().filter_map(|(input, x)| Some((input, x.as_ref()?)));
         for (input, tensor) in arguments.iter().enumerate().chain(given) {
             buffers[input] = tensor.buffer().cloned();
-            if self.keeps(input) {
+            if self.keeps(input, saves) {
                 kept[input] = Some(tensor.detach());
             }
         }
@@ -146,7 +151,7 @@ impl Capture {
             if !self.fits(used, &value) {
                 return Ok(None);
             }
-            if self.keeps(used.input) {
+            if self.keeps(used.input, saves) {
                 kept[used.input] = Some(value.storage().clone());
             }
             if used.written {
@@ -200,7 +205,7 @@ impl Capture {
             inputs[used.input] = Some(value.storage().clone());
         }
         let keep = |(input, value): (usize, &Option<Tensor>)| {
-            if self.keeps(input) { value.clone() } else { None }
+            if self.keeps(input, saves) { value.clone() } else { None }
         };
         let kept = inputs.iter().enumerate().map(keep).collect();
         let mut graph = self.graph_that(saves);

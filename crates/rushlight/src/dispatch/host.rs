@@ -88,6 +88,13 @@ impl HostCall {
 
     /// Inside `vmap`, the function is called once for each example.
     fn run_for_each(&self, level: Level, inputs: &[Tensor]) -> Result<Tensors> {
+        if level.size == 0 {
+            let none = |spec: &Spec| {
+                let shape = [&[0], &spec.layout.shape[..]].concat();
+                Ok(level.example_of(&Tensor::filled(&shape, 0.into(), spec.dtype, self.device)?))
+            };
+            return self.outputs.iter().map(none).collect();
+        }
         let stacks: Tensors = inputs.iter().map(|input| level.stack_of(input)).collect();
         let mut columns = alloc::vec![Vec::new(); self.outputs.len()];
         for example in 0..level.size {

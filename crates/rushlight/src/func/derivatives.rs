@@ -5,8 +5,10 @@
 use alloc::vec::Vec;
 
 use super::vmap;
-use crate::autograd::{GradOptions, Moment, Source, grad, is_grad_enabled, set_grad_enabled};
-use crate::context::op;
+use crate::autograd::{
+    GradOptions, Moment, Source, Transposing, grad, is_grad_enabled, set_grad_enabled,
+};
+use crate::context::{Ambient, op};
 use crate::{Result, Tensor};
 
 /// `f` of `primals`, and how fast that changes as they move along `tangents`.
@@ -48,13 +50,15 @@ pub fn jacobian(f: impl FnOnce(&Tensor) -> Result<Tensor>, x: &Tensor) -> Result
     op("jacobian", || {
         let y = &call.output;
         let shape = [y.shape(), x.shape()].concat();
-        if y.numel() <= x.numel() {
-            let row = |seed: &Tensor| Ok(call.pull_back(seed, call.is_tracked)?.swap_remove(0));
-            return vmap(row).call(&basis_like(y)?)?.reshape(shape);
+        // A custom op may have no forward mode. Any other error comes again below.
+        if x.numel() < y.numel()
+            && let Ok(transposed) = call.transposed()
+        {
+            let column = |tangent: &Tensor| transposed.push_forward(&[tangent]);
+            return vmap(column).out_dim(-1).call(&basis_like(x)?)?.reshape(shape);
         }
-        let transposed = call.transposed()?;
-        let column = |tangent: &Tensor| transposed.push_forward(&[tangent]);
-        vmap(column).out_dim(-1).call(&basis_like(x)?)?.reshape(shape)
+        let row = |seed: &Tensor| Ok(call.pull_back(seed, call.is_tracked)?.swap_remove(0));
+        vmap(row).call(&basis_like(y)?)?.reshape(shape)
     })
 }
 
@@ -109,7 +113,8 @@ impl Call {
 
     fn transposed(&self) -> Result<Transposed> {
         let seed = self.output.zeros_like().with_grad()?;
-        Ok(Transposed { grads: self.pull_back(&seed, true)?, seed, is_tracked: self.is_tracked })
+        let grads = Transposing::scoped(true, || self.pull_back(&seed, true))?;
+        Ok(Transposed { grads, seed, is_tracked: self.is_tracked })
     }
 }
 

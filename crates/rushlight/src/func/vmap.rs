@@ -125,10 +125,10 @@ impl Entry {
 
     /// The batches that `results` are examples of.
     fn leave(self, results: &[Tensor]) -> Result<Tensors> {
-        let Self { level, start, leaves, mut edges } = self;
+        let Self { level, start, leaves, edges } = self;
         let (tracked, outputs) = tracked(results);
         let subgraph = Subgraph::new(start, leaves, outputs);
-        edges.extend(subgraph.inputs[edges.len()..].iter().cloned().map(Some));
+        let edges = subgraph.edges(edges);
         stacked(level, results, &tracked, subgraph, edges)
     }
 }
@@ -175,8 +175,8 @@ fn backward(level: Level, subgraph: &Subgraph, step: &Step) -> Result<Vec<Option
 
     let examples: Tensors = found.iter().flatten().cloned().collect();
     let (tracked, outputs) = tracked(&examples);
-    let edges = entry.edges.into_iter().chain(step.edges().iter().cloned()).collect();
     let subgraph = subgraph.of_gradient(entry.leaves, outputs);
+    let edges = subgraph.edges(entry.edges.into_iter().chain(step.edges().iter().cloned()));
     let mut batches = stacked(level, &examples, &tracked, subgraph, edges)?.into_iter();
     Ok(found.iter().map(|grad| grad.as_ref().and_then(|_| batches.next())).collect())
 }

@@ -219,6 +219,7 @@ pub(super) fn on_gradient(hook: Hook) -> Hook {
         if !crate::autograd::wanted(&[output]) {
             return Ok(output.clone());
         }
+        crate::trace::note_user_rule();
         let hook = hook.clone();
         Ok(output.detach().with_rule(&[output], move |step| {
             let grad = context::at(None, || hook(step.grad()))?;

@@ -60,6 +60,8 @@ pub(crate) struct Trace {
     pub training: bool,
     /// Whether it has exchanges with other processes.
     pub exchanges: bool,
+    /// Whether a gradient's rule is the user's own code.
+    pub has_user_rules: bool,
     /// The ops that did without their fused kernels.
     pub fallbacks: Vec<Option<Site>>,
     /// For the trace of a backward pass, the input for each saved value. Any other refuses them.
@@ -258,6 +260,11 @@ pub(crate) fn depend_on(flag: &Flag, value: bool) {
 /// Notes that a layer of the function being traced is in training mode.
 pub(crate) fn note_training() {
     with_trace(|trace| trace.training = true);
+}
+
+/// Notes that the function being traced left a gradient's rule that is the user's own code.
+pub(crate) fn note_user_rule() {
+    with_trace(|trace| trace.has_user_rules = true);
 }
 
 /// Notes that the function being traced uses the generator with this identity.

@@ -1,7 +1,10 @@
 //! Gradients cross `compile`: back through its results, and in and out as values.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use rushlight::Gradients;
-use rushlight::autograd::{GradOptions, grad};
+use rushlight::autograd::{GradOptions, custom, grad};
 use rushlight::prelude::*;
 
 use crate::{assert_close, assert_same, gradcheck_twice, on_each_device, warnings_of};
@@ -253,5 +256,77 @@ fn a_part_compiled_under_autocast_gives_eager_gradients() -> Result<()> {
         let found = rushlight::autocast(Some(DType::BF16), || compiled.call(&x))?.backward()?;
         assert_same_gradients(&found, &expected, &layer.parameters())?;
     }
+    Ok(())
+}
+
+#[test]
+fn a_number_that_only_a_backward_rule_uses_may_change() -> Result<()> {
+    let strength = Arc::new(AtomicU32::new(0));
+    let layer = nn::Linear::with_bias(1, 1, false)?;
+    layer.weight.set(&tensor![[1.0]])?;
+    let of_hook = strength.clone();
+    let _hook =
+        layer.register_backward_hook("", move |g| Ok(g * -f64::from(of_hook.load(Relaxed))))?;
+    let hooked = compile(|x: &Tensor| layer.forward(x));
+    let reversed = compile(|x: &Tensor| {
+        let factor = -f64::from(strength.load(Relaxed));
+        custom([x], |[x]| Ok([x.clone()]), move |_, _, [g]| Ok([Some(g * factor)]))
+    });
+    let x = tensor![1.0].with_grad()?;
+    for step in 0..2 * MANY as u32 {
+        strength.store(step, Relaxed);
+        for y in [&hooked.call(&x)?, &reversed.call(&x)?[0]] {
+            assert_close(y.backward()?.of(&x)?, &[-f64::from(step)]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_backward_rule_that_stays_the_same_needs_one_plan() -> Result<()> {
+    let function = compile(|x: &Tensor| {
+        custom([&x.sin(), x], |[a, b]| Ok([a * b]), |[a, b], _, [g]| Ok([Some(g * b), Some(g * a)]))
+    });
+    let x = tensor![1.0].with_grad()?;
+    for _ in 0..MANY {
+        assert_close(function.call(&x)?[0].backward()?.of(&x)?, &[1f64.cos() + 1f64.sin()]);
+    }
+    assert_eq!(function.plan_count(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_weight_that_only_a_backward_rule_tracks_gets_its_second_derivative() -> Result<()> {
+    let w = Variable::parameter(tensor![2.0])?;
+    let scaled = |x: &Tensor| {
+        let of_rule = w.clone();
+        custom([x], |[x]| Ok([x * w.get()]), move |_, _, [g]| Ok([Some(g * of_rule.get())]))
+    };
+    let x = tensor![[3.0]].with_grad()?;
+    for [y] in [scaled(&x)?, compile(scaled).call(&x)?, rushlight::func::vmap(scaled).call(&x)?] {
+        let slope = grad(&[&y], &[&x], GradOptions::default().create_graph(true))?.remove(0);
+        assert_close((slope + w.get()).backward()?.of(&w)?, &[2.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_gradient_that_was_recorded_outlives_the_last_backward_pass_through_the_call() -> Result<()> {
+    let (function, x) =
+        (compile(|x: &Tensor| Ok((x * 2.0).exp().sin())), tensor![0.0].with_grad()?);
+    for _ in 0..3 {
+        let y = function.call(&x)?;
+        let slope = grad(&[&y], &[&x], GradOptions::default().create_graph(true))?.remove(0);
+        let expected = 6.0 * 1f64.cos() - 4.0 * 1f64.sin();
+        assert_close((slope + y).backward()?.of(&x)?, &[expected]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_function_may_turn_gradients_on_for_itself() -> Result<()> {
+    let function = compile(|x: &Tensor| rushlight::autograd::set_grad_enabled(true, || Ok(x * x)));
+    let x = tensor![3.0].with_grad()?;
+    assert_close(no_grad(|| function.call(&x))?.backward()?.of(&x)?, &[6.0]);
     Ok(())
 }

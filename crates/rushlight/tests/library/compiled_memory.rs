@@ -78,6 +78,35 @@ fn plans_for_many_lengths_and_their_backward_halves_peak_as_eager_mode_does() {
     assert!(whole <= 1.1 * eager && part <= 1.1 * eager, "{whole} and {part} against {eager}");
 }
 
+fn train_through_parts(case: &str) -> Result<()> {
+    let (lstm, linear) = (nn::LSTM::new(32, 32)?, nn::Linear::new(32, 32)?);
+    let recurrent = |x: &Tensor| Ok(lstm.forward(x, None)?.0);
+    let activation = |x: &Tensor| Ok((x * 2.0).tanh());
+    let (compiled_recurrent, compiled_activation) = (compile(recurrent), compile(activation));
+    let layers = |x: Tensor, activation: &dyn Fn(&Tensor) -> Result<Tensor>| {
+        (0..8).try_fold(x, |h, _| activation(&linear.forward(&h)?))
+    };
+    for _ in 0..3 {
+        let x = Tensor::randn([40, 32, 32])?;
+        let y = match case {
+            "lstm" => recurrent(&x),
+            "compiled lstm" => compiled_recurrent.call(&x),
+            "layers" => layers(x, &activation),
+            _ => layers(x, &|x| compiled_activation.call(x)),
+        };
+        drop(y?.square().mean(..)?.backward()?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_compiled_part_keeps_no_more_than_eager_mode_and_frees_it_as_soon() {
+    let cases = ["lstm", "compiled lstm", "layers", "compiled activations"];
+    let [lstm, compiled_lstm, layers, activations] = peaks(cases, train_through_parts);
+    assert!(compiled_lstm <= 1.1 * lstm, "{compiled_lstm} against {lstm}");
+    assert!(activations <= 1.1 * layers, "{activations} against {layers}");
+}
+
 fn predict(case: &str) -> Result<()> {
     let layer = || nn::Linear::new(512, 512);
     let model = nn::sequential![layer()?, layer()?, layer()?, layer()?];

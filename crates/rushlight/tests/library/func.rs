@@ -176,3 +176,38 @@ fn an_ensemble_is_one_model_mapped_over_its_weights() -> Result<()> {
     assert_same(&vmap(member).call(&weights)?, &x.matmul(&weights.transpose(1, 2)?)?);
     Ok(())
 }
+
+#[test]
+fn a_backward_rule_on_the_host_gives_a_jacobian_but_no_forward_mode() -> Result<()> {
+    let doubled = |x: &Tensor| {
+        rushlight::host_op("doubled", [x], [(DType::F32, x.shape())], |[x]| Ok([x * 2.0]))
+    };
+    let f = |x: &Tensor| {
+        let rule = move |_: &_, _: &_, [g]: &[Tensor; 1]| Ok(doubled(g)?.map(Some));
+        let [y] = rushlight::autograd::custom([x], |[x]| doubled(x), rule)?;
+        (y + x).repeat([2])
+    };
+    let (x, compiled) = (tensor![5.0], compile(f));
+    for _ in 0..2 {
+        assert_close(&jacobian(f, &x)?, &[3.0, 3.0]);
+        assert_close(&jacobian(|x| compiled.call(x), &x)?, &[3.0, 3.0]);
+    }
+    assert!(jvp(|[x]| f(x), [&x], [&x]).unwrap_err().to_string().contains("forward mode"));
+    assert_eq!(vmap(f).call(&Tensor::zeros([0, 1])?)?.shape(), [0, 2]);
+    Ok(())
+}
+
+#[test]
+fn a_backward_rule_in_tensor_ops_has_forward_mode_though_an_output_is_unused() -> Result<()> {
+    let first = |[a, b]: [&Tensor; 2]| {
+        let [y, _] = rushlight::autograd::custom(
+            [a, b],
+            |[a, b]| Ok([a * 2.0, b * 3.0]),
+            |_, _, [g, h]| Ok([Some(g * 2.0), Some(h * 3.0)]),
+        )?;
+        Ok(y)
+    };
+    let x = tensor![1.0];
+    assert_close(&jvp(first, [&x, &x], [&x, &x])?.1, &[2.0]);
+    Ok(())
+}

@@ -16,19 +16,34 @@ use rushlight::prelude::*;
 /// How many times the estimate of rounding error a result may be off by.
 const MARGIN: f64 = 8.0;
 
+/// How much of a program is compiled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Compiled {
+    Nothing,
+    /// Gradients then come back through it.
+    Forward,
+    All,
+}
+
 /// Two calls of `program`: all that they return, and what they leave in its variables.
-fn run(program: &Program, arithmetic: Arithmetic, compiled: bool) -> Result<Vec<Vec<f64>>> {
+fn run(program: &Program, arithmetic: Arithmetic, compiled: Compiled) -> Result<Vec<Vec<f64>>> {
     manual_seed(program.seed)?;
     let state = program.state(arithmetic)?;
-    let eager = |arguments: &[Tensor]| program.call(&state, arguments);
-    let (function, mut all) = (compile(eager), Vec::new());
+    let forward = |arguments: &[Tensor]| program.forward(&state, arguments);
+    let eager = |arguments: &[Tensor]| program.finish(&state, arguments, forward(arguments)?);
+    let (part, whole) = (compile(forward), compile(eager));
+    let mut all = Vec::new();
     for _ in 0..2 {
         let arguments = program.arguments(&state)?;
-        all.extend(if compiled { function.call(&arguments)? } else { eager(&arguments)? });
+        all.extend(match compiled {
+            Compiled::Nothing => eager(&arguments)?,
+            Compiled::Forward => program.finish(&state, &arguments, part.call(&arguments)?)?,
+            Compiled::All => whole.call(&arguments)?,
+        });
         // Reading shares the buffer, which the next call must then leave alone.
         all.push(state.variables[program.seed as usize % state.variables.len()].get());
     }
-    assert_eq!(function.plan_count(), usize::from(compiled));
+    assert_eq!(part.plan_count() + whole.plan_count(), usize::from(compiled != Compiled::Nothing));
     all.extend(state.variables.iter().map(Variable::get));
     all.iter().map(Tensor::to_vec).collect()
 }
@@ -45,12 +60,13 @@ fn distance(a: &[f64], b: &[f64]) -> f64 {
 
 fn check(seed: u64, scale: Scale) -> Result<()> {
     let program = Program::new(seed, scale);
-    let exact = run(&program, Arithmetic::Exact, false)?;
-    let noisy = run(&program, Arithmetic::Noisy, false)?;
-    let mut runs = vec![(Device::cpu(), false), (Device::cpu(), true)];
+    let exact = run(&program, Arithmetic::Exact, Compiled::Nothing)?;
+    let noisy = run(&program, Arithmetic::Noisy, Compiled::Nothing)?;
+    let ways = [Compiled::Nothing, Compiled::Forward, Compiled::All];
+    let mut runs = Vec::from(ways.map(|compiled| (Device::cpu(), compiled)));
     // The reference takes minutes over a large convolution. The run in f64 uses other kernels too.
     if !(matches!(scale, Scale::Large) && program.convolves()) {
-        runs.push((Device::reference(), seed.is_multiple_of(2)));
+        runs.push((Device::reference(), ways[seed as usize % ways.len()]));
     }
     for (device, compiled) in runs {
         let found = device.scope(|| run(&program, Arithmetic::Mixed, compiled))?;
@@ -61,7 +77,7 @@ fn check(seed: u64, scale: Scale) -> Result<()> {
             let error = distance(found, exact);
             assert!(
                 bound.is_finite() && error <= bound,
-                "result {result} on {device}, compiled {compiled}, is off by {error:e}, where \
+                "result {result} on {device}, compiled {compiled:?}, is off by {error:e}, where \
                  rounding explains {bound:e}, in {program:?}"
             );
         }

@@ -155,7 +155,8 @@ impl Program {
         Ok([draw(0)?.with_grad()?, draw(1)?])
     }
 
-    pub fn call(&self, state: &State, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
+    /// The loss, the last tensor and some other.
+    pub fn forward(&self, state: &State, arguments: &[Tensor]) -> Result<[Tensor; 3]> {
         let given = arguments.iter().cloned().chain(state.variables[..3].iter().map(Variable::get));
         let mut pool = given.map(|x| self.rounded(state, x)).collect::<Result<Vec<_>>>()?;
         for step in &self.steps {
@@ -163,8 +164,16 @@ impl Program {
             pool.push(self.rounded(state, self.apply(state, step, a, b)?)?);
         }
         let (last, other) = (&pool[pool.len() - 1], &pool[self.seed as usize % pool.len()]);
-        let mut loss = weighted_sum(&(last + pool[0].sin()))?;
+        Ok([weighted_sum(&(last + pool[0].sin()))?, last.clone(), other.clone()])
+    }
 
+    /// The gradients and the step, given the results of [`forward`](Self::forward).
+    pub fn finish(
+        &self,
+        state: &State,
+        arguments: &[Tensor],
+        [mut loss, last, other]: [Tensor; 3],
+    ) -> Result<Vec<Tensor>> {
         let parameters = state.variables.parameters();
         let mut sources: Vec<&dyn Source> = parameters.iter().map(|p| p as _).collect();
         sources.push(&arguments[0]);
@@ -181,7 +190,7 @@ impl Program {
         }
         state.optimizer.step(gradients)?;
         results.drain(..self.seed as usize % 3);
-        results.extend([last.clone(), other.clone()]);
+        results.extend([last, other]);
         Ok(results)
     }
 
