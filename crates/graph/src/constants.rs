@@ -17,6 +17,9 @@ const LEAST_SHARED: usize = 1 << 10;
 /// Buffers that differ mostly do so at once, so each piece that is compared is twice the last.
 const FIRST_PIECE: usize = 1 << 6;
 const LONGEST_PIECE: usize = 1 << 16;
+/// How many of its size a constant is compared with. Two traces make theirs in the same order, so
+/// the search starts at the last twin.
+const MOST_COMPARED: usize = 32;
 
 impl Graph {
     /// Replaces each constant by an equal one of `earlier`, if that has one.
@@ -31,15 +34,20 @@ impl Graph {
                 addresses.insert(Arc::as_ptr(buffer) as usize);
             }
         }
+        let mut last_twins: BTreeMap<usize, usize> = BTreeMap::new();
         for value in &mut self.values {
             let Source::Constant(buffer) = &mut value.source else { continue };
             if addresses.contains(&(Arc::as_ptr(buffer) as usize)) {
                 continue;
             }
-            for &(device, candidate) in by_size.get(&buffer.bytes()).into_iter().flatten() {
+            let Some(candidates) = by_size.get(&buffer.bytes()) else { continue };
+            let last = last_twins.entry(buffer.bytes()).or_default();
+            for at in (*last..candidates.len()).chain(0..*last).take(MOST_COMPARED) {
+                let (device, candidate) = candidates[at];
                 if device == value.device && same_contents(device, buffer, candidate)? == Some(true)
                 {
                     *buffer = candidate.clone();
+                    *last = at;
                     break;
                 }
             }
