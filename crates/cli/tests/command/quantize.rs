@@ -37,6 +37,20 @@ fn the_file_has_the_type_asked_for_and_generates_by_itself() {
 }
 
 #[test]
+fn the_split_is_the_published_one_whatever_the_class_makes_of_it() {
+    let desk = desk();
+    let mut tokenizer: Value = serde_json::from_slice(&desk.read("model/tokenizer.json")).unwrap();
+    let steps =
+        [json!({"type": "Digits", "individual_digits": true}), tokenizer["decoder"].clone()];
+    tokenizer["pre_tokenizer"] = json!({"type": "Sequence", "pretokenizers": steps});
+    desk.write("model/tokenizer.json", tokenizer.to_string());
+    let class = json!({"tokenizer_class": "GPT2Tokenizer", "bos_token": "<|im_end|>", "eos_token": "<|im_end|>", "unk_token": "<|im_end|>"});
+    desk.write("model/tokenizer_config.json", class.to_string());
+    desk.run("quantize model out.gguf");
+    assert!(desk.run("inspect out.gguf").contains("tokenizer.ggml.pre = smollm"));
+}
+
+#[test]
 fn a_file_that_is_its_own_source_is_kept() {
     let desk = desk();
     desk.run("quantize model out.gguf --type f32");

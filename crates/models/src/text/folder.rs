@@ -40,9 +40,11 @@ pub(super) fn read(files: &Pretrained) -> Result<Tokenizer> {
     inner.with_padding(None).with_truncation(None).map_err(failure)?;
     let added = added_tokens(files, &mut given, &inner)?;
 
+    let published_split = inner.get_pre_tokenizer().cloned();
     let build = |seen: &Config| assemble(inner, kind, added, seen, &given);
     let tokenizer = given.follow(&[&settings::KEYS, &kind.keys()], build);
     let mut tokenizer = tokenizer.map_err(about(format_args!("{files}: {SETTINGS}")))?;
+    tokenizer.published_split = published_split;
     tokenizer.chat_template = files.text("chat_template.jinja")?.or_else(|| template(&given));
     Ok(tokenizer)
 }

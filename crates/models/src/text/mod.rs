@@ -41,6 +41,8 @@ pub struct Tokenizer {
     roles: BTreeMap<&'static str, String>,
     chat_template: Option<String>,
     settings: Settings,
+    /// How `tokenizer.json` splits text, which a class may override. A GGUF file names this.
+    published_split: Option<tokenizers::PreTokenizerWrapper>,
 }
 
 impl Tokenizer {
@@ -57,7 +59,7 @@ impl Tokenizer {
         roles: BTreeMap<&'static str, String>,
         chat_template: Option<String>,
     ) -> Self {
-        Self { inner, roles, chat_template, settings: Settings::default() }
+        Self { inner, roles, chat_template, settings: Settings::default(), published_split: None }
     }
 
     /// Writes `tokenizer.json` and `tokenizer_config.json` into `folder`, as `transformers` does.

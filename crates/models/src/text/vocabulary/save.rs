@@ -113,7 +113,8 @@ impl Tokenizer {
     fn patterns(&self) -> Option<Vec<String>> {
         let mut patterns = Vec::new();
         let mut is_byte_level = false;
-        for step in steps(&json!(self.inner.get_pre_tokenizer()), "pretokenizers") {
+        let split = self.published_split.as_ref().or(self.inner.get_pre_tokenizer());
+        for step in steps(&json!(split), "pretokenizers") {
             let isolates = step["behavior"] == "Isolated"
                 || (step["behavior"] == "Removed" && step["invert"] == true);
             match step["type"].as_str()? {
