@@ -11,7 +11,8 @@ use super::cuts::Meeting;
 use super::rows::RowsByEdge;
 use super::sum::Sum;
 use super::{Edge, Gradients, Node, Part, Parts, Role, Step, nodes_behind};
-use crate::context::{self, Modes, Site};
+use crate::context::{self, Ambient, Modes, Site};
+use crate::dispatch::Averaged;
 use crate::error::{bail, ensure};
 use crate::tensor::Data;
 use crate::{Device, Error, ErrorKind, Result, Tensor, trace};
@@ -53,7 +54,9 @@ impl Walk<'_> {
     /// As [`run`](Self::run), but hands over each gradient as soon as it is final.
     pub fn announce(&self, roots: &[(&Tensor, Option<&Tensor>)], found: Found) -> Result<()> {
         let modes = Modes { grad: self.create_graph, autocast: None, ..context::modes() };
-        context::scoped(|context| &mut context.modes, modes, || self.walk(roots, found))
+        let mut walk =
+            || context::scoped(|context| &mut context.modes, modes, || self.walk(roots, found));
+        if self.nested { walk() } else { Averaged::scoped(None, walk) }
     }
 
     fn walk(&self, roots: &[(&Tensor, Option<&Tensor>)], found: Found) -> Result<()> {
@@ -105,7 +108,8 @@ impl Walk<'_> {
             context::at(site.or(context::site()), || {
                 let grads = sums.into_iter().map(|sum| self.total(&node, sum));
                 let grads = grads.collect::<Result<SmallVec<[_; 2]>>>()?;
-                for (output, grad) in grads.iter().enumerate() {
+                let whole = self.within(&node, &grads, &|output| is_target(&node, output))?;
+                for (output, grad) in whole.as_deref().unwrap_or(&grads).iter().enumerate() {
                     if let Some(grad) = grad
                         && is_target(&node, output)
                         && !unreachable.contains_key(&(node.address(), output))
@@ -125,6 +129,33 @@ impl Walk<'_> {
         Ok(())
     }
 
+    /// If a target is an output of a subgraph, its gradient may also come by way of the other outputs.
+    /// This gives all of it.
+    fn within(
+        &self,
+        node: &Arc<Node>,
+        grads: &[Option<Tensor>],
+        is_target: &dyn Fn(usize) -> bool,
+    ) -> Result<Option<Vec<Option<Tensor>>>> {
+        if self.nested || !node.is_subgraph {
+            return Ok(None);
+        }
+        let asked: Vec<bool> = (0..grads.len()).map(is_target).collect();
+        let other_has_gradient =
+            |output| (0..grads.len()).any(|i| i != output && grads[i].is_some());
+        if !(0..grads.len()).any(|output| asked[output] && other_has_gradient(output)) {
+            return Ok(None);
+        }
+        let rule = node.rule.lock().clone().ok_or_else(freed)?;
+        let wanted = alloc::vec![false; node.inputs.len()];
+        let parts = rule(&Step { node, grads, wanted: &wanted, asked: Some(&asked) })?;
+        let whole = |part| match part {
+            Some(Part::Whole(grad)) => Some(grad),
+            _ => None,
+        };
+        Ok(Some(parts.into_iter().map(whole).collect()))
+    }
+
     /// Runs one node's rule, and hands its answers to the nodes behind it.
     fn step(
         &self,
@@ -137,7 +168,7 @@ impl Walk<'_> {
         let rule = if retain { node.rule.lock().clone() } else { node.rule.lock().take() };
         let rule = rule.ok_or_else(freed)?;
         let wanted: SmallVec<[bool; 8]> = inputs.iter().map(Option::is_some).collect();
-        let parts = rule(&Step { node, grads, wanted: &wanted })?;
+        let parts = rule(&Step { node, grads, wanted: &wanted, asked: None })?;
         drop(rule);
         for ((part, place), edge) in parts.into_iter().zip(inputs).zip(&node.inputs) {
             if let (Some(part), Some(place), Some(edge)) = (part, place, edge) {

@@ -31,7 +31,7 @@ pub(crate) use engine::{Walk, freed, through};
 pub use gradcheck::gradcheck;
 pub use gradients::{Gradients, Source};
 pub(crate) use node::{Edge, Edges, Moment, Node, Parts, Role, Step};
-pub(crate) use node::{nodes_behind, parts, record, record_edges, wanted};
+pub(crate) use node::{nodes_behind, parts, record, record_edges, record_subgraph, wanted};
 pub(crate) use outline::Outline;
 pub(crate) use rows::Rows;
 pub(crate) use subgraph::Subgraph;

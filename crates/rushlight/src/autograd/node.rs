@@ -36,6 +36,9 @@ pub(crate) struct Node {
     pub role: Role,
     /// For a variable, whether any module has listed it, or any optimiser taken it.
     pub is_listed: AtomicBool,
+    /// Whether it stands for a [`Subgraph`](super::Subgraph), in which one output may be computed
+    /// from another.
+    pub(super) is_subgraph: bool,
     made: Moment,
     /// Empty for a leaf.
     pub inputs: Edges,
@@ -124,6 +127,7 @@ impl Node {
             site: context::site(),
             role,
             is_listed: AtomicBool::new(false),
+            is_subgraph: false,
             made: Moment::latest(),
             inputs: SmallVec::new(),
             outputs: Lock::new([value.spec().clone()].into()),
@@ -188,6 +192,9 @@ pub(crate) struct Step<'a> {
     /// The gradient of each output; at least one is present.
     pub grads: &'a [Option<Tensor>],
     pub(super) wanted: &'a [bool],
+    /// Only ever given to a subgraph's rule, which then answers for its outputs and not its inputs:
+    /// with the whole gradient of each that is marked here, by way of the others too.
+    pub asked: Option<&'a [bool]>,
 }
 
 impl Step<'_> {
@@ -240,7 +247,7 @@ pub(crate) fn record(
     rule: impl Fn(&Step) -> Result<Parts> + Send + Sync + 'static,
 ) {
     if wanted(inputs) {
-        attach(edges_of(inputs), outputs, Arc::new(rule));
+        attach(edges_of(inputs), outputs, Arc::new(rule), false);
     }
 }
 
@@ -251,7 +258,18 @@ pub(crate) fn record_edges(
     rule: impl Fn(&Step) -> Result<Parts> + Send + Sync + 'static,
 ) {
     if inputs.iter().any(Option::is_some) && is_grad_enabled() {
-        attach(inputs, outputs, Arc::new(rule));
+        attach(inputs, outputs, Arc::new(rule), false);
+    }
+}
+
+/// [`record_edges`], for a subgraph. Its rule also answers for [`Step::asked`].
+pub(crate) fn record_subgraph(
+    inputs: Edges,
+    outputs: &mut [Tensor],
+    rule: impl Fn(&Step) -> Result<Parts> + Send + Sync + 'static,
+) {
+    if inputs.iter().any(Option::is_some) && is_grad_enabled() {
+        attach(inputs, outputs, Arc::new(rule), true);
     }
 }
 
@@ -259,11 +277,12 @@ fn edges_of(inputs: &[&Tensor]) -> Edges {
     inputs.iter().map(|input| input.edge().cloned()).collect()
 }
 
-fn attach(inputs: Edges, outputs: &mut [Tensor], rule: Rule) {
+fn attach(inputs: Edges, outputs: &mut [Tensor], rule: Rule, is_subgraph: bool) {
     let node = Arc::new(Node {
         site: context::site(),
         role: Role::Op,
         is_listed: AtomicBool::new(false),
+        is_subgraph,
         made: Moment::latest(),
         inputs,
         outputs: Lock::new(outputs.iter().map(|output| output.spec().clone()).collect()),

@@ -67,18 +67,39 @@ impl Subgraph {
         Ok(self.inputs.iter().map(|edge| Some((found.at(edge)?.clone(), index(edge)))).collect())
     }
 
+    /// The whole gradient of each output that is `asked` for; see [`Step::asked`](super::Step).
+    pub fn at_outputs(
+        &self,
+        grads: &[Option<Tensor>],
+        asked: &[bool],
+    ) -> Result<Vec<Option<Tensor>>> {
+        let seeds = self.seeds(grads);
+        let roots: Vec<_> = seeds.iter().map(|(root, grad)| (root, Some(*grad))).collect();
+        let outputs = self.outputs.iter().zip(asked);
+        let targets: Vec<&Edge> =
+            outputs.filter(|(_, asked)| **asked).map(|(edge, _)| edge).collect();
+        let create_graph = is_grad_enabled();
+        let walk =
+            Walk { targets: Some(&targets), retain_graph: true, create_graph, ..Walk::default() };
+        let found = walk.run(&roots)?;
+        Ok(self.outputs.iter().map(|edge| found.at(edge).cloned()).collect())
+    }
+
+    /// For each output that has a gradient, a tensor that stands there, and that gradient.
+    fn seeds<'a>(&self, grads: &'a [Option<Tensor>]) -> Vec<(Tensor, &'a Tensor)> {
+        let seed = |(edge, grad): (&Edge, &'a Option<Tensor>)| {
+            grad.as_ref().map(|grad| (grad.clone().with_edge(Some(edge.clone())), grad))
+        };
+        self.outputs.iter().zip(grads).filter_map(seed).collect()
+    }
+
     fn walk(
         &self,
         grads: &[Option<Tensor>],
         wanted: &[bool],
         keeps_rows: bool,
     ) -> Result<Gradients> {
-        let given = self.outputs.iter().zip(grads);
-        let seeds: Vec<(Tensor, &Tensor)> = given
-            .filter_map(|(edge, grad)| {
-                grad.as_ref().map(|grad| (grad.clone().with_edge(Some(edge.clone())), grad))
-            })
-            .collect();
+        let seeds = self.seeds(grads);
         let roots: Vec<_> = seeds.iter().map(|(root, grad)| (root, Some(*grad))).collect();
         let inputs = self.inputs.iter().zip(wanted);
         let targets: Vec<&Edge> =

@@ -137,7 +137,8 @@ impl Tape {
             Tensor::filled(&spec.layout.shape, 0.into(), spec.dtype, device).ok()
         };
         let grads: Vec<Option<Tensor>> = self.results.iter().map(zeros).collect();
-        let arguments = Flat::of(&(grads, vec![true; self.subgraph.inputs.len()]));
+        let arguments =
+            Flat::of(&(grads, vec![true; self.subgraph.inputs.len()], None::<Vec<bool>>));
         // A rule that fails says so if a gradient does come back.
         self.sample = no_grad(|| self.trace_half(&arguments)).ok();
     }
@@ -189,7 +190,9 @@ impl Tape {
         frame.edges = self.subgraph.edges(own.chain(inherited));
         let mut tracked: Tensors = self.results.iter().map(|&i| results[i].clone()).collect();
         let frame = Arc::new(frame);
-        record_edges(frame.edges.clone(), &mut tracked, move |step| frame.backward(step));
+        autograd::record_subgraph(frame.edges.clone(), &mut tracked, move |step| {
+            frame.backward(step)
+        });
         for (&number, result) in self.results.iter().zip(tracked) {
             results[number] = result;
         }
@@ -200,12 +203,20 @@ impl Tape {
         }
     }
 
-    /// Traces the backward half for these `arguments`: the gradients that have come, and which
-    /// are wanted.
+    /// Traces the backward half for these `arguments`: the gradients that have come, which are
+    /// wanted, and what is [asked](Step::asked).
     fn trace_half(&self, arguments: &Flat) -> Result<Arc<Capture>> {
         let function = |arguments: Flat| {
-            let (grads, wanted): (Vec<Option<Tensor>>, Vec<bool>) = arguments.build();
-            Ok(Flat::of(&self.subgraph.pull_back_in_rows(&grads, &wanted)?))
+            let (grads, wanted, asked): (Vec<Option<Tensor>>, Vec<bool>, Option<Vec<bool>>) =
+                arguments.build();
+            let found = match asked {
+                None => self.subgraph.pull_back_in_rows(&grads, &wanted)?,
+                Some(asked) => {
+                    let found = self.subgraph.at_outputs(&grads, &asked)?;
+                    found.into_iter().map(|grad| Some((grad?, None))).collect()
+                }
+            };
+            Ok(Flat::of(&found))
         };
         // The half is for any later call too, wherever that is made.
         let trace =
@@ -273,7 +284,8 @@ impl Frame {
             |grad: &Tensor| plain(&if tracked { grad.clone() } else { grad.detach() });
         let grads = step.grads.iter().map(|grad| grad.as_ref().map(as_argument).transpose());
         let wanted: Vec<bool> = (0..self.edges.len()).map(|input| step.wants(input)).collect();
-        let arguments = Flat::of(&(grads.collect::<Result<Vec<_>>>()?, wanted));
+        let arguments =
+            Flat::of(&(grads.collect::<Result<Vec<_>>>()?, wanted, step.asked.map(Vec::from)));
 
         let mut halves = self.tape().halves.lock().clone().into_iter();
         loop {

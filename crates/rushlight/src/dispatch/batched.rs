@@ -19,6 +19,12 @@ ambient! {
     pub(crate) Levels: Vec<Level> = Vec::new();
 }
 
+ambient! {
+    /// The level whose backward pass is running, if all that will be kept of a shared tensor's
+    /// gradients is their sum. A rule may then give every example their mean.
+    pub(crate) Averaged: Option<Level> = None;
+}
+
 /// One call of `vmap`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Level {

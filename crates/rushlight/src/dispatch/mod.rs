@@ -6,7 +6,7 @@ mod host;
 
 use alloc::sync::Arc;
 
-pub(crate) use batched::{Batch, Level, Levels};
+pub(crate) use batched::{Averaged, Batch, Level, Levels};
 pub(crate) use host::HostCall;
 use rushlight_graph::Work;
 use rushlight_graph::array::ArrayOp;

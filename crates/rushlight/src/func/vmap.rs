@@ -5,10 +5,10 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::autograd::{self, Edge, Edges, Moment, Part, Step, Subgraph, record_edges};
+use crate::autograd::{self, Edge, Edges, Moment, Part, Step, Subgraph, record_subgraph};
 use crate::compile::Flat;
-use crate::context::op;
-use crate::dispatch::Level;
+use crate::context::{Ambient, op};
+use crate::dispatch::{Averaged, Level};
 use crate::error::{bail, ensure};
 use crate::tensor::Tensors;
 use crate::{Function, Result, Tensor};
@@ -152,15 +152,30 @@ fn stacked(
         |example: &Tensor| example.check().and(example.decoded()).map(|x| level.stack_of(&x));
     let mut batches = examples.iter().map(stack).collect::<Result<Tensors>>()?;
     let mut outputs: Tensors = tracked.iter().map(|&number| batches[number].clone()).collect();
-    record_edges(edges, &mut outputs, move |step| {
+    record_subgraph(edges, &mut outputs, move |step| {
         let grads = backward(level, &subgraph, step)?;
-        // What the examples share gets a gradient from each, and the walk adds them up.
-        Ok(grads.into_iter().map(|grad| grad.map(Part::Whole)).collect())
+        let part = |(input, grad): (usize, Option<Tensor>)| match grad {
+            Some(grad) if step.asked.is_none() => as_part(grad, &step.edges()[input]).map(Some),
+            grad => Ok(grad.map(Part::Whole)),
+        };
+        grads.into_iter().enumerate().map(part).collect()
     });
     for (&number, output) in tracked.iter().zip(outputs) {
         batches[number] = output;
     }
     Ok(batches)
+}
+
+/// What the examples share gets a gradient from each, and the walk adds them up. If they are all
+/// one, a product is quicker.
+fn as_part(grads: Tensor, edge: &Option<Edge>) -> Result<Part> {
+    let rank = |edge: &Edge| edge.node.outputs.lock()[edge.output].layout.rank();
+    let is_shared = edge.as_ref().is_some_and(|edge| rank(edge) < grads.rank());
+    let examples = grads.shape()[0];
+    if is_shared && examples > 1 && grads.layout().strides[0] == 0 && !grads.requires_grad() {
+        return grads.select(0, 0)?.try_mul(examples).map(Part::Whole);
+    }
+    Ok(Part::Whole(grads))
 }
 
 /// The backward pass is `vmap` of the function's own.
@@ -171,7 +186,13 @@ fn backward(level: Level, subgraph: &Subgraph, step: &Step) -> Result<Vec<Option
         grads.push(grad.as_ref().map(|grad| entry.example_of(grad)).transpose()?);
     }
     let wanted: Vec<bool> = (0..subgraph.inputs.len()).map(|input| step.wants(input)).collect();
-    let found = subgraph.pull_back(&grads, &wanted)?;
+    let found = match step.asked {
+        Some(asked) => subgraph.at_outputs(&grads, asked)?,
+        None => {
+            let averaged = (!autograd::is_grad_enabled()).then_some(level);
+            Averaged::scoped(averaged, || subgraph.pull_back(&grads, &wanted))?
+        }
+    };
 
     let examples: Tensors = found.iter().flatten().cloned().collect();
     let (tracked, outputs) = tracked(&examples);

@@ -5,8 +5,8 @@ use rushlight_kernel::{Layout, Op, Shape, Spec};
 use smallvec::SmallVec;
 
 use crate::autograd::parts;
-use crate::context::op;
-use crate::dispatch::Kernel;
+use crate::context::{Ambient, op};
+use crate::dispatch::{Averaged, Kernel};
 use crate::error::{bail, ensure};
 use crate::tensor::shape::{broadcast, check_size, expands_to};
 use crate::{DType, Result, Tensor};
@@ -107,6 +107,7 @@ pub(super) fn product(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<T
     let saved_a = b.requires_grad().then(|| a.clone());
     let saved_b = a.requires_grad().then(|| b.clone());
     let flipped = [a, b].map(|operand| is_column_major(operand.layout()));
+    let is_shared = !b.is_batched();
     let result = match kernel.on_blocks()? {
         Some(result) => result,
         None => kernel.one()?,
@@ -120,8 +121,15 @@ pub(super) fn product(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<T
         };
         let da =
             saved_b.as_ref().filter(|_| step.wants(0)).map(|b| oriented(grad, &t(b), flipped[0]));
-        let db =
-            saved_a.as_ref().filter(|_| step.wants(1)).map(|a| oriented(&t(a), grad, flipped[1]));
+        let for_b = |a: &Tensor| match Averaged::with(|level| *level) {
+            // One product over all the rows of a `vmap` spares a gradient for each example.
+            Some(level) if is_shared && last == 1 && level.size > 0 && a.dtype() != DType::F16 => {
+                let rows = |x: &Tensor| level.stack_of(x).flatten(0, 1);
+                oriented(&t(&rows(a)?), &rows(grad)?, flipped[1])?.try_div(level.size)
+            }
+            _ => oriented(&t(a), grad, flipped[1]),
+        };
+        let db = saved_a.as_ref().filter(|_| step.wants(1)).map(for_b);
         Ok(parts![da.transpose()?, db.transpose()?, grad.clone()])
     }))
 }

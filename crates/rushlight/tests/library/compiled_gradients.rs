@@ -330,3 +330,28 @@ fn a_function_may_turn_gradients_on_for_itself() -> Result<()> {
     assert_close(no_grad(|| function.call(&x))?.backward()?.of(&x)?, &[6.0]);
     Ok(())
 }
+
+#[test]
+fn one_result_has_a_gradient_by_way_of_another() -> Result<()> {
+    let stages = |x: &Tensor| {
+        let first = x.sin();
+        let second = first.square() + x;
+        Ok([&first * second.exp(), second, first])
+    };
+    let (compiled, mapped) = (compile(stages), rushlight::func::vmap(stages));
+    let both = compile(|x: &Tensor| mapped.call(x));
+    let x = Tensor::randn([2, 3])?.with_grad()?;
+    let slopes = |[last, second, first]: [Tensor; 3]| {
+        let loss = (last + first.cos()).sum(..)?;
+        let options = GradOptions::default().create_graph(true);
+        let slopes = Tensor::stack(&grad(&[&loss], &[&first, &second, &x], options)?, 0)?;
+        Tensor::cat(&[crate::gradient(&slopes.square(), &x)?.unsqueeze(0)?, slopes], 0)
+    };
+    let expected = slopes(stages(&x)?)?;
+    for _ in 0..3 {
+        for results in [compiled.call(&x)?, mapped.call(&x)?, both.call(&x)?] {
+            assert_same(&slopes(results)?, &expected);
+        }
+    }
+    Ok(())
+}

@@ -129,3 +129,18 @@ fn only_a_frozen_weight_is_packed_and_all_shapes_share_it() {
         "{trainable} {frozen} {many}"
     );
 }
+
+fn train_mapped(case: &str) -> Result<()> {
+    let model =
+        nn::sequential![nn::Linear::new(256, 256)?, Tensor::tanh, nn::Linear::new(256, 256)?];
+    let (x, mapped) =
+        (Tensor::randn([64, 256])?, rushlight::func::vmap(|x: &Tensor| model.forward(x)));
+    let y = if case == "mapped" { mapped.call(&x)? } else { model.forward(&x)? };
+    y.square().sum(..)?.backward().map(drop)
+}
+
+#[test]
+fn a_backward_pass_through_vmap_keeps_one_gradient_of_a_linear_layer() {
+    let [plain, mapped] = peaks(["plain", "mapped"], train_mapped);
+    assert!(mapped <= 1.5 * plain, "{mapped} against {plain}");
+}

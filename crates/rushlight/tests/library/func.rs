@@ -13,6 +13,7 @@ const FUNCTIONS: &[(&str, Function)] = &[
     ("reduce", |x, y| (x * y).logsumexp(0)?.try_add(y.var(..)?)),
     ("matmul", |x, y| x.matmul(&y.transpose(0, 1)?)),
     ("vector", |x, y| x.i(0)?.linear(y, Some(&y.i((.., 0))?))),
+    ("tied", |x, y| x.linear(&y.tanh(), None)?.matmul(y)?.try_mul(y)),
     ("scan", |x, y| (x + y).cumsum(1)),
     ("sort", |x, y| y.gather(1, &x.argsort(1)?)),
     ("lookup", |x, y| y.index_select(0, &x.argmax(0)?)),
