@@ -83,7 +83,7 @@ impl Place {
 }
 
 /// Whether a program adds its second input, and whether it then takes a ReLU, if that is all.
-fn add_and_relu(program: &Program, dtype: DType) -> Option<(bool, bool)> {
+pub(super) fn add_and_relu(program: &Program, dtype: DType) -> Option<(bool, bool)> {
     let &[result] = &program.outputs[..] else { return None };
     let step = |register: usize| Some(&program.instructions[register]).filter(|s| s.dtype == dtype);
     let relu = step(result)?.opcode == Opcode::Unary(Unary::Relu);

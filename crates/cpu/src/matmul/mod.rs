@@ -13,6 +13,7 @@ mod prepacked;
 mod register;
 mod sheet;
 mod tile;
+mod tiny;
 
 use alloc::boxed::Box;
 use core::ops::Range;
@@ -105,6 +106,9 @@ fn should_transpose(left: &Matrix, right: &Matrix, output: &Matrix) -> bool {
 
 impl<T: Sum> Matmul<T> {
     fn prepare(level: Level, epilogue: &Map, call: &Call) -> Box<dyn Launch> {
+        if let Some(launch) = tiny::prepare::<T>(level, epilogue, call) {
+            return launch;
+        }
         let kernels = T::kernels(level);
         let (left, right) = (Side::new(0, &call.inputs[0]), Side::new(1, &call.inputs[1]));
         let rank = call.outputs[0].layout.rank();

@@ -14,10 +14,16 @@ pub(crate) trait Sum: Copy + Default + PartialOrd + Send + Sync + 'static {
     fn plus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
     fn kernels(level: Level) -> &'static Kernels<Self>;
+
+    /// `self + a · b`, in code that is compiled with a fused multiply-add.
+    #[inline(always)]
+    fn plus_fused(self, a: Self, b: Self) -> Self {
+        self.plus(a.times(b))
+    }
 }
 
 macro_rules! sum {
-    ($type:ty, $dtype:ident, $plus:expr, $times:expr, |$level:pat_param| $kernels:expr) => {
+    ($type:ty, $dtype:ident, $plus:expr, $times:expr, |$level:pat_param| $kernels:expr $(, $fused:path)?) => {
         impl Sum for $type {
             const DTYPE: DType = DType::$dtype;
             #[inline(always)]
@@ -31,17 +37,37 @@ macro_rules! sum {
             fn kernels($level: Level) -> &'static Kernels<Self> {
                 $kernels
             }
+            $(
+                // Only `std` has the instruction by name.
+                #[cfg(feature = "std")]
+                #[inline(always)]
+                fn plus_fused(self, a: Self, b: Self) -> Self {
+                    $fused(a, b, self)
+                }
+            )?
         }
     };
 }
 
-sum!(f32, F32, |a, b| a + b, |a, b| a * b, |level| {
-    with_vector!(level, V => &const { Kernels::<f32>::new::<V>() })
-});
-sum!(f64, F64, |a, b| a + b, |a, b| a * b, |level| {
-    // Each array fills two vectors.
-    with_vector!(level, V => &const { Kernels::plain::<Array<V, f64, { V::LANES.next_multiple_of(2) }>>() })
-});
+sum!(
+    f32,
+    F32,
+    |a, b| a + b,
+    |a, b| a * b,
+    |level| with_vector!(level, V => &const { Kernels::<f32>::new::<V>() }),
+    f32::mul_add
+);
+sum!(
+    f64,
+    F64,
+    |a, b| a + b,
+    |a, b| a * b,
+    |level| {
+        // Each array fills two vectors.
+        with_vector!(level, V => &const { Kernels::plain::<Array<V, f64, { V::LANES.next_multiple_of(2) }>>() })
+    },
+    f64::mul_add
+);
 sum!(i64, I64, i64::wrapping_add, i64::wrapping_mul, |_| {
     &const { Kernels::plain::<Array<crate::simd::portable::Portable, i64, 2>>() }
 });
@@ -117,6 +143,12 @@ impl<V: Vector, T: Sum, const N: usize> Register for Array<V, T, N> {
     }
     #[inline(always)]
     fn plus_product(self, a: Self, b: Self) -> Self {
+        if V::FUSED {
+            return Self(
+                from_fn(|lane| self.0[lane].plus_fused(a.0[lane], b.0[lane])),
+                PhantomData,
+            );
+        }
         self.plus(Self(from_fn(|lane| a.0[lane].times(b.0[lane])), PhantomData))
     }
     #[inline(always)]

@@ -1,0 +1,99 @@
+//! Many products of the small matrices that geometry uses. Setting up the microkernel for one takes
+//! several times as long as its arithmetic.
+
+use alloc::boxed::Box;
+use core::ops::Range;
+
+use rushlight_kernel::{Buffer, Call, Launch, Map, Result};
+
+use super::finish::add_and_relu;
+use super::{Side, Sum};
+use crate::pool;
+use crate::simd::{Level, Vector, vectorized, with_vector};
+
+/// The most rows, columns and depth.
+const SIDE: usize = 4;
+/// The products that make a task, of some tens of microseconds. Fewer go to the microkernel, which
+/// is then quick enough.
+const TASK: usize = 1024;
+
+/// The left side, the right side and the output.
+type Operands = [Side; 3];
+
+struct Tiny {
+    operands: Operands,
+    count: usize,
+    multiply: unsafe fn(&Operands, [&Buffer; 3], Range<usize>),
+}
+
+/// `None` unless the call is of many such products, with nothing fused.
+pub(super) fn prepare<T: Sum>(
+    level: Level,
+    epilogue: &Map,
+    call: &Call,
+) -> Option<Box<dyn Launch>> {
+    let ([left, right], [output]) = (call.inputs, call.outputs) else { return None };
+    let (batch, sides) = output.layout.shape.split_at(output.layout.rank() - 2);
+    let (count, depth) = (batch.iter().product(), right.layout.shape[batch.len()]);
+    let suits = count >= TASK
+        && sides.iter().chain([&depth]).all(|side| (1..=SIDE).contains(side))
+        && [left, right, output].iter().all(|spec| spec.dtype == T::DTYPE)
+        && add_and_relu(&epilogue.program, T::DTYPE) == Some((false, false));
+    if !suits {
+        return None;
+    }
+    let operands = [Side::new(0, left), Side::new(1, right), Side::new(2, output)];
+    let multiply = with_vector!(level, V => multiply::<V, T> as _);
+    Some(Box::new(Tiny { operands, count, multiply }))
+}
+
+impl Launch for Tiny {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+        let tasks = self.count / TASK;
+        pool::run(tasks, |task| {
+            let products = pool::split(self.count, tasks, task);
+            // SAFETY: the buffers are those planned for, and each task has products of its own.
+            unsafe { (self.multiply)(&self.operands, [inputs[0], inputs[1], outputs[0]], products) }
+        });
+        Ok(())
+    }
+}
+
+/// Sums in the microkernel's order, and with its rounding.
+///
+/// # Safety
+/// The buffers hold the operands, and nothing else uses these `products` of the output.
+unsafe fn multiply<V: Vector, T: Sum>(
+    operands: &Operands,
+    buffers: [&Buffer; 3],
+    products: Range<usize>,
+) {
+    let [left, right, output] = [0, 1, 2].map(|i| operands[i].matrix.within(buffers[i]));
+    let ([rows, depth], columns) = (left.shape, right.shape[1]);
+    vectorized!(V, {
+        for product in products {
+            let offset = |operand: usize| operands[operand].batch.offset(product);
+            let offsets = [offset(0), offset(1), offset(2)];
+            for row in 0..rows {
+                for column in 0..columns {
+                    let mut sum = T::default();
+                    // With a constant bound, this unrolls.
+                    for step in 0..SIDE {
+                        if step < depth {
+                            // SAFETY: each is an element of its operand.
+                            let a = unsafe { *left.at::<T>(row, step).wrapping_offset(offsets[0]) };
+                            // SAFETY: likewise.
+                            let b =
+                                unsafe { *right.at::<T>(step, column).wrapping_offset(offsets[1]) };
+                            sum =
+                                if V::FUSED { sum.plus_fused(a, b) } else { sum.plus(a.times(b)) };
+                        }
+                    }
+                    let to = output.at::<T>(row, column).wrapping_offset(offsets[2]).cast_mut();
+                    // SAFETY: the caller gave this product of the output to this task.
+                    unsafe { to.write(sum) };
+                }
+            }
+        }
+    })
+}
