@@ -10,6 +10,7 @@ extern crate std;
 mod attention;
 mod conv;
 mod index;
+pub mod linalg;
 mod lines;
 mod map;
 mod matmul;
@@ -20,6 +21,7 @@ pub mod pool;
 mod quantized;
 mod recurrence;
 mod reduce;
+pub mod routine;
 mod rows;
 pub mod scratch;
 #[allow(unused, reason = "not every kernel needs every operation")]

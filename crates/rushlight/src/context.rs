@@ -73,11 +73,18 @@ pub(crate) struct Modes {
     pub autocast: Option<DType>,
     /// Where new tensors go, if not to the CPU.
     pub device: Option<Device>,
+    /// Whether what is traced will run where there is no host to call. An op that can do without
+    /// its host op then does.
+    pub hostless: bool,
+}
+
+impl Modes {
+    pub const DEFAULT: Self = Self { grad: true, autocast: None, device: None, hostless: false };
 }
 
 ambient! {
     Settings: Context = Context {
-        modes: Modes { grad: true, autocast: None, device: None },
+        modes: Modes::DEFAULT,
         site: None,
         uninitialized: false,
         detect_anomaly: false,
@@ -128,6 +135,12 @@ impl<A: Ambient, V> Drop for Restore<A, V> {
 
 pub(crate) fn modes() -> Modes {
     with(|context| context.modes)
+}
+
+/// Runs `f`, which traces a function for export.
+#[cfg(any(feature = "aot", feature = "plan"))]
+pub(crate) fn hostless<T>(f: impl FnOnce() -> T) -> T {
+    scoped(|context| &mut context.modes.hostless, true, f)
 }
 
 pub(crate) fn site() -> Option<Site> {

@@ -21,6 +21,8 @@ pub(crate) enum Fault {
     TooFewWeights,
     TooFewToScatter,
     Singular,
+    NotPositiveDefinite,
+    UncoveredSample,
 }
 
 /// The index for the first fault; the others follow downwards. No user's index is likely to be here.
@@ -44,6 +46,8 @@ impl Fault {
         Self::TooFewWeights,
         Self::TooFewToScatter,
         Self::Singular,
+        Self::NotPositiveDefinite,
+        Self::UncoveredSample,
     ];
 
     pub fn index(self) -> i64 {
@@ -92,6 +96,10 @@ impl Fault {
             }
             Self::TooFewToScatter => "the mask has more places than the source can fill",
             Self::Singular => "a matrix is singular",
+            Self::NotPositiveDefinite => "a matrix is not positive definite, or holds NaN",
+            Self::UncoveredSample => {
+                "the windows leave a sample uncovered; set `center`, or shorten the hop"
+            }
         }
     }
 }

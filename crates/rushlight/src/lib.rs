@@ -56,7 +56,10 @@ pub use device::{Device, num_threads, set_num_threads};
 pub use error::{Error, ErrorKind, Result};
 pub use generator::{Generator, manual_seed};
 pub use ops::{AddmmOptions, CloseOptions, DistanceOptions, NanToNumOptions, Reduce};
+pub use ops::{ComplexOperand, ComplexTensor, TriangularOptions, WindowOptions};
 pub use ops::{CovOptions, QuantileInterpolation, SparseTensor};
+#[cfg(feature = "fft")]
+pub use ops::{FftNorm, FftOptions, StftOptions};
 pub use ops::{Operand, autocast, host_op};
 pub use pool::Pool;
 pub use rushlight_kernel::program::{Expr, IntoExpr};

@@ -25,6 +25,9 @@ table! { |a| -> Vec<Tensor>;
     "Laplace.entropy" => laplace(a, "")?.entropy()?;
     "Laplace.kl" => kl_divergence(&laplace(a, "p_")?, &laplace(a, "q_")?)?;
     "Laplace.log_prob" => laplace(a, "")?.log_prob(a.tensor("value"))?;
+    "MultivariateNormal.entropy" => multivariate(a, "")?.entropy()?;
+    "MultivariateNormal.kl" => kl_divergence(&multivariate(a, "p_")?, &multivariate(a, "q_")?)?;
+    "MultivariateNormal.log_prob" => multivariate(a, "")?.log_prob(a.tensor("value"))?;
     "Normal.entropy" => normal(a, "")?.entropy()?;
     "Normal.kl" => kl_divergence(&normal(a, "p_")?, &normal(a, "q_")?)?;
     "Normal.log_prob" => normal(a, "")?.log_prob(a.tensor("value"))?;
@@ -71,6 +74,14 @@ fn gamma(a: &Args, prefix: &str) -> Result<Gamma> {
 
 fn laplace(a: &Args, prefix: &str) -> Result<Laplace> {
     Laplace::new(given(a, prefix, "loc"), given(a, prefix, "scale"))
+}
+
+fn multivariate(a: &Args, prefix: &str) -> Result<MultivariateNormal> {
+    let loc = given(a, prefix, "loc");
+    match optional(a, prefix, "covariance_matrix") {
+        Some(covariance) => MultivariateNormal::new(loc, covariance),
+        None => MultivariateNormal::from_scale_tril(loc, &given(a, prefix, "scale_tril").tril(0)?),
+    }
 }
 
 fn normal(a: &Args, prefix: &str) -> Result<Normal> {

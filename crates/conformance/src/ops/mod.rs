@@ -2,7 +2,9 @@
 
 mod distributions;
 mod elementwise;
+mod fourier;
 mod indexing;
+mod linalg;
 mod losses;
 mod matrices;
 mod reductions;
@@ -19,7 +21,9 @@ use crate::table::{Table, find};
 const TABLES: &[Table<Vec<Tensor>>] = &[
     distributions::TABLE,
     elementwise::TABLE,
+    fourier::TABLE,
     indexing::TABLE,
+    linalg::TABLE,
     losses::TABLE,
     matrices::TABLE,
     reductions::TABLE,

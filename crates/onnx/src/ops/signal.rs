@@ -1,17 +1,13 @@
-//! Fourier transforms, as products with small matrices, and their windows.
+//! Fourier transforms, and their windows.
 
 use std::f64::consts::TAU;
 
-use rushlight::{DType, Result, Tensor};
+use rushlight::{ComplexTensor, DType, FftOptions, Result, Tensor};
 
 use super::call::axis;
-use super::shape::framed;
 use super::{Call, Operator, many, same, zip};
-use crate::error::ensure;
+use crate::error::{bail, ensure};
 use crate::{ElementType, Value};
-
-/// A longer transform is split in two, if its length has a factor.
-const DIRECT: usize = 64;
 
 pub(super) const OPERATORS: &[Operator] = &[
     same("DFT", dft),
@@ -41,50 +37,30 @@ fn window(n: &Call, [a, b, c]: [f64; 3]) -> Result<Vec<Value>> {
     typed(n, &angles.map(|x| a - b * x.cos() + c * (x * 2).cos()))
 }
 
-/// Real and imaginary parts.
-type Complex = [Tensor; 2];
-
-/// `exp(sign · 2πi · row · column / len)`.
-fn roots([rows, columns]: [usize; 2], len: usize, sign: f64, dtype: DType) -> Result<Complex> {
-    let turns = Tensor::arange(rows)?.outer(&Tensor::arange(columns)?)?.remainder(len)?;
-    let angles = turns.to(dtype)?.try_mul(sign * TAU / len as f64)?;
-    Ok([angles.cos(), angles.sin()])
+/// The samples, from a last dimension of one number or two, and whether they are real.
+fn samples(x: &Tensor) -> Result<(Tensor, bool)> {
+    match x.size(-1)? {
+        1 => Ok((x.squeeze(-1)?, true)),
+        2 => Ok((x.clone(), false)),
+        _ => bail!(Shape, "the last size of {:?} must be 1 or 2", x.shape()),
+    }
 }
 
-fn multiply(
-    [a, b]: &Complex,
-    [c, d]: &Complex,
-    times: fn(&Tensor, &Tensor) -> Result<Tensor>,
-) -> Result<Complex> {
-    Ok([times(a, c)?.try_sub(times(b, d)?)?, times(a, d)?.try_add(times(b, c)?)?])
+fn complex(x: &Tensor) -> Result<ComplexTensor> {
+    match samples(x)? {
+        (real, true) => Tensor::complex(&real, &real.zeros_like()),
+        (pairs, false) => pairs.view_as_complex(),
+    }
 }
 
-fn both(x: &Complex, f: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Complex> {
-    Ok([f(&x[0])?, f(&x[1])?])
-}
-
-/// The transform along the last dimension, by Cooley and Tukey's split.
-fn transform(x: &Complex, sign: f64) -> Result<Complex> {
-    let (len, dtype) = (x[0].size(-1)?, x[0].dtype());
-    let factor = (2..=len.isqrt()).rev().find(|factor| len % factor == 0);
-    let Some(rows) = factor.filter(|_| len > DIRECT) else {
-        return multiply(x, &roots([len, len], len, sign, dtype)?, |a, b| a.matmul(b));
-    };
-    let columns = len / rows;
-    let inner = transform(&both(x, |x| x.unflatten(-1, [rows, columns])?.mt())?, sign)?;
-    let turned = multiply(&inner, &roots([columns, rows], len, sign, dtype)?, |a, b| a.try_mul(b))?;
-    both(&transform(&both(&turned, Tensor::mt)?, sign)?, |x| x.mt()?.flatten(-2, -1))
-}
-
-/// From a last dimension of one or two numbers.
-fn parts(n: &Call, x: &Tensor) -> Result<Complex> {
-    ensure!(matches!(x.size(-1)?, 1 | 2), Shape, "the last size of {:?} must be 1 or 2", x.shape());
-    let (x, real) = (x.to(float(n))?, x.size(-1)? == 1);
-    Ok([x.select(-1, 0)?, if real { x.select(-1, 0)?.zeros_like() } else { x.select(-1, 1)? }])
-}
-
-fn resized(x: &Tensor, len: usize) -> Result<Tensor> {
-    framed(x, x.rank() as isize - 1, [0, len as i64 - x.size(-1)? as i64], &Tensor::zeros(())?)
+/// The transform of `len` samples along `axis`, in pairs.
+fn forward(x: &Tensor, axis: isize, len: usize, onesided: bool) -> Result<Tensor> {
+    let options = FftOptions::default().sizes(len);
+    if onesided && let (real, true) = samples(x)? {
+        return real.rfft_with(axis, options)?.view_as_real();
+    }
+    let terms = complex(x)?.fft_with(axis, options)?.view_as_real()?;
+    if onesided { terms.narrow(axis, 0, len / 2 + 1) } else { Ok(terms) }
 }
 
 fn dft(n: &Call) -> Result<Tensor> {
@@ -95,18 +71,12 @@ fn dft(n: &Call) -> Result<Tensor> {
         if inverse && onesided { 2 * x.size(axis)?.saturating_sub(1) } else { x.size(axis)? };
     let len = n.given(1).map_or(Ok(natural), |_| n.size(1, "the length"))?;
     ensure!(len > 0, Shape, "the length must not be 0");
-    let mut signal = both(&parts(n, &x)?, |part| resized(&part.movedim(axis, -1)?, len))?;
-    if inverse && onesided {
-        // Each frequency that has a mirror image stands for both, and only the real part is kept.
-        let counts = Tensor::arange(len)?
-            .map(|k| (k.eq(0) | (k * 2).eq(len)).select(1, (k * 2).lt(len) * 2));
-        signal = both(&signal, |part| part.try_mul(&counts))?;
+    let options = FftOptions::default().sizes(len);
+    match (inverse, onesided) {
+        (false, _) => forward(&x, axis, len, onesided),
+        (true, false) => complex(&x)?.ifft_with(axis, options)?.view_as_real(),
+        (true, true) => complex(&x)?.irfft_with(axis, options)?.unsqueeze(-1),
     }
-    let spectrum = transform(&signal, if inverse { 1.0 } else { -1.0 })?;
-    let kept = if onesided && !inverse { len / 2 + 1 } else { len };
-    let spectrum = both(&spectrum, |part| part.narrow(-1, 0, kept)?.movedim(-1, axis))?;
-    let y = Tensor::stack(&spectrum[..if inverse && onesided { 1 } else { 2 }], -1)?;
-    if inverse { y.try_div(len)? } else { y }.to(x.dtype())
 }
 
 fn stft(n: &Call) -> Result<Tensor> {
@@ -117,13 +87,12 @@ fn stft(n: &Call) -> Result<Tensor> {
         _ => n.size(3, "the frame's length")?,
     };
     ensure!(len > 0, Shape, "a frame must not be empty");
-    let frames =
-        both(&parts(n, &if x.rank() == 2 { x.unsqueeze(2)? } else { x.clone() })?, |part| {
-            let frames = part.unfold(1, len, n.size(1, "the step")?)?;
-            window.iter().try_fold(frames, |frames, window| frames.try_mul(window))
-        })?;
-    let kept = if n.int("onesided", 1) != 0 { len / 2 + 1 } else { len };
-    Tensor::stack(&transform(&frames, -1.0)?, -1)?.narrow(2, 0, kept)?.to(x.dtype())
+    let signal = if x.rank() == 2 { x.unsqueeze(2)? } else { x.clone() };
+    let mut frames = signal.unfold(1, len, n.size(1, "the step")?)?;
+    if let Some(window) = window {
+        frames = frames.try_mul(window)?;
+    }
+    forward(&frames.mt()?, 2, len, n.int("onesided", 1) != 0)?.to(x.dtype())
 }
 
 fn mel(n: &Call) -> Result<Vec<Value>> {

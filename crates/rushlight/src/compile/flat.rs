@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use crate::autograd::Outline;
 use crate::tensor::Tensors;
-use crate::{Gradients, Tensor};
+use crate::{ComplexTensor, Gradients, Tensor};
 
 /// Some values, taken out of their tuples, lists and structs.
 #[derive(Clone, Default)]
@@ -101,6 +101,17 @@ impl Outputs for Tensor {
 
     fn rebuild(flat: &mut Reader) -> Self {
         flat.tensors.next().expect("as many tensors as were flattened")
+    }
+}
+
+impl Outputs for ComplexTensor {
+    fn take_apart(&self, flat: &mut Flat) {
+        flat.tensors.extend([self.real(), self.imag()]);
+    }
+
+    fn rebuild(flat: &mut Reader) -> Self {
+        let [real, imag] = Outputs::rebuild(flat);
+        Self::of_alike(real, imag)
     }
 }
 

@@ -46,6 +46,7 @@ pub trait Function<Signature> {
 pub trait Argument: Outputs + 'static {}
 
 impl Argument for Tensor {}
+impl Argument for crate::ComplexTensor {}
 impl Argument for Gradients {}
 impl<T: Outputs + 'static> Argument for Option<T> {}
 impl<T: Outputs + 'static, const N: usize> Argument for [T; N] {}

@@ -40,7 +40,7 @@ impl HostCall {
                 Tensor::of(spec.clone(), device, Data::Buffer(buffer.clone()))
             };
             let inputs: Tensors = operands.iter().map(tensor).collect();
-            let modes = Modes { grad: false, autocast: None, device: None };
+            let modes = Modes { grad: false, ..Modes::DEFAULT };
             let results = context::scoped(
                 |context| &mut context.modes,
                 modes,

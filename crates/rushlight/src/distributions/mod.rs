@@ -20,12 +20,14 @@ mod discrete;
 mod gamma;
 mod independent;
 mod location_scale;
+mod multivariate_normal;
 mod samplers;
 
 pub use discrete::{Bernoulli, Categorical, Poisson};
 pub use gamma::{Beta, Dirichlet, Gamma};
 pub use independent::Independent;
 pub use location_scale::{Laplace, Normal, Uniform};
+pub use multivariate_normal::MultivariateNormal;
 use rushlight_kernel::Shape;
 
 use crate::context::op;

@@ -1,12 +1,13 @@
 //! Ops whose work is a Rust function, and no kernel.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 
 use crate::context::{self, op};
-use crate::dispatch::HostCall;
+use crate::dispatch::{HostCall, Level};
 use crate::error::ensure;
 use crate::tensor::Tensors;
-use crate::tensor::shape::check_size;
+use crate::tensor::shape::{check_size, resized};
 use crate::{DType, Device, Result, Tensor};
 
 /// An op that reads its inputs' values, and still works under [`compile`](crate::compile): an
@@ -41,14 +42,39 @@ pub fn host_op<const N: usize, const M: usize>(
     let on_lists = move |inputs: &[Tensor]| {
         Ok(Tensors::from_iter(f(core::array::from_fn(|number| &inputs[number]))?))
     };
-    let results = op(name, || on_the_cpu(name, &inputs, &outputs, Box::new(on_lists)))?;
+    let results = op(name, || on_the_cpu((name, 0), &inputs, &outputs, Box::new(on_lists)))?;
     Ok(core::array::from_fn(|number| results[number].clone()))
 }
 
 type Function = Box<dyn Fn(&[Tensor]) -> Result<Tensors> + Send + Sync>;
 
+/// The name of a host op, and a number that stands for the settings of its function.
+pub(super) type Identity = (&'static str, u64);
+
+/// A host op for which the first dimension of each input and output counts items that have nothing
+/// to do with each other. So `vmap` needs only one call, and `f` must take any number of them.
+pub(super) fn host_op_on_batches(
+    identity: Identity,
+    inputs: &[&Tensor],
+    outputs: &[(DType, &[usize])],
+    f: Function,
+) -> Result<Tensors> {
+    let Some(level) = Level::among(inputs) else { return on_the_cpu(identity, inputs, outputs, f) };
+    let count = inputs[0].shape()[0];
+    let joined = inputs.iter().map(|input| level.stack_of(input).flatten(0, 1));
+    let joined = joined.collect::<Result<Tensors>>()?;
+    let shapes: Vec<_> =
+        outputs.iter().map(|(_, shape)| resized(shape, 0, level.size * count)).collect();
+    let outputs: Vec<_> =
+        outputs.iter().zip(&shapes).map(|(output, shape)| (output.0, &shape[..])).collect();
+    let results = host_op_on_batches(identity, &joined.iter().collect::<Vec<_>>(), &outputs, f)?;
+    let example =
+        |result: &Tensor| Ok(level.example_of(&result.unflatten(0, [level.size, count])?));
+    results.iter().map(example).collect()
+}
+
 fn on_the_cpu(
-    name: &'static str,
+    identity: Identity,
     inputs: &[&Tensor],
     outputs: &[(DType, &[usize])],
     f: Function,
@@ -69,5 +95,5 @@ fn on_the_cpu(
         })
     };
     let inputs: Tensors = inputs.iter().map(|input| input.detach()).collect();
-    HostCall::new((name, 0), device, outputs, Box::new(there_and_back)).run(&inputs)
+    HostCall::new(identity, device, outputs, Box::new(there_and_back)).run(&inputs)
 }

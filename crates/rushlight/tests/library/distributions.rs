@@ -191,3 +191,22 @@ fn what_lies_out_of_range_is_refused() -> Result<()> {
     assert_refused(batch.rsample(()), "`sample`");
     Ok(())
 }
+
+#[test]
+fn draws_of_a_multivariate_normal_have_its_moments() -> Result<()> {
+    manual_seed(8)?;
+    let (loc, covariance) = (tensor![[1.0, -2.0], [0.0, 3.0]], tensor![[2.0, -1.0], [-1.0, 1.0]]);
+    let covariance = covariance.with_grad()?;
+    let draws = MultivariateNormal::new(&loc, &covariance)?.rsample([100, 400])?;
+    assert_eq!(draws.shape(), [100, 400, 2, 2]);
+    let near = rushlight::CloseOptions::default().atol(0.05);
+    assert!(draws.mean([0, 1])?.allclose_with(&loc, near)?);
+    let found = (draws - &loc).flatten(0, 2)?.mt()?.cov()?;
+    assert!(found.allclose_with(&covariance, near)?);
+    assert!(gradient(&found, &covariance)?.allclose_with(&Tensor::ones([2, 2])?, near)?);
+
+    assert_refused(MultivariateNormal::new(&loc, &covariance.tril(0)?), "must be symmetric");
+    assert_refused(MultivariateNormal::from_scale_tril(&loc, &covariance), "lower triangular");
+    assert_refused(MultivariateNormal::new(&loc, &-&covariance), "not positive definite");
+    Ok(())
+}

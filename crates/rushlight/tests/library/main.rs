@@ -12,14 +12,19 @@ mod compile;
 mod compiled_gradients;
 mod compiled_memory;
 mod compiled_shapes;
+mod complex;
 mod computed_weights;
 mod cuda;
 mod data;
+#[cfg(feature = "linalg")]
+mod decompositions;
 mod distributed;
 mod distributions;
 #[cfg(feature = "download")]
 mod download;
 mod fallbacks;
+#[cfg(feature = "fft")]
+mod fourier;
 mod frozen_weights;
 mod func;
 mod fused_attention;

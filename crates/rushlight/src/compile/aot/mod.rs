@@ -32,7 +32,7 @@ use rushlight_aot::{Module, is_name};
 use super::capture::Capture;
 use super::{Compiled, Flat, Function};
 use crate::Result;
-use crate::context::op;
+use crate::context::{hostless, op};
 use crate::error::ensure;
 
 /// Compiled functions that will share one arena, and the variables in it.
@@ -74,7 +74,7 @@ impl Export {
             Ok((checked(name)?, examples))
         })?;
         let flat = |arguments| Ok(Flat::of(&function.function.invoke(arguments)?));
-        let capture = Capture::trace(&examples, &flat)?;
+        let capture = hostless(|| Capture::trace(&examples, &flat))?;
         let plan = op("Export::function", || {
             ensure!(
                 !capture.predicts_in_training(),

@@ -13,7 +13,7 @@ use rushlight_graph::file::Saved;
 use super::constants;
 use super::contents::Contents;
 use crate::compile::{Capture, Flat};
-use crate::context::op;
+use crate::context::{hostless, op};
 use crate::error::ensure;
 use crate::nn::Module;
 use crate::trace::Origin;
@@ -108,7 +108,7 @@ pub fn save_plan<Signature, F: Function<Signature>>(
 ) -> Result<()> {
     let function = |arguments| Ok(Flat::of(&function.invoke(arguments)?));
     op("save_plan", || {
-        let capture = trace(&F::flatten(examples), &function)?;
+        let capture = hostless(|| trace(&F::flatten(examples), &function))?;
         contents(capture, options)?.write(path.as_ref())
     })
 }
