@@ -21,8 +21,8 @@ pub fn assert_near(found: &Tensor, expected: &Tensor) {
     assert!(error <= allowed * size, "{:?} is off by {error:e} in {size:e}", found.shape());
 }
 
-/// Asserts that a product of factors gives back `matrices`. Reflections mix a whole row or column, so
-/// their rounding is relative to its length, and not to an element.
+/// Asserts that a product of factors gives back `matrices`. Reflections mix whole rows and columns,
+/// so their rounding is relative to a matrix's norm, and not to an element.
 #[track_caller]
 pub fn assert_rebuilt(found: &Tensor, matrices: &Tensor) -> Result<()> {
     assert_eq!(found.shape(), matrices.shape());
@@ -30,15 +30,10 @@ pub fn assert_rebuilt(found: &Tensor, matrices: &Tensor) -> Result<()> {
         return Ok(());
     }
     let wide = matrices.to(DType::F64)?;
-    let longest = |dim: isize| wide.norm(2.0, dim)?.max()?.item::<f64>();
-    let length = longest(-1)?.max(longest(-2)?);
+    let norm = wide.norm(2.0, [-2, -1])?.max()?.item::<f64>()?;
     let error = (found - &wide).abs().max()?.item::<f64>()?;
     let epsilon = if found.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
-    assert!(
-        error <= 256.0 * epsilon * length,
-        "{:?} is off by {error:e} in {length:e}",
-        found.shape()
-    );
+    assert!(error <= 64.0 * epsilon * norm, "{:?} is off by {error:e} in {norm:e}", found.shape());
     Ok(())
 }
 
