@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import fourier
+import graphs
 import matrices
 import torch
 from row import Row
@@ -23,6 +24,7 @@ from torch import Tensor
 
 ROWS = [
     *fourier.ROWS,
+    *graphs.ROWS,
     *matrices.ROWS,
 ]
 BUILT = Path(__file__).parents[2] / "target/release/examples/bench_wide"

@@ -6,6 +6,7 @@
 //! readies a row and saves what it computes, and `{"seconds"}` then times it for about that long.
 
 mod fourier;
+mod graphs;
 mod matrices;
 
 use std::error::Error;
@@ -24,6 +25,7 @@ type Table = &'static [(&'static str, fn(&[Tensor]) -> Result<Call>)];
 #[rustfmt::skip]
 const TABLES: &[Table] = &[
     fourier::TABLE,
+    graphs::TABLE,
     matrices::TABLE,
 ];
 

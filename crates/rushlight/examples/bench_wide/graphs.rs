@@ -1,0 +1,10 @@
+//! Graph convolutions. The inputs are the edges, their values, the features and the weight.
+
+use rushlight::SparseTensor;
+
+use crate::{Table, one};
+
+pub const TABLE: Table = &[("graph_convolution", |x| {
+    let matrix = SparseTensor::coo(&x[0], &x[1], [x[2].size(0)?; 2])?.coalesce()?;
+    one(move |x| matrix.mm(&x[2].matmul(&x[3])?))
+})];
