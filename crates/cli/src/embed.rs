@@ -40,7 +40,7 @@ enum Input {
 enum Model {
     Sentences(Box<SentenceEncoder>, Option<String>),
     /// With a tokenizer, if it is a CLIP that is given texts.
-    Images(ImageEncoder, Option<Box<Tokenizer>>),
+    Images(Box<ImageEncoder>, Option<Box<Tokenizer>>),
 }
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
@@ -103,7 +103,7 @@ fn print(embeddings: &Tensor, output: Output) -> Result<()> {
 
 impl Model {
     fn for_images(files: &Pretrained, has_texts: bool) -> Result<Self> {
-        let encoder = ImageEncoder::load(files)?;
+        let encoder = Box::new(ImageEncoder::load(files)?);
         if !has_texts {
             return Ok(Self::Images(encoder, None));
         }

@@ -1,5 +1,5 @@
-//! Teaches a text encoder to classify, and saves it where `rushlight classify` can use it. Each line
-//! of the file is a label, a tab, and a text. One line in five is kept aside for testing.
+//! Teaches a text encoder to classify, and saves it where `rushlight classify` can use it. Each
+//! line of the file is a label, a tab, and a text. One line in five is kept aside for testing.
 //!
 //! `cargo run --release -p rushlight-models --all-features --example finetune_classifier OUT [FILE [MODEL]]`
 

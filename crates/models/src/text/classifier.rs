@@ -247,9 +247,9 @@ fn candidates(logits: &Tensor, spans: &[Option<Span>]) -> Result<Vec<(f32, Range
     let starts = chances.select(1, 0)?.to_vec::<f32>()?;
     let ends = chances.select(1, 1)?.to_vec::<f32>()?;
     let mut found = Vec::new();
-    for first in 0..passage.len() {
+    for (first, start) in starts.into_iter().enumerate() {
         for last in first..passage.len().min(first + LONGEST_ANSWER) {
-            found.push((starts[first] * ends[last], passage[first].start..passage[last].end));
+            found.push((start * ends[last], passage[first].start..passage[last].end));
         }
     }
     Ok(found)

@@ -25,27 +25,27 @@ fn open(name: &str) -> Result<Reference> {
 }
 
 enum Model {
-    Text(BertForTask),
-    Images(VitForClassification),
-    Both(Clip),
+    Text(Box<BertForTask>),
+    Images(Box<VitForClassification>),
+    Both(Box<Clip>),
 }
 
 impl Model {
     fn load(name: &str, files: &Pretrained) -> Result<Self> {
         if name == "clip" {
-            Clip::load(files).map(Self::Both)
+            Clip::load(files).map(Box::new).map(Self::Both)
         } else if name.ends_with("ImageClassification") {
-            VitForClassification::load(files).map(Self::Images)
+            VitForClassification::load(files).map(Box::new).map(Self::Images)
         } else {
-            BertForTask::load(files).map(Self::Text)
+            BertForTask::load(files).map(Box::new).map(Self::Text)
         }
     }
 
     fn module(&mut self) -> &mut dyn Adaptable {
         match self {
-            Self::Text(model) => model,
-            Self::Images(model) => model,
-            Self::Both(model) => model,
+            Self::Text(model) => &mut **model,
+            Self::Images(model) => &mut **model,
+            Self::Both(model) => &mut **model,
         }
     }
 
