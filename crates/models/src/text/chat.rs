@@ -168,11 +168,14 @@ impl Tokenizer {
     }
 
     fn render(&self, given: &Value) -> Result<String> {
-        let Some(template) = &self.chat_template else {
+        let has_tools = given.get_attr("tools").is_ok_and(|tools| !tools.is_none());
+        let for_tools = if has_tools { self.tool_template.as_ref() } else { None };
+        let Some(template) = for_tools.or(self.chat_template.as_ref()) else {
             bail!(Unsupported, "the model has no chat template")
         };
-        let tokens =
-            self.roles.iter().map(|(role, text)| (role.to_string().into(), text.as_str().into()));
+        let roles = self.roles.iter().map(|(role, text)| (*role, text));
+        let named = self.settings.named_tokens.iter().map(|(name, text)| (name.as_str(), text));
+        let tokens = roles.chain(named).map(|(name, text)| (name.into(), text.as_str().into()));
         let variables = Value::from_pairs(tokens.chain(json::entries(given)));
         jinja::render(template, variables)
             .or_else(|why| bail!(Format, "the chat template failed: {why}"))

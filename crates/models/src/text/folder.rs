@@ -45,7 +45,13 @@ pub(super) fn read(files: &Pretrained) -> Result<Tokenizer> {
     let tokenizer = given.follow(&[&settings::KEYS, &kind.keys()], build);
     let mut tokenizer = tokenizer.map_err(about(format_args!("{files}: {SETTINGS}")))?;
     tokenizer.published_split = published_split;
-    tokenizer.chat_template = files.text("chat_template.jinja")?.or_else(|| template(&given));
+    tokenizer.chat_template = files.text("chat_template.jinja")?;
+    if tokenizer.chat_template.is_some() {
+        tokenizer.tool_template = files.text("additional_chat_templates/tool_use.jinja")?;
+    } else {
+        tokenizer.chat_template = template(&given, "default");
+        tokenizer.tool_template = template(&given, "tool_use");
+    }
     Ok(tokenizer)
 }
 
@@ -208,11 +214,12 @@ fn stage<T: DeserializeOwned>(description: &Value) -> Result<Option<T>> {
     serde_json::from_str(&description.to_string()).map_err(failure)
 }
 
-/// The template in `tokenizer_config.json`, which may hold several under names.
-fn template(settings: &Config) -> Option<String> {
+/// The template of that `name` in `tokenizer_config.json`. A lone one is the default.
+fn template(settings: &Config, name: &str) -> Option<String> {
     let template = match settings.value("chat_template")? {
-        Value::Array(all) => &all.iter().find(|one| one["name"] == "default")?["template"],
-        only => only,
+        Value::Array(all) => &all.iter().find(|one| one["name"] == name)?["template"],
+        only if name == "default" => only,
+        _ => return None,
     };
     template.as_str().map(String::from)
 }

@@ -40,6 +40,8 @@ pub struct Tokenizer {
     /// The text of each special token, by its role.
     roles: BTreeMap<&'static str, String>,
     chat_template: Option<String>,
+    /// The template for a conversation with tools, if the model has a second one for that.
+    tool_template: Option<String>,
     settings: Settings,
     /// How `tokenizer.json` splits text, which a class may override. A GGUF file names this.
     published_split: Option<tokenizers::PreTokenizerWrapper>,
@@ -59,7 +61,14 @@ impl Tokenizer {
         roles: BTreeMap<&'static str, String>,
         chat_template: Option<String>,
     ) -> Self {
-        Self { inner, roles, chat_template, settings: Settings::default(), published_split: None }
+        Self {
+            inner,
+            roles,
+            chat_template,
+            tool_template: None,
+            settings: Settings::default(),
+            published_split: None,
+        }
     }
 
     /// Writes `tokenizer.json` and `tokenizer_config.json` into `folder`, as `transformers` does.
@@ -72,13 +81,25 @@ impl Tokenizer {
         let mut settings = Config::default();
         settings.set("tokenizer_class", "PreTrainedTokenizerFast");
         self.roles.iter().for_each(|(role, text)| settings.set(role, text.as_str()));
-        self.chat_template.iter().for_each(|text| settings.set("chat_template", text.as_str()));
+        if let Some(templates) = self.saved_templates() {
+            settings.set("chat_template", templates);
+        }
         settings.set("split_special_tokens", self.inner.get_encode_special_tokens());
         // With this list, an older `special_tokens_map.json` in the folder is not read.
         let added = BTreeMap::from_iter(self.inner.get_added_tokens_decoder());
         settings.set("added_tokens_decoder", serde_json::json!(added));
         self.settings.write(&mut settings);
         settings.save(&folder.join("tokenizer_config.json"))
+    }
+
+    /// One template is saved as its text, and two as a list with their names.
+    fn saved_templates(&self) -> Option<serde_json::Value> {
+        let Some(for_tools) = &self.tool_template else {
+            return self.chat_template.as_deref().map(Into::into);
+        };
+        let named = |name, text| serde_json::json!({"name": name, "template": text});
+        let usual = self.chat_template.iter().map(|text| named("default", text));
+        Some(usual.chain([named("tool_use", for_tools)]).collect())
     }
 
     /// The tokens of `text`, with any that the model wants around it, such as a start token. That

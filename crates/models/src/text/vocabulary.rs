@@ -94,8 +94,11 @@ pub(super) fn read(file: &TensorFile) -> Result<Tokenizer> {
     }
 
     let roles = ROLES.into_iter().filter_map(|(ours, theirs)| Some((ours, special(theirs)?.1)));
-    let template = file.value("tokenizer.chat_template").and_then(Value::as_str);
-    Ok(Tokenizer::new(inner, roles.collect(), template.map(String::from)))
+    let template = |key| file.value(key).and_then(Value::as_str).map(String::from);
+    Ok(Tokenizer {
+        tool_template: template("tokenizer.chat_template.tool_use"),
+        ..Tokenizer::new(inner, roles.collect(), template("tokenizer.chat_template"))
+    })
 }
 
 /// No key says that Phi-3's tokens take the spaces after them, so llama.cpp goes by `general.name`.

@@ -416,10 +416,8 @@ mod from_the_hub {
             &no_grad(|| model.forward(source, &case.tensors["decoder_ids"], mask))?,
         );
         let texts: Vec<String> = case.fact("texts");
-        let sources = texts
-            .iter()
-            .map(|text| tokenizer.encode(text.trim_end()))
-            .collect::<Result<Vec<_>>>()?;
+        let sources =
+            texts.iter().map(|text| tokenizer.encode(text)).collect::<Result<Vec<_>>>()?;
         for (beams, answers) in case.fact::<BTreeMap<usize, Vec<String>>>("answers") {
             let found =
                 model.generate(&sources, &model.generate_options().max_tokens(12).beams(beams))?;

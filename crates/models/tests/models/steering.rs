@@ -201,3 +201,38 @@ fn tools_and_their_results_stay_text() -> Result<()> {
     assert_refused(Message::from_json(r#"{"content": "a"}"#), "`role` is not set");
     Ok(())
 }
+
+#[cfg(feature = "chat")]
+#[test]
+fn tools_choose_the_template_that_a_model_has_for_them() -> Result<()> {
+    use rushlight_models::{ChatOptions, Tokenizer};
+
+    let folder = tempfile::tempdir()?;
+    let load = || Tokenizer::load(&Pretrained::open(&folder)?);
+    let texts = |tokenizer: &Tokenizer| {
+        let choices = [ChatOptions::default(), ChatOptions::default().tools("[]")];
+        let text = |options| tokenizer.apply_chat_template_with(&[], options);
+        choices.iter().map(text).collect::<Result<Vec<_>>>()
+    };
+    text::with_template("plain")?.save_pretrained(&folder)?;
+    assert_eq!(texts(&load()?)?, ["plain", "plain"]);
+
+    let settings = json!({
+        "image_token": "<s>",
+        "chat_template": [
+            {"name": "tool_use", "template": "{{ tools }}"},
+            {"name": "default", "template": "{{ image_token }}"},
+        ],
+    });
+    fs::write(folder.path().join("tokenizer_config.json"), settings.to_string())?;
+    assert_eq!(texts(&load()?)?, ["<s>", "[]"]);
+    load()?.save_pretrained(&folder)?;
+    assert_eq!(texts(&load()?)?, ["<s>", "[]"]);
+
+    fs::write(folder.path().join("chat_template.jinja"), "file")?;
+    assert_eq!(texts(&load()?)?, ["file", "file"]);
+    fs::create_dir(folder.path().join("additional_chat_templates"))?;
+    fs::write(folder.path().join("additional_chat_templates/tool_use.jinja"), "tools")?;
+    assert_eq!(texts(&load()?)?, ["file", "tools"]);
+    Ok(())
+}

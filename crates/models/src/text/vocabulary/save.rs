@@ -56,6 +56,9 @@ impl Tokenizer {
         if let Some(template) = &self.chat_template {
             metadata.set("tokenizer.chat_template", template.as_str());
         }
+        if let Some(template) = &self.tool_template {
+            metadata.set("tokenizer.chat_template.tool_use", template.as_str());
+        }
         self.mend_name(metadata)?;
         let mut header = Vec::new();
         writer::write(&mut header, metadata, &[])?;
