@@ -67,7 +67,7 @@ pub(crate) fn thread<T>(f: impl FnOnce(&mut Thread) -> T) -> T {
     }
     #[cfg(target_os = "none")]
     {
-        static THREAD: rushlight_kernel::Lock<Thread> = rushlight_kernel::Lock::new(NEW);
+        static THREAD: rushlight_system::Lock<Thread> = rushlight_system::Lock::new(NEW);
         f(&mut THREAD.lock())
     }
 }

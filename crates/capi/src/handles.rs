@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use rushlight::optim::Optimizer;
 use rushlight::{Gradients, Pool, Tensor, Variable};
-use rushlight_kernel::Lock;
+use rushlight_system::Lock;
 
 use crate::call::{Failure, Outcome, thread};
 use crate::types::{rush_gradients, rush_optimizer, rush_pool, rush_status, rush_tensor};

@@ -3,7 +3,8 @@
 
 use alloc::alloc::{Layout, alloc, dealloc};
 
-use rushlight_kernel::{Error, Lock, MemoryUse, Result};
+use rushlight_kernel::{Error, MemoryUse, Result};
+use rushlight_system::Lock;
 
 /// Every block starts on a cache line.
 pub const ALIGNMENT: usize = 64;

@@ -6,7 +6,8 @@ use core::marker::PhantomData;
 use core::ops::Range;
 use core::slice;
 
-use rushlight_kernel::{Buffer, DType, Error, Lock, Spec};
+use rushlight_kernel::{Buffer, DType, Error, Spec};
+use rushlight_system::Lock;
 
 use crate::pool;
 use crate::scratch::Scratch;

@@ -6,7 +6,8 @@
 
 use std::ffi::c_void;
 
-use rushlight_kernel::{DType, Lock, Result, Scalar, Stored};
+use rushlight_kernel::{DType, Result, Scalar, Stored};
+use rushlight_system::Lock;
 
 use crate::api::cublas_lt::*;
 use crate::api::driver::CUstream;

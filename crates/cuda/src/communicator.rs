@@ -4,7 +4,8 @@
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use rushlight_kernel::{Buffer, Error, Exchange, Lock, Result, Spec, Stored};
+use rushlight_kernel::{Buffer, Error, Exchange, Result, Spec, Stored};
+use rushlight_system::Lock;
 
 use crate::api::driver::{CU_EVENT_DISABLE_TIMING, CUevent, CUstream};
 use crate::api::nccl::*;

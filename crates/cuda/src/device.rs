@@ -2,7 +2,8 @@
 
 use std::sync::OnceLock;
 
-use rushlight_kernel::{Backend, Buffer, Call, Launch, Lock, MemoryUse, Op, Replay, Result};
+use rushlight_kernel::{Backend, Buffer, Call, Launch, MemoryUse, Op, Replay, Result};
+use rushlight_system::Lock;
 
 use crate::Options;
 use crate::allocator::Allocator;

@@ -7,7 +7,8 @@ use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use rushlight_kernel::{Result, cache_folder};
+use rushlight_kernel::Result;
+use rushlight_system::cache_folder;
 
 pub struct DiskCache(PathBuf);
 

@@ -5,7 +5,8 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use rushlight_kernel::named::Conv;
-use rushlight_kernel::{DType, Lock, Result};
+use rushlight_kernel::{DType, Result};
+use rushlight_system::Lock;
 
 use crate::api::cudnn::*;
 use crate::api::driver::CUstream;

@@ -8,7 +8,8 @@ use std::cell::RefCell;
 use std::ptr;
 use std::sync::{Arc, Weak};
 
-use rushlight_kernel::{Error, Lock, Replay, Result};
+use rushlight_kernel::{Error, Replay, Result};
+use rushlight_system::Lock;
 
 use crate::api::driver::{CU_STREAM_CAPTURE_MODE_RELAXED, CUgraphExec, CUstream};
 use crate::api::{Handle, written};

@@ -6,7 +6,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 
-use rushlight_kernel::{Buffer, Call, Launch, Lock, Op, Result, Spec};
+use rushlight_kernel::{Buffer, Call, Launch, Op, Result, Spec};
+use rushlight_system::Lock;
 
 use crate::api::driver::CUstream;
 use crate::device::Gpu;

@@ -26,7 +26,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use communicator::{Communicator, Transfer};
 pub use compiler::Compiler;
-use rushlight_kernel::{Backend, Call, Lock, Result};
+use rushlight_kernel::{Backend, Call, Result};
+use rushlight_system::Lock;
 pub use system::device_count;
 
 /// The backend of GPU number `ordinal`, named `cuda:N`. Every call gives the same one.

@@ -6,7 +6,8 @@ use std::ffi::CString;
 use std::sync::OnceLock;
 use std::thread;
 
-use rushlight_kernel::{Error, Lock, Result};
+use rushlight_kernel::{Error, Result};
+use rushlight_system::Lock;
 
 use crate::api::driver::{CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUfunction};
 use crate::api::{Handle, written};

@@ -3,7 +3,8 @@
 
 use std::ffi::c_void;
 
-use rushlight_kernel::{Error, Lock, Result};
+use rushlight_kernel::{Error, Result};
+use rushlight_system::Lock;
 
 use crate::allocator::Segments;
 use crate::api::driver::{

@@ -7,7 +7,8 @@
 use std::collections::VecDeque;
 use std::ffi::c_void;
 
-use rushlight_kernel::{Lock, Result};
+use rushlight_kernel::Result;
+use rushlight_system::Lock;
 
 use crate::api::driver::{CU_EVENT_DISABLE_TIMING, CUevent, CUstream, Driver};
 use crate::api::{Handle, written};

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 
 use rushlight_cuda::{Compiler, Options, sources};
 use rushlight_kernel::program::{Builder, Opcode};
-use rushlight_kernel::{Backend, Call, Launch, Lock, Op, Reference, Result, Spec};
+use rushlight_kernel::{Backend, Call, Launch, Op, Reference, Result, Spec};
 use rushlight_suite::{self as suite, Intercept, OnReference};
+use rushlight_system::Lock;
 
 /// An op with its inputs and outputs.
 type Noted = (Op, Vec<Spec>, Vec<Spec>);

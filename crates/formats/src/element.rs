@@ -7,6 +7,7 @@ use rushlight_kernel::{DType, Quant};
 
 use crate::Result;
 use crate::error::refuse;
+use crate::minifloat::{Minifloat, Top, power_of_two};
 use crate::region::zeroed;
 
 /// The type of a stored tensor's elements.
@@ -137,20 +138,14 @@ impl fmt::Display for Element {
 
 impl Float8 {
     fn decode(self, byte: u8) -> bf16 {
-        let (mantissa_bits, bias) = match (self, byte) {
-            (Self::E5M2, _) => return bf16::from_f32(half::f16::from_le_bytes([0, byte]).into()),
-            (Self::E4M3, 0x7f | 0xff) | (Self::E8M0, 0xff) => return bf16::NAN,
-            (Self::E4M3Fnuz | Self::E5M2Fnuz, 0x80) => return bf16::NAN,
-            (Self::E8M0, _) => return bf16::from_f64(2f64.powi(i32::from(byte) - 127)),
-            (Self::E4M3, _) => (3, 7),
-            (Self::E4M3Fnuz, _) => (3, 8),
-            (Self::E5M2Fnuz, _) => (2, 16),
+        let (exponent, top) = match self {
+            Self::E8M0 => return bf16::from_f32(power_of_two(byte.into())),
+            Self::E4M3 => (4, Top::Nan),
+            Self::E5M2 => (5, Top::Infinity),
+            Self::E4M3Fnuz => (4, Top::NanForMinusZero),
+            Self::E5M2Fnuz => (5, Top::NanForMinusZero),
         };
-        let exponent = i32::from(byte & 0x7f) >> mantissa_bits;
-        let leading = if exponent == 0 { 0 } else { 1 << mantissa_bits };
-        let digits = leading | byte & ((1 << mantissa_bits) - 1);
-        let size = f64::from(digits) * 2f64.powi(exponent.max(1) - bias - mantissa_bits);
-        bf16::from_f64(if byte < 0x80 { size } else { -size })
+        bf16::from_f32(Minifloat { exponent, mantissa: 7 - exponent, top }.decode(byte.into()))
     }
 }
 

@@ -14,6 +14,7 @@ mod error;
 #[cfg(feature = "gguf")]
 mod gguf;
 mod idx;
+pub mod minifloat;
 #[cfg(feature = "numpy")]
 pub mod npy;
 #[cfg(feature = "torch")]

@@ -33,7 +33,7 @@ struct OpenFile {
     stamp: Stamp,
     /// Without positioned reads, a seek and its read must stay together.
     #[cfg(not(unix))]
-    turn: rushlight_kernel::Lock<()>,
+    turn: rushlight_system::Lock<()>,
 }
 
 /// The length of a file and the time of its last write.

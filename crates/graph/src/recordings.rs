@@ -7,7 +7,8 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 
-use rushlight_kernel::{Error, Lock, Replay};
+use rushlight_kernel::{Error, Replay};
+use rushlight_system::Lock;
 
 use crate::{Device, Failure};
 

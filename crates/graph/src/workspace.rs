@@ -4,7 +4,8 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use rushlight_kernel::{Buffer, Lender, Lock, Result};
+use rushlight_kernel::{Buffer, Lender, Result};
+use rushlight_system::Lock;
 
 use crate::{Device, Memory, Place};
 

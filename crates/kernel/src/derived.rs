@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use core::any::Any;
 use std::sync::OnceLock;
 
-use crate::Lock;
+use rushlight_system::Lock;
 
 /// A form is made when it is asked for this often with no write between. A target network that
 /// follows its model at every step, and runs once or twice in each, never gets there.

@@ -12,8 +12,6 @@ extern crate std;
 pub mod attention;
 mod backend;
 mod buffer;
-#[cfg(feature = "std")]
-mod cache;
 mod call;
 mod collective;
 #[cfg(feature = "std")]
@@ -22,7 +20,6 @@ mod dtype;
 mod error;
 pub mod host;
 mod layout;
-mod lock;
 pub mod named;
 pub mod op;
 pub mod program;
@@ -33,14 +30,11 @@ mod scalar;
 
 pub use backend::{Backend, Launch, MemoryUse, Reading, Replay};
 pub use buffer::{Buffer, Lender};
-#[cfg(feature = "std")]
-pub use cache::cache_folder;
 pub use call::Call;
 pub use collective::Exchange;
 pub use dtype::{Computed, DType, Stored};
 pub use error::{Error, Result};
 pub use layout::{Layout, Shape, Spec, Strides};
-pub use lock::{Guard, Lock};
 pub use named::Named;
 pub use op::{Map, Op, Reduction};
 pub use program::Program;

@@ -1,5 +1,4 @@
-//! For little memory: the CPU backend of microcontrollers, and the allocator behind pools. It is
-//! not a stable interface.
+//! The CPU backend of microcontrollers. It is not a stable interface.
 //!
 //! The backend has one loop for each kernel, whatever the dtypes, and reads and writes operands
 //! where they lie. It declines every named op.
@@ -8,19 +7,16 @@
 
 extern crate alloc;
 
-mod account;
 mod array;
 mod index;
 mod map;
 pub mod memory;
-mod region;
 mod value;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ptr;
 
-pub use account::{Account, Refusal, Tally};
 use array::Array;
 use rushlight_kernel::{Backend, Buffer, Call, Error, Launch, MemoryUse, Op, Result, Spec};
 

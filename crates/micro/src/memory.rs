@@ -2,7 +2,8 @@
 
 use alloc::alloc::{Layout, alloc, dealloc};
 
-use rushlight_kernel::{Error, Lock, MemoryUse, Result};
+use rushlight_kernel::{Error, MemoryUse, Result};
+use rushlight_system::Lock;
 
 /// Enough for any element, and for what a region keeps in a free block.
 pub const ALIGNMENT: usize = 2 * size_of::<usize>();

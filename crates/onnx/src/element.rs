@@ -4,9 +4,10 @@
 use std::fmt;
 
 use rushlight::{DType, Result, Tensor};
+use rushlight_formats::minifloat::{Minifloat, Top};
 
 use crate::error::bail;
-use crate::minifloat::{self, Minifloat, Top};
+use crate::minifloat;
 
 /// How a type's bits are read.
 #[derive(Clone, Copy, PartialEq)]
@@ -129,7 +130,7 @@ impl ElementType {
             }
             Kind::Signed => x.to(DType::I64)?.map(|x| (x << unused) >> unused).to(holder),
             Kind::Unsigned => x.to(DType::I64)?.map(|x| x & self.range().1).to(holder),
-            Kind::Small(format) => Ok(x.to(holder)?.map(|x| format.round(x, saturate))),
+            Kind::Small(format) => Ok(x.to(holder)?.map(|x| minifloat::round(format, x, saturate))),
             Kind::PowerOfTwo => minifloat::to_power_of_two(x, "up", saturate),
             Kind::Text => bail!(DType, "expected strings, not {}", x.dtype()),
         }

@@ -5,12 +5,12 @@ use std::path::Path;
 use prost::Message;
 use prost::bytes::Bytes;
 use rushlight::{DType, Result, Tensor};
+use rushlight_formats::minifloat::power_of_two;
 
 use crate::element::Kind;
 use crate::error::{bail, ensure};
 use crate::graph::MAX_NESTING;
 use crate::memory::{collect, with_capacity};
-use crate::minifloat::power_of_two;
 use crate::value::Content;
 use crate::{ElementType, Value, external, proto};
 

@@ -46,7 +46,7 @@ macro_rules! ambient {
                 }
                 #[cfg(not(feature = "std"))]
                 {
-                    static VALUE: rushlight_kernel::Lock<$value> = rushlight_kernel::Lock::new($initial);
+                    static VALUE: rushlight_system::Lock<$value> = rushlight_system::Lock::new($initial);
                     f(&mut VALUE.lock())
                 }
             }

@@ -3,8 +3,8 @@
 use alloc::sync::Arc;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use rushlight_kernel::Lock;
 use rushlight_kernel::program::Binary;
+use rushlight_system::Lock;
 
 use crate::context::{Ambient, ambient, op};
 use crate::dispatch::Levels;

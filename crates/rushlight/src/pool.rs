@@ -5,7 +5,7 @@ use core::fmt;
 use core::mem::MaybeUninit;
 
 use rushlight_kernel::{Buffer, Layout};
-use rushlight_micro::{Account, Refusal};
+use rushlight_pool::{Account, Refusal};
 
 use crate::context::{Ambient, ambient, op};
 use crate::device::CPU_ALIGNMENT;

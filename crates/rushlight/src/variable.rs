@@ -9,7 +9,8 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rushlight_kernel::op::{Background, Shift, WriteSlice};
 use rushlight_kernel::program::{Builder, Expr};
-use rushlight_kernel::{Guard, Lock, Op, Spec};
+use rushlight_kernel::{Op, Spec};
+use rushlight_system::{Guard, Lock};
 use smallvec::SmallVec;
 
 use crate::autograd::{Edge, Node, Role, cuts, is_grad_enabled};

@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use core::fmt;
 use core::panic::Location;
 
-use rushlight_kernel::Lock;
+use rushlight_system::Lock;
 
 use crate::context::{self, Site};
 

@@ -28,7 +28,8 @@ mod workers {
 
 use core::ops::Range;
 
-use rushlight_kernel::{Lock, Result};
+use rushlight_kernel::Result;
+use rushlight_system::Lock;
 pub(crate) use workers::wait_until;
 pub use workers::{set_threads, threads};
 

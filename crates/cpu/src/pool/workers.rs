@@ -18,7 +18,7 @@ use std::sync::OnceLock;
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Instant;
 
-use rushlight_kernel::Lock;
+use rushlight_system::Lock;
 
 use super::split;
 

@@ -7,7 +7,8 @@ use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use rushlight_kernel::{Exchange, Lock, Reduction, Shape};
+use rushlight_kernel::{Exchange, Reduction, Shape};
+use rushlight_system::Lock;
 use spin::Once;
 
 use super::{Edge, Role, Rows, is_grad_enabled, set_grad_enabled};

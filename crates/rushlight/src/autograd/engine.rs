@@ -4,7 +4,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use rushlight_kernel::Lock;
+use rushlight_system::Lock;
 use smallvec::SmallVec;
 
 use super::cuts::Meeting;

@@ -6,7 +6,8 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use rushlight_kernel::{Lock, Spec};
+use rushlight_kernel::Spec;
+use rushlight_system::Lock;
 use smallvec::SmallVec;
 
 use super::{Part, is_grad_enabled};

@@ -9,7 +9,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use rushlight_graph::array::Span;
-use rushlight_kernel::Lock;
+use rushlight_system::Lock;
 use spin::Once;
 
 use super::sum::Sum;

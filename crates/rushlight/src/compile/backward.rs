@@ -12,7 +12,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use rushlight_graph::{Graph, Source, ValueId, View};
-use rushlight_kernel::Lock;
+use rushlight_system::Lock;
 
 use super::Flat;
 use super::capture::Capture;

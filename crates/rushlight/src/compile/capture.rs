@@ -6,7 +6,8 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use rushlight_graph::{Graph, Source, Value};
-use rushlight_kernel::{Lock, Spec};
+use rushlight_kernel::Spec;
+use rushlight_system::Lock;
 
 use super::Flat;
 use super::backward::Tape;

@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use core::marker::PhantomData;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use rushlight_kernel::Lock;
+use rushlight_system::Lock;
 use smallvec::SmallVec;
 
 use super::Flat;

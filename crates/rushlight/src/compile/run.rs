@@ -7,7 +7,8 @@ use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rushlight_graph::{self as graph, Cause, Graph, Node, Plan, Runtime, Workspace};
-use rushlight_kernel::{Buffer, Guard};
+use rushlight_kernel::Buffer;
+use rushlight_system::Guard;
 use smallvec::SmallVec;
 
 use super::Flat;

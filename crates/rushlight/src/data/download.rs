@@ -85,7 +85,7 @@ impl Download {
     #[track_caller]
     pub fn fetch(&self) -> Result<PathBuf> {
         op("fetch", || {
-            let Some(cache) = self.cache.clone().or_else(rushlight_kernel::cache_folder) else {
+            let Some(cache) = self.cache.clone().or_else(rushlight_system::cache_folder) else {
                 bail!(Io, "there is no home folder for the cache; set RUSHLIGHT_CACHE")
             };
             let folder = cache.join(&self.name);

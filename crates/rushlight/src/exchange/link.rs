@@ -9,7 +9,8 @@ use alloc::vec::Vec;
 use core::time::Duration;
 use std::sync::OnceLock;
 
-use rushlight_kernel::{self as kernel, Buffer, Exchange, Lock, Spec};
+use rushlight_kernel::{self as kernel, Buffer, Exchange, Spec};
+use rushlight_system::Lock;
 
 use super::launcher::Launcher;
 use super::mpi::{Bytes, Courier, Parcel, Receipt};

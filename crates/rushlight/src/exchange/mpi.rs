@@ -16,7 +16,8 @@ use mpi::collective::SystemOperation;
 use mpi::request::{self, Request, Scope};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::*;
-use rushlight_kernel::{DType, Error, Exchange, Lock, Result};
+use rushlight_kernel::{DType, Error, Exchange, Result};
+use rushlight_system::Lock;
 
 use super::fingerprint;
 

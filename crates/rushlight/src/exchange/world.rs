@@ -4,7 +4,7 @@ use alloc::sync::{Arc, Weak};
 use core::fmt;
 use core::time::Duration;
 
-use rushlight_kernel::Lock;
+use rushlight_system::Lock;
 
 use super::launcher::Launcher;
 use super::link::Link;

@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
-use rushlight_kernel::Lock;
+use rushlight_system::Lock;
 
 use super::module::{Item, walk};
 use super::{Copies, Module, Visitor};

@@ -7,7 +7,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
-use rushlight_kernel::Lock;
+use rushlight_system::Lock;
 
 use super::hooks::on_gradient;
 use super::{HookHandle, Hooks};

@@ -6,7 +6,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::fmt;
 
-use rushlight_kernel::Lock;
+use rushlight_system::Lock;
 
 use super::Schedule;
 use crate::Result;

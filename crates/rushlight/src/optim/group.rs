@@ -4,7 +4,7 @@ use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use rushlight_kernel::Lock;
+use rushlight_system::Lock;
 
 use crate::context::op;
 use crate::error::{bail, ensure};

@@ -14,7 +14,8 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use rushlight_cpu::routine::{
     Element, Failure, Input, Outcome, Output, Share, Workspace, share_batch,
 };
-use rushlight_kernel::{DType, Error, Lock};
+use rushlight_kernel::{DType, Error};
+use rushlight_system::Lock;
 
 /// A matrix is cut into a part for each this many rows of its lesser side. Those parts order its
 /// sums, so they must not depend on the number of threads.

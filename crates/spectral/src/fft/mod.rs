@@ -12,7 +12,8 @@ use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rushlight_cpu::routine::{
     Element, Input, Outcome, Output, Share, Workspace, share_batch, vectorized,
 };
-use rushlight_kernel::{DType, Lock};
+use rushlight_kernel::DType;
+use rushlight_system::Lock;
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
 /// The plans that are kept for each dtype. Each holds a few times its length in roots of unity.

@@ -3,7 +3,8 @@
 
 use std::sync::OnceLock;
 
-use rushlight_kernel::{Backend, Error, Lock, Result};
+use rushlight_kernel::{Backend, Error, Result};
+use rushlight_system::Lock;
 use wgpu::{DeviceType, Instance, InstanceDescriptor, InstanceFlags};
 
 use super::{Gpu, wait_for};

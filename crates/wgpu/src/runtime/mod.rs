@@ -11,7 +11,8 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
-use rushlight_kernel::{Backend, Buffer, Call, Error, Launch, Lock, MemoryUse, Reading, Result};
+use rushlight_kernel::{Backend, Buffer, Call, Error, Launch, MemoryUse, Reading, Result};
+use rushlight_system::Lock;
 
 use crate::abilities::Abilities;
 use crate::kernels;

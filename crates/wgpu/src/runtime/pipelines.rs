@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use rushlight_kernel::{Error, Lock, Result};
+use rushlight_kernel::{Error, Result};
+use rushlight_system::Lock;
 use wgpu::{BindGroupLayout, BufferBindingType};
 
 use super::catching;

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 
 use naga::back::{hlsl, msl};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
-use rushlight_kernel::{Backend, Call, Launch, Lock, Op, Reference, Result};
+use rushlight_kernel::{Backend, Call, Launch, Op, Reference, Result};
 use rushlight_suite::Intercept;
+use rushlight_system::Lock;
 use wgpu::{Features, Limits};
 
 use crate::abilities::Abilities;

@@ -7,8 +7,8 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use rushlight_kernel::Lock;
 use rushlight_kernel::program::threefry;
+use rushlight_system::Lock;
 
 use super::place::{Place, Progress};
 use crate::error::ensure;

@@ -5,7 +5,8 @@ use alloc::sync::Arc;
 use core::any::Any;
 use core::mem::MaybeUninit;
 
-use rushlight_kernel::{Backend, Buffer, Error, Lender, Lock};
+use rushlight_kernel::{Backend, Buffer, Error, Lender};
+use rushlight_system::Lock;
 
 use crate::region::Region;
 
