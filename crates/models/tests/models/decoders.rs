@@ -73,6 +73,7 @@ impl Case {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "a test holds one at a time")]
 enum Model {
     Language(LanguageModel),
     Both(EncoderDecoder, Value),

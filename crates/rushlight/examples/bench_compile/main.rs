@@ -91,7 +91,7 @@ fn depth() -> Result<()> {
 }
 
 fn per_sample() -> Result<()> {
-    let time = |name: &str, model: &(dyn Layer + Sync), shape: &[usize]| -> Result<()> {
+    let time = |name: &str, model: &dyn Layer, shape: &[usize]| -> Result<()> {
         let (x, y) = (Tensor::randn(shape)?, Tensor::randint(0, 10, [shape[0]])?);
         let each = vmap(|x: &Tensor, y: &Tensor| {
             nn::cross_entropy(&model.forward(&x.unsqueeze(0)?)?, &y.unsqueeze(0)?)?.backward()
@@ -125,7 +125,7 @@ fn per_sample() -> Result<()> {
 
 /// What packing frozen weights once gains on small requests.
 fn frozen() -> Result<()> {
-    let time = |name: &str, model: &(dyn Layer + Sync), shape: &[usize]| -> Result<()> {
+    let time = |name: &str, model: &dyn Layer, shape: &[usize]| -> Result<()> {
         let x = Tensor::randn(shape)?;
         let mut times = Vec::new();
         for trainable in [true, false] {

@@ -8,6 +8,9 @@ use alloc::vec::Vec;
 use super::{Edge, Edges, Gradients, Moment, Node, Walk, is_grad_enabled, nodes_behind};
 use crate::{Result, Tensor};
 
+/// A gradient; and, if it is only of some [rows](super::rows), which.
+pub(crate) type Indexed = (Tensor, Option<Tensor>);
+
 pub(crate) struct Subgraph {
     /// Nodes made since are inside it, unless they are variables.
     start: Moment,
@@ -55,13 +58,12 @@ impl Subgraph {
         Ok(self.inputs.iter().map(|edge| found.at(edge).cloned()).collect())
     }
 
-    /// As [`pull_back`](Self::pull_back), but a gradient that comes with an index is only of those
-    /// [rows](super::rows).
+    /// As [`pull_back`](Self::pull_back), but a gradient may be of only some rows.
     pub fn pull_back_in_rows(
         &self,
         grads: &[Option<Tensor>],
         wanted: &[bool],
-    ) -> Result<Vec<Option<(Tensor, Option<Tensor>)>>> {
+    ) -> Result<Vec<Option<Indexed>>> {
         let found = self.walk(grads, wanted, true)?;
         let index = |edge: &Edge| found.rows.get(&edge.id()).map(|rows| rows.index.clone());
         Ok(self.inputs.iter().map(|edge| Some((found.at(edge)?.clone(), index(edge)))).collect())

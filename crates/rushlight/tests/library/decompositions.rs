@@ -104,7 +104,7 @@ fn decompositions_have_gradients_of_second_order() -> Result<()> {
         let (u, s, vh) = a.svd_reduced()?;
         (u.square() * s).matmul(&vh.square())
     }
-    let ops: [fn(&[Tensor]) -> Result<Tensor>; 7] = [
+    let ops: [crate::Op; 7] = [
         |x| x[0].mt()?.matmul(&x[0])?.eigh().map(|(values, vectors)| vectors.square() * values),
         |x| x[0].mt()?.matmul(&x[0])?.eigvalsh(),
         |x| signless(&x[0]),

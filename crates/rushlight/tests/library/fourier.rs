@@ -56,7 +56,7 @@ fn a_long_tone_has_one_frequency() -> Result<()> {
 fn transforms_have_gradients_of_second_order() -> Result<()> {
     manual_seed(1)?;
     let x = Tensor::randn_as([3, 4, 2], DType::F64)?;
-    let ops: [fn(&[Tensor]) -> Result<Tensor>; 5] = [
+    let ops: [crate::Op; 5] = [
         |x| x[0].view_as_complex()?.fft2()?.view_as_real(),
         |x| x[0].rfft([1, 0])?.view_as_real(),
         |x| x[0].view_as_complex()?.irfft(1),

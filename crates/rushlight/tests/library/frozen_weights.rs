@@ -6,7 +6,7 @@ use rushlight::prelude::*;
 const CALLS: usize = 5;
 
 /// Holds the compiled `model` to the eager one, bit for bit, as its weights are changed in each way.
-fn check(model: &(impl Layer + Module + Sync), shapes: &[&[usize]]) -> Result<()> {
+fn check(model: &impl Layer, shapes: &[&[usize]]) -> Result<()> {
     model.freeze()?;
     let weights = model.parameters();
     let function = compile(|x: &Tensor| model.forward(x));

@@ -176,7 +176,7 @@ fn batches_broadcast_on_both_sides() -> Result<()> {
 fn factorisations_have_gradients_of_second_order() -> Result<()> {
     manual_seed(6)?;
     let (a, b) = (regular(3, DType::F64)?, Tensor::randn_as([3, 2], DType::F64)?);
-    let ops: [fn(&[Tensor]) -> Result<Tensor>; 7] = [
+    let ops: [crate::Op; 7] = [
         |x| x[0].matmul(&x[0].mt()?)?.cholesky(),
         |x| x[1].cholesky_solve(&x[0].flip(1)?),
         |x| x[0].solve_triangular(&x[1], TriangularOptions::default().unitriangular(true)),

@@ -77,6 +77,9 @@ mod wgpu;
 
 use rushlight::prelude::*;
 
+/// A function for a table of cases.
+type Op = fn(&[Tensor]) -> Result<Tensor>;
+
 /// Runs `check` with new tensors on the tuned CPU backend, and then on the reference, which
 /// declines every fused op.
 fn on_each_device(check: impl Fn() -> Result<()>) -> Result<()> {

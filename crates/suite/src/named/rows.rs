@@ -29,7 +29,7 @@ fn rows(draw: &mut Draw) -> (Array, Vec<usize>, usize) {
 
 /// The input of a forward, which a prologue may make; or as it is, that of a backward.
 fn input(draw: &mut Draw, array: Array) -> (Array, Operand) {
-    if draw.seed % 2 == 0 {
+    if draw.seed.is_multiple_of(2) {
         let operand = Operand::new(draw, array);
         return (operand.array.clone(), operand);
     }

@@ -26,6 +26,7 @@ use crate::{
     Compiled, DType, Error, ErrorKind, Result, Tensor, Variable, autocast, compile, no_grad,
 };
 
+type Signature = fn(Vec<Tensor>) -> Vec<Tensor>;
 type Function = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;
 
 /// A function and its variables, from a file that [`save_plan`] wrote.
@@ -33,7 +34,7 @@ type Function = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;
 /// If it is a training step, its [variables](Self::variables) go on changing as it runs.
 pub struct Plan {
     contents: Arc<Contents>,
-    compiled: Compiled<fn(Vec<Tensor>) -> Vec<Tensor>, Function>,
+    compiled: Compiled<Signature, Function>,
     inputs: Vec<PlanPort>,
     outputs: Vec<PlanPort>,
 }

@@ -164,7 +164,7 @@ impl ComplexTensor {
 
     /// As [`Tensor::to`].
     #[track_caller]
-    pub fn to(&self, target: impl Target + Copy) -> Result<Self> {
+    pub fn to(&self, target: impl Target) -> Result<Self> {
         op("to", || self.map_parts(|part| part.to(target)))
     }
 }
