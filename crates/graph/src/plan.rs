@@ -45,6 +45,8 @@ pub struct Plan {
     steps: Vec<Step>,
     /// The blocks that are allocated before the first step.
     allocated_first: Vec<usize>,
+    /// The blocks of the variables that it writes.
+    written: Vec<usize>,
     recordings: Option<Recordings>,
 }
 
@@ -111,7 +113,8 @@ impl Plan {
         }
         let id = PLANS.fetch_add(1, Ordering::Relaxed);
         let recordings = recorder.map(Recordings::new);
-        Ok(Self { id, graph, memory, steps, allocated_first, recordings })
+        let written = graph.writes.iter().map(|(_, last)| memory.block(last)).collect();
+        Ok(Self { id, graph, memory, steps, allocated_first, written, recordings })
     }
 
     /// The graph as it runs.
@@ -144,8 +147,8 @@ impl Plan {
         let mut buffers =
             Buffers { memory: &self.memory, parts: &arenas.parts, held: given.collect() };
         drop(inputs);
-        for (_, written) in &self.graph.writes {
-            buffers.get(self.memory.block(written)).forget_derived();
+        for &block in &self.written {
+            buffers.get(block).forget_derived();
         }
         buffers.allocate(&self.allocated_first, runtime)?;
 
@@ -245,8 +248,11 @@ impl Buffers<'_> {
 
     /// # Safety
     /// The earlier steps have run, on inputs that are as [`Plan::run`] asks.
+    #[inline]
     unsafe fn run(&mut self, step: &Step, node: &Node, runtime: &dyn Runtime) -> Result<(), Cause> {
-        self.allocate(&step.allocates, runtime)?;
+        if !step.allocates.is_empty() {
+            self.allocate(&step.allocates, runtime)?;
+        }
         if let Work::Host(host) = &node.work {
             let mut operands = vec![];
             for (&block, view) in step.inputs.iter().zip(&node.inputs) {
@@ -268,12 +274,13 @@ impl Buffers<'_> {
 
     /// # Safety
     /// As for [`run`](Self::run), and the step's blocks have been allocated.
+    #[inline]
     unsafe fn launch(&self, step: &Step) -> Result<(), Cause> {
         let Some(launch) = &step.launch else { return Ok(()) };
-        let mut operands: SmallVec<[&Buffer; 24]> = SmallVec::new();
-        for &block in step.inputs.iter().chain(&step.outputs) {
-            operands.push(self.get(block));
-        }
+        // Room for a batch of optimiser updates, so that a small step allocates nothing here.
+        let mut operands: SmallVec<[&Buffer; 128]> = SmallVec::new();
+        operands.extend(step.inputs.iter().map(|&block| self.get(block)));
+        operands.extend(step.outputs.iter().map(|&block| self.get(block)));
         let (inputs, outputs) = operands.split_at(step.inputs.len());
         // SAFETY: the memory plan sized the blocks, and shares them only as the call says.
         Ok(unsafe { launch.run(inputs, outputs) }?)

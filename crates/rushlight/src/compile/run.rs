@@ -146,7 +146,7 @@ impl Capture {
         drop(saved);
 
         // A variable that is only read stays free for other threads.
-        let mut locked: SmallVec<[(usize, Guard<Tensor>); 16]> = SmallVec::new();
+        let mut locked: SmallVec<[(usize, Guard<Tensor>); 32]> = SmallVec::new();
         for used in &self.variables {
             let value = used.variable.lock();
             if !self.fits(used, &value) {
