@@ -1,7 +1,7 @@
 //! A traced graph as the JSON that a saved plan holds. The manual's page on plans gives the format.
 //!
 //! The types here mirror the graph's, so that those can change and stored files cannot. Both ways
-//! go through [`validate`], so what is written will open, and what opens is safe to run.
+//! go through `validate`, so what is written will open, and what opens is safe to run.
 
 mod layout;
 mod names;
