@@ -49,17 +49,26 @@ fn tiled(group: u32, thread: u32) {
             right_slab[from_right.x * PITCH + from_right.y] = b;
         }
         workgroupBarrier();
+        // One long chain of like terms would round the same way at each. A small square has the
+        // registers to sum each slab apart.
+        var sums = array<vec4<T>, 4u * QUADS * QUADS>();
+        if QUADS > 1u { sums = totals; }
         for (var first = 0u; first < rolled(DEPTH); first += UNROLLED) {
             for (var i = 0u; i < UNROLLED * QUADS * QUADS; i++) {
                 let k = first + i / (QUADS * QUADS);
                 let block = i % (QUADS * QUADS);
                 let rows = left_slab[k * PITCH + block / QUADS * 16u + y];
                 let columns = right_slab[k * PITCH + block % QUADS * 16u + x];
-                totals[4u * block] += rows.x * columns;
-                totals[4u * block + 1u] += rows.y * columns;
-                totals[4u * block + 2u] += rows.z * columns;
-                totals[4u * block + 3u] += rows.w * columns;
+                sums[4u * block] += rows.x * columns;
+                sums[4u * block + 1u] += rows.y * columns;
+                sums[4u * block + 2u] += rows.z * columns;
+                sums[4u * block + 3u] += rows.w * columns;
             }
+        }
+        if QUADS > 1u {
+            totals = sums;
+        } else {
+            for (var i = 0u; i < 4u; i++) { totals[i] += sums[i]; }
         }
     }
 
