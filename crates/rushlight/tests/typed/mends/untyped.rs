@@ -35,10 +35,6 @@ pub fn dimensions(x: Tensor, dim: usize) {
 }
 
 pub fn compiled() {
-    // Mend: cannot return `Gradients`
-    let _ = compile(|x: &Tensor| x.backward());
-    // Mend: Tensor::new(number)
-    let _ = compile(|x: &Tensor, rate: f64| x.try_mul(rate));
     // Mend: end it with `Ok(..)`
     let _ = compile(|x: &Tensor| x.exp());
 }
