@@ -134,7 +134,7 @@ extern "C" {
 // Why this thread's last failed call failed, or "". It lasts until the next one does.
 const char *rush_last_error(void);
 
-// The library's version, such as "0.1.0".
+// The library's version, such as "0.2.0".
 const char *rush_version(void);
 
 // Opens a pool inside this thread's innermost one. It owns all that the thread makes until it is

@@ -23,7 +23,7 @@ pub extern "C" fn rush_last_error() -> *const c_char {
     message.unwrap_or(EMPTY).cast()
 }
 
-/// The library's version, such as "0.1.0".
+/// The library's version, such as "0.2.0".
 #[unsafe(no_mangle)]
 pub extern "C" fn rush_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
