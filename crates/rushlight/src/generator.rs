@@ -7,7 +7,7 @@ use rushlight_kernel::program::Binary;
 use rushlight_system::Lock;
 
 use crate::context::{Ambient, ambient, op};
-use crate::dispatch::Levels;
+use crate::dispatch::VmapLevels;
 use crate::{DType, Device, Pool, Result, Tensor, Variable, trace};
 
 ambient! {
@@ -104,7 +104,7 @@ impl Generator {
         })?;
         self.count.set(&count)?;
         // Under `vmap`, each example has a key of its own.
-        for level in Levels::with(|levels| levels.clone()) {
+        for level in VmapLevels::with(|levels| levels.clone()) {
             let example = level.example_of(&Tensor::positions(level.size, device)?);
             [key] =
                 Tensor::zip_map([&key, &example], |[key, i]| [key.binary(Binary::Threefry, i)])?;

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use super::{Edge, Moment, Role, engine, record_edges};
 use crate::context::{self, Ambient, Modes, op};
-use crate::dispatch::Levels;
+use crate::dispatch::VmapLevels;
 use crate::error::ensure;
 use crate::overlay::Snapshot;
 use crate::{Generator, Result, Tensor, trace};
@@ -34,7 +34,7 @@ pub fn checkpoint<const N: usize, const M: usize>(
         return f(inputs);
     }
     let (modes, generator) = (context::modes(), Generator::current()?);
-    let levels = Levels::with(|levels| levels.clone());
+    let levels = VmapLevels::with(|levels| levels.clone());
     let fresh = inputs.map(|input| input.detach().standing_for(input));
     let start = Moment::now();
     let (state, outputs) = Snapshot::record(|| f(fresh.each_ref()));
@@ -49,7 +49,7 @@ pub fn checkpoint<const N: usize, const M: usize>(
     let again = move |inputs: &[Tensor]| {
         let run = || context::at(None, || f(core::array::from_fn(|i| &inputs[i])));
         let run = || context::scoped(|c| &mut c.modes, Modes { grad: true, ..modes }, run);
-        let run = || Levels::scoped(levels.clone(), run);
+        let run = || VmapLevels::scoped(levels.clone(), run);
         trace::recomputing(|| state.replay(|| generator.scope(run))).map(Vec::from)
     };
     op("checkpoint", || {

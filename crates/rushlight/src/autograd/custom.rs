@@ -1,6 +1,6 @@
 //! Ops with a backward of the user's own.
 
-use super::{Edge, Moment, Part, no_grad, record};
+use super::{Edge, GradientPart, Moment, no_grad, record};
 use crate::context::{self, Ambient, ambient, op};
 use crate::error::ensure;
 use crate::{Result, Tensor, trace};
@@ -72,7 +72,7 @@ pub fn custom<const N: usize, const M: usize>(
                     );
                 }
             }
-            Ok(results.into_iter().map(|grad| grad.map(Part::Whole)).collect())
+            Ok(results.into_iter().map(|grad| grad.map(GradientPart::Whole)).collect())
         });
     });
     Ok(outputs)

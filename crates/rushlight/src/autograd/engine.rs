@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use super::cuts::Meeting;
 use super::rows::RowsByEdge;
-use super::sum::Sum;
-use super::{Edge, Gradients, Node, Part, Parts, Role, Step, nodes_behind};
+use super::sum::GradientSum;
+use super::{BackwardStep, Edge, GradientPart, GradientParts, Gradients, Node, Role, nodes_behind};
 use crate::context::{self, Ambient, Modes, Site};
 use crate::dispatch::Averaged;
 use crate::error::{bail, ensure};
@@ -37,7 +37,7 @@ struct Visit {
     node: Arc<Node>,
     /// For each input that leads to a target, the visit behind it.
     inputs: SmallVec<[Option<usize>; 3]>,
-    sums: SmallVec<[Sum; 1]>,
+    sums: SmallVec<[GradientSum; 1]>,
 }
 
 impl Walk<'_> {
@@ -93,13 +93,13 @@ impl Walk<'_> {
             let inputs: SmallVec<_> = behind.iter().map(place).collect();
             if inputs.iter().any(Option::is_some) || has_target(node) {
                 places.insert(Arc::as_ptr(node), visits.len());
-                let sums = node.outputs.lock().iter().map(Sum::new).collect();
+                let sums = node.outputs.lock().iter().map(GradientSum::new).collect();
                 visits.push(Visit { node: node.clone(), inputs, sums });
             }
         }
         for (edge, seed) in seeds {
             if let Some(&place) = places.get(&Arc::as_ptr(&edge.node)) {
-                visits[place].sums[edge.output].add(Part::Whole(seed))?;
+                visits[place].sums[edge.output].add(GradientPart::Whole(seed))?;
             }
         }
 
@@ -148,9 +148,9 @@ impl Walk<'_> {
         }
         let rule = node.rule.lock().clone().ok_or_else(freed)?;
         let wanted = alloc::vec![false; node.inputs.len()];
-        let parts = rule(&Step { node, grads, wanted: &wanted, asked: Some(&asked) })?;
+        let parts = rule(&BackwardStep { node, grads, wanted: &wanted, asked: Some(&asked) })?;
         let whole = |part| match part {
-            Some(Part::Whole(grad)) => Some(grad),
+            Some(GradientPart::Whole(grad)) => Some(grad),
             _ => None,
         };
         Ok(Some(parts.into_iter().map(whole).collect()))
@@ -168,7 +168,7 @@ impl Walk<'_> {
         let rule = if retain { node.rule.lock().clone() } else { node.rule.lock().take() };
         let rule = rule.ok_or_else(freed)?;
         let wanted: SmallVec<[bool; 8]> = inputs.iter().map(Option::is_some).collect();
-        let parts = rule(&Step { node, grads, wanted: &wanted, asked: None })?;
+        let parts = rule(&BackwardStep { node, grads, wanted: &wanted, asked: None })?;
         drop(rule);
         for ((part, place), edge) in parts.into_iter().zip(inputs).zip(&node.inputs) {
             if let (Some(part), Some(place), Some(edge)) = (part, place, edge) {
@@ -216,20 +216,20 @@ fn seed<'a>(root: &'a Tensor, gradient: Option<&Tensor>) -> Result<(&'a Edge, Te
 /// A rule's answer, found by running `forward` on the op's `inputs` again and walking back
 /// through whatever it recorded.
 pub(crate) fn through(
-    step: &Step,
+    step: &BackwardStep,
     inputs: &[Tensor],
     forward: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
-) -> Result<Parts> {
+) -> Result<GradientParts> {
     through_captured(step, inputs, &[], forward)
 }
 
 /// [`through`], for an op whose last inputs are what `forward` has `captured`.
 pub(super) fn through_captured(
-    step: &Step,
+    step: &BackwardStep,
     inputs: &[Tensor],
     captured: &[Edge],
     forward: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
-) -> Result<Parts> {
+) -> Result<GradientParts> {
     let create_graph = super::is_grad_enabled();
     // Fresh nodes keep apart inputs that are one tensor, or that depend on each other.
     let (inputs, outputs) = super::set_grad_enabled(true, || {
@@ -246,5 +246,5 @@ pub(super) fn through_captured(
     let walk =
         Walk { targets: Some(&targets), nested: true, retain_graph, create_graph, rows: None };
     let found = walk.run(&roots)?;
-    Ok(edges().map(|edge| found.at(edge?).cloned().map(Part::Whole)).collect())
+    Ok(edges().map(|edge| found.at(edge?).cloned().map(GradientPart::Whole)).collect())
 }

@@ -30,12 +30,12 @@ pub use custom::custom;
 pub(crate) use engine::{Walk, freed, through};
 pub use gradcheck::gradcheck;
 pub use gradients::{Gradients, Source};
-pub(crate) use node::{Edge, Edges, Moment, Node, Parts, Role, Step};
+pub(crate) use node::{BackwardStep, Edge, Edges, GradientParts, Moment, Node, Role};
 pub(crate) use node::{nodes_behind, parts, record, record_edges, record_subgraph, wanted};
 pub(crate) use outline::Outline;
 pub(crate) use rows::Rows;
 pub(crate) use subgraph::Subgraph;
-pub(crate) use sum::Part;
+pub(crate) use sum::GradientPart;
 
 use crate::context::{self, op};
 use crate::error::ensure;

@@ -10,7 +10,7 @@ use rushlight_kernel::Spec;
 use rushlight_system::Lock;
 use smallvec::SmallVec;
 
-use super::{Part, is_grad_enabled};
+use super::{GradientPart, is_grad_enabled};
 use crate::context::{self, Site};
 use crate::{Result, Tensor};
 
@@ -18,19 +18,19 @@ use crate::{Result, Tensor};
 ///
 /// A part may keep the shape that its input was broadcast to, and have any float dtype. It is
 /// summed and cast to fit.
-pub(crate) type Parts = SmallVec<[Option<Part>; 3]>;
+pub(crate) type GradientParts = SmallVec<[Option<GradientPart>; 3]>;
 
-/// The [`Parts`] for some tensors, or options of them.
+/// The [`GradientParts`] for some tensors, or options of them.
 macro_rules! parts {
     ($($part:expr),* $(,)?) => {
-        [$(Option::<$crate::Tensor>::from($part).map($crate::autograd::Part::Whole)),*]
+        [$(Option::<$crate::Tensor>::from($part).map($crate::autograd::GradientPart::Whole)),*]
             .into_iter()
-            .collect::<$crate::autograd::Parts>()
+            .collect::<$crate::autograd::GradientParts>()
     };
 }
 pub(crate) use parts;
 
-pub(super) type Rule = Arc<dyn Fn(&Step) -> Result<Parts> + Send + Sync>;
+pub(super) type Rule = Arc<dyn Fn(&BackwardStep) -> Result<GradientParts> + Send + Sync>;
 
 pub(crate) struct Node {
     pub site: Option<Site>,
@@ -188,7 +188,7 @@ pub(crate) fn nodes_behind<'a>(
 }
 
 /// What a rule is told when the walk reaches its node.
-pub(crate) struct Step<'a> {
+pub(crate) struct BackwardStep<'a> {
     pub(super) node: &'a Arc<Node>,
     /// The gradient of each output; at least one is present.
     pub grads: &'a [Option<Tensor>],
@@ -198,7 +198,7 @@ pub(crate) struct Step<'a> {
     pub asked: Option<&'a [bool]>,
 }
 
-impl Step<'_> {
+impl BackwardStep<'_> {
     /// The gradient of the output, for an op with only one that has any.
     pub fn grad(&self) -> &Tensor {
         self.grads.iter().flatten().next().expect("a step has a gradient")
@@ -245,7 +245,7 @@ pub(crate) fn wanted(inputs: &[&Tensor]) -> bool {
 pub(crate) fn record(
     inputs: &[&Tensor],
     outputs: &mut [Tensor],
-    rule: impl Fn(&Step) -> Result<Parts> + Send + Sync + 'static,
+    rule: impl Fn(&BackwardStep) -> Result<GradientParts> + Send + Sync + 'static,
 ) {
     if wanted(inputs) {
         attach(edges_of(inputs), outputs, Arc::new(rule), false);
@@ -256,18 +256,18 @@ pub(crate) fn record(
 pub(crate) fn record_edges(
     inputs: Edges,
     outputs: &mut [Tensor],
-    rule: impl Fn(&Step) -> Result<Parts> + Send + Sync + 'static,
+    rule: impl Fn(&BackwardStep) -> Result<GradientParts> + Send + Sync + 'static,
 ) {
     if inputs.iter().any(Option::is_some) && is_grad_enabled() {
         attach(inputs, outputs, Arc::new(rule), false);
     }
 }
 
-/// [`record_edges`], for a subgraph. Its rule also answers for [`Step::asked`].
+/// [`record_edges`], for a subgraph. Its rule also answers for [`BackwardStep::asked`].
 pub(crate) fn record_subgraph(
     inputs: Edges,
     outputs: &mut [Tensor],
-    rule: impl Fn(&Step) -> Result<Parts> + Send + Sync + 'static,
+    rule: impl Fn(&BackwardStep) -> Result<GradientParts> + Send + Sync + 'static,
 ) {
     if inputs.iter().any(Option::is_some) && is_grad_enabled() {
         attach(inputs, outputs, Arc::new(rule), true);
@@ -301,7 +301,7 @@ impl Tensor {
     pub(crate) fn with_rule(
         mut self,
         inputs: &[&Tensor],
-        rule: impl Fn(&Step) -> Result<Parts> + Send + Sync + 'static,
+        rule: impl Fn(&BackwardStep) -> Result<GradientParts> + Send + Sync + 'static,
     ) -> Self {
         record(inputs, core::slice::from_mut(&mut self), rule);
         self

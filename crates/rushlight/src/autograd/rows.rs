@@ -12,7 +12,7 @@ use rushlight_graph::array::Span;
 use rushlight_system::Lock;
 use spin::Once;
 
-use super::sum::Sum;
+use super::sum::GradientSum;
 use super::{Gradients, Node, Role, Walk};
 
 use crate::tensor::shape::resized;
@@ -113,7 +113,7 @@ impl Gradients {
     }
 }
 
-impl Sum {
+impl GradientSum {
     /// The total, if it is only of a few rows of a large table.
     fn as_rows(&self) -> Result<Option<(Rows, Tensor)>> {
         let Some((table, lookups)) = self.only_lookups() else { return Ok(None) };
@@ -141,7 +141,7 @@ impl Walk<'_> {
     }
 
     /// Finishes the `sum` for an output of `node`.
-    pub(super) fn total(&self, node: &Arc<Node>, sum: Sum) -> Result<Option<Tensor>> {
+    pub(super) fn total(&self, node: &Arc<Node>, sum: GradientSum) -> Result<Option<Tensor>> {
         if let Some(found) = self.rows
             && node.role == Role::Parameter
             && let Some((rows, values)) = sum.as_rows()?

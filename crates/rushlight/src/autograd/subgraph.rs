@@ -69,7 +69,7 @@ impl Subgraph {
         Ok(self.inputs.iter().map(|edge| Some((found.at(edge)?.clone(), index(edge)))).collect())
     }
 
-    /// The whole gradient of each output that is `asked` for; see [`Step::asked`](super::Step).
+    /// The whole gradient of each output that is `asked` for; see [`BackwardStep::asked`](super::BackwardStep).
     pub fn at_outputs(
         &self,
         grads: &[Option<Tensor>],

@@ -12,7 +12,7 @@ use crate::tensor::shape::expands_to;
 use crate::{Result, Tensor};
 
 /// What one use of a tensor adds to its gradient.
-pub(crate) enum Part {
+pub(crate) enum GradientPart {
     Whole(Tensor),
     /// The gradient of a slice.
     Slice(Span, Tensor),
@@ -27,7 +27,7 @@ pub(crate) enum Part {
 /// The dimension, the index and the gradient of a gather.
 type Lookup = (usize, Tensor, Tensor);
 
-pub(super) struct Sum {
+pub(super) struct GradientSum {
     /// The tensor whose gradient this is.
     spec: Spec,
     whole: Option<Tensor>,
@@ -35,15 +35,15 @@ pub(super) struct Sum {
     lookups: Vec<Lookup>,
 }
 
-impl Sum {
+impl GradientSum {
     pub fn new(spec: &Spec) -> Self {
         Self { spec: spec.clone(), whole: None, slices: Vec::new(), lookups: Vec::new() }
     }
 
-    pub fn add(&mut self, part: Part) -> Result<()> {
+    pub fn add(&mut self, part: GradientPart) -> Result<()> {
         let spec = &self.spec;
         match part {
-            Part::Whole(grad) => {
+            GradientPart::Whole(grad) => {
                 let (found, shape) = (grad.shape(), &spec.layout.shape[..]);
                 let fits = expands_to(shape, found);
                 ensure!(fits, Gradient, "a gradient of {found:?} for a tensor of {shape:?}");
@@ -53,8 +53,8 @@ impl Sum {
                     None => grad,
                 });
             }
-            Part::Slice(span, grad) => self.slices.push((span, grad)),
-            Part::Lookup { dim, index, grad } => self.lookups.push((dim, index, grad)),
+            GradientPart::Slice(span, grad) => self.slices.push((span, grad)),
+            GradientPart::Lookup { dim, index, grad } => self.lookups.push((dim, index, grad)),
         }
         Ok(())
     }

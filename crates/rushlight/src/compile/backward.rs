@@ -18,9 +18,11 @@ use super::Flat;
 use super::capture::Capture;
 use super::interpret::interpret;
 use super::run::{Forward, Shared, plain};
-use crate::autograd::{self, Edge, Edges, Moment, Part, Parts, Step, Subgraph, record_edges};
+use crate::autograd::{
+    self, BackwardStep, Edge, Edges, GradientPart, GradientParts, Moment, Subgraph, record_edges,
+};
 use crate::context::Ambient;
-use crate::dispatch::Levels;
+use crate::dispatch::VmapLevels;
 use crate::tensor::Tensors;
 use crate::trace::{self, Origin, Trace};
 use crate::{Device, Error, Pool, Result, Tensor, no_grad, overlay};
@@ -204,7 +206,7 @@ impl Tape {
     }
 
     /// Traces the backward half for these `arguments`: the gradients that have come, which are
-    /// wanted, and what is [asked](Step::asked).
+    /// wanted, and what is [asked](BackwardStep::asked).
     fn trace_half(&self, arguments: &Flat) -> Result<Arc<Capture>> {
         let function = |arguments: Flat| {
             let (grads, wanted, asked): (Vec<Option<Tensor>>, Vec<bool>, Option<Vec<bool>>) =
@@ -219,8 +221,9 @@ impl Tape {
             Ok(Flat::of(&found))
         };
         // The half is for any later call too, wherever that is made.
-        let trace =
-            || Levels::scoped(vec![], || Capture::trace_after(Some(self), arguments, &function));
+        let trace = || {
+            VmapLevels::scoped(vec![], || Capture::trace_after(Some(self), arguments, &function))
+        };
         Pool::outside(|| overlay::without(trace)).map(Arc::new)
     }
 
@@ -234,9 +237,9 @@ impl Tape {
 }
 
 /// A gradient from a backward half, which may be only of the rows at an index.
-fn as_part((grad, index): (Tensor, Option<Tensor>)) -> Result<Part> {
-    let Some(index) = index else { return Ok(Part::Whole(grad)) };
-    Ok(Part::Lookup { dim: 0, index: index.spread_along(0, grad.shape())?, grad })
+fn as_part((grad, index): (Tensor, Option<Tensor>)) -> Result<GradientPart> {
+    let Some(index) = index else { return Ok(GradientPart::Whole(grad)) };
+    Ok(GradientPart::Lookup { dim: 0, index: index.spread_along(0, grad.shape())?, grad })
 }
 
 fn with_edges(tensors: &[Tensor]) -> impl Iterator<Item = (usize, &Edge)> {
@@ -273,7 +276,7 @@ impl Frame {
         self.capture.tape.as_ref().expect("only a call with a tape has a frame")
     }
 
-    fn backward(self: &Arc<Self>, step: &Step) -> Result<Parts> {
+    fn backward(self: &Arc<Self>, step: &BackwardStep) -> Result<GradientParts> {
         if !self.shared.is_trained.load(Relaxed) {
             self.shared.is_trained.store(true, Relaxed);
             // It was sized for a plan that saves nothing.

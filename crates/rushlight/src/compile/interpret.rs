@@ -10,7 +10,7 @@ use rushlight_graph::{Graph, Node, Source, View, Work};
 use smallvec::SmallVec;
 
 use crate::context::{self, Ambient, Site};
-use crate::dispatch::{HostCall, Kernel, Levels};
+use crate::dispatch::{HostCall, Kernel, VmapLevels};
 use crate::tensor::{Data, Tensors};
 use crate::trace::{self, Trace};
 use crate::{Device, Result, Tensor, ops};
@@ -90,7 +90,7 @@ pub(super) fn lower(
     let mut declined = vec![];
     graph.lower(takes, &mut |graph, node| {
         declined.push(node.site);
-        context::at(node.site, || Levels::scoped(vec![], || definition(graph, node)))
+        context::at(node.site, || VmapLevels::scoped(vec![], || definition(graph, node)))
     })?;
     Ok(declined)
 }

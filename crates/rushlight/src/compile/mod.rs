@@ -37,7 +37,7 @@ pub(crate) use interpret::run_node;
 use plans::{Plans, Watch};
 
 use crate::context::op;
-use crate::dispatch::Level;
+use crate::dispatch::VmapLevel;
 use crate::{Result, inspect, overlay, trace};
 
 /// Makes `function` faster: its kernels are fused, and replayed in memory planned beforehand.
@@ -88,7 +88,7 @@ impl<Signature, F: Function<Signature>> Compiled<Signature, F> {
         if trace::is_tracing()
             || overlay::is_active()
             || inspect::is_detecting()
-            || Level::any_is_running()
+            || VmapLevel::any_is_running()
         {
             return self.function.invoke(arguments);
         }

@@ -16,40 +16,40 @@ use crate::{Result, Tensor};
 
 ambient! {
     /// The calls of `vmap` that are running, the innermost last.
-    pub(crate) Levels: Vec<Level> = Vec::new();
+    pub(crate) VmapLevels: Vec<VmapLevel> = Vec::new();
 }
 
 ambient! {
     /// The level whose backward pass is running, if all that will be kept of a shared tensor's
     /// gradients is their sum. A rule may then give every example their mean.
-    pub(crate) Averaged: Option<Level> = None;
+    pub(crate) Averaged: Option<VmapLevel> = None;
 }
 
 /// One call of `vmap`.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Level {
+pub(crate) struct VmapLevel {
     pub id: usize,
     /// The number of examples.
     pub size: usize,
 }
 
-pub(crate) struct Batch {
+pub(crate) struct BatchedData {
     /// Each level at which the examples differ, and how far apart they lie.
-    strides: SmallVec<[(Level, isize); 2]>,
+    strides: SmallVec<[(VmapLevel, isize); 2]>,
     /// A buffer or a traced value.
     data: Data,
 }
 
-impl Level {
+impl VmapLevel {
     pub fn any_is_running() -> bool {
-        Levels::with(|levels| !levels.is_empty())
+        VmapLevels::with(|levels| !levels.is_empty())
     }
 
     /// Runs `f` inside this call.
     pub fn enter<T>(self, f: impl FnOnce() -> T) -> T {
-        let mut levels = Levels::with(|levels| levels.clone());
+        let mut levels = VmapLevels::with(|levels| levels.clone());
         levels.push(self);
-        Levels::scoped(levels, f)
+        VmapLevels::scoped(levels, f)
     }
 
     /// One of the examples that `all` has along its first dimension. It has no gradient rule.
@@ -61,7 +61,7 @@ impl Level {
             data => (SmallVec::new(), data.clone()),
         };
         strides.push((self, spec.layout.strides.remove(0)));
-        Tensor::of(spec, all.device(), Data::Batched(Arc::new(Batch { strides, data })))
+        Tensor::of(spec, all.device(), Data::Batched(Arc::new(BatchedData { strides, data })))
     }
 
     /// The inverse of [`example_of`](Self::example_of). What the examples share is repeated.
@@ -85,7 +85,7 @@ impl Level {
         if strides.is_empty() {
             return (stride, batch.data.clone());
         }
-        (stride, Data::Batched(Arc::new(Batch { strides, data: batch.data.clone() })))
+        (stride, Data::Batched(Arc::new(BatchedData { strides, data: batch.data.clone() })))
     }
 
     /// A level at which some of `tensors` differ.
@@ -105,7 +105,7 @@ impl Tensor {
 
     /// This tensor with a leading dimension for each `vmap` whose examples differ in it.
     pub(crate) fn for_all_examples(&self) -> Self {
-        match Level::among(&[self]) {
+        match VmapLevel::among(&[self]) {
             Some(level) => level.stack_of(self).for_all_examples(),
             None => self.clone(),
         }
@@ -114,7 +114,7 @@ impl Tensor {
 
 impl Kernel<'_> {
     /// Gives `f` the kernel that does this for every example of `level`, if there is one.
-    pub(super) fn for_all<T>(&self, level: Level, f: impl FnOnce(Kernel) -> T) -> Option<T> {
+    pub(super) fn for_all<T>(&self, level: VmapLevel, f: impl FnOnce(Kernel) -> T) -> Option<T> {
         let (mut inputs, mut views) = (Tensors::new(), Vec::new());
         for (input, view) in self.inputs.iter().zip(&self.views) {
             let stack = level.stack_of(input);
@@ -127,7 +127,7 @@ impl Kernel<'_> {
         Some(f(Kernel { op: batched.op, device: self.device, inputs: &inputs, views, outputs }))
     }
 
-    pub(super) fn run_batched(self, level: Level) -> Result<Tensors> {
+    pub(super) fn run_batched(self, level: VmapLevel) -> Result<Tensors> {
         let Some(results) = self.for_all(level, |kernel| kernel.run()) else {
             bail!(Unsupported, "`vmap` cannot batch this {}", self.op.name());
         };

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use rushlight_graph::{Cause, HostOp, HostOperand, Work};
 use rushlight_kernel::{Layout, Spec};
 
-use super::Level;
+use super::VmapLevel;
 use crate::context::{self, Modes};
 use crate::error::{bail, ensure};
 use crate::tensor::{Data, Tensors};
@@ -59,7 +59,7 @@ impl HostCall {
             super::expect_on(input, self.device)?;
         }
         let borrowed: Vec<&Tensor> = inputs.iter().collect();
-        if let Some(level) = Level::among(&borrowed) {
+        if let Some(level) = VmapLevel::among(&borrowed) {
             return self.run_for_each(level, inputs);
         }
         let name = self.op.name;
@@ -87,7 +87,7 @@ impl HostCall {
     }
 
     /// Inside `vmap`, the function is called once for each example.
-    fn run_for_each(&self, level: Level, inputs: &[Tensor]) -> Result<Tensors> {
+    fn run_for_each(&self, level: VmapLevel, inputs: &[Tensor]) -> Result<Tensors> {
         if level.size == 0 {
             let none = |spec: &Spec| {
                 let shape = [&[0], &spec.layout.shape[..]].concat();

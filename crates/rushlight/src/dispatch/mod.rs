@@ -6,7 +6,7 @@ mod host;
 
 use alloc::sync::Arc;
 
-pub(crate) use batched::{Averaged, Batch, Level, Levels};
+pub(crate) use batched::{Averaged, BatchedData, VmapLevel, VmapLevels};
 pub(crate) use host::HostCall;
 use rushlight_graph::Work;
 use rushlight_graph::array::ArrayOp;
@@ -49,7 +49,7 @@ impl<'a> Kernel<'a> {
     /// Whether this can be run as it is, if it is a named op. A trace takes every one, since it is
     /// for any backend; those that are declined give way to their definitions when it is lowered.
     pub fn is_accepted(&self) -> bool {
-        if let Some(level) = Level::among(self.inputs) {
+        if let Some(level) = VmapLevel::among(self.inputs) {
             return self.for_all(level, |kernel| kernel.is_accepted()).unwrap_or(false);
         }
         let is_traced = self.inputs.iter().any(|input| !input.has_values());
@@ -133,7 +133,7 @@ impl<'a> Kernel<'a> {
 
     /// Some input is an example of a `vmap`, quantised, or a stand-in.
     fn run_without_buffers(self) -> Result<Tensors> {
-        if let Some(level) = Level::among(self.inputs) {
+        if let Some(level) = VmapLevel::among(self.inputs) {
             self.run_batched(level)
         } else if self.inputs.iter().any(|input| input.is_quantized()) {
             self.run_decoded()

@@ -5,10 +5,12 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::autograd::{self, Edge, Edges, Moment, Part, Step, Subgraph, record_subgraph};
+use crate::autograd::{
+    self, BackwardStep, Edge, Edges, GradientPart, Moment, Subgraph, record_subgraph,
+};
 use crate::compile::Flat;
 use crate::context::{Ambient, op};
-use crate::dispatch::{Averaged, Level};
+use crate::dispatch::{Averaged, VmapLevel};
 use crate::error::{bail, ensure};
 use crate::tensor::Tensors;
 use crate::{Function, Result, Tensor};
@@ -77,7 +79,7 @@ impl<Signature, F> fmt::Debug for Vmapped<Signature, F> {
 
 /// The way into one call of `vmap`.
 struct Entry {
-    level: Level,
+    level: VmapLevel,
     start: Moment,
     /// The leaf of each example that has one.
     leaves: Vec<Edge>,
@@ -101,7 +103,7 @@ impl Entry {
         let Some(size) = batches.first().map(|batch| batch.shape()[0]) else {
             bail!(Argument, "there is no tensor to map over");
         };
-        let level = Level { id: LEVELS.fetch_add(1, Ordering::Relaxed), size };
+        let level = VmapLevel { id: LEVELS.fetch_add(1, Ordering::Relaxed), size };
         let mut entry =
             Self { level, start: Moment::now(), leaves: Vec::new(), edges: Edges::new() };
         for batch in batches {
@@ -142,7 +144,7 @@ fn tracked(results: &[Tensor]) -> (Vec<usize>, Vec<Edge>) {
 /// The batches of `examples`. Those that are `tracked` are the outputs of `subgraph`, and lead back
 /// through it to `edges`.
 fn stacked(
-    level: Level,
+    level: VmapLevel,
     examples: &[Tensor],
     tracked: &[usize],
     subgraph: Subgraph,
@@ -156,7 +158,7 @@ fn stacked(
         let grads = backward(level, &subgraph, step)?;
         let part = |(input, grad): (usize, Option<Tensor>)| match grad {
             Some(grad) if step.asked.is_none() => as_part(grad, &step.edges()[input]).map(Some),
-            grad => Ok(grad.map(Part::Whole)),
+            grad => Ok(grad.map(GradientPart::Whole)),
         };
         grads.into_iter().enumerate().map(part).collect()
     });
@@ -168,18 +170,22 @@ fn stacked(
 
 /// What the examples share gets a gradient from each, and the walk adds them up. If they are all
 /// one, a product is quicker.
-fn as_part(grads: Tensor, edge: &Option<Edge>) -> Result<Part> {
+fn as_part(grads: Tensor, edge: &Option<Edge>) -> Result<GradientPart> {
     let rank = |edge: &Edge| edge.node.outputs.lock()[edge.output].layout.rank();
     let is_shared = edge.as_ref().is_some_and(|edge| rank(edge) < grads.rank());
     let examples = grads.shape()[0];
     if is_shared && examples > 1 && grads.layout().strides[0] == 0 && !grads.requires_grad() {
-        return grads.select(0, 0)?.try_mul(examples).map(Part::Whole);
+        return grads.select(0, 0)?.try_mul(examples).map(GradientPart::Whole);
     }
-    Ok(Part::Whole(grads))
+    Ok(GradientPart::Whole(grads))
 }
 
 /// The backward pass is `vmap` of the function's own.
-fn backward(level: Level, subgraph: &Subgraph, step: &Step) -> Result<Vec<Option<Tensor>>> {
+fn backward(
+    level: VmapLevel,
+    subgraph: &Subgraph,
+    step: &BackwardStep,
+) -> Result<Vec<Option<Tensor>>> {
     let mut entry = Entry { level, start: Moment::now(), leaves: Vec::new(), edges: Edges::new() };
     let mut grads = Vec::new();
     for grad in step.grads {

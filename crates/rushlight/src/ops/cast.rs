@@ -6,7 +6,7 @@ use rushlight_kernel::{Layout, Map, Op, Spec};
 use super::Value;
 use crate::autograd::parts;
 use crate::context::{self, op};
-use crate::dispatch::{Kernel, Level};
+use crate::dispatch::{Kernel, VmapLevel};
 use crate::error::ensure;
 use crate::{DType, Device, Result, Target, Tensor};
 
@@ -74,7 +74,7 @@ impl Tensor {
             return self.check().map(|()| self.clone());
         }
         self.check()?;
-        if let Some(level) = Level::among(&[self]) {
+        if let Some(level) = VmapLevel::among(&[self]) {
             let moved = level.example_of(&level.stack_of(self).moved(device)?);
             return Ok(moved.with_rule(&[self], move |step| Ok(parts![step.grad().moved(home)?])));
         }

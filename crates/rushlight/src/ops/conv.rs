@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 use super::definitions::finish;
 use super::matmul::product;
 use super::window::{Slide, Slides, named_window, shape_of, slides_of};
-use super::{Backward, ConvOptions, Fused, Slot};
+use super::{BackwardKernel, ConvOptions, FusedOp, FusedOperand};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::ensure;
@@ -189,20 +189,20 @@ impl Convolution {
             Kernel::new(kernel(self.transposed, epilogue.into()), &inputs, [channels_last(shape)]);
         forward.views[2..].iter_mut().for_each(|view| view.layout = view.layout.expand(shape));
 
-        let of_input = Backward {
+        let of_input = BackwardKernel {
             op: kernel(!self.transposed, Map::identity(dtype)),
-            reads: smallvec![Slot::Grad, Slot::Input(1)],
+            reads: smallvec![FusedOperand::Grad, FusedOperand::Input(1)],
             gives: smallvec![(0, channels_last(x.shape()))],
         };
-        let of_weight = Backward {
+        let of_weight = BackwardKernel {
             op: Op::Named(Named::ConvBackwardWeight(conv)),
             reads: match self.transposed {
-                true => smallvec![Slot::Input(0), Slot::Grad],
-                false => smallvec![Slot::Grad, Slot::Input(0)],
+                true => smallvec![FusedOperand::Input(0), FusedOperand::Grad],
+                false => smallvec![FusedOperand::Grad, FusedOperand::Input(0)],
             },
             gives: smallvec![(1, Spec::contiguous(dtype, operands[1].shape()))],
         };
-        Fused { forward, backward: smallvec![of_input, of_weight], define }
+        FusedOp { forward, backward: smallvec![of_input, of_weight], define }
             .run(move |x| self.definition(x))
     }
 

@@ -2,7 +2,7 @@
 
 use rushlight_kernel::Shape;
 
-use crate::autograd::Part;
+use crate::autograd::GradientPart;
 use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::wrap;
@@ -28,7 +28,7 @@ impl Tensor {
                         let [grad] = Self::zip_map([step.grad(), &index], |[grad, index]| {
                             [index.eq(padding).select(0, grad)]
                         })?;
-                        let part = Part::Lookup { dim: 0, index: index.clone(), grad };
+                        let part = GradientPart::Lookup { dim: 0, index: index.clone(), grad };
                         Ok([Some(part)].into_iter().collect())
                     })
                 }

@@ -8,30 +8,30 @@ use rushlight_kernel::{Op, Spec};
 use smallvec::SmallVec;
 
 use super::definitions::Define;
-use crate::autograd::{self, Part, Parts, Step};
+use crate::autograd::{self, BackwardStep, GradientPart, GradientParts};
 use crate::dispatch::Kernel;
 use crate::{Result, Tensor, autocast, inspect};
 
 /// A named op and its backward. Its first output is the result; any others are for the backward.
-pub(crate) struct Fused<'a> {
+pub(crate) struct FusedOp<'a> {
     pub forward: Kernel<'a>,
     /// The kernels that between them give the inputs' gradients. An input of an epilogue is a
     /// bias, and needs none.
-    pub backward: SmallVec<[Backward; 2]>,
+    pub backward: SmallVec<[BackwardKernel; 2]>,
     /// The definition of those kernels.
     pub define: Define,
 }
 
-pub(crate) struct Backward {
+pub(crate) struct BackwardKernel {
     pub op: Op,
-    pub reads: SmallVec<[Slot; 7]>,
+    pub reads: SmallVec<[FusedOperand; 7]>,
     /// For each output, which input's gradient it is, and its spec.
     pub gives: SmallVec<[(usize, Spec); 3]>,
 }
 
 /// An operand of a backward kernel.
 #[derive(Clone, Copy)]
-pub(crate) enum Slot {
+pub(crate) enum FusedOperand {
     /// The gradient of the result.
     Grad,
     Input(usize),
@@ -40,7 +40,7 @@ pub(crate) enum Slot {
 
 type Definition = Arc<dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync>;
 
-impl Fused<'_> {
+impl FusedOp<'_> {
     /// The result, by the kernels or else by `definition` on the same inputs.
     pub fn run(
         self,
@@ -61,7 +61,7 @@ impl Fused<'_> {
         let result = outputs[0].clone();
         let read = |output| {
             let mut slots = self.backward.iter().flat_map(|kernel| &kernel.reads);
-            slots.any(|slot| matches!(slot, Slot::Output(read) if *read == output))
+            slots.any(|slot| matches!(slot, FusedOperand::Output(read) if *read == output))
         };
         let outputs = outputs.into_iter().enumerate().map(|(i, y)| read(i).then_some(y)).collect();
         let rule = Rule {
@@ -83,14 +83,14 @@ impl Fused<'_> {
             return false;
         }
         (0..inputs.len()).filter(|&input| autograd::wanted(&[inputs[input]])).all(|input| {
-            let gives = |kernel: &Backward| kernel.gives.iter().any(|given| given.0 == input);
+            let gives = |kernel: &BackwardKernel| kernel.gives.iter().any(|given| given.0 == input);
             (input >= 2 && op.epilogue().is_some()) || self.backward.iter().any(gives)
         })
     }
 }
 
 struct Rule {
-    kernels: SmallVec<[Backward; 2]>,
+    kernels: SmallVec<[BackwardKernel; 2]>,
     define: Define,
     definition: Definition,
     inputs: SmallVec<[Tensor; 4]>,
@@ -100,18 +100,18 @@ struct Rule {
 }
 
 impl Rule {
-    fn run(&self, step: &Step) -> Result<Parts> {
+    fn run(&self, step: &BackwardStep) -> Result<GradientParts> {
         // The backward kernels have no gradients of their own.
         if autograd::is_grad_enabled() {
             inspect::note_fallback();
             return autograd::through(step, &self.inputs, |x| Ok(vec![(self.definition)(x)?]));
         }
-        let bias = |input| (input >= self.biases).then(|| Part::Whole(step.grad().clone()));
-        let mut parts: Parts = (0..self.inputs.len()).map(bias).collect();
-        let operand = |slot: &Slot| match *slot {
-            Slot::Grad => step.grad(),
-            Slot::Input(input) => &self.inputs[input],
-            Slot::Output(output) => self.outputs[output].as_ref().expect("a saved output"),
+        let bias = |input| (input >= self.biases).then(|| GradientPart::Whole(step.grad().clone()));
+        let mut parts: GradientParts = (0..self.inputs.len()).map(bias).collect();
+        let operand = |slot: &FusedOperand| match *slot {
+            FusedOperand::Grad => step.grad(),
+            FusedOperand::Input(input) => &self.inputs[input],
+            FusedOperand::Output(output) => self.outputs[output].as_ref().expect("a saved output"),
         };
         for kernel in &self.kernels {
             if !kernel.gives.iter().any(|given| step.wants(given.0)) {
@@ -121,7 +121,7 @@ impl Rule {
             let outputs = kernel.gives.iter().map(|given| given.1.clone());
             let grads = Kernel::new(kernel.op.clone(), &operands, outputs).run_or(self.define)?;
             for (given, grad) in kernel.gives.iter().zip(grads) {
-                parts[given.0] = Some(Part::Whole(grad));
+                parts[given.0] = Some(GradientPart::Whole(grad));
             }
         }
         Ok(parts)

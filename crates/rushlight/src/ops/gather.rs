@@ -3,7 +3,7 @@
 use rushlight_graph::array::Span;
 use rushlight_kernel::{Op, Reduction, Shape, Spec};
 
-use crate::autograd::{Part, parts};
+use crate::autograd::{GradientPart, parts};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::ensure;
@@ -98,7 +98,8 @@ impl Tensor {
         let gathered = Kernel::new(Op::Gather { dim }, &[self, index], [output]).one()?;
         let index = index.clone();
         Ok(gathered.with_rule(&[self], move |step| {
-            let part = Part::Lookup { dim, index: index.clone(), grad: step.grad().clone() };
+            let part =
+                GradientPart::Lookup { dim, index: index.clone(), grad: step.grad().clone() };
             Ok([Some(part)].into_iter().collect())
         }))
     }

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use crate::context::{self, op};
-use crate::dispatch::{HostCall, Level};
+use crate::dispatch::{HostCall, VmapLevel};
 use crate::error::ensure;
 use crate::tensor::Tensors;
 use crate::tensor::shape::{check_size, resized};
@@ -59,7 +59,9 @@ pub(super) fn host_op_on_batches(
     outputs: &[(DType, &[usize])],
     f: Function,
 ) -> Result<Tensors> {
-    let Some(level) = Level::among(inputs) else { return on_the_cpu(identity, inputs, outputs, f) };
+    let Some(level) = VmapLevel::among(inputs) else {
+        return on_the_cpu(identity, inputs, outputs, f);
+    };
     let count = inputs[0].shape()[0];
     let joined = inputs.iter().map(|input| level.stack_of(input).flatten(0, 1));
     let joined = joined.collect::<Result<Tensors>>()?;

@@ -7,7 +7,7 @@ use rushlight_graph::array::Span;
 use rushlight_kernel::op::{Background, WriteSlice};
 use rushlight_kernel::{Layout, Op, Shape, Spec};
 
-use crate::autograd::{Part, Parts};
+use crate::autograd::{GradientPart, GradientParts};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::{bail, ensure};
@@ -58,13 +58,15 @@ impl Tensor {
         let work = || ArrayOp::Assemble { spans: spans.clone(), add };
         Ok(Kernel::new(write, &inputs, [output]).one_as(work)?.with_rule(&inputs, move |step| {
             let grad = step.grad();
-            let mut parts = Parts::new();
+            let mut parts = GradientParts::new();
             if has_base {
                 let under =
                     step.when(0, || if add { Ok(grad.clone()) } else { grad.blanked(&spans) })?;
-                parts.push(under.map(Part::Whole));
+                parts.push(under.map(GradientPart::Whole));
             }
-            parts.extend(spans.iter().map(|span| Some(Part::Whole(grad.spanned(span.clone())))));
+            parts.extend(
+                spans.iter().map(|span| Some(GradientPart::Whole(grad.spanned(span.clone())))),
+            );
             Ok(parts)
         }))
     }

@@ -3,7 +3,7 @@
 use rushlight_kernel::Shape;
 use rushlight_kernel::row::{Formula, Norm};
 
-use super::{Slot, row};
+use super::{FusedOperand, row};
 use crate::context::op;
 use crate::error::ensure;
 use crate::tensor::shape::sizes;
@@ -78,7 +78,7 @@ fn normalize(
         None => Tensor::filled(&[columns], absent.into(), dtype, x.device()),
     };
     let run = |rows: &Tensor| {
-        use Slot::{Grad, Input, Output};
+        use FusedOperand::{Grad, Input, Output};
         let (forward, backward) = (Formula::Norm(norm), Formula::NormBackward(norm));
         let (weight, reads) =
             (vector("weight", weight, 1)?, [Grad, Input(0), Input(1), Output(1), Output(2)]);

@@ -8,7 +8,7 @@ use rushlight_kernel::{Op, Program, Reduction, Shape, Spec};
 use smallvec::SmallVec;
 
 use super::{Value, result_type};
-use crate::autograd::{self, Part, Parts, Step};
+use crate::autograd::{self, BackwardStep, GradientPart, GradientParts};
 use crate::context::op;
 use crate::dispatch::{Kernel, map_kernel};
 use crate::error::ensure;
@@ -196,14 +196,14 @@ impl Rule {
         }
     }
 
-    fn run(&self, step: &Step) -> Result<Parts> {
-        let mut parts: Parts = (0..self.inputs).map(|_| None).collect();
+    fn run(&self, step: &BackwardStep) -> Result<GradientParts> {
+        let mut parts: GradientParts = (0..self.inputs).map(|_| None).collect();
         let mut together = List::new();
         for (result, &(input, dtype, numel)) in self.targets.iter().enumerate() {
             if !step.wants(input) {
                 continue;
             } else if let Some(operand) = self.program.passes_on(result) {
-                parts[input] = Some(Part::Whole(self.operand(step, operand)?));
+                parts[input] = Some(GradientPart::Whole(self.operand(step, operand)?));
             } else if numel == step.grad().numel() {
                 together.push((result, dtype));
             } else {
@@ -218,7 +218,12 @@ impl Rule {
     }
 
     /// Fills in the parts for some of the program's `results`, in one map.
-    fn compute(&self, step: &Step, results: &[(usize, DType)], parts: &mut Parts) -> Result<()> {
+    fn compute(
+        &self,
+        step: &BackwardStep,
+        results: &[(usize, DType)],
+        parts: &mut GradientParts,
+    ) -> Result<()> {
         let mut program = self.program.with_outputs(results.iter().map(|result| result.0));
         // The first gradient is kept even if unread, since it has the full shape.
         let kept = |&operand: &usize| operand == self.saved.len() || program.reads(operand);
@@ -229,12 +234,12 @@ impl Rule {
         let dtypes: List<_> = results.iter().map(|result| result.1).collect();
         let grads = Tensor::apply(program, &operands.iter().collect::<List<_>>(), &dtypes)?;
         for (result, grad) in results.iter().zip(grads) {
-            parts[self.targets[result.0].0] = Some(Part::Whole(grad));
+            parts[self.targets[result.0].0] = Some(GradientPart::Whole(grad));
         }
         Ok(())
     }
 
-    fn operand(&self, step: &Step, operand: usize) -> Result<Tensor> {
+    fn operand(&self, step: &BackwardStep, operand: usize) -> Result<Tensor> {
         match self.saved.get(operand) {
             Some(Some(input)) if operand < self.inputs => Ok(input.clone()),
             Some(Some(output)) => Ok(step.output(operand - self.inputs, output)),
@@ -243,7 +248,7 @@ impl Rule {
     }
 
     /// The gradient of an output, or zeros of its dtype if it has none.
-    fn seed(&self, step: &Step, output: usize) -> Result<Tensor> {
+    fn seed(&self, step: &BackwardStep, output: usize) -> Result<Tensor> {
         if let Some(grad) = &step.grads[output] {
             return Ok(grad.clone());
         }

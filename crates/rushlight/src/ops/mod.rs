@@ -87,7 +87,7 @@ pub(crate) use embedding::padding_row;
 pub use embedding_bag::{BagMode, BagOptions};
 #[cfg(feature = "fft")]
 pub use fft::{FftNorm, FftOptions, StftOptions};
-pub(crate) use fused::{Backward, Fused, Slot};
+pub(crate) use fused::{BackwardKernel, FusedOp, FusedOperand};
 pub use grid_sample::{GridPadding, GridSampleOptions};
 pub use host::host_op;
 pub use interpolate::{InterpolateOptions, Interpolation};

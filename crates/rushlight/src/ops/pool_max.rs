@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::pool::adaptive_bounds;
 use super::window::{Slide, Slides, named_window, shape_of, slides_of};
-use super::{Backward, Fused, Slot};
+use super::{BackwardKernel, FusedOp, FusedOperand};
 use crate::dispatch::Kernel;
 use crate::error::ensure;
 use crate::tensor::Tensors;
@@ -37,15 +37,15 @@ pub(super) fn greatest(x: &Tensor, mut slides: Slides) -> Result<Tensor> {
         let Some(forward) = named(&inputs, &slides)? else {
             return Ok(with_indices(x, &slides)?.0);
         };
-        let backward = Backward {
+        let backward = BackwardKernel {
             op: Op::Named(Named::MaxPoolBackward(named_window(&slides))),
-            reads: smallvec![Slot::Grad, Slot::Output(1)],
+            reads: smallvec![FusedOperand::Grad, FusedOperand::Output(1)],
             gives: smallvec![(
                 0,
                 Spec { dtype: x.dtype(), layout: x.layout().dense_like(x.shape()) }
             )],
         };
-        let fused = Fused { forward, backward: smallvec![backward], define };
+        let fused = FusedOp { forward, backward: smallvec![backward], define };
         fused.run(move |x| Ok(chosen_by(choose_among_padded(&x[0], &slides)?, &x[0], &slides)?.0))
     })
 }

@@ -7,7 +7,7 @@ use rushlight_kernel::row::{Formula, Per, Work};
 use rushlight_kernel::{Map, Named, Op, Reduction, Shape, Spec};
 use smallvec::smallvec;
 
-use super::{Backward, Fused, Slot};
+use super::{BackwardKernel, FusedOp, FusedOperand};
 use crate::dispatch::map_kernel;
 use crate::dispatch::{Kernel, Specs};
 use crate::tensor::Tensors;
@@ -18,16 +18,16 @@ use crate::{DType, Result, Tensor};
 pub(crate) fn run(
     forward: Formula,
     inputs: &[&Tensor],
-    (backward, reads): (Formula, &[Slot]),
+    (backward, reads): (Formula, &[FusedOperand]),
 ) -> Result<Tensor> {
     let op = |formula: Formula| Op::Named(Named::Row(formula.into()));
     let gradient =
         |(number, x): (usize, &&Tensor)| (number, Spec::contiguous(x.dtype(), x.shape()));
     let gives = inputs[..backward.results().len()].iter().enumerate().map(gradient).collect();
-    let fused = Fused {
+    let fused = FusedOp {
         define,
         forward: Kernel::new(op(forward), inputs, outputs(forward, inputs[0])),
-        backward: smallvec![Backward { op: op(backward), reads: reads.into(), gives }],
+        backward: smallvec![BackwardKernel { op: op(backward), reads: reads.into(), gives }],
     };
     fused.run(move |inputs| {
         let outputs = outputs(forward, &inputs[0]);

@@ -2,7 +2,7 @@
 
 use rushlight_kernel::row::Formula;
 
-use super::{Slot, row};
+use super::{FusedOperand, row};
 use crate::context::op;
 use crate::{Result, Tensor};
 
@@ -29,7 +29,8 @@ fn softmax(x: &Tensor, dim: isize, log: bool) -> Result<Tensor> {
     if x.rank() == 0 {
         return softmax(&x.reshaped(&[1])?, 0, log)?.reshaped(&[]);
     }
-    let backward = (Formula::SoftmaxBackward { log }, &[Slot::Grad, Slot::Output(0)][..]);
+    let backward =
+        (Formula::SoftmaxBackward { log }, &[FusedOperand::Grad, FusedOperand::Output(0)][..]);
     let result = row::run(Formula::Softmax { log }, &[&x.transposed(dim, last)], backward)?;
     Ok(result.transposed(dim, last))
 }

@@ -3,7 +3,7 @@
 use rushlight_kernel::{Named, Op, Spec};
 use smallvec::smallvec;
 
-use super::{Backward, Fused, Slot};
+use super::{BackwardKernel, FusedOp, FusedOperand};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::ensure;
@@ -182,19 +182,29 @@ fn product(inputs: [&Tensor; 4], height: usize) -> Result<Tensor> {
     }
     let spec = |shape: &[usize]| Spec::contiguous(dense.dtype(), shape);
     let output = spec(&[height, dense.shape()[1]]);
-    let fused = Fused {
+    let fused = FusedOp {
         define,
         forward: Kernel::new(Op::Named(Named::SparseMatmul), &inputs, [output]),
         backward: smallvec![
-            Backward {
+            BackwardKernel {
                 op: Op::Named(Named::SampledMatmul),
-                reads: smallvec![Slot::Input(0), Slot::Input(1), Slot::Grad, Slot::Input(3)],
+                reads: smallvec![
+                    FusedOperand::Input(0),
+                    FusedOperand::Input(1),
+                    FusedOperand::Grad,
+                    FusedOperand::Input(3)
+                ],
                 gives: smallvec![(2, spec(values.shape()))],
             },
             // The transpose has the same entries, with rows for columns.
-            Backward {
+            BackwardKernel {
                 op: Op::Named(Named::SparseMatmul),
-                reads: smallvec![Slot::Input(1), Slot::Input(0), Slot::Input(2), Slot::Grad],
+                reads: smallvec![
+                    FusedOperand::Input(1),
+                    FusedOperand::Input(0),
+                    FusedOperand::Input(2),
+                    FusedOperand::Grad
+                ],
                 gives: smallvec![(3, spec(dense.shape()))],
             },
         ],

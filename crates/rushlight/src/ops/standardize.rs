@@ -5,7 +5,7 @@ use rushlight_kernel::program::{Builder, Expr};
 use rushlight_kernel::{Op, Reduction, Shape, Spec};
 
 use super::statistics::centered;
-use crate::autograd::{self, Parts, Step, parts};
+use crate::autograd::{self, BackwardStep, GradientParts, parts};
 use crate::dispatch::Kernel;
 use crate::trace::arrays;
 use crate::{Result, Tensor};
@@ -130,7 +130,7 @@ struct Rule {
 }
 
 impl Rule {
-    fn run(&self, step: &Step) -> Result<Parts> {
+    fn run(&self, step: &BackwardStep) -> Result<GradientParts> {
         let Self { inputs: [x, weight, _], moments: Moments { mean, variance }, over, eps } = self;
         if autograd::is_grad_enabled() {
             return autograd::through(step, &self.inputs, |x| {

@@ -3,7 +3,7 @@
 use rushlight_graph::array::{Span, ViewOp};
 use rushlight_kernel::{Layout, Op, Shape, Spec};
 
-use crate::autograd::{Part, parts};
+use crate::autograd::{GradientPart, parts};
 use crate::context::op;
 use crate::dispatch::Kernel;
 use crate::error::{bail, ensure};
@@ -222,7 +222,7 @@ impl Tensor {
             return self.clone();
         }
         self.seen_as(layout, || ViewOp::Slice(span.clone())).with_rule(&[self], move |step| {
-            Ok([Some(Part::Slice(span.clone(), step.grad().clone()))].into_iter().collect())
+            Ok([Some(GradientPart::Slice(span.clone(), step.grad().clone()))].into_iter().collect())
         })
     }
 

@@ -21,7 +21,7 @@ use smallvec::SmallVec;
 pub use target::Target;
 
 use crate::autograd::Edge;
-use crate::dispatch::Batch;
+use crate::dispatch::BatchedData;
 use crate::trace::Traced;
 use crate::{DType, Device, Error, Result};
 
@@ -59,7 +59,7 @@ pub(crate) enum Data {
     /// Stands for a value in a function that is being compiled.
     Traced(Arc<Traced>),
     /// One example of a `vmap`.
-    Batched(Arc<Batch>),
+    Batched(Arc<BatchedData>),
     /// An op that returns no `Result` failed. The next one that does will report it.
     Failed(Error),
 }

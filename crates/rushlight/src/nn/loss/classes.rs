@@ -8,7 +8,7 @@ use super::{Reduction, expect_same_shape, loss_dtype, total, widened_map};
 use crate::context::op;
 use crate::error::ensure;
 use crate::fault::Fault;
-use crate::ops::{Slot, row};
+use crate::ops::{FusedOperand, row};
 use crate::options::setters;
 use crate::{DType, Result, Tensor};
 
@@ -215,7 +215,12 @@ fn picked(rows: &Tensor, labels: &Tensor, ignore_index: i64, factor: f64) -> Res
 
 /// The widened loss of each row.
 fn fused(logits: &Tensor, labels: &Tensor, ignore_index: i64) -> Result<Tensor> {
-    let reads = [Slot::Input(0), Slot::Input(1), Slot::Output(1), Slot::Grad];
+    let reads = [
+        FusedOperand::Input(0),
+        FusedOperand::Input(1),
+        FusedOperand::Output(1),
+        FusedOperand::Grad,
+    ];
     let backward = (Formula::CrossEntropyBackward { ignore_index }, &reads[..]);
     row::run(Formula::CrossEntropy { ignore_index }, &[logits, labels], backward)
 }

@@ -8,7 +8,7 @@ use rushlight_graph::array::ArrayOp;
 
 use super::RecurrentWeights;
 use super::cell::{self, Cell, Exprs};
-use crate::autograd::{self, Parts, Step, no_grad, parts};
+use crate::autograd::{self, BackwardStep, GradientParts, no_grad, parts};
 use crate::ops::Scan;
 use crate::trace::arrays;
 use crate::{Expr, Result, Tensor, Variable};
@@ -107,7 +107,12 @@ impl Unrolled {
         Ok((outputs.collect::<Result<_>>()?, [&results[..1], &results[1 + states..]].concat()))
     }
 
-    fn backward(&self, step: &Step, inputs: &[Tensor], tape: &[Tensor]) -> Result<Parts> {
+    fn backward(
+        &self,
+        step: &BackwardStep,
+        inputs: &[Tensor],
+        tape: &[Tensor],
+    ) -> Result<GradientParts> {
         let (cell, terms, weight) = (self.cell, &inputs[0], &inputs[1]);
         let (gates, states, dtype) = (cell.gates(), cell.states(), terms.dtype());
         let given = |output: usize, like: &Tensor| {

@@ -8,7 +8,7 @@ use rushlight_kernel::attention::{Attention, Inputs};
 use rushlight_kernel::{Layout, Named, Op, Spec};
 use smallvec::{SmallVec, smallvec};
 
-use super::{Backward, Fused, Slot};
+use super::{BackwardKernel, FusedOp, FusedOperand};
 use crate::dispatch::Kernel;
 use crate::{Result, Tensor, autograd};
 
@@ -46,12 +46,12 @@ pub(crate) fn attend(options: Attention, operands: Inputs<&Tensor>) -> Result<Te
     {
         gives.push((number, statistic(bias.shape())));
     }
-    let saved = [Slot::Grad, Slot::Output(0), Slot::Output(1)];
-    let backward = Backward {
+    let saved = [FusedOperand::Grad, FusedOperand::Output(0), FusedOperand::Output(1)];
+    let backward = BackwardKernel {
         op: Op::Named(Named::AttentionBackward(options)),
-        reads: saved.into_iter().chain(numbers.list().map(Slot::Input)).collect(),
+        reads: saved.into_iter().chain(numbers.list().map(FusedOperand::Input)).collect(),
         gives,
     };
-    Fused { forward, backward: smallvec![backward], define }
+    FusedOp { forward, backward: smallvec![backward], define }
         .run(move |inputs| Ok(Definition::new(options, options.inputs(inputs))?.forward()?.output))
 }

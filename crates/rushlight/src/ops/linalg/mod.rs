@@ -37,7 +37,7 @@ use rushlight_kernel::Shape;
 pub use triangular::TriangularOptions;
 
 use super::moving;
-use crate::autograd::{Parts, Step};
+use crate::autograd::{BackwardStep, GradientParts};
 use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::broadcast;
@@ -65,8 +65,8 @@ fn linalg_op<T>(name: &'static str, body: impl FnOnce() -> T) -> T {
 
 /// A gradient rule whose products `autocast` leaves alone.
 fn rule(
-    rule: impl Fn(&Step) -> Result<Parts> + Send + Sync + 'static,
-) -> impl Fn(&Step) -> Result<Parts> + Send + Sync + 'static {
+    rule: impl Fn(&BackwardStep) -> Result<GradientParts> + Send + Sync + 'static,
+) -> impl Fn(&BackwardStep) -> Result<GradientParts> + Send + Sync + 'static {
     move |step| autocast(None, || rule(step))
 }
 

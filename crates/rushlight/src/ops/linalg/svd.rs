@@ -3,7 +3,7 @@
 use rushlight_spectral::eigen::{self, Vectors};
 
 use super::{batch_of, exactly, halves, identity, linalg_op, routines, rule, unbatched};
-use crate::autograd::{Step, parts, record, wanted};
+use crate::autograd::{BackwardStep, parts, record, wanted};
 use crate::ops::routine::routine;
 use crate::{Result, Tensor};
 
@@ -79,7 +79,7 @@ fn decompose(a: &Tensor, vectors: Vectors) -> Result<[Tensor; 3]> {
     Ok([uh.mt()?, s, vh])
 }
 
-fn gradient(step: &Step, saved: &[Tensor; 3]) -> Result<Tensor> {
+fn gradient(step: &BackwardStep, saved: &[Tensor; 3]) -> Result<Tensor> {
     let s = step.output(1, &saved[1]);
     let count = s.shape()[1];
     let left = |u: &Tensor| u.sliced(2, 0, count, 1);
