@@ -15,24 +15,16 @@ impl Graph {
         other: &Self,
         same_input: &dyn Fn(usize, usize) -> bool,
     ) -> Result<bool> {
-        let sizes = |graph: &Self| [graph.nodes.len(), graph.results.len(), graph.writes.len()];
-        if sizes(self) != sizes(other)
-            || !self.nodes.iter().zip(&other.nodes).all(|(a, b)| nodes_are_alike(a, b))
-        {
+        if !have_one_structure(self, other) {
             return Ok(false);
         }
-        let mut twins: BTreeSet<(ValueId, ValueId)> =
-            written(self).zip(written(other)).map(|(a, b)| (a.value, b.value)).collect();
-        if !read(self).zip(read(other)).all(|(a, b)| a.spec == b.spec) {
-            return Ok(false);
-        }
-        let overwritten = self.writes.iter().zip(&other.writes).map(|(a, b)| (a.0, b.0));
-        for (a, b) in
-            read(self).zip(read(other)).map(|(a, b)| (a.value, b.value)).chain(overwritten)
-        {
-            if twins.insert((a, b))
-                && !sources_agree(&self.values[a], &other.values[b], same_input)?
-            {
+        // What is left is whether they read the same values. The same output of the same node
+        // counts as the same, and any other pair is compared once.
+        let mut known_to_agree: BTreeSet<(ValueId, ValueId)> =
+            outputs(self).zip(outputs(other)).collect();
+        for (ours, theirs) in used_values(self).zip(used_values(other)) {
+            let is_new = known_to_agree.insert((ours, theirs));
+            if is_new && !sources_agree(&self.values[ours], &other.values[theirs], same_input)? {
                 return Ok(false);
             }
         }
@@ -40,15 +32,30 @@ impl Graph {
     }
 }
 
-fn written(graph: &Graph) -> impl Iterator<Item = &View> {
-    graph.nodes.iter().flat_map(|node| &node.outputs)
+/// Whether two graphs do the same work on the same dtypes and layouts, whichever values those see.
+fn have_one_structure(left: &Graph, right: &Graph) -> bool {
+    left.nodes.len() == right.nodes.len()
+        && left.results.len() == right.results.len()
+        && left.writes.len() == right.writes.len()
+        && left.nodes.iter().zip(&right.nodes).all(|(left, right)| nodes_are_alike(left, right))
+        && reads(left).zip(reads(right)).all(|(left, right)| left.spec == right.spec)
 }
 
-fn read(graph: &Graph) -> impl Iterator<Item = &View> {
+fn outputs(graph: &Graph) -> impl Iterator<Item = ValueId> {
+    graph.nodes.iter().flat_map(|node| &node.outputs).map(|view| view.value)
+}
+
+fn reads(graph: &Graph) -> impl Iterator<Item = &View> {
     graph.nodes.iter().flat_map(|node| &node.inputs).chain(graph.escaping())
 }
 
-/// Whether they do the same, to however many inputs they both have.
+/// The value of each read, and then each variable that is overwritten.
+fn used_values(graph: &Graph) -> impl Iterator<Item = ValueId> {
+    let variables = graph.writes.iter().map(|(variable, _)| *variable);
+    reads(graph).map(|view| view.value).chain(variables)
+}
+
+/// Whether they do the same work, on as many inputs, to the same outputs.
 fn nodes_are_alike(left: &Node, right: &Node) -> bool {
     let same_work = match (&left.work, &right.work) {
         (Work::Kernel(a), Work::Kernel(b)) => a == b,
@@ -72,6 +79,7 @@ fn sources_agree(
     }
     match (&left.source, &right.source) {
         (&Source::Input(a), &Source::Input(b)) => Ok(same_input(a, b)),
+        // Constants that cannot be read are taken to be unchanged.
         (Source::Constant(a), Source::Constant(b)) => {
             Ok(same_contents(left.device, a, b)?.unwrap_or(true))
         }

@@ -4,6 +4,8 @@ use alloc::boxed::Box;
 use core::fmt;
 use core::panic::Location;
 
+use crate::Node;
+
 /// A call of an op in the user's program.
 #[derive(Clone, Copy, Debug)]
 pub struct Site {
@@ -43,6 +45,12 @@ pub struct Failure {
     pub site: Option<Site>,
     /// Why.
     pub cause: Cause,
+}
+
+impl Failure {
+    pub(crate) fn at(node: &Node, cause: Cause) -> Self {
+        Self { site: node.site, cause }
+    }
 }
 
 impl From<Cause> for Failure {

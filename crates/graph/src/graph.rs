@@ -1,15 +1,16 @@
 //! What tracing produces and the passes rewrite: nodes in the order that they run, over values
 //! that are each written once.
+//!
+//! There are no nodes for reshapes, transposes or slices. A node reads a value through a [`View`],
+//! whose layout already says all that.
 
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 
-use rushlight_kernel::{Buffer, Call, Extensions, Map, Op, Spec};
-use smallvec::SmallVec;
+use rushlight_kernel::{Buffer, Extensions, Spec};
 
-use crate::array::ArrayOp;
-use crate::{Device, HostOp, Site};
+use crate::{Device, Node};
 
 /// A position in [`Graph::values`]. No stage renumbers values; some just fall out of use.
 pub type ValueId = usize;
@@ -65,33 +66,6 @@ pub struct View {
     pub spec: Spec,
 }
 
-/// One piece of work.
-#[derive(Clone)]
-pub struct Node {
-    /// What to do.
-    pub work: Work,
-    /// What it reads.
-    pub inputs: Vec<View>,
-    /// Each is dense, though after fusion perhaps in another shape than its value's. Only
-    /// an [extension](Extensions) has several outputs fill one value.
-    pub outputs: Vec<View>,
-    /// The op that it is part of.
-    pub site: Option<Site>,
-    /// Whether this repeats earlier work on purpose, so that its results need not be kept.
-    pub recomputed: bool,
-}
-
-/// What a node does.
-#[derive(Clone)]
-pub enum Work {
-    /// A call of the backend.
-    Kernel(Op),
-    /// A call of a function.
-    Host(HostOp),
-    /// Only in a trace for a format without strides, which cannot be run.
-    Array(ArrayOp),
-}
-
 impl Graph {
     /// Adds a value, and returns a view of all of it.
     pub fn add_value(&mut self, source: Source, spec: Spec, device: Device) -> View {
@@ -111,6 +85,16 @@ impl Graph {
         View { value, spec: self.values[value].spec.clone() }
     }
 
+    /// Whether a node writes `value`, so that it is neither an input nor a constant.
+    pub(crate) fn is_computed(&self, value: ValueId) -> bool {
+        matches!(self.values[value].source, Source::Computed)
+    }
+
+    /// The memory that a value takes on top of the inputs and constants.
+    pub(crate) fn computed_bytes(&self, value: ValueId) -> usize {
+        if self.is_computed(value) { self.values[value].spec.bytes() } else { 0 }
+    }
+
     /// Where `node` runs.
     pub fn device_of(&self, node: &Node) -> Device {
         self.values[node.outputs[0].value].device
@@ -118,23 +102,37 @@ impl Graph {
 
     /// Whether the backend takes on a named op, or a kernel that a pass has made.
     pub fn accepts(&self, node: &Node) -> bool {
-        node.with_call(&[], |call| self.device_of(node).0.accepts(call)).unwrap_or(false)
+        let backend = self.device_of(node).0;
+        node.with_call(&[], |call| backend.accepts(call)).unwrap_or(false)
     }
 
-    /// What the backend of `node` asks for.
+    /// The unusual calls that the backend of `node` asks the passes to make.
     pub(crate) fn extensions(&self, node: &Node) -> Extensions {
         self.device_of(node).0.extensions()
     }
 
     /// Whether any node calls the host.
     pub fn has_host_ops(&self) -> bool {
-        self.nodes.iter().any(|node| matches!(node.work, Work::Host(_)))
+        self.nodes.iter().any(Node::is_host_op)
+    }
+
+    /// The views that *escape*: they are needed though no node may read them.
+    pub fn escaping(&self) -> impl Iterator<Item = &View> {
+        let written = self.writes.iter().map(|(_, last)| last);
+        self.results.iter().chain(written).chain(&self.checks)
+    }
+
+    /// As [`escaping`](Self::escaping).
+    pub fn escaping_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        let written = self.writes.iter_mut().map(|(_, last)| last);
+        self.results.iter_mut().chain(written).chain(&mut self.checks)
     }
 
     /// For each value, how many views of it are read or escape.
     pub fn use_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.values.len()];
-        for view in self.nodes.iter().flat_map(|node| &node.inputs).chain(self.escaping()) {
+        let read = self.nodes.iter().flat_map(|node| &node.inputs);
+        for view in read.chain(self.escaping()) {
             counts[view.value] += 1;
         }
         counts
@@ -168,93 +166,5 @@ impl Graph {
             }
         }
         needed
-    }
-
-    /// The views that are needed though no node reads them.
-    pub fn escaping(&self) -> impl Iterator<Item = &View> {
-        self.results.iter().chain(self.writes.iter().map(|write| &write.1)).chain(&self.checks)
-    }
-
-    /// As [`escaping`](Self::escaping).
-    pub fn escaping_mut(&mut self) -> impl Iterator<Item = &mut View> {
-        let writes = self.writes.iter_mut().map(|write| &mut write.1);
-        self.results.iter_mut().chain(writes).chain(&mut self.checks)
-    }
-
-    /// The memory that a value takes on top of the inputs and constants.
-    pub(crate) fn computed_bytes(&self, value: ValueId) -> usize {
-        match &self.values[value] {
-            Value { source: Source::Computed, spec, .. } => spec.bytes(),
-            _ => 0,
-        }
-    }
-}
-
-impl Node {
-    /// The name of its work, for profiles and listings.
-    pub fn name(&self) -> &'static str {
-        match &self.work {
-            Work::Kernel(op) => op.name(),
-            Work::Host(host) => host.name,
-            Work::Array(_) => "array",
-        }
-    }
-
-    /// Its kernel, if it is one.
-    pub fn op(&self) -> Option<&Op> {
-        match &self.work {
-            Work::Kernel(op) => Some(op),
-            _ => None,
-        }
-    }
-
-    /// The scalar program that this node runs on each element, if it has one.
-    pub fn map(&self) -> Option<&Map> {
-        match self.op()? {
-            Op::Map(map) | Op::Reduce(_, map) => Some(map),
-            other => other.epilogue(),
-        }
-    }
-
-    pub(crate) fn map_mut(&mut self) -> Option<&mut Map> {
-        match &mut self.work {
-            Work::Kernel(Op::Map(map) | Op::Reduce(_, map)) => Some(map),
-            Work::Kernel(other) => other.epilogue_mut(),
-            _ => None,
-        }
-    }
-
-    /// How many leading inputs are multiplied together, to be the program's first input.
-    pub(crate) fn factors(&self) -> usize {
-        if self.op().and_then(Op::epilogue).is_some() { 2 } else { 0 }
-    }
-
-    /// How many of its inputs are views of `value`.
-    pub(crate) fn reads_of(&self, value: ValueId) -> usize {
-        self.inputs.iter().filter(|input| input.value == value).count()
-    }
-
-    /// Whether it is a kernel with nothing to compute.
-    pub fn is_empty(&self) -> bool {
-        self.op().is_some() && self.outputs.iter().all(|output| output.spec.layout.numel() == 0)
-    }
-
-    /// Lends `f` this node as a backend sees it, if it is a kernel.
-    pub fn with_call<T>(
-        &self,
-        in_place: &[(usize, usize)],
-        f: impl FnOnce(&Call) -> T,
-    ) -> Option<T> {
-        let specs = |views: &[View]| -> SmallVec<[Spec; 6]> {
-            views.iter().map(|view| view.spec.clone()).collect()
-        };
-        let (inputs, outputs) = (specs(&self.inputs), specs(&self.outputs));
-        Some(f(&Call {
-            op: self.op()?,
-            inputs: &inputs,
-            outputs: &outputs,
-            in_place,
-            constants: &[],
-        }))
     }
 }

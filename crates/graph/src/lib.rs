@@ -9,8 +9,24 @@
 //! | Placed | [`Memory::plan`] | A block of memory for each value, most of them in one arena |
 //! | Prepared | [`Plan::new`] | A launch for each kernel |
 //!
-//! Read [`Graph`] first, and then the rest in that order. A saved plan stores the traced stage: `file`
-//! is its format, and `validate` holds what is read to the conditions of each kernel.
+//! Read [`Graph`] and [`Node`] first, and then the rest in that order. Three modules stand to one
+//! side: `file` stores the traced stage as a saved plan, [`array`](mod@array) serves export to ONNX,
+//! and [`vmap`] batches single kernels.
+//!
+//! # Words from `rushlight-kernel`
+//!
+//! | Type | Is |
+//! |---|---|
+//! | `Buffer` | Bytes on a device. |
+//! | `Layout` | A shape, strides and an offset, which say where each element lies in a buffer. It is *dense* if its elements fill a range without gaps, in any order of dimensions. Two layouts *match* if they put every element in the same place. |
+//! | `Spec` | A dtype and a layout. |
+//! | `Program` | A few scalar instructions, from one element of each input to one of each output. A `Builder` records one, and can `replay` another into it. |
+//! | `Map` | A program and its *counters*: inputs without a buffer, whose value is an element's address in some layout. Ranges and random numbers start from them. |
+//! | `Op` | A kernel. A *map* runs a program on each element. A *reduce* runs one and combines its results. A *product* (a matmul or convolution) multiplies its first two inputs, and gives each element to a program, its *epilogue*. |
+//! | `Named` | A larger op, such as attention, which a backend may decline. |
+//! | `Row` | The named op for norms, softmax and cross-entropy: a *formula* over each row, with an optional map before it (the *prologue*) and after it (the *epilogue*). |
+//! | `Call` | An op with the specs of its operands. |
+//! | `Backend` | A device's code. It says whether it `accepts` a call, and `prepare`s a `Launch` that runs it on buffers. |
 
 #![no_std]
 
@@ -28,18 +44,15 @@ mod host;
 mod listing;
 mod lower;
 mod memory;
+mod node;
 mod passes;
 mod plan;
-mod recordings;
-#[cfg(feature = "file")]
-mod validate;
 pub mod vmap;
-mod workspace;
 
 pub use device::Device;
 pub use failure::{Cause, Failure, Site};
-pub use graph::{Graph, Node, Source, Value, ValueId, View, Work};
+pub use graph::{Graph, Source, Value, ValueId, View};
 pub use host::{HostOp, HostOperand};
 pub use memory::{Addresses, Block, Memory, Place};
-pub use plan::{Plan, Runtime};
-pub use workspace::Workspace;
+pub use node::{Node, Work};
+pub use plan::{Plan, Runtime, Workspace};

@@ -1,53 +1,52 @@
 //! A plan as text: a line for each node, with the block, dtype and shape of each operand.
 
-use core::fmt;
+use core::fmt::{self, Formatter};
 
-use rushlight_kernel::{Named, Op};
-
-use crate::{Plan, View};
+use crate::{Memory, Node, Plan, View};
 
 /// The alternate form, `{:#}`, also gives each scalar program.
 impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (graph, memory) = (self.graph(), self.memory());
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let nodes = &self.graph().nodes;
+        let memory = self.memory();
         let scratch = memory.scratch_bytes;
-        writeln!(f, "plan of {} kernels and {scratch} bytes of scratch", graph.nodes.len())?;
-        let list = |f: &mut fmt::Formatter<'_>, views: &[View]| {
-            views.iter().try_for_each(|view| {
-                write!(
-                    f,
-                    " %{}:{}{:?}",
-                    memory.block(view),
-                    view.spec.dtype,
-                    view.spec.layout.shape
-                )
-            })
-        };
-        for node in &graph.nodes {
+        writeln!(f, "plan of {} kernels and {scratch} bytes of scratch", nodes.len())?;
+        for node in nodes {
             write!(f, "  {}", node.name())?;
-            list(f, &node.inputs)?;
-            f.write_str(" ->")?;
-            list(f, &node.outputs)?;
-            if let Some(map) = node.map()
-                && f.alternate()
-                && !map.is_identity()
-            {
-                write!(f, " {{ {} }}", map.program)?;
+            write_operands(f, &node.inputs, memory)?;
+            write!(f, " ->")?;
+            write_operands(f, &node.outputs, memory)?;
+            if f.alternate() {
+                write_programs(f, node)?;
             }
-            if let Some(Op::Named(Named::Row(row))) = node.op()
-                && f.alternate()
-            {
-                for (end, map) in [("prologue", &row.prologue), ("epilogue", &row.epilogue)] {
-                    if let Some(map) = map {
-                        write!(f, " {end} {{ {} }}", map.program)?;
-                    }
-                }
+            if let Some(site) = node.site {
+                write!(f, "  ({site} at {})", site.location)?;
             }
-            match node.site {
-                Some(site) => writeln!(f, "  ({site} at {})", site.location)?,
-                None => writeln!(f)?,
-            }
+            writeln!(f)?;
         }
         Ok(())
     }
+}
+
+fn write_operands(f: &mut Formatter<'_>, views: &[View], memory: &Memory) -> fmt::Result {
+    for view in views {
+        write!(f, " %{}:{}{:?}", memory.block(view), view.spec.dtype, view.spec.layout.shape)?;
+    }
+    Ok(())
+}
+
+fn write_programs(f: &mut Formatter<'_>, node: &Node) -> fmt::Result {
+    if let Some(map) = node.map()
+        && !map.is_identity()
+    {
+        write!(f, " {{ {} }}", map.program)?;
+    }
+    let Some(row) = node.row() else { return Ok(()) };
+    if let Some(prologue) = &row.prologue {
+        write!(f, " prologue {{ {} }}", prologue.program)?;
+    }
+    if let Some(epilogue) = &row.epilogue {
+        write!(f, " epilogue {{ {} }}", epilogue.program)?;
+    }
+    Ok(())
 }

@@ -18,18 +18,22 @@ impl Graph {
         takes: &dyn Fn(&Self, &Node) -> bool,
         define: &mut dyn FnMut(&Self, &Node) -> Result<Self, E>,
     ) -> Result<(), E> {
+        // What readers now find in place of each value: itself, or a result of a definition.
         let mut renamed: Vec<ValueId> = (0..self.values.len()).collect();
         for mut node in core::mem::take(&mut self.nodes) {
             for input in &mut node.inputs {
                 input.value = renamed[input.value];
             }
-            if !matches!(node.op(), Some(Op::Named(_))) || takes(self, &node) {
+            let is_declined = matches!(node.op(), Some(Op::Named(_))) && !takes(self, &node);
+            if !is_declined {
                 self.nodes.push(node);
                 continue;
             }
             let mut definition = define(self, &node)?;
+            // A definition may use other named ops.
             definition.lower(takes, define)?;
-            for (output, result) in node.outputs.iter().zip(self.inline(definition, &node)) {
+            let results = self.inline(definition, &node);
+            for (output, result) in node.outputs.iter().zip(results) {
                 renamed[output.value] = result;
             }
         }
@@ -43,6 +47,7 @@ impl Graph {
 
     /// Appends the nodes of `definition` in place of `node`, and returns the results' values.
     fn inline(&mut self, definition: Self, node: &Node) -> Vec<ValueId> {
+        // For each value of the definition, the one that it becomes in this graph.
         let mut outer = Vec::with_capacity(definition.values.len());
         for value in definition.values {
             outer.push(match value.source {

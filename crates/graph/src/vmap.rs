@@ -34,14 +34,15 @@ pub fn output_stride(output: &Spec) -> isize {
 /// The kernel that does `op` for `size` examples, if one can. The `inputs` already have the
 /// examples as their first dimension; the `outputs` are those of one example.
 pub fn batch(op: &Op, size: usize, inputs: Vec<Spec>, outputs: &[Spec]) -> Option<Batched> {
-    let all = |output: &Spec| Spec {
+    let for_all_examples = |output: &Spec| Spec {
         dtype: output.dtype,
         layout: repeated(&output.layout, size, output_stride(output)),
     };
-    let outputs: Vec<Spec> = outputs.iter().map(all).collect();
+    let outputs: Vec<Spec> = outputs.iter().map(for_all_examples).collect();
     if let Some(batched) = as_more_rows(op, &inputs, &outputs) {
         return Some(batched);
     }
+    // Each example sees the counters that it would have seen alone.
     let shared = |map: &Map| Map {
         program: map.program.clone(),
         counters: map.counters.iter().map(|counter| repeated(counter, size, 0)).collect(),
@@ -72,6 +73,7 @@ pub fn batch(op: &Op, size: usize, inputs: Vec<Spec>, outputs: &[Spec]) -> Optio
 /// An op that treats each position of its first dimension alike can take the examples as more of
 /// them, provided that they all have one weight. That makes many small products one large one.
 fn as_more_rows(op: &Op, inputs: &[Spec], outputs: &[Spec]) -> Option<Batched> {
+    // Which input is the weight, for the ops that can do this.
     let weight = match op {
         // Two dimensions, and the examples.
         Op::Matmul(_) if inputs[0].layout.rank() == 3 => Some(1),

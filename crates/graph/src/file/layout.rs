@@ -7,7 +7,7 @@ use rushlight_kernel::{DType, Layout, Spec};
 use serde::{Deserialize, Serialize};
 
 use super::names::Text;
-use crate::validate::{self, Checked, require};
+use super::validate::{self, Checked, require};
 
 /// A shape, its strides and an offset.
 #[derive(Serialize, Deserialize)]

@@ -7,6 +7,7 @@ mod layout;
 mod names;
 mod op;
 mod program;
+mod validate;
 
 use alloc::collections::BTreeSet;
 use alloc::string::String;
@@ -18,9 +19,9 @@ use op::StoredOp;
 use rushlight_kernel::{DType, Spec};
 use serde::{Deserialize, Serialize};
 
-pub use crate::validate::Invalid;
-use crate::validate::{self, Checked, require, validate};
 use crate::{Device, Graph, Node, Source, ValueId, View, Work};
+pub use validate::Invalid;
+use validate::{Checked, require, validate};
 
 /// A traced graph, and the names of what goes in and out.
 #[derive(Clone)]

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::layout::StoredLayout;
 use super::names::Text;
 use super::program::StoredProgram;
-use crate::validate::{Checked, plain_epilogue};
+use super::validate::{Checked, plain_epilogue};
 
 /// No epilogue is stored: in a traced graph, a product's third input is a bias, and that is all.
 #[derive(Serialize, Deserialize)]
@@ -280,13 +280,15 @@ impl StoredConv {
 impl StoredAttention {
     fn new(options: Attention) -> Self {
         let Attention { scale, causal, window, dropout, bias, padding, sinks, start } = options;
-        let (scale, dropout) = (Text(scale), Text(dropout));
+        let scale = Text(scale);
+        let dropout = Text(dropout);
         Self { scale, causal, window, dropout, bias, padding, sinks, start }
     }
 
     fn read(self) -> Attention {
         let Self { scale, causal, window, dropout, bias, padding, sinks, start } = self;
-        let (scale, dropout) = (scale.0, dropout.0);
+        let scale = scale.0;
+        let dropout = dropout.0;
         Attention { scale, causal, window, dropout, bias, padding, sinks, start }
     }
 }

@@ -8,7 +8,7 @@ use rushlight_kernel::{Computed, DType, Program, Scalar};
 use serde::{Deserialize, Serialize};
 
 use super::names::Text;
-use crate::validate::{Checked, Invalid, MAX_INSTRUCTIONS, require};
+use super::validate::{Checked, Invalid, MAX_INSTRUCTIONS, require};
 
 /// Its registers are the inputs, and then the results of the instructions.
 #[derive(Serialize, Deserialize)]
@@ -38,7 +38,8 @@ impl StoredProgram {
     pub fn new(program: &Program) -> Self {
         // The type of an input that is never read does not matter.
         let mut inputs = alloc::vec![Text(DType::F32); program.inputs];
-        let (mut instructions, mut registers) = (Vec::new(), Vec::new());
+        let mut instructions = Vec::new();
+        let mut registers = Vec::new();
         for instruction in &program.instructions {
             let arg = |number| registers[instruction.arg(number)];
             let stored = match instruction.opcode {

@@ -1,92 +1,180 @@
-//! Offsets in an arena, found by playing the plan through a best-fit allocator.
+//! Which temporary blocks go in an arena, and where.
+//!
+//! An arena saves allocating its blocks on each call. But it stays whole for the length of a call,
+//! beside the results, so it can take more than what is alive at any one time. Where it would take
+//! much more, the large blocks stay *loose*: each is allocated for just its life.
+//!
+//! Sums saturate, since a saved plan can state any size. Such a plan then fails to allocate.
 
-use alloc::collections::BTreeSet;
 use alloc::vec;
 use alloc::vec::Vec;
 
+use super::best_fit::BestFit;
 use super::{Addresses, Block, Place};
-use crate::Device;
+use crate::{Device, Graph};
 
+/// An arena may waste one part in this many.
+const TOLERATED_WASTE: usize = 20;
+/// From this size, allocating a block takes no time beside filling it.
+const LARGE: usize = 1 << 15;
+/// Below this size, it takes longer than filling it.
+const SMALL: usize = 1 << 10;
+const NO_LIMIT: usize = usize::MAX;
+
+/// One way to place the temporary blocks.
 pub(super) struct Arrangement {
-    /// Each block that is in an arena, and its offset.
+    /// The number of each block that is in an arena, and its offset.
     pub offsets: Vec<(usize, usize)>,
+    /// The size of each device's arena.
     pub sizes: Vec<(Device, usize)>,
     /// The most that temporary blocks and results take at once, which no arrangement could beat.
-    pub live_peak: usize,
-    /// The most that the temporary blocks outside the arenas take at once.
-    pub loose_peak: usize,
+    live_peak: usize,
+    /// The most that the loose blocks take at once.
+    loose_peak: usize,
 }
 
 impl Arrangement {
-    /// What all the arenas take.
-    pub fn arena_bytes(&self) -> usize {
-        self.sizes.iter().map(|arena| arena.1).fold(0, usize::saturating_add)
+    fn arena_bytes(&self) -> usize {
+        self.sizes.iter().map(|&(_, bytes)| bytes).fold(0, usize::saturating_add)
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        self.arena_bytes().saturating_add(self.loose_peak)
     }
 }
 
-/// Arranges the temporary blocks of less than `limit` bytes, on the devices that allow it.
-pub(super) fn lay_out(
+/// Puts as many of the temporary blocks in arenas as wastes little.
+pub(super) fn arrange(blocks: &[Block], graph: &Graph, addresses: Addresses) -> Arrangement {
+    let below = |limit| arrange_below(limit, blocks, graph.nodes.len(), addresses);
+    let all = below(NO_LIMIT);
+    if let Addresses::Fixed(_) = addresses {
+        return all;
+    }
+    let results = bytes_of(blocks, |place| matches!(place, Place::Result));
+
+    if graph.is_half {
+        // The arena is still there between the halves, when all the saved values are alive. Those
+        // are the forward half's results, and the backward half's inputs.
+        let inputs = bytes_of(blocks, |place| matches!(place, Place::Input(_)));
+        let tolerated = (inputs.max(results) / TOLERATED_WASTE).max(LARGE);
+        if all.arena_bytes() <= tolerated {
+            return all;
+        }
+        let without_large = below(LARGE);
+        return if without_large.arena_bytes() <= tolerated { without_large } else { below(SMALL) };
+    }
+
+    let tolerated = all.live_peak.saturating_add(all.live_peak / TOLERATED_WASTE);
+    if results.saturating_add(all.arena_bytes()) <= tolerated { all } else { below(LARGE) }
+}
+
+fn bytes_of(blocks: &[Block], is_counted: fn(&Place) -> bool) -> usize {
+    let counted = blocks.iter().filter(|block| is_counted(&block.place));
+    counted.map(|block| block.bytes).fold(0, usize::saturating_add)
+}
+
+/// Arranges the temporary blocks of less than `limit` bytes, on the devices that allow it, by going
+/// through the allocations and releases of a call.
+fn arrange_below(
+    limit: usize,
     blocks: &[Block],
     nodes: usize,
     addresses: Addresses,
-    limit: usize,
 ) -> Arrangement {
-    // For each position, the blocks that it is the last to use: their arena and offset, and size.
-    let mut ending = vec![Vec::<(Option<(usize, usize)>, usize)>::new(); nodes + 1];
-    let (mut arenas, mut offsets) = (Vec::<(Device, Arena)>::new(), Vec::new());
-    let (mut live, mut loose) = (Tally::default(), Tally::default());
-    let mut now = 0;
+    let mut rehearsal = Rehearsal::default();
+    let mut offsets = Vec::new();
+    // For each position, the allocations that it is the last to use.
+    let mut ending: Vec<Vec<Allocation>> = vec![Vec::new(); nodes + 1];
+    let mut position = 0;
+
     // Computed blocks are listed in the order that their lives start.
     for (number, block) in blocks.iter().enumerate() {
         if !matches!(block.place, Place::Temporary | Place::Result) {
             continue;
         }
-        while now < *block.life.start() {
-            for (placed, bytes) in core::mem::take(&mut ending[now]) {
-                live.remove(bytes);
-                match placed {
-                    Some((arena, offset)) => arenas[arena].1.release(offset, bytes),
-                    None => loose.remove(bytes),
-                }
+        while position < *block.life.start() {
+            for allocation in core::mem::take(&mut ending[position]) {
+                rehearsal.release(allocation);
             }
-            now += 1;
+            position += 1;
         }
+
+        // A backend without an alignment has buffers that cannot be cut into parts.
         let alignment = match addresses {
             Addresses::Fixed(alignment) => Some(alignment),
             Addresses::Any => block.device.0.alignment(),
         };
-        let bytes = block.bytes.max(1).checked_next_multiple_of(alignment.unwrap_or(1));
-        let bytes = bytes.unwrap_or(usize::MAX);
-        live.add(bytes);
+        let aligned = block.bytes.max(1).checked_next_multiple_of(alignment.unwrap_or(1));
+        let bytes = aligned.unwrap_or(usize::MAX);
+        rehearsal.live.add(bytes);
         if matches!(block.place, Place::Result) {
             continue;
         }
-        let mut placed = None;
-        if alignment.is_some() && block.bytes < limit && !block.is_lent {
-            let arena = arenas.iter().position(|arena| arena.0 == block.device);
-            let arena = arena.unwrap_or_else(|| {
-                arenas.push((block.device, Arena::default()));
-                arenas.len() - 1
-            });
-            let offset = arenas[arena].1.allocate(bytes);
+        let allocation = if alignment.is_some() && block.bytes < limit && !block.is_lent {
+            let offset = rehearsal.arena(block.device).allocate(bytes);
             offsets.push((number, offset));
-            placed = Some((arena, offset));
+            Allocation::InArena { device: block.device, offset, bytes }
         } else {
-            loose.add(bytes);
-        }
-        ending[*block.life.end()].push((placed, bytes));
+            rehearsal.loose.add(bytes);
+            Allocation::Loose { bytes }
+        };
+        ending[*block.life.end()].push(allocation);
     }
-    let sizes = arenas.into_iter().map(|(device, arena)| (device, arena.size)).collect();
-    Arrangement { offsets, sizes, live_peak: live.peak, loose_peak: loose.peak }
+
+    Arrangement {
+        offsets,
+        sizes: rehearsal.arenas.iter().map(|(device, arena)| (*device, arena.size)).collect(),
+        live_peak: rehearsal.live.peak,
+        loose_peak: rehearsal.loose.peak,
+    }
 }
 
+#[derive(Clone, Copy)]
+enum Allocation {
+    InArena { device: Device, offset: usize, bytes: usize },
+    Loose { bytes: usize },
+}
+
+/// The state of memory part of the way through a call.
 #[derive(Default)]
-struct Tally {
+struct Rehearsal {
+    arenas: Vec<(Device, BestFit)>,
+    live: Usage,
+    loose: Usage,
+}
+
+impl Rehearsal {
+    fn arena(&mut self, device: Device) -> &mut BestFit {
+        let known = self.arenas.iter().position(|(other, _)| *other == device);
+        let index = known.unwrap_or(self.arenas.len());
+        if known.is_none() {
+            self.arenas.push((device, BestFit::default()));
+        }
+        &mut self.arenas[index].1
+    }
+
+    fn release(&mut self, allocation: Allocation) {
+        match allocation {
+            Allocation::InArena { device, offset, bytes } => {
+                self.arena(device).release(offset, bytes);
+                self.live.remove(bytes);
+            }
+            Allocation::Loose { bytes } => {
+                self.loose.remove(bytes);
+                self.live.remove(bytes);
+            }
+        }
+    }
+}
+
+/// A count of bytes, and the most that it has been.
+#[derive(Default)]
+struct Usage {
     now: usize,
     peak: usize,
 }
 
-impl Tally {
+impl Usage {
     fn add(&mut self, bytes: usize) {
         self.now = self.now.saturating_add(bytes);
         self.peak = self.peak.max(self.now);
@@ -94,89 +182,5 @@ impl Tally {
 
     fn remove(&mut self, bytes: usize) {
         self.now = self.now.saturating_sub(bytes);
-    }
-}
-
-#[derive(Default)]
-struct Arena {
-    /// The start and length of each gap below `top`. No two touch.
-    gaps: BTreeSet<(usize, usize)>,
-    /// The same, as length and start.
-    by_length: BTreeSet<(usize, usize)>,
-    /// Where the last live block ends.
-    top: usize,
-    /// The furthest that `top` has been. It saturates, so that allocating the arena fails.
-    size: usize,
-}
-
-impl Arena {
-    fn allocate(&mut self, bytes: usize) -> usize {
-        if let Some(&(length, start)) = self.by_length.range((bytes, 0)..).next() {
-            self.close(start, length);
-            self.open(start + bytes, length - bytes);
-            return start;
-        }
-        let start = self.top;
-        self.top = start.saturating_add(bytes);
-        self.size = self.size.max(self.top);
-        start
-    }
-
-    fn release(&mut self, mut start: usize, bytes: usize) {
-        let mut end = start.saturating_add(bytes);
-        if let Some(&(before, length)) = self.gaps.range(..(start, 0)).next_back()
-            && before + length == start
-        {
-            self.close(before, length);
-            start = before;
-        }
-        if let Some(&(after, length)) = self.gaps.range((end, 0)..).next()
-            && after == end
-        {
-            self.close(after, length);
-            end += length;
-        }
-        if end == self.top { self.top = start } else { self.open(start, end - start) }
-    }
-
-    fn open(&mut self, start: usize, length: usize) {
-        if length > 0 {
-            self.gaps.insert((start, length));
-            self.by_length.insert((length, start));
-        }
-    }
-
-    fn close(&mut self, start: usize, length: usize) {
-        self.gaps.remove(&(start, length));
-        self.by_length.remove(&(length, start));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn live_blocks_never_overlap_and_freed_ones_join_up() {
-        let (mut arena, mut live) = (Arena::default(), Vec::<(usize, usize)>::new());
-        for step in 0..2000 {
-            let random = rushlight_kernel::program::threefry(7, step).unsigned_abs() as usize;
-            if live.len() > random % 16 {
-                let (start, bytes) = live.swap_remove(random / 16 % live.len());
-                arena.release(start, bytes);
-            } else {
-                let bytes = random / 16 % 100 + 1;
-                let start = arena.allocate(bytes);
-                assert!(
-                    live.iter().all(|&(other, len)| start + bytes <= other || other + len <= start)
-                );
-                assert!(start + bytes <= arena.size);
-                live.push((start, bytes));
-            }
-        }
-        for (start, bytes) in live {
-            arena.release(start, bytes);
-        }
-        assert!(arena.top == 0 && arena.gaps.is_empty() && arena.by_length.is_empty());
     }
 }

@@ -1,63 +1,77 @@
-//! Dead code: nodes, and results of programs, that nothing needs.
+//! Dead code: nodes, results of programs and constants that nothing needs.
 
 use alloc::vec;
 use alloc::vec::Vec;
 
-use rushlight_kernel::Op;
+use crate::{Graph, Node, Source, ValueId};
 
-use crate::{Graph, Node, ValueId};
-
-pub(super) fn remove(graph: &mut Graph) {
-    let mut live = vec![false; graph.values.len()];
+/// Goes from the last node to the first, so that all the readers of a value are seen before its
+/// writer.
+pub(super) fn remove_nodes(graph: &mut Graph) {
+    let mut is_live = vec![false; graph.values.len()];
     for view in graph.escaping() {
-        live[view.value] = true;
+        is_live[view.value] = true;
     }
-    graph.nodes.reverse();
-    graph.nodes.retain_mut(|node| {
-        let needed = node.outputs.iter().any(|output| live[output.value]);
-        if needed {
-            trim(node, |value| live[value]);
-            for input in &node.inputs {
-                live[input.value] = true;
-            }
+    let mut kept = Vec::with_capacity(graph.nodes.len());
+    while let Some(mut node) = graph.nodes.pop() {
+        if !node.outputs.iter().any(|output| is_live[output.value]) {
+            continue;
         }
-        needed
-    });
-    graph.nodes.reverse();
+        trim(&mut node, |value| is_live[value]);
+        for input in &node.inputs {
+            is_live[input.value] = true;
+        }
+        kept.push(node);
+    }
+    kept.reverse();
+    graph.nodes = kept;
 }
 
-/// Drops a program's dead outputs, and then the inputs that it no longer reads.
+/// Lets go of the buffer of each unused constant. The value keeps its number, as one that no node
+/// computes.
+pub(super) fn release_constants(graph: &mut Graph) {
+    let uses = graph.use_counts();
+    for (value, uses) in graph.values.iter_mut().zip(uses) {
+        if uses == 0 && matches!(value.source, Source::Constant(_)) {
+            value.source = Source::Computed;
+        }
+    }
+}
+
+/// Drops the dead outputs of a node's program, and then the inputs that it no longer reads.
 pub(super) fn trim(node: &mut Node, is_live: impl Fn(ValueId) -> bool) {
-    drop_outputs(node, is_live);
+    drop_dead_outputs(node, is_live);
     drop_unread_inputs(node);
 }
 
-fn drop_outputs(node: &mut Node, is_live: impl Fn(ValueId) -> bool) {
-    if node.map().is_none() || node.outputs.iter().all(|output| is_live(output.value)) {
+fn drop_dead_outputs(node: &mut Node, is_live: impl Fn(ValueId) -> bool) {
+    if node.outputs.iter().all(|output| is_live(output.value)) {
         return;
     }
     let kept: Vec<usize> =
         (0..node.outputs.len()).filter(|&output| is_live(node.outputs[output].value)).collect();
+    // A kernel without a program always writes all its outputs.
+    let Some(map) = node.map_mut() else { return };
+    map.program = map.program.with_outputs(kept);
     node.outputs.retain(|output| is_live(output.value));
-    let program = &mut node.map_mut().expect("a program").program;
-    *program = program.with_outputs(kept);
 }
 
 fn drop_unread_inputs(node: &mut Node) {
     let Some(map) = node.map() else { return };
     // An epilogue's first input is the product, and a reduce takes its shape from its first.
-    let keeps_first = !matches!(node.op(), Some(Op::Map(_)));
-    let is_needed = |&input: &usize| map.program.reads(input) || (input == 0 && keeps_first);
-    if (0..map.program.inputs).all(|input| is_needed(&input)) {
+    let must_keep_first = !node.is_map();
+    let is_needed = |input: usize| map.program.reads(input) || (input == 0 && must_keep_first);
+    if (0..map.program.inputs).all(is_needed) {
         return;
     }
-    let kept: Vec<usize> = (0..map.program.inputs).filter(is_needed).collect();
-    // The program's first input stands for both factors of a product, which puts the rest one later.
-    node.inputs = if node.factors() > 0 {
-        let later = kept[1..].iter().map(|&input| &node.inputs[input + 1]);
-        node.inputs[..2].iter().chain(later).cloned().collect()
-    } else {
-        kept.iter().map(|&input| node.inputs[input].clone()).collect()
-    };
+    let kept: Vec<usize> = (0..map.program.inputs).filter(|&input| is_needed(input)).collect();
+
+    // The two factors of a product are together the program's first input.
+    let products = usize::from(node.is_product());
+    let mut inputs = node.factors().to_vec();
+    for &input in &kept[products..] {
+        inputs.push(node.elementwise_inputs()[input - products].clone());
+    }
+    node.inputs = inputs;
     node.map_mut().expect("a program").program.keep_inputs(&kept);
 }

@@ -13,11 +13,11 @@ pub(super) fn wait_to_overwrite(graph: &mut Graph) {
     }
     let mut reads_left = graph.use_counts();
     for position in 0..graph.nodes.len() {
-        let wait = overwritable(graph, &graph.nodes[position]).find_map(|value| {
-            last_reader(&graph.nodes[position..], value, reads_left[value], &is_state)
-        });
-        if let Some(distance) = wait {
-            graph.nodes[position..=position + distance].rotate_left(1);
+        if let Some(value) = worth_overwriting(graph, &graph.nodes[position])
+            && let Some(wait) =
+                wait_for(&graph.nodes[position..], value, reads_left[value], &is_state)
+        {
+            graph.nodes[position..=position + wait].rotate_left(1);
         }
         for input in &graph.nodes[position].inputs {
             reads_left[input.value] -= 1;
@@ -25,31 +25,37 @@ pub(super) fn wait_to_overwrite(graph: &mut Graph) {
     }
 }
 
-/// The inputs whose place `node` could take, and that outweigh those which waiting keeps alive.
-fn overwritable<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item = ValueId> + 'a {
-    let allowed = node.op().map_or(0..0, |op| op.overwritable(0, node.inputs.len()));
-    let all: usize = node.inputs.iter().map(|input| graph.computed_bytes(input.value)).sum();
+/// The input whose place `node` could take, if it outweighs the others, which waiting keeps alive.
+fn worth_overwriting(graph: &Graph, node: &Node) -> Option<ValueId> {
+    let all_bytes: usize = node.inputs.iter().map(|input| graph.computed_bytes(input.value)).sum();
     let output = &node.outputs[0].spec;
-    let fits = node.inputs[allowed].iter().filter(|input| {
-        input.spec.dtype == output.dtype && input.spec.layout.matches(&output.layout)
-    });
-    fits.map(|input| input.value).filter(move |&value| 2 * graph.computed_bytes(value) > all)
+    let allowed = node.op()?.overwritable(0, node.inputs.len());
+    let input = node.inputs[allowed].iter().find(|input| {
+        input.spec.dtype == output.dtype
+            && input.spec.layout.matches(&output.layout)
+            && 2 * graph.computed_bytes(input.value) > all_bytes
+    })?;
+    Some(input.value)
 }
 
-/// How far after the first of `nodes` the last of a value's `reads` is, if it can wait until then.
-fn last_reader(nodes: &[Node], value: ValueId, reads: usize, is_state: &[bool]) -> Option<usize> {
-    let (first, later) = nodes.split_first()?;
-    let mut left = reads - first.reads_of(value);
-    for (number, node) in later.iter().enumerate().take(NEAR) {
-        let needs_it = first.outputs.iter().any(|output| node.reads_of(output.value) > 0);
+/// How many nodes the first of `nodes` must let pass to make the last of the `reads` of `value`,
+/// if it needs to wait and can.
+fn wait_for(nodes: &[Node], value: ValueId, reads: usize, is_state: &[bool]) -> Option<usize> {
+    let (waiting, later) = nodes.split_first()?;
+    let mut other_reads = reads - waiting.reads_of(value);
+    if other_reads == 0 {
+        return None;
+    }
+    for (index, node) in later.iter().enumerate().take(NEAR) {
+        let needs_its_result = waiting.outputs.iter().any(|output| node.reads(output.value));
         // A variable that is read after its write would need a copy.
         let writes_state = node.outputs.iter().any(|output| is_state[output.value]);
-        if left == 0 || needs_it || writes_state {
+        if needs_its_result || writes_state {
             return None;
         }
-        left -= node.reads_of(value);
-        if left == 0 {
-            return Some(number + 1);
+        other_reads -= node.reads_of(value);
+        if other_reads == 0 {
+            return Some(index + 1);
         }
     }
     None

@@ -7,72 +7,77 @@ use alloc::vec::Vec;
 
 use rushlight_kernel::{Named, Op};
 
-use super::{NEAR, live_bytes};
-use crate::{Graph, Node, Source, ValueId};
+use super::NEAR;
+use super::liveness::live_bytes;
+use crate::{Graph, Node, ValueId};
 
+/// A plan with a lower peak of memory is not worth any time.
+const MIN_PEAK: usize = 64 << 20;
 /// Smaller values stay in a cache until they are needed, and add little to a process's memory.
-const LEAST_BYTES: usize = 1 << 20;
-/// An input that is this many times smaller still, such as a norm's weight, may be kept for longer.
-const SMALL_SHARE: usize = 16;
-/// A plan with a lower peak is not worth any time.
-const LEAST_PEAK: usize = 64 << 20;
+const MIN_BYTES: usize = 1 << 20;
+/// An input under this size, such as a norm's weight, may be kept longer for the purpose.
+const SMALL_INPUT: usize = MIN_BYTES / 16;
 
 pub(super) fn recompute(graph: &mut Graph) {
     let live = live_bytes(graph);
     let Some(peak) = (0..live.len()).max_by_key(|&position| live[position].during) else { return };
-    if live[peak].during < LEAST_PEAK {
+    if live[peak].during < MIN_PEAK {
         return;
     }
-    let makers = choose(graph, peak);
+    let writers = choose_values(graph, peak);
     let traced = core::mem::take(&mut graph.nodes);
-    let mut remade: Vec<Option<ValueId>> = vec![None; makers.len()];
-    for (position, node) in traced.iter().enumerate() {
+    graph.nodes.extend_from_slice(&traced[..=peak]);
+
+    // After the peak, the first reader of a chosen value has it made again, and all read that.
+    let mut remade: Vec<Option<ValueId>> = vec![None; writers.len()];
+    for node in &traced[peak + 1..] {
         let mut node = node.clone();
-        if position > peak {
-            for input in &mut node.inputs {
-                if let Some(maker) = makers[input.value] {
-                    input.value =
-                        *remade[input.value].get_or_insert_with(|| repeat(graph, &traced[maker]));
-                }
-            }
+        for input in &mut node.inputs {
+            let Some(writer) = writers[input.value] else { continue };
+            let again = remade[input.value].get_or_insert_with(|| repeat(graph, &traced[writer]));
+            input.value = *again;
         }
         graph.nodes.push(node);
     }
 }
 
-/// For each value that should be made again after the `peak`, the position of its node.
-fn choose(graph: &Graph, peak: usize) -> Vec<Option<usize>> {
+/// For each value that should be made again after the `peak`, the position of its writer.
+fn choose_values(graph: &Graph, peak: usize) -> Vec<Option<usize>> {
     let last_reads = graph.last_reads();
+    let next_reads = next_reads(graph, peak);
+    let mut writers = vec![None; graph.values.len()];
+    for (position, node) in graph.nodes[..peak].iter().enumerate() {
+        let value = node.outputs[0].value;
+        let Some(next_read) = next_reads[value] else { continue };
+        let is_still_there = |input: ValueId| {
+            let is_kept_anyway = graph.is_computed(input)
+                && last_reads[input] >= Some(next_read)
+                && writers[input].is_none();
+            is_kept_anyway || graph.values[input].spec.bytes() < SMALL_INPUT
+        };
+        if is_cheap(graph, node)
+            && graph.computed_bytes(value) >= MIN_BYTES
+            && next_read > peak + NEAR
+            && node.inputs.iter().all(|input| is_still_there(input.value))
+        {
+            writers[value] = Some(position);
+        }
+    }
+    writers
+}
+
+/// For each value, its first reader from the `peak` on. One that escapes must be kept, and has none.
+fn next_reads(graph: &Graph, peak: usize) -> Vec<Option<usize>> {
     let mut next_reads = vec![None; graph.values.len()];
-    for (position, node) in graph.nodes.iter().enumerate().skip(peak).rev() {
-        for input in &node.inputs {
+    for position in (peak..graph.nodes.len()).rev() {
+        for input in &graph.nodes[position].inputs {
             next_reads[input.value] = Some(position);
         }
     }
     for view in graph.escaping() {
         next_reads[view.value] = None;
     }
-
-    let mut makers = vec![None; graph.values.len()];
-    for (position, node) in graph.nodes[..peak].iter().enumerate() {
-        if !is_cheap(graph, node) {
-            continue;
-        }
-        let value = node.outputs[0].value;
-        let Some(needed) = next_reads[value] else { continue };
-        let is_kept = |input: ValueId| {
-            let is_computed = matches!(graph.values[input].source, Source::Computed);
-            let lasts = is_computed && last_reads[input] >= Some(needed) && makers[input].is_none();
-            lasts || graph.values[input].spec.bytes() < LEAST_BYTES / SMALL_SHARE
-        };
-        if graph.computed_bytes(value) >= LEAST_BYTES
-            && needed > peak + NEAR
-            && node.inputs.iter().all(|input| is_kept(input.value))
-        {
-            makers[value] = Some(position);
-        }
-    }
-    makers
+    next_reads
 }
 
 /// Whether a node is one pass over memory on the CPU. On a GPU the products are so much quicker

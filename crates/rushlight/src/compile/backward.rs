@@ -70,7 +70,9 @@ impl Tape {
             return None;
         }
         let edges: Vec<&Edge> = tracked.iter().map(|&(_, edge)| edge).collect();
-        let (mut results, mut outputs, mut freed) = (vec![], vec![], vec![]);
+        let mut results = vec![];
+        let mut outputs = vec![];
+        let mut freed = vec![];
         for (&(number, edge), is_freed) in tracked.iter().zip(start.freed_behind(&edges)) {
             if is_freed {
                 freed.push(number);
@@ -103,7 +105,8 @@ impl Tape {
     /// Takes the part of a trace's whole graph that gives its results and the values that rules
     /// hold. So many of its first inputs are `arguments`.
     pub fn keep(&mut self, trace: &Trace, arguments: usize) {
-        let (traced, held) = (&trace.graph, trace.still_held());
+        let traced = &trace.graph;
+        let held = trace.still_held();
         let is_input = |value: &ValueId| matches!(traced.values[*value].source, Source::Input(_));
         self.saved = held.iter().copied().filter(|value| !is_input(value)).collect();
         let needed = traced.ancestry(held.iter().copied());
@@ -143,11 +146,6 @@ impl Tape {
             Flat::of(&(grads, vec![true; self.subgraph.inputs.len()], None::<Vec<bool>>));
         // A rule that fails says so if a gradient does come back.
         self.sample = no_grad(|| self.trace_half(&arguments)).ok();
-    }
-
-    /// The graph that also gives what the rules saved.
-    pub fn saving(&self) -> Graph {
-        self.graph.clone()
     }
 
     /// Whether two traces let gradients flow between the same places, and in the same way.
@@ -299,7 +297,8 @@ impl Frame {
             };
             let inputs = self.inputs_of(&half)?;
             // The frame of an earlier backward pass that was recorded may still need them.
-            if let (Some(saved), true, 1) = (&self.saved, step.is_last(), Arc::strong_count(self)) {
+            let is_last_use = step.is_last() && Arc::strong_count(self) == 1;
+            if is_last_use && let Some(saved) = &self.saved {
                 // The half is now their only holder, and frees each once it has used it.
                 saved.lock().clear();
             }
@@ -352,11 +351,10 @@ impl Frame {
         let tape = self.tape();
         if let Some(saved) = &self.saved {
             let saved = saved.lock().clone();
-            return if saved.len() == tape.saved.len() {
-                Ok(saved)
-            } else {
-                Err(autograd::freed())
-            };
+            if saved.len() != tape.saved.len() {
+                return Err(autograd::freed());
+            }
+            return Ok(saved);
         }
         let mut graph = tape.graph.clone();
         graph.results.drain(..self.capture.graph.results.len());

@@ -30,7 +30,7 @@ pub(crate) struct Capture {
     /// What each of the graph's inputs stands for.
     pub origins: Vec<Origin>,
     /// In the order that they are locked.
-    pub variables: Vec<Use>,
+    pub variables: Vec<VariableUse>,
     conditions: Conditions,
     /// All of the results that is not tensors.
     pub(super) tokens: Vec<Token>,
@@ -57,7 +57,7 @@ struct Conditions {
     generator: Option<(Generator, Device)>,
 }
 
-pub(crate) struct Use {
+pub(crate) struct VariableUse {
     pub variable: Variable,
     /// Its position among the graph's inputs.
     pub input: usize,
@@ -161,26 +161,27 @@ impl Capture {
             && given.iter().enumerate().all(|(number, given)| is_like(given, self.input(number)))
             && Token::all_match(tokens, &arguments.tokens, false)
             && flags.iter().all(|(flag, value)| flag.peek() == *value);
-        match generator {
-            Some((generator, device)) if applies => {
-                if !generator.is_current() {
-                    return Ok(false);
-                }
-                generator.move_to(*device).map(|()| true)
-            }
-            _ => Ok(applies),
+        if !applies {
+            return Ok(false);
         }
+        if let Some((generator, device)) = generator {
+            if !generator.is_current() {
+                return Ok(false);
+            }
+            generator.move_to(*device)?;
+        }
+        Ok(true)
     }
 
     /// Whether a variable's `value` has the dtype, device and layout that it was traced with.
-    pub fn fits(&self, used: &Use, value: &Tensor) -> bool {
+    pub fn fits(&self, used: &VariableUse, value: &Tensor) -> bool {
         is_like(value.storage(), self.input(used.input))
             && used.decoded.as_ref() == value.is_quantized().then(|| value.spec())
     }
 
     /// Whether all the conditions hold for a call with these arguments.
     pub(super) fn applies(&self, arguments: &Flat) -> Result<bool> {
-        let fits = |used: &Use| self.fits(used, &used.variable.lock());
+        let fits = |used: &VariableUse| self.fits(used, &used.variable.lock());
         Ok(self.takes(arguments)? && self.variables.iter().all(fits))
     }
 
@@ -220,7 +221,9 @@ impl Capture {
 
     /// Uses the constants of an `earlier` trace wherever they equal this one's.
     pub(super) fn share_constants(&mut self, earlier: &Self) -> Result<()> {
-        if let (Some(tape), Some(earlier)) = (&mut self.tape, &earlier.tape) {
+        if let Some(tape) = &mut self.tape
+            && let Some(earlier) = &earlier.tape
+        {
             tape.graph.share_constants(&earlier.graph).map_err(Error::from_backend)?;
         }
         self.graph.share_constants(&earlier.graph).map_err(Error::from_backend)
@@ -228,7 +231,7 @@ impl Capture {
 }
 
 /// Lists the variables that a trace used, and adds their writes to its graph.
-fn settle_variables(trace: &mut Trace) -> Vec<Use> {
+fn settle_variables(trace: &mut Trace) -> Vec<VariableUse> {
     let mut variables = Vec::new();
     for trace::Used { input, current, decoded } in
         core::mem::take(&mut trace.variables).into_values()
@@ -246,10 +249,10 @@ fn settle_variables(trace: &mut Trace) -> Vec<Use> {
         if written {
             trace.graph.writes.push((first, current));
         }
-        variables.push(Use { variable: variable.clone(), input, written, decoded });
+        variables.push(VariableUse { variable: variable.clone(), input, written, decoded });
     }
     // Addresses differ between runs, and the plan must not.
-    trace.graph.writes.sort_unstable_by_key(|write| write.0);
+    trace.graph.writes.sort_unstable_by_key(|(variable, _)| *variable);
     variables
 }
 

@@ -31,7 +31,8 @@ impl Capture {
 }
 
 fn diagram(graph: &Graph, origins: &[Origin]) -> Diagram {
-    let (mut diagram, mut steps) = (Diagram::default(), BTreeMap::new());
+    let mut diagram = Diagram::default();
+    let mut steps = BTreeMap::new();
     for node in &graph.nodes {
         let step = |view: &View| {
             let value = &graph.values[view.value];

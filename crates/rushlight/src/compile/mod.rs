@@ -5,7 +5,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `flat`, `function` | Arguments and results, as lists of tensors |
-//! | `plans`, `admission` | Which trace serves a call, and when to make a new one |
+//! | `plans`, `admission`, `watch` | Which trace serves a call, and when to make a new one |
 //! | `capture` | One trace: its graph, and the conditions under which that holds |
 //! | `run`, `interpret` | Running a graph: as a plan, or node by node |
 //! | `backward`, `links` | Gradients that cross the call |
@@ -23,6 +23,7 @@ mod links;
 mod listing;
 mod plans;
 mod run;
+mod watch;
 
 use core::marker::PhantomData;
 
@@ -34,7 +35,8 @@ pub use function::{Argument, ByValue, Function};
 pub(crate) use interpret::interpret;
 #[cfg(feature = "aot")]
 pub(crate) use interpret::run_node;
-use plans::{Plans, Watch};
+use plans::Plans;
+use watch::Watch;
 
 use crate::context::op;
 use crate::dispatch::VmapLevel;
@@ -105,7 +107,7 @@ impl<Signature, F: Function<Signature>> Compiled<Signature, F> {
     /// functions, which are known not to. Any release may change it.
     #[doc(hidden)]
     pub fn unwatched(mut self) -> Self {
-        self.plans.watch = Watch::Never;
+        self.plans.watch.turn_off();
         self
     }
 

@@ -58,11 +58,12 @@ impl Capture {
         forward: Option<Forward>,
         shared: &Arc<Shared>,
     ) -> Result<Option<Flat>> {
-        let (parent, saved) = forward.map_or((None, vec![]), |f| (Some(f.frame), f.inputs));
-        let saves = self
-            .tape
-            .as_ref()
-            .is_some_and(|tape| shared.is_trained.load(Relaxed) || tape.always_saves);
+        let parent = forward.as_ref().map(|forward| forward.frame);
+        let saved = forward.map(|forward| forward.inputs).unwrap_or_default();
+        let saves = match &self.tape {
+            Some(tape) => tape.always_saves || shared.is_trained.load(Relaxed),
+            None => false,
+        };
         let has_values = arguments.iter().chain(saved.iter().flatten()).all(Tensor::has_values);
         let is_watched = trace::is_tracing() || overlay::is_active() || inspect::is_detecting();
         let outcome = if has_values && !is_watched {
@@ -85,7 +86,7 @@ impl Capture {
     /// The graph whose results are followed by the values that it `saves`, if any.
     fn graph_that(&self, saves: bool) -> Graph {
         match &self.tape {
-            Some(tape) if saves => tape.saving(),
+            Some(tape) if saves => tape.graph.clone(),
             _ => self.graph.clone(),
         }
     }
@@ -125,7 +126,8 @@ impl Capture {
     fn mark_constants(&self, graph: &Graph, frozen: &[bool]) {
         for (value, &is_frozen) in graph.values.iter().zip(frozen) {
             // Whoever lent some memory may write to it unseen.
-            if let (graph::Source::Constant(buffer), true) = (&value.source, is_frozen)
+            if is_frozen
+                && let graph::Source::Constant(buffer) = &value.source
                 && buffer.lender().is_none()
             {
                 buffer.mark_constant();
@@ -156,8 +158,7 @@ impl Capture {
         let prepared = self.prepared(saves)?;
         let mut buffers: Vec<Option<Arc<Buffer>>> = vec![None; self.origins.len()];
         let mut kept = vec![None; if self.tape.is_some() { self.origins.len() } else { 0 }];
-        let given = saved.iter().enumerate().filter_map(|(input, x)| Some((input, x.as_ref()?)));
-        for (input, tensor) in arguments.iter().enumerate().chain(given) {
+        for (input, tensor) in arguments.iter().enumerate().chain(present(&saved)) {
             buffers[input] = tensor.buffer().cloned();
             if self.keeps(input, saves) {
                 kept[input] = Some(tensor.detach());
@@ -198,13 +199,14 @@ impl Capture {
         // SAFETY: the conditions hold, so each input is as traced. A written variable is held alone.
         let done = unsafe { prepared.plan.run(buffers, workspace, &Core) };
         drop(locked);
+
         let graph = prepared.plan.graph();
-        let tensor = |(buffer, view): (Arc<Buffer>, &graph::View)| {
+        let mut results = Tensors::new();
+        for (buffer, view) in done.map_err(Error::from_failure)?.into_iter().zip(&graph.results) {
             let device = Device(graph.values[view.value].device.0);
-            Tensor::of(view.spec.clone(), device, Data::Buffer(buffer))
-        };
-        let results = done.map_err(Error::from_failure)?.into_iter().zip(&graph.results);
-        Ok(Some(Outcome { results: results.map(tensor).collect(), kept }))
+            results.push(Tensor::of(view.spec.clone(), device, Data::Buffer(buffer)));
+        }
+        Ok(Some(Outcome { results, kept }))
     }
 
     /// What a backward half does inside another trace, a `vmap` or the like.
@@ -241,6 +243,11 @@ impl Capture {
         }
         Ok(Some(Outcome { results: done.results.into(), kept }))
     }
+}
+
+/// Those of `tensors` that are there, each with its position.
+fn present(tensors: &[Option<Tensor>]) -> impl Iterator<Item = (usize, &Tensor)> {
+    tensors.iter().enumerate().filter_map(|(position, tensor)| Some((position, tensor.as_ref()?)))
 }
 
 /// An argument as a plan takes it.

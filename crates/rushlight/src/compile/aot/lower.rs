@@ -14,7 +14,7 @@ use rushlight_kernel::{Buffer, Map, Named, Op, Spec};
 
 use super::channels::put_channels_last;
 use super::fold::fold_constants;
-use crate::compile::capture::{Capture, Use};
+use crate::compile::capture::{Capture, VariableUse};
 use crate::compile::interpret::lower;
 use crate::context;
 use crate::error::{bail, ensure};
@@ -22,7 +22,7 @@ use crate::trace::Origin;
 use crate::{DType, Error, Result};
 
 /// The buffer that a variable now holds.
-fn contents(capture: &Capture, used: &Use) -> Result<Arc<Buffer>> {
+fn contents(capture: &Capture, used: &VariableUse) -> Result<Arc<Buffer>> {
     let (variable, now) = (&used.variable, used.variable.stored());
     match now.storage().buffer() {
         Some(buffer) if capture.fits(used, &now) => Ok(buffer.clone()),

@@ -14,7 +14,8 @@ pub(super) fn check(write: &WriteSlice, call: &Call) -> Checked {
     let after_pieces = first_piece + write.regions.len();
     require!(!write.regions.is_empty(), "it has no region");
     expect_counts(call, after_pieces + usize::from(write.shift.is_some()), 1)?;
-    let (dtype, whole) = (call.outputs[0].dtype, &call.outputs[0].layout);
+    let dtype = call.outputs[0].dtype;
+    let whole = &call.outputs[0].layout;
     require!(!(write.add && dtype == DType::Bool), "bools cannot be added");
     if write.background == Background::Input {
         expect("the background", &call.inputs[0], dtype, &whole.shape)?;

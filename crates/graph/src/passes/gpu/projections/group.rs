@@ -9,7 +9,7 @@ use rushlight_kernel::row::Norm;
 use rushlight_kernel::{Layout, Map, Named, Op, Quant, Spec};
 
 use super::inline::inlined;
-use crate::passes::merge::{MAX_INSTRUCTIONS, MAX_OPERANDS};
+use crate::passes::compose::{MAX_INSTRUCTIONS, has_few_operands};
 use crate::{Node, ValueId, View, Work};
 
 /// The most products that one element takes: a gate's two, or a feature and its partner.
@@ -32,11 +32,11 @@ pub struct Group {
 pub struct Member {
     map: Node,
     /// If there is one, the map's output is the region that it writes.
-    target: Option<Target>,
+    cache_write: Option<CacheWrite>,
 }
 
-/// What a member writes a piece of.
-struct Target {
+/// A write of one piece into a cache, at a place that only the device knows.
+struct CacheWrite {
     output: View,
     background: View,
     amount: View,
@@ -66,10 +66,11 @@ impl Group {
         for (part, operands) in op.operands() {
             let products = part.products.iter().map(|product| group.stand_in(product));
             let inputs = products.chain(node.inputs[operands.inputs].iter().cloned()).collect();
-            let mut map = map_node(part.map.clone(), inputs, node.outputs[operands.outputs].into());
-            let mut target = None;
+            let mut map =
+                Node::of_map(part.map.clone(), inputs, node.outputs[operands.outputs].into());
+            let mut cache_write = None;
             if let Some((write, at)) = part.write.as_ref().zip(operands.background) {
-                target = Some(Target {
+                cache_write = Some(CacheWrite {
                     output: map.outputs[0].clone(),
                     background: node.inputs[at].clone(),
                     amount: node.inputs[at + 1].clone(),
@@ -77,7 +78,7 @@ impl Group {
                 });
                 map.outputs[0].spec.layout = write.region.clone();
             }
-            group.members.push(Member { map, target });
+            group.members.push(Member { map, cache_write });
         }
         Some(group)
     }
@@ -95,8 +96,8 @@ impl Group {
             _ => return None,
         };
         let weight = &node.inputs[1];
-        let mut results = self.members.iter().flat_map(|member| &member.map.outputs);
-        if self.weights.len() == MAX_WEIGHTS || results.any(|view| view.value == weight.value) {
+        let is_made_here = self.members.iter().any(|member| member.map.writes(weight.value));
+        if self.weights.len() == MAX_WEIGHTS || is_made_here {
             return None;
         }
         let layout = Layout::contiguous(&node.outputs[0].spec.layout.shape);
@@ -104,13 +105,18 @@ impl Group {
         inputs.extend_from_slice(&node.inputs[2..]);
         self.weights.push(weight.clone());
         self.formats.push(format);
-        Some(Member { map: map_node(epilogue.clone(), inputs, node.outputs.clone()), target: None })
+        Some(Member {
+            map: Node::of_map(epilogue.clone(), inputs, node.outputs.clone()),
+            cache_write: None,
+        })
     }
 
     /// Does the work of the norm `node`, if `x` is all of its result and nothing else needs that.
     pub fn normalise(&mut self, norm: Norm, node: &Node, uses: &[usize]) -> Option<()> {
-        let (input, normed) = (&node.inputs[0], &node.outputs[0]);
-        let (written, read) = (&normed.spec.layout, &self.x.spec.layout);
+        let input = &node.inputs[0];
+        let normed = &node.outputs[0];
+        let written = &normed.spec.layout;
+        let read = &self.x.spec.layout;
         let readers: usize = node.outputs.iter().map(|output| uses[output.value]).sum();
         let fits = self.norm.is_none()
             && readers == 1
@@ -135,12 +141,12 @@ impl Group {
     pub fn add(&mut self, mut member: Member, node: &Node, uses: &[usize]) -> Option<()> {
         for earlier in core::mem::take(&mut self.members) {
             let outputs = &earlier.map.outputs;
-            if outputs.iter().all(|output| node.reads_of(output.value) == 0) {
+            if outputs.iter().all(|output| !node.reads(output.value)) {
                 self.members.push(earlier);
                 continue;
             }
             let is_private = |view: &View| uses[view.value] == member.map.reads_of(view.value);
-            if earlier.target.is_some() || !outputs.iter().all(is_private) {
+            if earlier.cache_write.is_some() || !outputs.iter().all(is_private) {
                 return None;
             }
             member.map = inlined(&earlier.map, &member.map)?;
@@ -167,23 +173,21 @@ impl Member {
     /// From a map, or from a write of one piece at a place that only the device knows.
     pub fn of(node: &Node) -> Option<Self> {
         let Op::WriteSlice(write) = node.op()? else {
-            return Some(Self { map: node.clone(), target: None });
+            return Some(Self { map: node.clone(), cache_write: None });
         };
-        let (Some(shift), [region], [background, piece, amount]) =
-            (write.shift, &write.regions[..], &node.inputs[..])
-        else {
-            return None;
-        };
+        let shift = write.shift?;
+        let [region] = &write.regions[..] else { return None };
+        let [background, piece, amount] = &node.inputs[..] else { return None };
         if write.add || write.background != Background::Input || region.numel() == 0 {
             return None;
         }
         let output = node.outputs[0].clone();
         let spec = Spec { dtype: output.spec.dtype, layout: region.clone() };
         let region = View { value: output.value, spec };
-        let map = map_node(Map::identity(piece.spec.dtype), vec![piece.clone()], vec![region]);
-        let target =
-            Target { output, background: background.clone(), amount: amount.clone(), shift };
-        Some(Self { map, target: Some(target) })
+        let map = Node::of_map(Map::identity(piece.spec.dtype), vec![piece.clone()], vec![region]);
+        let cache_write =
+            CacheWrite { output, background: background.clone(), amount: amount.clone(), shift };
+        Some(Self { map, cache_write: Some(cache_write) })
     }
 
     /// Adds its operands to those of the call, unless it has grown too large.
@@ -194,14 +198,14 @@ impl Member {
             (0..node.inputs.len()).partition(|&i| node.inputs[i].value >= FIRST_PRODUCT);
         let fits = (1..=MAX_PRODUCTS).contains(&products.len())
             && map.program.instructions.len() <= MAX_INSTRUCTIONS
-            && node.inputs.len() + node.outputs.len() <= MAX_OPERANDS;
+            && has_few_operands(&node);
         if !fits {
             return None;
         }
         map.program.keep_inputs(&[&products[..], &others].concat());
         inputs.extend(others.iter().map(|&i| node.inputs[i].clone()));
         let mut write = None;
-        if let Some(Target { output, background, amount, shift }) = self.target {
+        if let Some(CacheWrite { output, background, amount, shift }) = self.cache_write {
             write = Some(Write { region: node.outputs[0].spec.layout.clone(), shift });
             inputs.extend([background, amount]);
             outputs.push(output);
@@ -214,8 +218,4 @@ impl Member {
         };
         Some(Part { products: products.iter().map(product).collect(), map, write })
     }
-}
-
-fn map_node(map: Map, inputs: Vec<View>, outputs: Vec<View>) -> Node {
-    Node { work: Work::Kernel(Op::Map(map)), inputs, outputs, site: None, recomputed: false }
 }

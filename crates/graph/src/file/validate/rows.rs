@@ -8,7 +8,8 @@ use super::{Checked, require};
 
 pub(super) fn check(row: &Row, call: &Call) -> Checked {
     require!(row.maps().next().is_none(), "only fusion puts a map at either end of a row");
-    let (operands, results) = (row.formula.operands(), row.formula.results());
+    let operands = row.formula.operands();
+    let results = row.formula.results();
     expect_counts(call, operands.len(), results.len())?;
     let whole = &call.inputs[0].layout.shape;
     let dtype = float("the first input", &call.inputs[0])?.widened();

@@ -7,10 +7,13 @@ use rushlight_kernel::op::Background;
 use rushlight_kernel::row::Formula;
 use rushlight_kernel::{Layout, Named, Op, Spec};
 
-use super::merge::respacing;
-use crate::{Graph, Node, Source, Value, View, Work};
+use crate::passes::compose::Reshaping;
+use crate::{Graph, Node, View, Work};
 
-pub(super) fn place(graph: &mut Graph) {
+/// The gradients that attention's backward gives first.
+const QUERY_KEY_AND_VALUE: usize = 3;
+
+pub(in crate::passes) fn place(graph: &mut Graph) {
     overwrite_logits(graph);
     put_channels_last(graph);
     write_pieces_in_place(graph);
@@ -31,38 +34,48 @@ fn overwrite_logits(graph: &mut Graph) {
 /// Changes the layout of each value that only passes between maps and the weight of convolutions,
 /// such as a weight's copy in half precision, or its gradient.
 fn put_channels_last(graph: &mut Graph) {
+    let changes = weights_free_to_change(graph);
+    let channels_last = |layout: &Layout| Layout::dense(&layout.shape, [0, 2, 3, 1].into_iter());
+    for node in &mut graph.nodes {
+        for view in node.inputs.iter_mut().chain(&mut node.outputs) {
+            if changes[view.value] {
+                view.spec.layout = channels_last(&view.spec.layout);
+            }
+        }
+    }
+    for (value, changes) in graph.values.iter_mut().zip(changes) {
+        if changes {
+            value.spec.layout = channels_last(&value.spec.layout);
+        }
+    }
+}
+
+/// For each value, whether it is a convolution's weight whose layout nothing else depends on.
+fn weights_free_to_change(graph: &Graph) -> Vec<bool> {
     let mut is_weight = vec![false; graph.values.len()];
-    let is_given = |value: &Value| !matches!(value.source, Source::Computed);
-    let mut is_fixed: Vec<bool> = graph.values.iter().map(is_given).collect();
+    let mut is_free: Vec<bool> = (0..graph.values.len()).map(|id| graph.is_computed(id)).collect();
     for view in graph.escaping() {
-        is_fixed[view.value] = true;
+        is_free[view.value] = false;
     }
     for node in &graph.nodes {
+        // The weight's place among the inputs and then the outputs.
         let weight = match node.op() {
             Some(Op::Named(Named::Conv(..) | Named::ConvBackwardInput(..))) => Some(1),
             Some(Op::Named(Named::ConvBackwardWeight(_))) => Some(node.inputs.len()),
             _ => None,
         };
-        for (position, view) in node.inputs.iter().chain(&node.outputs).enumerate() {
-            let is_free = weight == Some(position) || matches!(node.op(), Some(Op::Map(_)));
-            is_fixed[view.value] |= !is_free || view.spec != graph.values[view.value].spec;
-            is_weight[view.value] |=
-                weight == Some(position) && graph.extensions(node).channels_last_weights;
-        }
-    }
-    let changes = |value: usize| is_weight[value] && !is_fixed[value];
-    let change =
-        |layout: &mut Layout| *layout = Layout::dense(&layout.shape, [0, 2, 3, 1].into_iter());
-    for node in &mut graph.nodes {
-        for view in node.inputs.iter_mut().chain(&mut node.outputs) {
-            if changes(view.value) {
-                change(&mut view.spec.layout);
+        for (operand, view) in node.inputs.iter().chain(&node.outputs).enumerate() {
+            let takes_any_layout = weight == Some(operand) || node.is_map();
+            let sees_it_whole = view.spec == graph.values[view.value].spec;
+            if !takes_any_layout || !sees_it_whole {
+                is_free[view.value] = false;
+            }
+            if weight == Some(operand) && graph.extensions(node).channels_last_weights {
+                is_weight[view.value] = true;
             }
         }
     }
-    for value in (0..graph.values.len()).filter(|&value| changes(value)) {
-        change(&mut graph.values[value].spec.layout);
-    }
+    is_weight.into_iter().zip(is_free).map(|(is_weight, is_free)| is_weight && is_free).collect()
 }
 
 /// Where a write-slice only interleaves the gradients of attention, as it does when one projection
@@ -98,13 +111,14 @@ fn writing_into(producer: &Node, write_slice: &Node) -> Option<Node> {
     let Op::WriteSlice(write) = write_slice.op()? else { return None };
     let whole = &write_slice.outputs[0];
     let is_plain = write.background != Background::Input && write.shift.is_none();
-    if !is_plain || !tile(&write.regions, whole.spec.layout.numel()) {
+    if !is_plain || !cover_evenly(&write.regions, whole.spec.layout.numel()) {
         return None;
     }
     let mut merged = producer.clone();
     for (piece, region) in write_slice.inputs.iter().zip(&write.regions) {
-        let output = merged.outputs[..3].iter_mut().find(|output| output.value == piece.value)?;
-        let layout = respacing(&piece.spec.layout, &output.spec.layout)?(region)?;
+        let gradients = &mut merged.outputs[..QUERY_KEY_AND_VALUE];
+        let output = gradients.iter_mut().find(|output| output.value == piece.value)?;
+        let layout = Reshaping::between(&piece.spec.layout, &output.spec.layout)?.apply(region)?;
         let spec = Spec { dtype: output.spec.dtype, layout };
         *output = View { value: whole.value, spec };
     }
@@ -112,7 +126,7 @@ fn writing_into(producer: &Node, write_slice: &Node) -> Option<Node> {
 }
 
 /// Whether the regions are evenly spaced copies of one, that cover `count` elements once each.
-fn tile(regions: &[Layout], count: usize) -> bool {
+fn cover_evenly(regions: &[Layout], count: usize) -> bool {
     let mut offsets: Vec<usize> = regions.iter().map(|region| region.offset).collect();
     offsets.sort_unstable();
     let [0, step, ..] = offsets[..] else { return false };

@@ -62,7 +62,7 @@ macro_rules! require {
     ($condition:expr, $($reason:tt)+) => {{
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::validate::Invalid::new(format_args!($($reason)+)));
+            return Err($crate::file::Invalid::new(format_args!($($reason)+)));
         }
     }};
 }

@@ -111,7 +111,8 @@ impl Slide {
         );
         let [size, stride, padding, dilation] =
             [size, stride, padding, dilation].map(|pair| pair[axis] as u64);
-        let (span, last) = ((size - 1) * dilation + 1, (count as u64 - 1) * stride);
+        let span = (size - 1) * dilation + 1;
+        let last = (count as u64 - 1) * stride;
         // The far side's padding may be one more than the near side's, or a pool's last window
         // may hang over it.
         require!(

@@ -59,14 +59,17 @@ fn recurrence(options: &Recurrence, call: &Call) -> Checked {
         depth.is_multiple_of(width) && breadth.is_multiple_of(width),
         "the weight [{depth}, {breadth}] does not split into parts of {width}"
     );
-    let (state, sequence) = ([batch, width], [steps, batch, width]);
+    let state = [batch, width];
+    let sequence = [steps, batch, width];
     expect("what is first fed", fed, dtype, &[batch, depth])?;
     carried.iter().try_for_each(|spec| expect("a carried state", spec, dtype.widened(), &state))?;
     sequences.iter().try_for_each(|spec| expect("a sequence", spec, spec.dtype, &sequence))?;
 
     // A broadcast weight may claim any number of terms, so they are counted before they are listed.
-    let (parts, terms) = (depth / width, breadth / width);
-    let (taken, given) = (options.program.inputs, options.program.outputs.len());
+    let parts = depth / width;
+    let terms = breadth / width;
+    let taken = options.program.inputs;
+    let given = options.program.outputs.len();
     require!(
         taken == terms + later.len() && given >= parts + carried.len(),
         "a program from {taken} inputs to {given} results does not suit its operands"

@@ -10,13 +10,13 @@ use rushlight_kernel::projections::MAX_ROWS;
 use rushlight_kernel::row::{Formula, Norm};
 use rushlight_kernel::{Named, Op, Row};
 
-use super::fuse::{Rules, fuse};
+use crate::passes::fuse::{FusionRule, Pair, fuse};
 use crate::{Graph, Node};
 
-pub(super) fn gather(graph: &mut Graph, allowance: usize) {
+pub(super) fn fuse_projections(graph: &mut Graph, allowance: usize) {
     if graph.nodes.iter().any(has_few_rows) {
         join_neighbours(graph);
-        fuse(graph, allowance, &Ends, Graph::accepts);
+        fuse(graph, allowance, &ProjectionFusion, Graph::accepts);
     }
 }
 
@@ -36,18 +36,21 @@ fn has_few_rows(node: &Node) -> bool {
 fn join_neighbours(graph: &mut Graph) {
     let mut uses = graph.use_counts();
     for node in core::mem::take(&mut graph.nodes) {
-        let joined = graph.nodes.last().and_then(|last| joined(last, &node, &uses));
-        let Some(joined) = joined.filter(|joined| graph.accepts(joined)) else {
+        if let Some(last) = graph.nodes.last()
+            && let Some(joined) = joined(last, &node, &uses)
+            && graph.accepts(&joined)
+        {
+            for input in last.inputs.iter().chain(&node.inputs) {
+                uses[input.value] -= 1;
+            }
+            for input in &joined.inputs {
+                uses[input.value] += 1;
+            }
+            graph.nodes.pop();
+            graph.nodes.push(joined);
+        } else {
             graph.nodes.push(node);
-            continue;
-        };
-        for input in graph.nodes.pop().iter().chain([&node]).flat_map(|old| &old.inputs) {
-            uses[input.value] -= 1;
         }
-        for input in &joined.inputs {
-            uses[input.value] += 1;
-        }
-        graph.nodes.push(joined);
     }
 }
 
@@ -63,9 +66,9 @@ fn joined(first: &Node, second: &Node, uses: &[usize]) -> Option<Node> {
 }
 
 /// The norm before a group, and the maps and writes after it.
-struct Ends;
+struct ProjectionFusion;
 
-impl Rules for Ends {
+impl FusionRule for ProjectionFusion {
     fn may_merge(&self, producer: &Node, consumer: &Node) -> bool {
         let follows = matches!(consumer.op(), Some(Op::Map(_) | Op::WriteSlice(_)));
         let kinds_fit = (has_few_rows(producer) && follows)
@@ -73,7 +76,8 @@ impl Rules for Ends {
         kinds_fit && producer.recomputed == consumer.recomputed && !consumer.is_empty()
     }
 
-    fn merge(&self, producer: &Node, consumer: &Node, uses: &[usize], _: usize) -> Option<Node> {
+    fn merge(&self, pair: &Pair) -> Option<Node> {
+        let Pair { producer, consumer, uses, .. } = *pair;
         if let Some(norm) = plain_norm(producer) {
             let mut group = Group::of(consumer)?;
             group.normalise(norm, producer, uses)?;
@@ -87,7 +91,7 @@ impl Rules for Ends {
 
 /// The options of a norm that has no prologue or epilogue.
 fn plain_norm(node: &Node) -> Option<Norm> {
-    let Op::Named(Named::Row(row)) = node.op()? else { return None };
+    let row = node.row()?;
     let Formula::Norm(norm) = row.formula else { return None };
-    (*row == Row::from(row.formula)).then_some(norm)
+    if *row == Row::from(row.formula) { Some(norm) } else { None }
 }

@@ -32,7 +32,8 @@ pub(super) fn bounded(layout: &Layout) -> Checked {
     if layout.numel() == 0 {
         return Ok(());
     }
-    let (mut lowest, mut highest) = (*offset as i128, *offset as i128);
+    let mut lowest = *offset as i128;
+    let mut highest = *offset as i128;
     for (size, stride) in layout.dims() {
         let travel = (size as i128 - 1) * stride as i128;
         lowest += travel.min(0);

@@ -95,7 +95,8 @@ pub(super) fn program(program: &Program, inputs: &[DType], counters: usize) -> C
     let len = program.instructions.len();
     require!(len <= MAX_INSTRUCTIONS, "{len} instructions pass the limit of {MAX_INSTRUCTIONS}");
     require!(!program.outputs.is_empty(), "its program has no result");
-    let (taken, given) = (program.inputs, inputs.len());
+    let taken = program.inputs;
+    let given = inputs.len();
     require!(taken == given, "its program takes {taken} input(s), but is given {given}");
     for instruction in &program.instructions {
         match instruction.opcode {
@@ -139,7 +140,8 @@ pub(super) fn factors<'a>(call: &Call<'a>) -> Checked<&'a [Spec; 2]> {
 /// A backend may decline an epilogue that does more than add a bias, and is asked only about those
 /// that fusion makes. So a graph that comes from outside may hold no other.
 pub(super) fn epilogue(map: &Map, call: &Call, shape: &[usize]) -> Checked {
-    let (dtype, bias) = (call.inputs[0].dtype, &call.inputs[2..]);
+    let dtype = call.inputs[0].dtype;
+    let bias = &call.inputs[2..];
     expect_counts(call, 2 + bias.len().min(1), 1)?;
     expect("the output", &call.outputs[0], dtype, shape)?;
     bias.iter().try_for_each(|bias| expect_shape("the bias", &bias.layout, shape))?;

@@ -20,7 +20,8 @@ pub(super) fn map(map: &Map, call: &Call) -> Checked {
 
 pub(super) fn reduce(reduction: Reduction, map: &Map, call: &Call) -> Checked {
     expect_counts(call, map.program.inputs.max(1), map.program.outputs.len())?;
-    let (whole, kept) = (&call.inputs[0].layout.shape, &call.outputs[0].layout.shape);
+    let whole = &call.inputs[0].layout.shape;
+    let kept = &call.outputs[0].layout.shape;
     map_over(map, whole, None, call.inputs)?;
     let sizes = || whole.iter().zip(kept);
     require!(
@@ -61,10 +62,12 @@ fn totals(reduction: Reduction, terms: DType, output: &Spec) -> Checked {
 
 pub(super) fn matmul(map: &Map, call: &Call) -> Checked {
     let [left, right] = factors(call)?;
-    let (a, b) = (&left.layout.shape, &right.layout.shape);
+    let a = &left.layout.shape;
+    let b = &right.layout.shape;
     require!(left.dtype != DType::Bool, "bools cannot be multiplied");
     require!(a.len() >= 2 && a.len() == b.len(), "cannot multiply {a:?} by {b:?}");
-    let (batch, last) = (&a[..a.len() - 2], a.len() - 1);
+    let batch = &a[..a.len() - 2];
+    let last = a.len() - 1;
     expect("the right factor", right, left.dtype, &[batch, &[a[last], b[last]]].concat())?;
     epilogue(map, call, &resized(a, last, b[last]))
 }
@@ -102,7 +105,8 @@ pub(super) fn sort(dim: usize, call: &Call) -> Checked {
 
 pub(super) fn fold(dim: usize, step: usize, dilation: usize, call: &Call) -> Checked {
     let ([input], [output]) = operands(call)?;
-    let (len, count) = (size_along(output, dim)?, size_along(input, dim)?);
+    let len = size_along(output, dim)?;
+    let count = size_along(input, dim)?;
     let size = size_along(input, output.layout.rank())?;
     let mut windows = resized(&output.layout.shape, dim, count);
     windows.push(size);

@@ -5,8 +5,9 @@ use alloc::vec;
 
 use rushlight_kernel::{Layout, Spec};
 
+use crate::node::Edge;
+use crate::passes::compose::{compose, reshaped_map};
 use crate::passes::dead::trim;
-use crate::passes::merge::{compose, respaced};
 use crate::{Node, ValueId, View};
 
 /// The value of a stand-in for what one map passes to the other, which is in no graph.
@@ -14,25 +15,20 @@ const PASSED: ValueId = ValueId::MAX;
 
 /// The map `consumer`, which computes for itself each element that it read from the map `producer`.
 pub fn inlined(producer: &Node, consumer: &Node) -> Option<Node> {
-    in_own_shape(producer, consumer).or_else(|| {
-        // One dimension of the consumer may run through several of the producer.
-        let (read, wrote) = link(producer, consumer)?;
-        let reshaped = respaced(consumer, &read.spec.layout, &wrote.spec.layout)?;
-        in_own_shape(producer, &reshaped)
-    })
-}
-
-/// The first input of `consumer` that is an output of `producer`, and that output.
-fn link<'n>(producer: &'n Node, consumer: &'n Node) -> Option<(&'n View, &'n View)> {
-    let written = |input: &View| producer.outputs.iter().find(|output| output.value == input.value);
-    consumer.inputs.iter().find_map(|input| Some((input, written(input)?)))
+    if let Some(merged) = in_own_shape(producer, consumer) {
+        return Some(merged);
+    }
+    // One dimension of the consumer may run through several of the producer.
+    let edge = Edge::between(&producer.outputs, &consumer.inputs)?;
+    let reshaped = reshaped_map(consumer, &edge.read.spec.layout, &edge.written.spec.layout)?;
+    in_own_shape(producer, &reshaped)
 }
 
 fn in_own_shape(producer: &Node, consumer: &Node) -> Option<Node> {
     let mut merged = consumer.clone();
-    while let Some((read, wrote)) = link(producer, &merged) {
-        let read = read.clone();
-        let seen = seen_through(producer, wrote, &read.spec)?;
+    while let Some(edge) = Edge::between(&producer.outputs, &merged.inputs) {
+        let read = edge.read.clone();
+        let seen = seen_through(producer, edge.written, &read.spec)?;
         for input in merged.inputs.iter_mut().filter(|input| **input == read) {
             input.value = PASSED;
         }
@@ -50,12 +46,13 @@ fn seen_through(map: &Node, output: &View, read: &Spec) -> Option<Node> {
     }
     let mut seen = map.clone();
     trim(&mut seen, |value| value == output.value);
-    let convert = |layout: &mut Layout| {
-        *layout = layout.seen_as(&output.spec.layout, &read.layout)?;
-        Some(())
-    };
-    seen.map_mut()?.counters.iter_mut().try_for_each(convert)?;
-    seen.inputs.iter_mut().map(|input| &mut input.spec.layout).try_for_each(convert)?;
+    let as_read = |layout: &Layout| layout.seen_as(&output.spec.layout, &read.layout);
+    for counter in &mut seen.map_mut()?.counters {
+        *counter = as_read(counter)?;
+    }
+    for input in &mut seen.inputs {
+        input.spec.layout = as_read(&input.spec.layout)?;
+    }
     seen.outputs = vec![View { value: PASSED, spec: read.clone() }];
     Some(seen)
 }
