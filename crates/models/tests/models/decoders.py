@@ -1,7 +1,7 @@
 """What `transformers` computes with the models that generate, for `decoders.rs` to compare with.
 
 `write FOLDER SPEECH` makes small random models, and runs real ones, Whisper on the WAV files under
-SPEECH. `read FOLDER` checks what Rushlight saved there.
+SPEECH. `small FOLDER` makes only the small ones. `read FOLDER` checks what Rushlight saved there.
 """
 
 import copy
@@ -521,4 +521,4 @@ if __name__ == "__main__":
     hf.logging.disable_progress_bar()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    {"write": write, "read": read}[sys.argv[1]](*map(Path, sys.argv[2:]))
+    {"write": write, "small": small_models, "read": read}[sys.argv[1]](*map(Path, sys.argv[2:]))
