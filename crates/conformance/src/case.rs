@@ -1,9 +1,12 @@
 //! One case: its tensors, the call, and the gradients that it asks for.
 
 use std::collections::BTreeMap;
+use std::error::Error;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 
 use rushlight::autograd::{GradOptions, Source, grad};
-use rushlight::{Result, Tensor, Variable};
+use rushlight::{Device, ErrorKind, Result, Tensor, Variable};
 use rushlight_formats::Archive;
 use serde_json::Value;
 
@@ -22,7 +25,60 @@ pub struct Case<'a> {
     pub compiled: bool,
 }
 
+/// `NAME.json`, a list of cases, and `NAME.safetensors`, which holds their tensors.
+pub struct CaseFile {
+    pub name: String,
+    cases: Vec<Value>,
+    archive: Archive,
+}
+
+impl CaseFile {
+    pub fn all_in(folder: &Path) -> Result<Vec<Self>, Box<dyn Error>> {
+        let mut files = Vec::new();
+        for entry in folder.read_dir()? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|extension| extension == "json") {
+                files.push(Self::open(&path)?);
+            }
+        }
+        Ok(files)
+    }
+
+    fn open(path: &Path) -> Result<Self, Box<dyn Error>> {
+        let stem = path.file_stem().and_then(|stem| stem.to_str());
+        Ok(Self {
+            name: stem.ok_or("a name that is not text")?.into(),
+            cases: serde_json::from_slice(&std::fs::read(path)?)?,
+            archive: Archive::open(path.with_extension("safetensors"))?,
+        })
+    }
+
+    /// A case calls the op that its `name` gives, or else the one that the file is named for.
+    pub fn cases(&self, compiled: bool) -> impl Iterator<Item = Case<'_>> {
+        self.cases.iter().map(move |json| {
+            let name = json["name"].as_str().unwrap_or(&self.name);
+            Case { name, json, archive: &self.archive, compiled }
+        })
+    }
+}
+
 impl Case<'_> {
+    pub fn id(&self) -> &str {
+        self.json["id"].as_str().expect("every case has an id")
+    }
+
+    /// The results, on the CPU. `None` if the call panicked.
+    pub fn run(&self, suite: Suite) -> Option<Result<Results>> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            let results = suite(self)?;
+            // A device may report a fault late, and it must not be laid to the next case.
+            Device::current().synchronize()?;
+            let fetch = |(key, tensor): (String, Tensor)| Ok((key, tensor.to(Device::cpu())?));
+            results.into_iter().map(fetch).collect()
+        }));
+        outcome.ok()
+    }
+
     /// The arguments under `section`: `args`, `init` or `state`.
     pub fn args(&self, section: &str) -> Result<Args<'_>> {
         let (json, mut tensors) = (&self.json[section], BTreeMap::new());
@@ -86,4 +142,10 @@ impl Case<'_> {
 
 pub fn numbered(outputs: Vec<Tensor>) -> impl Iterator<Item = (String, Tensor)> {
     outputs.into_iter().enumerate().map(|(i, output)| (format!("out{i}"), output))
+}
+
+/// Only an error that blames the arguments is a refusal.
+pub fn is_refusal(error: &rushlight::Error) -> bool {
+    use ErrorKind::{Argument, DType, Index, Shape};
+    matches!(error.kind(), Argument | DType | Index | Shape)
 }

@@ -7,17 +7,18 @@ mod files;
 mod layers;
 mod ops;
 mod optim;
+#[cfg(test)]
+mod sample;
 mod table;
 
 use std::error::Error;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use rushlight::{Device, ErrorKind};
+use rushlight::Device;
 use serde_json::{Map, Value, json};
 
-use case::{Case, Suite};
+use case::{CaseFile, Suite, is_refusal};
 
 const USAGE: &str = "usage: rushlight-conformance [--device D] [--compile] IN_DIR OUT_DIR";
 
@@ -45,52 +46,37 @@ fn run() -> Result<(), Box<dyn Error>> {
         _ => return Err("IN_DIR must be named after its suite: ops, layers or optim".into()),
     };
     std::fs::create_dir_all(outbox)?;
-    for entry in inbox.read_dir()? {
-        let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "json") {
-            device.scope(|| run_file(suite, compiled, &path, outbox))?;
-        }
+    for file in CaseFile::all_in(inbox)? {
+        device.scope(|| run_file(suite, compiled, &file, outbox))?;
     }
     Ok(())
 }
 
-/// Runs the cases of one name.
+/// Writes the results of a file's cases, and the errors of those that have none.
 fn run_file(
     suite: Suite,
     compiled: bool,
-    path: &Path,
+    file: &CaseFile,
     outbox: &Path,
 ) -> Result<(), Box<dyn Error>> {
-    let name = path.file_stem().and_then(|stem| stem.to_str()).ok_or("a name that is not text")?;
-    let cases: Vec<Value> = serde_json::from_slice(&std::fs::read(path)?)?;
-    let archive = rushlight_formats::Archive::open(path.with_extension("safetensors"))?;
-    let (mut results, mut notes) = (Vec::new(), Map::new());
-    for json in &cases {
-        let id = json["id"].as_str().ok_or("a case without an id")?;
-        let outcome = catch_unwind(AssertUnwindSafe(|| {
-            let tensors = suite(&Case { name, json, archive: &archive, compiled })?;
-            // A device may report a fault late, and it must not be laid to the next case.
-            Device::current().synchronize()?;
-            let read = |(key, tensor)| files::Stored::read(format!("{id}.{key}"), &tensor);
-            tensors.into_iter().map(read).collect::<rushlight::Result<Vec<_>>>()
-        }));
-        match outcome {
-            Ok(Ok(stored)) => results.extend(stored),
-            Ok(Err(error)) => _ = notes.insert(id.into(), note(&error)),
+    let (mut stored, mut notes) = (Vec::new(), Map::new());
+    for case in file.cases(compiled) {
+        let id = case.id();
+        match case.run(suite) {
+            Some(Ok(results)) => {
+                for (key, tensor) in results {
+                    stored.push(files::Stored::read(format!("{id}.{key}"), &tensor)?);
+                }
+            }
+            Some(Err(error)) => {
+                let kind = if is_refusal(&error) { "error" } else { "unsupported" };
+                notes.insert(id.into(), json!({ kind: error.to_string() }));
+            }
             // With no answer at all it fails, even if it was meant to be refused.
-            Err(_) => eprintln!("{name} {id} panicked"),
+            None => eprintln!("{} {id} panicked", case.name),
         }
     }
-    files::write(&outbox.join(format!("{name}.safetensors")), &results)?;
+    let name = &file.name;
+    files::write(&outbox.join(format!("{name}.safetensors")), &stored)?;
     Ok(std::fs::write(outbox.join(format!("{name}.json")), Value::from(notes).to_string())?)
-}
-
-/// Only an error that blames the arguments is a refusal.
-fn note(error: &rushlight::Error) -> Value {
-    match error.kind() {
-        ErrorKind::Shape | ErrorKind::DType | ErrorKind::Index | ErrorKind::Argument => {
-            json!({ "error": error.to_string() })
-        }
-        _ => json!({ "unsupported": error.to_string() }),
-    }
 }

@@ -8,7 +8,9 @@ use crate::table::table;
 table! { |a| -> Built;
     "Linear" => {
         let mut linear = nn::Linear::new(a.size("in_features")?, a.size("out_features")?)?;
-        linear.bias.take_if(|_| !a.flag("bias"));
+        if !a.flag("bias") {
+            linear.bias = None;
+        }
         layer(linear)
     };
 }

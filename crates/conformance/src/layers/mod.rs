@@ -13,7 +13,7 @@ use crate::case::{Case, Results};
 use crate::table::{Answer, Table, find};
 
 #[rustfmt::skip]
-const TABLES: &[Table<Built>] = &[
+pub const TABLES: &[Table<Built>] = &[
     linear::TABLE,
     sequence::TABLE,
     vision::TABLE,

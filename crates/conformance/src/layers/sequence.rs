@@ -44,13 +44,13 @@ table! { |a| -> Built;
         let (width, heads) = (a.size("embed_dim")?, a.size("num_heads")?);
         module(nn::MultiheadAttention::with(width, heads, options)?, attend)
     };
-    "TransformerEncoderLayer" => module(transformer(a, nn::TransformerEncoderLayer::with)?, |it, a| {
-        it.forward_with(a.tensor("src"), &masks(a, "src_mask", "src_key_padding_mask"))
+    "TransformerEncoderLayer" => module(transformer(a, nn::TransformerEncoderLayer::with)?, |layer, a| {
+        layer.forward_with(a.tensor("src"), &masks(a, "src_mask", "src_key_padding_mask"))
     });
-    "TransformerDecoderLayer" => module(transformer(a, nn::TransformerDecoderLayer::with)?, |it, a| {
+    "TransformerDecoderLayer" => module(transformer(a, nn::TransformerDecoderLayer::with)?, |layer, a| {
         let own = masks(a, "tgt_mask", "tgt_key_padding_mask");
         let other = masks(a, "memory_mask", "memory_key_padding_mask");
-        it.forward(a.tensor("tgt"), a.tensor("memory"), &own, &other)
+        layer.forward(a.tensor("tgt"), a.tensor("memory"), &own, &other)
     });
 }
 

@@ -36,9 +36,10 @@ table! { |a| -> Built;
 }
 
 fn conv<const N: usize, const TRANSPOSED: bool>(a: &Args) -> Result<Built> {
-    let options = match TRANSPOSED {
-        true => transposed(a)?,
-        false => padded(a)?.padding_mode(pad_mode(a.text("padding_mode"), None)),
+    let options = if TRANSPOSED {
+        transposed(a)?
+    } else {
+        padded(a)?.padding_mode(pad_mode(a.text("padding_mode"), None))
     };
     let (inputs, outputs) = (a.size("in_channels")?, a.size("out_channels")?);
     let (kernel, options) = (a.ints("kernel_size"), options.bias(a.flag("bias")));

@@ -16,9 +16,10 @@ table! { |a| -> Vec<Tensor>;
     };
     "index_copy" => a.input().index_copy(a.int("dim"), a.tensor("index"), a.tensor("source"))?;
     "index_fill" => a.input().index_fill(a.int("dim"), a.tensor("index"), a.scalar("value"))?;
-    "index_put" => match a.flag("accumulate") {
-        true => a.input().index_put_add(indices(a), a.tensor("values"))?,
-        false => a.input().index_put(indices(a), a.tensor("values"))?,
+    "index_put" => if a.flag("accumulate") {
+        a.input().index_put_add(indices(a), a.tensor("values"))?
+    } else {
+        a.input().index_put(indices(a), a.tensor("values"))?
     };
     "index_select" => a.input().index_select(a.int("dim"), a.tensor("index"))?;
     "masked_scatter" => a.input().masked_scatter(a.tensor("mask"), a.tensor("source"))?;

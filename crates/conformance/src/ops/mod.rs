@@ -18,7 +18,7 @@ use crate::case::{Case, Results};
 use crate::table::{Table, find};
 
 #[rustfmt::skip]
-const TABLES: &[Table<Vec<Tensor>>] = &[
+pub const TABLES: &[Table<Vec<Tensor>>] = &[
     distributions::TABLE,
     elementwise::TABLE,
     fourier::TABLE,

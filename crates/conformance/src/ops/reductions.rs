@@ -12,9 +12,10 @@ table! { |a| -> Vec<Tensor>;
     "any" => a.input().any(&*a.dims())?;
     "argmax" => a.input().argmax(&*a.dims())?;
     "argmin" => a.input().argmin(&*a.dims())?;
-    "argsort" => match a.flag("descending") {
-        true => a.input().argsort_descending(a.int("dim"))?,
-        false => a.input().argsort(a.int("dim"))?,
+    "argsort" => if a.flag("descending") {
+        a.input().argsort_descending(a.int("dim"))?
+    } else {
+        a.input().argsort(a.int("dim"))?
     };
     "cosine_similarity" => {
         a.tensor("x1").cosine_similarity_with(a.tensor("x2"), a.int("dim"), a.float("eps"))?
@@ -40,20 +41,23 @@ table! { |a| -> Vec<Tensor>;
     };
     "prod" => a.input().prod(..)?;
     "prod.dim" => a.input().prod(&*a.dims())?;
-    "searchsorted" => match a.flag("right") {
-        true => a.tensor("sorted_sequence").searchsorted_right(a.input())?,
-        false => a.tensor("sorted_sequence").searchsorted(a.input())?,
+    "searchsorted" => if a.flag("right") {
+        a.tensor("sorted_sequence").searchsorted_right(a.input())?
+    } else {
+        a.tensor("sorted_sequence").searchsorted(a.input())?
     };
     "softmax" => in_dtype(a, |x| x.softmax(a.int("dim")))?;
-    "sort" => match a.flag("descending") {
-        true => a.input().sort_descending(a.int("dim"))?,
-        false => a.input().sort(a.int("dim"))?,
+    "sort" => if a.flag("descending") {
+        a.input().sort_descending(a.int("dim"))?
+    } else {
+        a.input().sort(a.int("dim"))?
     };
     "std" => a.input().std_with(&*a.dims(), a.float("correction"))?;
     "sum" => in_dtype(a, |x| x.sum(&*a.dims()))?;
-    "topk" => match a.flag("largest") {
-        true => a.input().topk(a.size("k")?, a.int("dim"))?,
-        false => a.input().bottomk(a.size("k")?, a.int("dim"))?,
+    "topk" => if a.flag("largest") {
+        a.input().topk(a.size("k")?, a.int("dim"))?
+    } else {
+        a.input().bottomk(a.size("k")?, a.int("dim"))?
     };
     "var" => a.input().var_with(&*a.dims(), a.float("correction"))?;
 }

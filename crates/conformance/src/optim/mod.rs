@@ -10,7 +10,7 @@ use rushlight::{Result, Tensor};
 use crate::case::{Case, Results, numbered};
 use crate::table::{Table, find};
 
-const TABLES: &[Table<Vec<Tensor>>] = &[optimizers::TABLE, schedules::TABLE];
+pub const TABLES: &[Table<Vec<Tensor>>] = &[optimizers::TABLE, schedules::TABLE];
 
 pub fn run(case: &Case) -> Result<Results> {
     Ok(numbered(find(TABLES, case.name)?(&case.args("args")?)?).collect())
