@@ -5,3 +5,5 @@
 
 #[path = "../../../tests/compat/0.1/command.rs"]
 mod release_0_1;
+#[path = "../../../tests/compat/0.2/command.rs"]
+mod release_0_2;
