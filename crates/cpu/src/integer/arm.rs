@@ -1,10 +1,9 @@
 //! NEON, with the dot-product extension and without.
 
 use core::arch::aarch64::*;
-use core::arch::asm;
 
 use super::tile::{Dot, STEP};
-use crate::simd::intrinsics;
+use crate::simd::{byte_dot, intrinsics};
 
 /// Both sides of these instructions are signed, so flipping its top bit takes 128 off each input.
 #[inline(always)]
@@ -14,21 +13,6 @@ fn lowered(bytes: [u8; STEP]) -> int8x16_t {
         let all = vreinterpretq_s8_u32(vdupq_n_u32(u32::from_le_bytes(bytes)));
         veorq_s8(all, vdupq_n_s8(i8::MIN))
     }
-}
-
-/// Its intrinsic is not yet stable.
-#[inline]
-#[target_feature(enable = "dotprod")]
-fn sdot(mut sums: int32x4_t, inputs: int8x16_t, weights: int8x16_t) -> int32x4_t {
-    // SAFETY: the instruction is enabled, and touches only these registers.
-    unsafe {
-        asm!(
-            "sdot {:v}.4s, {:v}.16b, {:v}.16b",
-            inout(vreg) sums, in(vreg) inputs, in(vreg) weights,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    sums
 }
 
 /// One instruction for each step.
@@ -44,19 +28,15 @@ impl Dot for Dotprod {
 
     #[inline(always)]
     fn enter<T>(body: impl FnOnce() -> T) -> T {
-        #[target_feature(enable = "dotprod")]
-        fn enabled<T>(body: impl FnOnce() -> T) -> T {
-            body()
-        }
         // SAFETY: this type is only used if the processor has the extension.
-        unsafe { enabled(body) }
+        unsafe { byte_dot::enter(body) }
     }
 
     intrinsics! {
         fn inputs(bytes: [u8; STEP]) -> int8x16_t = lowered(bytes);
         fn weights(lanes: int32x4_t) -> int8x16_t = vreinterpretq_s8_s32(lanes);
         fn add(sums: int32x4_t, inputs: int8x16_t, weights: int8x16_t) -> int32x4_t =
-            sdot(sums, inputs, weights);
+            byte_dot::sdot(sums, inputs, weights);
     }
 }
 

@@ -68,11 +68,11 @@ fn with_adjacent_input(
 fn kernels(level: Level) -> &'static Kernels {
     match level.isa() {
         #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
-        Isa::Neon if crate::quantized::has_dotprod() => &const { Kernels::new::<arm::Dotprod>() },
+        Isa::Neon if crate::simd::byte_dot::is_available() => &const { Kernels::new::<arm::Dotprod>() },
         #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
         Isa::Neon => &const { Kernels::new::<arm::Widening>() },
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 if crate::quantized::has_vnni() => &const { Kernels::new::<x86::Vnni>() },
+        Isa::Avx512 if crate::simd::byte_dot::is_available() => &const { Kernels::new::<x86::Vnni>() },
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2 | Isa::Avx512 => &const { Kernels::new::<x86::Words>() },
         Isa::Portable => &const { Kernels::new::<portable::Plain>() },

@@ -4,7 +4,7 @@ use core::arch::x86_64::*;
 
 use super::tile::{Dot, STEP};
 use crate::simd::avx2::Avx2;
-use crate::simd::{Vector, intrinsics};
+use crate::simd::{Vector, byte_dot, intrinsics};
 
 /// Widens the even bytes and the odd ones to 16 bits. AVX2's product of bytes would be quicker, but
 /// it saturates each sum of two.
@@ -48,12 +48,8 @@ impl Dot for Vnni {
 
     #[inline(always)]
     fn enter<T>(body: impl FnOnce() -> T) -> T {
-        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
-        fn enabled<T>(body: impl FnOnce() -> T) -> T {
-            body()
-        }
         // SAFETY: this type is only used at the AVX-512 level, and if the processor has VNNI.
-        unsafe { enabled(body) }
+        unsafe { byte_dot::enter(body) }
     }
 
     intrinsics! {

@@ -8,34 +8,14 @@ use super::blocks::Run;
 use super::panels::Multiplier;
 use super::rounded::Rounding;
 use crate::simd::neon::Neon;
-use crate::simd::{Vector, intrinsics};
+use crate::simd::{Vector, byte_dot, intrinsics};
 
-pub(crate) fn has_dotprod() -> bool {
-    #[cfg(feature = "std")]
-    return std::arch::is_aarch64_feature_detected!("dotprod");
-    #[cfg(not(feature = "std"))]
-    cfg!(target_feature = "dotprod")
-}
-
-#[target_feature(enable = "dotprod")]
-fn enabled<T>(body: impl FnOnce() -> T) -> T {
-    body()
-}
-
-/// Adds four products of signed bytes to each lane. Its intrinsic is not yet stable.
-#[inline]
-#[target_feature(enable = "dotprod")]
-fn sdot(sums: Neon, a: uint8x16_t, b: uint8x16_t) -> Neon {
-    // SAFETY: the instruction is enabled, and touches only these registers.
-    unsafe {
-        let mut sums = transmute::<Neon, int32x4_t>(sums);
-        asm!(
-            "sdot {:v}.4s, {:v}.16b, {:v}.16b",
-            inout(vreg) sums, in(vreg) a, in(vreg) b,
-            options(pure, nomem, nostack, preserves_flags),
-        );
+intrinsics! {
+    fn sdot(sums: Neon, left: uint8x16_t, right: uint8x16_t) -> Neon = {
+        let sums = transmute::<Neon, int32x4_t>(sums);
+        let sums = byte_dot::sdot(sums, vreinterpretq_s8_u8(left), vreinterpretq_s8_u8(right));
         transmute::<int32x4_t, Neon>(sums)
-    }
+    };
 }
 
 /// A run in two registers.
@@ -47,8 +27,8 @@ impl Run for Halves {
 
     #[inline(always)]
     fn enter<T>(body: impl FnOnce() -> T) -> T {
-        // SAFETY: this type is only used if `has_dotprod`.
-        unsafe { enabled(body) }
+        // SAFETY: this type is only used if the processor has the extension.
+        unsafe { byte_dot::enter(body) }
     }
 
     intrinsics! {

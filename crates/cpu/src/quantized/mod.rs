@@ -18,13 +18,9 @@ mod x86;
 
 use alloc::boxed::Box;
 
-#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
-pub(crate) use arm::has_dotprod;
 use blocks::Run;
 use panels::Multiplier;
 use rushlight_kernel::{Call, DType, Launch, Named, Quant, Spec};
-#[cfg(target_arch = "x86_64")]
-pub(crate) use x86::has_vnni;
 
 use crate::simd::{HAS_VECTORS, Isa, Level};
 use crate::staged;
@@ -85,11 +81,11 @@ impl Kernels {
         match level.isa() {
             Isa::Portable => Self::of::<Plain, Floats<crate::simd::portable::Portable>>(format),
             #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
-            Isa::Neon if arm::has_dotprod() => Self::of::<arm::Halves, arm::Dotprod>(format),
+            Isa::Neon if crate::simd::byte_dot::is_available() => Self::of::<arm::Halves, arm::Dotprod>(format),
             #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
             Isa::Neon => Self::of::<Plain, Floats<crate::simd::neon::Neon>>(format),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 if x86::has_vnni() => Self::of::<x86::Masked, x86::Vnni>(format),
+            Isa::Avx512 if crate::simd::byte_dot::is_available() => Self::of::<x86::Masked, x86::Vnni>(format),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 | Isa::Avx512 => match format {
                 Quant::Q8_0 | Quant::Iq4Nl | Quant::Iq4Xs => {

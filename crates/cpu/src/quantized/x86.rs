@@ -9,14 +9,7 @@ use super::panels::Multiplier;
 use super::rounded::Rounding;
 use crate::simd::avx2::Avx2;
 use crate::simd::avx512::Avx512;
-use crate::simd::{Vector, intrinsics};
-
-pub(crate) fn has_vnni() -> bool {
-    #[cfg(feature = "std")]
-    return std::is_x86_feature_detected!("avx512vnni");
-    #[cfg(not(feature = "std"))]
-    cfg!(target_feature = "avx512vnni")
-}
+use crate::simd::{Vector, byte_dot, intrinsics};
 
 intrinsics! {
     fn bits(vector: Avx2) -> __m256i = transmute::<Avx2, __m256i>(vector);
@@ -47,9 +40,10 @@ impl Run for Whole {
         fn look_up(self, table: [u8; 16]) -> Self =
             Self(_mm256_shuffle_epi8(transmute::<[[u8; 16]; 2], __m256i>([table; 2]), self.0));
         // The instruction wants one side unsigned, so `x` takes the signs.
-        fn products(self, signed: bool, x: Self) -> Avx2 = add_pairs(match signed {
-            true => _mm256_maddubs_epi16(_mm256_abs_epi8(self.0), _mm256_sign_epi8(x.0, self.0)),
-            false => _mm256_maddubs_epi16(self.0, x.0),
+        fn products(self, signed: bool, x: Self) -> Avx2 = add_pairs(if signed {
+            _mm256_maddubs_epi16(_mm256_abs_epi8(self.0), _mm256_sign_epi8(x.0, self.0))
+        } else {
+            _mm256_maddubs_epi16(self.0, x.0)
         });
         fn add_halves(self, x: Self, scales: [f32; 2], total: Avx2) -> Avx2 =
             self.products(false, x).mul_add(in_halves(scales), total);
@@ -185,12 +179,8 @@ impl Multiplier for Vnni {
 
     #[inline(always)]
     fn enter<T>(body: impl FnOnce() -> T) -> T {
-        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
-        fn enabled<T>(body: impl FnOnce() -> T) -> T {
-            body()
-        }
-        // SAFETY: this type is only used at the AVX-512 level, and if `has_vnni`.
-        unsafe { enabled(body) }
+        // SAFETY: this type is only used at the AVX-512 level, and if the processor has VNNI.
+        unsafe { byte_dot::enter(body) }
     }
 
     intrinsics! {
