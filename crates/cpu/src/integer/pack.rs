@@ -7,10 +7,10 @@ use rushlight_kernel::Layout;
 
 use super::tile::{Dot, Kernels, MAX_WIDTH, Panel, STEP};
 
-/// Packs some columns of the weight at an address, which make one panel, into the room given.
+/// Packs some columns of the weight at an address, which make one panel, into the memory given.
 ///
 /// # Safety
-/// The weight has those columns, and the room is aligned to a vector and has their bytes.
+/// The weight has those columns, and that memory is aligned to a vector and has their bytes.
 pub(super) type Pack = unsafe fn(&Weight, *const u8, Range<usize>, *mut u8);
 
 /// Where a weight's bytes lie, and where they go once packed.
@@ -64,7 +64,7 @@ impl Weight {
         self.terms.iter().map(|(size, _)| size).product::<usize>().div_ceil(STEP)
     }
 
-    /// The room for so many packed columns.
+    /// The bytes of so many packed columns.
     pub fn bytes(&self, columns: usize) -> usize {
         columns.next_multiple_of(self.kernels.lanes) * (self.steps() + 1) * STEP
     }
@@ -88,12 +88,12 @@ impl Weight {
     /// Packs `columns` of one group, from the buffer at `address`.
     ///
     /// # Safety
-    /// The buffer holds this weight. `room` is aligned to a vector, and has the columns' bytes.
-    pub unsafe fn pack(&self, address: usize, group: usize, columns: Range<usize>, room: *mut u8) {
+    /// The buffer holds this weight. `to` is aligned to a vector, and has the columns' bytes.
+    pub unsafe fn pack(&self, address: usize, group: usize, columns: Range<usize>, to: *mut u8) {
         let first = (group * self.columns) as isize * self.column_stride;
         let start = ((address + self.offset) as *const u8).wrapping_offset(first);
         for panel in self.panels(columns.clone()) {
-            let to = room.wrapping_add(self.bytes(panel.start - columns.start));
+            let to = to.wrapping_add(self.bytes(panel.start - columns.start));
             // SAFETY: the panel is part of what the caller vouches for.
             unsafe { (self.kernels.pack)(self, start, panel, to) };
         }
@@ -144,7 +144,7 @@ pub(super) unsafe fn pack<D: Dot>(
                         totals[column] += i32::from(bytes[column].cast_signed());
                     }
                 }
-                // SAFETY: the room has a row of whole vectors for the totals and for each step.
+                // SAFETY: the panel has a row of whole vectors for the totals and for each step.
                 unsafe { store::<D>(words.as_ptr(), to, vectors, step + 1) };
             }
             // SAFETY: likewise.

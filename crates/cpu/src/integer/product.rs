@@ -79,9 +79,9 @@ impl Product {
             let [_, shares] = self.grid(false);
             pool::run(weight.groups * shares, |task| {
                 let (group, columns) = (task / shares, self.columns(shares, task % shares));
-                let room = memory.start::<u8>().wrapping_add(weight.position(group, columns.start));
+                let to = memory.start::<u8>().wrapping_add(weight.position(group, columns.start));
                 // SAFETY: the buffer is the weight's, and each task has its panels to itself.
-                unsafe { weight.pack(buffer.handle(), group, columns, room) };
+                unsafe { weight.pack(buffer.handle(), group, columns, to) };
             });
             Some(memory)
         })
@@ -100,7 +100,7 @@ impl Product {
         let height = rows.len().div_ceil(rows.len().div_ceil(BLOCK_ROWS));
         let (_scratch, [sums, unfolded, packed]) = Scratch::parts::<u8, 3>([
             height * weight.kernels.width * size_of::<i32>(),
-            height * self.windows.room(),
+            height * self.windows.unfolded_bytes(),
             if prepacked.is_some() { 0 } else { weight.bytes(columns.len()) },
         ])?;
         let sums = sums.cast::<i32>();

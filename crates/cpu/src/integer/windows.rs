@@ -69,7 +69,7 @@ impl Windows {
     }
 
     /// The bytes that unfolding takes for each window, or 0 if they are read where they lie.
-    pub fn room(&self) -> usize {
+    pub fn unfolded_bytes(&self) -> usize {
         let is_one_line = self.counts == self.size && self.count() == self.size[1];
         if self.window == ONE_PIXEL && is_one_line && self.channels.is_multiple_of(STEP) {
             return 0;
@@ -80,16 +80,17 @@ impl Windows {
     /// The `windows` of one group, from the buffer at `address`.
     ///
     /// # Safety
-    /// The buffer holds the images, which have those windows, and `room` has [`Self::room`] for each.
+    /// The buffer holds the images, which have those windows, and `unfolded` has
+    /// [`Self::unfolded_bytes`] for each.
     pub unsafe fn rows(
         &self,
         address: usize,
         group: usize,
         windows: Range<usize>,
-        room: *mut u8,
+        unfolded: *mut u8,
     ) -> Left {
         let first = (address + self.offset + group * self.channels) as *const u8;
-        let (rows, zero, pitch) = (windows.len(), self.zero, self.room());
+        let (rows, zero, pitch) = (windows.len(), self.zero, self.unfolded_bytes());
         if pitch == 0 {
             let pitch = self.strides[2];
             let start = first.wrapping_offset(windows.start as isize * pitch);
@@ -102,17 +103,19 @@ impl Windows {
             let image = first.wrapping_offset((line / down) as isize * self.strides[0]);
             let (y, len) = (line % down, (rows - done).min(across - column));
             for at in 0..len {
-                // SAFETY: this is one of the caller's windows, and its part of the room.
+                // SAFETY: this is one of the caller's windows, and its part of that memory.
                 unsafe {
-                    let to = room.add((done + at) * pitch);
+                    let to = unfolded.add((done + at) * pitch);
                     // Whatever ends the last step is multiplied by zero, but must be some number.
                     to.add(pitch - STEP).cast::<[u8; STEP]>().write([0; STEP]);
                     self.unfold(image, [y, column + at], to);
                 }
             }
-            (line, column, done) = (line + 1, 0, done + len);
+            line += 1;
+            column = 0;
+            done += len;
         }
-        Left { start: room, pitch: pitch as isize, rows, zero }
+        Left { start: unfolded, pitch: pitch as isize, rows, zero }
     }
 
     /// Copies the window at `place`, down and across one `image`.

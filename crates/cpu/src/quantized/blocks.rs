@@ -47,10 +47,12 @@ pub(super) trait Run: Copy {
     /// A byte in each lane.
     #[inline(always)]
     unsafe fn widen(from: *const i8) -> Self::Vector {
-        let lane = |lane: usize| match lane < Self::Vector::LANES {
+        let lane = |lane: usize| {
+            if lane >= Self::Vector::LANES {
+                return 0.0;
+            }
             // SAFETY: the caller has a byte for each lane.
-            true => f32::from(unsafe { *from.add(lane) }),
-            false => 0.0,
+            f32::from(unsafe { *from.add(lane) })
         };
         Self::Vector::read(&core::array::from_fn::<_, 8, _>(lane))
     }
@@ -191,13 +193,18 @@ pub(super) unsafe fn factors<V: Vector, const FORMAT: usize>(
                     (if groups == 1 && side == 1 { -values } else { values }).store(to.add(i));
                 }
             }
-            for i in (0..count).filter(|_| groups > 1) {
+            if groups == 1 {
+                continue;
+            }
+            for i in 0..count {
                 let [small_scales, small_mins] = small_factors(format, blocks.add(i * bytes));
                 for (group, &small) in small_scales[..groups].iter().enumerate() {
                     *to[0].add(i * groups + group) = wide[0][i] * f32::from(small);
                 }
-                for group in (0..groups).filter(|_| has_mins(format)) {
-                    *to[1].add(i * groups + group) = wide[1][i] * f32::from(small_mins[group]);
+                if has_mins(format) {
+                    for (group, &small) in small_mins[..groups].iter().enumerate() {
+                        *to[1].add(i * groups + group) = wide[1][i] * f32::from(small);
+                    }
                 }
             }
         }

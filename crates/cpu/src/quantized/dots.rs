@@ -99,13 +99,14 @@ unsafe fn small_blocks<R: Run, const FORMAT: usize>(
     starts: [*const u8; COLUMNS],
 ) -> [R::Vector; COLUMNS] {
     let (format, bytes) = (const { Quant::ALL[FORMAT] }, sizes::<FORMAT>().1);
-    let (splat, mut totals) = (R::Vector::splat, [R::Vector::zero(); COLUMNS]);
+    let splat = R::Vector::splat;
+    let mut totals = [R::Vector::zero(); COLUMNS];
     let share = 1.0 / R::Vector::LANES as f32;
     for i in 0..row.blocks {
         // SAFETY: the row and each column have this many blocks.
         unsafe {
-            let (x, own_scale) =
-                (R::load(row.integers.add(i * RUN).cast()), splat(*row.scales.add(i)));
+            let x = R::load(row.integers.add(i * RUN).cast());
+            let own_scale = splat(*row.scales.add(i));
             // Zeros and minimums multiply the sum of the run, of which each lane takes a share.
             let times = if has_mins(format) { share } else { share * f32::from(zero(format)) };
             let sum = splat(*row.sums.add(i)) * splat(times);
@@ -142,16 +143,18 @@ unsafe fn large_blocks<R: Run, const FORMAT: usize>(row: Row, start: *const u8) 
         prefetch(start.wrapping_add(i * bytes + AHEAD_ALONE), bytes);
         // SAFETY: the row and the column have this many blocks.
         unsafe {
-            let (block, mut scales) = (start.add(i * bytes), [0.0; 16]);
-            let ([small_scales, small_mins], halves) =
-                (small_factors(format, block), block.add(halves_at(format)));
+            let block = start.add(i * bytes);
+            let [small_scales, small_mins] = small_factors(format, block);
+            let halves = block.add(halves_at(format));
+            let mut scales = [0.0; 16];
             for at in (0..groups).step_by(R::Vector::LANES) {
                 let own = |from: *const f32| R::Vector::load(from.add(i * groups + at));
                 let scale = R::half(halves) * R::widen(small_scales.as_ptr().add(at));
                 (scale * own(row.scales)).store(scales.as_mut_ptr().add(at));
-                let min = match has_mins(format) {
-                    true => R::half(halves.add(2)) * R::widen(small_mins.as_ptr().add(at)),
-                    false => scale * R::Vector::splat(zero(format).into()),
+                let min = if has_mins(format) {
+                    R::half(halves.add(2)) * R::widen(small_mins.as_ptr().add(at))
+                } else {
+                    scale * R::Vector::splat(zero(format).into())
                 };
                 totals[0] = (-min).mul_add(own(row.sums), totals[0]);
             }

@@ -45,7 +45,7 @@ pub(crate) fn prepare(level: Level, named: &Named, call: &Call) -> Box<dyn Launc
         Named::Dequantize(_) => staged::prepare(
             level,
             call,
-            &|operand, spec| in_f32(spec).filter(|_| operand == 1),
+            &|operand, spec| if operand == 1 { in_f32(spec) } else { None },
             &|call| Box::new(decode::Decode::new(kernels, call)),
         ),
         // An epilogue converts its own operands.
@@ -54,7 +54,7 @@ pub(crate) fn prepare(level: Level, named: &Named, call: &Call) -> Box<dyn Launc
             call,
             &|operand, spec| {
                 let output = operand == call.inputs.len() && call.op.epilogue().is_none();
-                (operand == 0 || output).then(|| in_f32(spec)).flatten()
+                if operand == 0 || output { in_f32(spec) } else { None }
             },
             &|call| Box::new(product::Product::new(level, kernels, call)),
         ),
@@ -81,11 +81,15 @@ impl Kernels {
         match level.isa() {
             Isa::Portable => Self::of::<Plain, Floats<crate::simd::portable::Portable>>(format),
             #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
-            Isa::Neon if crate::simd::byte_dot::is_available() => Self::of::<arm::Halves, arm::Dotprod>(format),
+            Isa::Neon if crate::simd::byte_dot::is_available() => {
+                Self::of::<arm::Halves, arm::Dotprod>(format)
+            }
             #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
             Isa::Neon => Self::of::<Plain, Floats<crate::simd::neon::Neon>>(format),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 if crate::simd::byte_dot::is_available() => Self::of::<x86::Masked, x86::Vnni>(format),
+            Isa::Avx512 if crate::simd::byte_dot::is_available() => {
+                Self::of::<x86::Masked, x86::Vnni>(format)
+            }
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 | Isa::Avx512 => match format {
                 Quant::Q8_0 | Quant::Iq4Nl | Quant::Iq4Xs => {

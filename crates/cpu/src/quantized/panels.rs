@@ -16,7 +16,7 @@ use crate::simd::{MAX_LANES, Vector};
 /// The columns in a strip, which is a whole number of panels.
 pub(super) const STRIP: usize = 2 * MAX_LANES;
 /// The rows that are multiplied at once.
-pub(super) const BAND: usize = 6;
+pub(super) const TILE_ROWS: usize = 6;
 
 /// A way to sum products of integers in each lane. Vectors carry them as bits.
 pub(super) trait Multiplier {
@@ -39,12 +39,12 @@ pub(super) trait Multiplier {
 
 /// The words in a packed strip, and in the working memory for packing one, given the bytes in an
 /// integer.
-pub(super) fn room(layout: &RowLayout, size: usize) -> [usize; 2] {
+pub(super) fn scratch_words(layout: &RowLayout, size: usize) -> [usize; 2] {
     let words = layout.len * size / 4 + 2 * layout.groups();
     [STRIP * words, MAX_LANES * (words + 2 + layout.len / 4)]
 }
 
-/// Packs up to a strip of `count` rows of weights, using the [`room`] in `to`.
+/// Packs up to a strip of `count` rows of weights, into [`scratch_words`] at `to`.
 pub(super) type Pack = unsafe fn(&Kernels, *const u8, count: usize, &RowLayout, to: [*mut f32; 2]);
 
 pub(super) unsafe fn pack<M: Multiplier>(
@@ -56,12 +56,16 @@ pub(super) unsafe fn pack<M: Multiplier>(
 ) {
     M::enter(
         #[inline(always)]
-        // SAFETY: only the caller's rows are read, and all that is written is within its room.
+        // SAFETY: only the caller's rows are read, and all that is written is within its scratch.
         move || unsafe {
-            let (format, lanes, len) = (kernels.format, M::Vector::LANES, layout.len);
-            let (groups, words) = (layout.groups(), len * size_of::<M::Integer>() / 4);
-            let (steps, per_row) = (words / groups, len / format.block_len());
-            let (row_bytes, step_bits) = (per_row * format.block_bytes(), steps.ilog2());
+            let format = kernels.format;
+            let lanes = M::Vector::LANES;
+            let (len, groups) = (layout.len, layout.groups());
+            let words = len * size_of::<M::Integer>() / 4;
+            let steps = words / groups;
+            let step_bits = steps.ilog2();
+            let per_row = len / format.block_len();
+            let row_bytes = per_row * format.block_bytes();
             // `Bytes` needs five-bit integers to be centred on zero, and the minimums make up.
             let middle = if matches!(format, Quant::Q5_1 | Quant::Q5K) { 16 } else { 0 };
             // A vector may run past the last row's words, into the scales.
@@ -132,14 +136,14 @@ unsafe fn transpose<V: Vector>(
     }
 }
 
-/// Writes a band of rounded rows times `count` columns of a packed strip, as [`STRIP`] a row.
+/// Writes a tile of rounded rows times `count` columns of a packed strip, as [`STRIP`] a row.
 pub(super) type Multiply =
-    unsafe fn(Quant, &[*const u8; BAND], &RowLayout, *const f32, count: usize, out: *mut f32);
+    unsafe fn(Quant, &[*const u8; TILE_ROWS], &RowLayout, *const f32, count: usize, out: *mut f32);
 
 #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 pub(super) unsafe fn multiply<M: Multiplier>(
     format: Quant,
-    rows: &[*const u8; BAND],
+    rows: &[*const u8; TILE_ROWS],
     layout: &RowLayout,
     strip: *const f32,
     count: usize,
@@ -147,58 +151,62 @@ pub(super) unsafe fn multiply<M: Multiplier>(
 ) {
     M::enter(
         #[inline(always)]
-        // SAFETY: the rows and the strip are as the layout says, and `out` holds a whole band.
+        // SAFETY: the rows and the strip are as the layout says, and `out` holds a whole tile.
         move || unsafe {
-            let (rows, layout, lanes) = (*rows, *layout, M::Vector::LANES);
-            let (groups, words) = (layout.groups(), layout.len * size_of::<M::Integer>() / 4);
+            let (rows, layout) = (*rows, *layout);
+            let lanes = M::Vector::LANES;
+            let groups = layout.groups();
+            let words = layout.len * size_of::<M::Integer>() / 4;
             let steps = words / groups;
             let word = |row: usize, at: usize| M::Vector::splat(*rows[row].add(at).cast());
             let pair = |at: *const f32| [M::Vector::load(at), M::Vector::load(at.add(lanes))];
             // If the integer sums need all the registers, the totals wait in the output.
-            let totals_wait = M::Vector::REGISTERS <= 4 * BAND;
+            let totals_wait = M::Vector::REGISTERS <= 4 * TILE_ROWS;
             for first in (0..count).step_by(2 * lanes) {
                 let mut line = strip.add(first * (words + 2 * groups));
                 let place =
                     |out: *mut f32, row: usize, side: usize| out.add(row * STRIP + side * lanes);
 
-                let mut totals = [[M::Vector::zero(); 2]; BAND];
-                for group in 0..if has_mins(format) { groups } else { 0 } {
+                let mut totals = [[M::Vector::zero(); 2]; TILE_ROWS];
+                let groups_with_mins = if has_mins(format) { groups } else { 0 };
+                for group in 0..groups_with_mins {
                     let mins = pair(line.add((words + groups + group) * 2 * lanes));
-                    for row in 0..BAND {
+                    for row in 0..TILE_ROWS {
                         let sum = word(row, layout.sums + 4 * group);
                         totals[row] = from_fn(|side| mins[side].mul_add(sum, totals[row][side]));
                     }
                 }
                 if totals_wait {
-                    store_band(&totals, out.add(first));
+                    store_tile(&totals, out.add(first));
                 }
 
                 let mut at = 0;
                 for group in 0..groups {
-                    let mut sums = [[M::Vector::zero(); 2]; BAND];
+                    let mut sums = [[M::Vector::zero(); 2]; TILE_ROWS];
                     if M::RAISED != 0 {
-                        for row in 0..BAND {
+                        for row in 0..TILE_ROWS {
                             sums[row] = [word(row, layout.starts + 4 * group); 2];
                         }
                     }
                     let end = at + 4 * steps;
                     loop {
                         let weights = pair(line);
-                        for row in 0..BAND {
+                        for row in 0..TILE_ROWS {
                             let x = word(row, at);
                             for side in 0..2 {
                                 sums[row][side] =
                                     M::add_products(sums[row][side], weights[side], x);
                             }
                         }
-                        (line, at) = (line.add(2 * lanes), at + 4);
+                        line = line.add(2 * lanes);
+                        at += 4;
                         if at == end {
                             break;
                         }
                     }
                     // Or the compiler would keep copies of the totals, and spill those too.
                     let out = if totals_wait { black_box(out.add(first)) } else { out };
-                    for row in 0..BAND {
+                    for row in 0..TILE_ROWS {
                         let scale = word(row, layout.scales + 4 * group);
                         for side in 0..2 {
                             let sum = M::to_floats(sums[row][side])
@@ -214,7 +222,7 @@ pub(super) unsafe fn multiply<M: Multiplier>(
                     line = line.add(2 * lanes);
                 }
                 if !totals_wait {
-                    store_band(&totals, out.add(first));
+                    store_tile(&totals, out.add(first));
                 }
             }
         },
@@ -224,7 +232,7 @@ pub(super) unsafe fn multiply<M: Multiplier>(
 /// # Safety
 /// There is room at `out` for a panel of each row, and they are a strip apart.
 #[inline(always)]
-unsafe fn store_band<V: Vector>(totals: &[[V; 2]; BAND], out: *mut f32) {
+unsafe fn store_tile<V: Vector>(totals: &[[V; 2]; TILE_ROWS], out: *mut f32) {
     for (row, sides) in totals.iter().enumerate() {
         for (side, total) in sides.iter().enumerate() {
             // SAFETY: the caller has this room.

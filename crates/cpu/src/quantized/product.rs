@@ -9,7 +9,7 @@ use rushlight_kernel::{Buffer, Call, Error, Launch, Layout, Result, host};
 
 use super::Kernels;
 use super::blocks::group_len;
-use super::panels::{BAND, STRIP, room};
+use super::panels::{STRIP, TILE_ROWS, scratch_words};
 use super::rounded::{Rounding, RowLayout};
 use crate::map::Epilogue;
 use crate::matmul::Matrix;
@@ -25,9 +25,11 @@ const TASK: usize = 512 << 10;
 /// With this many rows, packing a strip is under a tenth of multiplying it.
 const ROWS_PER_PACKING: usize = 128;
 /// The rows of a strip that are finished together.
-const TILE: usize = 8 * BAND;
+const BLOCK_ROWS: usize = 8 * TILE_ROWS;
 /// The multiply-adds that are worth a second thread.
 const SHARED: usize = 1 << 16;
+/// The values of the input whose rounding is worth a task: a few microseconds.
+const ROUNDED_PER_TASK: usize = 1 << 14;
 
 pub(super) struct Product {
     kernels: Kernels,
@@ -56,7 +58,16 @@ enum Finish {
     },
 }
 
-/// Takes a tile of results, the distance between its rows, and which rows and columns they are.
+/// What one task multiplies.
+struct Task {
+    /// Among the rounded rows.
+    rows: Range<usize>,
+    /// The number of the weight, and of the part of its columns.
+    choice: usize,
+    part: usize,
+}
+
+/// Takes a block of results, the distance between its rows, and which rows and columns they are.
 type Sink<'a> = dyn FnMut(*const f32, usize, Range<usize>, Range<usize>) -> Result<()> + 'a;
 
 impl Product {
@@ -95,10 +106,10 @@ impl Product {
     fn round(&self, x: &Buffer, source: impl Fn(usize) -> usize + Sync) -> Result<Scratch> {
         let (rows, layout) = (self.x.shape[0], &self.layout);
         let rounded = Scratch::new::<u8>(rows * layout.bytes)?;
-        let tasks = (self.x.numel() >> 14).clamp(1, rows);
+        let tasks = (self.x.numel() / ROUNDED_PER_TASK).clamp(1, rows);
         pool::run(tasks, |task| {
             for row in pool::split(rows, tasks, task) {
-                // SAFETY: the row is one of the input's, and has its own room.
+                // SAFETY: the row is one of the input's, and has its own part of the scratch.
                 unsafe {
                     let from = (x.handle() as *const f32).add(self.x.address(&[source(row), 0]));
                     (self.rounding.round)(
@@ -112,12 +123,13 @@ impl Product {
         Ok(rounded)
     }
 
-    /// Multiplies some rounded rows by part number `part` of one weight.
-    unsafe fn task(
+    /// # Safety
+    /// The task's rows have been `rounded`, and its weight is among the `blocks`.
+    unsafe fn multiply(
         &self,
-        (rounded, rows): (&Scratch, Range<usize>),
-        (blocks, choice): (&Buffer, usize),
-        part: usize,
+        Task { rows, choice, part }: Task,
+        rounded: &Scratch,
+        blocks: &Buffer,
         output: Option<Matrix>,
         sink: &mut Sink,
     ) -> Result<()> {
@@ -161,34 +173,36 @@ impl Product {
         output: Option<Matrix>,
         sink: &mut Sink,
     ) -> Result<()> {
-        let (kernels, layout, width) = (&self.kernels, &self.layout, columns.len());
-        let [packed, spare] = room(layout, self.rounding.size);
+        let Self { kernels, layout, .. } = self;
+        let width = columns.len();
+        let [packed, spare] = scratch_words(layout, self.rounding.size);
         let (_scratch, [strip, spare, out]) =
-            Scratch::parts::<f32, 3>([packed, spare, TILE * STRIP])?;
+            Scratch::parts::<f32, 3>([packed, spare, BLOCK_ROWS * STRIP])?;
         // SAFETY: the columns are the caller's, and the scratch was laid out for them.
         unsafe {
             (kernels.pack)(kernels, blocks, width, layout, [strip, spare]);
-            // Each band fetches a part of the next strip, which this thread is likely to get.
+            // Each tile fetches a part of the next strip, which this thread is likely to get.
             let mut next = blocks.wrapping_add(STRIP * self.row_bytes);
-            let fetched = (STRIP * self.row_bytes).div_ceil(rows.len().div_ceil(BAND));
-            for first in rows.clone().step_by(TILE) {
-                let tile = first..rows.end.min(first + TILE);
-                for top in tile.clone().step_by(BAND) {
-                    // A short band repeats its last row.
-                    let band = from_fn(|i| rounded.add((top + i).min(tile.end - 1) * layout.bytes));
+            let fetched = (STRIP * self.row_bytes).div_ceil(rows.len().div_ceil(TILE_ROWS));
+            for first in rows.clone().step_by(BLOCK_ROWS) {
+                let block = first..rows.end.min(first + BLOCK_ROWS);
+                for top in block.clone().step_by(TILE_ROWS) {
+                    // A short tile repeats its last row.
+                    let tile =
+                        from_fn(|i| rounded.add((top + i).min(block.end - 1) * layout.bytes));
                     let out = out.add((top - first) * STRIP);
                     // The output's cache misses then overlap the arithmetic.
                     if let Some(output) = output {
-                        for row in top..tile.end.min(top + BAND) {
+                        for row in top..block.end.min(top + TILE_ROWS) {
                             let part = output.part(row..row + 1, columns.clone());
                             prefetch(part.start as *const u8, width * output.dtype.size());
                         }
                     }
                     prefetch(next, fetched);
                     next = next.wrapping_add(fetched);
-                    (kernels.multiply)(kernels.format, &band, layout, strip, width, out);
+                    (kernels.multiply)(kernels.format, &tile, layout, strip, width, out);
                 }
-                sink(out, STRIP, tile, columns.clone())?;
+                sink(out, STRIP, block, columns.clone())?;
             }
         }
         Ok(())
@@ -200,67 +214,97 @@ impl Product {
 fn cuts_of_rows(rows: usize, strips: usize) -> usize {
     let threads = pool::threads();
     let for_locality = threads.min(rows / ROWS_PER_PACKING);
-    let to_keep_all_busy = threads.div_ceil(strips).min(rows / TILE);
+    let to_keep_all_busy = threads.div_ceil(strips).min(rows / BLOCK_ROWS);
     for_locality.max(to_keep_all_busy).max(1)
+}
+
+impl Product {
+    fn parts(&self) -> usize {
+        self.columns.div_ceil(self.width)
+    }
+
+    fn is_worth_sharing(&self) -> bool {
+        self.x.numel().saturating_mul(self.columns) >= SHARED
+    }
+
+    /// # Safety
+    /// The buffers are the call's.
+    unsafe fn run_with_epilogue(
+        &self,
+        epilogue: &Epilogue,
+        inputs: &[&Buffer],
+        outputs: &[&Buffer],
+    ) -> Result<()> {
+        let (rows, parts) = (self.x.shape[0], self.parts());
+        let rounded = self.round(inputs[0], |row| row)?;
+        let cuts = cuts_of_rows(rows, parts);
+        let output = self.output.map(|output| output.within(outputs[0]));
+        pool::try_run_if(self.is_worth_sharing(), cuts * parts, |number| {
+            let rows = pool::split(rows, cuts, number / parts);
+            let task = Task { rows, choice: 0, part: number % parts };
+            let mut tiles = epilogue.start(inputs, outputs)?;
+            // SAFETY: the buffers match the specs, and each task has its own results.
+            unsafe {
+                let sink: &mut Sink =
+                    &mut |block, stride, rows, columns| tiles.apply(block, stride, rows, columns);
+                self.multiply(task, &rounded, inputs[1], output, sink)
+            }
+        })
+    }
+
+    /// Sorts the rows by the weight that each picks, so that each weight is read once.
+    ///
+    /// # Safety
+    /// The buffers are the call's.
+    unsafe fn run_indexed(
+        &self,
+        index: &Layout,
+        choices: usize,
+        inputs: &[&Buffer],
+        output: &Buffer,
+    ) -> Result<()> {
+        let (rows, parts) = (self.x.shape[0], self.parts());
+        let mut order = host::with_capacity(rows)?;
+        for row in 0..rows {
+            // SAFETY: the index has an element for each row.
+            let choice = unsafe { *(inputs[2].handle() as *const i64).add(index.address(&[row])) };
+            order.push((Error::check_index(choice, choices)?, row));
+        }
+        order.sort_unstable();
+        let mut starts = host::with_capacity(rows.min(choices) + 1)?;
+        starts.extend((0..rows).filter(|&i| i == 0 || order[i - 1].0 != order[i].0));
+        starts.push(rows);
+
+        let rounded = self.round(inputs[0], |row| order[row].1)?;
+        pool::try_run_if(self.is_worth_sharing(), (starts.len() - 1) * parts, |number| {
+            let rows = starts[number / parts]..starts[number / parts + 1];
+            let task = Task { choice: order[rows.start].0, rows, part: number % parts };
+            let scatter: &mut Sink = &mut |block, stride, rows, columns| {
+                for (i, row) in rows.enumerate() {
+                    let place = order[row].1 * self.columns + columns.start;
+                    // SAFETY: the block has this row, and each task has its own results.
+                    unsafe {
+                        let to = (output.handle() as *mut f32).add(place);
+                        to.copy_from_nonoverlapping(block.add(i * stride), columns.len());
+                    }
+                }
+                Ok(())
+            };
+            // SAFETY: all rows have been rounded, and each choice has been checked.
+            unsafe { self.multiply(task, &rounded, inputs[1], None, scatter) }
+        })
+    }
 }
 
 impl Launch for Product {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
-        let (rows, parts) = (self.x.shape[0], self.columns.div_ceil(self.width));
-        let shared = self.x.numel().saturating_mul(self.columns) >= SHARED;
-        match &self.finish {
-            Finish::Epilogue(epilogue) => {
-                let rounded = self.round(inputs[0], |row| row)?;
-                let cuts = cuts_of_rows(rows, parts);
-                let output = self.output.map(|output| output.within(outputs[0]));
-                pool::try_run_if(shared, cuts * parts, |task| {
-                    let rows = pool::split(rows, cuts, task / parts);
-                    let mut tiles = epilogue.start(inputs, outputs)?;
-                    // SAFETY: the buffers match the specs, and each task has its own results.
-                    unsafe {
-                        let sink =
-                            &mut |tile, stride, rows, cols| tiles.apply(tile, stride, rows, cols);
-                        self.task((&rounded, rows), (inputs[1], 0), task % parts, output, sink)
-                    }
-                })
-            }
-            Finish::Indexed { index, choices } => {
-                let choice = |row: usize| {
-                    // SAFETY: the index has an element for each row.
-                    let choice =
-                        unsafe { *(inputs[2].handle() as *const i64).add(index.address(&[row])) };
-                    Error::check_index(choice, *choices)
-                };
-                let mut order = host::with_capacity(rows)?;
-                for row in 0..rows {
-                    order.push((choice(row)?, row));
+        // SAFETY: the caller vouches for the buffers.
+        unsafe {
+            match &self.finish {
+                Finish::Epilogue(epilogue) => self.run_with_epilogue(epilogue, inputs, outputs),
+                Finish::Indexed { index, choices } => {
+                    self.run_indexed(index, *choices, inputs, outputs[0])
                 }
-                order.sort_unstable();
-                let mut starts = host::with_capacity(rows.min(*choices) + 1)?;
-                starts.extend((0..rows).filter(|&i| i == 0 || order[i - 1].0 != order[i].0));
-                starts.push(rows);
-                let rounded = self.round(inputs[0], |row| order[row].1)?;
-                pool::try_run_if(shared, (starts.len() - 1) * parts, |task| {
-                    let rows = starts[task / parts]..starts[task / parts + 1];
-                    let (weight, y) =
-                        ((inputs[1], order[rows.start].0), outputs[0].handle() as *mut f32);
-                    // SAFETY: the buffers match the specs, and each task has its own results.
-                    unsafe {
-                        self.task(
-                            (&rounded, rows),
-                            weight,
-                            task % parts,
-                            None,
-                            &mut |tile, stride, rows, cols| {
-                                for (i, row) in rows.enumerate() {
-                                    let to = y.add(order[row].1 * self.columns + cols.start);
-                                    to.copy_from_nonoverlapping(tile.add(i * stride), cols.len());
-                                }
-                                Ok(())
-                            },
-                        )
-                    }
-                })
             }
         }
     }
