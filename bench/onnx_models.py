@@ -11,6 +11,7 @@ import json
 import shutil
 import statistics
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -26,6 +27,7 @@ TOLERANCE = 1e-3
 QUANTIZED_TOLERANCE = 0.25
 # Enough to check results both before and after the weights have been packed.
 FEW_REQUESTS = 4
+IN_MEMORY = Path("/dev/shm")
 
 
 def read_requests(folder: Path, names: list[str]) -> list[Feed]:
@@ -51,17 +53,22 @@ def peak_megabytes(process: int) -> float:
     return sum(int(line.split()[1]) * 1024 / 1e6 for line in lines if line.startswith("VmHWM"))
 
 
-def run_ours(command: list[str | Path], out: Path) -> tuple[list[float], float]:
-    """Each request's milliseconds, and the process's peak of resident memory."""
-    shutil.rmtree(out, ignore_errors=True)
-    times, peak = [], 0.0
+def watch_ours(command: list[str | Path], out: Path) -> float:
+    """Leaves the results in `out`, and gives the process's peak of resident memory."""
     with subprocess.Popen([*command, "--out", out], stdout=subprocess.PIPE) as process:
-        for line in process.stdout or []:
-            times.append(json.loads(line)["ms"])
-            peak = max(peak, peak_megabytes(process.pid))
+        peak = max((peak_megabytes(process.pid) for _ in process.stdout or []), default=0)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return times, peak
+    return peak
+
+
+def time_ours(command: list[str | Path]) -> list[float]:
+    """Each request's milliseconds. As with the peer, no disk or other process works meanwhile."""
+    with tempfile.TemporaryDirectory(dir=IN_MEMORY if IN_MEMORY.is_dir() else None) as folder:
+        log = Path(folder, "log")
+        with log.open("w") as stdout:
+            subprocess.run([*command, "--out", Path(folder, "out")], stdout=stdout, check=True)
+        return [json.loads(line)["ms"] for line in log.read_text().splitlines()]
 
 
 def run_peer(
@@ -100,10 +107,12 @@ def compare(name: str, options: argparse.Namespace) -> bool:
         write_requests(requests, feeds if options.rounds else feeds[:FEW_REQUESTS])
     command = [options.command, "run", path, "--inputs-from", requests, "--json"]
     command += ["--device", "cpu", "--threads", str(options.threads)]
+    shutil.rmtree(out, ignore_errors=True)
+    peak = watch_ours(command, out)
     ours, theirs = [], []
     for _ in range(max(options.rounds, 1)):
-        times, peak = run_ours(command, out)
-        ours.append(times)
+        if options.rounds:
+            ours.append(time_ours(command))
         times, wanted = run_peer(path, requests, options.threads)
         theirs.append(times)
 
