@@ -106,9 +106,10 @@ impl ElementType {
     /// The least and the greatest value of an integer type, as far as i64 reaches.
     pub(crate) fn range(self) -> (i64, i64) {
         let unused = 64 - self.bits().max(1);
-        match self.kind() == Kind::Unsigned || matches!(self, Self::U8 | Self::Bool) {
-            true => (0, (u64::MAX >> unused).min(i64::MAX as u64) as i64),
-            false => (i64::MIN >> unused, i64::MAX >> unused),
+        if self.kind() == Kind::Unsigned || matches!(self, Self::U8 | Self::Bool) {
+            (0, (u64::MAX >> unused).min(i64::MAX as u64) as i64)
+        } else {
+            (i64::MIN >> unused, i64::MAX >> unused)
         }
     }
 
@@ -138,9 +139,10 @@ impl ElementType {
 
     /// Elements of this type, ready to be converted to `target`. A u64's top bit is not a sign.
     pub(crate) fn before_cast(self, x: Tensor, target: Self) -> Result<Tensor> {
-        match self == Self::U64 && target.dtype().is_floating_point() {
-            true => Ok(x.to(DType::F64)?.map(|x| x.lt(0).select(x + TWO_TO_64, x))),
-            false => Ok(x),
+        if self == Self::U64 && target.dtype().is_floating_point() {
+            Ok(x.to(DType::F64)?.map(|x| x.lt(0).select(x + TWO_TO_64, x)))
+        } else {
+            Ok(x)
         }
     }
 }

@@ -106,8 +106,9 @@ struct Tensor {
 impl Graph {
     fn room(&self) -> usize {
         let attributes = || self.nodes.iter().flat_map(|node| &node.attributes);
-        let tensors = self.initializers.iter().chain(attributes().flat_map(|it| &it.tensor));
-        let inner = attributes().flat_map(|it| &it.graph).map(Self::room);
+        let tensors =
+            self.initializers.iter().chain(attributes().flat_map(|attribute| &attribute.tensor));
+        let inner = attributes().flat_map(|attribute| &attribute.graph).map(Self::room);
         tensors.map(Tensor::room).chain(inner).fold(0, usize::saturating_add)
     }
 }

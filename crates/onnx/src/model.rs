@@ -60,7 +60,11 @@ impl Model {
             graph,
             inputs: graph::free_inputs(main).map(Port::new).collect::<Result<_>>()?,
             variables,
-            metadata: file.metadata_props.into_iter().map(|it| (it.key, it.value)).collect(),
+            metadata: file
+                .metadata_props
+                .into_iter()
+                .map(|entry| (entry.key, entry.value))
+                .collect(),
             mode: Mode::default(),
         };
         model.to(device)?;
@@ -94,7 +98,7 @@ impl Model {
     /// be part of a function that is compiled or exported.
     pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let inputs: Vec<Value> = inputs.iter().map(Value::from).collect();
-        self.evaluate(&inputs, Manner::Plain)?.iter().map(|it| it.tensor().cloned()).collect()
+        self.evaluate(&inputs, Manner::Plain)?.iter().map(|value| value.tensor().cloned()).collect()
     }
 
     fn evaluate(&self, inputs: &[Value], manner: Manner) -> Result<Vec<Value>> {

@@ -125,7 +125,9 @@ impl Port {
         {
             return refuse();
         }
-        let float = |it: ElementType| it.kind() == Kind::Native && it.dtype().is_floating_point();
+        let float = |element: ElementType| {
+            element.kind() == Kind::Native && element.dtype().is_floating_point()
+        };
         if found == wanted || (float(found) && float(wanted)) {
             return Ok(value.clone());
         }

@@ -272,13 +272,16 @@ impl Attribute {
 
     pub fn texts(name: &str, values: &[&str]) -> Self {
         Self {
-            strings: values.iter().map(|&it| it.into()).collect(),
+            strings: values.iter().map(|&text| text.into()).collect(),
             ..Self::of(name, kind::STRINGS)
         }
     }
 
     pub fn sizes(name: &str, values: &[usize]) -> Self {
-        Self { ints: values.iter().map(|&it| it as i64).collect(), ..Self::of(name, kind::INTS) }
+        Self {
+            ints: values.iter().map(|&size| size as i64).collect(),
+            ..Self::of(name, kind::INTS)
+        }
     }
 
     pub fn graph(name: &str, value: Graph) -> Self {

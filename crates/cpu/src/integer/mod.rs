@@ -2,9 +2,11 @@
 //!
 //! [`pack`] lays the weight out in panels, once if it is frozen. [`windows`] gives the rows of the
 //! left side, [`tile`] is the microkernel, and [`product`] loops over it and applies the epilogue.
+//! [`dynamic`] makes the bytes of a left side that is given as floats.
 
 #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
 mod arm;
+mod dynamic;
 mod pack;
 mod portable;
 mod product;
@@ -15,6 +17,7 @@ mod x86;
 
 use alloc::boxed::Box;
 
+pub use dynamic::quantize_dynamically;
 use pack::Weight;
 use product::Product;
 use rushlight_kernel::named::Conv;
@@ -68,11 +71,15 @@ fn with_adjacent_input(
 fn kernels(level: Level) -> &'static Kernels {
     match level.isa() {
         #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
-        Isa::Neon if crate::simd::byte_dot::is_available() => &const { Kernels::new::<arm::Dotprod>() },
+        Isa::Neon if crate::simd::byte_dot::is_available() => {
+            &const { Kernels::new::<arm::Dotprod>() }
+        }
         #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
         Isa::Neon => &const { Kernels::new::<arm::Widening>() },
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 if crate::simd::byte_dot::is_available() => &const { Kernels::new::<x86::Vnni>() },
+        Isa::Avx512 if crate::simd::byte_dot::is_available() => {
+            &const { Kernels::new::<x86::Vnni>() }
+        }
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2 | Isa::Avx512 => &const { Kernels::new::<x86::Words>() },
         Isa::Portable => &const { Kernels::new::<portable::Plain>() },

@@ -259,7 +259,7 @@ impl Draft {
         len: usize,
     ) -> Wire {
         let [start, end, axes, step] = [start, end, axis as i64, step]
-            .map(|it| self.constant(vec![it.into()], DType::I64, &[1]));
+            .map(|number| self.constant(vec![number.into()], DType::I64, &[1]));
         let mut shape = x.shape.clone();
         shape[axis] = len;
         self.op("Slice", &[x, &start, &end, &axes, &step], &[], &shape)

@@ -137,7 +137,8 @@ fn substitute(draft: &mut Draft, varying: &Varying) {
     let mut emitted = Emitted::default();
     let mut computed = |draft: &mut Draft, name: &mut String| {
         let Some((wire, Some(quantities))) = varying.get(name) else { return };
-        let parts: Vec<_> = quantities.iter().map(|it| emitted.wire(draft, &it.formula)).collect();
+        let parts: Vec<_> =
+            quantities.iter().map(|quantity| emitted.wire(draft, &quantity.formula)).collect();
         let mut all = if let [only] = &parts[..] { only.clone() } else { draft.concat(&parts, 0) };
         if wire.shape.len() != 1 {
             all = draft.reshape(&all, &wire.shape);
@@ -156,7 +157,7 @@ fn substitute(draft: &mut Draft, varying: &Varying) {
 /// Makes the graph fail unless `size` is within `bounds`. ONNX has no assertion, so this is a
 /// reshape that cannot be done, whose name runtimes put in their error.
 fn guard(draft: &mut Draft, size: &Quantity, bounds: Bounds, rule: &str) {
-    let [least, most, step] = [bounds.least, bounds.most, bounds.step].map(|it| it as i128);
+    let [least, most, step] = [bounds.least, bounds.most, bounds.step].map(|bound| bound as i128);
     let from_least = size.with(Operator::Add, -least);
     let mut excess = from_least.with(Operator::Mul, -1).with(Operator::Max, 0);
     excess = excess.apply(Operator::Max, &size.with(Operator::Add, -most));

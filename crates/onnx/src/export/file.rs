@@ -45,9 +45,15 @@ pub(super) fn write(
         }
         let tensor = Device::cpu().scope(|| {
             if dtype.is_floating_point() {
-                Tensor::from_slice(&Vec::from_iter(values.iter().map(|it| it.to_f64())), shape)
+                Tensor::from_slice(
+                    &Vec::from_iter(values.iter().map(|value| value.to_f64())),
+                    shape,
+                )
             } else {
-                Tensor::from_slice(&Vec::from_iter(values.iter().map(|it| it.to_i64())), shape)
+                Tensor::from_slice(
+                    &Vec::from_iter(values.iter().map(|value| value.to_i64())),
+                    shape,
+                )
             }
         });
         initializer.push(wire::write(&tensor?.to(*dtype)?.into(), name)?);

@@ -217,7 +217,8 @@ impl Known {
         let [a, b] = if terms.len() == 1 {
             [v / x, 0]
         } else {
-            let [x2, y2, v2] = equations.clone().find(|it| cross(x, it[1], y, it[0]) != Some(0))?;
+            let [x2, y2, v2] =
+                equations.clone().find(|other| cross(x, other[1], y, other[0]) != Some(0))?;
             let determinant = cross(x, y2, y, x2)?;
             [cross(v, y2, y, v2)? / determinant, cross(x, v2, v, x2)? / determinant]
         };
@@ -228,14 +229,15 @@ impl Known {
         let sum = multiples
             .map(|(term, times)| self.product(term).with(Operator::Mul, times))
             .reduce(|sum, term| sum.apply(Operator::Add, &term))?;
-        Some(sum.with(Operator::Add, base - sum.values[origin])).filter(|it| target.is(it))
+        Some(sum.with(Operator::Add, base - sum.values[origin])).filter(|found| target.is(found))
     }
 }
 
 /// `(a·x + b) / c`, rounded down and kept within bounds; or a multiple of that, plus a constant.
 fn stairs(target: &Target, x: &Quantity) -> Option<Quantity> {
     let origin = target.exact[0].1;
-    let height = target.exact.iter().fold(0, |all, it| gcd(all, (it.1 - origin).abs())).max(1);
+    let height =
+        target.exact.iter().fold(0, |all, point| gcd(all, (point.1 - origin).abs())).max(1);
     [1, -1, height, -height].into_iter().find_map(|scale| {
         let rest = origin.rem_euclid(scale);
         let point = |&(sample, value): &(usize, i128)| (x.values[sample], (value - rest) / scale);
@@ -259,7 +261,8 @@ fn stairs(target: &Target, x: &Quantity) -> Option<Quantity> {
             if target.exact.iter().any(|&(sample, _)| y.values[sample] > most) {
                 y = y.with(Operator::Min, most);
             }
-            Some(y.with(Operator::Mul, scale).with(Operator::Add, rest)).filter(|it| target.is(it))
+            Some(y.with(Operator::Mul, scale).with(Operator::Add, rest))
+                .filter(|found| target.is(found))
         })
     })
 }
@@ -287,18 +290,18 @@ fn slopes(least: i128, feet: &[(i128, i128)]) -> Vec<(i128, i128)> {
 
 /// A constant modulo `x`, as in `roll`; or `x` modulo a constant, as in padding to a multiple.
 fn remainder(target: &Target, x: &Quantity) -> Option<Quantity> {
-    let &(sample, value) = target.exact.iter().max_by_key(|it| x.values[it.0])?;
+    let &(sample, value) = target.exact.iter().max_by_key(|point| x.values[point.0])?;
     let largest = x.values[sample];
     let divisor = x.with(Operator::Max, 1);
     let of_constant = [value, value - largest]
         .map(|dividend| Quantity::number(dividend, x.values.len()).apply(Operator::Mod, &divisor));
 
-    let values = || target.exact.iter().map(|it| it.1);
+    let values = || target.exact.iter().map(|point| point.1);
     let (least, period) = (values().min()?, values().max()? - values().min()? + 1);
     let by_constant = [1, -1].map(|sign| {
         let phase = (value - least - sign * largest).rem_euclid(period);
         let turned = x.with(Operator::Mul, sign).with(Operator::Add, phase);
         turned.with(Operator::Mod, period).with(Operator::Add, least)
     });
-    of_constant.into_iter().chain(by_constant).find(|it| target.is(it))
+    of_constant.into_iter().chain(by_constant).find(|found| target.is(found))
 }

@@ -166,13 +166,13 @@ fn write(
 fn dims(options: &ExportOptions, inputs: &[String], example: &[Tensor]) -> Result<Vec<Dim>> {
     let mut dims = Vec::<Dim>::new();
     for (input, dim, name) in &options.dynamic {
-        let Some(input) = inputs.iter().position(|it| it == input) else {
+        let Some(input) = inputs.iter().position(|known| known == input) else {
             bail!(Argument, "there is no input {input:?} among {inputs:?}");
         };
         let (place, size) = ((input, *dim), example[input].size(*dim as isize)?);
         let renames = dims.iter().any(|other| other.name != *name && other.places.contains(&place));
         ensure!(!renames, Argument, "dimension {dim} of {:?} has two names", inputs[input]);
-        match dims.iter_mut().find(|it| it.name == *name) {
+        match dims.iter_mut().find(|known| known.name == *name) {
             Some(known) => known.places.push(place),
             None => dims.push(Dim { name: name.clone(), size, places: vec![place] }),
         }

@@ -125,7 +125,7 @@ impl Draft {
         } else if self.opset >= 23 {
             return Ok(self.op("RMSNormalization", &[&x, &weight], &epsilon, &x.shape));
         }
-        let [x, weight] = [x, weight].map(|it| self.cast(&it, it.dtype.widened()));
+        let [x, weight] = [x, weight].map(|wire| self.cast(&wire, wire.dtype.widened()));
         let last = x.shape.len() - 1;
         let (squares, axes) = (self.zip("Mul", &[&x, &x]), self.sizes(&[last]));
         let mean =
@@ -148,7 +148,8 @@ impl Draft {
         let (x, (states, weights)) = (&given[0], given[1..].split_at(cell.states()));
         let (batch, width) = (x.shape[1], states[0].shape[1]);
         let reorder = |weight: &Wire| {
-            let bounds = |gate: usize| [gate * width, (gate + 1) * width, 1].map(|it| it as i64);
+            let bounds =
+                |gate: usize| [gate * width, (gate + 1) * width, 1].map(|bound| bound as i64);
             let parts: Vec<_> =
                 gates.iter().map(|&gate| self.slice(weight, 0, bounds(gate), width)).collect();
             self.concat(&parts, 0)

@@ -75,7 +75,7 @@ impl Draft {
             Opcode::Binary(op) => self.binary(op, x[0], x[1])?,
             // Runtimes lack `Where` on bools.
             Opcode::Select if dtype == DType::Bool => {
-                let [a, b] = [x[1], x[2]].map(|it| self.cast(it, DType::I32));
+                let [a, b] = [x[1], x[2]].map(|wire| self.cast(wire, DType::I32));
                 self.zip("Where", &[x[0], &a, &b])
             }
             Opcode::Select => self.zip("Where", x),
@@ -135,7 +135,7 @@ impl Draft {
             Binary::Max if bools => self.zip("Or", &[a, b]),
             Binary::Min if bools => self.zip("And", &[a, b]),
             Binary::Lt | Binary::Le if bools => {
-                let [a, b] = [a, b].map(|it| self.cast(it, DType::I64));
+                let [a, b] = [a, b].map(|wire| self.cast(wire, DType::I64));
                 self.binary(op, &a, &b)?
             }
             Binary::And | Binary::Or | Binary::Xor if !bools => {
@@ -154,7 +154,7 @@ impl Draft {
                 remainder
             }
             Binary::Atan2 => {
-                let [zero, up, down] = [0.0, PI, -PI].map(|it| self.scalar(it, a.dtype));
+                let [zero, up, down] = [0.0, PI, -PI].map(|angle| self.scalar(angle, a.dtype));
                 let (slope, turn) = (self.zip("Div", &[a, b]), self.if_below(a, 0.0, &down, &up));
                 let (level, angle) = (self.test("Equal", a, &zero), self.zip("Atan", &[&slope]));
                 let angle = self.zip("Where", &[&level, &zero, &angle]);

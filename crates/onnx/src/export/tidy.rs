@@ -15,7 +15,8 @@ pub(super) type Shapes = HashMap<String, Vec<Vec<i128>>>;
 /// Has readers go round nodes that change nothing, and folds views into the operators that can
 /// take them. Where the function `can_fail`, reshapes stay, since they check sizes.
 pub(super) fn skip_idle_nodes(draft: &mut Draft, shapes: &Shapes, can_fail: bool) {
-    let is_negative = |number: &&(Wire, Vec<Scalar>)| number.1.iter().any(|it| it.to_f64() < 0.0);
+    let is_negative =
+        |number: &&(Wire, Vec<Scalar>)| number.1.iter().any(|value| value.to_f64() < 0.0);
     let negative = draft.numbers.iter().filter(is_negative);
     let negative: HashSet<String> = negative.map(|number| number.0.name.clone()).collect();
     let mut renamed = HashMap::new();
@@ -75,7 +76,8 @@ fn gather_whole_slices(draft: &mut Draft, node: &mut Node, index: &str, shapes: 
 pub(super) fn share(draft: &mut Draft) {
     let (mut renamed, mut numbers, mut nodes) = (HashMap::new(), HashMap::new(), HashMap::new());
     for (wire, values) in &draft.numbers {
-        let bits = Vec::from_iter(values.iter().map(|it| (it.to_f64().to_bits(), it.to_i64())));
+        let bits =
+            Vec::from_iter(values.iter().map(|value| (value.to_f64().to_bits(), value.to_i64())));
         let first = numbers.entry((wire.dtype, &wire.shape, bits)).or_insert(&wire.name);
         renamed.insert(wire.name.clone(), (*first).clone());
     }
@@ -92,7 +94,8 @@ pub(super) fn share(draft: &mut Draft) {
 
 /// Drops the nodes that no result needs.
 pub(super) fn prune(draft: &mut Draft) {
-    let mut live: HashSet<String> = draft.results.iter().map(|it| it.name.clone()).collect();
+    let mut live: HashSet<String> =
+        draft.results.iter().map(|result| result.name.clone()).collect();
     let mut kept = Vec::new();
     for node in std::mem::take(&mut draft.nodes).into_iter().rev() {
         if node.output.iter().any(|name| live.contains(name)) {

@@ -69,7 +69,7 @@ impl Draft {
         // As in `cut`.
         self.sizes(shape);
         let count: usize = shape.iter().product();
-        let [start, end, step] = [0, count, 1].map(|it| self.scalar(it, DType::I64));
+        let [start, end, step] = [0, count, 1].map(|number| self.scalar(number, DType::I64));
         let flat = self.op("Range", &[&start, &end, &step], &[], &[count]);
         self.reshape(&flat, shape)
     }
@@ -151,7 +151,7 @@ impl Draft {
     /// `base`, with each of `values` written or added at the row-major position in `places`.
     fn place(&mut self, base: &Wire, places: &Wire, values: &Wire, add: bool) -> Wire {
         let [flat, places, values] =
-            [base, places, values].map(|it| self.reshape(it, &[it.shape.iter().product()]));
+            [base, places, values].map(|wire| self.reshape(wire, &[wire.shape.iter().product()]));
         let reduction = [Attribute::text("reduction", if add { "add" } else { "none" })];
         let written =
             self.op("ScatterElements", &[&flat, &places, &values], &reduction, &flat.shape);

@@ -48,7 +48,7 @@ pub(super) fn place<'a>(
         inline: Some(tensor),
     };
     let mut weights: Vec<_> = tensors.iter().map(describe).collect();
-    let total: u64 = tensors.iter().map(|it| size(&it.1) as u64).sum();
+    let total: u64 = tensors.iter().map(|named| size(&named.1) as u64).sum();
     // The nodes need some of the room.
     if !external && total < MAX_FILE - MAX_FILE / 16 {
         return Ok(weights);

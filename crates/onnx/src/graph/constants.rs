@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rushlight::{Device, Result};
 
 use super::recognise::int;
-use super::{Frame, Graph, Manner, Run, Source};
+use super::{Frame, Graph, Manner, Run, SlotSource};
 use crate::bytes::Bytes;
 
 /// Operators whose result has no more elements than their first input. Folding others could make a
@@ -24,8 +24,8 @@ const FOLDED: &[&str] = &[
 /// For the same reason, all results together have at most this many elements for each stored one.
 const FOLDS_PER_ELEMENT: usize = 8;
 
-fn elements(source: &Source) -> usize {
-    let Source::Constant(value) = source else { return 0 };
+fn elements(source: &SlotSource) -> usize {
+    let SlotSource::Constant(value) = source else { return 0 };
     value.shape().map_or(0, |shape| shape.iter().product())
 }
 
@@ -37,7 +37,7 @@ pub(super) fn fold(graph: &mut Graph) {
     for at in 0..graph.nodes.len() {
         let node = &graph.nodes[at];
         let [Some(output)] = node.outputs[..] else { continue };
-        let is_constant = |slot: usize| matches!(graph.sources[slot], Source::Constant(_));
+        let is_constant = |slot: usize| matches!(graph.sources[slot], SlotSource::Constant(_));
         if !FOLDED.contains(&node.operator.name) || !node.reads().all(is_constant) {
             continue;
         }
@@ -47,7 +47,7 @@ pub(super) fn fold(graph: &mut Graph) {
         // A node that fails stays, and says why when it runs.
         let results = Frame { graph, values: Vec::new() }.compute(at, run);
         if let Some(result) = results.ok().and_then(|results| results.into_iter().next()) {
-            graph.sources[output] = Source::Constant(result);
+            graph.sources[output] = SlotSource::Constant(result);
             graph.nodes[at].outputs.clear();
         }
     }
@@ -60,7 +60,7 @@ pub(super) fn prepare_weights(graph: &mut Graph, device: Device) -> Result<()> {
     for node in &graph.nodes {
         if let Some(slot) = node.operator.weight.and_then(|input| *node.inputs.get(input)?)
             && prepared.insert(slot)
-            && let Source::Constant(value) = &mut graph.sources[slot]
+            && let SlotSource::Constant(value) = &mut graph.sources[slot]
             && let Some(bytes) = Bytes::of(value)?
         {
             let bytes = bytes.with_sign(true)?;

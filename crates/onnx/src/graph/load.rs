@@ -9,7 +9,7 @@ use rushlight::{Device, Result, Variable};
 
 use super::survey::{self, MAX_NESTING, MAX_NODES, function, version};
 use super::weights::Weights;
-use super::{Attribute, Graph, Node, Slot, Source, constants, order, recognise};
+use super::{Attribute, Graph, Node, Slot, SlotSource, constants, order, recognise, sizes};
 use crate::error::{bail, ensure, within};
 use crate::proto::{self, kind};
 use crate::{Port, ops, wire};
@@ -77,7 +77,7 @@ impl<'a> Loader<'a> {
         self.open.last_mut().expect("a graph being built")
     }
 
-    fn define(&mut self, name: &'a str, source: Source) -> Slot {
+    fn define(&mut self, name: &'a str, source: SlotSource) -> Slot {
         let top = self.top();
         top.graph.sources.push(source);
         top.names.insert(name, Some(top.graph.sources.len() - 1));
@@ -92,13 +92,13 @@ impl<'a> Loader<'a> {
         ensure!(level > 0, Format, "nothing makes the value {name:?}");
         let Some(outer) = self.find(name, level - 1)? else { return Ok(None) };
         let source = match &self.open[level - 1].graph.sources[outer] {
-            Source::Constant(value) => Source::Constant(value.clone()),
-            Source::Variable(variable) => Source::Variable(variable.clone()),
-            Source::Computed => Source::Computed,
+            SlotSource::Constant(value) => SlotSource::Constant(value.clone()),
+            SlotSource::Variable(variable) => SlotSource::Variable(variable.clone()),
+            SlotSource::Computed => SlotSource::Computed,
         };
         let open = &mut self.open[level];
         let slot = open.graph.sources.len();
-        if matches!(source, Source::Computed) {
+        if matches!(source, SlotSource::Computed) {
             open.graph.inputs.push(slot);
             open.captures.push(outer);
         }
@@ -122,13 +122,19 @@ impl<'a> Loader<'a> {
     ) -> Result<(Arc<Graph>, Vec<Slot>)> {
         self.open.push(Open::default());
         for input in free_inputs(stored) {
-            let slot = self.define(&input.name, Source::Computed);
+            let slot = self.define(&input.name, SlotSource::Computed);
             self.top().graph.inputs.push(slot);
         }
         let (path, roles) = (self.path, super::weights::roles(&stored.node));
-        let dense = stored.initializer.iter().map(|it| (&*it.name, wire::read_weight(it, path)));
-        let sparse = stored.sparse_initializer.iter().map(|it| {
-            (it.values.as_ref().map_or("", |values| &values.name), wire::read_sparse(it, path))
+        let dense = stored
+            .initializer
+            .iter()
+            .map(|tensor| (&*tensor.name, wire::read_weight(tensor, path)));
+        let sparse = stored.sparse_initializer.iter().map(|tensor| {
+            (
+                tensor.values.as_ref().map_or("", |values| &values.name),
+                wire::read_sparse(tensor, path),
+            )
         });
         for (name, value) in dense.chain(sparse) {
             let value =
@@ -147,6 +153,7 @@ impl<'a> Loader<'a> {
         recognise::rewrite(&mut graph);
         graph.prune();
         constants::fold(&mut graph);
+        sizes::join(&mut graph);
         graph.prune();
         constants::prepare_weights(&mut graph, self.device)?;
         graph.finish();
@@ -173,7 +180,11 @@ impl<'a> Loader<'a> {
                 "" => Some((&*given.name, given)),
                 other => Some((
                     &*given.name,
-                    *scope.arguments.iter().find(|it| it.0 == other).map(|it| &it.1)?,
+                    *scope
+                        .arguments
+                        .iter()
+                        .find(|argument| argument.0 == other)
+                        .map(|argument| &argument.1)?,
                 )),
             };
             let attributes: Vec<_> = node.attribute.iter().filter_map(resolve).collect();
@@ -218,7 +229,10 @@ impl<'a> Loader<'a> {
         let opset = version(scope.opsets, &stored.domain);
         let operator = ops::find(&stored.domain, &stored.op_type, opset)
             .or_else(|name| bail!(Unsupported, "unsupported operators: {name}"))?;
-        let name = stored.output.first().filter(|_| stored.name.is_empty()).unwrap_or(&stored.name);
+        let name = match stored.output.first() {
+            Some(output) if stored.name.is_empty() => output,
+            _ => &stored.name,
+        };
         let mut attributes = Vec::new();
         for (key, attribute) in given {
             let attribute = self.attribute(attribute, scope, depth);
@@ -237,14 +251,14 @@ impl<'a> Loader<'a> {
         };
         match (operator.name, &stored.output[..], &node.inputs[..]) {
             ("Constant", [output], _) => {
-                _ = self.define(output, Source::Constant(ops::constant(&node)?))
+                _ = self.define(output, SlotSource::Constant(ops::constant(&node)?))
             }
             ("Identity", [output], &[Some(input)]) => {
                 _ = self.top().names.insert(output, Some(input))
             }
             (_, outputs, _) => {
                 let define = |name: &'a String| {
-                    (!name.is_empty()).then(|| self.define(name, Source::Computed))
+                    (!name.is_empty()).then(|| self.define(name, SlotSource::Computed))
                 };
                 node.outputs = outputs.iter().map(define).collect();
                 self.top().graph.nodes.push(node);
@@ -267,7 +281,7 @@ impl<'a> Loader<'a> {
             (kind::INTS, ..) => Attribute::Ints(stored.ints.clone()),
             (kind::FLOATS, ..) => Attribute::Floats(stored.floats.clone()),
             (kind::STRINGS, ..) => {
-                Attribute::Texts(stored.strings.iter().map(|it| text(it)).collect())
+                Attribute::Texts(stored.strings.iter().map(|bytes| text(bytes)).collect())
             }
             (kind::TENSOR, Some(tensor), ..) => Attribute::Value(wire::read(tensor, self.path)?),
             (kind::SPARSE_TENSOR, _, Some(sparse), _) => {

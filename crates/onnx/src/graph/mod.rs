@@ -8,6 +8,7 @@ mod load;
 mod order;
 mod products;
 mod recognise;
+mod sizes;
 mod stages;
 mod survey;
 mod weights;
@@ -17,6 +18,7 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) use load::{free_inputs, load};
 use rushlight::{Device, Result, Variable};
+pub(crate) use sizes::{SizeList, Term};
 pub(crate) use survey::MAX_NESTING;
 
 use crate::error::{bail, ensure, within};
@@ -28,7 +30,7 @@ pub(crate) type Slot = usize;
 
 #[derive(Default)]
 pub(crate) struct Graph {
-    sources: Vec<Source>,
+    sources: Vec<SlotSource>,
     nodes: Vec<Node>,
     /// Its own inputs, then the values that it uses from the graph around it.
     inputs: Vec<Slot>,
@@ -42,7 +44,7 @@ pub(crate) struct Graph {
     stages: stages::Stages,
 }
 
-enum Source {
+enum SlotSource {
     /// An input, or a node's output.
     Computed,
     Constant(Value),
@@ -71,6 +73,8 @@ pub(crate) enum Attribute {
     Value(Value),
     /// A graph, and the slots of the outer one that it uses.
     Graph(Arc<Graph>, Vec<Slot>),
+    /// What [`sizes`] made of several nodes.
+    Sizes(SizeList),
     Other,
 }
 
@@ -136,7 +140,7 @@ impl Graph {
         self.nodes.reverse();
         for (source, is_live) in self.sources.iter_mut().zip(live) {
             if !is_live {
-                *source = Source::Computed;
+                *source = SlotSource::Computed;
             }
         }
     }
@@ -144,7 +148,8 @@ impl Graph {
     /// Works out what running needs to know.
     fn finish(&mut self) {
         self.last_uses = vec![0; self.sources.len()];
-        self.is_static = self.sources.iter().map(|it| matches!(it, Source::Constant(_))).collect();
+        self.is_static =
+            self.sources.iter().map(|source| matches!(source, SlotSource::Constant(_))).collect();
         for (at, node) in self.nodes.iter().enumerate() {
             node.reads().for_each(|slot| self.last_uses[slot] = at);
             let is_static = matches!(node.operator.name, "Shape" | "Size")
@@ -164,14 +169,14 @@ impl<'a> Frame<'a> {
 
     pub fn get(&self, slot: Slot) -> Result<Value> {
         match (&self.graph.sources[slot], self.values.get(slot)) {
-            (Source::Constant(value), _) | (_, Some(Some(value))) => Ok(value.clone()),
-            (Source::Variable(variable), _) => Ok(variable.get().into()),
-            (Source::Computed, _) => bail!(Format, "a value is used before it is made"),
+            (SlotSource::Constant(value), _) | (_, Some(Some(value))) => Ok(value.clone()),
+            (SlotSource::Variable(variable), _) => Ok(variable.get().into()),
+            (SlotSource::Computed, _) => bail!(Format, "a value is used before it is made"),
         }
     }
 
     pub fn is_constant(&self, slot: Slot) -> bool {
-        matches!(self.graph.sources[slot], Source::Constant(_))
+        matches!(self.graph.sources[slot], SlotSource::Constant(_))
     }
 
     /// Runs node number `at`. If that fails, nothing has changed.

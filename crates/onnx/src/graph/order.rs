@@ -51,7 +51,11 @@ fn reads(node: &Node) -> Vec<&str> {
         let made = graph.node.iter().flat_map(|node| &node.output);
         let own: std::collections::HashSet<&str> =
             given.chain(stored).chain(made).map(String::as_str).collect();
-        let used = graph.node.iter().flat_map(reads).chain(graph.output.iter().map(|it| &*it.name));
+        let used = graph
+            .node
+            .iter()
+            .flat_map(reads)
+            .chain(graph.output.iter().map(|output| &*output.name));
         names.extend(used.filter(|name| !own.contains(name)));
     }
     names

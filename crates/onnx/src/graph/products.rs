@@ -2,7 +2,7 @@
 //! quantised model. They are matched as in [`recognise`](super::recognise).
 
 use super::recognise::{Replacement, View, int};
-use super::{Attribute, Node, Slot, Source};
+use super::{Attribute, Node, Slot, SlotSource};
 use crate::ElementType;
 use crate::ops;
 
@@ -15,7 +15,7 @@ fn padded<const N: usize>(node: &Node) -> [Option<Slot>; N] {
 
 impl<'a> View<'a> {
     fn is_stored(self, slot: Slot) -> bool {
-        !matches!(self.graph.sources[slot], Source::Computed)
+        !matches!(self.graph.sources[slot], SlotSource::Computed)
     }
 
     /// The node that makes `slot`, if it is this operator and only one node reads that.
@@ -74,7 +74,7 @@ impl<'a> View<'a> {
         let [x, weight, bias] = padded(node);
         let (x, weight) = (self.dequantizing(x)?, self.dequantizing(weight)?);
         // Any other constant is better dequantised once.
-        if let Source::Constant(value) = &self.graph.sources[padded::<1>(weight)[0]?]
+        if let SlotSource::Constant(value) = &self.graph.sources[padded::<1>(weight)[0]?]
             && !matches!(value.element_type(), Some(ElementType::I8 | ElementType::U8))
         {
             return None;

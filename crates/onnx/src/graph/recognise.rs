@@ -5,7 +5,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use super::{Attribute, Graph, Node, Slot, Source};
+use super::{Attribute, Graph, Node, Slot, SlotSource};
 use crate::ElementType;
 use crate::ops::{self, Operator};
 
@@ -83,7 +83,7 @@ impl<'a> View<'a> {
     }
 
     fn constant(self, slot: Slot) -> Option<&'a rushlight::Tensor> {
-        if let Source::Constant(value) = &self.graph.sources[slot] {
+        if let SlotSource::Constant(value) = &self.graph.sources[slot] {
             value.tensor().ok()
         } else {
             None
@@ -114,7 +114,8 @@ impl<'a> View<'a> {
                 return Some((number / self.number(b)?, slots));
             }
             let [x, power] = self.of(slot, "Pow")?;
-            Some((1.0, vec![x; self.number(power).filter(|&it| it == 2.0 || it == 3.0)? as usize]))
+            let power = self.number(power).filter(|power| [2.0, 3.0].contains(power))?;
+            Some((1.0, vec![x; power as usize]))
         };
         (depth > 0).then(split).flatten().unwrap_or((1.0, vec![slot]))
     }
@@ -123,7 +124,7 @@ impl<'a> View<'a> {
     fn is_power(self, slot: Slot, number: f64, x: Slot, power: usize) -> bool {
         (1..4)
             .map(|depth| self.factors(slot, depth))
-            .any(|it| near(it.0, number) && it.1 == vec![x; power])
+            .any(|(found, slots)| near(found, number) && slots == vec![x; power])
     }
 
     /// `0.5 · x · (1 + erf(x / √2))`, or the same with `tanh(√(2/π) · (x + 0.044715 · x³))`.
@@ -141,8 +142,10 @@ impl<'a> View<'a> {
                 |a, b| (fits && a == x && self.is_power(b, 0.044715, x, 3)).then_some((x, "tanh"));
             self.either(*sum.first()?, "Add", cubic)
         };
-        let (x, name) =
-            approximation(a, b).or_else(|| approximation(b, a)).filter(|_| half == 0.5)?;
+        if half != 0.5 {
+            return None;
+        }
+        let (x, name) = approximation(a, b).or_else(|| approximation(b, a))?;
         let operator = ops::find("", "Gelu", Some(20)).ok()?;
         Some((operator, vec![Some(x)], vec![("approximate".into(), Attribute::Text(name.into()))]))
     }
@@ -156,7 +159,7 @@ impl<'a> View<'a> {
 
     /// What `slot` is the mean of, and over which axes, if they are kept.
     fn mean(self, slot: Slot) -> Option<(Slot, Vec<i64>)> {
-        let node = self.node(slot, "ReduceMean").filter(|it| int(it, "keepdims") != Some(0))?;
+        let node = self.node(slot, "ReduceMean").filter(|node| int(node, "keepdims") != Some(0))?;
         let axes = match node.attribute("axes") {
             Some(Attribute::Ints(axes)) => axes.clone(),
             _ => self.constant((*node.inputs.get(1)?)?)?.to_vec().ok()?,
@@ -173,7 +176,7 @@ impl<'a> View<'a> {
         };
         let [d, deviation] = self
             .of(slot, "Div")
-            .or_else(|| self.either(slot, "Mul", |d, it| Some([d, inverse(it)?])))?;
+            .or_else(|| self.either(slot, "Mul", |d, factor| Some([d, inverse(factor)?])))?;
         let [variance] = self.of(deviation, "Sqrt")?;
         let ((squares, axes), eps) =
             self.either(variance, "Add", |mean, eps| Some((self.mean(mean)?, self.number(eps)?)))?;
@@ -196,8 +199,8 @@ impl<'a> View<'a> {
             self.either(slot, name, |norm, weight| {
                 let norm = self
                     .node(norm, ops::SPELLED_NORM.name)
-                    .filter(|it| it.inputs.len() == inputs)?;
-                let stored = !matches!(self.graph.sources[weight], Source::Computed);
+                    .filter(|norm| norm.inputs.len() == inputs)?;
+                let stored = !matches!(self.graph.sources[weight], SlotSource::Computed);
                 stored.then(|| (norm, [&norm.inputs[..], &[Some(weight)]].concat()))
             })
         };
@@ -212,13 +215,29 @@ impl<'a> View<'a> {
 
     /// What `slot` was before any casts to a float.
     fn uncast(self, mut slot: Slot) -> Slot {
-        let floats =
-            [ElementType::F32, ElementType::F16, ElementType::BF16].map(|it| Some(it as i64));
+        let floats = [ElementType::F32, ElementType::F16, ElementType::BF16]
+            .map(|element| Some(element as i64));
         for _ in 0..2 {
             let cast = self.node(slot, "Cast").filter(|node| floats.contains(&int(node, "to")));
             slot = cast.and_then(|_| self.of(slot, "Cast")).map_or(slot, |[before]| before);
         }
         slot
+    }
+
+    /// `slot` as another slot times a number, which may be 1.
+    fn unscaled(self, slot: Slot) -> (Slot, f64) {
+        let (scale, slots) = self.factors(slot, 1);
+        if let [x] = slots[..] { (x, scale) } else { (slot, 1.0) }
+    }
+
+    /// The two sides of a product of matrices, and all the numbers that scale them or it. PyTorch
+    /// scales the keys too, which would be a pass over a whole cache.
+    fn scaled_product(self, slot: Slot) -> Option<([Slot; 2], f64)> {
+        let (product, scale) = self.unscaled(self.uncast(slot));
+        let [left, right] = self.of(self.uncast(product), "MatMul")?;
+        let (left, left_scale) = self.unscaled(left);
+        let (right, right_scale) = self.unscaled(right);
+        Some(([left, right], scale * left_scale * right_scale))
     }
 
     /// `softmax(q · k · scale + mask) · v`.
@@ -227,19 +246,17 @@ impl<'a> View<'a> {
         let mut weights = self.uncast(weights);
         // PyTorch zeroes the rows that see no key, as our op does.
         if let Some([missing, zero, kept]) = self.of(weights, "Where") {
-            let zero = self.constant(zero).filter(|it| it.numel() == 1)?.item::<f64>().ok()?;
+            let zero = self.constant(zero).filter(|zero| zero.numel() == 1)?.item::<f64>().ok()?;
             weights = (zero == 0.0 && self.of(missing, "IsNaN") == Some([kept])).then_some(kept)?;
         }
         let softmax = self.node(weights, "Softmax")?;
         let axis = int(softmax, "axis").or((softmax.opset >= 13).then_some(-1))?;
-        let product = |slot| {
-            let (scale, slots) = self.factors(self.uncast(slot), 1);
-            let &[scores] = &slots[..] else { return None };
-            Some((self.of::<2>(self.uncast(scores), "MatMul")?, scale))
-        };
         let scores = self.uncast(self.of::<1>(weights, "Softmax")?[0]);
-        let (([q, k], scale), mask) = (product(scores).map(|it| (it, None)))
-            .or_else(|| self.either(scores, "Add", |it, mask| Some((product(it)?, Some(mask)))))?;
+        let masked = |scores, mask| Some((self.scaled_product(scores)?, Some(mask)));
+        let (([q, k], scale), mask) = match self.scaled_product(scores) {
+            Some(product) => (product, None),
+            None => self.either(scores, "Add", masked)?,
+        };
         let attributes = vec![
             ("scale".into(), Attribute::Float(scale as f32)),
             ("axis".into(), Attribute::Int(axis)),

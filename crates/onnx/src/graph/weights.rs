@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use rushlight::{Result, Variable};
 
-use super::Source;
+use super::SlotSource;
 use super::load::Variables;
 use crate::element::Kind;
 use crate::{Value, proto};
@@ -70,23 +70,24 @@ pub(super) struct Weights {
 }
 
 impl Weights {
-    pub fn adopt(&mut self, name: &str, role: Option<Role>, value: Value) -> Result<Source> {
+    pub fn adopt(&mut self, name: &str, role: Option<Role>, value: Value) -> Result<SlotSource> {
         let (tensor, element) = value.array()?;
         let is_float = element.kind() == Kind::Native && tensor.dtype().is_floating_point();
         let variable = match role {
             _ if !is_float || tensor.rank() == 0 || tensor.numel() == 0 => {
-                return Ok(Source::Constant(value));
+                return Ok(SlotSource::Constant(value));
             }
-            Some(Role::Setting) => return Ok(Source::Constant(value)),
+            Some(Role::Setting) => return Ok(SlotSource::Constant(value)),
             Some(Role::Statistic) => Variable::buffer(tensor.clone())?,
             None => Variable::parameter(tensor.clone())?,
         };
         // Two branches may each have a weight of one name.
-        let name = match self.taken.insert(name.into()) {
-            true => name.into(),
-            false => format!("{name}#{}", self.variables.len()),
+        let name = if self.taken.insert(name.into()) {
+            name.into()
+        } else {
+            format!("{name}#{}", self.variables.len())
         };
         self.variables.push((name, variable.clone()));
-        Ok(Source::Variable(variable))
+        Ok(SlotSource::Variable(variable))
     }
 }

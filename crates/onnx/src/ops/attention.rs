@@ -10,6 +10,9 @@ use crate::Value;
 use crate::error::ensure;
 
 const HIDDEN: f64 = f64::NEG_INFINITY;
+/// The multiply-adds in the scores from which [`hiding`] is tried. Its two launches then add about a
+/// tenth of attention's time, or less.
+const WORTH_SKIPPING: usize = 1 << 21;
 
 pub(super) const OPERATORS: &[Operator] = &[
     many("Attention", attention),
@@ -19,20 +22,30 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// `softmax(q · k · scale + mask) · v`, recognised among smaller operators.
 pub(crate) static SPELLED_ATTENTION: Operator = super::plain("attention", |n| {
-    let (v, scale) = (n.x(2)?, n.float("scale", 1.0));
+    let v = n.x(2)?;
     let [q, k] = [n.x(0)?.to(v.dtype())?, n.x(1)?.to(v.dtype())?];
-    let (mask, rank) = (n.maybe(3)?.map(|mask| mask.to(v.dtype())).transpose()?, q.rank());
-    let last = rank >= 3 && axis(n.int("axis", -1), rank).is_ok_and(|it| it as usize == rank - 1);
-    if last && k.rank() == rank && v.rank() == rank && q.numel() > 0 && k.numel() > 0 {
-        let options = AttentionOptions::default().scale(scale);
-        let mask = mask.as_ref().map(hiding).transpose()?;
-        let options = mask.iter().fold(options, AttentionOptions::attn_mask);
+    let mask = n.maybe(3)?.map(|mask| mask.to(v.dtype())).transpose()?;
+    let scale = n.float("scale", 1.0);
+    let rank = q.rank();
+    let is_over_keys = rank >= 3 && axis(n.int("axis", -1), rank).ok() == Some(rank as isize - 1);
+    if is_over_keys && k.rank() == rank && v.rank() == rank && q.numel() > 0 && k.numel() > 0 {
+        let mut options = AttentionOptions::default().scale(scale);
+        if let Some(mask) = &mask {
+            let work = q.numel().saturating_mul(k.size(-1)?);
+            // An export must take the same steps at every size.
+            let skips = work >= WORTH_SKIPPING && !rushlight::__private::arrays::is_active();
+            options = options.attn_mask(&if skips { hiding(mask)? } else { mask.clone() });
+        }
         // It refuses a mask or values that would broadcast the scores.
         if let Ok(result) = scaled_dot_product_attention(&q, &k.mt()?, &v, options) {
             return Ok(result);
         }
     }
-    let scores = mask.iter().try_fold(q.matmul(&k)?.try_mul(scale)?, |x, mask| x.try_add(mask))?;
+    // Scaling the queries first keeps the scores within the range of f16.
+    let mut scores = q.try_mul(scale)?.matmul(&k)?;
+    if let Some(mask) = mask {
+        scores = scores.try_add(mask)?;
+    }
     let axis = n.axis(-1, scores.rank())?;
     super::elementwise::rows(&scores, axis, n.flag("flattens"), |x, axis| x.softmax(axis))?
         .matmul(&v)
@@ -75,12 +88,12 @@ fn scale(n: &Call, q: &Tensor) -> Result<f64> {
 
 /// How many keys a query sees on either side of its own position, where there is a limit.
 #[derive(Clone, Copy)]
-struct Band {
+struct KeyWindow {
     left: Option<i64>,
     right: Option<i64>,
 }
 
-impl Band {
+impl KeyWindow {
     fn of(n: &Call) -> Self {
         let limit = |name| Some(n.int(name, -1)).filter(|&size| size >= 0);
         let right = if n.flag("is_causal") { Some(0) } else { limit("right_window_size") };
@@ -109,7 +122,7 @@ impl Band {
 fn bias(
     n: &Call,
     [queries, keys, past]: [usize; 3],
-    band: Band,
+    window: KeyWindow,
     dtype: DType,
 ) -> Result<Option<Tensor>> {
     let mut bias = match n.maybe(3)? {
@@ -120,7 +133,7 @@ fn bias(
         }
         None => None,
     };
-    let [left, right] = [band.left, band.right].map(|limit| limit.unwrap_or(-1));
+    let [left, right] = [window.left, window.right].map(|limit| limit.unwrap_or(-1));
     let lengths = n.maybe(6)?.map(|lengths| lengths.reshape((-1, 1, 1, 1))).transpose()?;
     if left >= 0 || right >= 0 || lengths.is_some() {
         let (lengths, first) = match lengths {
@@ -155,17 +168,17 @@ fn attention(n: &Call) -> Result<Vec<Value>> {
 
     if cap <= 0.0 && !n.wants(3) && v.dtype() == q.dtype() {
         let mut options = AttentionOptions::default().scale(scale).enable_gqa(true);
-        let mut band = Band::of(n);
+        let mut window = KeyWindow::of(n);
         if past == 0 && n.given(6).is_none() {
-            options = band.hand_over(options);
+            options = window.hand_over(options);
         }
-        let bias = bias(n, [queries, keys, past], band, q.dtype())?;
+        let bias = bias(n, [queries, keys, past], window, q.dtype())?;
         let options = bias.iter().fold(options, AttentionOptions::attn_mask);
         return values([merged(scaled_dot_product_attention(&q, &k, &v, options)?)?, k, v]);
     }
     let raw = scores(&q, &k, scale)?;
     let capped = if cap > 0.0 { raw.map(|x| (x / cap).tanh() * cap) } else { raw.clone() };
-    let bias = bias(n, [queries, keys, past], Band::of(n), raw.dtype())?;
+    let bias = bias(n, [queries, keys, past], KeyWindow::of(n), raw.dtype())?;
     let masked = bias.iter().try_fold(capped.clone(), |x, bias| x.try_add(bias))?;
     let blind = masked.eq(HIDDEN)?.all(Keep(-1))?;
     let weights = blind.where_(0, blind.where_(0, &masked)?.softmax(-1)?)?;
@@ -186,7 +199,8 @@ fn flexible(n: &Call) -> Result<Tensor> {
     };
     let scores = scores(&q, &k, scale(n, &q)?)?;
     let (wide, precision) = (scores.dtype(), n.element_named("softmax_precision")?);
-    let scores = modified(scores.to(precision.map_or(wide, |it| it.dtype()))?, "score_mod")?;
+    let scores =
+        modified(scores.to(precision.map_or(wide, |element| element.dtype()))?, "score_mod")?;
     let weights = modified(scores.softmax(-1)?, "prob_mod")?.to(wide)?;
     weights.matmul(&repeat_heads(&v.to(wide)?, q.size(1)?)?)?.to(q.dtype())
 }
@@ -198,7 +212,7 @@ fn rotary(n: &Call) -> Result<Tensor> {
     let [_, _, _, width] = x.sizes()?;
     let turned = Some(size("rotary_embedding_dim", n.int("rotary_embedding_dim", 0), 0)?);
     let (half, pair) =
-        (turned.filter(|&it| it > 0).unwrap_or(width) / 2, if interleaved { -1 } else { -2 });
+        (turned.filter(|&dims| dims > 0).unwrap_or(width) / 2, if interleaved { -1 } else { -2 });
     let table = |input| {
         let table = n
             .maybe(3)?

@@ -8,7 +8,7 @@ use rushlight::{Device, Result, Tensor};
 use super::Body;
 use crate::element::Kind;
 use crate::error::{bail, ensure};
-use crate::graph::{self, Attribute, Frame, Graph, Node, Run};
+use crate::graph::{self, Attribute, Frame, Graph, Node, Run, SizeList};
 use crate::value::Content;
 use crate::{Dimension, ElementType, Value};
 
@@ -137,9 +137,10 @@ impl<'a> Call<'a> {
         let element = self.element(input)?;
         // Autocast, or moving the model to another dtype, decides which float a result is.
         let floats = element.dtype().is_floating_point() && result.dtype().is_floating_point();
-        match floats && element.kind() == Kind::Native {
-            true => Ok(Value::from(result.to(result.dtype())?)),
-            false => Value::typed(&result, element),
+        if floats && element.kind() == Kind::Native {
+            Ok(Value::from(result.to(result.dtype())?))
+        } else {
+            Value::typed(&result, element)
         }
     }
 
@@ -246,6 +247,7 @@ impl<'a> Call<'a> {
         floats -> &'a [f32]: Attribute::Floats(values) => values;
         strings -> &'a [String]: Attribute::Texts(values) => values;
         stored -> &'a Value: Attribute::Value(value) => value;
+        size_list -> &'a SizeList: Attribute::Sizes(list) => list;
     }
 
     pub(super) fn int(&self, name: &'static str, default: i64) -> i64 {
@@ -284,7 +286,7 @@ impl<'a> Call<'a> {
 
     /// `len` numbers, each of which is by default the `least` that it can be.
     pub(super) fn sizes(&self, name: &'static str, len: usize, least: usize) -> Result<Vec<usize>> {
-        let Some(given) = self.ints(name).filter(|it| !it.is_empty()) else {
+        let Some(given) = self.ints(name).filter(|given| !given.is_empty()) else {
             return Ok(vec![least; len]);
         };
         ensure!(given.len() == len, Shape, "{name} must have {len} numbers, not {given:?}");
@@ -328,7 +330,7 @@ impl<'a> Call<'a> {
     pub(super) fn number(&self, input: usize, name: &'static str) -> Result<Option<Tensor>> {
         match self.real(name) {
             Some(number) => Tensor::full((), number).map(Some),
-            None => self.maybe(input)?.map(|it| it.reshape(())).transpose(),
+            None => self.maybe(input)?.map(|number| number.reshape(())).transpose(),
         }
     }
 

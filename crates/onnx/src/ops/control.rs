@@ -112,7 +112,8 @@ fn scan(n: &Call, inputs: &[Value]) -> Result<Vec<Value>> {
 }
 
 fn common_length(arrays: &[Value]) -> Result<usize> {
-    let lengths = arrays.iter().map(|it| it.array()?.0.size(0)).collect::<Result<Vec<_>>>()?;
+    let lengths =
+        arrays.iter().map(|array| array.array()?.0.size(0)).collect::<Result<Vec<_>>>()?;
     let alike = !lengths.is_empty() && lengths.iter().all(|&len| len == lengths[0]);
     ensure!(alike, Shape, "the lengths {lengths:?} differ");
     Ok(lengths[0])

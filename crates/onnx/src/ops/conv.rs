@@ -142,7 +142,7 @@ fn causal(n: &Call) -> Result<Vec<Value>> {
 
 fn col2im(n: &Call) -> Result<Tensor> {
     let sizes = |input| {
-        n.read(input)?.into_iter().map(|it| size("a size", it, 1)).collect::<Result<Vec<_>>>()
+        n.read(input)?.into_iter().map(|given| size("a size", given, 1)).collect::<Result<Vec<_>>>()
     };
     let (x, lens) = (n.x(0)?, sizes(1)?);
     let (windows, dims) = (Windows::over(n, &lens, &sizes(2)?)?, lens.len() as isize);

@@ -23,7 +23,7 @@ fn regions(
     let [_, channels, height, width] = x.sizes()?;
     ensure!(height > 0 && width > 0, Shape, "the images {:?} are empty", x.shape());
     ensure!(
-        bins.iter().all(|&it| it <= MAX_SAMPLES),
+        bins.iter().all(|&count| count <= MAX_SAMPLES),
         Unsupported,
         "the output {bins:?} is too large"
     );
@@ -85,9 +85,10 @@ fn max_pool(n: &Call) -> Result<Tensor> {
         let one = |number: usize| {
             let edges = [(number as f32 * bin).floor(), ((number + 1) as f32 * bin).ceil()];
             let [low, high] = edges.map(|edge| ((start + f64::from(edge)) as usize).min(len));
-            match high > low {
-                true => x.narrow(axis, low, high - low)?.amax(Keep(axis)),
-                false => Ok(x.narrow(axis, 0, 1)?.zeros_like()),
+            if high > low {
+                x.narrow(axis, low, high - low)?.amax(Keep(axis))
+            } else {
+                Ok(x.narrow(axis, 0, 1)?.zeros_like())
             }
         };
         Tensor::cat(&(0..bins).map(one).collect::<Result<Vec<_>>>()?, axis)
@@ -108,9 +109,12 @@ fn suppress(n: &Call) -> Result<Tensor> {
     let (most, overlap) = (n.item::<i64>(2)?.unwrap_or(0), n.item::<f32>(3)?.unwrap_or(0.0));
     let (least, centred) = (n.item::<f32>(4)?, n.flag("center_point_box"));
     // Each box as its low and high edge along each axis.
-    let edges = |&[a, b, c, d]: &[f32; 4]| match centred {
-        true => [[a - c / 2.0, a + c / 2.0], [b - d / 2.0, b + d / 2.0]],
-        false => [[a.min(c), a.max(c)], [b.min(d), b.max(d)]],
+    let edges = |&[a, b, c, d]: &[f32; 4]| {
+        if centred {
+            [[a - c / 2.0, a + c / 2.0], [b - d / 2.0, b + d / 2.0]]
+        } else {
+            [[a.min(c), a.max(c)], [b.min(d), b.max(d)]]
+        }
     };
     let boxes = memory::collect(n.read(0)?.as_chunks().0.iter().map(edges))?;
     let area = |edges: [[f32; 2]; 2]| {
@@ -127,7 +131,7 @@ fn suppress(n: &Call) -> Result<Tensor> {
         let (boxes, mut kept) =
             (&boxes[row / classes * count..], memory::with_capacity::<usize>(most_kept)?);
         let mut order = memory::collect(0..count)?;
-        order.retain(|&at| least.is_none_or(|it| scores[at] > it));
+        order.retain(|&at| least.is_none_or(|least| scores[at] > least));
         order.sort_unstable_by(|&a, &b| scores[b].total_cmp(&scores[a]).then(a.cmp(&b)));
         for at in order {
             if (kept.len() as i64) < most

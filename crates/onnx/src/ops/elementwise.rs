@@ -64,7 +64,7 @@ pub(super) const MATHS: &[Operator] = &[
     plain("GreaterOrEqual", |n| compare(n, |a, b| a.ge(b))),
     plain("IsNaN", |n| Ok(n.x(0)?.isnan())),
     plain("IsInf", |n| {
-        let [below, above] = ["detect_negative", "detect_positive"].map(|it| n.int(it, 1) != 0);
+        let [below, above] = ["detect_negative", "detect_positive"].map(|name| n.int(name, 1) != 0);
         Ok(n.x(0)?.map(|x| (x.eq(f64::NEG_INFINITY) & below) | (x.eq(f64::INFINITY) & above)))
     }),
     many("Where", |n| {
@@ -184,9 +184,8 @@ pub(super) fn rows(
     flattens: bool,
     f: impl Fn(&Tensor, isize) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    match flattens {
-        _ if x.numel() == 0 => Ok(x.clone()),
-        true => f(&x.flatten(axis, -1)?, axis)?.reshape_as(x),
-        false => f(x, axis),
+    if x.numel() == 0 {
+        return Ok(x.clone());
     }
+    if flattens { f(&x.flatten(axis, -1)?, axis)?.reshape_as(x) } else { f(x, axis) }
 }

@@ -57,8 +57,8 @@ pub(super) const OPERATORS: &[Operator] = &[
         })
     }),
     moves("ReverseSequence", |n, x| {
-        let [batch, time] =
-            [("batch_axis", 1), ("time_axis", 0)].map(|(name, it)| axis(n.int(name, it), x.rank()));
+        let [batch, time] = [("batch_axis", 1), ("time_axis", 0)]
+            .map(|(name, default)| axis(n.int(name, default), x.rank()));
         reversed(x, &along(&n.x(1)?, batch?, x.rank())?, time?)
     }),
 ];

@@ -212,12 +212,19 @@ impl Product {
         }
     }
 
-    /// The sums times `scale` and plus `bias`, as floats of `dtype`.
-    pub fn scaled(&self, scale: &Tensor, bias: Option<&Tensor>, dtype: DType) -> Result<Tensor> {
-        let operands = Vec::from_iter([scale].into_iter().chain(bias));
+    /// The sums times the product of one or more `scales` and plus `bias`, as floats of `dtype`.
+    pub fn scaled(
+        &self,
+        scales: &[&Tensor],
+        bias: Option<&Tensor>,
+        dtype: DType,
+    ) -> Result<Tensor> {
+        let operands = Vec::from_iter(scales.iter().copied().chain(bias));
         self.then(&operands, dtype, &|x| {
-            let scaled = (x[0].cast(DType::F32) * x[1]).cast(dtype);
-            x.get(2).map_or(scaled, |&bias| scaled + bias)
+            let (factors, bias) = x[1..].split_at(scales.len());
+            let scale = factors[1..].iter().fold(factors[0], |scale, &factor| scale * factor);
+            let scaled = (x[0].cast(DType::F32) * scale).cast(dtype);
+            bias.first().map_or(scaled, |&bias| scaled + bias)
         })
     }
 
@@ -227,7 +234,11 @@ impl Product {
         let operands = Vec::from_iter(factors.iter().chain(others.iter().copied()));
         let corrected: Formula = &|x| {
             let (pairs, rest) = x[1..].split_at(factors.len());
-            let sum = pairs.chunks(2).fold(x[0], |sum, pair| sum - pair[0] * pair[1]);
+            let mut sum = x[0];
+            for pair in pairs.chunks(2) {
+                // The sums are i32, and saying so spares the kernel 64-bit lanes.
+                sum = (sum - pair[0] * pair[1]).cast(DType::I32);
+            }
             formula(&[&[sum], rest].concat())
         };
         let Some(options) = &self.options else {

@@ -47,7 +47,7 @@ fn linear_attention(n: &Call) -> Result<Vec<Value>> {
         outputs.push(now(&q)?.matmul(&repeat_heads(&state, readers)?)?);
         states.extend(n.wants(2).then(|| state.unsqueeze(1)).transpose()?);
     }
-    let scale = n.real("scale").filter(|&it| it != 0.0).unwrap_or(1.0 / (rows as f64).sqrt());
+    let scale = n.real("scale").filter(|&scale| scale != 0.0).unwrap_or(1.0 / (rows as f64).sqrt());
     let y = Tensor::cat(&outputs, 2)?.try_mul(scale)?.transpose(1, 2)?.flatten(2, 3)?;
     values([
         y.to(dtype)?,

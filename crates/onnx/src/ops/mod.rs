@@ -42,6 +42,7 @@ pub(crate) use matrix::SPELLED_LINEAR;
 pub(crate) use norm::SPELLED_NORM;
 pub(crate) use qdq::{QUANTIZED_CONV, QUANTIZED_GEMM, QUANTIZED_MATMUL};
 use rushlight::{Expr, Result, Tensor};
+pub(crate) use shape::SPELLED_SIZES;
 
 use crate::Value;
 
@@ -151,7 +152,8 @@ const fn many(name: &'static str, body: fn(&Call) -> Result<Vec<Value>>) -> Oper
 /// The operators that can be imported: each family's title, and its names in order.
 pub fn operators() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
     FAMILIES.iter().map(|&(title, tables)| {
-        let mut names: Vec<_> = tables.iter().copied().flatten().map(|it| it.name).collect();
+        let mut names: Vec<_> =
+            tables.iter().copied().flatten().map(|operator| operator.name).collect();
         names.sort_unstable();
         (title, names)
     })

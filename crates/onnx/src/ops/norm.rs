@@ -61,13 +61,14 @@ pub(super) fn normalize(n: &Call, axes: &[isize], centred: bool) -> Result<Tenso
     let first = x.rank() - axes.len();
     let y = if axes.iter().all(|&axis| axis as usize >= first) {
         let shape = &x.shape()[first..];
-        let fits = |it: &mut Tensor| it.shape() == shape && it.dtype() == x.dtype();
+        let fits = |vector: &mut Tensor| vector.shape() == shape && vector.dtype() == x.dtype();
         let weight = affine[0].take_if(fits);
         let joins = centred && affine[0].is_none();
         let bias = affine[1].take_if(|bias| joins && fits(bias));
-        match centred {
-            true => x.layer_norm(shape, weight.as_ref(), bias.as_ref(), epsilon)?,
-            false => x.rms_norm(shape, weight.as_ref(), epsilon)?,
+        if centred {
+            x.layer_norm(shape, weight.as_ref(), bias.as_ref(), epsilon)?
+        } else {
+            x.rms_norm(shape, weight.as_ref(), epsilon)?
         }
     } else {
         let x = if centred { x.try_sub(x.mean(Keep(axes))?)? } else { x };
@@ -84,7 +85,8 @@ fn layer_norm(n: &Call) -> Result<Vec<Value>> {
         return values([y]);
     }
     let [mean, variance] = moments(&n.x(0)?, &axes)?;
-    let stash = n.element_named("stash_type")?.map_or(rushlight::DType::F32, |it| it.dtype());
+    let stash =
+        n.element_named("stash_type")?.map_or(rushlight::DType::F32, |element| element.dtype());
     values([y, mean.to(stash)?, variance.try_add(n.float("epsilon", 1e-5))?.rsqrt().to(stash)?])
 }
 
@@ -122,7 +124,10 @@ fn batch_norm(n: &Call) -> Result<Vec<Value>> {
     let mut results = vec![
         zip([&x, &scale, &shift], |[x, scale, shift]| x * scale + shift)?.to(x.dtype())?.into(),
     ];
-    for (old, new) in running.iter().zip([mean, variance]).filter(|_| trains) {
+    if !trains {
+        return Ok(results);
+    }
+    for (old, new) in running.iter().zip([mean, variance]) {
         let updated = new.lerp(old, n.float("momentum", 0.9))?;
         results.push(updated.flatten(0, -1)?.to(n.element(3)?.dtype())?.into());
     }

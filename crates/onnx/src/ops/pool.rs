@@ -50,12 +50,15 @@ fn library_options(x: &Tensor, windows: &Windows) -> Option<PoolOptions> {
 fn max_pool(n: &Call) -> Result<Vec<Value>> {
     let x = n.x(0)?;
     let windows = windows(n, &x)?;
-    if let Some(options) = library_options(&x, &windows).filter(|_| !n.wants(1)) {
+    if !n.wants(1)
+        && let Some(options) = library_options(&x, &windows)
+    {
         return super::values([x.max_pool2d_with(&windows.sizes, options)?]);
     }
-    let lowest: Scalar = match x.dtype().is_floating_point() {
-        true => f64::NEG_INFINITY.into(),
-        false => n.element(0)?.range().0.into(),
+    let lowest: Scalar = if x.dtype().is_floating_point() {
+        f64::NEG_INFINITY.into()
+    } else {
+        n.element(0)?.range().0.into()
     };
     let each = |x: &Tensor, fill: Scalar| {
         windows.slid(&windows.padded(x, fill)?, fill)?.flatten(windows.axes()[0], -1)
@@ -81,7 +84,9 @@ fn max_pool(n: &Call) -> Result<Vec<Value>> {
 
 fn average(n: &Call, x: &Tensor) -> Result<Tensor> {
     let (windows, counts_padding) = (windows(n, x)?, n.flag("count_include_pad"));
-    if let Some(options) = library_options(x, &windows).filter(|_| windows.dilations == [1, 1]) {
+    if windows.dilations == [1, 1]
+        && let Some(options) = library_options(x, &windows)
+    {
         return x.avg_pool2d_with(&windows.sizes, options.count_include_pad(counts_padding));
     }
     // Without dilation PyTorch settles it: the overhang is not padding.

@@ -24,7 +24,7 @@ pub(crate) static QUANTIZED_CONV: Operator = plain("Conv", |n| {
     {
         let rank = n.shape(0)?.len();
         let bias = bias.map(|bias| along(&bias, 1, rank)).transpose()?;
-        return product.scaled(&along(&scale, 1, rank)?, bias.as_ref(), n.element(1)?.dtype());
+        return product.scaled(&[&along(&scale, 1, rank)?], bias.as_ref(), n.element(1)?.dtype());
     }
     let [x, weight] = floats(n)?;
     convolve(n, &x, &weight, bias.as_ref())
@@ -35,7 +35,7 @@ pub(crate) static QUANTIZED_MATMUL: Operator = plain("MatMul", |n| {
     if let Some(scale) = scale(n, 1)?
         && let Some(product) = Product::matmul(Input::of(n, INPUT)?, Weight::of(n, WEIGHT)?, false)?
     {
-        return product.scaled(&scale, None, n.element(1)?.dtype());
+        return product.scaled(&[&scale], None, n.element(1)?.dtype());
     }
     let [x, weight] = floats(n)?;
     x.matmul(&weight)
@@ -50,7 +50,7 @@ pub(crate) static QUANTIZED_GEMM: Operator = plain("Gemm", |n| {
         && let Some(product) =
             Product::matmul(Input::of(n, INPUT)?, Weight::of(n, WEIGHT)?, transposes)?
     {
-        return product.scaled(&scale, bias.as_ref(), n.element(1)?.dtype());
+        return product.scaled(&[&scale], bias.as_ref(), n.element(1)?.dtype());
     }
     let [x, weight] = floats(n)?;
     gemm_of(n, x, weight, bias)

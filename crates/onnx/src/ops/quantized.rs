@@ -19,7 +19,7 @@ const EXACT_TERMS: usize = 256;
 pub(super) const OPERATORS: &[Operator] = &[
     many("QuantizeLinear", quantize_linear),
     plain("DequantizeLinear", dequantize_linear).on_bytes(),
-    many("DynamicQuantizeLinear", |n| values(quantize_dynamically(&n.x(0)?)?)),
+    many("DynamicQuantizeLinear", |n| values(n.x(0)?.quantize_dynamically()?)),
     plain("MatMulInteger", |n| product(n, [0, 2], [1, 3])).weighted_by(1),
     plain("ConvInteger", |n| convolution(n, [0, 2], [1, 3])).weighted_by(1),
     many("QLinearMatMul", |n| {
@@ -101,17 +101,6 @@ pub(super) fn dequantize(
 fn raised(n: &Call, input: usize) -> Result<(Tensor, i64)> {
     let Content::Bytes(bytes) = &n.value(input)?.0 else { return Ok((n.x(input)?, 0)) };
     Ok((bytes.clone().with_sign(false)?.tensor.to(n.device)?, Bytes::offset(bytes.element)))
-}
-
-/// `x` as u8, its scale, and its u8 zero point.
-pub(super) fn quantize_dynamically(x: &Tensor) -> Result<[Tensor; 3]> {
-    let [scale, zero] = Tensor::zip_map([&x.min()?, &x.max()?], |[low, high]| {
-        let (low, high) = (low.minimum(0), high.maximum(0));
-        let scale = high.eq(low).select(1, (high - low) / 255);
-        [scale, (-low / scale).minimum(255).round()]
-    })?;
-    let y = integers(&[x, &scale], &|x| x[0] / x[1], &zero, ElementType::U8)?;
-    Ok([y.tensor()?.clone(), scale, zero.to(DType::U8)?])
 }
 
 pub(super) fn quantize(
@@ -210,7 +199,7 @@ fn convolution(n: &Call, image: [usize; 2], weight: [usize; 2]) -> Result<Tensor
 fn unpack(n: &Call) -> Result<Tensor> {
     let format = n.string("format").unwrap_or_default();
     let named = |quant: &&Quant| {
-        format.strip_prefix("gguf:").is_some_and(|it| it.eq_ignore_ascii_case(quant.name()))
+        format.strip_prefix("gguf:").is_some_and(|name| name.eq_ignore_ascii_case(quant.name()))
     };
     let Some(&quant) = Quant::ALL.iter().find(named) else {
         bail!(Unsupported, "the format {format:?} is not supported");

@@ -4,7 +4,6 @@ use rushlight::{DType, Result, Tensor};
 
 use super::elementwise::hard_sigmoid;
 use super::index::reversed;
-use super::quantized::quantize_dynamically;
 use super::{Call, Operator, along, many};
 use crate::Value;
 use crate::error::{bail, ensure};
@@ -61,12 +60,12 @@ fn multiplied(n: &Call, x: &Tensor) -> Result<Tensor> {
     if n.operator() != QUANTIZED_LSTM {
         return Ok(x.clone());
     }
-    let [integers, scale, zero] = quantize_dynamically(x)?;
+    let [integers, scale, zero] = x.quantize_dynamically()?;
     integers.to(DType::F32)?.try_sub(zero)?.try_mul(scale)
 }
 
 /// From the input's terms and the states, to the new states.
-type Step = fn(&Cell, &Tensor, &[Tensor]) -> Result<Vec<Tensor>>;
+type CellStep = fn(&Cell, &Tensor, &[Tensor]) -> Result<Vec<Tensor>>;
 
 fn rnn(cell: &Cell, x: &Tensor, states: &[Tensor]) -> Result<Vec<Tensor>> {
     Ok(vec![cell.activate(0, x.try_add(cell.hidden(&states[0], 0, 1)?)?)?])
@@ -76,9 +75,10 @@ fn gru(cell: &Cell, x: &Tensor, states: &[Tensor]) -> Result<Vec<Tensor>> {
     let (h, width) = (&states[0], states[0].size(1)?);
     let gates = cell.activate(0, x.narrow(1, 0, 2 * width)?.try_add(cell.hidden(h, 0, 2)?)?)?;
     let (keep, reset) = (gates.narrow(1, 0, width)?, gates.narrow(1, width, width)?);
-    let recalled = match cell.n.flag("linear_before_reset") {
-        true => cell.hidden(h, 2, 1)?.try_mul(reset)?,
-        false => cell.hidden(&h.try_mul(reset)?, 2, 1)?,
+    let recalled = if cell.n.flag("linear_before_reset") {
+        cell.hidden(h, 2, 1)?.try_mul(reset)?
+    } else {
+        cell.hidden(&h.try_mul(reset)?, 2, 1)?
     };
     let new = cell.activate(1, x.narrow(1, 2 * width, width)?.try_add(recalled)?)?;
     Ok(vec![super::zip([&new, h, &keep], |[new, h, keep]| new + keep * (h - new))?])
@@ -107,8 +107,8 @@ fn activations(n: &Call, defaults: &[&str], directions: usize) -> Result<Vec<Act
     let needed = defaults.len() * directions;
     ensure!(names.len() >= needed, Format, "it needs {needed} activations, not {names:?}");
     // Each activation that takes a number takes the next one.
-    let mut lists =
-        ["activation_alpha", "activation_beta"].map(|it| n.floats(it).unwrap_or_default().iter());
+    let mut lists = ["activation_alpha", "activation_beta"]
+        .map(|name| n.floats(name).unwrap_or_default().iter());
     let mut next = |list: usize, default: f32| f64::from(*lists[list].next().unwrap_or(&default));
     let one = |name: &str| -> Result<Activation> {
         let (name, mut alpha, mut beta) = (name.to_lowercase(), 0.0, 0.0);
@@ -138,7 +138,7 @@ fn activations(n: &Call, defaults: &[&str], directions: usize) -> Result<Vec<Act
     names.into_iter().map(one).collect()
 }
 
-fn layer(n: &Call, gates: usize, defaults: &[&str], step: Step) -> Result<Vec<Value>> {
+fn layer(n: &Call, gates: usize, defaults: &[&str], step: CellStep) -> Result<Vec<Value>> {
     let direction = n.choice("direction", &["forward", "reverse", "bidirectional"])?;
     let directions = if direction == "bidirectional" { 2 } else { 1 };
     let activations = activations(n, defaults, directions)?;

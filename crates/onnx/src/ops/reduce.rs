@@ -66,9 +66,10 @@ fn extreme(n: &Call, x: &Tensor, axes: Axes, greatest: bool) -> Result<Tensor> {
 fn position(n: &Call, f: fn(&Tensor, isize) -> Result<Tensor>) -> Result<Tensor> {
     let x = n.x(0)?;
     let axis = n.axis(0, x.rank())?;
-    let found = match n.flag("select_last_index") {
-        true => f(&x.flip(axis)?, axis)?.rsub(x.size(axis)? as i64 - 1)?,
-        false => f(&x, axis)?,
+    let found = if n.flag("select_last_index") {
+        f(&x.flip(axis)?, axis)?.rsub(x.size(axis)? as i64 - 1)?
+    } else {
+        f(&x, axis)?
     };
     if n.int("keepdims", 1) != 0 { Ok(found) } else { found.squeeze(axis) }
 }

@@ -58,7 +58,9 @@ struct Stretch {
 fn stretches(n: &Call, x: &Tensor) -> Result<Vec<Stretch>> {
     let read = |input| n.given(input).map_or(Ok(Vec::new()), |_| n.read::<f64>(input));
     let (crops, scales, sizes) = match n.floats("scales") {
-        Some(scales) => (Vec::new(), scales.iter().map(|&it| it.into()).collect(), Vec::new()),
+        Some(scales) => {
+            (Vec::new(), scales.iter().map(|&scale| scale.into()).collect(), Vec::new())
+        }
         None if n.opset < 11 => (Vec::new(), read(1)?, Vec::new()),
         None => (read(1)?, read(2)?, read(3)?),
     };

@@ -30,14 +30,19 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     many("SplitToSequence", split),
     many("ConcatFromSequence", |n| {
-        let join = |x: &[Tensor]| match n.flag("new_axis") {
-            true => Tensor::stack(x, n.axis(0, x[0].rank() + 1)?),
-            false => Tensor::cat(x, n.axis(0, x[0].rank())?),
+        let join = |x: &[Tensor]| {
+            if n.flag("new_axis") {
+                Tensor::stack(x, n.axis(0, x[0].rank() + 1)?)
+            } else {
+                Tensor::cat(x, n.axis(0, x[0].rank())?)
+            }
         };
         Ok(vec![Value::joined(n.value(0)?.items()?, n.device, join)?])
     }),
     many("Optional", |n| Ok(vec![n.given(0).cloned().unwrap_or_else(Value::none)])),
-    plain("OptionalHasElement", |n| Tensor::full((), n.given(0).is_some_and(|it| !it.is_none()))),
+    plain("OptionalHasElement", |n| {
+        Tensor::full((), n.given(0).is_some_and(|value| !value.is_none()))
+    }),
     many("OptionalGetElement", |n| {
         ensure!(!n.value(0)?.is_none(), Argument, "the optional is empty");
         n.rest(0)
@@ -64,7 +69,7 @@ fn split(n: &Call) -> Result<Vec<Value>> {
         None => x.unbind(axis)?.iter().map(|part| part.unsqueeze(axis)).collect::<Result<_>>()?,
         Some([]) => x.split(n.size(1, "a part")?, axis)?,
         Some(_) => {
-            let sizes = n.read(1)?.into_iter().map(|it| size("a part", it, 0));
+            let sizes = n.read(1)?.into_iter().map(|len| size("a part", len, 0));
             x.split_with_sizes(&sizes.collect::<Result<Vec<_>>>()?, axis)?
         }
     };

@@ -1,28 +1,26 @@
 //! Operators that rearrange, cut and join.
 
 use rushlight::index::step;
-use rushlight::{Result, Tensor};
+use rushlight::{Device, Result, Tensor};
 
-use super::call::{axes, size};
+use super::call::{axes, axis, size};
 use super::create::{shape, vector};
 use super::{Call, Operator, along, many, moves, plain};
 use crate::Value;
 use crate::error::{bail, ensure};
+use crate::graph::Term;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    plain("Shape", |n| {
-        let shape = n.shape(0)?;
-        let rank = shape.len() as i64;
-        let bound = |at: i64| (if at < 0 { at + rank } else { at }).clamp(0, rank) as usize;
-        vector(shape.get(bound(n.int("start", 0))..bound(n.int("end", rank))).unwrap_or_default())
-    })
-    .on_bytes(),
+    plain("Shape", |n| vector(between(n.shape(0)?, n.int("start", 0), n.int("end", i64::MAX))))
+        .on_bytes(),
     plain("Size", |n| vector(&[n.value(0)?.array()?.0.numel()])?.reshape(())).on_bytes(),
     moves("Reshape", reshape).on_bytes(),
     moves("Flatten", |n, x| {
         let at_end = n.int("axis", 1) == x.rank() as i64;
         let axis = if at_end { x.rank() } else { n.axis(1, x.rank())? as usize };
-        x.reshape([&x.shape()[..axis], &x.shape()[axis..]].map(|it| it.iter().product::<usize>()))
+        x.reshape(
+            [&x.shape()[..axis], &x.shape()[axis..]].map(|sizes| sizes.iter().product::<usize>()),
+        )
     })
     .on_bytes(),
     moves("Squeeze", |n, x| {
@@ -93,6 +91,34 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
 ];
 
+/// `Shape`, and the nodes that pick and join sizes, recognised as one.
+pub(crate) static SPELLED_SIZES: Operator = plain("Shape", |n| {
+    let list = n.size_list("sizes").expect("the list that this node was made for");
+    let mut sizes = Vec::new();
+    for &term in &list.terms {
+        match term {
+            Term::Number(number) => sizes.push(number),
+            Term::Size { tensor, axis: given } => {
+                let shape = n.shape(tensor)?;
+                sizes.push(shape[axis(given, shape.len())? as usize] as i64);
+            }
+            Term::Sizes { tensor, start, end } => {
+                sizes.extend(between(n.shape(tensor)?, start, end).iter().map(|&len| len as i64));
+            }
+        }
+    }
+    let shape: &[usize] = if list.is_scalar { &[] } else { &[sizes.len()] };
+    Device::cpu().scope(|| Tensor::from_slice(&sizes, shape))
+})
+.on_bytes();
+
+/// The sizes from axis `start` up to `end`, as far as there are any.
+fn between(shape: &[usize], start: i64, end: i64) -> &[usize] {
+    let rank = shape.len() as i64;
+    let bound = |at: i64| (if at < 0 { at + rank } else { at }).clamp(0, rank) as usize;
+    shape.get(bound(start)..bound(end)).unwrap_or_default()
+}
+
 fn reshape(n: &Call, x: &Tensor) -> Result<Tensor> {
     let Some(mut sizes) = n.list(1, "shape")? else { bail!(Format, "the shape is missing") };
     for (dim, size) in sizes.iter_mut().enumerate() {
@@ -110,7 +136,7 @@ fn split(n: &Call) -> Result<Vec<Value>> {
     let (len, each) = (x.size(axis)?, x.size(axis)?.div_ceil(count));
     let sizes = match n.list(1, "split")?.filter(|sizes| !sizes.is_empty()) {
         Some(sizes) => {
-            sizes.into_iter().map(|it| size("a part", it, 0)).collect::<Result<Vec<_>>>()?
+            sizes.into_iter().map(|len| size("a part", len, 0)).collect::<Result<Vec<_>>>()?
         }
         None => (0..count).map(|part| each.min(len.saturating_sub(part * each))).collect(),
     };
@@ -126,14 +152,14 @@ fn slice(n: &Call, x: &Tensor) -> Result<Tensor> {
     let mut x = x.clone();
     for (at, axis) in axes(Some(&given), x.rank())?.into_iter().enumerate() {
         let len = x.size(axis)? as i64;
-        let [start, end] = [starts[at], ends[at]].map(|it| if it < 0 { it + len } else { it });
+        let [start, end] =
+            [starts[at], ends[at]].map(|place| if place < 0 { place + len } else { place });
         let stride = steps[at].unsigned_abs().min(len as u64 + 1) as usize;
-        x = match steps[at] < 0 && len > 0 {
-            true => {
-                let range = len - 1 - start.clamp(0, len - 1)..len - 1 - end.clamp(-1, len - 1);
-                x.flip(axis)?.slice(axis, step(range, stride))?
-            }
-            false => x.slice(axis, step(start.clamp(0, len)..end.clamp(0, len), stride))?,
+        x = if steps[at] < 0 && len > 0 {
+            let range = len - 1 - start.clamp(0, len - 1)..len - 1 - end.clamp(-1, len - 1);
+            x.flip(axis)?.slice(axis, step(range, stride))?
+        } else {
+            x.slice(axis, step(start.clamp(0, len)..end.clamp(0, len), stride))?
         };
     }
     Ok(x)
@@ -146,9 +172,10 @@ pub(super) fn framed(x: &Tensor, axis: isize, amounts: [i64; 2], fill: &Tensor) 
         shape[axis as usize] = size("padding", amount.max(0), 0)?;
         fill.to(x.dtype())?.expand(shape)
     };
-    let whole = match amounts.iter().any(|&amount| amount > 0) {
-        true => Tensor::cat(&[margin(amounts[0])?, x.clone(), margin(amounts[1])?], axis)?,
-        false => x.clone(),
+    let whole = if amounts.iter().any(|&amount| amount > 0) {
+        Tensor::cat(&[margin(amounts[0])?, x.clone(), margin(amounts[1])?], axis)?
+    } else {
+        x.clone()
     };
     let [front, back] = amounts.map(|amount| amount.min(0).unsigned_abs() as usize);
     let Some(len) = whole.size(axis)?.checked_sub(front.saturating_add(back)) else {
@@ -162,7 +189,7 @@ fn pad(n: &Call) -> Result<Vec<Value>> {
     let axes = axes(n.list(3, "axes")?.as_deref(), x.rank())?;
     ensure!(amounts.len() == 2 * axes.len(), Shape, "{amounts:?} is not two amounts for each axis");
     let mode = n.choice("mode", &["constant", "reflect", "edge", "wrap"])?;
-    let empty = n.given(2).is_some_and(|fill| fill.shape().is_some_and(|it| it.contains(&0)));
+    let empty = n.given(2).is_some_and(|fill| fill.shape().is_some_and(|shape| shape.contains(&0)));
     let fill =
         if empty { None } else { n.number(2, "value")? }.map_or_else(|| Tensor::zeros(()), Ok)?;
     let mut result = x;

@@ -14,9 +14,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     same("STFT", stft),
     many("HannWindow", |n| window(n, [0.5, 0.5, 0.0])),
     many("BlackmanWindow", |n| window(n, [0.42, 0.5, 0.08])),
-    many("HammingWindow", |n| match n.opset < 29 {
-        true => window(n, [25.0 / 46.0, 21.0 / 46.0, 0.0]),
-        false => window(n, [n.float("alpha", 0.54), n.float("beta", 0.46), 0.0]),
+    many("HammingWindow", |n| {
+        if n.opset < 29 {
+            window(n, [25.0 / 46.0, 21.0 / 46.0, 0.0])
+        } else {
+            window(n, [n.float("alpha", 0.54), n.float("beta", 0.46), 0.0])
+        }
     }),
     many("MelWeightMatrix", mel),
 ];

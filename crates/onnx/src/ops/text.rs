@@ -26,7 +26,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         let pattern = compile(n.string("pattern").unwrap_or_default())?;
         let whole = compile(&format!(r"\A(?:{pattern})\z"))?;
         let matches: Vec<bool> =
-            n.value(0)?.to_strings()?.iter().map(|it| whole.is_match(it)).collect();
+            n.value(0)?.to_strings()?.iter().map(|text| whole.is_match(text)).collect();
         Tensor::from_slice(&matches, n.value(0)?.array()?.0.shape())
     }),
     plain("TfIdfVectorizer", ngrams),
@@ -69,9 +69,9 @@ pub(super) fn cast(value: &Value, to: ElementType) -> Result<Value> {
     }
     let items = value.to_strings()?;
     let whole: Result<Vec<i64>, _> =
-        items.iter().map(|it| it.trim().parse::<i128>().map(|x| x as i64)).collect();
-    let real = |it: &String| {
-        it.trim().parse::<f64>().or_else(|_| bail!(Argument, "{it:?} is not a number"))
+        items.iter().map(|item| item.trim().parse::<i128>().map(|x| x as i64)).collect();
+    let real = |item: &String| {
+        item.trim().parse::<f64>().or_else(|_| bail!(Argument, "{item:?} is not a number"))
     };
     let numbers = Device::cpu().scope(|| match whole {
         Ok(whole) if !to.dtype().is_floating_point() => Tensor::from_slice(&whole, x.shape()),
@@ -85,12 +85,12 @@ fn split(n: &Call) -> Result<Vec<Value>> {
     let cuts =
         n.integer("maxsplit").and_then(|most| usize::try_from(most).ok()).unwrap_or(usize::MAX);
     let parts = |item: &String| -> Vec<String> {
-        if let Some(delimiter) = n.string("delimiter").filter(|it| !it.is_empty()) {
+        if let Some(delimiter) = n.string("delimiter").filter(|delimiter| !delimiter.is_empty()) {
             return item.splitn(cuts.saturating_add(1), delimiter).map(Into::into).collect();
         }
         let (mut parts, mut rest) = (Vec::new(), item.trim_start());
         while !rest.is_empty() {
-            let cut = rest.split_once(char::is_whitespace).filter(|_| parts.len() < cuts);
+            let cut = if parts.len() < cuts { rest.split_once(char::is_whitespace) } else { None };
             parts.push(cut.map_or(rest, |cut| cut.0).into());
             rest = cut.map_or("", |cut| cut.1.trim_start());
         }
@@ -109,8 +109,9 @@ fn split(n: &Call) -> Result<Vec<Value>> {
 fn normalize(n: &Call) -> Result<Vec<Value>> {
     let (mut items, shape) = (n.value(0)?.to_strings()?, n.value(0)?.array()?.0.shape());
     ensure!(matches!(shape, [_] | [1, _]), Shape, "expected [count] or [1, count], not {shape:?}");
-    let key =
-        |it: &String| if n.flag("is_case_sensitive") { it.clone() } else { it.to_lowercase() };
+    let key = |word: &String| {
+        if n.flag("is_case_sensitive") { word.clone() } else { word.to_lowercase() }
+    };
     let stops: Vec<String> = n.strings("stopwords").unwrap_or_default().iter().map(key).collect();
     items.retain(|item| !stops.contains(&key(item)));
     match n.choice("case_change_action", &["NONE", "LOWER", "UPPER"])? {
@@ -148,16 +149,15 @@ fn ngrams(n: &Call) -> Result<Tensor> {
     let mut found = Vec::new();
     for (row, items) in items.chunks(len.max(1)).enumerate() {
         for (start, size) in (0..len)
-            .flat_map(|start| (shortest..=longest.min(starts.len())).map(move |it| (start, it)))
+            .flat_map(|start| (shortest..=longest.min(starts.len())).map(move |size| (start, size)))
         {
             for gap in 1..=if size == 1 { 1 } else { skips + 1 } {
                 let gram: Vec<_> = items[start..].iter().step_by(gap).take(size).collect();
-                found.extend(
-                    known
-                        .get(&gram)
-                        .filter(|_| gram.len() == size)
-                        .map(|column| row * width + column),
-                );
+                if gram.len() == size
+                    && let Some(column) = known.get(&gram)
+                {
+                    found.push(row * width + column);
+                }
             }
         }
     }
@@ -168,7 +168,7 @@ fn ngrams(n: &Call) -> Result<Tensor> {
     )?;
     let weights = n
         .floats("weights")
-        .map_or_else(|| Tensor::ones(()), |it| Tensor::from_slice(it, it.len()))?;
+        .map_or_else(|| Tensor::ones(()), |weights| Tensor::from_slice(weights, weights.len()))?;
     match (n.choice("mode", &["TF", "IDF", "TFIDF"])?, counts.reshape_as(&zeros)?) {
         ("TF", counts) => Ok(counts),
         ("IDF", counts) => counts.sign().try_mul(weights),

@@ -33,6 +33,36 @@ fn gather_counts_negative_indices_from_the_end_even_of_a_folded_shape() -> Resul
 }
 
 #[test]
+fn sizes_are_picked_and_joined_without_kernels() -> Result<()> {
+    let mut lines = nodes(
+        "Shape x > shape; Gather shape last > width; Unsqueeze width front > widths;
+         Slice shape front two > leading; Slice shape two far > rest;
+         Slice shape back before front back > reversed",
+    );
+    lines.push(node("Shape x > tail", [Attribute::int("start", -1)]));
+    lines.push(node("Concat widths leading two tail rest > joined", [Attribute::int("axis", 0)]));
+    let vectors = [("front", 0i64), ("two", 2), ("far", 99), ("back", -1), ("before", -99)];
+    let mut numbers = Vec::from(vectors.map(|(name, number)| (name, tensor![number])));
+    numbers.push(("last", Tensor::new(-1i64)));
+    let model = load(&file(18, graph("x > width joined", lines.clone(), &numbers)))?;
+    let cases: [(&[usize], &[i64]); 2] =
+        [(&[3, 4, 5, 6], &[6, 3, 4, 2, 6, 5, 6]), (&[7], &[7, 7, 2, 7])];
+    for (shape, joined) in cases {
+        let x = [Tensor::zeros(shape)?];
+        let outputs = run(&model, &x);
+        assert_close(&outputs[0], &Tensor::new(joined[0]));
+        assert_eq!(outputs[1].to_vec::<i64>()?, joined);
+        assert!(profile(|| model.call(&x)).1.ops().is_empty());
+    }
+    assert_fails(model.call(&[Tensor::zeros(())?]), "no axis -1");
+
+    // A slice with steps is left as it is.
+    let model = load(&file(18, graph("x > reversed", lines, &numbers)))?;
+    assert_close(&run(&model, &[Tensor::zeros([3, 4, 5])?])[0], &tensor![5i64, 4, 3]);
+    Ok(())
+}
+
+#[test]
 fn nodes_that_depend_on_the_data_run_between_plans() -> Result<()> {
     let lines = "Shape x > shape; Exp x > e; Sin e > s; Relu s > r; NonZero r > places; Size places > count;
         Reshape r shape > again; Neg again > n; Abs n > y";
@@ -206,9 +236,32 @@ fn attention_norms_and_gelu_become_named_ops_whatever_their_shapes() -> Result<(
         if is_usual {
             let eager: usize =
                 profile(|| model.call(&inputs)).1.ops().iter().map(|row| row.calls).sum();
-            // One for each op, and two that find the keys which the mask hides.
-            assert_eq!((eager, kernels(&model, &inputs).len()), (5, 5));
+            assert_eq!((eager, kernels(&model, &inputs).len()), (3, 3));
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn attention_takes_on_the_scales_of_its_queries_and_keys() -> Result<()> {
+    manual_seed(0)?;
+    let lines = "Mul q root > rooted; Div k two > halved; MatMul rooted halved > scores;
+        Add scores mask > masked; Softmax masked > weights; MatMul weights v > y";
+    let numbers = [("root", Tensor::new(0.3f32)), ("two", Tensor::new(2f32))];
+    let model = load(&file(18, graph("q k v mask > y", nodes(lines), &numbers)))?;
+    // Two more kernels find the keys that the mask hides, once there are enough to skip.
+    for (len, launches) in [(5, 1), (256, 3)] {
+        let (q, v) = (Tensor::randn([2, 1, len, 16])?, Tensor::randn([2, 1, len, 16])?);
+        let k = Tensor::randn([2, 1, len, 16])?.mt()?;
+        // The second sequence has no key without the lowest number, and so sees them all equally.
+        let is_padding = Tensor::arange(len)?.ge(tensor![3, 0].reshape([2, 1, 1, 1])?)?;
+        let mask = is_padding.to(DType::F32)? * f32::MIN;
+        let y = ((&q * 0.3).matmul(&(&k / 2.0))? + &mask).softmax(-1)?.matmul(&v)?;
+        let inputs = [q, k, v, mask];
+        assert_close(&run(&model, &inputs)[0], &y);
+        let eager: usize =
+            profile(|| model.call(&inputs)).1.ops().iter().map(|row| row.calls).sum();
+        assert_eq!(eager, launches);
     }
     Ok(())
 }

@@ -53,6 +53,26 @@ fn dynamic_products_are_exact_for_any_zero_points_and_shapes() -> Result<()> {
 }
 
 #[test]
+fn dynamic_quantisation_gives_the_same_bytes_in_any_layout() -> Result<()> {
+    rushlight::manual_seed(4)?;
+    let model = load(&file(21, graph("x > q s z", nodes("DynamicQuantizeLinear x > q s z"), &[])))?;
+    let random = Tensor::randn([2, 20_011])?;
+    let halfway = tensor![[-10.0f32, 0.5, 1.5], [2.5, -0.5, 245.0]];
+    let with = |odd: f32| tensor![[1.0, odd], [-2.0, 3.0]];
+    let odd = [f32::NAN, -f32::NAN, f32::INFINITY, f32::NEG_INFINITY].map(with);
+    let plain = [random.abs(), -random.abs(), random, halfway, Tensor::zeros([2, 3])?];
+    for x in plain.into_iter().chain(odd) {
+        // The CPU's routine takes only row-major tensors, and leaves the rest to the definition.
+        let found = model.call(std::slice::from_ref(&x))?;
+        let wanted = model.call(&[x.t()?.contiguous().t()?])?;
+        assert!(found[0].equal(&wanted[0])? && found[2].equal(&wanted[2])?, "{x}");
+        let [found, wanted] = [found[1].item::<f32>()?, wanted[1].item::<f32>()?];
+        assert!(found == wanted || (found.is_nan() && wanted.is_nan()), "{x}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_dynamic_product_takes_on_its_scales_and_bias() -> Result<()> {
     rushlight::manual_seed(1)?;
     let (weight, scales, bias) =

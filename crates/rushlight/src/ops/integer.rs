@@ -85,6 +85,29 @@ impl Tensor {
             })
         })
     }
+
+    /// ONNX's `DynamicQuantizeLinear`: bytes whose steps cover zero and all the elements, then
+    /// their scale, and their u8 zero point. Any release may change it.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn quantize_dynamically(&self) -> Result<[Self; 3]> {
+        op("quantize_dynamically", || {
+            self.check()?;
+            #[cfg(any(not(target_os = "none"), target_pointer_width = "64"))]
+            if let Some(results) = super::routine::quantize::dynamically(self)? {
+                return Ok(results);
+            }
+            let [scale, zero] = Self::zip_map([&self.min()?, &self.max()?], |[low, high]| {
+                let (low, high) = (low.minimum(0), high.maximum(0));
+                let scale = high.eq(low).select(1, (high - low) / 255);
+                [scale, (-low / scale).minimum(255).round()]
+            })?;
+            let bytes = Self::map_as([self, &scale, &zero], DType::U8, |[x, scale, zero]| {
+                ((x / scale).round() + zero).maximum(0).minimum(255)
+            })?;
+            Ok([bytes, scale, zero.to(DType::U8)?])
+        })
+    }
 }
 
 fn expect_bytes(x: &Tensor, weight: &Tensor) -> Result<()> {

@@ -10,9 +10,7 @@ use crate::ops::call::axis;
 use crate::ops::elementwise::rows;
 use crate::ops::index::wrapped;
 use crate::ops::integer::{Input, Product, Weight, scalar_if_single};
-use crate::ops::quantized::{
-    by_row, centred, exact_product, product, quantize, quantize_dynamically,
-};
+use crate::ops::quantized::{by_row, centred, exact_product, product, quantize};
 use crate::ops::{Call, Operator, many, plain, pool, quantized, same, widened, zip};
 use crate::{ElementType, Value};
 
@@ -120,26 +118,26 @@ pub(super) fn scaled_product(
     bias: usize,
 ) -> Result<Tensor> {
     let (input, weight, left_scale) = ([left[0], left[2]], [right[0], right[2]], n.x(left[1])?);
-    let scale = by_row(widened(&left_scale)?)?.try_mul(n.x(right[1])?)?;
+    let scales = [&by_row(widened(&left_scale)?)?, &n.x(right[1])?];
     if let Some(product) = Product::matmul(Input::of(n, input)?, Weight::of(n, weight)?, false)? {
-        return product.scaled(&scale, n.maybe(bias)?.as_ref(), left_scale.dtype());
+        return product.scaled(&scales, n.maybe(bias)?.as_ref(), left_scale.dtype());
     }
     let sums = product(n, input, weight)?.to(DType::F32)?;
-    plus(n, sums.try_mul(scale)?.to(left_scale.dtype())?, bias)
+    plus(n, sums.try_mul(scales[0].try_mul(scales[1])?)?.to(left_scale.dtype())?, bias)
 }
 
 fn quantize_and_multiply(n: &Call) -> Result<Tensor> {
-    let [a, scale, zero] = quantize_dynamically(&n.x(0)?)?;
-    let scale = scale.try_mul(scalar_if_single(n.x(2)?)?)?;
+    let [a, scale, zero] = n.x(0)?.quantize_dynamically()?;
+    let weight_scale = scalar_if_single(n.x(2)?)?;
     let bytes = Bytes { tensor: a.clone(), element: ElementType::U8, is_signed: false };
     if let Some(weight) = Weight::of(n, [1, 3])?
         && let input = Input::new(bytes, Some(zero.clone()))?
         && let Some(product) = Product::matmul(Some(input), Some(weight), false)?
     {
-        return product.scaled(&scale, n.maybe(4)?.as_ref(), DType::F32);
+        return product.scaled(&[&scale, &weight_scale], n.maybe(4)?.as_ref(), DType::F32);
     }
     let sums = exact_product(&a.to(DType::F32)?.try_sub(zero)?, &centred(n, [1, 3], Ok)?)?;
-    plus(n, sums.to(DType::F32)?.try_mul(scale)?, 4)
+    plus(n, sums.to(DType::F32)?.try_mul(scale.try_mul(weight_scale)?)?, 4)
 }
 
 fn gemm(n: &Call) -> Result<Vec<Value>> {

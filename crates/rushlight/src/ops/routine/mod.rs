@@ -1,6 +1,7 @@
 //! Running the CPU's [routines](rushlight_cpu::routine) on tensors of any device, as host ops.
 
 pub(crate) mod ctc;
+pub(super) mod quantize;
 pub(super) mod resample;
 pub(super) mod select;
 
