@@ -4,7 +4,7 @@
 use core::array::from_fn;
 use core::ops::Range;
 
-use rushlight_kernel::{Layout, Result, Shape, Spec};
+use rushlight_kernel::{Layout, Result, Shape, Spec, merge_dims};
 use smallvec::SmallVec;
 
 /// The innermost loop.
@@ -39,30 +39,31 @@ pub(crate) struct Nest {
 impl Nest {
     /// Loops over `dims`, innermost first. Those that every operand steps through evenly are
     /// merged, except that the first `apart` stay as they are.
-    pub fn new(operands: &[Operand], dims: impl Iterator<Item = usize>, apart: usize) -> Self {
+    pub fn new(operands: &[Operand], mut dims: impl Iterator<Item = usize>, apart: usize) -> Self {
         let mut nest = Self { operands: operands.len(), ..Self::default() };
         nest.table.extend(operands.iter().map(|(layout, size)| (layout.offset * size) as isize));
-        for dim in dims {
-            let (size, depth) = (operands[0].0.shape[dim], nest.depth());
-            let strides = operands.iter().map(|&(layout, element)| match size {
-                1 => 0,
-                _ => layout.strides[dim] * element as isize,
-            });
-            if depth >= apart && size == 1 {
-                continue;
-            }
-            let reach = |stride| stride * nest.sizes[depth - 1] as isize;
-            if depth > apart && nest.strides(depth - 1).iter().map(reach).eq(strides.clone()) {
-                nest.sizes[depth - 1] *= size;
-            } else {
-                nest.sizes.push(size);
-                nest.table.extend(strides);
-            }
+        let shape = &operands[0].0.shape;
+        for dim in dims.by_ref().take(apart) {
+            nest.add_loop(operands, dim, shape[dim]);
+        }
+        for &merged in &merge_dims(shape, operands.iter().map(|&(layout, _)| layout), dims) {
+            nest.add_loop(operands, merged.innermost, merged.size);
         }
         while nest.depth() < 2 {
             nest.add_unit_loop();
         }
         nest
+    }
+
+    /// Adds an outermost loop that takes `size` steps along `dim`.
+    #[inline]
+    fn add_loop(&mut self, operands: &[Operand], dim: usize, size: usize) {
+        if size == 1 {
+            return self.add_unit_loop();
+        }
+        self.sizes.push(size);
+        let stride = |&(layout, element): &Operand| layout.strides[dim] * element as isize;
+        self.table.extend(operands.iter().map(stride));
     }
 
     /// Adds an outermost loop that runs once.

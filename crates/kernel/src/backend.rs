@@ -6,7 +6,7 @@
 use alloc::boxed::Box;
 use core::pin::Pin;
 
-use crate::{Buffer, Call, Result};
+use crate::{Buffer, Call, Extensions, Result};
 
 /// One device. It lives as long as the program, and may be called from many threads.
 ///
@@ -27,7 +27,7 @@ pub unsafe trait Backend: Send + Sync {
     fn allocate(&self, bytes: usize) -> Result<usize>;
 
     /// If handles are addresses, so that a part of a buffer can serve as a buffer of its own, the
-    /// number that its offset and the room left for it must be multiples of.
+    /// number that its offset and the size reserved for it must be multiples of.
     fn alignment(&self) -> Option<usize> {
         None
     }
@@ -38,13 +38,13 @@ pub unsafe trait Backend: Send + Sync {
     /// `handle` came from `allocate(bytes)` on this backend, and is not used again.
     unsafe fn release(&self, handle: usize, bytes: usize);
 
-    /// What [`Buffer::write`] does, once it has checked its arguments.
+    /// Copies `bytes` from the host to `start` bytes into the buffer.
     ///
     /// # Safety
     /// The buffer is this backend's, the range lies in it, and `start` is a multiple of 4.
     unsafe fn write(&self, buffer: &mut Buffer, start: usize, bytes: &[u8]) -> Result<()>;
 
-    /// What [`Buffer::read`] does, once it has checked its arguments.
+    /// Waits for earlier work, then fills `bytes` from `start` bytes into the buffer.
     ///
     /// # Safety
     /// The buffer is this backend's, and the range lies in it.
@@ -71,7 +71,7 @@ pub unsafe trait Backend: Send + Sync {
     /// at most adds a bias.
     fn accepts(&self, call: &Call) -> bool;
 
-    /// The forms of call that it may be offered, beyond those that every backend must judge.
+    /// The further forms of call that a compiled plan may offer it. By default there are none.
     fn extensions(&self) -> Extensions {
         Extensions::default()
     }
@@ -113,24 +113,6 @@ pub unsafe trait Backend: Send + Sync {
 
     /// Returns cached memory to the system.
     fn empty_cache(&self) {}
-}
-
-/// Forms of call that only the optimiser of plans makes, and only for a backend that asks for them.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Extensions {
-    /// Batches of maps that have millions of elements, since a launch takes as long as those do.
-    pub large_batches: bool,
-    /// A [reduce](crate::Op::Reduce) whose first outputs have the inputs' shape, unlike its last.
-    /// They hold their results as a map's do.
-    pub storing_reduce: bool,
-    /// A row kernel with [`Row::summed`](crate::Row::summed).
-    pub row_sums: bool,
-    /// A row kernel with [`Row::overwrites`](crate::Row::overwrites).
-    pub row_in_place: bool,
-    /// Convolutions whose weights, and their gradients, are channels-last where that costs nothing.
-    pub channels_last_weights: bool,
-    /// Attention's backward with `dq`, `dk` and `dv` as views of one buffer, which do not overlap.
-    pub interleaved_gradients: bool,
 }
 
 /// A read that is under way.

@@ -3,6 +3,12 @@
 //!
 //! Arguments are trusted: the caller has checked them and reported any mistake.
 
+mod addresses;
+#[cfg(test)]
+mod tests;
+
+use core::cmp::Reverse;
+
 use smallvec::{SmallVec, smallvec};
 
 use crate::DType;
@@ -27,7 +33,8 @@ pub struct Layout {
 // Layouts are cloned for every op, and `SmallVec::clone` goes element by element.
 impl Clone for Layout {
     fn clone(&self) -> Self {
-        let (shape, strides) = (Shape::from_slice(&self.shape), Strides::from_slice(&self.strides));
+        let shape = Shape::from_slice(&self.shape);
+        let strides = Strides::from_slice(&self.strides);
         Self { shape, strides, offset: self.offset }
     }
 }
@@ -85,8 +92,12 @@ impl Layout {
         if self.shape.contains(&0) {
             return 0;
         }
-        let reach = self.dims().map(|(size, stride)| (size - 1).saturating_mul(stride.max(0) as _));
-        reach.fold(self.offset + 1, usize::saturating_add)
+        let mut extent = self.offset + 1;
+        for (size, stride) in self.dims() {
+            let reach = (size - 1).saturating_mul(stride.max(0) as usize);
+            extent = extent.saturating_add(reach);
+        }
+        extent
     }
 
     /// The size and stride of each dimension.
@@ -97,16 +108,14 @@ impl Layout {
     /// Whether the elements lie in row-major order without gaps, starting at `offset`.
     pub fn is_contiguous(&self) -> bool {
         let mut step = 1;
-        self.dims().rev().all(|(size, stride)| {
-            let fits = size == 1 || stride == step;
+        for (size, stride) in self.dims().rev() {
+            if size != 1 && stride != step {
+                // An empty array is contiguous, whatever its strides.
+                return self.shape.contains(&0);
+            }
             step *= size as isize;
-            fits
-        }) || self.shape.contains(&0)
-    }
-
-    /// Whether some order of the dimensions is contiguous.
-    pub fn is_dense(&self) -> bool {
-        self.is_contiguous() || self.permute(&self.order()).is_contiguous()
+        }
+        true
     }
 
     /// Whether one stored element stands for several.
@@ -114,72 +123,57 @@ impl Layout {
         self.dims().any(|(size, stride)| size > 1 && stride == 0)
     }
 
-    /// Whether both layouts give every element the same address.
-    pub fn matches(&self, other: &Self) -> bool {
-        (&self.shape, self.offset) == (&other.shape, other.offset)
-            && self.dims().zip(&other.strides).all(|((size, a), &b)| size <= 1 || a == b)
-    }
-
     /// The dimensions from outermost in memory to innermost. Those whose stride says nothing,
     /// being broadcast or of size 1, keep their place.
     pub fn order(&self) -> Shape {
-        let telling = |dim: &usize| self.shape[*dim] > 1 && self.strides[*dim] != 0;
-        let mut sorted: Shape = (0..self.rank()).filter(telling).collect();
-        sorted.sort_by_key(|&dim| core::cmp::Reverse(self.strides[dim].unsigned_abs()));
-        let mut sorted = sorted.into_iter();
-        (0..self.rank()).filter_map(|d| if telling(&d) { sorted.next() } else { Some(d) }).collect()
+        let has_stride = |dim: &usize| self.shape[*dim] > 1 && self.strides[*dim] != 0;
+        let mut sorted: Shape = (0..self.rank()).filter(has_stride).collect();
+        sorted.sort_by_key(|&dim| Reverse(self.strides[dim].unsigned_abs()));
+
+        let mut order: Shape = (0..self.rank()).collect();
+        for (place, dim) in (0..self.rank()).filter(has_stride).zip(sorted) {
+            order[place] = dim;
+        }
+        order
     }
 
     /// A dense layout of `shape` whose dimensions nest as this one's do. This is how
-    /// channels-last order passes from an op's input to its output.
+    /// channels-last order, where the shape says NCHW but a pixel's channels lie side by side,
+    /// passes from an op's input to its output.
     pub fn dense_like(&self, shape: &[usize]) -> Self {
-        match self.is_contiguous() {
-            true => Self::contiguous(shape),
-            false => Self::dense(shape, self.order().into_iter()),
+        if self.is_contiguous() {
+            return Self::contiguous(shape);
         }
+        Self::dense(shape, self.order().into_iter())
     }
+}
 
-    /// The address of the element at `index`.
-    pub fn address(&self, index: &[usize]) -> usize {
-        let steps = index.iter().zip(&self.strides).map(|(&i, &stride)| i as isize * stride);
-        self.offset.wrapping_add_signed(steps.sum())
-    }
-
-    /// Calls `visit` with each index, in row-major order.
-    pub fn for_each_index(&self, mut visit: impl FnMut(&[usize])) {
-        let mut index: Shape = smallvec![0; self.rank()];
-        for _ in 0..self.numel() {
-            visit(&index);
-            for dim in (0..self.rank()).rev() {
-                index[dim] = (index[dim] + 1) % self.shape[dim];
-                if index[dim] != 0 {
-                    break;
-                }
-            }
-        }
-    }
-
+// The six views.
+impl Layout {
     /// The same elements in row-major order under another shape, unless that needs a copy.
     pub fn reshape(&self, shape: &[usize]) -> Option<Self> {
         let mut result = Self { offset: self.offset, ..Self::contiguous(shape) };
         if self.is_contiguous() {
             return Some(result);
         }
-        // Deal the new dimensions out of runs of old ones that step evenly, innermost first.
-        let mut old = self.dims().rev().filter(|&(size, _)| size != 1);
-        let (mut left, mut step) = (1, 0);
+        // Each new dimension must be a factor of one merged dimension, or it has no one stride.
+        let innermost_first = (0..self.rank()).rev();
+        let mut merged = merge_dims(&self.shape, [self].into_iter(), innermost_first).into_iter();
+        // The part of the current one that has not been dealt out yet, and its stride.
+        let mut remaining = 1;
+        let mut stride = 0;
         for (dim, &size) in shape.iter().enumerate().rev() {
-            while left % size != 0 {
-                let (next_size, next_stride) = old.next()?;
-                if left == 1 {
-                    step = next_stride;
-                } else if next_stride != step * left as isize {
-                    return None;
-                }
-                left *= next_size;
+            if remaining == 1 && size != 1 {
+                let next = merged.next()?;
+                remaining = next.size;
+                stride = self.strides[next.innermost];
             }
-            result.strides[dim] = step;
-            (left, step) = (left / size, step * size as isize);
+            if !remaining.is_multiple_of(size) {
+                return None;
+            }
+            result.strides[dim] = stride;
+            remaining /= size;
+            stride *= size as isize;
         }
         Some(result)
     }
@@ -216,109 +210,51 @@ impl Layout {
 
     /// Reverses `dim`.
     pub fn flip(&self, dim: usize) -> Self {
-        let mut result = self.slice(dim, self.shape[dim].saturating_sub(1), self.shape[dim], 1);
+        let size = self.shape[dim];
+        let mut result = self.slice(dim, size.saturating_sub(1), size, 1);
         result.strides[dim] *= -1;
         result
-    }
-
-    /// This layout, sliced, flipped, split and permuted just as `dense` must be to give `view`.
-    /// `dense` has this layout's shape and no offset. There is none if `view` runs on from one
-    /// dimension of `dense` into another.
-    pub fn seen_as(&self, dense: &Self, view: &Self) -> Option<Self> {
-        let coordinate = |(size, stride): (usize, isize)| {
-            if size > 1 { view.offset / stride as usize % size } else { 0 }
-        };
-        let origin: Shape = dense.dims().map(coordinate).collect();
-        let mut least = origin.clone();
-        let mut greatest = origin.clone();
-        let mut strides = Strides::new();
-        for (size, stride) in view.dims() {
-            if size <= 1 || stride == 0 {
-                strides.push(0);
-                continue;
-            }
-            let divides = |&dim: &usize| dense.shape[dim] > 1 && stride % dense.strides[dim] == 0;
-            let dim = (0..dense.rank()).filter(divides).max_by_key(|&dim| dense.strides[dim])?;
-            let step = stride / dense.strides[dim];
-            let reach = (size - 1) * step.unsigned_abs();
-            if step > 0 {
-                greatest[dim] += reach;
-            } else {
-                least[dim] = least[dim].checked_sub(reach)?;
-            }
-            strides.push(step * self.strides[dim]);
-        }
-        let is_inside = greatest.iter().zip(&dense.shape).all(|(last, size)| last < size);
-        let offset = self.address(&origin);
-        is_inside.then(|| Self { shape: view.shape.clone(), strides, offset })
     }
 
     /// Sliding windows along `dim`, which then counts them; a new last dimension runs through one.
     pub fn window(&self, dim: usize, size: usize, step: usize, dilation: usize) -> Self {
         let span = (size * dilation + 1).saturating_sub(dilation);
-        let mut result = self.slice(dim, 0, (self.shape[dim] - span) / step + 1, step);
+        let count = (self.shape[dim] - span) / step + 1;
+        let mut result = self.slice(dim, 0, count, step);
         result.shape.push(size);
         result.strides.push(self.strides[dim] * dilation as isize);
         result
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use alloc::vec::Vec;
+/// Neighbouring dimensions that one loop can walk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MergedDim {
+    /// The product of their sizes.
+    pub size: usize,
+    /// The innermost of them, whose stride is the loop's.
+    pub innermost: usize,
+}
 
-    use super::*;
-
-    fn addresses(layout: &Layout) -> Vec<usize> {
-        let mut found = Vec::new();
-        layout.for_each_index(|index| found.push(layout.address(index)));
-        found
-    }
-
-    #[test]
-    fn a_reshaped_view_visits_the_same_addresses() {
-        let base = Layout::contiguous(&[4, 6, 2]);
-        let views = [
-            base.permute(&[1, 0, 2]),
-            base.flip(0).flip(1).flip(2),
-            Layout::contiguous(&[4, 6, 4]).slice(2, 1, 2, 2),
-            Layout::contiguous(&[2]).expand(&[4, 6, 2]),
-        ];
-        let shapes: [&[usize]; 5] = [&[48], &[24, 2], &[2, 2, 12], &[6, 1, 2, 2, 2], &[3, 16, 1]];
-        let mut without_copy = 0;
-        for (view, shape) in views.iter().flat_map(|view| shapes.map(|shape| (view, shape))) {
-            if let Some(reshaped) = view.reshape(shape) {
-                assert_eq!(addresses(&reshaped), addresses(view), "{view:?} as {shape:?}");
-                without_copy += 1;
-            }
+/// Merges each of `dims` into the one before it, wherever all `layouts` step evenly from one to
+/// the other. Both lists are innermost first. Dimensions of size 1 in `shape` are left out.
+#[inline]
+pub fn merge_dims<'a>(
+    shape: &[usize],
+    layouts: impl Iterator<Item = &'a Layout> + Clone,
+    dims: impl Iterator<Item = usize>,
+) -> SmallVec<[MergedDim; 5]> {
+    let continues = |inner: MergedDim, dim: usize| {
+        layouts.clone().all(|Layout { strides, .. }| {
+            strides[dim] == strides[inner.innermost].wrapping_mul(inner.size as isize)
+        })
+    };
+    let mut merged = SmallVec::<[MergedDim; 5]>::new();
+    for dim in dims.filter(|&dim| shape[dim] != 1) {
+        match merged.last_mut() {
+            Some(inner) if continues(*inner, dim) => inner.size *= shape[dim],
+            _ => merged.push(MergedDim { size: shape[dim], innermost: dim }),
         }
-        assert_eq!(without_copy, 13);
     }
-
-    #[test]
-    fn channels_last_order_survives_a_change_of_size() {
-        let image = Layout::dense(&[2, 3, 4, 5], [0, 2, 3, 1].into_iter());
-        assert!(image.is_dense() && !image.is_contiguous());
-        assert_eq!(image.dense_like(&[2, 3, 2, 2]).strides[..], [12, 1, 6, 3]);
-    }
-
-    #[test]
-    fn a_layout_follows_the_view_of_another_unless_that_crosses_dimensions() {
-        let dense = Layout::contiguous(&[3, 16]);
-        let other = Layout::contiguous(&[40, 3]).slice(0, 5, 16, 2).permute(&[1, 0]).flip(0);
-        let heads = |layout: &Layout| {
-            let split = layout.slice(1, 4, 12, 1).reshape(&[3, 2, 2, 3]).expect("a view");
-            split.flip(2).permute(&[1, 0, 2, 3])
-        };
-        let seen = other.seen_as(&dense, &heads(&dense)).expect("a layout");
-        assert_eq!(addresses(&seen), addresses(&heads(&other)));
-        let flat = Layout::contiguous(&[48]);
-        assert!(other.seen_as(&dense, &flat.slice(0, 12, 8, 1)).is_none());
-        assert!(other.seen_as(&dense, &flat.slice(0, 12, 8, 1).flip(0)).is_none());
-    }
-
-    #[test]
-    fn windows_overlap_and_dilate() {
-        assert_eq!(addresses(&Layout::contiguous(&[7]).window(0, 2, 2, 3)), [0, 3, 2, 5]);
-    }
+    merged
 }

@@ -1,11 +1,11 @@
 //! The nine kernels that make a complete backend. What each does is stated here, and shown by
 //! the [reference backend](crate::Reference).
 
-use alloc::vec::Vec;
-use core::ops::Range;
+mod properties;
 
-use crate::program::{Binary, Builder};
-use crate::{DType, Layout, Named, Program, Scalar};
+use alloc::vec::Vec;
+
+use crate::{Layout, Named, Program};
 
 /// One unit of work for a backend.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,8 +34,8 @@ pub enum Op {
 
     /// `[.., m, k]` times `[.., k, n]`, of one dtype other than bool and one batch shape.
     ///
-    /// The product, in the widened type, is input 0 of the epilogue. The call's inputs after the
-    /// first two are the epilogue's others. They and the outputs are `[.., m, n]`.
+    /// The map is its *epilogue*, whose input 0 is the product, in the widened type. The call's
+    /// inputs after the first two are the epilogue's others. They and the outputs are `[.., m, n]`.
     Matmul(Map),
 
     /// `out[.., i, ..] = source[.., index[.., i, ..], ..]`, from `source` and an i64 `index`.
@@ -81,65 +81,8 @@ pub enum Op {
         dilation: usize,
     },
 
-    /// A fused op that a backend may decline.
+    /// A fused op that a backend may decline, such as convolution, attention or layer norm.
     Named(Named),
-}
-
-impl Op {
-    /// The kernel's name, for profiles and listings.
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Map(_) => "map",
-            Self::Reduce(..) => "reduce",
-            Self::Scan { .. } => "scan",
-            Self::Matmul(_) => "matmul",
-            Self::Gather { .. } => "gather",
-            Self::Scatter { .. } => "scatter",
-            Self::WriteSlice(_) => "write_slice",
-            Self::Sort { .. } => "sort",
-            Self::Fold { .. } => "fold",
-            Self::Named(named) => named.name(),
-        }
-    }
-
-    /// The map applied to the result, for ops that contract their first two inputs.
-    pub fn epilogue(&self) -> Option<&Map> {
-        match self {
-            Self::Matmul(map)
-            | Self::Named(Named::Conv(_, map) | Named::ConvBackwardInput(_, map))
-            | Self::Named(Named::IntegerMatmul(_, map) | Named::IntegerConv(_, _, map))
-            | Self::Named(Named::QuantizedMatmul(_, map)) => Some(map),
-            _ => None,
-        }
-    }
-
-    /// As [`Self::epilogue`].
-    pub fn epilogue_mut(&mut self) -> Option<&mut Map> {
-        match self {
-            Self::Matmul(map)
-            | Self::Named(Named::Conv(_, map) | Named::ConvBackwardInput(_, map))
-            | Self::Named(Named::IntegerMatmul(_, map) | Named::IntegerConv(_, _, map))
-            | Self::Named(Named::QuantizedMatmul(_, map)) => Some(map),
-            _ => None,
-        }
-    }
-
-    /// The inputs, out of `inputs`, whose buffer may also be that of output number `output`.
-    /// Each of their elements is read before any output's element at that index is written.
-    pub fn overwritable(&self, output: usize, inputs: usize) -> Range<usize> {
-        match self {
-            Self::Map(map) => {
-                let group = output / map.program.outputs.len();
-                group * map.program.inputs..(group + 1) * map.program.inputs
-            }
-            Self::Scatter { .. } => 0..1,
-            Self::Named(Named::Row(row)) if row.overwrites && output == 0 => 0..1,
-            Self::WriteSlice(write) if write.background == Background::Input => 0..1,
-            Self::Named(Named::Projections(projections)) => projections.overwritable(output),
-            op if op.epilogue().is_some() => 2..inputs,
-            _ => 0..0,
-        }
-    }
 }
 
 /// A scalar program, ready to run over arrays.
@@ -150,20 +93,6 @@ pub struct Map {
     /// Operands without a buffer, whose value is the address that the layout gives an element.
     /// Ranges, masks and random numbers start from these.
     pub counters: Vec<Layout>,
-}
-
-impl Map {
-    /// Passes on its one input.
-    pub fn identity(dtype: DType) -> Self {
-        let builder = Builder::default();
-        builder.finish([builder.input(dtype)]).into()
-    }
-
-    /// Whether it only passes on its one input.
-    pub fn is_identity(&self) -> bool {
-        let program = &self.program;
-        program.inputs == 1 && program.outputs.len() == 1 && program.passes_on(0) == Some(0)
-    }
 }
 
 impl From<Program> for Map {
@@ -189,36 +118,6 @@ pub enum Reduction {
     ArgMax,
     /// As `ArgMax`, for the least.
     ArgMin,
-}
-
-impl Reduction {
-    /// The operation that joins two values.
-    pub fn combine(self) -> Binary {
-        match self {
-            Self::Sum => Binary::Add,
-            Self::Prod => Binary::Mul,
-            Self::Max | Self::ArgMax => Binary::Max,
-            Self::Min | Self::ArgMin => Binary::Min,
-        }
-    }
-
-    /// Whether the result is a position rather than a value.
-    pub fn gives_position(self) -> bool {
-        matches!(self, Self::ArgMax | Self::ArgMin)
-    }
-
-    /// The value of the widened `dtype` that combines with any other to give that other.
-    pub fn identity(self, dtype: DType) -> Scalar {
-        let dtype = dtype.widened();
-        let value = match self.combine() {
-            Binary::Add => 0.0,
-            Binary::Mul => 1.0,
-            Binary::Max if dtype == DType::Bool => 0.0,
-            Binary::Max => f64::NEG_INFINITY,
-            _ => f64::INFINITY,
-        };
-        Scalar::Float(value).cast(dtype)
-    }
 }
 
 /// Concatenation, padding, slice assignment, and the gradient of any number of slices.

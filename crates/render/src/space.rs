@@ -1,7 +1,7 @@
 //! A GPU thread knows only its number, and pays a division for each dimension to find its
 //! elements. So dimensions that every operand steps through evenly are first merged.
 
-use rushlight_kernel::{Layout, Shape, Strides};
+use rushlight_kernel::{Layout, Shape, Strides, merge_dims};
 
 /// Some dimensions that several operands walk together, merged into as few as possible.
 ///
@@ -19,23 +19,15 @@ impl Space {
     /// Walks `dims` of the layouts, outermost first, with the sizes that the first layout has.
     /// Merging does not change the order in which points are numbered.
     pub fn new(layouts: &[&Layout], dims: impl IntoIterator<Item = usize>) -> Self {
-        let mut space = Self { sizes: Shape::new(), strides: vec![Strides::new(); layouts.len()] };
-        for dim in dims {
-            let size = layouts[0].shape[dim];
-            if size == 1 {
-                continue;
-            }
-            let continues = |(strides, layout): (&Strides, &&Layout)| {
-                strides.last() == Some(&layout.strides[dim].wrapping_mul(size as isize))
-            };
-            let merges = space.strides.iter().zip(layouts).all(continues);
-            let outer = if merges { space.sizes.pop() } else { None };
-            space.sizes.push(outer.unwrap_or(1) * size);
-            for (strides, layout) in space.strides.iter_mut().zip(layouts) {
-                strides.truncate(space.sizes.len() - 1);
-                strides.push(layout.strides[dim]);
-            }
-        }
+        let dims = Shape::from_iter(dims);
+        let merged = merge_dims(&layouts[0].shape, layouts.iter().copied(), dims.into_iter().rev());
+        let strides_of = |layout: &&Layout| {
+            merged.iter().rev().map(|dim| layout.strides[dim.innermost]).collect()
+        };
+        let mut space = Self {
+            sizes: merged.iter().rev().map(|dim| dim.size).collect(),
+            strides: layouts.iter().map(strides_of).collect(),
+        };
         if space.sizes.is_empty() {
             space.sizes.push(1);
             space.strides.iter_mut().for_each(|strides| strides.push(0));

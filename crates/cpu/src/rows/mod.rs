@@ -17,7 +17,7 @@ use core::slice;
 
 use launch::Rows;
 use rushlight_kernel::row::{Formula, Per};
-use rushlight_kernel::{Call, DType, Launch, Layout, Map, Result, Row, Spec};
+use rushlight_kernel::{Call, DType, Launch, Layout, Map, Result, Row, Spec, merge_dims};
 
 use streams::Prefetcher;
 
@@ -117,14 +117,11 @@ fn stride(spec: &Spec, per: Per) -> Option<isize> {
     if !is_adjacent || !is_readable {
         return None;
     }
-    let (mut step, mut count) = (None, 1);
-    for dim in (0..leading).rev().filter(|&dim| shape[dim] != 1) {
-        if strides[dim] != *step.get_or_insert(strides[dim]) * count {
-            return None;
-        }
-        count *= shape[dim] as isize;
+    match merge_dims(shape, [&spec.layout].into_iter(), (0..leading).rev())[..] {
+        [] => Some(0),
+        [rows] => Some(strides[rows.innermost] * spec.dtype.size() as isize),
+        _ => None,
     }
-    Some(step.unwrap_or(0) * spec.dtype.size() as isize)
 }
 
 /// The loops of one formula, on some rows. A result per column is added to.

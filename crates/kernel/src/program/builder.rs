@@ -9,8 +9,11 @@ use smallvec::SmallVec;
 use super::{Binary, Expr, Instruction, MAX_ARGS, Opcode, Program, Register, Unary};
 use crate::{DType, Scalar};
 
-/// The results of a program that has been replayed into a builder.
+/// A short list of values.
 pub type Exprs<'a> = SmallVec<[Expr<'a>; 8]>;
+
+/// Room for most eager ops, which have a few inputs, a constant or two, and one operation.
+const USUAL_INSTRUCTIONS: usize = 8;
 
 /// A program under construction.
 #[derive(Debug)]
@@ -28,12 +31,14 @@ impl Default for Builder {
 impl Builder {
     /// Starts a program whose first `inputs` inputs are already counted.
     pub fn with_inputs(inputs: usize) -> Self {
-        Self { inputs: Cell::new(inputs), instructions: RefCell::new(Vec::with_capacity(8)) }
+        let instructions = Vec::with_capacity(USUAL_INSTRUCTIONS);
+        Self { inputs: Cell::new(inputs), instructions: RefCell::new(instructions) }
     }
 
     /// Adds an input whose elements are stored as `dtype`.
     pub fn input(&self, dtype: DType) -> Expr<'_> {
-        let number = self.inputs.replace(self.inputs.get() + 1);
+        let number = self.inputs.get();
+        self.inputs.set(number + 1);
         self.push(Opcode::Input(number), dtype.widened(), &[])
     }
 
@@ -56,56 +61,36 @@ impl Builder {
         if let Opcode::Cast(dtype) = opcode {
             return self.cast(args[0], dtype);
         }
-        let conditions = usize::from(opcode == Opcode::Select);
-        let widest = args[conditions..].iter().map(|&arg| self.instruction(arg).dtype).max();
-        let widest = widest.expect("an opcode with arguments");
-        let dtype = match opcode {
-            Opcode::Unary(Unary::Not) | Opcode::Binary(Binary::And | Binary::Or | Binary::Xor) => {
-                widest.min(DType::I64)
-            }
-            Opcode::Binary(Binary::Shl | Binary::Shr | Binary::Threefry) => DType::I64,
-            Opcode::Select | Opcode::Binary(Binary::Max | Binary::Min) => widest,
-            Opcode::Binary(op) if op.compares() => widest,
-            Opcode::Binary(op) if op != Binary::Atan2 => widest.max(DType::I64),
-            Opcode::Unary(Unary::Neg | Unary::Abs | Unary::Relu) => widest.max(DType::I64),
-            _ => widest.max(DType::F32),
-        };
-        let wanted = |i| if i < conditions { DType::Bool } else { dtype };
-        let args: Exprs = args.iter().enumerate().map(|(i, &x)| self.cast(x, wanted(i))).collect();
-        let compares = matches!(opcode, Opcode::Binary(op) if op.compares());
-        self.push(opcode, if compares { DType::Bool } else { dtype }, &args)
+        // A select's condition is a bool, whatever its branches are.
+        let (conditions, values) = args.split_at(usize::from(opcode == Opcode::Select));
+        let widest = values.iter().map(|&value| self.instruction(value).dtype).max();
+        let dtype = argument_dtype(opcode, widest.expect("an opcode with arguments"));
+
+        let conditions = conditions.iter().map(|&condition| self.cast(condition, DType::Bool));
+        let values = values.iter().map(|&value| self.cast(value, dtype));
+        let args: Exprs = conditions.chain(values).collect();
+        match opcode {
+            Opcode::Binary(op) if op.compares() => self.push(opcode, DType::Bool, &args),
+            _ => self.push(opcode, dtype, &args),
+        }
     }
 
     fn cast<'a>(&'a self, value: Expr<'a>, dtype: DType) -> Expr<'a> {
         let instruction = self.instruction(value);
+        if instruction.dtype == dtype || instruction.opcode == Opcode::Cast(dtype) {
+            return value;
+        }
         match instruction.constant() {
-            _ if instruction.dtype == dtype || instruction.opcode == Opcode::Cast(dtype) => value,
             Some(constant) => self.constant(constant.cast(dtype), dtype),
             None => self.push(Opcode::Cast(dtype), dtype.widened(), &[value]),
         }
     }
 
-    /// Copies another program into this one and returns its results. `replace` sees each
-    /// instruction with its copied arguments, and may give a value to stand for it.
-    pub fn replay<'a>(
-        &'a self,
-        program: &Program,
-        mut replace: impl FnMut(&Instruction, &[Expr<'a>]) -> Option<Expr<'a>>,
-    ) -> Exprs<'a> {
-        let mut values = SmallVec::<[Expr; 16]>::new();
-        for step in &program.instructions {
-            let args: Exprs = step.args().map(|arg| values[arg]).collect();
-            let value = replace(step, &args);
-            values.push(value.unwrap_or_else(|| self.push(step.opcode, step.dtype, &args)));
-        }
-        program.outputs.iter().map(|&output| values[output]).collect()
-    }
-
-    /// The program that computes `outputs`. This uses up what was recorded.
+    /// The program that computes `outputs`, and nothing else. This uses up what was recorded.
     pub fn finish<'a>(&'a self, outputs: impl IntoIterator<Item = Expr<'a>>) -> Program {
         let outputs = outputs.into_iter().map(|output| self.register(output)).collect();
-        Program { inputs: self.inputs.get(), instructions: self.instructions.take(), outputs }
-            .pruned()
+        let instructions = self.instructions.take();
+        Program { inputs: self.inputs.get(), instructions, outputs }.without_dead_code()
     }
 
     pub(super) fn instruction(&self, value: Expr) -> Instruction {
@@ -117,17 +102,37 @@ impl Builder {
         value.register as Register
     }
 
+    /// Records an instruction as it is given, unless the same one is there already.
     pub(super) fn push(&self, opcode: Opcode, dtype: DType, args: &[Expr]) -> Expr<'_> {
         let mut instruction = Instruction { opcode, dtype, args: [0; MAX_ARGS] };
-        instruction.args.iter_mut().zip(args).for_each(|(slot, arg)| *slot = arg.register);
-        // A twin can only lie after the last argument, which keeps long chains linear.
-        let from = args.iter().map(|arg| arg.register as usize).max().unwrap_or(0);
+        for (register, arg) in instruction.args.iter_mut().zip(args) {
+            *register = arg.register;
+        }
+        // The same one can only lie after the last argument, which keeps long chains linear.
+        let last_arg = args.iter().map(|arg| arg.register as Register).max().unwrap_or(0);
         let mut instructions = self.instructions.borrow_mut();
-        let twin = instructions[from..].iter().position(|other| *other == instruction);
-        let register = twin.map(|at| from + at).unwrap_or_else(|| {
-            instructions.push(instruction);
-            instructions.len() - 1
-        });
+        let register = match instructions[last_arg..].iter().position(|old| *old == instruction) {
+            Some(distance) => last_arg + distance,
+            None => {
+                instructions.push(instruction);
+                instructions.len() - 1
+            }
+        };
         Expr { builder: self, register: register as u32 }
+    }
+}
+
+/// The type that `opcode` takes its arguments in, given the `widest` of theirs.
+fn argument_dtype(opcode: Opcode, widest: DType) -> DType {
+    match opcode {
+        Opcode::Unary(Unary::Not) => widest.min(DType::I64),
+        Opcode::Binary(Binary::And | Binary::Or | Binary::Xor) => widest.min(DType::I64),
+        Opcode::Binary(Binary::Shl | Binary::Shr | Binary::Threefry) => DType::I64,
+        Opcode::Select | Opcode::Binary(Binary::Max | Binary::Min) => widest,
+        Opcode::Binary(op) if op.compares() => widest,
+        Opcode::Binary(Binary::Atan2) => widest.max(DType::F32),
+        Opcode::Binary(_) => widest.max(DType::I64),
+        Opcode::Unary(Unary::Neg | Unary::Abs | Unary::Relu) => widest.max(DType::I64),
+        _ => widest.max(DType::F32),
     }
 }

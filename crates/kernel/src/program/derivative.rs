@@ -23,61 +23,45 @@ impl Program {
     /// gradients have the dtypes that the outputs are `stored` as, which need not be those that
     /// they are computed in.
     pub fn gradient(&self, wanted: &[usize], stored: &[DType]) -> Self {
-        let program = self.expand_calls(|function| !has_rule(function));
-        let (inputs, outputs) = (self.inputs, self.outputs.len());
-        let builder = Builder::with_inputs(inputs + 2 * outputs);
+        // A function with no rule below is differentiated through its definition.
+        let lacks_rule = |function| function != Function::Sigmoid && slope(function).is_none();
+        if self.calls_any(lacks_rule) {
+            return self.expand_calls(lacks_rule).gradient(wanted, stored);
+        }
+        let first_output = self.inputs;
+        let first_gradient = first_output + self.outputs.len();
+        let builder = Builder::with_inputs(first_gradient + self.outputs.len());
         // An output or its gradient, from memory and back in the type that it was computed in.
-        let read = |first: usize, output: usize| {
+        let load = |first: usize, output: usize| {
             let loaded = builder.push(Opcode::Input(first + output), stored[output].widened(), &[]);
-            loaded.cast(program.output_dtype(output))
+            loaded.cast(self.output_dtype(output))
         };
-        let can_read_back = |output: &usize| self.survives_storing(*output, stored[*output]);
 
+        // Each value of the forward pass: computed again, unless a stored output already holds it.
         let mut values = SmallVec::<[Expr; 16]>::new();
-        for (register, step) in program.instructions.iter().enumerate() {
-            let args: Exprs = step.args().map(|arg| values[arg]).collect();
-            values.push(match program.output_holding(register).filter(can_read_back) {
-                Some(output) if !args.is_empty() => read(inputs, output),
-                _ => builder.push(step.opcode, step.dtype, &args),
+        for (register, instruction) in self.instructions.iter().enumerate() {
+            let args: Exprs = instruction.args().map(|arg| values[arg]).collect();
+            values.push(match self.output_to_read_back(register, stored) {
+                Some(output) => load(first_output, output),
+                None => builder.push(instruction.opcode, instruction.dtype, &args),
             });
         }
 
-        let has_gradient = |&output: &usize| {
-            program.output_dtype(output).is_floating_point() && stored[output].is_floating_point()
-        };
-        let gradients = wanted.iter().map(|&input| {
-            let terms = (0..outputs).filter(has_gradient).filter_map(|output| {
-                let seed = read(inputs + outputs, output);
-                program.carry(&values, input, seed, output)
-            });
-            let total = terms.reduce(|total, term| total + term);
-            total.unwrap_or_else(|| builder.constant(Scalar::Int(0), DType::F32))
-        });
-        builder.finish(gradients.collect::<Exprs>())
+        let mut gradients = Exprs::new();
+        for &input in wanted {
+            let mut total = None;
+            for (output, dtype) in stored.iter().enumerate() {
+                if dtype.is_floating_point() && self.output_dtype(output).is_floating_point() {
+                    let seed = load(first_gradient, output);
+                    total = sum(total, self.carry(&values, input, seed, output));
+                }
+            }
+            gradients.push(total.unwrap_or_else(|| builder.constant(Scalar::Int(0), DType::F32)));
+        }
+        builder.finish(gradients)
     }
 
-    /// Whether the gradient can read an output stored as `dtype`, in place of computing it again.
-    /// Rounding would spoil most derivatives, but ReLU's needs only the sign, which a half
-    /// type keeps.
-    fn survives_storing(&self, output: usize, dtype: DType) -> bool {
-        let result = &self.instructions[self.outputs[output]];
-        let is_relu = result.opcode == Opcode::Unary(Unary::Relu);
-        dtype == result.dtype || (is_relu && dtype.widened() == result.dtype)
-    }
-
-    /// An output that equals `register` wherever its derivative counts: itself, or a `select` that
-    /// is its only reader, and so discards it wherever the two differ.
-    fn output_holding(&self, register: usize) -> Option<usize> {
-        let output = |wanted| self.outputs.iter().position(|&output| output == wanted);
-        output(register).or_else(|| {
-            let steps = self.instructions.iter().enumerate().skip(register);
-            let mut readers = steps.filter(|(_, step)| step.args().any(|arg| arg == register));
-            let (reader, step) = readers.next().filter(|_| readers.next().is_none())?;
-            output(reader).filter(|_| step.opcode == Opcode::Select && step.arg(0) != register)
-        })
-    }
-
-    /// `seed` times the derivative of one output with respect to one input.
+    /// `seed` times the derivative of one output with respect to one input, by the chain rule.
     fn carry<'a>(
         &self,
         values: &[Expr<'a>],
@@ -86,20 +70,23 @@ impl Program {
         output: usize,
     ) -> Tangent<'a> {
         let mut tangents = SmallVec::<[Tangent; 16]>::new();
-        for (step, &y) in self.instructions[..=self.outputs[output]].iter().zip(values) {
-            let (x, dx) = (|i| values[step.arg(i)], |i| tangents[step.arg(i)]);
-            let moves = step.args().any(|arg| tangents[arg].is_some());
-            let tangent = match step.opcode {
+        for (instruction, &y) in self.instructions[..=self.outputs[output]].iter().zip(values) {
+            // The value of argument `i`, and its tangent.
+            let x = |i| values[instruction.arg(i)];
+            let dx = |i| tangents[instruction.arg(i)];
+            let depends_on_input = instruction.args().any(|arg| tangents[arg].is_some());
+
+            let tangent = match instruction.opcode {
                 Opcode::Input(number) => (number == input).then_some(seed),
-                _ if !moves || !step.dtype.is_floating_point() => None,
+                _ if !depends_on_input || !instruction.dtype.is_floating_point() => None,
                 Opcode::Counter(_) | Opcode::Constant(_) => None,
-                Opcode::Cast(_) => dx(0).map(|d| d.cast(step.dtype)),
+                Opcode::Cast(_) => dx(0).map(|d| d.cast(instruction.dtype)),
                 Opcode::Unary(op) => dx(0).and_then(|d| unary(op, x(0), y, d)),
                 Opcode::Call(function) => dx(0).and_then(|d| call(function, x(0), y, d)),
                 Opcode::Binary(op) => {
                     let left = dx(0).and_then(|d| binary_left(op, x(0), x(1), d));
                     let right = dx(1).and_then(|d| binary_right(op, x(0), x(1), y, d));
-                    left.into_iter().chain(right).reduce(|left, right| left + right)
+                    sum(left, right)
                 }
                 Opcode::Select => {
                     let or_zero = |i| dx(i).unwrap_or_else(|| y.constant(0));
@@ -108,7 +95,14 @@ impl Program {
             };
             tangents.push(tangent);
         }
-        tangents.pop().flatten()
+        tangents[self.outputs[output]]
+    }
+}
+
+fn sum<'a>(a: Tangent<'a>, b: Tangent<'a>) -> Tangent<'a> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a + b),
+        _ => a.or(b),
     }
 }
 
@@ -167,12 +161,13 @@ fn binary_right<'a>(op: Binary, a: Expr<'a>, b: Expr<'a>, y: Expr<'a>, d: Expr<'
     })
 }
 
+/// `value / (a² + b²)`, and 0 at the origin.
 fn over_squared_radius<'a>(value: Expr<'a>, a: Expr<'a>, b: Expr<'a>) -> Expr<'a> {
     let square = a * a + b * b;
     square.eq(0).select(0, value / square)
 }
 
-/// `d` times the derivative of `y = function(x)`, for the functions that [`has_rule`] lists.
+/// `d` times the derivative of `y = function(x)`.
 fn call<'a>(function: Function, x: Expr<'a>, y: Expr<'a>, d: Expr<'a>) -> Tangent<'a> {
     match function {
         Function::Sigmoid => Some(d * (y * (1 - y))),
@@ -180,6 +175,7 @@ fn call<'a>(function: Function, x: Expr<'a>, y: Expr<'a>, d: Expr<'a>) -> Tangen
     }
 }
 
+/// The function that is the derivative of this one, if it has an instruction too.
 fn slope(function: Function) -> Option<Function> {
     match function {
         Function::Silu => Some(Function::SiluSlope),
@@ -187,9 +183,4 @@ fn slope(function: Function) -> Option<Function> {
         Function::GeluTanh => Some(Function::GeluTanhSlope),
         _ => None,
     }
-}
-
-/// Functions without a rule are differentiated through their definitions.
-fn has_rule(function: Function) -> bool {
-    function == Function::Sigmoid || slope(function).is_some()
 }

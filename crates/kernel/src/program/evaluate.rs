@@ -3,45 +3,28 @@
 
 use alloc::vec::Vec;
 
-use super::{Binary, Instruction, Opcode, Program, Unary, threefry};
-use crate::{DType, Error, Result, Scalar};
+use super::{Binary, Opcode, Program, Unary, threefry};
+use crate::{Error, Result, Scalar};
 
 impl Program {
     /// The results for one element.
     pub fn evaluate(&self, inputs: &[Scalar], counters: &[i64]) -> Result<Vec<Scalar>> {
         let mut values: Vec<Scalar> = Vec::with_capacity(self.instructions.len());
-        for step in &self.instructions {
-            let arg = |i| values[step.arg(i)];
-            let value = match step.opcode {
+        for instruction in &self.instructions {
+            let arg = |i| values[instruction.arg(i)];
+            let value = match instruction.opcode {
                 Opcode::Input(input) => inputs[input],
                 Opcode::Counter(counter) => Scalar::Int(counters[counter]),
-                Opcode::Constant(bits) => constant(bits, step.dtype),
+                Opcode::Constant(_) => instruction.constant().expect("a constant"),
                 Opcode::Cast(dtype) => arg(0).cast(dtype),
                 Opcode::Unary(op) => op.evaluate(arg(0)),
                 Opcode::Binary(op) => op.evaluate(arg(0), arg(1))?,
                 Opcode::Select => arg(if arg(0).to_bool() { 1 } else { 2 }),
                 Opcode::Call(function) => Scalar::Float(function.apply(|i| arg(i).to_f64())),
             };
-            values.push(value.cast(step.dtype));
+            values.push(value.cast(instruction.dtype));
         }
         Ok(self.outputs.iter().map(|&output| values[output]).collect())
-    }
-}
-
-impl Instruction {
-    /// The value, if this is a constant.
-    pub fn constant(&self) -> Option<Scalar> {
-        match self.opcode {
-            Opcode::Constant(bits) => Some(constant(bits, self.dtype)),
-            _ => None,
-        }
-    }
-}
-
-fn constant(bits: u64, dtype: DType) -> Scalar {
-    match dtype.is_floating_point() {
-        true => Scalar::Float(f64::from_bits(bits)),
-        false => Scalar::Int(bits as i64).cast(dtype),
     }
 }
 
@@ -166,16 +149,19 @@ impl Binary {
     }
 }
 
+/// By repeated squaring.
 fn power(mut base: i64, exponent: i64) -> i64 {
     if exponent < 0 && base.unsigned_abs() != 1 {
         return 0;
     }
-    let (mut result, mut bits) = (1i64, exponent.unsigned_abs());
+    let mut result = 1i64;
+    let mut bits = exponent.unsigned_abs();
     while bits > 0 {
         if bits & 1 == 1 {
             result = result.wrapping_mul(base);
         }
-        (base, bits) = (base.wrapping_mul(base), bits >> 1);
+        base = base.wrapping_mul(base);
+        bits >>= 1;
     }
     result
 }

@@ -1,18 +1,24 @@
 //! Scalar programs: what a map computes for one element, as a short list of instructions.
 //!
 //! A program works in four types: bool, i64, f32 and f64. Narrower elements widen as they are
-//! loaded, and each result is cast to its output's dtype as it is stored.
+//! loaded, and each result is cast to its output's dtype as it is stored. `x * x + 1` is:
+//!
+//! ```text
+//! r0 = Input(0); r1 = Mul r0 r0; r2 = 1; r3 = Add r1 r2; yield r3
+//! ```
 
 mod builder;
 mod derivative;
+mod edit;
 mod evaluate;
 mod expr;
 mod function;
+mod methods;
 mod opcode;
+mod read_back;
 mod threefry;
 
 use alloc::vec::Vec;
-use core::fmt;
 
 pub use builder::Builder;
 pub use expr::{Expr, IntoExpr};
@@ -21,12 +27,12 @@ pub use opcode::{Binary, Opcode, Unary};
 use smallvec::SmallVec;
 pub use threefry::threefry;
 
-use crate::DType;
+use crate::{DType, Scalar};
 
 /// An instruction's result, named by the instruction's position.
 pub type Register = usize;
 
-/// The most arguments that an instruction takes.
+/// The most arguments that an instruction takes, which Adam's step does.
 pub const MAX_ARGS: usize = 6;
 
 /// One step of a program.
@@ -48,6 +54,16 @@ impl Instruction {
     /// Argument number `i`.
     pub fn arg(&self, i: usize) -> Register {
         self.args[i] as Register
+    }
+
+    /// The value, if this is a constant.
+    pub fn constant(&self) -> Option<Scalar> {
+        let Opcode::Constant(bits) = self.opcode else { return None };
+        if self.dtype.is_floating_point() {
+            Some(Scalar::Float(f64::from_bits(bits)))
+        } else {
+            Some(Scalar::Int(bits as i64).cast(self.dtype))
+        }
     }
 }
 
@@ -79,86 +95,5 @@ impl Program {
     /// Whether the program reads input number `input`.
     pub fn reads(&self, input: usize) -> bool {
         self.instructions.iter().any(|instruction| instruction.opcode == Opcode::Input(input))
-    }
-
-    /// The part that computes the chosen results.
-    pub fn with_outputs(&self, chosen: impl IntoIterator<Item = usize>) -> Self {
-        let outputs = chosen.into_iter().map(|output| self.outputs[output]).collect();
-        Self { inputs: self.inputs, instructions: self.instructions.clone(), outputs }.pruned()
-    }
-
-    /// Keeps only the `kept` inputs, numbered by their place in that list. They must include all
-    /// that are read.
-    pub fn keep_inputs(&mut self, kept: &[usize]) {
-        for instruction in &mut self.instructions {
-            if let Opcode::Input(input) = &mut instruction.opcode {
-                *input = kept.iter().position(|k| k == input).expect("a kept input");
-            }
-        }
-        self.inputs = kept.len();
-    }
-
-    /// Replaces calls of the chosen functions by their definitions.
-    pub fn expand_calls(&self, chosen: impl Fn(Function) -> bool) -> Self {
-        let chosen = |step: &Instruction| matches!(step.opcode, Opcode::Call(f) if chosen(f));
-        let mut program = self.clone();
-        // Definitions may call other functions.
-        while program.instructions.iter().any(chosen) {
-            let builder = Builder::with_inputs(self.inputs);
-            let outputs = builder.replay(&program, |step, args| match step.opcode {
-                Opcode::Call(function) if chosen(step) => Some(function.apply(|i| args[i])),
-                _ => None,
-            });
-            program = builder.finish(outputs);
-        }
-        program
-    }
-
-    /// Drops the instructions that no result needs.
-    fn pruned(mut self) -> Self {
-        const UNUSED: u32 = u32::MAX;
-        let mut renamed = SmallVec::<[u32; 32]>::from_elem(UNUSED, self.instructions.len());
-        self.outputs.iter().for_each(|&output| renamed[output] = 0);
-        for (register, instruction) in self.instructions.iter().enumerate().rev() {
-            if renamed[register] != UNUSED {
-                instruction.args().for_each(|arg| renamed[arg] = 0);
-            }
-        }
-        let mut kept = 0;
-        for register in 0..self.instructions.len() {
-            if renamed[register] != UNUSED {
-                let mut instruction = self.instructions[register];
-                let args = &mut instruction.args[..instruction.opcode.arity()];
-                args.iter_mut().for_each(|arg| *arg = renamed[*arg as usize]);
-                (self.instructions[kept], renamed[register]) = (instruction, kept as u32);
-                kept += 1;
-            }
-        }
-        self.instructions.truncate(kept);
-        if cfg!(target_os = "none") {
-            // A graph of gradients keeps a program for each map, and there memory is scarce.
-            self.instructions.shrink_to_fit();
-        }
-        self.outputs.iter_mut().for_each(|output| *output = renamed[*output] as Register);
-        self
-    }
-}
-
-impl fmt::Display for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (register, instruction) in self.instructions.iter().enumerate() {
-            write!(f, "r{register} = ")?;
-            match (instruction.opcode, instruction.constant()) {
-                (_, Some(value)) => write!(f, "{value}")?,
-                (Opcode::Unary(op), _) => write!(f, "{op:?}")?,
-                (Opcode::Binary(op), _) => write!(f, "{op:?}")?,
-                (Opcode::Call(function), _) => write!(f, "{function:?}")?,
-                (other, _) => write!(f, "{other:?}")?,
-            }
-            instruction.args().try_for_each(|arg| write!(f, " r{arg}"))?;
-            f.write_str("; ")?;
-        }
-        f.write_str("yield")?;
-        self.outputs.iter().try_for_each(|output| write!(f, " r{output}"))
     }
 }

@@ -9,7 +9,7 @@ use crate::DType;
 pub enum Opcode {
     /// The element of an input.
     Input(usize),
-    /// The i64 value of one of the map's counters.
+    /// The i64 value of one of the map's [counters](crate::Map::counters), such as the position.
     Counter(usize),
     /// The bits of an f64 or an i64; see [`Instruction::constant`](super::Instruction::constant).
     Constant(u64),
@@ -21,7 +21,7 @@ pub enum Opcode {
     Binary(Binary),
     /// The second argument if the first, a bool, is true; or else the third.
     Select,
-    /// A function on floats that is defined by other instructions.
+    /// A hot function on floats, such as sigmoid or GELU, that is defined by other instructions.
     Call(Function),
 }
 
@@ -109,7 +109,7 @@ pub enum Binary {
     Shl,
     /// Keeps the sign.
     Shr,
-    /// The random bits for a key and a counter; see [`threefry`](super::threefry).
+    /// 64 random bits for a key and a counter, by [the generator](super::threefry) of that name.
     Threefry,
 }
 

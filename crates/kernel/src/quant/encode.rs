@@ -24,11 +24,14 @@ impl Quant {
     #[must_use]
     pub fn encode(self, values: &[f32], blocks: &mut [u8]) -> bool {
         let inputs = values.chunks_exact(self.block_len());
-        inputs.zip(blocks.chunks_exact_mut(self.block_bytes())).all(|(values, bytes)| {
+        for (values, bytes) in inputs.zip(blocks.chunks_exact_mut(self.block_bytes())) {
             let mut block = Block { bytes, fits: values.iter().all(|x| x.is_finite()) };
             self.encode_block(values, &mut block);
-            block.fits
-        })
+            if !block.fits {
+                return false;
+            }
+        }
+        true
     }
 
     fn encode_block(self, values: &[f32], block: &mut Block) {
@@ -112,7 +115,8 @@ impl Block<'_> {
     /// Stores some bits of each integer, from the bit `from` up, as [`super::field`] reads them.
     #[inline(always)]
     fn field(&mut self, [at, bits, run]: [usize; 3], integers: &[u8], from: usize) {
-        let (per_byte, mask) = (8 / bits, (1 << bits) - 1);
+        let per_byte = 8 / bits;
+        let mask = (1 << bits) - 1;
         for (pass, integers) in integers.chunks_exact(run).enumerate() {
             let bytes = &mut self.bytes[at + pass / per_byte * run..][..run];
             for (byte, integer) in bytes.iter_mut().zip(integers) {

@@ -79,7 +79,8 @@ pub(super) fn symmetric(values: &[f32], levels: Levels) -> f32 {
         // The error is the weighted sum of squares, less this.
         let gain = qx * qx / qq;
         if gain > best_gain {
-            (best_scale, best_gain) = (qx / qq, gain);
+            best_scale = qx / qq;
+            best_gain = gain;
         }
     }
     best_scale * peak
@@ -88,7 +89,8 @@ pub(super) fn symmetric(values: &[f32], levels: Levels) -> f32 {
 /// For `scale · q − min`, where neither is negative.
 pub(super) fn affine(values: &[f32], levels: Levels) -> (f32, f32) {
     let (least, most) = range(values);
-    let (least, span) = (least.min(0.0), most - least.min(0.0));
+    let least = least.min(0.0);
+    let span = most - least;
     if !span.is_normal() {
         return (0.0, -least);
     }
@@ -109,7 +111,9 @@ pub(super) fn affine(values: &[f32], levels: Levels) -> (f32, f32) {
             sum_qq[grid] += weight * q * q;
         }
     }
-    let (mut best, mut best_gain) = ((1.0 / levels.highest, 0.0), 0.0);
+    let mut best_scale = 1.0 / levels.highest;
+    let mut best_start = 0.0;
+    let mut best_gain = 0.0;
     for ((q, qx), qq) in sum_q.into_iter().zip(sum_qx).zip(sum_qq) {
         let mut scale = (sum * qx - q * sum_x) / (sum * qq - q * q);
         let mut start = (sum_x - scale * q) / sum;
@@ -120,8 +124,10 @@ pub(super) fn affine(values: &[f32], levels: Levels) -> (f32, f32) {
         let gain =
             scale * (2.0 * (qx - start * q) - scale * qq) + start * (2.0 * sum_x - start * sum);
         if gain > best_gain && scale > 0.0 {
-            (best, best_gain) = ((scale, start), gain);
+            best_scale = scale;
+            best_start = start;
+            best_gain = gain;
         }
     }
-    (best.0 * span, (-(floor + best.1) * span).max(0.0))
+    (best_scale * span, (-(floor + best_start) * span).max(0.0))
 }

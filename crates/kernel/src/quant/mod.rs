@@ -51,6 +51,14 @@ pub const IQ4_LEVELS: [i8; 16] =
 /// Twice the value of each four-bit float, which makes them all integers.
 pub const MXFP4_DOUBLED: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
 
+/// What GGML fixes for each format.
+struct Facts {
+    name: &'static str,
+    block_len: usize,
+    block_bytes: usize,
+    ggml_type: u32,
+}
+
 impl Quant {
     /// Every format.
     #[rustfmt::skip]
@@ -60,8 +68,8 @@ impl Quant {
         Self::Iq4Nl, Self::Iq4Xs,
     ];
 
-    const fn facts(self) -> (&'static str, usize, usize, u32) {
-        match self {
+    const fn facts(self) -> Facts {
+        let (name, block_len, block_bytes, ggml_type) = match self {
             Self::Q4_0 => ("q4_0", 32, 18, 2),
             Self::Q4_1 => ("q4_1", 32, 20, 3),
             Self::Q5_0 => ("q5_0", 32, 22, 6),
@@ -75,28 +83,29 @@ impl Quant {
             Self::Mxfp4 => ("mxfp4", 32, 17, 39),
             Self::Iq4Nl => ("iq4_nl", 32, 18, 20),
             Self::Iq4Xs => ("iq4_xs", 256, 136, 23),
-        }
+        };
+        Facts { name, block_len, block_bytes, ggml_type }
     }
 
     /// GGML's name in lower case, such as `"q4_k"`.
     pub const fn name(self) -> &'static str {
-        self.facts().0
+        self.facts().name
     }
 
     /// The number of values in a block.
     pub const fn block_len(self) -> usize {
-        self.facts().1
+        self.facts().block_len
     }
 
     /// The size of a block in bytes.
     pub const fn block_bytes(self) -> usize {
-        self.facts().2
+        self.facts().block_bytes
     }
 
     /// The number that stands for it in a GGUF file.
     #[doc(hidden)]
     pub const fn ggml_type(self) -> u32 {
-        self.facts().3
+        self.facts().ggml_type
     }
 
     /// Decodes whole blocks into `values`, which has room for exactly that many.

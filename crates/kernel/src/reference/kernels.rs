@@ -12,11 +12,11 @@ use crate::{Error, Layout, Map, Op, Reduction, Result, Scalar, Shape, host};
 pub(super) fn run(op: &Op, inputs: &[Array], outputs: &mut [Array]) -> Result<()> {
     match *op {
         Op::Map(ref map) => {
-            let groups = outputs.chunks_mut(map.program.outputs.len()).enumerate();
             let width = map.program.inputs;
-            groups.into_iter().try_for_each(|(group, outputs)| {
-                elementwise(map, |_| Ok(None), &inputs[group * width..][..width], outputs)
-            })
+            for (group, outputs) in outputs.chunks_mut(map.program.outputs.len()).enumerate() {
+                elementwise(map, |_| Ok(None), &inputs[group * width..][..width], outputs)?;
+            }
+            Ok(())
         }
         Op::Reduce(reduction, ref map) => reduce(reduction, map, inputs, outputs),
         Op::Scan { reduction, dim } => scan(reduction, dim, &inputs[0], &mut outputs[0]),
@@ -44,6 +44,7 @@ fn each(shape: &[usize], mut visit: impl FnMut(&[usize]) -> Result<()>) -> Resul
     result
 }
 
+/// `index`, with another position along `dim`.
 fn with(index: &[usize], dim: usize, position: usize) -> Shape {
     let mut index = Shape::from_slice(index);
     index[dim] = position;
@@ -65,17 +66,22 @@ fn elementwise(
 ) -> Result<()> {
     each(&outputs[0].layout.shape.clone(), |index| {
         let results = evaluate(map, product(index)?, inputs, index)?;
-        outputs.iter_mut().zip(results).for_each(|(output, result)| *output.at(index) = result);
+        for (output, result) in outputs.iter_mut().zip(results) {
+            *output.at(index) = result;
+        }
         Ok(())
     })
 }
 
 fn dot(a: &Array, b: &Array, index: &[usize]) -> Result<Scalar> {
     let last = index.len() - 1;
-    (0..a.layout.shape[last]).try_fold(Reduction::Sum.identity(a.dtype), |total, k| {
-        let (a, b) = (a.get(&with(index, last, k)), b.get(&with(index, last - 1, k)));
-        Binary::Add.evaluate(total, Binary::Mul.evaluate(a, b)?)
-    })
+    let mut total = Reduction::Sum.identity(a.dtype);
+    for k in 0..a.layout.shape[last] {
+        let left = a.get(&with(index, last, k));
+        let right = b.get(&with(index, last - 1, k));
+        total = Binary::Add.evaluate(total, Binary::Mul.evaluate(left, right)?)?;
+    }
+    Ok(total)
 }
 
 /// A total order in which NaN is the greatest.
@@ -93,21 +99,25 @@ fn reduce(reduction: Reduction, map: &Map, inputs: &[Array], outputs: &mut [Arra
     let sizes = inputs[0].layout.shape.iter().zip(&kept);
     let reduced: Shape = sizes.map(|(&all, &kept)| if kept == 1 { all } else { 1 }).collect();
     each(&kept, |outer| {
+        // For each output, the total so far, and the position that last changed it.
         let identity = |output| (reduction.identity(map.program.output_dtype(output)), 0usize);
         let mut totals: Vec<_> = (0..outputs.len()).map(identity).collect();
         let mut position = 0;
         each(&reduced, |inner| {
             let index: Shape = outer.iter().zip(inner).map(|(a, b)| a + b).collect();
-            for (total, value) in totals.iter_mut().zip(evaluate(map, None, inputs, &index)?) {
-                let combined = reduction.combine().evaluate(total.0, value)?;
-                let changed = order(combined, total.0).is_ne();
-                *total = (combined, if changed { position } else { total.1 });
+            let values = evaluate(map, None, inputs, &index)?;
+            for ((total, winner), value) in totals.iter_mut().zip(values) {
+                let combined = reduction.combine().evaluate(*total, value)?;
+                if order(combined, *total).is_ne() {
+                    *winner = position;
+                }
+                *total = combined;
             }
             position += 1;
             Ok(())
         })?;
-        for (output, (total, position)) in outputs.iter_mut().zip(totals) {
-            *output.at(outer) = if reduction.gives_position() { position.into() } else { total };
+        for (output, (total, winner)) in outputs.iter_mut().zip(totals) {
+            *output.at(outer) = if reduction.gives_position() { winner.into() } else { total };
         }
         Ok(())
     })
@@ -115,7 +125,8 @@ fn reduce(reduction: Reduction, map: &Map, inputs: &[Array], outputs: &mut [Arra
 
 fn scan(reduction: Reduction, dim: usize, input: &Array, output: &mut Array) -> Result<()> {
     each(&with(&input.layout.shape, dim, 1), |line| {
-        let (mut total, mut best) = (reduction.identity(input.dtype), 0usize);
+        let mut total = reduction.identity(input.dtype);
+        let mut best = 0usize;
         for position in 0..input.layout.shape[dim] {
             let index = with(line, dim, position);
             total = reduction.combine().evaluate(total, input.get(&index))?;
@@ -141,12 +152,15 @@ fn copy(source: &Array, output: &mut Array) {
 }
 
 fn put(place: &mut Scalar, combine: Option<Binary>, value: Scalar) -> Result<()> {
-    *place = combine.map_or(Ok(value), |combine| combine.evaluate(*place, value))?;
+    *place = match combine {
+        Some(combine) => combine.evaluate(*place, value)?,
+        None => value,
+    };
     Ok(())
 }
 
 fn scatter(dim: usize, by: Option<Reduction>, inputs: &[Array], output: &mut Array) -> Result<()> {
-    let (base, indices, source) = (&inputs[0], &inputs[1], &inputs[2]);
+    let [base, indices, source] = inputs else { unreachable!("a scatter has three inputs") };
     copy(base, output);
     each(&indices.layout.shape, |index| {
         let position = Error::check_index(indices.get(index).to_i64(), base.layout.shape[dim])?;
@@ -165,12 +179,13 @@ fn write_slice(write: &WriteSlice, mut inputs: &[Array], output: &mut Array) -> 
         let amount = amount.values[amount.layout.offset].to_i64();
         moved = shift.stride * Error::check_index(amount, shift.size)?;
     }
-    write.regions.iter().zip(inputs).try_for_each(|(region, piece)| {
+    for (region, piece) in write.regions.iter().zip(inputs) {
         each(&region.shape, |index| {
             let place = &mut output.values[region.address(index) + moved];
             put(place, write.add.then_some(Binary::Add), piece.get(index))
-        })
-    })
+        })?;
+    }
+    Ok(())
 }
 
 fn sort(dim: usize, descending: bool, input: &Array, outputs: &mut [Array]) -> Result<()> {
@@ -180,7 +195,8 @@ fn sort(dim: usize, descending: bool, input: &Array, outputs: &mut [Array]) -> R
         // Ties go by position. A stable sort would allocate, and abort if it could not.
         positions.sort_unstable_by(|&a, &b| {
             let ascending = order(value(a), value(b));
-            if descending { ascending.reverse() } else { ascending }.then(a.cmp(&b))
+            let by_value = if descending { ascending.reverse() } else { ascending };
+            by_value.then(a.cmp(&b))
         });
         for (rank, &position) in positions.iter().enumerate() {
             *outputs[0].at(&with(line, dim, rank)) = value(position);
@@ -192,7 +208,7 @@ fn sort(dim: usize, descending: bool, input: &Array, outputs: &mut [Array]) -> R
 
 fn fold(dim: usize, step: usize, dilation: usize, input: &Array, output: &mut Array) -> Result<()> {
     each(&input.layout.shape, |index| {
-        let (within, window) = (index[index.len() - 1], &index[..index.len() - 1]);
+        let (within, window) = index.split_last().expect("a dimension for the window");
         let place = with(window, dim, window[dim] * step + within * dilation);
         put(output.at(&place), Some(Binary::Add), input.get(index))
     })

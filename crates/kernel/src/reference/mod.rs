@@ -61,7 +61,8 @@ unsafe impl Backend for Reference {
 
     unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the caller vouches for the buffer, and no launch may write one that is in use.
-        bytes.copy_from_slice(&unsafe { contents(buffer) }[start..][..bytes.len()]);
+        let memory = unsafe { contents(buffer) };
+        bytes.copy_from_slice(&memory[start..][..bytes.len()]);
         Ok(())
     }
 
@@ -70,8 +71,11 @@ unsafe impl Backend for Reference {
     }
 
     unsafe fn prepare(&self, call: &Call) -> Result<Box<dyn Launch>> {
-        let (op, inputs, outputs) = (call.op.clone(), call.inputs.into(), call.outputs.into());
-        Ok(Box::new(Prepared { op, inputs, outputs }))
+        Ok(Box::new(Prepared {
+            op: call.op.clone(),
+            inputs: call.inputs.into(),
+            outputs: call.outputs.into(),
+        }))
     }
 }
 
@@ -118,8 +122,9 @@ impl Array {
     }
 
     fn store(&self, memory: &mut [u8]) {
-        let slots = memory.chunks_exact_mut(self.dtype.size());
-        slots.zip(&self.values).for_each(|(slot, value)| value.store(self.dtype, slot));
+        for (element, value) in memory.chunks_exact_mut(self.dtype.size()).zip(&self.values) {
+            value.store(self.dtype, element);
+        }
     }
 
     fn get(&self, index: &[usize]) -> Scalar {

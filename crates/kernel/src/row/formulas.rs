@@ -122,7 +122,8 @@ fn centered<'a>(v: &[Expr<'a>], x: Value, mean: Option<Value>) -> Expr<'a> {
 }
 
 fn norm(stages: &mut Stages, operands: &[Value], cols: f64, eps: f64) -> Vec<Value> {
-    let (x, weight, bias) = (operands[0], operands[1], operands.get(2).copied());
+    let &[x, weight, ..] = operands else { unreachable!("a norm's operands") };
+    let bias = operands.get(2).copied();
     let mut mean = None;
     if bias.is_some() {
         // Measured from one of their own, equal values have an exact mean.
@@ -192,7 +193,8 @@ fn cross_entropy_backward(
     shape: &[usize],
     ignore_index: i64,
 ) -> Value {
-    let (builder, dtype) = (Builder::default(), stages.dtype());
+    let builder = Builder::default();
+    let dtype = stages.dtype();
     let [logit, target, logsumexp, grad] =
         [dtype, DType::I64, dtype, dtype].map(|dtype| builder.input(dtype));
     let chance = (logit - logsumexp).exp();

@@ -116,7 +116,8 @@ impl Row {
     /// As [`Self::input`], for an output.
     #[inline]
     pub fn output(&self, number: usize) -> Per {
-        let (leading, results) = (self.leading_outputs(), self.formula.results());
+        let leading = self.leading_outputs();
+        let results = self.formula.results();
         if self.summed.is_some() && number + 1 == leading + results.len() {
             return Per::Column;
         }
@@ -135,6 +136,8 @@ fn split<T>(all: &[T], leading: usize, others: usize) -> [&[T]; 3] {
     [first, others, last]
 }
 
+/// The extent of a call's operand. The `leading` ones stand for the first of the `formula`, and any
+/// past its last belong to a map at one end.
 #[inline]
 fn per(number: usize, leading: usize, formula: &[Per]) -> Per {
     formula.get((number + 1).saturating_sub(leading)).copied().unwrap_or(Per::Element)

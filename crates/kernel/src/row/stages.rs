@@ -140,7 +140,8 @@ impl Stages {
 
     /// Adds a stage whose results are of the formula's type, and returns the first.
     fn push_totals(&mut self, work: Work, reads: Vec<Value>, gives: &[Per]) -> Value {
-        let (first, dtype) = (self.values.len(), self.dtype());
+        let first = self.values.len();
+        let dtype = self.dtype();
         self.values.extend(gives.iter().map(|&per| (dtype, per)));
         self.stages.push(Stage { work, reads, gives: first..self.values.len() });
         first
