@@ -1,59 +1,17 @@
 //! The ambient state of one thread: gradient mode, autocast, the op that is running and so on.
 //! Each part is changed only for the length of a closure, and restored even after a panic.
-//!
-//! Plain settings are here. State of other types, such as the trace in progress, is declared with
-//! [`ambient`] by the module that owns it.
 
-use core::marker::PhantomData;
-use core::mem;
+mod ambient;
+
 use core::panic::Location;
 
+use ambient::Restore;
+// `ambient!` declares a thread-local value, which `with` lends and `scoped` replaces for a while.
+pub(crate) use ambient::{Ambient, ambient};
+// An op's name, the line that called it, and whether this is its backward pass.
 pub(crate) use rushlight_graph::Site;
 
 use crate::{DType, Device};
-
-/// A value of which each thread has its own. Without `std` there is one, behind a spin lock.
-pub(crate) trait Ambient: Sized {
-    type Value;
-
-    /// Lends the value to `f`, which must not run an op or make an error.
-    fn with<T>(f: impl FnOnce(&mut Self::Value) -> T) -> T;
-
-    /// Runs `f` with `value` in its place.
-    #[inline]
-    fn scoped<T>(value: Self::Value, f: impl FnOnce() -> T) -> T {
-        let _restore = Restore::<Self, _>::replace(|whole| whole, value);
-        f()
-    }
-}
-
-/// Declares a name for an [`Ambient`] value, with its type and what it starts as.
-macro_rules! ambient {
-    ($(#[$doc:meta])* $visibility:vis $name:ident: $value:ty = $initial:expr;) => {
-        $(#[$doc])*
-        $visibility struct $name;
-
-        impl $crate::context::Ambient for $name {
-            type Value = $value;
-
-            #[inline]
-            fn with<T>(f: impl FnOnce(&mut $value) -> T) -> T {
-                #[cfg(feature = "std")]
-                {
-                    use core::cell::RefCell;
-                    std::thread_local!(static VALUE: RefCell<$value> = const { RefCell::new($initial) });
-                    VALUE.with_borrow_mut(f)
-                }
-                #[cfg(not(feature = "std"))]
-                {
-                    static VALUE: rushlight_system::Lock<$value> = rushlight_system::Lock::new($initial);
-                    f(&mut VALUE.lock())
-                }
-            }
-        }
-    };
-}
-pub(crate) use ambient;
 
 pub(crate) struct Context {
     pub modes: Modes,
@@ -61,15 +19,18 @@ pub(crate) struct Context {
     pub site: Option<Site>,
     /// Whether new layers skip initialisation, because their weights are about to be loaded.
     pub uninitialized: bool,
+    /// Whether each kernel's results are checked for NaN.
     pub detect_anomaly: bool,
-    /// Whether a host op's function is running.
+    /// Whether a *host op* is running: a function of the user's that a compiled plan calls back.
     pub in_host_op: bool,
 }
 
 /// The settings that change what ops compute, and so tell compiled plans apart.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Modes {
+    /// Whether ops are recorded for gradients.
     pub grad: bool,
+    /// In mixed precision, the dtype that products are taken in.
     pub autocast: Option<DType>,
     /// Where new tensors go, if not to the CPU.
     pub device: Option<Device>,
@@ -83,6 +44,7 @@ impl Modes {
 }
 
 ambient! {
+    /// This thread's context.
     Settings: Context = Context {
         modes: Modes::DEFAULT,
         site: None,
@@ -105,32 +67,9 @@ pub(crate) fn scoped<V, T>(
     value: V,
     f: impl FnOnce() -> T,
 ) -> T {
+    // It puts the old value back when it is dropped.
     let _restore = Restore::<Settings, V>::replace(field, value);
     f()
-}
-
-/// Puts a field's old value back when dropped. It knows no closure, so it is compiled once for each
-/// field, and not for each op.
-struct Restore<A: Ambient, V> {
-    field: fn(&mut A::Value) -> &mut V,
-    old: V,
-    ambient: PhantomData<A>,
-}
-
-impl<A: Ambient, V> Restore<A, V> {
-    fn replace(field: fn(&mut A::Value) -> &mut V, value: V) -> Self {
-        Self {
-            field,
-            old: A::with(|whole| mem::replace(field(whole), value)),
-            ambient: PhantomData,
-        }
-    }
-}
-
-impl<A: Ambient, V> Drop for Restore<A, V> {
-    fn drop(&mut self) {
-        A::with(|whole| mem::swap((self.field)(whole), &mut self.old));
-    }
 }
 
 pub(crate) fn modes() -> Modes {
@@ -157,15 +96,29 @@ pub(crate) fn at<T>(site: Option<Site>, f: impl FnOnce() -> T) -> T {
 #[track_caller]
 #[inline]
 pub(crate) fn op<T>(name: &'static str, body: impl FnOnce() -> T) -> T {
-    let _restore = enter(name, Location::caller());
+    let _outermost = OutermostOp::enter(name, Location::caller());
     body()
 }
 
-#[inline(never)]
-fn enter(
-    op: &'static str,
-    location: &'static Location<'static>,
-) -> Restore<Settings, Option<Site>> {
-    let here = Site { op, location, backward: false };
-    Restore::replace(|context: &mut Context| &mut context.site, site().or(Some(here)))
+/// Holds the context's site until it is dropped.
+struct OutermostOp;
+
+impl OutermostOp {
+    #[inline(never)]
+    fn enter(op: &'static str, location: &'static Location<'static>) -> Option<Self> {
+        with(|context| {
+            if context.site.is_some() {
+                return None;
+            }
+            context.site = Some(Site { op, location, backward: false });
+            Some(Self)
+        })
+    }
+}
+
+impl Drop for OutermostOp {
+    #[inline(never)]
+    fn drop(&mut self) {
+        with(|context| context.site = None);
+    }
 }

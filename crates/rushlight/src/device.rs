@@ -146,6 +146,15 @@ impl Device {
         self.0.memory()
     }
 
+    /// Whether it multiplies matrices of bf16 faster than those of f32.
+    pub(crate) fn has_fast_bf16(self) -> bool {
+        #[cfg(any(not(target_os = "none"), target_pointer_width = "64"))]
+        if self.is_cpu() {
+            return cpu::has_fast_bf16();
+        }
+        self.0.name().starts_with("cuda")
+    }
+
     /// Returns cached memory to the system.
     pub fn empty_cache(self) {
         self.0.empty_cache();
@@ -160,17 +169,6 @@ pub fn backend(device: Device) -> &'static dyn Backend {
 /// Sets how many threads the CPU's kernels use. Results do not depend on it.
 pub fn set_num_threads(threads: usize) {
     cpu::set_threads(threads);
-}
-
-impl Device {
-    /// Whether it multiplies matrices of bf16 faster than those of f32.
-    pub(crate) fn has_fast_bf16(self) -> bool {
-        #[cfg(any(not(target_os = "none"), target_pointer_width = "64"))]
-        if self.is_cpu() {
-            return cpu::has_fast_bf16();
-        }
-        self.0.name().starts_with("cuda")
-    }
 }
 
 /// How many threads the CPU's kernels use: one for each core, unless set.
@@ -190,8 +188,11 @@ impl FromStr for Device {
 
     fn from_str(name: &str) -> Result<Self> {
         let lowered = name.trim().to_ascii_lowercase();
-        let numbered = lowered.split_once(':').map(|(kind, number)| (kind, Some(number.parse())));
-        match numbered.unwrap_or((&lowered, None)) {
+        let (kind, ordinal) = match lowered.split_once(':') {
+            Some((kind, ordinal)) => (kind, Some(ordinal.parse())),
+            None => (lowered.as_str(), None),
+        };
+        match (kind, ordinal) {
             ("auto", None) => Ok(Self::best()),
             ("cpu", None) => Ok(Self::cpu()),
             ("reference", None) => Ok(Self::reference()),

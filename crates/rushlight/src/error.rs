@@ -1,11 +1,11 @@
 //! The one error type. An error made inside an op takes that op's name and the user's line from
 //! the context, so the code that finds a mistake only has to describe it.
 
+mod from_plan;
+
 use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use core::fmt;
-
-use rushlight_graph::{Cause, Failure};
 
 use crate::context::{self, Site};
 use crate::fault::Fault;
@@ -64,34 +64,23 @@ impl Error {
         Self(Arc::new(Details { kind, message, site }))
     }
 
+    /// A fault that shows only in the data or in the device.
     #[cold]
     pub(crate) fn from_backend(error: rushlight_kernel::Error) -> Self {
-        use rushlight_kernel::Error::*;
+        use rushlight_kernel::Error as BackendError;
+        // A failed check on values, such as for a singular matrix, comes as a special index.
         if let Some(fault) = Fault::behind(&error) {
             return Self::new(fault.kind(), fault.message());
         }
         let kind = match error {
-            OutOfMemory { .. } => ErrorKind::OutOfMemory,
-            IndexOutOfRange { .. } => ErrorKind::Index,
-            Mistyped { .. } => ErrorKind::DType,
-            DivisionByZero => ErrorKind::Argument,
-            Unsupported(_) => ErrorKind::Unsupported,
-            Device(_) => ErrorKind::Device,
+            BackendError::OutOfMemory { .. } => ErrorKind::OutOfMemory,
+            BackendError::IndexOutOfRange { .. } => ErrorKind::Index,
+            BackendError::Mistyped { .. } => ErrorKind::DType,
+            BackendError::DivisionByZero => ErrorKind::Argument,
+            BackendError::Unsupported(_) => ErrorKind::Unsupported,
+            BackendError::Device(_) => ErrorKind::Device,
         };
         Self::new(kind, error)
-    }
-
-    #[cold]
-    pub(crate) fn from_cause(cause: Cause) -> Self {
-        match cause {
-            Cause::Backend(error) => Self::from_backend(error),
-            Cause::Caller(error) => *error.downcast().expect("plans are given only our errors"),
-        }
-    }
-
-    #[cold]
-    pub(crate) fn from_failure(failure: Failure) -> Self {
-        context::at(failure.site.or(context::site()), || Self::from_cause(failure.cause))
     }
 
     /// The same error, saying in which part of a larger whole it arose.

@@ -15,6 +15,10 @@ ambient! {
     Current: Option<Generator> = None;
 }
 
+/// How far apart the ranks' counts start. No run makes a trillion draws, and this leaves 23 bits
+/// for the rank.
+const DRAWS_IN_A_STREAM: i64 = 1 << 40;
+
 /// A stream of random numbers. Clones share it.
 ///
 /// Each thread has one of its own, which [`manual_seed`] resets. Unseeded, the first thread to
@@ -33,9 +37,10 @@ pub struct Generator {
 #[track_caller]
 pub fn manual_seed(seed: u64) -> Result<()> {
     op("manual_seed", || {
-        let Generator { seed: cell, count, .. } = Generator::current()?;
-        cell.set(&Tensor::filled(&[], (seed as i64).into(), DType::I64, cell.device())?)?;
-        count.set(&count.stored().zeros_like())
+        let generator = Generator::current()?;
+        let seed = Tensor::filled(&[], (seed as i64).into(), DType::I64, generator.seed.device())?;
+        generator.seed.set(&seed)?;
+        generator.count.set(&generator.count.stored().zeros_like())
     })
 }
 
@@ -67,7 +72,7 @@ impl Generator {
     }
 
     pub(crate) fn set_stream(&self, stream: usize) {
-        *self.offset.lock() = (stream as i64) << 40;
+        *self.offset.lock() = stream as i64 * DRAWS_IN_A_STREAM;
     }
 
     pub(crate) fn id(&self) -> usize {
@@ -84,7 +89,8 @@ impl Generator {
 
     /// The state follows the draws, so that a plan on a GPU needs nothing from the host.
     pub(crate) fn move_to(&self, device: Device) -> Result<()> {
-        self.seed.to(device).and_then(|()| self.count.to(device))
+        self.seed.to(device)?;
+        self.count.to(device)
     }
 
     /// The seed, and the number of draws so far.

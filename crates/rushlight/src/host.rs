@@ -7,22 +7,28 @@ use rushlight_kernel::host;
 
 use crate::{Device, Error, Result};
 
-/// An empty vector with room for `capacity` values.
+/// An empty vector that can hold `capacity` values.
 pub(crate) fn with_capacity<T>(capacity: usize) -> Result<Vec<T>> {
-    let again = |_| {
-        Device::cpu().empty_cache();
-        host::with_capacity(capacity)
-    };
-    host::with_capacity(capacity).or_else(again).map_err(Error::from_backend)
+    if let Ok(values) = host::with_capacity(capacity) {
+        return Ok(values);
+    }
+    Device::cpu().empty_cache();
+    host::with_capacity(capacity).map_err(Error::from_backend)
 }
 
 /// `len` copies of `value`.
 pub(crate) fn filled<T: Copy>(len: usize, value: T) -> Result<Vec<T>> {
+    /// Unoptimised builds of `resize` go a value at a time, so it writes only this many, and the
+    /// rest are copied from those.
+    const WRITTEN: usize = 256;
+    /// The most values in one copy: 32 KiB of the widest type, so its source stays in the L1 cache.
+    const COPIED: usize = 4096;
+
     let mut values = with_capacity(len)?;
-    // Unoptimised builds of `resize` go a value at a time, so most are copied from the first.
-    values.resize(len.min(256), value);
+    values.resize(len.min(WRITTEN), value);
     while values.len() < len {
-        values.extend_from_within(..values.len().min(len - values.len()).min(4096));
+        let missing = len - values.len();
+        values.extend_from_within(..missing.min(values.len()).min(COPIED));
     }
     Ok(values)
 }
@@ -39,5 +45,5 @@ pub(crate) fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<
 #[cfg(any(feature = "csv", feature = "image"))]
 pub(crate) fn expect_room(bytes: usize) -> Result<()> {
     // An allocation that is never used may be optimised away, and then always succeeds.
-    with_capacity::<u8>(bytes).map(|room| drop(core::hint::black_box(room)))
+    with_capacity::<u8>(bytes).map(|memory| drop(core::hint::black_box(memory)))
 }

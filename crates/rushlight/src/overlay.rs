@@ -5,7 +5,7 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use crate::autograd::Edge;
+use crate::autograd::{Edge, EdgeId};
 use crate::context::{Ambient, ambient};
 use crate::variable::Flag;
 use crate::{Tensor, Variable};
@@ -28,7 +28,7 @@ pub(crate) enum Seen {
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
     /// By the identity of the variable's leaf, which is held so that no other can take it.
-    values: BTreeMap<(usize, usize), (Edge, Seen)>,
+    values: BTreeMap<EdgeId, (Edge, Seen)>,
     flags: BTreeMap<usize, (Flag, bool)>,
 }
 
@@ -80,21 +80,17 @@ impl Snapshot {
         struct Unwind(usize);
         impl Drop for Unwind {
             fn drop(&mut self) {
-                drop(with_stack(|stack| stack.split_off(self.0)));
+                drop(Stack::with(|stack| stack.split_off(self.0)));
             }
         }
 
-        let _unwind = with_stack(|stack| {
+        let _unwind = Stack::with(|stack| {
             stack.push(Overlay { purpose, snapshot: self });
             Unwind(stack.len() - 1)
         });
         let result = f();
-        (with_stack(Vec::pop).expect("this overlay").snapshot, result)
+        (Stack::with(Vec::pop).expect("this overlay").snapshot, result)
     }
-}
-
-fn with_stack<T>(f: impl FnOnce(&mut Vec<Overlay>) -> T) -> T {
-    Stack::with(f)
 }
 
 /// Runs `f` on what variables and flags really hold.
@@ -103,7 +99,7 @@ pub(crate) fn without<T>(f: impl FnOnce() -> T) -> T {
 }
 
 pub(crate) fn is_active() -> bool {
-    with_stack(|stack| !stack.is_empty())
+    Stack::with(|stack| !stack.is_empty())
 }
 
 /// What `variable` is seen to hold, given a way to its real value.
@@ -111,9 +107,9 @@ pub(crate) fn read(variable: &Variable, real: impl FnOnce() -> Tensor) -> Seen {
     if !is_active() {
         return Seen::Own(real());
     }
-    let (above, hidden) = with_stack(|stack| look_up(stack, |all| all.get(variable).cloned()));
+    let (above, hidden) = Stack::with(|stack| look_up(stack, |all| all.get(variable).cloned()));
     let seen = hidden.unwrap_or_else(|| Seen::Own(real()));
-    with_stack(|stack| {
+    Stack::with(|stack| {
         for snapshot in recorders(&mut stack[above..]) {
             if snapshot.get(variable).is_none() {
                 snapshot.insert(variable, seen.clone());
@@ -125,7 +121,7 @@ pub(crate) fn read(variable: &Variable, real: impl FnOnce() -> Tensor) -> Seen {
 
 /// The setting that `flag` is seen to have, given its real one.
 pub(crate) fn setting(flag: &Flag, real: bool) -> bool {
-    with_stack(|stack| {
+    Stack::with(|stack| {
         let (above, hidden) = look_up(stack, |all| Some(all.flags.get(&flag.id())?.1));
         let seen = hidden.unwrap_or(real);
         for snapshot in recorders(&mut stack[above..]) {
@@ -137,7 +133,7 @@ pub(crate) fn setting(flag: &Flag, real: bool) -> bool {
 
 /// Gives `value` to the overlay that takes writes to `variable`; or, if none does, hands it back.
 pub(crate) fn write(variable: &Variable, value: Tensor) -> Option<Tensor> {
-    with_stack(|stack| {
+    Stack::with(|stack| {
         for overlay in stack.iter_mut().rev() {
             let takes = match overlay.purpose {
                 Purpose::Record => false,
@@ -155,7 +151,7 @@ pub(crate) fn write(variable: &Variable, value: Tensor) -> Option<Tensor> {
 
 /// As [`write`], for a flag. Returns whether an overlay took the setting.
 pub(crate) fn switch(flag: &Flag, value: bool) -> bool {
-    with_stack(|stack| {
+    Stack::with(|stack| {
         let replay = stack.iter_mut().rfind(|overlay| overlay.purpose == Purpose::Replay);
         let Some(replay) = replay else { return false };
         replay.snapshot.flags.insert(flag.id(), (flag.clone(), value));

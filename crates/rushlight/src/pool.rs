@@ -126,9 +126,10 @@ impl fmt::Debug for Pool {
 /// # Safety
 /// As for [`Buffer::uninit`].
 pub(crate) unsafe fn allocate(device: Device, bytes: usize) -> Result<Buffer> {
-    let Some(pool) = Current::with(|pool| pool.clone()).filter(|_| device.is_cpu()) else {
+    let pool = match Current::with(|pool| pool.clone()) {
+        Some(pool) if device.is_cpu() => pool,
         // SAFETY: the caller makes the same promise.
-        return unsafe { Buffer::uninit(device.0, bytes) }.map_err(Error::from_backend);
+        _ => return unsafe { Buffer::uninit(device.0, bytes) }.map_err(Error::from_backend),
     };
     // SAFETY: the CPU's handles are addresses, and the pool was made with its alignment.
     match unsafe { pool.0.lend(device.0, bytes) } {
@@ -154,18 +155,18 @@ impl Tensor {
     /// A packed copy in `pool`, or outside any.
     pub(crate) fn copy_to(&self, pool: Option<Pool>) -> Result<Self> {
         let copy = |x: &Self| x.detach().copied(x.dtype(), Layout::contiguous(x.shape()));
-        Current::scoped(pool, || match self.is_quantized() && self.is_packed() {
-            true => Ok(self.with_storage(copy(self.storage())?)),
-            false => copy(self),
+        Current::scoped(pool, || {
+            if self.is_quantized() && self.is_packed() {
+                return Ok(self.with_storage(copy(self.storage())?));
+            }
+            copy(self)
         })
     }
 
     /// This as the successor of a variable's `old` value, which must not tie the variable to a
     /// pool that ends sooner.
     pub(crate) fn in_pool_of(self, old: &Self) -> Result<Self> {
-        match old.pool() {
-            home if home != self.pool() && self.device().is_cpu() => self.copy_to(home),
-            _ => Ok(self),
-        }
+        let pool = old.pool();
+        if pool != self.pool() && self.device().is_cpu() { self.copy_to(pool) } else { Ok(self) }
     }
 }

@@ -3,8 +3,8 @@
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
-use super::{Edge, Moment, Role, engine, record_edges};
-use crate::context::{self, Ambient, Modes, op};
+use super::{Edge, Moment, Role, nested, record_edges};
+use crate::context::{self, Ambient, op};
 use crate::dispatch::VmapLevels;
 use crate::error::ensure;
 use crate::overlay::Snapshot;
@@ -33,7 +33,8 @@ pub fn checkpoint<const N: usize, const M: usize>(
     if !super::is_grad_enabled() {
         return f(inputs);
     }
-    let (modes, generator) = (context::modes(), Generator::current()?);
+    let modes = context::modes();
+    let generator = Generator::current()?;
     let levels = VmapLevels::with(|levels| levels.clone());
     let fresh = inputs.map(|input| input.detach().standing_for(input));
     let start = Moment::now();
@@ -46,15 +47,16 @@ pub fn checkpoint<const N: usize, const M: usize>(
     let edges = inputs.iter().map(|input| input.edge().cloned());
     let edges = edges.chain(captured.iter().cloned().map(Some)).collect();
     let saved = inputs.map(Tensor::clone);
+    // The second run is in the context of the first, whatever that of the backward pass is.
     let again = move |inputs: &[Tensor]| {
         let run = || context::at(None, || f(core::array::from_fn(|i| &inputs[i])));
-        let run = || context::scoped(|c| &mut c.modes, Modes { grad: true, ..modes }, run);
+        let run = || context::scoped(|context| &mut context.modes, modes, run);
         let run = || VmapLevels::scoped(levels.clone(), run);
         trace::recomputing(|| state.replay(|| generator.scope(run))).map(Vec::from)
     };
     op("checkpoint", || {
         record_edges(edges, &mut outputs, move |step| {
-            engine::through_captured(step, &saved, &captured, |inputs| {
+            nested::through_captured(step, &saved, &captured, |inputs| {
                 let start = Moment::now();
                 let outputs = again(inputs)?;
                 expect_among(&captured_by(&outputs, start, inputs), &captured)?;

@@ -6,16 +6,20 @@
 use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::ops::{Bound, RangeBounds};
 
 use rushlight_kernel::{Exchange, Reduction, Shape};
 use rushlight_system::Lock;
 use spin::Once;
 
-use super::{Edge, Role, Rows, is_grad_enabled, set_grad_enabled};
+use super::{Edge, EdgeId, Role, Rows, is_grad_enabled, set_grad_enabled};
 use crate::context::op;
 use crate::error::ensure;
 use crate::exchange::exchange;
 use crate::{DType, Gradients, Result, Tensor, Variable, trace};
+
+/// What `torch.nn.utils.clip_grad_norm_` adds to the norm that it divides by.
+const NORM_EPS: f64 = 1e-6;
 
 /// A clip by norm of parameters' gradients. Clones of the gradients share it.
 pub(super) struct Clip {
@@ -28,7 +32,7 @@ pub(super) struct Clip {
     /// The entries after that, made only if someone reads them.
     applied: Once<Vec<(Edge, Tensor)>>,
     /// Those that were asked for by name, as an optimiser of the user's own would.
-    taken: Lock<BTreeSet<(usize, usize)>>,
+    taken: Lock<BTreeSet<EdgeId>>,
 }
 
 impl Clip {
@@ -52,7 +56,7 @@ fn is_parameter(edge: &Edge) -> bool {
     edge.node.role == Role::Parameter
 }
 
-fn identities<'a>(parameters: impl Iterator<Item = &'a Variable>) -> BTreeSet<(usize, usize)> {
+fn identities<'a>(parameters: impl Iterator<Item = &'a Variable>) -> BTreeSet<EdgeId> {
     parameters.map(|parameter| parameter.leaf().id()).collect()
 }
 
@@ -105,7 +109,7 @@ impl Gradients {
         op("clip_norm", || {
             ensure!(max_norm >= 0.0, Argument, "the limit must be 0 or more, not {max_norm}");
             self.apply_clip()?;
-            let factor = self.norm(p)?.map(|norm| (max_norm / (norm + 1e-6)).minimum(1));
+            let factor = self.norm(p)?.map(|norm| (max_norm / (norm + NORM_EPS)).minimum(1));
             self.rows.values_mut().for_each(Rows::forget_whole);
             if self.counts_all() {
                 for (_, gradient) in &mut self.entries {
@@ -134,14 +138,13 @@ impl Gradients {
 
     /// Clamps each element to a range, which may be open at one end: `-1.0..=2.0`, `0.0..`.
     #[track_caller]
-    pub fn clip_range(self, range: impl core::ops::RangeBounds<f64>) -> Result<Self> {
-        use core::ops::Bound::{Excluded, Included, Unbounded};
-        let end = |bound: core::ops::Bound<&f64>, open| match bound {
-            Included(&end) | Excluded(&end) => end,
-            Unbounded => open,
+    pub fn clip_range(self, range: impl RangeBounds<f64>) -> Result<Self> {
+        let end = |bound: Bound<&f64>, open| match bound {
+            Bound::Included(&end) | Bound::Excluded(&end) => end,
+            Bound::Unbounded => open,
         };
-        let (min, max) =
-            (end(range.start_bound(), f64::NEG_INFINITY), end(range.end_bound(), f64::INFINITY));
+        let min = end(range.start_bound(), f64::NEG_INFINITY);
+        let max = end(range.end_bound(), f64::INFINITY);
         op("clip_range", || {
             ensure!(min <= max, Argument, "the range from {min} to {max} is empty");
             self.map(|grad| Ok(grad.map(|g| g.maximum(min).minimum(max))))

@@ -1,6 +1,8 @@
 //! Ops with a backward of the user's own.
 
-use super::{Edge, GradientPart, Moment, no_grad, record};
+use core::array::from_fn;
+
+use super::{BackwardStep, Edge, GradientPart, Moment, is_grad_enabled, no_grad, record};
 use crate::context::{self, Ambient, ambient, op};
 use crate::error::ensure;
 use crate::{Result, Tensor, trace};
@@ -38,44 +40,71 @@ pub fn custom<const N: usize, const M: usize>(
     + 'static,
 ) -> Result<[Tensor; M]> {
     let mut outputs = no_grad(|| forward(inputs))?.map(|output| output.detach());
-    let (saved_inputs, saved_outputs) = (inputs.map(Tensor::clone), outputs.clone());
+    let saved_inputs = inputs.map(Tensor::clone);
+    let saved_outputs = outputs.clone();
+    let rule = move |step: &BackwardStep| {
+        let outputs = from_fn(|output| step.output(output, &saved_outputs[output]));
+        let is_transposed = is_transposed(step);
+        let grads = from_fn(|output| gradient_of(step, output, &outputs[output], is_transposed));
+        let start = Moment::now();
+        let results = context::at(None, || backward(&saved_inputs, &outputs, &grads))?;
+        expect_shapes(&results, &saved_inputs)?;
+        if is_transposed {
+            expect_transposable(step, &results, &grads, start)?;
+        }
+        Ok(results.into_iter().map(|grad| grad.map(GradientPart::Whole)).collect())
+    };
     trace::note_user_rule();
-    op("custom op", || {
-        record(&inputs, &mut outputs, move |step| {
-            let outputs = core::array::from_fn(|i| step.output(i, &saved_outputs[i]));
-            let is_transposed = Transposing::with(|is| *is)
-                && super::is_grad_enabled()
-                && step.grads.iter().flatten().any(Tensor::requires_grad);
-            let or_zeros =
-                |i: usize| step.grads[i].clone().unwrap_or_else(|| outputs[i].zeros_like());
-            let mut grads = core::array::from_fn(or_zeros);
-            if is_transposed {
-                // A result may follow from nothing but a gradient that is always zero.
-                grads =
-                    grads.map(|g| if g.requires_grad() { g } else { g.with_grad().unwrap_or(g) });
-            }
-            let start = Moment::now();
-            let results = context::at(None, || backward(&saved_inputs, &outputs, &grads))?;
-            for (i, (grad, input)) in results.iter().zip(&saved_inputs).enumerate() {
-                let (found, shape) = (grad.as_ref().unwrap_or(input).shape(), input.shape());
-                ensure!(
-                    found == shape,
-                    Gradient,
-                    "input {i} is {shape:?}, but its gradient {found:?}"
-                );
-                if let (Some(grad), true) = (grad, is_transposed && step.wants(i)) {
-                    ensure!(
-                        follows_from(grad, &grads, start),
-                        Gradient,
-                        "forward mode needs the gradient of input {i} to be computed from those of \
-                         the outputs by tensor ops, or to be `None`"
-                    );
-                }
-            }
-            Ok(results.into_iter().map(|grad| grad.map(GradientPart::Whole)).collect())
-        });
-    });
+    op("custom op", || record(&inputs, &mut outputs, rule));
     Ok(outputs)
+}
+
+/// Whether forward mode will go back through what this step computes.
+fn is_transposed(step: &BackwardStep) -> bool {
+    Transposing::with(|is_transposing| *is_transposing)
+        && is_grad_enabled()
+        && step.grads.iter().flatten().any(Tensor::requires_grad)
+}
+
+/// The gradient of the `output` with this number, or zeros.
+fn gradient_of(step: &BackwardStep, number: usize, output: &Tensor, is_transposed: bool) -> Tensor {
+    let grad = step.grads[number].clone().unwrap_or_else(|| output.zeros_like());
+    if is_transposed && !grad.requires_grad() {
+        // A result may follow from nothing but a gradient that is always zero.
+        return grad.with_grad().unwrap_or(grad);
+    }
+    grad
+}
+
+fn expect_shapes(results: &[Option<Tensor>], inputs: &[Tensor]) -> Result<()> {
+    for (number, (result, input)) in results.iter().zip(inputs).enumerate() {
+        let shape = input.shape();
+        let found = result.as_ref().map_or(shape, Tensor::shape);
+        ensure!(
+            found == shape,
+            Gradient,
+            "input {number} is {shape:?}, but its gradient {found:?}"
+        );
+    }
+    Ok(())
+}
+
+fn expect_transposable(
+    step: &BackwardStep,
+    results: &[Option<Tensor>],
+    grads: &[Tensor],
+    start: Moment,
+) -> Result<()> {
+    for (number, result) in results.iter().enumerate() {
+        let Some(result) = result else { continue };
+        ensure!(
+            !step.wants(number) || follows_from(result, grads, start),
+            Gradient,
+            "forward mode needs the gradient of input {number} to be computed from those of the \
+             outputs by tensor ops, or to be `None`"
+        );
+    }
+    Ok(())
 }
 
 /// Whether the graph made since `start` leads from `result` back to one of `sources`.

@@ -9,9 +9,11 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 
-use super::{Edge, Moment, Node, Role, is_grad_enabled, nodes_behind};
+use super::engine::{Found, Targets};
+use super::{Edge, EdgeId, Moment, Node, Role, Walk, is_grad_enabled, nodes_behind};
 use crate::context::{self, Ambient, Site, ambient};
-use crate::{Error, ErrorKind, Tensor};
+use crate::tensor::Data;
+use crate::{Device, Error, ErrorKind, Result, Tensor};
 
 /// How many earlier cuts a new one takes over from. Each layer of a KV cache depends on those of
 /// all the layers below, and the nearest already has what the others have.
@@ -22,7 +24,7 @@ ambient! {
     Cuts: BTreeMap<usize, Cut> = BTreeMap::new();
 }
 
-type Leaves = BTreeMap<(usize, usize), Edge>;
+type Leaves = BTreeMap<EdgeId, Edge>;
 
 #[derive(Clone)]
 struct Cut {
@@ -51,11 +53,13 @@ pub(crate) fn note(leaf: &Edge, value: &Tensor) {
     let kept = if leaf.node.role == Role::Parameter { previous } else { None };
     if leaves.is_empty() {
         if kept.is_none() {
-            Cuts::with(|cuts| cuts.remove(&leaf.id().0));
+            Cuts::with(|cuts| cuts.remove(&leaf.node.address()));
         }
         return;
     }
-    kept.iter().for_each(|cut| inherit(&mut leaves, cut));
+    if let Some(cut) = &kept {
+        inherit(&mut leaves, cut);
+    }
 
     let marker = Node::leaf(value, Role::Buffer);
     let at_marker = Cut {
@@ -69,7 +73,7 @@ pub(crate) fn note(leaf: &Edge, value: &Tensor) {
         Cut { leaf: Arc::downgrade(&leaf.node), marker: Some(marker.clone()), ..at_marker.clone() };
     Cuts::with(|cuts| {
         cuts.retain(|_, cut| cut.leaf.strong_count() > 0);
-        cuts.extend([(marker.id().0, at_marker), (leaf.id().0, at_variable)]);
+        cuts.extend([(marker.node.address(), at_marker), (leaf.node.address(), at_variable)]);
     });
 }
 
@@ -79,6 +83,7 @@ fn inherit(leaves: &mut Leaves, cut: &Cut) {
     leaves.extend(parameters.map(|(id, leaf)| (*id, leaf.clone())));
 }
 
+/// The leaves behind `value`, which is being stored in the variable whose leaf is `own`.
 fn leaves_cut_off(own: &Edge, value: &Edge, previous: Option<&Cut>) -> Leaves {
     let mut leaves = Leaves::new();
     // Copying one variable into another, as into a target network, is never meant to tie them.
@@ -96,8 +101,10 @@ fn leaves_cut_off(own: &Edge, value: &Edge, previous: Option<&Cut>) -> Leaves {
     if nodes.iter().any(|node| node.is_spent()) {
         return leaves;
     }
-    if nodes.iter().copied().any(is_known) {
-        previous.iter().for_each(|cut| inherit(&mut leaves, cut));
+    if let Some(cut) = previous
+        && nodes.iter().copied().any(is_known)
+    {
+        inherit(&mut leaves, cut);
     }
     let variables = nodes.iter().rev().filter(|node| node.role.is_variable());
     for cut in variables.filter_map(|node| cut_at(node)).take(MOST_INHERITED) {
@@ -106,9 +113,9 @@ fn leaves_cut_off(own: &Edge, value: &Edge, previous: Option<&Cut>) -> Leaves {
     // A step by hand, such as `w - lr · gradient`, makes a new starting point. But a gradient
     // that was itself recorded is there to be differentiated.
     let second_order = nodes.iter().any(|node| node.site.is_some_and(|site| site.backward));
-    for node in nodes.into_iter().filter(|node| matches!(node.role, Role::Input | Role::Parameter))
-    {
-        if second_order || !own.leads_to(node) {
+    for node in nodes {
+        let takes_gradient = matches!(node.role, Role::Input | Role::Parameter);
+        if takes_gradient && (second_order || !own.leads_to(node)) {
             let leaf = Edge { node: node.clone(), output: 0 };
             leaves.insert(leaf.id(), leaf);
         }
@@ -119,38 +126,77 @@ fn leaves_cut_off(own: &Edge, value: &Edge, previous: Option<&Cut>) -> Leaves {
 /// What tells a backward pass that it has come to a cut in the variable with this `leaf`, though
 /// that is a buffer or is frozen.
 pub(crate) fn marker(leaf: &Edge) -> Option<Edge> {
-    Cuts::with(|cuts| cuts.get(&leaf.id().0)?.marker.clone())
+    Cuts::with(|cuts| cuts.get(&leaf.node.address())?.marker.clone())
+}
+
+impl Walk<'_> {
+    /// Runs `visit`, a walk through `nodes`. Each target that a cut hides from it is `found` as a
+    /// tensor that carries the reason, in place of whatever part of its gradient the walk gives.
+    pub(super) fn minding_cuts(
+        &self,
+        nodes: Vec<&Arc<Node>>,
+        targets: &Targets,
+        found: Found,
+        visit: impl FnOnce(Found) -> Result<()>,
+    ) -> Result<()> {
+        let cuts = CutsMet::by(nodes);
+        for (leaf, error) in cuts.unreachable.values() {
+            if targets.contains(&leaf.node, 0) {
+                found(leaf.clone(), leaf.failed(error.clone()))?;
+            }
+        }
+        visit(&mut |edge, grad| {
+            if cuts.unreachable.contains_key(&edge.id()) { Ok(()) } else { found(edge, grad) }
+        })?;
+        // This ends a step: what those variables hold now is where the next one starts.
+        if !self.keeps_rules() {
+            for address in cuts.met {
+                Cuts::with(|cuts| cuts.remove(&address));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Edge {
+    /// A tensor shaped like this output, which carries `error` in place of values.
+    pub fn failed(&self, error: Error) -> Tensor {
+        let spec = self.node.outputs.lock()[self.output].clone();
+        Tensor::of(spec, Device::cpu(), Data::Failed(error))
+    }
 }
 
 /// What a walk has to do with this thread's cuts.
 #[derive(Default)]
-pub(super) struct Meeting {
+struct CutsMet {
     /// The leaves whose gradients it cannot complete, each with the reason.
-    pub unreachable: BTreeMap<(usize, usize), (Edge, Error)>,
+    unreachable: BTreeMap<EdgeId, (Edge, Error)>,
     /// The cuts that it comes to, from either side.
     met: Vec<usize>,
 }
 
-impl Meeting {
+impl CutsMet {
     /// For a walk through `nodes`.
-    pub fn of(nodes: &[&Arc<Node>]) -> Self {
+    fn by(nodes: Vec<&Arc<Node>>) -> Self {
         Cuts::with(|cuts| {
-            let mut meeting = Self::default();
+            let mut found = Self::default();
             if cuts.is_empty() {
-                return meeting;
+                return found;
             }
-            let leaves = nodes.iter().filter(|node| node.role != Role::Op);
+            let leaves = nodes.into_iter().filter(|node| node.role != Role::Op);
             let reached: BTreeSet<_> = leaves.map(|node| node.address()).collect();
             for (address, cut) in cuts.iter() {
                 if reached.contains(address) {
-                    meeting.add_unreachable(cut);
+                    found.add_unreachable(cut);
                 }
                 let mut others = cut.marker.iter().chain(cut.leaves.values());
-                if reached.contains(address) || others.any(|leaf| reached.contains(&leaf.id().0)) {
-                    meeting.met.push(*address);
+                if reached.contains(address)
+                    || others.any(|leaf| reached.contains(&leaf.node.address()))
+                {
+                    found.met.push(*address);
                 }
             }
-            meeting
+            found
         })
     }
 
@@ -161,13 +207,6 @@ impl Meeting {
         let error = Error::at(cut.site, ErrorKind::Gradient, message.into());
         for (id, leaf) in cut.leaves.iter() {
             self.unreachable.insert(*id, (leaf.clone(), error.clone()));
-        }
-    }
-
-    /// Ends a step: what those variables hold now is where the next one starts.
-    pub fn end_cuts(self) {
-        for address in self.met {
-            Cuts::with(|cuts| cuts.remove(&address));
         }
     }
 }

@@ -7,15 +7,13 @@ use alloc::vec::Vec;
 use rushlight_system::Lock;
 use smallvec::SmallVec;
 
-use super::cuts::Meeting;
 use super::rows::RowsByEdge;
 use super::sum::GradientSum;
-use super::{BackwardStep, Edge, GradientPart, GradientParts, Gradients, Node, Role, nodes_behind};
+use super::{BackwardStep, Edge, EdgeId, GradientPart, GradientParts, Node, Role, nodes_behind};
 use crate::context::{self, Ambient, Modes, Site};
 use crate::dispatch::Averaged;
 use crate::error::{bail, ensure};
-use crate::tensor::Data;
-use crate::{Device, Error, ErrorKind, Result, Tensor, trace};
+use crate::{Error, ErrorKind, Result, Tensor, trace};
 
 /// How to walk a graph.
 #[derive(Default)]
@@ -24,172 +22,166 @@ pub(crate) struct Walk<'a> {
     pub targets: Option<&'a [&'a Edge]>,
     /// Whether this is one rule's part of a larger walk, which goes on from the targets.
     pub nested: bool,
+    /// Whether rules are kept for another walk.
     pub retain_graph: bool,
+    /// Whether the rules' own ops are recorded, so that the gradients have gradients.
     pub create_graph: bool,
-    /// Where to note the gradients that are given as [rows](super::rows), if any may be.
+    /// If a large table's gradient may be only the rows that were looked up, where to note which.
     pub rows: Option<&'a Lock<RowsByEdge>>,
 }
 
-type Found<'a> = &'a mut dyn FnMut(Edge, Tensor) -> Result<()>;
+/// A tensor to walk back from, with its gradient unless it is a single number.
+pub(crate) type Root<'a> = (&'a Tensor, Option<&'a Tensor>);
 
-/// A node that the walk reaches.
+/// What takes each target's gradient.
+pub(super) type Found<'a> = &'a mut dyn FnMut(Edge, Tensor) -> Result<()>;
+
+/// [`Walk::targets`], as a set.
+pub(super) struct Targets(Option<BTreeSet<EdgeId>>);
+
+impl Targets {
+    pub fn contains(&self, node: &Arc<Node>, output: usize) -> bool {
+        match &self.0 {
+            Some(targets) => targets.contains(&(node.address(), output)),
+            None => matches!(node.role, Role::Input | Role::Parameter),
+        }
+    }
+
+    fn contains_any_of(&self, node: &Arc<Node>) -> bool {
+        let outputs = node.outputs.lock().len();
+        (0..outputs).any(|output| self.contains(node, output))
+    }
+}
+
+/// A node that the walk will come to.
 struct Visit {
     node: Arc<Node>,
-    /// For each input that leads to a target, the visit behind it.
+    /// For each input that leads to a target, the position of the visit behind it.
     inputs: SmallVec<[Option<usize>; 3]>,
+    /// For each output, the parts of its gradient that have arrived.
     sums: SmallVec<[GradientSum; 1]>,
 }
 
 impl Walk<'_> {
-    /// Walks back from each root, which comes with its gradient unless it is a single number.
-    pub fn run(&self, roots: &[(&Tensor, Option<&Tensor>)]) -> Result<Gradients> {
-        let mut found = Gradients::default();
-        self.announce(roots, &mut |edge, grad| {
-            found.insert(edge, grad);
-            Ok(())
-        })?;
-        Ok(found)
-    }
-
-    /// As [`run`](Self::run), but hands over each gradient as soon as it is final.
-    pub fn announce(&self, roots: &[(&Tensor, Option<&Tensor>)], found: Found) -> Result<()> {
+    /// Walks back from `roots`, and hands over each target's gradient as soon as it is final.
+    pub fn announce(&self, roots: &[Root], found: Found) -> Result<()> {
         let modes = Modes { grad: self.create_graph, autocast: None, ..context::modes() };
         let mut walk =
             || context::scoped(|context| &mut context.modes, modes, || self.walk(roots, found));
+        // `vmap` may let its own walk average the examples' gradients, which a new one must not do.
         if self.nested { walk() } else { Averaged::scoped(None, walk) }
     }
 
-    fn walk(&self, roots: &[(&Tensor, Option<&Tensor>)], found: Found) -> Result<()> {
-        let targets: Option<BTreeSet<_>> =
-            self.targets.map(|all| all.iter().map(|t| t.id()).collect());
-        let is_target = |node: &Arc<Node>, output| match &targets {
-            Some(targets) => targets.contains(&(node.address(), output)),
-            None => matches!(node.role, Role::Input | Role::Parameter),
-        };
-        let seeds = roots.iter().map(|&(root, gradient)| seed(root, gradient));
-        let seeds = seeds.collect::<Result<SmallVec<[_; 1]>>>()?;
-        let has_target =
-            |node: &Arc<Node>| (0..node.outputs.lock().len()).any(|output| is_target(node, output));
-        let stops = |node: &Arc<Node>| self.nested && has_target(node);
+    pub(super) fn keeps_rules(&self) -> bool {
+        self.retain_graph || self.create_graph
+    }
 
-        let nodes = nodes_behind(seeds.iter().map(|seed| seed.0), stops);
-        let mut meeting = Meeting::default();
-        if !self.nested {
-            trace::note_walk(&nodes);
-            meeting = Meeting::of(&nodes);
-        }
-        let unreachable = &meeting.unreachable;
-        for (leaf, error) in unreachable.values().filter(|(leaf, _)| is_target(&leaf.node, 0)) {
-            let spec = leaf.node.outputs.lock()[0].clone();
-            found(leaf.clone(), Tensor::of(spec, Device::cpu(), Data::Failed(error.clone())))?;
-        }
+    fn stops_at(&self, node: &Arc<Node>, targets: &Targets) -> bool {
+        self.nested && targets.contains_any_of(node)
+    }
 
-        // Only the nodes that lead to a target are visited.
-        let (mut visits, mut places) = (Vec::with_capacity(nodes.len()), BTreeMap::new());
-        for node in nodes {
-            let behind = if stops(node) { &[] } else { &node.inputs[..] };
-            let place =
-                |edge: &Option<Edge>| places.get(&Arc::as_ptr(&edge.as_ref()?.node)).copied();
-            let inputs: SmallVec<_> = behind.iter().map(place).collect();
-            if inputs.iter().any(Option::is_some) || has_target(node) {
-                places.insert(Arc::as_ptr(node), visits.len());
+    fn walk(&self, roots: &[Root], found: Found) -> Result<()> {
+        let targets = Targets(self.targets.map(|all| all.iter().map(|edge| edge.id()).collect()));
+        let seeds = roots.iter().map(|&root| seed(root)).collect::<Result<Seeds>>()?;
+        let edges = seeds.iter().map(|&(edge, _)| edge);
+        let nodes = nodes_behind(edges, |node| self.stops_at(node, &targets));
+        let visits = self.plan(&nodes, &targets, seeds)?;
+        if self.nested {
+            return self.visit_all(visits, &targets, found);
+        }
+        // If a function is being compiled, it must know which leaves its backward pass came to.
+        trace::note_walk(&nodes);
+        // A variable keeps no history, so a gradient that would have gone through one is an error.
+        self.minding_cuts(nodes, &targets, found, |found| self.visit_all(visits, &targets, found))
+    }
+
+    /// A visit for each of `nodes` that leads to a target, in order, with the seeds in their sums.
+    fn plan(&self, nodes: &[&Arc<Node>], targets: &Targets, seeds: Seeds) -> Result<Vec<Visit>> {
+        let mut visits = Vec::with_capacity(nodes.len());
+        let mut positions = BTreeMap::new();
+        for &node in nodes {
+            let behind = if self.stops_at(node, targets) { &[] } else { &node.inputs[..] };
+            let position = |edge: &Edge| positions.get(&edge.node.address()).copied();
+            let inputs: SmallVec<_> = behind.iter().map(|edge| position(edge.as_ref()?)).collect();
+            if inputs.iter().any(Option::is_some) || targets.contains_any_of(node) {
+                positions.insert(node.address(), visits.len());
                 let sums = node.outputs.lock().iter().map(GradientSum::new).collect();
                 visits.push(Visit { node: node.clone(), inputs, sums });
             }
         }
         for (edge, seed) in seeds {
-            if let Some(&place) = places.get(&Arc::as_ptr(&edge.node)) {
-                visits[place].sums[edge.output].add(GradientPart::Whole(seed))?;
+            if let Some(&position) = positions.get(&edge.node.address()) {
+                visits[position].sums[edge.output].add(GradientPart::Whole(seed))?;
             }
         }
+        Ok(visits)
+    }
 
-        while let Some(Visit { node, inputs, sums }) = visits.pop() {
-            let site = node.site.map(|site| Site { backward: true, ..site });
-            context::at(site.or(context::site()), || {
-                let grads = sums.into_iter().map(|sum| self.total(&node, sum));
-                let grads = grads.collect::<Result<SmallVec<[_; 2]>>>()?;
-                let whole = self.within(&node, &grads, &|output| is_target(&node, output))?;
-                for (output, grad) in whole.as_deref().unwrap_or(&grads).iter().enumerate() {
-                    if let Some(grad) = grad
-                        && is_target(&node, output)
-                        && !unreachable.contains_key(&(node.address(), output))
-                    {
-                        found(Edge { node: node.clone(), output }, grad.clone())?;
-                    }
-                }
-                if grads.iter().any(Option::is_some) && inputs.iter().any(Option::is_some) {
-                    self.step(&node, &grads, &inputs, &mut visits)?;
-                }
-                Ok::<_, Error>(())
+    /// Goes from the last to the first, so each node comes after all that add to its gradients.
+    fn visit_all(&self, mut visits: Vec<Visit>, targets: &Targets, found: Found) -> Result<()> {
+        while let Some(visit) = visits.pop() {
+            let site = visit.node.site.map(|site| Site { backward: true, ..site });
+            context::at(site.or_else(context::site), || {
+                self.visit(visit, &mut visits, targets, found)
             })?;
         }
-        if !(self.retain_graph || self.create_graph) {
-            meeting.end_cuts();
-        }
         Ok(())
     }
 
-    /// If a target is an output of a subgraph, its gradient may also come by way of the other outputs.
-    /// This gives all of it.
-    fn within(
+    /// Totals a node's gradients, runs its rule, and adds the answer to the sums `behind` it.
+    fn visit(
         &self,
-        node: &Arc<Node>,
-        grads: &[Option<Tensor>],
-        is_target: &dyn Fn(usize) -> bool,
-    ) -> Result<Option<Vec<Option<Tensor>>>> {
-        if self.nested || !node.is_subgraph {
-            return Ok(None);
-        }
-        let asked: Vec<bool> = (0..grads.len()).map(is_target).collect();
-        let other_has_gradient =
-            |output| (0..grads.len()).any(|i| i != output && grads[i].is_some());
-        if !(0..grads.len()).any(|output| asked[output] && other_has_gradient(output)) {
-            return Ok(None);
-        }
-        let rule = node.rule.lock().clone().ok_or_else(freed)?;
-        let wanted = alloc::vec![false; node.inputs.len()];
-        let parts = rule(&BackwardStep { node, grads, wanted: &wanted, asked: Some(&asked) })?;
-        let whole = |part| match part {
-            Some(GradientPart::Whole(grad)) => Some(grad),
-            _ => None,
-        };
-        Ok(Some(parts.into_iter().map(whole).collect()))
-    }
-
-    /// Runs one node's rule, and hands its answers to the nodes behind it.
-    fn step(
-        &self,
-        node: &Arc<Node>,
-        grads: &[Option<Tensor>],
-        inputs: &[Option<usize>],
-        visits: &mut [Visit],
+        visit: Visit,
+        behind: &mut [Visit],
+        targets: &Targets,
+        found: Found,
     ) -> Result<()> {
-        let retain = self.retain_graph || self.create_graph;
-        let rule = if retain { node.rule.lock().clone() } else { node.rule.lock().take() };
-        let rule = rule.ok_or_else(freed)?;
+        let Visit { node, inputs, sums } = visit;
+        let mut grads = SmallVec::<[Option<Tensor>; 2]>::new();
+        for sum in sums {
+            // The total is whole, unless it is a large table's and may be kept as a few rows.
+            grads.push(match self.total_in_rows(&node, &sum)? {
+                Some(rows) => Some(rows),
+                None => sum.finish()?,
+            });
+        }
+        // In a subgraph one output may be computed from another, which adds to that one's gradient.
+        let completed = self.complete_in_subgraph(&node, &grads, targets)?;
+        for (output, grad) in completed.as_deref().unwrap_or(&grads).iter().enumerate() {
+            if let Some(grad) = grad
+                && targets.contains(&node, output)
+            {
+                found(Edge { node: node.clone(), output }, grad.clone())?;
+            }
+        }
+        if grads.iter().all(Option::is_none) || inputs.iter().all(Option::is_none) {
+            return Ok(());
+        }
+
         let wanted: SmallVec<[bool; 8]> = inputs.iter().map(Option::is_some).collect();
-        let parts = rule(&BackwardStep { node, grads, wanted: &wanted, asked: None })?;
-        drop(rule);
-        for ((part, place), edge) in parts.into_iter().zip(inputs).zip(&node.inputs) {
-            if let (Some(part), Some(place), Some(edge)) = (part, place, edge) {
-                visits[*place].sums[edge.output].add(part)?;
+        let step = BackwardStep { node: &node, grads: &grads, wanted: &wanted, asked: None };
+        let parts = self.run_rule(&step)?;
+        for ((part, position), edge) in parts.into_iter().zip(inputs).zip(&node.inputs) {
+            if let (Some(part), Some(position), Some(edge)) = (part, position, edge) {
+                behind[position].sums[edge.output].add(part)?;
             }
         }
         Ok(())
     }
+
+    /// Unless rules are kept, what this one saved is freed before the sums take more memory.
+    fn run_rule(&self, step: &BackwardStep) -> Result<GradientParts> {
+        let held = &step.node.rule;
+        let rule = if self.keeps_rules() { held.lock().clone() } else { held.lock().take() };
+        let rule = rule.ok_or_else(freed)?;
+        rule(step)
+    }
 }
 
-#[cold]
-pub(crate) fn freed() -> Error {
-    Error::new(
-        ErrorKind::Gradient,
-        "an earlier backward pass freed this part of the graph; add the losses and call `backward` \
-         once, `detach` what is carried between steps, or use `grad` with `retain_graph`",
-    )
-}
+type Seeds<'a> = SmallVec<[(&'a Edge, Tensor); 1]>;
 
 /// Where a walk starts, and the gradient that it starts with.
-fn seed<'a>(root: &'a Tensor, gradient: Option<&Tensor>) -> Result<(&'a Edge, Tensor)> {
+fn seed((root, gradient): Root<'_>) -> Result<(&Edge, Tensor)> {
     root.check()?;
     let Some(edge) = root.edge() else {
         bail!(
@@ -200,9 +192,8 @@ fn seed<'a>(root: &'a Tensor, gradient: Option<&Tensor>) -> Result<(&'a Edge, Te
     };
     let shape = root.shape();
     let Some(gradient) = gradient else {
-        let single = root.numel() == 1;
         ensure!(
-            single,
+            root.numel() == 1,
             Shape,
             "expected one number, not {shape:?}; reduce it, or give its gradient"
         );
@@ -213,38 +204,11 @@ fn seed<'a>(root: &'a Tensor, gradient: Option<&Tensor>) -> Result<(&'a Edge, Te
     Ok((edge, gradient.clone()))
 }
 
-/// A rule's answer, found by running `forward` on the op's `inputs` again and walking back
-/// through whatever it recorded.
-pub(crate) fn through(
-    step: &BackwardStep,
-    inputs: &[Tensor],
-    forward: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
-) -> Result<GradientParts> {
-    through_captured(step, inputs, &[], forward)
-}
-
-/// [`through`], for an op whose last inputs are what `forward` has `captured`.
-pub(super) fn through_captured(
-    step: &BackwardStep,
-    inputs: &[Tensor],
-    captured: &[Edge],
-    forward: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
-) -> Result<GradientParts> {
-    let create_graph = super::is_grad_enabled();
-    // Fresh nodes keep apart inputs that are one tensor, or that depend on each other.
-    let (inputs, outputs) = super::set_grad_enabled(true, || {
-        let inputs: Vec<_> = inputs.iter().map(|x| x.detach().standing_for(x)).collect();
-        forward(&inputs).map(|outputs| (inputs, outputs))
-    })?;
-    let edges = || inputs.iter().map(Tensor::edge).chain(captured.iter().map(Some));
-    let targets: Vec<_> =
-        edges().enumerate().filter_map(|(i, edge)| edge.filter(|_| step.wants(i))).collect();
-    let roots = outputs.iter().zip(step.grads).map(|(output, grad)| (output, grad.as_ref()));
-    let roots: Vec<_> = roots.filter(|(y, grad)| y.requires_grad() && grad.is_some()).collect();
-    // A user's function may keep a tensor that it made, such as a cached weight, for its next run.
-    let retain_graph = !captured.is_empty();
-    let walk =
-        Walk { targets: Some(&targets), nested: true, retain_graph, create_graph, rows: None };
-    let found = walk.run(&roots)?;
-    Ok(edges().map(|edge| found.at(edge?).cloned().map(GradientPart::Whole)).collect())
+#[cold]
+pub(crate) fn freed() -> Error {
+    Error::new(
+        ErrorKind::Gradient,
+        "an earlier backward pass freed this part of the graph; add the losses and call `backward` \
+         once, `detach` what is carried between steps, or use `grad` with `retain_graph`",
+    )
 }

@@ -19,11 +19,7 @@ const RELATIVE: f64 = 1e-3;
 /// for each element, so keep them small, and away from points where `f` has a corner.
 #[track_caller]
 pub fn gradcheck(inputs: &[&Tensor], f: impl Fn(&[Tensor]) -> Result<Tensor>) -> Result<()> {
-    let widen = |input: &&Tensor| match input.dtype().is_floating_point() {
-        true => input.to(DType::F64)?.with_grad(),
-        false => Ok((*input).clone()),
-    };
-    let inputs = inputs.iter().map(widen).collect::<Result<Vec<_>>>()?;
+    let inputs = inputs.iter().map(|input| widened(input)).collect::<Result<Vec<_>>>()?;
     let f = |inputs: &[Tensor]| set_grad_enabled(true, || f(inputs));
     let output = f(&inputs)?;
     for (number, input) in inputs.iter().enumerate().filter(|(_, input)| input.requires_grad()) {
@@ -34,9 +30,11 @@ pub fn gradcheck(inputs: &[&Tensor], f: impl Fn(&[Tensor]) -> Result<Tensor>) ->
                 moved[number] = input.try_add(unit(input, column, by)?)?.with_grad()?;
                 f(&moved)?.to_vec::<f64>()
             };
-            let (above, below) = (nudged(STEP)?, nudged(-STEP)?);
+            let above = nudged(STEP)?;
+            let below = nudged(-STEP)?;
             for (row, slopes) in rows.iter().enumerate() {
-                let (found, expected) = (slopes[column], (above[row] - below[row]) / (2.0 * STEP));
+                let found = slopes[column];
+                let expected = (above[row] - below[row]) / (2.0 * STEP);
                 op("gradcheck", || {
                     ensure!(
                         (found - expected).abs() <= ABSOLUTE + RELATIVE * expected.abs(),
@@ -50,6 +48,14 @@ pub fn gradcheck(inputs: &[&Tensor], f: impl Fn(&[Tensor]) -> Result<Tensor>) ->
         }
     }
     Ok(())
+}
+
+/// A float as an f64 that gets a gradient, and anything else as it is.
+fn widened(input: &Tensor) -> Result<Tensor> {
+    if !input.dtype().is_floating_point() {
+        return Ok(input.clone());
+    }
+    input.to(DType::F64)?.with_grad()
 }
 
 /// The gradient of each element of `output`.

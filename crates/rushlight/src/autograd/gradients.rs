@@ -6,9 +6,9 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
-use super::Edge;
 use super::clip::Clip;
 use super::rows::{Rows, RowsByEdge};
+use super::{Edge, EdgeId, Root, Walk};
 use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::{Result, Tensor, trace};
@@ -60,11 +60,12 @@ impl<S: Source + ?Sized> Source for &S {
 pub struct Gradients {
     /// In the order found, which unlike addresses is the same on every run.
     pub(super) entries: Vec<(Edge, Tensor)>,
-    places: BTreeMap<(usize, usize), usize>,
+    /// The position of each among the entries.
+    places: BTreeMap<EdgeId, usize>,
     /// For the entries that are only some rows of their gradient, which rows.
     pub(super) rows: RowsByEdge,
     /// Gradients that cannot be known, as tensors that carry the reason; see [`cuts`](super::cuts).
-    unknown: BTreeMap<(usize, usize), (Edge, Tensor)>,
+    unknown: BTreeMap<EdgeId, (Edge, Tensor)>,
     /// Whether each is only this rank's shard.
     sharded: bool,
     /// Whether the user has named the sources, so that they all count in a norm.
@@ -89,7 +90,9 @@ impl Gradients {
     ) -> Option<(&Tensor, Option<&Rows>)> {
         let edge = source.key().0?;
         trace::note_source(edge);
-        self.clip.iter().for_each(|clip| clip.note_taken(edge));
+        if let Some(clip) = &self.clip {
+            clip.note_taken(edge);
+        }
         match self.unknown.get(&edge.id()) {
             Some((_, reason)) => Some((reason, None)),
             None => Some((self.at(edge)?, self.rows.get(&edge.id()))),
@@ -102,7 +105,7 @@ impl Gradients {
         op("Gradients::of", || match (self.get(source), source.key().0) {
             (Some(gradient), _) => gradient.check().map(|()| gradient),
             (_, None) => bail!(Gradient, "this tensor was not marked `with_grad` before its use"),
-            (_, Some(edge)) if !edge.node.inputs.is_empty() => bail!(
+            (_, Some(edge)) if !edge.node.is_leaf() => bail!(
                 Gradient,
                 "no gradient reached this intermediate result, or it was not kept; name it as an \
                  input of `autograd::grad`"
@@ -140,7 +143,9 @@ impl Gradients {
         for source in sources {
             if let (Some(edge), Some((gradient, rows))) = (source.key().0, self.entry(&source)) {
                 subset.insert(edge.clone(), gradient.clone());
-                subset.rows.extend(rows.map(|rows| (edge.id(), rows.clone())));
+                if let Some(rows) = rows {
+                    subset.rows.insert(edge.id(), rows.clone());
+                }
             }
         }
         subset
@@ -164,13 +169,16 @@ impl Gradients {
             self.clipped_together.dedup_by_key(|edge| edge.id());
             self.unknown.extend(other.unknown);
             for (edge, mut gradient) in other.entries {
-                let (id, mut rows) = (edge.id(), other.rows.remove(&edge.id()));
+                let id = edge.id();
+                let mut rows = other.rows.remove(&id);
                 if let Some(earlier) = self.at(&edge) {
                     (gradient, rows) =
                         Rows::sum([(earlier, self.rows.get(&id)), (&gradient, rows.as_ref())])?;
                 }
                 self.put(edge, gradient);
-                self.rows.extend(rows.map(|rows| (id, rows)));
+                if let Some(rows) = rows {
+                    self.rows.insert(id, rows);
+                }
             }
             Ok(())
         })
@@ -190,7 +198,9 @@ impl Gradients {
 
     /// Each gradient, in an order that is the same on every run.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Tensor> {
-        self.entries.iter().for_each(|(edge, _)| trace::note_source(edge));
+        for (edge, _) in &self.entries {
+            trace::note_source(edge);
+        }
         self.clipped().iter().map(|(edge, values)| {
             self.rows.get(&edge.id()).map_or(values, |rows| rows.whole(values))
         })
@@ -202,14 +212,19 @@ impl Gradients {
 
     /// All that is known of these gradients but their entries, as it is once any clip is done.
     pub(super) fn without_entries(&self) -> Self {
-        let (unknown, clipped_together) = (self.unknown.clone(), self.counted_in_clips());
-        Self { unknown, clipped_together, chosen: self.chosen, ..Self::empty(self.sharded) }
+        Self {
+            unknown: self.unknown.clone(),
+            clipped_together: self.counted_in_clips(),
+            chosen: self.chosen,
+            ..Self::empty(self.sharded)
+        }
     }
 
     pub(super) fn has_settings_of(&self, other: &Self) -> bool {
         let clipped =
             |gradients: &Self| Vec::from_iter(gradients.clipped_together.iter().map(Edge::id));
-        (self.sharded, self.chosen) == (other.sharded, other.chosen)
+        self.sharded == other.sharded
+            && self.chosen == other.chosen
             && self.unknown.keys().eq(other.unknown.keys())
             && clipped(self) == clipped(other)
     }
@@ -259,6 +274,18 @@ impl Gradients {
     }
 }
 
+impl Walk<'_> {
+    /// Walks back from `roots`, and collects the targets' gradients.
+    pub fn run(&self, roots: &[Root]) -> Result<Gradients> {
+        let mut found = Gradients::default();
+        self.announce(roots, &mut |edge, grad| {
+            found.insert(edge, grad);
+            Ok(())
+        })?;
+        Ok(found)
+    }
+}
+
 impl fmt::Debug for Gradients {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.iter()).finish()
@@ -269,7 +296,9 @@ impl Tensor {
     /// Checks that `other` could take this tensor's place.
     pub(crate) fn expect_like(&self, other: &Tensor) -> Result<()> {
         other.check()?;
-        let (shape, dtype, device) = (self.shape(), self.dtype(), self.device());
+        let shape = self.shape();
+        let dtype = self.dtype();
+        let device = self.device();
         ensure!(other.shape() == shape, Shape, "expected {shape:?}, not {:?}", other.shape());
         ensure!(other.dtype() == dtype, DType, "expected {dtype}, not {}", other.dtype());
         ensure!(other.device() == device, Device, "expected {device}, not {}", other.device());

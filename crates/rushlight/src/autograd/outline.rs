@@ -21,7 +21,8 @@ impl Outline {
     /// Adds the tensors of `gradients` to `tensors`, after any clip that waits. With `keeps_rows`,
     /// one that is in rows gives their values and their index.
     pub fn of(gradients: &Gradients, keeps_rows: bool, tensors: &mut Tensors) -> Self {
-        let (mut sources, mut heights) = (Vec::new(), Vec::new());
+        let mut sources = Vec::new();
+        let mut heights = Vec::new();
         for (edge, values) in gradients.clipped() {
             trace::note_source(edge);
             let mut height = None;

@@ -13,8 +13,7 @@ use rushlight_system::Lock;
 use spin::Once;
 
 use super::sum::GradientSum;
-use super::{Gradients, Node, Role, Walk};
-
+use super::{EdgeId, Gradients, Node, Role, Root, Walk};
 use crate::tensor::shape::resized;
 use crate::{Result, Tensor};
 
@@ -24,7 +23,7 @@ const LEAST_ELEMENTS: usize = 1 << 16;
 const COST_OF_A_LOOKUP: usize = 4;
 
 /// The [`Rows`] of each gradient that has them, by the identity of its edge.
-pub(crate) type RowsByEdge = BTreeMap<(usize, usize), Rows>;
+pub(crate) type RowsByEdge = BTreeMap<EdgeId, Rows>;
 
 /// Which rows of a table some values are the gradient of.
 #[derive(Clone)]
@@ -116,11 +115,13 @@ impl Gradients {
 impl GradientSum {
     /// The total, if it is only of a few rows of a large table.
     fn as_rows(&self) -> Result<Option<(Rows, Tensor)>> {
-        let Some((table, lookups)) = self.only_lookups() else { return Ok(None) };
-        if table.numel() < LEAST_ELEMENTS {
+        let table = &self.spec.layout;
+        let has_only_lookups = self.whole.is_none() && self.slices.is_empty();
+        if !has_only_lookups || table.numel() < LEAST_ELEMENTS {
             return Ok(None);
         }
-        let parts = lookups.iter().map(|(dim, index, grad)| Some((whole_rows(*dim, index)?, grad)));
+        let lookups = self.lookups.iter();
+        let parts = lookups.map(|(dim, index, grad)| Some((whole_rows(*dim, index)?, grad)));
         match parts.collect::<Option<Vec<_>>>() {
             Some(parts) => Rows::merged(&parts, table.shape[0]),
             None => Ok(None),
@@ -130,18 +131,19 @@ impl GradientSum {
 
 impl Walk<'_> {
     /// As [`run`](Self::run), but the gradients of tables may be in rows.
-    pub(super) fn run_keeping_rows(
-        self,
-        roots: &[(&Tensor, Option<&Tensor>)],
-    ) -> Result<Gradients> {
+    pub(super) fn run_keeping_rows(self, roots: &[Root]) -> Result<Gradients> {
         let rows = Lock::default();
         let mut gradients = Walk { rows: Some(&rows), ..self }.run(roots)?;
         gradients.rows = core::mem::take(&mut *rows.lock());
         Ok(gradients)
     }
 
-    /// Finishes the `sum` for an output of `node`.
-    pub(super) fn total(&self, node: &Arc<Node>, sum: GradientSum) -> Result<Option<Tensor>> {
+    /// The total of the `sum` for a leaf, if that may be in rows. It notes which rows they are.
+    pub(super) fn total_in_rows(
+        &self,
+        node: &Arc<Node>,
+        sum: &GradientSum,
+    ) -> Result<Option<Tensor>> {
         if let Some(found) = self.rows
             && node.role == Role::Parameter
             && let Some((rows, values)) = sum.as_rows()?
@@ -149,6 +151,6 @@ impl Walk<'_> {
             found.lock().insert((node.address(), 0), rows);
             return Ok(Some(values));
         }
-        sum.finish()
+        Ok(None)
     }
 }

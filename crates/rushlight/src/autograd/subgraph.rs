@@ -5,7 +5,9 @@ use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::{Edge, Edges, Gradients, Moment, Node, Walk, is_grad_enabled, nodes_behind};
+use super::engine::Targets;
+use super::{BackwardStep, Edge, Edges, GradientPart, GradientParts, Gradients, Moment, Node};
+use super::{Role, Walk, freed, is_grad_enabled};
 use crate::{Result, Tensor};
 
 /// A gradient; and, if it is only of some [rows](super::rows), which.
@@ -69,7 +71,7 @@ impl Subgraph {
         Ok(self.inputs.iter().map(|edge| Some((found.at(edge)?.clone(), index(edge)))).collect())
     }
 
-    /// The whole gradient of each output that is `asked` for; see [`BackwardStep::asked`](super::BackwardStep).
+    /// The whole gradient of each output that is `asked` for, by way of the others too.
     pub fn at_outputs(
         &self,
         grads: &[Option<Tensor>],
@@ -77,9 +79,7 @@ impl Subgraph {
     ) -> Result<Vec<Option<Tensor>>> {
         let seeds = self.seeds(grads);
         let roots: Vec<_> = seeds.iter().map(|(root, grad)| (root, Some(*grad))).collect();
-        let outputs = self.outputs.iter().zip(asked);
-        let targets: Vec<&Edge> =
-            outputs.filter(|(_, asked)| **asked).map(|(edge, _)| edge).collect();
+        let targets = marked(&self.outputs, asked);
         let create_graph = is_grad_enabled();
         let walk =
             Walk { targets: Some(&targets), retain_graph: true, create_graph, ..Walk::default() };
@@ -103,9 +103,7 @@ impl Subgraph {
     ) -> Result<Gradients> {
         let seeds = self.seeds(grads);
         let roots: Vec<_> = seeds.iter().map(|(root, grad)| (root, Some(*grad))).collect();
-        let inputs = self.inputs.iter().zip(wanted);
-        let targets: Vec<&Edge> =
-            inputs.filter(|(_, wanted)| **wanted).map(|(edge, _)| edge).collect();
+        let targets = marked(&self.inputs, wanted);
         let create_graph = is_grad_enabled();
         let walk = Walk {
             targets: Some(&targets),
@@ -118,22 +116,74 @@ impl Subgraph {
     }
 }
 
-impl Moment {
-    /// For each of `edges`, whether a backward pass has freed any of the graph behind it that was
-    /// made since this moment.
-    pub fn freed_behind(self, edges: &[&Edge]) -> Vec<bool> {
-        let is_outside = |node: &Arc<Node>| self.follows(node);
-        let mut freed = BTreeSet::new();
-        let unspent = edges.iter().copied().filter(|edge| !edge.node.is_spent());
-        for node in nodes_behind(unspent, |node| is_outside(node) || node.is_spent()) {
-            let mut behind = node.inputs.iter().flatten().map(|edge| edge.node.address());
-            if !is_outside(node) && (node.is_spent() || behind.any(|node| freed.contains(&node))) {
-                freed.insert(node.address());
-            }
+fn marked<'a>(edges: &'a [Edge], marks: &[bool]) -> Vec<&'a Edge> {
+    edges.iter().zip(marks).filter(|(_, is_marked)| **is_marked).map(|(edge, _)| edge).collect()
+}
+
+/// [`record`](super::record), for an op that has inputs which are known only by their edges.
+pub(crate) fn record_edges(
+    inputs: Edges,
+    outputs: &mut [Tensor],
+    rule: impl Fn(&BackwardStep) -> Result<GradientParts> + Send + Sync + 'static,
+) {
+    if inputs.iter().any(Option::is_some) && is_grad_enabled() {
+        Node::new(Role::Op, inputs, outputs, Some(Arc::new(rule))).attach(outputs);
+    }
+}
+
+/// [`record_edges`], for a subgraph. Given [`BackwardStep::asked`], its rule answers for its outputs
+/// and not its inputs: with the whole gradient of each that is asked for, by way of the others too.
+pub(crate) fn record_subgraph(
+    inputs: Edges,
+    outputs: &mut [Tensor],
+    rule: impl Fn(&BackwardStep) -> Result<GradientParts> + Send + Sync + 'static,
+) {
+    if inputs.iter().any(Option::is_some) && is_grad_enabled() {
+        let mut node = Node::new(Role::Op, inputs, outputs, Some(Arc::new(rule)));
+        node.is_subgraph = true;
+        node.attach(outputs);
+    }
+}
+
+impl BackwardStep<'_> {
+    /// Where each input's gradient goes.
+    pub fn edges(&self) -> &[Option<Edge>] {
+        &self.node.inputs
+    }
+
+    /// Whether the rule is dropped after this, so that it may give away what it saved.
+    pub fn is_last(&self) -> bool {
+        self.node.is_spent()
+    }
+}
+
+impl Walk<'_> {
+    /// If a target is an output of a subgraph, its gradient may also come by way of the other outputs.
+    /// This gives all of it, unless `grads` already does.
+    pub(super) fn complete_in_subgraph(
+        &self,
+        node: &Arc<Node>,
+        grads: &[Option<Tensor>],
+        targets: &Targets,
+    ) -> Result<Option<Vec<Option<Tensor>>>> {
+        if self.nested || !node.is_subgraph {
+            return Ok(None);
         }
-        edges
-            .iter()
-            .map(|edge| edge.node.is_spent() || freed.contains(&edge.node.address()))
-            .collect()
+        let outputs = 0..grads.len();
+        let asked: Vec<bool> =
+            outputs.clone().map(|output| targets.contains(node, output)).collect();
+        let other_has_gradient =
+            |output| outputs.clone().any(|other| other != output && grads[other].is_some());
+        if !outputs.clone().any(|output| asked[output] && other_has_gradient(output)) {
+            return Ok(None);
+        }
+        let rule = node.rule.lock().clone().ok_or_else(freed)?;
+        let wanted = alloc::vec![false; node.inputs.len()];
+        let parts = rule(&BackwardStep { node, grads, wanted: &wanted, asked: Some(&asked) })?;
+        let whole = |part| match part {
+            Some(GradientPart::Whole(grad)) => Some(grad),
+            _ => None,
+        };
+        Ok(Some(parts.into_iter().map(whole).collect()))
     }
 }

@@ -89,7 +89,7 @@ impl<Signature, F: Function<Signature>> Compiled<Signature, F> {
         // An outer trace takes in the function's work. The others need to see each op.
         if trace::is_tracing()
             || overlay::is_active()
-            || inspect::is_detecting()
+            || inspect::is_detecting_anomalies()
             || VmapLevel::any_is_running()
         {
             return self.function.invoke(arguments);

@@ -65,7 +65,8 @@ impl Capture {
             None => false,
         };
         let has_values = arguments.iter().chain(saved.iter().flatten()).all(Tensor::has_values);
-        let is_watched = trace::is_tracing() || overlay::is_active() || inspect::is_detecting();
+        let is_watched =
+            trace::is_tracing() || overlay::is_active() || inspect::is_detecting_anomalies();
         let outcome = if has_values && !is_watched {
             self.replay(arguments, saved, saves, &shared.workspace)?
         } else {

@@ -21,10 +21,10 @@ const LONG_RUN: Duration = Duration::from_millis(100);
 pub(super) struct Trial {
     backend: &'static dyn Backend,
     buffers: Vec<Buffer>,
-    kernels: Vec<Kernel>,
+    kernels: Vec<TrialKernel>,
 }
 
-struct Kernel {
+struct TrialKernel {
     name: &'static str,
     launch: Box<dyn Launch>,
     inputs: Vec<usize>,
@@ -120,22 +120,23 @@ impl Trial {
         // SAFETY: `new` makes only calls of the nine kernels, in the shapes that they document.
         let launch = unsafe { self.backend.prepare(&call) }?;
         let inputs = inputs.iter().map(|input| input.buffer).collect();
-        self.kernels.push(Kernel { name: op.name(), launch, inputs, output: output.buffer });
+        self.kernels.push(TrialKernel { name: op.name(), launch, inputs, output: output.buffer });
         Ok(output)
     }
 
     fn launch(&self) -> Result<()> {
-        self.kernels.iter().try_for_each(|kernel| {
+        for kernel in &self.kernels {
             let inputs: Vec<_> = kernel.inputs.iter().map(|&input| &self.buffers[input]).collect();
             // SAFETY: each buffer was filled for the spec that the launch was prepared with, and
             // each output has its own.
-            unsafe { kernel.launch.run(&inputs, &[&self.buffers[kernel.output]]) }
-        })
+            unsafe { kernel.launch.run(&inputs, &[&self.buffers[kernel.output]]) }?;
+        }
+        Ok(())
     }
 
     pub fn answers(&self) -> Result<Answers> {
         self.launch()?;
-        let read = |kernel: &Kernel| {
+        let read = |kernel: &TrialKernel| {
             let buffer = &self.buffers[kernel.output];
             let mut bytes = vec![0; buffer.bytes()];
             buffer.read(0, &mut bytes).map(|()| (kernel.name, bytes))

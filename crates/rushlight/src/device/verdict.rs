@@ -44,7 +44,8 @@ impl Verdict {
     }
 
     fn of(device: Device) -> rushlight_kernel::Result<Self> {
-        let (trial, on_cpu) = (Trial::new(device.0, SIZE)?, Trial::new(Device::cpu().0, SIZE)?);
+        let trial = Trial::new(device.0, SIZE)?;
+        let on_cpu = Trial::new(Device::cpu().0, SIZE)?;
         let mut answers = trial.answers()?.into_iter().zip(on_cpu.answers()?);
         if let Some(((kernel, _), _)) = answers.find(|(found, known)| found != known) {
             return Ok(Self::Wrong { kernel: kernel.into() });

@@ -12,7 +12,7 @@ use super::Kernel;
 use crate::context::{Ambient, ambient};
 use crate::error::bail;
 use crate::tensor::{Data, Tensors};
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 ambient! {
     /// The calls of `vmap` that are running, the innermost last.
@@ -33,6 +33,7 @@ pub(crate) struct VmapLevel {
     pub size: usize,
 }
 
+/// Where all the examples of a tensor lie.
 pub(crate) struct BatchedData {
     /// Each level at which the examples differ, and how far apart they lie.
     strides: SmallVec<[(VmapLevel, isize); 2]>,
@@ -115,7 +116,8 @@ impl Tensor {
 impl Kernel<'_> {
     /// Gives `f` the kernel that does this for every example of `level`, if there is one.
     pub(super) fn for_all<T>(&self, level: VmapLevel, f: impl FnOnce(Kernel) -> T) -> Option<T> {
-        let (mut inputs, mut views) = (Tensors::new(), Vec::new());
+        let mut inputs = Tensors::new();
+        let mut views = Vec::new();
         for (input, view) in self.inputs.iter().zip(&self.views) {
             let stack = level.stack_of(input);
             views.push(level.repeated(view, stack.layout().strides[0]));
@@ -123,8 +125,13 @@ impl Kernel<'_> {
         }
         let batched = vmap::batch(&self.op, level.size, views, &self.outputs)?;
         let inputs: SmallVec<[&Tensor; 4]> = inputs.iter().collect();
-        let (views, outputs) = (batched.inputs.into(), batched.outputs.into());
-        Some(f(Kernel { op: batched.op, device: self.device, inputs: &inputs, views, outputs }))
+        Some(f(Kernel {
+            op: batched.op,
+            device: self.device,
+            inputs: &inputs,
+            views: batched.inputs.into(),
+            outputs: batched.outputs.into(),
+        }))
     }
 
     pub(super) fn run_batched(self, level: VmapLevel) -> Result<Tensors> {
@@ -136,5 +143,25 @@ impl Kernel<'_> {
             level.example_of(&result.viewed(stack.layout))
         };
         Ok(results?.iter().zip(&self.outputs).map(example).collect())
+    }
+}
+
+/// The gradient of a weight, given as a `sum` that has a term for each row of two operands.
+///
+/// If the weight `is_shared` by the examples of a `vmap` that is [`Averaged`], their rows are
+/// joined for one sum, which spares a gradient for each example. That takes matrices, and a dtype
+/// with the range for a mean, which f16 lacks.
+pub(crate) fn sum_over_rows(
+    is_shared: bool,
+    [a, b]: [&Tensor; 2],
+    sum: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let can_join = is_shared && a.rank() == 2 && a.dtype() != DType::F16;
+    match Averaged::with(|level| *level) {
+        Some(level) if can_join && level.size > 0 => {
+            let all_rows = |x: &Tensor| level.stack_of(x).flatten(0, 1);
+            sum(&all_rows(a)?, &all_rows(b)?)?.try_div(level.size)
+        }
+        _ => sum(a, b),
     }
 }

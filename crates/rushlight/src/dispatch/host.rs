@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use rushlight_graph::{Cause, HostOp, HostOperand, Work};
-use rushlight_kernel::{Layout, Spec};
+use rushlight_kernel::{Buffer, Layout, Spec};
 
 use super::VmapLevel;
 use crate::context::{self, Modes};
@@ -13,7 +13,7 @@ use crate::error::{bail, ensure};
 use crate::tensor::{Data, Tensors};
 use crate::{DType, Device, Error, Result, Tensor, inspect, trace};
 
-type Function = dyn Fn(&[Tensor]) -> Result<Tensors> + Send + Sync;
+type HostFunction = dyn Fn(&[Tensor]) -> Result<Tensors> + Send + Sync;
 
 /// A host op, and the operands that it was made for.
 pub(crate) struct HostCall {
@@ -30,7 +30,7 @@ impl HostCall {
         (name, fingerprint): (&'static str, u64),
         device: Device,
         outputs: &[(DType, &[usize])],
-        function: Box<Function>,
+        function: Box<HostFunction>,
     ) -> Self {
         let outputs: Vec<Spec> =
             outputs.iter().map(|(dtype, shape)| Spec::contiguous(*dtype, shape)).collect();
@@ -67,23 +67,19 @@ impl HostCall {
         let inputs = inputs.iter().map(Tensor::decoded).collect::<Result<Tensors>>()?;
         let operands = inputs.iter().map(|input| Some((input.buffer()?, input.spec())));
         let Some(operands) = operands.collect::<Option<Vec<_>>>() else {
+            let work = Work::Host(self.op.clone());
             let seen = inputs.iter().map(|input| (input, input.spec().clone()));
-            return trace::record(
-                Work::Host(self.op.clone()),
-                seen,
-                self.outputs.clone(),
-                self.device,
-            );
+            return trace::record(work, seen, self.outputs.clone(), self.device);
         };
         let specs = inputs.iter().map(Tensor::spec).chain(&self.outputs);
         // SAFETY: the inputs are on the op's device, and a tensor's view lies in its buffer.
         let call = || unsafe { self.op.call(&operands) }.map_err(Error::from_cause);
-        let results =
-            inspect::timed(self.device, name, specs, call)?.into_iter().zip(&self.outputs);
-        let tensor = |(buffer, spec): (_, &Spec)| {
-            Tensor::of(spec.clone(), self.device, Data::Buffer(buffer))
-        };
-        Ok(results.map(tensor).collect())
+        let buffers = inspect::timed(self.device, name, specs, call)?;
+        let mut results = Tensors::new();
+        for (spec, buffer) in self.outputs.iter().zip(buffers) {
+            results.push(Tensor::of(spec.clone(), self.device, Data::Buffer(buffer)));
+        }
+        Ok(results)
     }
 
     /// Inside `vmap`, the function is called once for each example.
@@ -96,24 +92,21 @@ impl HostCall {
             return self.outputs.iter().map(none).collect();
         }
         let stacks: Tensors = inputs.iter().map(|input| level.stack_of(input)).collect();
-        let mut columns = alloc::vec![Vec::new(); self.outputs.len()];
+        // For each output, its value in each example.
+        let mut outputs = alloc::vec![Vec::new(); self.outputs.len()];
         for example in 0..level.size {
             let own = stacks.iter().map(|stack| stack.sliced(0, example, 1, 1).without(&[0]));
-            for (column, result) in
-                columns.iter_mut().zip(self.run(&own.collect::<Result<Tensors>>()?)?)
-            {
-                column.push(result);
+            let results = self.run(&own.collect::<Result<Tensors>>()?)?;
+            for (output, result) in outputs.iter_mut().zip(results) {
+                output.push(result);
             }
         }
-        columns.iter().map(|column| Ok(level.example_of(&Tensor::stack(column, 0)?))).collect()
+        outputs.iter().map(|each| Ok(level.example_of(&Tensor::stack(each, 0)?))).collect()
     }
 }
 
-fn buffers_of(
-    results: &[Tensor],
-    expected: &[Spec],
-    device: Device,
-) -> Result<Vec<Arc<rushlight_kernel::Buffer>>> {
+/// Checks what a host function gave against what was declared, and packs it.
+fn buffers_of(results: &[Tensor], expected: &[Spec], device: Device) -> Result<Vec<Arc<Buffer>>> {
     assert_eq!(results.len(), expected.len(), "a result for each output");
     let mut buffers = Vec::new();
     for (number, (result, spec)) in results.iter().zip(expected).enumerate() {

@@ -3,22 +3,23 @@
 
 mod batched;
 mod host;
+mod indirect;
 
 use alloc::sync::Arc;
+use core::iter;
 
-pub(crate) use batched::{Averaged, BatchedData, VmapLevel, VmapLevels};
+pub(crate) use batched::{Averaged, BatchedData, VmapLevel, VmapLevels, sum_over_rows};
 pub(crate) use host::HostCall;
-use rushlight_graph::Work;
-use rushlight_graph::array::ArrayOp;
 use rushlight_kernel::{Buffer, Call, DType, Layout, Op, Program, Spec};
 use smallvec::SmallVec;
 
 use crate::error::ensure;
 use crate::tensor::{Data, Tensors};
-use crate::trace::{self, arrays};
 use crate::{Device, Error, Result, Tensor, inspect, pool};
 
 pub(crate) type Specs = SmallVec<[Spec; 3]>;
+type InputBuffers<'a> = SmallVec<[&'a Buffer; 4]>;
+type OutputBuffers = SmallVec<[Arc<Buffer>; 3]>;
 
 /// A call of a backend's [`Op`] on tensors. Its results have no gradient rule yet.
 pub(crate) struct Kernel<'a> {
@@ -46,14 +47,10 @@ impl<'a> Kernel<'a> {
         Self { op, device, inputs, views, outputs: outputs.into_iter().collect() }
     }
 
-    /// Whether this can be run as it is, if it is a named op. A trace takes every one, since it is
-    /// for any backend; those that are declined give way to their definitions when it is lowered.
+    /// Whether this can be run as it is, if it is a named op.
     pub fn is_accepted(&self) -> bool {
-        if let Some(level) = VmapLevel::among(self.inputs) {
-            return self.for_all(level, |kernel| kernel.is_accepted()).unwrap_or(false);
-        }
-        let is_traced = self.inputs.iter().any(|input| !input.has_values());
-        (is_traced && !arrays::is_active()) || self.device.0.accepts(&self.call(&[]))
+        // A trace and `vmap` give answers of their own.
+        self.is_accepted_indirectly().unwrap_or_else(|| self.device.0.accepts(&self.call(&[])))
     }
 
     /// Runs a kernel that has one output.
@@ -65,91 +62,92 @@ impl<'a> Kernel<'a> {
         self.run_in_place(&[])
     }
 
-    /// As [`one`](Self::one), for a kernel that other formats know as `op`.
-    pub fn one_as(self, op: impl FnOnce() -> ArrayOp) -> Result<Tensor> {
-        if arrays::is_node(self.inputs) {
-            return Ok(arrays::kernel(self, Work::Array(op()))?.swap_remove(0));
-        }
-        self.one()
-    }
-
     /// Runs it, with each pair of an input and an output sharing a buffer. Nothing but the caller
     /// may hold those inputs; see [`Tensor::is_reusable`].
     pub fn run_in_place(self, in_place: &[(usize, usize)]) -> Result<Tensors> {
         for input in self.inputs {
             expect_on(input, self.device)?;
         }
+        // Only a fault of ours can fail this, but a backend would then run off a buffer's end.
         self.call(in_place).check_dtypes().map_err(Error::from_backend)?;
-        if arrays::is_node(self.inputs) {
-            let work = Work::Kernel(self.op.clone());
-            return arrays::kernel(self, work);
-        }
-        let buffers: Option<SmallVec<[&Buffer; 4]>> =
-            self.inputs.iter().map(|input| input.buffer().map(|buffer| &**buffer)).collect();
-        // What depends on no traced tensor is a constant, so even in a trace it runs now.
-        let Some(inputs) = buffers else { return self.run_without_buffers() };
 
-        debug_assert!(
-            self.views.iter().zip(&inputs).all(|(view, buffer)| view.bytes() <= buffer.bytes()),
-            "an input of {} lies outside its buffer",
-            self.op.name()
-        );
-
-        let mut outputs = SmallVec::<[Arc<Buffer>; 3]>::new();
-        for (output, spec) in self.outputs.iter().enumerate() {
-            let reused = in_place.iter().find(|pair| pair.1 == output);
-            outputs.push(match reused.and_then(|pair| self.inputs[pair.0].buffer()) {
-                Some(buffer) => {
-                    buffer.forget_derived();
-                    buffer.clone()
-                }
-                // SAFETY: it becomes a tensor only once the launch has filled it.
-                None => unsafe { allocate(self.device, spec.bytes()) }?,
-            });
-        }
+        // A traced kernel is recorded; one on `vmap`'s examples, or on quantised values, is
+        // rewritten and comes back here. What depends on no traced tensor runs now, even in a trace.
+        let inputs = match self.input_buffers() {
+            Some(inputs) if !self.is_being_exported() => inputs,
+            _ => return self.run_indirectly(),
+        };
+        // SAFETY: they become tensors only once the launch has filled them.
+        let outputs = unsafe { self.output_buffers(in_place) }?;
         if self.outputs.iter().any(|spec| spec.layout.numel() > 0) {
-            let outputs: SmallVec<[&Buffer; 3]> = outputs.iter().map(|buffer| &**buffer).collect();
-            // A shape that has no plan still finds the weights that plans have packed.
-            let factors = if self.op.epilogue().is_some() { 0..2 } else { 0..0 };
-            let constants: SmallVec<[usize; 2]> =
-                factors.filter(|&factor| inputs[factor].is_constant()).collect();
-            let call = Call { constants: &constants, ..self.call(in_place) };
             // SAFETY: the op has checked its shapes, and dtypes and devices were checked above. A
             // tensor's views lie in its buffer, and each output is new or else held only here.
-            let launch = || unsafe { self.device.0.prepare(&call)?.run(&inputs, &outputs) };
-            let specs = self.views.iter().chain(&self.outputs);
-            inspect::timed(self.device, self.op.name(), specs, || {
-                launch().map_err(Error::from_backend)
-            })?;
+            unsafe { self.launch(&inputs, &outputs, in_place) }?;
         }
-        let results = self.outputs.into_iter().zip(outputs);
-        let results: Tensors =
-            results.map(|(spec, data)| Tensor::of(spec, self.device, Data::Buffer(data))).collect();
-        if inspect::is_detecting() {
+
+        let mut results = Tensors::new();
+        for (spec, buffer) in self.outputs.into_iter().zip(outputs) {
+            results.push(Tensor::of(spec, self.device, Data::Buffer(buffer)));
+        }
+        if inspect::is_detecting_anomalies() {
             inspect::check_outputs(&self.op, self.inputs, &results)?;
         }
         Ok(results)
     }
 
-    /// Some input is an example of a `vmap`, quantised, or a stand-in.
-    fn run_without_buffers(self) -> Result<Tensors> {
-        if let Some(level) = VmapLevel::among(self.inputs) {
-            self.run_batched(level)
-        } else if self.inputs.iter().any(|input| input.is_quantized()) {
-            self.run_decoded()
-        } else {
-            let seen = self.inputs.iter().copied().zip(self.views);
-            trace::record(Work::Kernel(self.op), seen, self.outputs, self.device)
-        }
+    fn input_buffers(&self) -> Option<InputBuffers<'a>> {
+        self.inputs.iter().map(|input| input.buffer().map(Arc::as_ref)).collect()
     }
 
-    /// Runs it on the values that its quantised inputs stand for.
-    fn run_decoded(self) -> Result<Tensors> {
-        let Self { op, device, inputs, mut views, outputs } = self;
-        let plain = inputs.iter().zip(&mut views).map(|(input, view)| input.decoded_for(view));
-        let plain = plain.collect::<Result<Tensors>>()?;
-        let inputs: SmallVec<[&Tensor; 4]> = plain.iter().collect();
-        Kernel { op, device, inputs: &inputs, views, outputs }.run()
+    /// # Safety
+    /// As for [`Buffer::uninit`].
+    unsafe fn output_buffers(&self, in_place: &[(usize, usize)]) -> Result<OutputBuffers> {
+        let mut buffers = OutputBuffers::new();
+        for (number, spec) in self.outputs.iter().enumerate() {
+            let pair = in_place.iter().find(|&&(_, output)| output == number);
+            if let Some(buffer) = pair.and_then(|&(input, _)| self.inputs[input].buffer()) {
+                // Any packed copy of it is about to be out of date.
+                buffer.forget_derived();
+                buffers.push(buffer.clone());
+            } else {
+                // This is `Buffer::uninit`, unless the user has given a pool of their own.
+                // SAFETY: the caller makes the same promise.
+                let buffer = unsafe { pool::allocate(self.device, spec.bytes()) }?;
+                buffers.push(Arc::new(buffer));
+            }
+        }
+        Ok(buffers)
+    }
+
+    /// # Safety
+    /// As for the backend's `prepare`, and its launch's `run`.
+    unsafe fn launch(
+        &self,
+        inputs: &[&Buffer],
+        outputs: &[Arc<Buffer>],
+        in_place: &[(usize, usize)],
+    ) -> Result<()> {
+        debug_assert!(
+            self.views.iter().zip(inputs).all(|(view, buffer)| view.bytes() <= buffer.bytes()),
+            "an input of {} lies outside its buffer",
+            self.op.name()
+        );
+        let outputs: SmallVec<[&Buffer; 3]> = outputs.iter().map(Arc::as_ref).collect();
+        // A product may use the packed copy that a compiled plan has made of a frozen factor.
+        let mut constants = SmallVec::<[usize; 2]>::new();
+        if self.op.epilogue().is_some() {
+            constants.extend((0..2).filter(|&factor| inputs[factor].is_constant()));
+        }
+        let call = Call { constants: &constants, ..self.call(in_place) };
+
+        // A profile, if one is being taken, gets the time and the operands' sizes.
+        let operands = self.views.iter().chain(&self.outputs);
+        inspect::timed(self.device, self.op.name(), operands, || {
+            // SAFETY: the caller makes the same promise.
+            let launch = unsafe { self.device.0.prepare(&call) }.map_err(Error::from_backend)?;
+            // SAFETY: as above.
+            unsafe { launch.run(inputs, &outputs) }.map_err(Error::from_backend)
+        })
     }
 
     fn call<'b>(&'b self, in_place: &'b [(usize, usize)]) -> Call<'b> {
@@ -166,12 +164,18 @@ pub(crate) fn map_kernel<'a>(
     dtypes: &[DType],
 ) -> Kernel<'a> {
     let mut kernel = Kernel::new(Op::Map(program.into()), inputs, []);
-    for view in kernel.views.iter_mut().filter(|view| view.layout.shape[..] != *shape) {
-        view.layout = view.layout.expand(shape);
+    for view in &mut kernel.views {
+        if view.layout.shape[..] != *shape {
+            view.layout = view.layout.expand(shape);
+        }
     }
-    let model = kernel.views.iter().find(|view| !view.layout.is_broadcast());
-    let layout = model.map_or_else(|| Layout::contiguous(shape), |v| v.layout.dense_like(shape));
-    kernel.outputs.extend(dtypes.iter().map(|&dtype| Spec { dtype, layout: layout.clone() }));
+    let layout = match kernel.views.iter().find(|view| !view.layout.is_broadcast()) {
+        Some(view) => view.layout.dense_like(shape),
+        None => Layout::contiguous(shape),
+    };
+    for (&dtype, layout) in dtypes.iter().zip(iter::repeat_n(layout, dtypes.len())) {
+        kernel.outputs.push(Spec { dtype, layout });
+    }
     kernel
 }
 
@@ -185,11 +189,4 @@ fn expect_on(tensor: &Tensor, device: Device) -> Result<()> {
         "expected all tensors on one device, but found {device} and {found}"
     );
     Ok(())
-}
-
-/// # Safety
-/// As for [`Buffer::uninit`].
-unsafe fn allocate(device: Device, bytes: usize) -> Result<Arc<Buffer>> {
-    // SAFETY: the caller makes the same promise.
-    unsafe { pool::allocate(device, bytes) }.map(Arc::new)
 }

@@ -22,7 +22,7 @@ pub fn detect_anomaly<T>(f: impl FnOnce() -> T) -> T {
     context::scoped(|context| &mut context.detect_anomaly, true, f)
 }
 
-pub(crate) fn is_detecting() -> bool {
+pub(crate) fn is_detecting_anomalies() -> bool {
     context::with(|context| context.detect_anomaly)
 }
 

@@ -6,7 +6,7 @@ mod diagram;
 mod profile;
 
 pub use anomaly::detect_anomaly;
-pub(crate) use anomaly::{check_outputs, is_detecting};
+pub(crate) use anomaly::{check_outputs, is_detecting_anomalies};
 pub use diagram::Diagram;
 #[cfg(feature = "std")]
 pub use profile::{Profile, Row, profile, span};

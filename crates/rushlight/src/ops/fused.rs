@@ -1,7 +1,8 @@
-//! Ops that a backend may run as one kernel. Each also has a definition in plain ops, which is
-//! used when the backend declines, and for gradients of gradients.
+//! Ops that a backend may run as one kernel, such as convolution, attention and softmax. Each also
+//! has a definition in plain ops, which is used when the backend declines, and for gradients of
+//! gradients.
 
-use alloc::sync::Arc;
+use alloc::boxed::Box;
 use alloc::vec;
 
 use rushlight_kernel::{Op, Spec};
@@ -18,7 +19,7 @@ pub(crate) struct FusedOp<'a> {
     /// The kernels that between them give the inputs' gradients. An input of an epilogue is a
     /// bias, and needs none.
     pub backward: SmallVec<[BackwardKernel; 2]>,
-    /// The definition of those kernels.
+    /// A function that does the work of any of those kernels in plain ops.
     pub define: Define,
 }
 
@@ -30,15 +31,18 @@ pub(crate) struct BackwardKernel {
 }
 
 /// An operand of a backward kernel.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum FusedOperand {
     /// The gradient of the result.
     Grad,
+    /// An input of the forward.
     Input(usize),
+    /// An output of the forward.
     Output(usize),
 }
 
-type Definition = Arc<dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync>;
+/// The result of a fused op in plain ops, from its inputs.
+type Definition = dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync;
 
 impl FusedOp<'_> {
     /// The result, by the kernels or else by `definition` on the same inputs.
@@ -46,84 +50,109 @@ impl FusedOp<'_> {
         self,
         definition: impl Fn(&[Tensor]) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Result<Tensor> {
-        self.run_shared(Arc::new(move |inputs| autocast(None, || definition(inputs))))
-    }
-
-    fn run_shared(self, definition: Definition) -> Result<Tensor> {
-        let inputs = self.forward.inputs;
-        let saved: SmallVec<[Tensor; 4]> = inputs.iter().map(|&input| input.clone()).collect();
         if !self.is_accepted() {
-            inspect::note_fallback();
-            return definition(&saved);
+            return fall_back(&definition, &owned(self.forward.inputs));
         }
-        let biases = if self.forward.op.epilogue().is_some() { 2 } else { inputs.len() };
-        let outputs = self.forward.run()?;
-        let result = outputs[0].clone();
-        let read = |output| {
-            let mut slots = self.backward.iter().flat_map(|kernel| &kernel.reads);
-            slots.any(|slot| matches!(slot, FusedOperand::Output(read) if *read == output))
-        };
-        let outputs = outputs.into_iter().enumerate().map(|(i, y)| read(i).then_some(y)).collect();
-        let rule = Rule {
-            kernels: self.backward,
-            define: self.define,
-            definition,
-            inputs: saved,
-            outputs,
-            biases,
-        };
-        Ok(result.with_rule(inputs, move |step| rule.run(step)))
+        if !autograd::wanted(self.forward.inputs) {
+            return self.forward.one();
+        }
+        self.run_with_rule(Box::new(definition))
     }
 
     /// Whether the backend takes the forward, and there is a kernel for each gradient that is needed.
     fn is_accepted(&self) -> bool {
-        let Kernel { op, inputs, views, outputs, .. } = &self.forward;
-        let empty = views.iter().chain(outputs).any(|spec| spec.layout.numel() == 0);
-        if empty || !self.forward.is_accepted() {
+        let Kernel { inputs, views, outputs, .. } = &self.forward;
+        let is_empty = views.iter().chain(outputs).any(|spec| spec.layout.numel() == 0);
+        if is_empty || !self.forward.is_accepted() {
             return false;
         }
-        (0..inputs.len()).filter(|&input| autograd::wanted(&[inputs[input]])).all(|input| {
-            let gives = |kernel: &BackwardKernel| kernel.gives.iter().any(|given| given.0 == input);
-            (input >= 2 && op.epilogue().is_some()) || self.backward.iter().any(gives)
-        })
+        let given = self.backward.iter().flat_map(|kernel| &kernel.gives);
+        let has_kernel = |input| given.clone().any(|&(number, _)| number == input);
+        (0..self.first_bias()).all(|input| !autograd::wanted(&[inputs[input]]) || has_kernel(input))
+    }
+
+    /// The inputs from this one on are the epilogue's.
+    fn first_bias(&self) -> usize {
+        if self.forward.op.epilogue().is_some() { 2 } else { self.forward.inputs.len() }
+    }
+
+    fn run_with_rule(self, definition: Box<Definition>) -> Result<Tensor> {
+        let first_bias = self.first_bias();
+        let Self { forward, backward, define } = self;
+        let inputs = forward.inputs;
+        let outputs = forward.run()?;
+        let result = outputs[0].clone();
+
+        let reads = backward.iter().flat_map(|kernel| &kernel.reads);
+        let mut saved_outputs = SmallVec::new();
+        for (number, output) in outputs.into_iter().enumerate() {
+            let is_read = reads.clone().any(|&read| read == FusedOperand::Output(number));
+            saved_outputs.push(is_read.then_some(output));
+        }
+        let saved_inputs = owned(inputs);
+        let rule =
+            FusedRule { backward, define, definition, saved_inputs, saved_outputs, first_bias };
+        Ok(result.with_rule(inputs, move |step| rule.run(step)))
     }
 }
 
-struct Rule {
-    kernels: SmallVec<[BackwardKernel; 2]>,
-    define: Define,
-    definition: Definition,
-    inputs: SmallVec<[Tensor; 4]>,
-    outputs: SmallVec<[Option<Tensor>; 3]>,
-    /// The first input that is a bias.
-    biases: usize,
+fn owned(tensors: &[&Tensor]) -> SmallVec<[Tensor; 4]> {
+    tensors.iter().map(|&tensor| tensor.clone()).collect()
 }
 
-impl Rule {
+fn fall_back(definition: &Definition, inputs: &[Tensor]) -> Result<Tensor> {
+    // A profile counts these.
+    inspect::note_fallback();
+    // Mixed precision has already cast the inputs, and must not cast the definition's steps.
+    autocast(None, || definition(inputs))
+}
+
+struct FusedRule {
+    backward: SmallVec<[BackwardKernel; 2]>,
+    define: Define,
+    definition: Box<Definition>,
+    saved_inputs: SmallVec<[Tensor; 4]>,
+    saved_outputs: SmallVec<[Option<Tensor>; 3]>,
+    first_bias: usize,
+}
+
+impl FusedRule {
     fn run(&self, step: &BackwardStep) -> Result<GradientParts> {
-        // The backward kernels have no gradients of their own.
         if autograd::is_grad_enabled() {
-            inspect::note_fallback();
-            return autograd::through(step, &self.inputs, |x| Ok(vec![(self.definition)(x)?]));
+            // The backward kernels have no gradients of their own. So this runs the definition on
+            // the saved inputs, and walks back through the ops that it records.
+            let forward = |inputs: &[Tensor]| Ok(vec![fall_back(&*self.definition, inputs)?]);
+            return autograd::through(step, &self.saved_inputs, forward);
         }
-        let bias = |input| (input >= self.biases).then(|| GradientPart::Whole(step.grad().clone()));
-        let mut parts: GradientParts = (0..self.inputs.len()).map(bias).collect();
-        let operand = |slot: &FusedOperand| match *slot {
-            FusedOperand::Grad => step.grad(),
-            FusedOperand::Input(input) => &self.inputs[input],
-            FusedOperand::Output(output) => self.outputs[output].as_ref().expect("a saved output"),
-        };
-        for kernel in &self.kernels {
-            if !kernel.gives.iter().any(|given| step.wants(given.0)) {
+        let mut parts = GradientParts::new();
+        parts.resize_with(self.first_bias, || None);
+        parts.resize_with(self.saved_inputs.len(), || {
+            Some(GradientPart::Whole(step.grad().clone()))
+        });
+
+        for BackwardKernel { op, reads, gives } in &self.backward {
+            if !gives.iter().any(|&(input, _)| step.wants(input)) {
                 continue;
             }
-            let operands: SmallVec<[_; 7]> = kernel.reads.iter().map(operand).collect();
-            let outputs = kernel.gives.iter().map(|given| given.1.clone());
-            let grads = Kernel::new(kernel.op.clone(), &operands, outputs).run_or(self.define)?;
-            for (given, grad) in kernel.gives.iter().zip(grads) {
-                parts[given.0] = Some(GradientPart::Whole(grad));
+            let operands: SmallVec<[_; 7]> =
+                reads.iter().map(|&read| self.operand(step, read)).collect();
+            let outputs = gives.iter().map(|(_, spec)| spec.clone());
+            // If the backend declines it, `define` runs in its place.
+            let grads = Kernel::new(op.clone(), &operands, outputs).run_or(self.define)?;
+            for (&(input, _), grad) in gives.iter().zip(grads) {
+                parts[input] = Some(GradientPart::Whole(grad));
             }
         }
         Ok(parts)
+    }
+
+    fn operand<'a>(&'a self, step: &'a BackwardStep, operand: FusedOperand) -> &'a Tensor {
+        match operand {
+            FusedOperand::Grad => step.grad(),
+            FusedOperand::Input(input) => &self.saved_inputs[input],
+            FusedOperand::Output(output) => {
+                self.saved_outputs[output].as_ref().expect("a saved output")
+            }
+        }
     }
 }

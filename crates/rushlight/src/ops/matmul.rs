@@ -1,12 +1,12 @@
 //! Matrix products, with PyTorch's rules for vectors and batches.
 
 use rushlight_kernel::program::Builder;
-use rushlight_kernel::{Layout, Op, Shape, Spec};
+use rushlight_kernel::{Op, Shape, Spec};
 use smallvec::SmallVec;
 
-use crate::autograd::parts;
-use crate::context::{Ambient, op};
-use crate::dispatch::{Averaged, Kernel};
+use crate::autograd::{BackwardStep, GradientParts, parts};
+use crate::context::op;
+use crate::dispatch::{Kernel, sum_over_rows};
 use crate::error::{bail, ensure};
 use crate::tensor::shape::{broadcast, check_size, expands_to};
 use crate::{DType, Result, Tensor};
@@ -23,7 +23,8 @@ impl Tensor {
     #[track_caller]
     pub fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Self> {
         op("linear", || {
-            let (x, w) = (self.shape(), weight.shape());
+            let x = self.shape();
+            let w = weight.shape();
             ensure!(matches!(w.len(), 1 | 2), Shape, "the weight must be a matrix, not {w:?}");
             let features = w[w.len() - 1];
             let fits = x.last() == Some(&features);
@@ -37,36 +38,67 @@ impl Tensor {
     }
 }
 
+/// The shape of one side of a product.
+struct Factor<'a> {
+    batch: &'a [usize],
+    /// The rows of the left side, or the columns of the right. A vector has none.
+    kept: Option<usize>,
+    /// The size that is summed over.
+    depth: usize,
+}
+
+/// The two sides of a product, and the shape that their batches broadcast to.
+fn factors<'a>(a: &'a [usize], b: &'a [usize]) -> Result<(Factor<'a>, Factor<'a>, Shape)> {
+    let left = match *a {
+        [ref batch @ .., rows, depth] => Factor { batch, kept: Some(rows), depth },
+        [depth] => Factor { batch: &[], kept: None, depth },
+        [] => bail!(Shape, "cannot multiply {a:?} by {b:?}: each needs a dimension"),
+    };
+    let right = match *b {
+        [ref batch @ .., depth, columns] => Factor { batch, kept: Some(columns), depth },
+        [depth] => Factor { batch: &[], kept: None, depth },
+        [] => bail!(Shape, "cannot multiply {a:?} by {b:?}: each needs a dimension"),
+    };
+    let columns = left.depth;
+    let rows = right.depth;
+    ensure!(
+        columns == rows,
+        Shape,
+        "cannot multiply {a:?} by {b:?}: {columns} columns against {rows} rows"
+    );
+    let Ok(batch) = broadcast(left.batch, right.batch) else {
+        bail!(
+            Shape,
+            "cannot multiply {a:?} by {b:?}: batch {:?} against {:?}",
+            left.batch,
+            right.batch
+        );
+    };
+    Ok((left, right, batch))
+}
+
+/// Checks the operands, and brings them to the matrices of one batch shape that the kernel takes.
 fn multiply(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-    let (a, b, bias) = (a.autocast()?, b.autocast()?, bias.map(Tensor::autocast).transpose()?);
+    // In mixed precision, this casts each to the half type.
+    let a = a.autocast()?;
+    let b = b.autocast()?;
+    let bias = bias.map(Tensor::autocast).transpose()?;
     a.expect_same_dtype(&b)?;
     ensure!(a.dtype() != DType::Bool, DType, "cannot multiply matrices of bool");
-    let (left, right) = (a.shape(), b.shape());
-    let (Some((&k, rows)), Some((batch, inner, columns))) = (left.split_last(), split_right(right))
-    else {
-        bail!(Shape, "cannot multiply {left:?} by {right:?}: each needs a dimension");
-    };
-    ensure!(
-        k == inner,
-        Shape,
-        "cannot multiply {left:?} by {right:?}: {k} columns against {inner} rows"
-    );
-    let (outer, rows) = rows.split_at(rows.len().saturating_sub(1));
-    let Ok(common) = broadcast(outer, batch) else {
-        bail!(Shape, "cannot multiply {left:?} by {right:?}: batch {outer:?} against {batch:?}");
-    };
-    let shape = joined(&joined(&common, rows), columns);
+    let (left, right, batch) = factors(a.shape(), b.shape())?;
+    let shape: Shape = batch.iter().copied().chain(left.kept).chain(right.kept).collect();
     check_size(&shape)?;
 
-    let (m, n) = (rows.iter().product(), columns.iter().product());
-    let (x, y) = match batch {
+    let [m, k, n] = [left.kept.unwrap_or(1), left.depth, right.kept.unwrap_or(1)];
+    let (x, y) = if right.batch.is_empty() {
         // Against one matrix, the whole batch is a single tall product.
-        [] => (a.reshaped(&[outer.iter().product::<usize>() * m, k])?, b.reshaped(&[k, n])?),
-        _ => {
-            let x = a.reshaped(&joined(outer, &[m, k]))?.expanded(&joined(&common, &[m, k]))?;
-            (x, b.expanded(&joined(&common, &[k, n]))?)
-        }
+        let all_rows = left.batch.iter().product::<usize>() * m;
+        (a.reshaped(&[all_rows, k])?, b.reshaped(&[k, n])?)
+    } else {
+        let x = a.reshaped(&joined(left.batch, &[m, k]))?;
+        (x.expanded(&joined(&batch, &[m, k]))?, b.expanded(&joined(&batch, &[k, n]))?)
     };
+
     let Some(bias) = bias else { return product(&x, &y, None)?.reshaped(&shape) };
     a.expect_same_dtype(&bias)?;
     let found = bias.shape();
@@ -75,66 +107,92 @@ fn multiply(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
         Shape,
         "a bias of {found:?} does not fit the result {shape:?}"
     );
-    match found.len() <= columns.len() {
-        true => product(&x, &y, Some(&bias))?.reshaped(&shape),
-        false => product(&x, &y, None)?.reshaped(&shape)?.try_add(&bias),
+    let is_same_for_each_row = found.len() <= usize::from(right.kept.is_some());
+    if is_same_for_each_row {
+        product(&x, &y, Some(&bias))?.reshaped(&shape)
+    } else {
+        product(&x, &y, None)?.reshaped(&shape)?.try_add(&bias)
     }
-}
-
-/// The batch, the rows and, unless it is a vector, the columns of a right operand.
-fn split_right(shape: &[usize]) -> Option<(&[usize], usize, &[usize])> {
-    let (batch, matrix) = shape.split_at(shape.len().saturating_sub(2));
-    matrix.split_first().map(|(&rows, columns)| (batch, rows, columns))
 }
 
 fn joined(first: &[usize], second: &[usize]) -> Shape {
     first.iter().chain(second).copied().collect()
 }
 
-/// The kernel, on matrices with one batch shape.
+/// The kernel and its rule, on matrices with one batch shape. The bias is added by the epilogue.
 pub(super) fn product(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    let builder = Builder::default();
+    let mut element = builder.input(a.dtype());
+    if let Some(bias) = bias {
+        element = element + builder.input(bias.dtype());
+    }
+    let matmul = Op::Matmul(builder.finish([element]).into());
+
     let last = a.rank() - 1;
     let shape = joined(&a.shape()[..last], &b.shape()[last..]);
-    let builder = Builder::default();
-    let sum = builder.input(a.dtype());
-    let epilogue = builder.finish([bias.map_or(sum, |bias| sum + builder.input(bias.dtype()))]);
-    let inputs: SmallVec<[_; 3]> = [a, b].into_iter().chain(bias).collect();
-    let output = Spec::contiguous(a.dtype(), &shape);
-    let mut kernel = Kernel::new(Op::Matmul(epilogue.into()), &inputs, [output]);
-    kernel.views[2..].iter_mut().for_each(|view| view.layout = view.layout.expand(&shape));
-
-    // Each operand is needed only for the other's gradient.
-    let saved_a = b.requires_grad().then(|| a.clone());
-    let saved_b = a.requires_grad().then(|| b.clone());
-    let flipped = [a, b].map(|operand| is_column_major(operand.layout()));
-    let is_shared = !b.is_batched();
+    let inputs: SmallVec<[&Tensor; 3]> = [a, b].into_iter().chain(bias).collect();
+    let mut kernel = Kernel::new(matmul, &inputs, [Spec::contiguous(a.dtype(), &shape)]);
+    if let Some(bias) = kernel.views.get_mut(2) {
+        bias.layout = bias.layout.expand(&shape);
+    }
+    // A quantised weight has a kernel of its own, which multiplies without decoding it.
     let result = match kernel.on_blocks()? {
         Some(result) => result,
         None => kernel.one()?,
     };
-    Ok(result.with_rule(&inputs, move |step| {
-        let (grad, t) = (step.grad(), |x: &Tensor| x.transposed(last - 1, last));
-        // A gradient is laid out as its operand is, so that the optimiser reads both in order.
-        let oriented = |x: &Tensor, y: &Tensor, flipped| match flipped {
-            true => Ok(t(&product(&t(y), &t(x), None)?)),
-            false => product(x, y, None),
-        };
-        let da =
-            saved_b.as_ref().filter(|_| step.wants(0)).map(|b| oriented(grad, &t(b), flipped[0]));
-        let for_b = |a: &Tensor| match Averaged::with(|level| *level) {
-            // One product over all the rows of a `vmap` spares a gradient for each example.
-            Some(level) if is_shared && last == 1 && level.size > 0 && a.dtype() != DType::F16 => {
-                let rows = |x: &Tensor| level.stack_of(x).flatten(0, 1);
-                oriented(&t(&rows(a)?), &rows(grad)?, flipped[1])?.try_div(level.size)
-            }
-            _ => oriented(&t(a), grad, flipped[1]),
-        };
-        let db = saved_a.as_ref().filter(|_| step.wants(1)).map(for_b);
-        Ok(parts![da.transpose()?, db.transpose()?, grad.clone()])
-    }))
+
+    let rule = MatmulRule {
+        a: b.requires_grad().then(|| a.clone()),
+        b: a.requires_grad().then(|| b.clone()),
+        a_is_column_major: is_column_major(a),
+        b_is_column_major: is_column_major(b),
+        b_is_shared: !b.is_batched(),
+    };
+    Ok(result.with_rule(&inputs, move |step| rule.run(step)))
 }
 
-fn is_column_major(layout: &Layout) -> bool {
-    let last = layout.rank() - 1;
-    layout.strides[last - 1] == 1 && layout.strides[last] > 1
+/// For `a · b + bias`, the gradients are `grad · bᵀ`, `aᵀ · grad` and `grad`.
+struct MatmulRule {
+    /// Each is saved only if the other has a gradient.
+    a: Option<Tensor>,
+    b: Option<Tensor>,
+    /// A gradient is laid out as its operand is, so that the optimiser reads both in order.
+    a_is_column_major: bool,
+    b_is_column_major: bool,
+    /// Whether all the examples of any `vmap` have the same `b`.
+    b_is_shared: bool,
+}
+
+impl MatmulRule {
+    fn run(&self, step: &BackwardStep) -> Result<GradientParts> {
+        let grad = step.grad();
+        let for_a = step.when(0, || {
+            let b = self.b.as_ref().expect("saved for the gradient of `a`");
+            product_in_order(grad, &transposed(b), self.a_is_column_major)
+        })?;
+        let for_b = step.when(1, || {
+            let a = self.a.as_ref().expect("saved for the gradient of `b`");
+            // This only calls the closure, but under `vmap` it may give it all the examples' rows.
+            sum_over_rows(self.b_is_shared, [a, grad], |a, grad| {
+                product_in_order(&transposed(a), grad, self.b_is_column_major)
+            })
+        })?;
+        Ok(parts![for_a, for_b, grad.clone()])
+    }
+}
+
+/// `x · y`, which in column-major order is the transpose of `yᵀ · xᵀ`.
+fn product_in_order(x: &Tensor, y: &Tensor, column_major: bool) -> Result<Tensor> {
+    if column_major {
+        return Ok(transposed(&product(&transposed(y), &transposed(x), None)?));
+    }
+    product(x, y, None)
+}
+
+fn transposed(matrices: &Tensor) -> Tensor {
+    matrices.transposed(matrices.rank() - 2, matrices.rank() - 1)
+}
+
+fn is_column_major(matrices: &Tensor) -> bool {
+    matches!(matrices.layout().strides[..], [.., 1, column_stride] if column_stride > 1)
 }

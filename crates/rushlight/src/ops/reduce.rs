@@ -1,14 +1,17 @@
-//! Sums, products, means and extremes over any dimensions.
+//! Reductions over any dimensions. The sum is here; the others are built on the same kernel.
+
+mod extremes;
+mod totals;
 
 use rushlight_graph::array::ArrayOp;
 use rushlight_kernel::program::Builder;
-use rushlight_kernel::{Op, Reduction, Shape, Spec};
+use rushlight_kernel::{Layout, Op, Reduction, Shape, Spec};
 
 use super::cast::safe_dtype;
 use crate::autograd::parts;
 use crate::context::op;
 use crate::dispatch::Kernel;
-use crate::error::{bail, ensure};
+use crate::error::ensure;
 use crate::trace::arrays;
 use crate::{DType, Dims, Result, Tensor};
 
@@ -28,109 +31,20 @@ impl Tensor {
         op("sum", || self.reducing(&dims, |axes| self.summed(axes, self.total_dtype())))
     }
 
-    /// The mean over `dims`.
-    #[track_caller]
-    pub fn mean(&self, dims: impl Dims) -> Result<Self> {
-        op("mean", || self.reducing(&dims, |axes| self.averaged(axes)))
-    }
-
-    /// The greatest over `dims`, or NaN if there is one. Ties share the gradient.
-    #[track_caller]
-    pub fn amax(&self, dims: impl Dims) -> Result<Self> {
-        op("amax", || self.reducing(&dims, |axes| self.extreme(Reduction::Max, axes)))
-    }
-
-    /// The least over `dims`, or NaN if there is one. Ties share the gradient.
-    #[track_caller]
-    pub fn amin(&self, dims: impl Dims) -> Result<Self> {
-        op("amin", || self.reducing(&dims, |axes| self.extreme(Reduction::Min, axes)))
-    }
-
-    /// The greatest of all the elements: [`amax(..)`](Self::amax).
-    #[track_caller]
-    pub fn max(&self) -> Result<Self> {
-        op("max", || self.amax(..))
-    }
-
-    /// The least of all the elements: [`amin(..)`](Self::amin).
-    #[track_caller]
-    pub fn min(&self) -> Result<Self> {
-        op("min", || self.amin(..))
-    }
-
-    /// The greatest along one dimension and its position, as `torch.max(x, dim)`. Of several
-    /// that tie, the first gets the whole gradient.
-    #[track_caller]
-    pub fn max_dim(&self, dim: impl Dims) -> Result<(Self, Self)> {
-        op("max_dim", || self.winner(Reduction::ArgMax, &dim))
-    }
-
-    /// As [`max_dim`](Self::max_dim), for the least.
-    #[track_caller]
-    pub fn min_dim(&self, dim: impl Dims) -> Result<(Self, Self)> {
-        op("min_dim", || self.winner(Reduction::ArgMin, &dim))
-    }
-
-    /// The product over `dims`. Integers and bools give i64.
-    #[track_caller]
-    pub fn prod(&self, dims: impl Dims) -> Result<Self> {
-        let dtype = self.total_dtype();
-        op("prod", || {
-            self.reducing(&dims, |axes| {
-                let wide = self.cast(dtype.widened())?;
-                axes.iter().try_fold(wide, |x, &axis| x.multiplied(axis))?.cast(dtype)
-            })
-        })
-    }
-
-    /// Whether no element is zero, over `dims`. As in PyTorch, u8 gives u8.
-    #[track_caller]
-    pub fn all(&self, dims: impl Dims) -> Result<Self> {
-        op("all", || self.quantified(Reduction::Min, &dims))
-    }
-
-    /// Whether some element is not zero, over `dims`. As in PyTorch, u8 gives u8.
-    #[track_caller]
-    pub fn any(&self, dims: impl Dims) -> Result<Self> {
-        op("any", || self.quantified(Reduction::Max, &dims))
-    }
-
-    /// How many elements are not zero, over `dims`.
-    #[track_caller]
-    pub fn count_nonzero(&self, dims: impl Dims) -> Result<Self> {
-        op("count_nonzero", || self.cast(DType::Bool)?.sum(dims))
-    }
-
-    /// The position of the first NaN, or else of the first greatest. Over several dimensions,
-    /// positions count in row-major order.
-    #[track_caller]
-    pub fn argmax(&self, dims: impl Dims) -> Result<Self> {
-        op("argmax", || {
-            self.reducing(&dims, |axes| self.reduced(Reduction::ArgMax, axes, DType::I64))
-        })
-    }
-
-    /// As [`argmax`](Self::argmax), for the least.
-    #[track_caller]
-    pub fn argmin(&self, dims: impl Dims) -> Result<Self> {
-        op("argmin", || {
-            self.reducing(&dims, |axes| self.reduced(Reduction::ArgMin, axes, DType::I64))
-        })
-    }
-
     /// Gives `reduce` the axes that `dims` means, and drops them from its result unless kept.
     pub(crate) fn reducing(
         &self,
         dims: &dyn Dims,
         reduce: impl FnOnce(&[usize]) -> Result<Self>,
     ) -> Result<Self> {
-        let axes =
-            self.axes(if dims.list().is_some_and(|list| list.is_empty()) { &.. } else { dims })?;
+        // As in PyTorch, an empty list means all of them.
+        let is_empty = dims.list().is_some_and(|list| list.is_empty());
+        let axes = if is_empty { self.axes(&..)? } else { self.axes(dims)? };
         let result = reduce(&axes)?;
         if dims.keeps() { Ok(result) } else { result.without(&axes) }
     }
 
-    /// The dtype of sums and products of these elements.
+    /// The dtype of sums and products of these elements. Mixed precision widens a half type.
     pub(crate) fn total_dtype(&self) -> DType {
         if self.dtype().is_floating_point() { safe_dtype(self.dtype()) } else { DType::I64 }
     }
@@ -147,16 +61,19 @@ impl Tensor {
         axes: &[usize],
         dtype: DType,
     ) -> Result<Self> {
-        let totals = matches!(reduction, Reduction::Sum | Reduction::Prod);
-        let defined = totals || self.count(axes) > 0;
-        ensure!(defined, Shape, "dimensions {axes:?} of {:?} hold no elements", self.shape());
-        let mut shape = Shape::from_slice(self.shape());
-        axes.iter().for_each(|&axis| shape[axis] = 1);
+        let is_total = matches!(reduction, Reduction::Sum | Reduction::Prod);
+        let is_defined = is_total || self.count(axes) > 0;
+        ensure!(is_defined, Shape, "dimensions {axes:?} of {:?} hold no elements", self.shape());
+
         let builder = Builder::default();
-        let element = builder.input(self.dtype());
-        let element = if totals { element.cast(dtype.widened()) } else { element };
+        let mut element = builder.input(self.dtype());
+        if is_total {
+            element = element.cast(dtype.widened());
+        }
         let reduce = Op::Reduce(reduction, builder.finish([element]).into());
-        Kernel::new(reduce, &[self], [Spec { dtype, layout: self.layout().dense_like(&shape) }])
+        let output = Spec { dtype, layout: reduced_layout(self.layout(), axes) };
+        // As a view does, it gives its name for export.
+        Kernel::new(reduce, &[self], [output])
             .one_as(|| ArrayOp::Reduce { reduction, axes: axes.into() })
     }
 
@@ -165,15 +82,10 @@ impl Tensor {
         if self.count(axes) == 1 && !arrays::sizes_vary() {
             return self.cast(dtype);
         }
-        let (shape, own) = (Shape::from_slice(self.shape()), self.dtype());
+        let shape = Shape::from_slice(self.shape());
+        let own = self.dtype();
         let sum = self.reduced(Reduction::Sum, axes, dtype)?;
         Ok(sum.with_rule(&[self], move |step| Ok(parts![step.grad().cast(own)?.expanded(&shape)?])))
-    }
-
-    pub(crate) fn averaged(&self, axes: &[usize]) -> Result<Self> {
-        self.expect_float()?;
-        let (sum, count) = (self.summed(axes, self.dtype().widened())?, self.count(axes));
-        Self::map_as([&sum], self.dtype(), |[sum]| sum / count)
     }
 
     /// The sum over the dimensions in which `shape` was broadcast to this tensor's.
@@ -185,51 +97,13 @@ impl Tensor {
         let axes = (0..self.rank()).filter(|&axis| axis < added || shape[axis - added] == 1);
         self.summed(&axes.collect::<Shape>(), self.dtype())?.reshaped(shape)
     }
+}
 
-    /// The product. Its gradient multiplies what lies on either side, since dividing fails at 0.
-    fn multiplied(&self, axis: usize) -> Result<Self> {
-        let (product, x) = (self.reduced(Reduction::Prod, &[axis], self.dtype())?, self.clone());
-        Ok(product.with_rule(&[self], move |step| {
-            let (before, after) =
-                (x.products_before(axis)?, x.reversed(axis).products_before(axis)?.reversed(axis));
-            let inputs = [step.grad(), &before, &after];
-            Ok(parts![Self::map_as(inputs, x.dtype(), |[grad, a, b]| grad * (a * b))?])
-        }))
+/// The layout of a reduction over `axes` of an input with this `layout`.
+pub(super) fn reduced_layout(layout: &Layout, axes: &[usize]) -> Layout {
+    let mut shape = Shape::from_slice(&layout.shape);
+    for &axis in axes {
+        shape[axis] = 1;
     }
-
-    fn quantified(&self, reduction: Reduction, dims: &dyn Dims) -> Result<Self> {
-        let dtype = if self.dtype() == DType::U8 { DType::U8 } else { DType::Bool };
-        // Unlike the other reductions, these take an empty list at its word.
-        let (truths, axes) = (self.cast(DType::Bool)?, self.axes(dims)?);
-        let result = match self.count(&axes) {
-            0 => truths.summed(&axes, DType::I64)?.full_like(reduction == Reduction::Min),
-            _ => truths.reduced(reduction, &axes, DType::Bool)?,
-        };
-        result.without(if dims.keeps() { &[] } else { &axes })?.cast(dtype)
-    }
-
-    fn winner(&self, reduction: Reduction, dim: &dyn Dims) -> Result<(Self, Self)> {
-        let Some(&[only]) = dim.list().as_deref() else {
-            bail!(Argument, "expected one dimension; `amax` and `amin` take several");
-        };
-        let axes = self.axes(dim)?;
-        let positions = self.reduced(reduction, &axes, DType::I64)?;
-        let dropped = if dim.keeps() { &[] } else { &axes[..] };
-        let values = self.at_least_1d()?.gathered(self.axis(only)?, &positions.at_least_1d()?)?;
-        let positions = positions.without(dropped)?;
-        Ok((values.reshaped(positions.shape())?, positions))
-    }
-
-    pub(crate) fn extreme(&self, reduction: Reduction, axes: &[usize]) -> Result<Self> {
-        let extreme = self.reduced(reduction, axes, self.dtype())?;
-        let (x, y, axes) = (self.detach(), extreme.clone(), Shape::from_slice(axes));
-        Ok(extreme.with_rule(&[self], move |step| {
-            let won = Self::map_as([&x, &y], DType::Bool, |[x, y]| x.eq(y) | x.isnan())?;
-            let ties = won.summed(&axes, x.dtype().widened())?;
-            let share = Self::map_as([&won, step.grad(), &ties], x.dtype(), |[won, grad, ties]| {
-                won.select(grad / ties, 0)
-            });
-            Ok(parts![share?])
-        }))
-    }
+    layout.dense_like(&shape)
 }

@@ -22,7 +22,8 @@ impl Tensor {
 
 fn softmax(x: &Tensor, dim: isize, log: bool) -> Result<Tensor> {
     x.expect_float()?;
-    let (dim, last) = (x.axis(dim)?, x.axis(-1)?);
+    let dim = x.axis(dim)?;
+    let last = x.axis(-1)?;
     if x.numel() == 0 {
         return Ok(x.clone());
     }

@@ -1,5 +1,6 @@
 //! What a quantised tensor holds. Its ops are in `quantized/`.
 
+use super::Data;
 use crate::{BlockFormat, Tensor};
 
 /// An array of floats, stored as blocks of small integers and their scales along its last
@@ -26,4 +27,19 @@ pub struct Quantized {
     pub(crate) format: BlockFormat,
     /// Contiguous u8 `[.., blocks in a row, bytes in a block]`.
     pub(crate) blocks: Tensor,
+}
+
+impl Tensor {
+    /// The tensor that holds the bytes: this one, or its quantised blocks.
+    pub(crate) fn storage(&self) -> &Self {
+        match self.data() {
+            Data::Quantized(whole) => whole.blocks(),
+            _ => self,
+        }
+    }
+
+    /// Whether it can be read: it has not failed, and does not stand for a traced value.
+    pub(crate) fn has_values(&self) -> bool {
+        self.storage().buffer().is_some()
+    }
 }

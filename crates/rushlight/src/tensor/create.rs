@@ -17,8 +17,9 @@ impl Tensor {
     /// A number, or nested arrays of numbers. [`tensor!`](crate::tensor!) is short for this.
     #[track_caller]
     pub fn new<L: Literal>(literal: L) -> Self {
-        let (mut shape, mut values) = (Shape::new(), Vec::new());
+        let mut shape = Shape::new();
         L::extend_shape(&mut shape);
+        let mut values = Vec::new();
         literal.flatten_into(&mut values);
         op("tensor", || Self::from_slice(&values, &shape[..])).unwrap_or_else(|error| {
             let spec = Spec::contiguous(L::Element::DTYPE, &shape);
@@ -30,7 +31,8 @@ impl Tensor {
     #[track_caller]
     pub fn from_slice<T: IntoElement>(values: &[T], shape: impl IntoShape) -> Result<Self> {
         op("from_slice", || {
-            let (shape, len) = (sizes(&shape.signed_sizes())?, values.len());
+            let shape = sizes(&shape.signed_sizes())?;
+            let len = values.len();
             let numel: usize = shape.iter().product();
             ensure!(len == numel, Shape, "the shape {shape:?} needs {numel} values, not {len}");
             Self::from_elements(&T::widened(values)?, &shape)
@@ -48,7 +50,8 @@ impl Tensor {
             let shape = sizes(&shape.signed_sizes())?;
             let stored = if dtype == DType::Bool { DType::U8 } else { dtype };
             let spec = Spec::contiguous(stored, &shape);
-            let (len, needed) = (bytes.len(), spec.bytes());
+            let len = bytes.len();
+            let needed = spec.bytes();
             ensure!(len == needed, Shape, "{dtype} {shape:?} needs {needed} bytes, not {len}");
             Self::upload(bytes, spec, Device::current())?.cast(dtype)
         })
@@ -132,7 +135,8 @@ impl Tensor {
             ensure!(dtype != DType::Bool, DType, "cannot count in bool");
             check_size(&[steps])?;
             let end_point = |x: f64| if dtype.is_floating_point() { x } else { libm::trunc(x) };
-            let (start, end, last) = (end_point(start), end_point(end), steps.max(2) - 1);
+            let [start, end] = [start, end].map(end_point);
+            let last = steps.max(2) - 1;
             let step = (end - start) / last as f64;
             // Counting from the nearer end makes both exact. Not every device has f64.
             let values =
@@ -169,7 +173,7 @@ impl Tensor {
 
     /// One stored element stands for them all, so a constant of any size costs nothing.
     pub(crate) fn filled(shape: &[usize], value: Scalar, dtype: DType, on: Device) -> Result<Self> {
-        let mut bytes = [0; 8];
+        let mut bytes = [0; DType::F64.size()];
         value.store(dtype, &mut bytes);
         let layout = Layout::contiguous(&[]).expand(shape);
         Self::upload(&bytes[..dtype.size()], Spec { dtype, layout }, on)
@@ -188,7 +192,9 @@ impl Tensor {
         let counters = alloc::vec![Layout::contiguous(&shape)];
         let map = Map { program: builder.finish([value]), counters };
         let mut kernel = Kernel::on(device, Op::Map(map), &inputs, [output]);
-        kernel.views.iter_mut().for_each(|view| view.layout = view.layout.expand(&shape));
+        for view in &mut kernel.views {
+            view.layout = view.layout.expand(&shape);
+        }
         kernel.one()
     }
 
@@ -224,11 +230,12 @@ fn arange(start: Scalar, end: Scalar, step: Scalar, dtype: DType) -> Result<Tens
 
 /// `value` as `dtype`, which may round it but must have the range for it.
 pub(crate) fn representable(value: Scalar, dtype: DType) -> Result<Scalar> {
-    let (given, held) = (value.to_f64(), value.cast(dtype));
+    let given = value.to_f64();
+    let held = value.cast(dtype);
     let fits = match dtype {
         DType::Bool => true,
         // As in PyTorch, -1 may stand for 255.
-        DType::U8 if value.dtype() == DType::I64 => given.abs() <= 255.0,
+        DType::U8 if value.dtype() == DType::I64 => given.abs() <= f64::from(u8::MAX),
         _ if dtype.is_floating_point() => held.to_f64().is_finite() == given.is_finite(),
         _ => held.to_f64() == libm::trunc(given),
     };

@@ -4,21 +4,30 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt;
+use core::ops::RangeInclusive;
 
 use super::Data;
 use crate::{DType, Result, Tensor};
 
+// These are PyTorch's defaults.
 /// Tensors with more elements than this show only the edges of each dimension.
 const THRESHOLD: usize = 1000;
+/// The positions that are then shown at each end.
 const EDGE: usize = 3;
 const LINE_WIDTH: usize = 80;
+const DECIMALS: usize = 4;
+/// Floats are in scientific notation if one's size is outside this range, zero apart.
+const FIXED_POINT: RangeInclusive<f64> = 1e-4..=1e8;
+/// They also are if the greatest is more than this many times the least.
+const MOST_SPREAD: f64 = 1000.0;
+
 const PREFIX: &str = "tensor(";
 
 /// Prints as PyTorch does, with four decimals unless a precision is given: `{:.2}`.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(PREFIX)?;
-        let shown = self.has_values().then(|| Shown::of(self, f.precision().unwrap_or(4)));
+        let shown = self.has_values().then(|| Shown::of(self, f.precision().unwrap_or(DECIMALS)));
         match (&shown, self.data()) {
             (Some(Ok(shown)), _) => shown.write(f, 0, &shown.cells)?,
             (Some(Err(error)), _) | (_, Data::Failed(error)) => write!(f, "<{error}>")?,
@@ -54,7 +63,8 @@ struct Shown {
 
 impl Shown {
     fn of(tensor: &Tensor, precision: usize) -> Result<Self> {
-        let (mut edges, mut dims) = (tensor.detach(), Vec::new());
+        let mut edges = tensor.detach();
+        let mut dims = Vec::new();
         for (dim, &size) in tensor.shape().iter().enumerate() {
             let elided = tensor.numel() > THRESHOLD && size > 2 * EDGE;
             if elided {
@@ -78,7 +88,9 @@ impl Shown {
         let Some(&(size, elided)) = self.dims.get(dim) else {
             return write!(f, "{:>1$}", cells[0], self.width);
         };
-        let (indent, inner) = (PREFIX.len() + dim + 1, self.dims.len() - dim - 1);
+        let indent = PREFIX.len() + dim + 1;
+        // The number of dimensions inside this one.
+        let inner = self.dims.len() - dim - 1;
         let per_line = (LINE_WIDTH.saturating_sub(indent - 1) / (self.width + 2)).max(1);
         let mut items: Vec<_> = cells.chunks(cells.len() / size).map(Some).collect();
         if elided {
@@ -102,8 +114,9 @@ impl Shown {
 /// One style suits all the values: whole numbers, fixed point, or scientific.
 fn format_floats(values: &[f64], precision: usize) -> Vec<String> {
     let sizes = || values.iter().map(|x| x.abs()).filter(|x| x.is_finite() && *x != 0.0);
-    let (least, most) = (sizes().fold(f64::INFINITY, f64::min), sizes().fold(0.0, f64::max));
-    let scientific = most / least > 1000.0 || most > 1e8 || least < 1e-4;
+    let least = sizes().fold(f64::INFINITY, f64::min);
+    let most = sizes().fold(0.0, f64::max);
+    let scientific = most / least > MOST_SPREAD || sizes().any(|x| !FIXED_POINT.contains(&x));
     let whole = sizes().all(|x| x == libm::trunc(x));
     let format = |x: &f64| match x {
         _ if x.is_nan() => "nan".to_string(),

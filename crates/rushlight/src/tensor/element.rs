@@ -90,8 +90,8 @@ macro_rules! unsigned {
 
             fn widened(values: &[Self]) -> Result<Cow<'_, [i64]>> {
                 let mut wide = Vec::new();
-                let has_room = wide.try_reserve_exact(values.len()).is_ok();
-                ensure!(has_room, OutOfMemory, "there is no memory for {} i64s", values.len());
+                let has_memory = wide.try_reserve_exact(values.len()).is_ok();
+                ensure!(has_memory, OutOfMemory, "there is no memory for {} i64s", values.len());
                 for &value in values {
                     ensure!(value as u64 <= i64::MAX as u64, Argument, "{value} is too large for i64");
                     wide.push(value as i64);
@@ -141,7 +141,9 @@ impl<T: Literal, const N: usize> Literal for [T; N] {
     }
 
     fn flatten_into(&self, values: &mut Vec<T::Element>) {
-        self.iter().for_each(|item| item.flatten_into(values));
+        for item in self {
+            item.flatten_into(values);
+        }
     }
 }
 

@@ -1,7 +1,11 @@
 //! The tensor: an immutable view of a buffer, and perhaps an edge into the graph of gradients.
+//!
+//! The first tensors of a program are uploaded from the host. One that is `filled` with a number,
+//! such as zeros, is a single stored element with strides of 0. Ops make all the rest.
 
 mod blocks;
 mod create;
+mod dims;
 mod display;
 mod element;
 #[cfg(feature = "ndarray")]
@@ -11,12 +15,13 @@ pub(crate) mod shape;
 mod target;
 
 use alloc::sync::Arc;
+use core::sync::atomic::{Ordering, fence};
 
 pub use blocks::Quantized;
 pub(crate) use create::representable;
+pub use dims::{Dims, IntoShape, Keep, Size};
 pub use element::{Element, IntoElement, Literal};
 use rushlight_kernel::{Buffer, Layout, Spec};
-pub use shape::{Dims, IntoShape, Keep, Size};
 use smallvec::SmallVec;
 pub use target::Target;
 
@@ -46,19 +51,23 @@ pub struct Tensor(Arc<Inner>);
 #[derive(Clone)]
 struct Inner {
     spec: Spec,
+    /// A `&'static dyn Backend`, by the name that users know.
     device: Device,
     data: Data,
+    /// Where its gradient goes, if it has one.
     edge: Option<Edge>,
 }
 
+/// What a tensor's layout is a view of. Ops treat all of these alike; only dispatch tells them apart.
 #[derive(Clone)]
 pub(crate) enum Data {
+    /// The usual case.
     Buffer(Arc<Buffer>),
-    /// Stands for the decoded values, in row-major order. The blocks are packed.
+    /// Packed blocks of small integers, which stand for their decoded values in row-major order.
     Quantized(Quantized),
-    /// Stands for a value in a function that is being compiled.
+    /// A stand-in with no elements, in a function that `compile` is *tracing* to record its kernels.
     Traced(Arc<Traced>),
-    /// One example of a `vmap`.
+    /// One example of a `vmap`, which runs a function of one example on a whole batch at once.
     Batched(Arc<BatchedData>),
     /// An op that returns no `Result` failed. The next one that does will report it.
     Failed(Error),
@@ -101,6 +110,7 @@ impl Tensor {
         self.clone().with_edge(None)
     }
 
+    /// A tensor with no gradient.
     pub(crate) fn of(spec: Spec, device: Device, data: Data) -> Self {
         Self(Arc::new(Inner { spec, device, data, edge: None }))
     }
@@ -124,19 +134,6 @@ impl Tensor {
         }
     }
 
-    /// The tensor that holds the bytes: this one, or its quantised blocks.
-    pub(crate) fn storage(&self) -> &Self {
-        match self.data() {
-            Data::Quantized(whole) => whole.blocks(),
-            _ => self,
-        }
-    }
-
-    /// Whether it can be read: it has not failed, and does not stand for a traced value.
-    pub(crate) fn has_values(&self) -> bool {
-        self.storage().buffer().is_some()
-    }
-
     pub(crate) fn edge(&self) -> Option<&Edge> {
         self.0.edge.as_ref()
     }
@@ -157,7 +154,7 @@ impl Tensor {
         self.seen_by(Spec { dtype: self.dtype(), layout })
     }
 
-    /// As [`viewed`](Self::viewed), as a kernel sees it.
+    /// As [`viewed`](Self::viewed), given the spec by which a kernel sees it.
     pub(crate) fn seen_by(&self, spec: Spec) -> Self {
         Self::of(spec, self.device(), self.data().clone())
     }
@@ -169,11 +166,11 @@ impl Tensor {
 
     /// Whether overwriting the buffer would go unseen by any other tensor.
     pub(crate) fn is_reusable(&self) -> bool {
-        let unique = Arc::strong_count(&self.0) == 1
+        let is_unique = Arc::strong_count(&self.0) == 1
             && self.buffer().is_some_and(|buffer| Arc::strong_count(buffer) == 1);
         // Pairs with the release by which the last other owner let go, as `Arc::get_mut` does.
-        core::sync::atomic::fence(core::sync::atomic::Ordering::Acquire);
-        unique && self.is_packed()
+        fence(Ordering::Acquire);
+        is_unique && self.is_packed()
     }
 
     /// Reports the error that rides on this tensor, if an op that returns no `Result` failed.
@@ -186,7 +183,9 @@ impl Tensor {
 
     /// `result`, or else a tensor like this one that carries the error.
     pub(crate) fn or_failed(&self, result: Result<Self>) -> Self {
-        result.unwrap_or_else(|e| Self::of(self.spec().clone(), self.device(), Data::Failed(e)))
+        result.unwrap_or_else(|error| {
+            Self::of(self.spec().clone(), self.device(), Data::Failed(error))
+        })
     }
 }
 

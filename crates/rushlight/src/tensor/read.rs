@@ -4,10 +4,11 @@ use alloc::vec::Vec;
 
 use super::Element;
 use crate::context::op;
-use crate::error::{bail, ensure};
-use crate::{Error, Result, Tensor, host, no_grad};
+use crate::error::ensure;
+use crate::{Device, Error, Result, Tensor, host, no_grad};
 
-/// The most bytes that [`Tensor::for_each_piece`] holds at a time.
+/// The most bytes that [`Tensor::for_each_piece`] holds at a time: little beside a weight, and
+/// enough that the cost of each write is in its bytes.
 #[cfg(feature = "std")]
 const PIECE: usize = 1 << 20;
 
@@ -17,9 +18,10 @@ impl Tensor {
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         op("to_vec", || {
             // The device may lack `T`, so the host converts.
-            let converted = match self.dtype() == T::DTYPE {
-                true => self.readable()?,
-                false => no_grad(|| self.readable()?.moved(crate::Device::cpu())?.cast(T::DTYPE))?,
+            let converted = if self.dtype() == T::DTYPE {
+                self.readable()?
+            } else {
+                no_grad(|| self.readable()?.moved(Device::cpu())?.cast(T::DTYPE))?
             };
             T::filled(self.numel(), |bytes| converted.read_into(bytes))
         })
@@ -65,10 +67,10 @@ impl Tensor {
     #[cfg(feature = "std")]
     pub(crate) fn for_each_piece(&self, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         // Rows of blocks decode one by one, but a piece of any other view might span them all.
-        let whole = match self.layout().is_contiguous() {
-            true => self.detach(),
-            false => self.detach().decoded()?,
-        };
+        let mut whole = self.detach();
+        if !whole.layout().is_contiguous() {
+            whole = whole.decoded()?;
+        }
         let mut bytes = host::filled(self.byte_len().min(PIECE), 0)?;
         whole.cut(&mut |part| {
             let bytes = &mut bytes[..part.byte_len()];
@@ -80,13 +82,17 @@ impl Tensor {
     /// Visits views of at most a [`PIECE`], which follow each other in row-major order.
     #[cfg(feature = "std")]
     fn cut(&self, visit: &mut dyn FnMut(&Self) -> Result<()>) -> Result<()> {
-        let outermost = self.shape().iter().position(|&size| size > 1);
-        let Some(dim) = outermost.filter(|_| self.byte_len() > PIECE) else { return visit(self) };
+        if self.byte_len() <= PIECE {
+            return visit(self);
+        }
+        let dim = self.shape().iter().position(|&size| size > 1).expect("several elements");
         let size = self.shape()[dim];
         let step = (PIECE / (self.byte_len() / size)).max(1);
-        (0..size).step_by(step).try_for_each(|start| {
-            self.viewed(self.layout().slice(dim, start, step.min(size - start), 1)).cut(visit)
-        })
+        for start in (0..size).step_by(step) {
+            let len = step.min(size - start);
+            self.viewed(self.layout().slice(dim, start, len, 1)).cut(visit)?;
+        }
+        Ok(())
     }
 
     /// The size of the elements, were they packed.
@@ -108,11 +114,13 @@ impl Tensor {
     async fn fetched(&self) -> Result<Self> {
         let readable = self.readable()?;
         let mut bytes = host::filled(self.byte_len(), 0)?;
-        if let Some(buffer) = readable.buffer().filter(|_| !bytes.is_empty()) {
+        if let Some(buffer) = readable.buffer()
+            && !bytes.is_empty()
+        {
             let start = readable.layout().offset * self.dtype().size();
             buffer.read_async(start, &mut bytes).await.map_err(Error::from_backend)?;
         }
-        crate::Device::cpu().scope(|| Self::from_bytes(&bytes, self.shape(), self.dtype()))
+        Device::cpu().scope(|| Self::from_bytes(&bytes, self.shape(), self.dtype()))
     }
 
     /// The values, contiguous and in a buffer.
@@ -124,24 +132,23 @@ impl Tensor {
             "this tensor stands for every example of a `vmap`, so it has no one value; return it \
              from the function and read it outside, or branch on it with `where_`"
         );
-        if !self.has_values() {
-            bail!(
-                Compile,
-                "this tensor has no values, since it belongs to a function that is being \
-                 compiled; return it from the function and read it outside, or branch on it with \
-                 `where_`"
-            );
-        }
+        ensure!(
+            self.has_values(),
+            Compile,
+            "this tensor has no values, since it belongs to a function that is being compiled; \
+             return it from the function and read it outside, or branch on it with `where_`"
+        );
         let plain = self.decoded()?;
-        match plain.layout().is_contiguous() {
-            true => Ok(plain),
-            false => plain.detach().packed(),
-        }
+        if plain.layout().is_contiguous() { Ok(plain) } else { plain.detach().packed() }
     }
 
     fn read_into(&self, bytes: &mut [u8]) -> Result<()> {
-        let Some(buffer) = self.buffer().filter(|_| !bytes.is_empty()) else { return Ok(()) };
-        let start = self.layout().offset * self.dtype().size();
-        buffer.read(start, bytes).map_err(Error::from_backend)
+        if let Some(buffer) = self.buffer()
+            && !bytes.is_empty()
+        {
+            let start = self.layout().offset * self.dtype().size();
+            buffer.read(start, bytes).map_err(Error::from_backend)?;
+        }
+        Ok(())
     }
 }

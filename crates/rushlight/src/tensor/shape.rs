@@ -1,162 +1,19 @@
-//! Shapes and dimensions as users write them, and the checks that turn them into plain numbers.
-
-use alloc::vec::Vec;
-use core::ops::RangeFull;
+//! The checks that turn shapes and dimensions, as users write them, into plain numbers.
+//!
+//! A *dim* is the user's, and may count from the end; an *axis* has been checked. [`Dims`] is any
+//! way to write some dims: `1`, `[0, -1]`, or `..` for all, which has no `list`. Inside `Keep(..)`,
+//! a reduction `keeps` them with size 1.
 
 use rushlight_kernel::Shape;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
+use super::Dims;
 use crate::context::op;
 use crate::error::{bail, ensure};
-use crate::sealed::Sealed;
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// Numbers that may be negative, before they are checked.
 pub(crate) type Signed = SmallVec<[isize; 5]>;
-
-/// An integer in a shape: `usize`, `isize`, `i32` or `i64`.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be a size or a position",
-    note = "convert it with `as usize`, or with `as isize` if it may be negative"
-)]
-pub trait Size: Copy + Sealed {
-    #[doc(hidden)]
-    fn signed(self) -> isize;
-}
-
-macro_rules! sizes {
-    ($($integer:ty),*) => {$(
-        impl Size for $integer {
-            fn signed(self) -> isize {
-                isize::try_from(self).unwrap_or(isize::MAX)
-            }
-        }
-
-        impl Dims for $integer {
-            fn list(&self) -> Option<Signed> {
-                Some(smallvec![self.signed()])
-            }
-        }
-
-        impl IntoShape for $integer {
-            fn signed_sizes(&self) -> Signed {
-                smallvec![self.signed()]
-            }
-        }
-    )*};
-}
-sizes!(usize, isize, i32, i64);
-
-/// A shape: `[2, 3]`, a slice, a vector, one size, `()` for a single number, or a tuple, which
-/// can mix integer types as in `(batch, -1)`.
-pub trait IntoShape: Sealed {
-    #[doc(hidden)]
-    fn signed_sizes(&self) -> Signed;
-}
-
-impl<T: Size> IntoShape for [T] {
-    fn signed_sizes(&self) -> Signed {
-        self.iter().map(|size| size.signed()).collect()
-    }
-}
-
-impl<T: Size, const N: usize> IntoShape for [T; N] {
-    fn signed_sizes(&self) -> Signed {
-        self[..].signed_sizes()
-    }
-}
-
-impl<T: Size> IntoShape for Vec<T> {
-    fn signed_sizes(&self) -> Signed {
-        self[..].signed_sizes()
-    }
-}
-
-impl<T: IntoShape + ?Sized> IntoShape for &T {
-    fn signed_sizes(&self) -> Signed {
-        T::signed_sizes(self)
-    }
-}
-
-macro_rules! tuples {
-    ($(($($size:ident $at:tt),*))*) => {$(
-        impl<$($size: Size),*> IntoShape for ($($size,)*) {
-            fn signed_sizes(&self) -> Signed {
-                Signed::from_slice(&[$(self.$at.signed()),*])
-            }
-        }
-    )*};
-}
-tuples!(() (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4));
-tuples!((A 0, B 1, C 2, D 3, E 4, F 5) (A 0, B 1, C 2, D 3, E 4, F 5, G 6));
-
-/// Some dimensions of a tensor: `1`, `-1`, `[0, 2]`, a slice, or `..` for all of them. As in
-/// PyTorch, a reduction takes an empty list to mean all. One dimension may be any [`Size`].
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a dimension or a list of them",
-    note = "a list holds `isize`, since dimensions may count from the end: convert with `as isize`"
-)]
-pub trait Dims: Sealed {
-    /// The list, or `None` for all.
-    #[doc(hidden)]
-    fn list(&self) -> Option<Signed>;
-
-    #[doc(hidden)]
-    fn keeps(&self) -> bool {
-        false
-    }
-}
-
-/// Dimensions that a reduction leaves in place with size 1, as PyTorch's `keepdim=True`:
-/// `x.mean(Keep(-1))`.
-#[derive(Clone, Copy, Debug)]
-pub struct Keep<D>(pub D);
-
-impl<T> Sealed for Keep<T> {}
-
-impl<D: Dims> Dims for Keep<D> {
-    fn list(&self) -> Option<Signed> {
-        self.0.list()
-    }
-
-    fn keeps(&self) -> bool {
-        true
-    }
-}
-
-impl<D: Dims + ?Sized> Dims for &D {
-    fn list(&self) -> Option<Signed> {
-        D::list(self)
-    }
-
-    fn keeps(&self) -> bool {
-        D::keeps(self)
-    }
-}
-
-impl Dims for RangeFull {
-    fn list(&self) -> Option<Signed> {
-        None
-    }
-}
-
-impl Dims for [isize] {
-    fn list(&self) -> Option<Signed> {
-        Some(Signed::from_slice(self))
-    }
-}
-
-impl<const N: usize> Dims for [isize; N] {
-    fn list(&self) -> Option<Signed> {
-        Some(Signed::from_slice(self))
-    }
-}
-
-impl Dims for Vec<isize> {
-    fn list(&self) -> Option<Signed> {
-        Some(Signed::from_slice(self))
-    }
-}
 
 /// The sizes of a new tensor.
 pub(crate) fn sizes(shape: &[isize]) -> Result<Shape> {
@@ -168,13 +25,14 @@ pub(crate) fn sizes(shape: &[isize]) -> Result<Shape> {
 
 /// Refuses a shape whose addresses would overflow, so that no later arithmetic has to check.
 pub(crate) fn check_size(shape: &[usize]) -> Result<()> {
-    let bytes = shape.iter().try_fold(8usize, |total, &size| total.checked_mul(size.max(1)));
+    let widest = DType::F64.size();
+    let bytes = shape.iter().try_fold(widest, |total, &size| total.checked_mul(size.max(1)));
     let fits = bytes.is_some_and(|bytes| bytes <= isize::MAX as usize);
     ensure!(fits, Shape, "the shape {shape:?} has too many elements to address");
     Ok(())
 }
 
-/// The shape that two shapes broadcast to.
+/// The shape that two shapes broadcast to. They are aligned at their ends, and a 1 is repeated.
 pub(crate) fn broadcast(a: &[usize], b: &[usize]) -> Result<Shape> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
     let mut shape = Shape::from_slice(long);
@@ -182,11 +40,11 @@ pub(crate) fn broadcast(a: &[usize], b: &[usize]) -> Result<Shape> {
         return Ok(shape);
     }
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
-        match (*size, other) {
-            (1, _) => *size = other,
-            (size, _) if size == other || other == 1 => {}
-            (size, _) => bail!(Shape, "cannot broadcast {a:?} with {b:?}: {size} against {other}"),
+        if *size == 1 {
+            *size = other;
         }
+        let fits = other == *size || other == 1;
+        ensure!(fits, Shape, "cannot broadcast {a:?} with {b:?}: {size} against {other}");
     }
     check_size(&shape)?;
     Ok(shape)
@@ -233,13 +91,12 @@ impl Tensor {
         self.axis_among(dim, self.rank().max(1))
     }
 
+    /// `dim` as a position among `count` dimensions.
     pub(crate) fn axis_among(&self, dim: isize, count: usize) -> Result<usize> {
-        match wrap(dim, count) {
-            Some(axis) => Ok(axis),
-            None => {
-                bail!(Shape, "dimension {dim} is out of range for the shape {:?}", self.shape())
-            }
-        }
+        let Some(axis) = wrap(dim, count) else {
+            bail!(Shape, "dimension {dim} is out of range for the shape {:?}", self.shape());
+        };
+        Ok(axis)
     }
 
     /// Each of `dims` as a position, in the order given. A 0-d tensor has none.

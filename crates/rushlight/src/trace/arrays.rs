@@ -34,7 +34,8 @@ pub enum Sizes {
     VaryingWindows,
 }
 
-pub(super) struct Form {
+/// What a trace of whole arrays keeps, beyond any other.
+pub(super) struct ArrayTrace {
     sizes: Sizes,
     /// The value for each way in which a constant buffer is seen. It has size 1 wherever its readers
     /// see it repeated.
@@ -47,7 +48,7 @@ impl Trace {
     /// A trace of whole arrays.
     pub fn of_arrays(sizes: Sizes) -> Self {
         Self {
-            arrays: Some(Form { sizes, seen: BTreeMap::new(), held: vec![] }),
+            arrays: Some(ArrayTrace { sizes, seen: BTreeMap::new(), held: vec![] }),
             ..Self::default()
         }
     }
@@ -91,7 +92,8 @@ pub(crate) fn kernel(kernel: Kernel, work: Work) -> Result<Tensors> {
     let seen = kernel.inputs.iter().zip(&kernel.views);
     let inputs = seen.map(|(input, view)| operand(input, &view.layout.shape));
     let inputs = inputs.collect::<Result<_>>()?;
-    let (outputs, device) = (kernel.outputs.clone(), kernel.device);
+    let outputs = kernel.outputs.clone();
+    let device = kernel.device;
     let is_constant = kernel.inputs.iter().all(|input| input.has_values());
     let compute = || kernel.run()?.iter().map(Tensor::packed).collect();
     record(work, inputs, &outputs, device, is_constant.then_some(compute))
@@ -105,7 +107,8 @@ pub(crate) fn view(x: &Tensor, viewed: &Tensor, view: ViewOp) -> Result<Tensor> 
         let copy = viewed.copied(x.dtype(), Layout::contiguous(viewed.shape()))?;
         Ok(Tensors::from_elem(copy, 1))
     };
-    let (work, outputs) = (Work::Array(ArrayOp::View(view)), [viewed.spec().clone()]);
+    let work = Work::Array(ArrayOp::View(view));
+    let outputs = [viewed.spec().clone()];
     let mut results =
         record(work, inputs, &outputs, x.device(), x.has_values().then_some(compute))?;
     Ok(results.swap_remove(0))
@@ -113,7 +116,8 @@ pub(crate) fn view(x: &Tensor, viewed: &Tensor, view: ViewOp) -> Result<Tensor> 
 
 /// Records `op`, which is no kernel. Its results have `shapes`, and no gradients.
 pub(crate) fn whole(op: ArrayOp, inputs: &[Tensor], shapes: &[&[usize]]) -> Result<Tensors> {
-    let (dtype, device) = (inputs[0].dtype(), inputs[0].device());
+    let dtype = inputs[0].dtype();
+    let device = inputs[0].device();
     let outputs: Vec<_> = shapes.iter().map(|shape| Spec::contiguous(dtype, shape)).collect();
     let inputs = inputs.iter().map(|input| operand(input, input.shape())).collect::<Result<_>>()?;
     record(Work::Array(op), inputs, &outputs, device, None::<fn() -> Result<Tensors>>)
@@ -129,10 +133,13 @@ fn record(
 ) -> Result<Tensors> {
     let is_small = outputs.iter().all(|spec| spec.layout.numel() <= MOST_COMPUTED);
     let mut computed = None;
-    if let (Some(compute), true) = (compute, is_small) {
-        let form = current(|trace| trace.arrays.take());
+    if let Some(compute) = compute
+        && is_small
+    {
+        // Meanwhile this is an ordinary trace, in which work on constants runs at once.
+        let arrays = current(|trace| trace.arrays.take());
         let results = compute();
-        current(|trace| trace.arrays = form);
+        current(|trace| trace.arrays = arrays);
         computed = Some(results?);
     }
     Ok(current(|trace| {
@@ -149,7 +156,7 @@ fn record(
         for (result, view) in computed.iter().zip(outputs) {
             let buffer = result.buffer().expect("a computed constant");
             trace.constants.insert(Arc::as_ptr(buffer) as usize, view.value);
-            trace.arrays.as_mut().expect("the form of this trace").held.push(result.clone());
+            trace.arrays.as_mut().expect("a trace of whole arrays").held.push(result.clone());
         }
         computed
     }))
@@ -165,20 +172,24 @@ pub(crate) fn operand(x: &Tensor, shape: &[usize]) -> Result<View> {
     ensure!(!x.is_quantized(), Unsupported, "a quantised weight must be dequantised first");
     ensure!(!x.is_batched(), Unsupported, "this format has no `vmap`");
     let Some(view) = current(|trace| trace.view(x)) else { return Err(escaped()) };
-    let value = current(|trace| {
-        let value = trace.graph.values[view.value].clone();
-        if !matches!(value.source, Source::Constant(_)) {
-            return value.spec.layout.matches(x.layout()).then_some(view.value);
-        }
-        let once = Spec { dtype: x.dtype(), layout: unrepeated(x.layout()) };
-        let known = trace.arrays.as_mut()?.seen.entry((view.value, once.clone()));
-        Some(
-            *known.or_insert_with(|| trace.graph.add_value(value.source, once, value.device).value),
-        )
-    });
-    let Some(value) = value else { bail!(Unsupported, "it reads a tensor by its strides") };
+    let Some(value) = current(|trace| whole_value(trace, &view)) else {
+        bail!(Unsupported, "it reads a tensor by its strides");
+    };
     let layout = current(|trace| trace.graph.values[value].spec.layout.expand(shape));
     Ok(View { value, spec: Spec { dtype: x.dtype(), layout } })
+}
+
+/// The value that is all of `view`, if there is one. A constant gets one for each way it is seen.
+fn whole_value(trace: &mut Trace, view: &View) -> Option<ValueId> {
+    let Spec { dtype, layout } = &view.spec;
+    let value = trace.graph.values[view.value].clone();
+    if !matches!(value.source, Source::Constant(_)) {
+        return value.spec.layout.matches(layout).then_some(view.value);
+    }
+    let spec = Spec { dtype: *dtype, layout: unrepeated(layout) };
+    let known = trace.arrays.as_mut()?.seen.entry((view.value, spec.clone()));
+    let add = || trace.graph.add_value(value.source, spec, value.device).value;
+    Some(*known.or_insert_with(add))
 }
 
 /// The least layout that broadcasts to this one.

@@ -2,6 +2,7 @@
 //! and flags each report here, and the result is a graph that holds for any backend.
 
 pub mod arrays;
+mod state;
 mod walks;
 
 use alloc::boxed::Box;
@@ -11,11 +12,11 @@ use alloc::vec::Vec;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 use rushlight_graph::{Graph, Node, Source, ValueId, View, Work};
-use rushlight_kernel::{Layout, Spec};
+use rushlight_kernel::{Buffer, Layout, Spec};
+pub(crate) use state::{depend_on, has_used, read, write};
 pub(crate) use walks::{Walks, note_look, note_source, note_walk};
 
 use crate::context::{self, Ambient, Site, ambient};
-use crate::error::ensure;
 use crate::tensor::{Data, Tensors};
 use crate::variable::Flag;
 use crate::{Device, Error, ErrorKind, Result, Tensor, Variable};
@@ -42,6 +43,7 @@ pub(crate) enum Origin {
     Saved(Traced),
 }
 
+/// The graph of one function so far, and all that its use depends on.
 #[derive(Default)]
 pub(crate) struct Trace {
     pub id: usize,
@@ -50,6 +52,7 @@ pub(crate) struct Trace {
     pub origins: Vec<Origin>,
     /// Each variable that was used, by its identity.
     pub variables: BTreeMap<usize, Used>,
+    /// Each flag that was read, by its identity, with the setting that it had.
     pub flags: BTreeMap<usize, (Flag, bool)>,
     pub walks: Walks,
     /// The identity of the generator that was current at the call.
@@ -68,13 +71,15 @@ pub(crate) struct Trace {
     pub saved: Option<BTreeMap<Traced, ValueId>>,
     /// Every stand-in that was handed out. Those still held at the end are what rules saved.
     stand_ins: Vec<Weak<Traced>>,
+    /// Whether new nodes belong to the second run of a checkpoint.
     recomputing: bool,
     /// The value for each constant buffer, by address.
     constants: BTreeMap<usize, ValueId>,
     /// Set if this is a trace of whole [`arrays`].
-    arrays: Option<arrays::Form>,
+    arrays: Option<arrays::ArrayTrace>,
 }
 
+/// A variable that the function has read or written.
 pub(crate) struct Used {
     /// Its position among the graph's inputs.
     pub input: usize,
@@ -97,23 +102,29 @@ impl Trace {
 
     /// What `tensor` is a view of, unless it comes from a trace that this one cannot see into.
     pub fn view(&mut self, tensor: &Tensor) -> Option<View> {
-        let (spec, device) = (tensor.spec().clone(), tensor.device().in_graph());
         let value = match tensor.data() {
             Data::Traced(traced) if traced.trace == self.id => traced.value,
-            Data::Traced(traced) => *self.saved.as_mut()?.entry(**traced).or_insert_with(|| {
-                self.origins.push(Origin::Saved(**traced));
-                self.graph.add_input(spec.clone(), device).value
-            }),
-            Data::Buffer(buffer) => {
-                *self.constants.entry(Arc::as_ptr(buffer) as usize).or_insert_with(|| {
-                    self.graph
-                        .add_value(Source::Constant(buffer.clone()), spec.clone(), device)
-                        .value
-                })
-            }
+            Data::Traced(traced) => self.saved_input(**traced, tensor)?,
+            Data::Buffer(buffer) => self.constant(buffer, tensor),
             _ => return None,
         };
-        Some(View { value, spec })
+        Some(View { value, spec: tensor.spec().clone() })
+    }
+
+    /// The input for a value of an earlier trace, if this one takes any.
+    fn saved_input(&mut self, traced: Traced, tensor: &Tensor) -> Option<ValueId> {
+        let value = self.saved.as_mut()?.entry(traced).or_insert_with(|| {
+            self.origins.push(Origin::Saved(traced));
+            self.graph.add_input(tensor.spec().clone(), tensor.device().in_graph()).value
+        });
+        Some(*value)
+    }
+
+    fn constant(&mut self, buffer: &Arc<Buffer>, tensor: &Tensor) -> ValueId {
+        *self.constants.entry(Arc::as_ptr(buffer) as usize).or_insert_with(|| {
+            let source = Source::Constant(buffer.clone());
+            self.graph.add_value(source, tensor.spec().clone(), tensor.device().in_graph()).value
+        })
     }
 
     /// The values whose stand-ins are still held by someone, in order.
@@ -125,6 +136,7 @@ impl Trace {
         values
     }
 
+    /// A stand-in for `view`.
     fn tensor(&mut self, view: View) -> Tensor {
         let traced = Arc::new(Traced { trace: self.id, value: view.value });
         self.stand_ins.push(Arc::downgrade(&traced));
@@ -132,25 +144,16 @@ impl Trace {
     }
 
     fn add_node(&mut self, work: Work, inputs: Vec<View>, outputs: Vec<View>) {
-        let (site, recomputed) = (context::site(), self.recomputing);
-        self.graph.nodes.push(Node { work, inputs, outputs, site, recomputed });
-    }
-
-    fn used(&mut self, variable: &Variable, stored: &Tensor) -> &mut Used {
-        self.variables.entry(variable.id()).or_insert_with(|| {
-            let spec = canonical(stored.storage().spec());
-            let current = self.graph.add_input(spec, stored.device().in_graph());
-            self.origins.push(Origin::Variable(variable.clone()));
-            let decoded = stored.is_quantized().then(|| stored.spec().clone());
-            Used { input: self.origins.len() - 1, current, decoded }
-        })
+        let site = context::site();
+        self.graph.nodes.push(Node { work, inputs, outputs, site, recomputed: self.recomputing });
     }
 }
 
 /// The stride of a dimension of size 1 means nothing, and must not make two traces differ.
 pub(crate) fn canonical(spec: &Spec) -> Spec {
-    let (mut spec, plain) = (spec.clone(), Layout::contiguous(&spec.layout.shape));
-    for (dim, (size, stride)) in plain.dims().enumerate() {
+    let row_major = Layout::contiguous(&spec.layout.shape);
+    let mut spec = spec.clone();
+    for (dim, (size, stride)) in row_major.dims().enumerate() {
         if size <= 1 {
             spec.layout.strides[dim] = stride;
         }
@@ -158,10 +161,12 @@ pub(crate) fn canonical(spec: &Spec) -> Spec {
     spec
 }
 
+/// Lends `f` the trace in progress, if there is one.
 pub(crate) fn with_trace<T>(f: impl FnOnce(&mut Trace) -> T) -> Option<T> {
     Current::with(|current| current.as_deref_mut().map(f))
 }
 
+/// The error for a stand-in that is used outside its trace.
 pub(crate) fn escaped() -> Error {
     let message = "this tensor was made while a function was being compiled, and has no values \
                    outside it or on another thread; return it from the function, or keep it in a \
@@ -219,42 +224,6 @@ pub(crate) fn recomputing<T>(f: impl FnOnce() -> T) -> T {
     let result = f();
     with_trace(|trace| trace.recomputing = before == Some(true));
     result
-}
-
-/// The stand-in for what `variable` holds, if tracing.
-pub(crate) fn read(variable: &Variable) -> Option<Tensor> {
-    with_trace(|trace| {
-        let stored = variable.stored();
-        let view = trace.used(variable, &stored).current.clone();
-        stored.with_storage(trace.tensor(view))
-    })
-}
-
-/// Records a write to `variable`; or, if not tracing, hands `value` back to be stored.
-pub(crate) fn write(variable: &Variable, value: Tensor) -> Result<Option<Tensor>> {
-    ensure!(
-        !(is_tracing() && (value.is_quantized() || variable.stored().is_quantized())),
-        Compile,
-        "a compiled function cannot write a quantised variable; set it outside the function"
-    );
-    let recorded = with_trace(|trace| {
-        trace.view(&value).map(|view| trace.used(variable, &variable.stored()).current = view)
-    });
-    match recorded {
-        Some(Some(())) => Ok(None),
-        None if value.has_values() => Ok(Some(value)),
-        _ => Err(escaped()),
-    }
-}
-
-/// Whether a trace in progress has read or written `variable`.
-pub(crate) fn has_used(variable: &Variable) -> bool {
-    with_trace(|trace| trace.variables.contains_key(&variable.id())).unwrap_or(false)
-}
-
-/// Notes that the function being traced saw `flag` with this `value`.
-pub(crate) fn depend_on(flag: &Flag, value: bool) {
-    with_trace(|trace| _ = trace.flags.entry(flag.id()).or_insert_with(|| (flag.clone(), value)));
 }
 
 /// Notes that a layer of the function being traced is in training mode.
