@@ -10,7 +10,9 @@ use rushlight_kernel::named::Recurrence;
 use rushlight_kernel::{Buffer, Call, DType, Launch, Layout, Map, Result, Spec};
 
 use crate::map::{Code, Frame, Lowering, Pass};
-use crate::matmul::{Ahead, BAND, DEPTH, Kernels, Matrix, Right, Sheet, Sum, TILE_ROWS};
+use crate::matmul::{
+    BLOCK_DEPTH, BLOCK_ROWS, Matrix, Microkernels, Prefetcher, Right, ScratchMatrix, Sum, TILE_ROWS,
+};
 use crate::nest::{Nest, Operands, operand};
 use crate::scratch::Scratch;
 use crate::{Level, pool, staged};
@@ -54,7 +56,7 @@ impl Place {
 }
 
 struct Steps {
-    kernels: &'static Kernels<f32>,
+    kernels: &'static Microkernels<f32>,
     reverse: bool,
     steps: usize,
     batch: usize,
@@ -114,7 +116,7 @@ pub(crate) fn prepare(level: Level, options: &Recurrence, call: &Call) -> Box<dy
     let strips = width.div_ceil(STRIP);
     // Rows are cut too, until the threads have nearly equal shares.
     let bands = if strips.is_multiple_of(threads) { 1 } else { (4 * threads).div_ceil(strips) };
-    let band = batch.div_ceil(bands.max(batch.div_ceil(BAND))).next_multiple_of(TILE_ROWS);
+    let band = batch.div_ceil(bands.max(batch.div_ceil(BLOCK_ROWS))).next_multiple_of(TILE_ROWS);
     let start = |state| staged::copy(level, &call.inputs[2 + state], &call.outputs[1 + state]);
     Box::new(Steps {
         kernels: f32::kernels(level),
@@ -191,7 +193,7 @@ impl Steps {
         let (kernels, depth, cols) = (self.kernels, self.weight.shape[0], self.cols(strip));
         let pitch = self.terms * STRIP;
         let sums = Scratch::new::<f32>(rows.len() * pitch)?;
-        let ahead = &mut Ahead::new();
+        let ahead = &mut Prefetcher::new();
         for place in self.places.iter().filter(|place| place.streams) {
             let mut matrix = Matrix::new(&place.spec, [0, 1]).part(rows.clone(), cols.clone());
             matrix.start = matrix.start.wrapping_add(place.address(buffers, time));
@@ -200,16 +202,19 @@ impl Steps {
 
         // SAFETY: the rows and columns are the operands', and `run` packed this strip.
         unsafe {
-            for first in (0..depth).step_by(DEPTH) {
-                let left = Sheet { start: fed.add(first), pitch: depth }.from(rows.start).matrix();
-                let size = [rows.len(), cols.len(), DEPTH.min(depth - first)];
+            for first in (0..depth).step_by(BLOCK_DEPTH) {
+                let left = ScratchMatrix { start: fed.add(first), pitch: depth }
+                    .skip_rows(rows.start)
+                    .as_left();
+                let size = [rows.len(), cols.len(), BLOCK_DEPTH.min(depth - first)];
                 for term in 0..self.terms {
                     let room =
                         packed.pointer::<f32>().add((strip * self.terms + term) * depth * STRIP);
                     let right = kernels.packed([depth, cols.len()], room);
                     let right =
                         Right { start: room.offset(first as isize * right.row_step), ..right };
-                    let to = Sheet { start: sums.pointer::<f32>().add(term * STRIP), pitch };
+                    let to =
+                        ScratchMatrix { start: sums.pointer::<f32>().add(term * STRIP), pitch };
                     kernels.product(left, &right, to, size, first > 0, ahead);
                 }
             }

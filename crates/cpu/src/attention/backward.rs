@@ -14,7 +14,7 @@ use super::shared_bias::{BiasGradient, PartialSums, Teams};
 use super::softmax::{Place, shift};
 use super::tile::{Multiplier, Panels, Tile, Workspace, Write};
 use super::{BLOCK, Head, HeadInputs, Heads, Operand, Problem, overlap, pieces, relative};
-use crate::matmul::{Ahead, BAND};
+use crate::matmul::{BLOCK_ROWS, Prefetcher};
 use crate::pool;
 
 /// Taller bands update `dk` and `dv` less often, but waste more beside a diagonal. This one is for
@@ -70,7 +70,7 @@ impl Backward {
             dsinks: gradients.dsinks.map(heads),
             dbias: gradients.dbias.map(|dbias| BiasGradient::new(&problem, &teams, dbias)),
             teams,
-            band: if is_diagonal { SHORT_BAND } else { BAND },
+            band: if is_diagonal { SHORT_BAND } else { BLOCK_ROWS },
             problem,
         }
     }
@@ -456,7 +456,7 @@ impl Pass<'_> {
     }
 
     /// Lists where a block of keys' gradients go and, after the last, what the next head reads.
-    fn look_ahead(&self, head: &Current, block: &Range<usize>, ahead: &mut Ahead) {
+    fn look_ahead(&self, head: &Current, block: &Range<usize>, ahead: &mut Prefetcher) {
         let Current { task, number, .. } = *head;
         ahead.clear();
         let is_last = task.for_rows && task.for_keys && block.end == task.keys.end;

@@ -9,7 +9,7 @@ use rushlight_kernel::{Buffer, Call, Launch, Result};
 use super::softmax::{Place, Running};
 use super::tile::{Multiplier, RightFactor, Tile, Workspace, Write};
 use super::{BLOCK, Heads, Operand, Problem, overlap, pieces, relative};
-use crate::matmul::{Ahead, TILE_ROWS};
+use crate::matmul::{Prefetcher, TILE_ROWS};
 use crate::pool;
 
 /// The rows whose scores exist at once.
@@ -169,7 +169,7 @@ impl Pass<'_> {
         rows: &Range<usize>,
         rest: &Range<usize>,
         visible: &Range<usize>,
-        ahead: &mut Ahead,
+        ahead: &mut Prefetcher,
     ) {
         let Inputs { q, k, v, .. } = self.inputs;
         ahead.clear();

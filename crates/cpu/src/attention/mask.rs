@@ -7,7 +7,7 @@ use rushlight_kernel::attention::{Inputs, KEYS_PER_BLOCK};
 
 use super::tile::{Tile, Write};
 use super::{BLOCK, Head, Problem, overlap, relative};
-use crate::matmul::Ahead;
+use crate::matmul::Prefetcher;
 
 /// The values of a mask that are checked at once, with no branch between them.
 const SCAN: usize = 32;
@@ -124,7 +124,7 @@ impl<'a> Mask<'a> {
     }
 
     /// Lists the bias that a band will read. It is too large to stay in the cache.
-    pub fn prefetch(&self, rows: &Range<usize>, block: &Range<usize>, ahead: &mut Ahead) {
+    pub fn prefetch(&self, rows: &Range<usize>, block: &Range<usize>, ahead: &mut Prefetcher) {
         if let Some(bias) = self.bias
             && !rows.is_empty()
         {

@@ -30,7 +30,7 @@ use rushlight_kernel::{Buffer, Call, Launch, Spec};
 use softmax::RowKernels;
 use tile::Pairs;
 
-use crate::matmul::{Kernels, Pair, Sum, TILE_ROWS};
+use crate::matmul::{Microkernels, Pair, Sum, TILE_ROWS};
 use crate::{Level, pool};
 
 /// The keys in a block.
@@ -56,7 +56,7 @@ pub(crate) fn backward(level: Level, options: &Attention, call: &Call) -> Box<dy
 /// What the forward and the backward share.
 struct Problem {
     options: Attention,
-    kernels: &'static Kernels<f32>,
+    kernels: &'static Microkernels<f32>,
     pairs: Pairs,
     row_kernels: &'static RowKernels,
     /// The number of key heads in one sequence, and in all.

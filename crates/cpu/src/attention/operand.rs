@@ -5,7 +5,7 @@ use core::ops::Range;
 use rushlight_kernel::{Buffer, DType, Spec};
 
 use super::BLOCK;
-use crate::matmul::{Ahead, Axis, Matrix};
+use crate::matmul::{Axis, Matrix, Prefetcher, RowRun};
 
 /// The layout of an operand `[batch, heads, positions]`, perhaps with columns.
 pub(super) struct Heads {
@@ -90,7 +90,11 @@ impl Head<'_> {
     pub fn matrix(&self, rows: &Range<usize>) -> Matrix {
         assert!(rows.end <= self.layout.row_count);
         let stride = self.layout.rows.stride().expect("evenly spaced rows");
-        self.row.with_rows((self.layout.rows.offset(rows.start), stride, rows.len()))
+        self.row.with_rows(RowRun {
+            offset: self.layout.rows.offset(rows.start),
+            stride,
+            count: rows.len(),
+        })
     }
 
     /// Any rows, as a matrix for each evenly spaced run of them.
@@ -100,7 +104,7 @@ impl Head<'_> {
     }
 
     /// Lists up to a block of rows for prefetching.
-    pub fn prefetch(&self, rows: &Range<usize>, ahead: &mut Ahead) {
+    pub fn prefetch(&self, rows: &Range<usize>, ahead: &mut Prefetcher) {
         if self.layout.rows.stride().is_some() {
             ahead.push(self.matrix(&(rows.start..rows.end.min(rows.start + BLOCK))));
         }

@@ -10,7 +10,9 @@ use core::ops::Range;
 use rushlight_kernel::{DType, Result};
 
 use super::{Head, relative};
-use crate::matmul::{Ahead, Kernels, Matrix, Operand, Pair, Right, Rows, Sheet, Target};
+use crate::matmul::{
+    Matrix, Microkernels, Operand, Pair, Prefetcher, Right, RowPointers, ScratchMatrix, Target,
+};
 use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, Vector};
 
@@ -24,12 +26,12 @@ fn pitch(columns: usize) -> usize {
 }
 
 /// The kernels that multiply pairs, if a problem uses them.
-pub(super) type Pairs = Option<&'static Kernels<Pair, f32>>;
+pub(super) type Pairs = Option<&'static Microkernels<Pair, f32>>;
 
 /// Room for some tiles and some packed matrices, each given as its rows and columns.
 pub(super) struct Workspace<const TILES: usize, const PANELS: usize> {
     scratch: Scratch,
-    kernels: &'static Kernels<f32>,
+    kernels: &'static Microkernels<f32>,
     pairs: Pairs,
     tiles: [[usize; 2]; TILES],
     /// The elements for each of the panels.
@@ -38,11 +40,12 @@ pub(super) struct Workspace<const TILES: usize, const PANELS: usize> {
 
 impl<const TILES: usize, const PANELS: usize> Workspace<TILES, PANELS> {
     pub fn new(
-        kernels: &'static Kernels<f32>,
+        kernels: &'static Microkernels<f32>,
         tiles: [[usize; 2]; TILES],
         panels: [[usize; 2]; PANELS],
     ) -> Result<Self> {
-        let rooms = panels.map(|[rows, cols]| kernels.room(rows, cols).next_multiple_of(MAX_LANES));
+        let rooms =
+            panels.map(|[rows, cols]| kernels.packed_len(rows, cols).next_multiple_of(MAX_LANES));
         let lens = tiles.iter().map(|&[rows, columns]| rows.saturating_mul(pitch(columns)));
         let scratch = Scratch::new::<f32>(lens.chain(rooms).fold(0, usize::saturating_add))?;
         Ok(Self { scratch, kernels, pairs: None, tiles, rooms })
@@ -138,18 +141,18 @@ impl Tile<'_> {
     }
 
     /// Becomes some rows of a head, widened.
-    pub fn load(&mut self, kernels: &Kernels<f32>, from: Head, rows: &Range<usize>) {
+    pub fn load(&mut self, kernels: &Microkernels<f32>, from: Head, rows: &Range<usize>) {
         assert!(rows.len() == self.rows && from.width() == self.columns);
         let mut to = self.sheet();
         for run in from.runs(rows) {
             // SAFETY: a head's matrices are in bounds, and this has a row for each of theirs.
             unsafe { kernels.copy(&run, to.start, to.pitch as isize) };
-            to = to.from(run.shape[0]);
+            to = to.skip_rows(run.shape[0]);
         }
     }
 
-    fn sheet(&mut self) -> Sheet<f32> {
-        Sheet { start: self.values.as_mut_ptr(), pitch: self.pitch }
+    fn sheet(&mut self) -> ScratchMatrix<f32> {
+        ScratchMatrix { start: self.values.as_mut_ptr(), pitch: self.pitch }
     }
 
     pub fn left(&self) -> LeftFactor<'_> {
@@ -203,13 +206,21 @@ pub(super) struct RightFactor<'a> {
 }
 
 impl<'a> RightFactor<'a> {
-    fn new<O: Operand>(panels: Right<O>, shape: [usize; 2], kernels: &Kernels<O, f32>) -> Self {
+    fn new<O: Operand>(
+        panels: Right<O>,
+        shape: [usize; 2],
+        kernels: &Microkernels<O, f32>,
+    ) -> Self {
         let panel_width = kernels.width;
         Self { panels: panels.cast(), terms: O::TERMS, shape, panel_width, values: PhantomData }
     }
 
     /// Some rows of a head where they lie, if the microkernel can read them so.
-    pub fn in_place(kernels: &Kernels<f32>, head: Head<'a>, rows: &Range<usize>) -> Option<Self> {
+    pub fn in_place(
+        kernels: &Microkernels<f32>,
+        head: Head<'a>,
+        rows: &Range<usize>,
+    ) -> Option<Self> {
         let matrix = head.matrix(rows);
         Some(Self::new(kernels.in_place(&matrix)?, matrix.shape, kernels))
     }
@@ -236,7 +247,7 @@ impl<'a> RightFactor<'a> {
 /// Room for a block of keys or values. A block is packed when it is first asked for, so one that a
 /// mask hides costs nothing.
 pub(super) struct Panels<'a> {
-    kernels: &'static Kernels<f32>,
+    kernels: &'static Microkernels<f32>,
     pairs: Pairs,
     start: *mut f32,
     room: usize,
@@ -261,7 +272,7 @@ impl Panels<'_> {
     /// The microkernel reads f32 where they lie, so only pairs are packed.
     pub fn of_tile<'t>(&'t mut self, tile: &'t Tile) -> RightFactor<'t> {
         if self.pairs.is_none() {
-            let sheet = Sheet { start: tile.values.as_ptr().cast_mut(), pitch: tile.pitch };
+            let sheet = ScratchMatrix { start: tile.values.as_ptr().cast_mut(), pitch: tile.pitch };
             let shape = [tile.rows, tile.columns];
             return RightFactor::new(sheet.panels(self.kernels), shape, self.kernels);
         }
@@ -276,11 +287,15 @@ impl Panels<'_> {
         }
     }
 
-    fn packed<O: Operand>(&mut self, kernels: &Kernels<O, f32>, matrix: Matrix) -> RightFactor<'_> {
+    fn packed<O: Operand>(
+        &mut self,
+        kernels: &Microkernels<O, f32>,
+        matrix: Matrix,
+    ) -> RightFactor<'_> {
         let [steps, columns] = [O::steps(matrix.shape[0]), matrix.shape[1]];
         let wanted = Some((matrix.start, matrix.shape, matrix.strides));
         if self.holds != wanted {
-            assert!(kernels.room(steps, columns) <= self.room);
+            assert!(kernels.packed_len(steps, columns) <= self.room);
             // SAFETY: a head's or a tile's matrices are in bounds, and there is room for this one.
             unsafe { kernels.pack(&matrix, self.start.cast()) };
             self.holds = wanted;
@@ -298,17 +313,17 @@ pub(super) enum Write {
 
 /// The microkernel, and the memory that it prefetches as it works.
 pub(super) struct Multiplier<'a> {
-    kernels: &'static Kernels<f32>,
+    kernels: &'static Microkernels<f32>,
     pairs: Pairs,
     /// Where a left factor is packed as pairs. It is as tall and as wide as any that will be.
     left: Tile<'a>,
-    pub ahead: Ahead,
+    pub ahead: Prefetcher,
 }
 
 impl<'a> Multiplier<'a> {
     #[inline]
-    pub fn new(kernels: &'static Kernels<f32>, pairs: Pairs, left: Tile<'a>) -> Self {
-        Self { kernels, pairs, left, ahead: Ahead::new() }
+    pub fn new(kernels: &'static Microkernels<f32>, pairs: Pairs, left: Tile<'a>) -> Self {
+        Self { kernels, pairs, left, ahead: Prefetcher::new() }
     }
 
     pub fn product(&mut self, to: &mut Tile, write: Write, left: LeftFactor, right: RightFactor) {
@@ -327,8 +342,8 @@ impl<'a> Multiplier<'a> {
         let [rows, depth] = left.shape;
         assert!(rows == to.rows && right.shape == [depth, to.columns]);
         assert_eq!(right.terms > 1, self.pairs.is_some());
-        let continues = write == Write::Add;
-        let epilogue = &Target { factor, continues, ..Target::plain(&[], to.columns) };
+        let accumulates = write == Write::Add;
+        let epilogue = &Target { factor, accumulates, ..Target::plain(&[], to.columns) };
         if let Some(pairs) = self.pairs {
             let left = self.pack_left(pairs, &left);
             let (panels, sizes) = (&right.panels.cast(), [rows, Pair::steps(depth)]);
@@ -356,7 +371,7 @@ impl<'a> Multiplier<'a> {
     /// Keeps the order of the tile, and returns the first pair and the distances down and across.
     fn pack_left(
         &mut self,
-        pairs: &Kernels<Pair, f32>,
+        pairs: &Microkernels<Pair, f32>,
         left: &LeftFactor,
     ) -> (*mut Pair, [usize; 2]) {
         let ([rows, depth], matrix) = (left.shape, left.matrix());
@@ -389,12 +404,12 @@ impl<'a> Multiplier<'a> {
         let k = k.matrix(keys);
         assert!(k.is_row_major() && q.rows == to.rows && k.shape == [to.columns, q.columns]);
         let dots = self.kernels.dots.expect("f32 has dot products");
-        let [queries, sums] = &mut [Rows::new(), Rows::new()];
+        let [queries, sums] = &mut [RowPointers::new(), RowPointers::new()];
         let queries = q.sheet().pointers(queries, q.rows);
         let sums = to.sheet().pointers(sums, to.rows);
         let target = Target {
             factor: Some(factor),
-            continues: write == Write::Add,
+            accumulates: write == Write::Add,
             ..Target::plain(sums, to.columns)
         };
         // SAFETY: the sizes agree, and a head's matrices are in bounds.

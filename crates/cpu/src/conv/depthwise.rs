@@ -62,7 +62,7 @@ impl<O> Depthwise<O> {
     /// sum over pixels, `channels` has each row's input channel within its group.
     ///
     /// # Safety
-    /// As [`Kernels::multiply`](crate::matmul::Kernels::multiply).
+    /// As [`Microkernels::multiply`](crate::matmul::Microkernels::multiply).
     pub unsafe fn multiply(
         &self,
         left: &Left<O>,

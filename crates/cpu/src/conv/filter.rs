@@ -6,7 +6,7 @@ use core::ops::Range;
 
 use rushlight_kernel::{Buffer, Spec};
 
-use crate::matmul::{Axis, Kernels, Matrix, Operand, Right, Terms};
+use crate::matmul::{Axis, Matrix, Microkernels, Operand, Right, RowRun, Terms};
 
 pub(super) struct Filter {
     /// The first tap of the first group, as input channels by columns.
@@ -55,7 +55,7 @@ impl Filter {
     /// `buffer` holds the weight, which has that part, and `packed` has room for its panels.
     pub unsafe fn pack<O: Operand>(
         &self,
-        kernels: &Kernels<O, f32>,
+        kernels: &Microkernels<O, f32>,
         buffer: &Buffer,
         group: usize,
         part: [Range<usize>; 2],
@@ -72,7 +72,10 @@ impl Filter {
                 for (first_step, Terms { first, second }) in weight.operand_rows::<O>() {
                     for step in 0..first.shape[0] {
                         let offset = step as isize * first.strides[0] - lowest as isize;
-                        let source = Terms { first: first.with_rows((offset, 1, taps)), second };
+                        let source = Terms {
+                            first: first.with_rows(RowRun { offset, stride: 1, count: taps }),
+                            second,
+                        };
                         let row = lowest * steps + first_step + step;
                         // SAFETY: each tap of these channels is in the weight, and has its row.
                         unsafe { kernels.fill_terms(&panels, &source, row, way * steps as isize) };
@@ -96,7 +99,7 @@ impl Filter {
     /// As [`Self::pack`].
     pub unsafe fn pack_groups<O: Operand>(
         &self,
-        kernels: &Kernels<O, f32>,
+        kernels: &Microkernels<O, f32>,
         buffer: &Buffer,
         cols: Range<usize>,
         packed: *mut O,

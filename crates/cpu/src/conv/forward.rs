@@ -14,12 +14,13 @@ use super::image::{Image, Slide};
 use super::winograd::{Transforms, Winograd};
 use crate::Level;
 use crate::matmul::{
-    Ahead, BAND, Block, Blocked, DEPTH, Factors, Finish, Kernels, Left, Matrix, Operand, Operands,
-    Pair, Part, Prepacking, Right, Rows, Size, Sum, Target,
+    BLOCK_DEPTH, BLOCK_ROWS, BlockState, BlockedProduct, CallBuffers, Factors, Left, Matrix,
+    Microkernels, Operand, Pair, Part, Prefetcher, Prepacking, ProductEpilogue, ProductSize, Right,
+    RowPointers, Sum, Target,
 };
 
 /// The most steps in a block. It is a little over the matmul's, so that nine taps of 64 operands fit.
-const BLOCK_STEPS: usize = DEPTH + DEPTH / 8;
+const BLOCK_STEPS: usize = BLOCK_DEPTH + BLOCK_DEPTH / 8;
 /// Blocks hold whole cache lines of operands, if they can hold any.
 const LINE_OPERANDS: usize = 16;
 
@@ -30,7 +31,7 @@ struct Correlation<O: 'static> {
     channels: usize,
     /// With narrow groups, the channels of them all are the columns.
     depthwise: Option<Depthwise<O>>,
-    product: Blocked<O, f32>,
+    product: BlockedProduct<O, f32>,
 }
 
 /// Correlates an image with `weight [groups, outputs, inputs, kh, kw]`, by the best method. The
@@ -48,7 +49,7 @@ pub(super) fn correlate(
     let batches = if depthwise.is_some() { 1 } else { groups };
     let view = |layout: &Layout| grouped(&pixels(layout), 1, batches).permute(&[1, 0, 3, 4, 2]);
     let epilogue = call.op.epilogue().expect("an op with an epilogue");
-    let finish = Finish::new(level, (epilogue, DType::F32), call, 1, Some(&view));
+    let finish = ProductEpilogue::new(level, (epilogue, DType::F32), call, 1, Some(&view));
     let (spec, slides, windows) = image;
     // With one channel there is nothing to pair, and an odd one is paired with zeros.
     let pairs =
@@ -77,12 +78,12 @@ pub(super) fn correlate(
 
 impl<O: Operand> Correlation<O> {
     fn new(
-        kernels: &'static Kernels<O, f32>,
+        kernels: &'static Microkernels<O, f32>,
         image: Image,
         weight: &Spec,
         depthwise: Option<Depthwise<O>>,
         call: &Call,
-        finish: Finish,
+        finish: ProductEpilogue,
     ) -> Self {
         let image = image.summed_over_channels::<O>();
         let [groups, outputs, inputs] = [0, 1, 2].map(|dim| weight.layout.shape[dim]);
@@ -99,11 +100,19 @@ impl<O: Operand> Correlation<O> {
         }
         let channels = steps * O::TERMS;
         let (blocks, depth) = (inputs.div_ceil(channels), steps * image.taps());
-        let room =
-            [image.room(BAND, if depthwise.is_some() { kernels.width } else { channels }), depth];
-        let size = Size { batches, rows: image.count(), cols, blocks, depth, room };
+        let left_buffer_len =
+            image.room(BLOCK_ROWS, if depthwise.is_some() { kernels.width } else { channels });
+        let size = ProductSize {
+            batches,
+            rows: image.count(),
+            cols,
+            blocks,
+            depth,
+            left_buffer_len,
+            packed_depth: depth,
+        };
 
-        let mut product = Blocked::new(kernels, size, finish);
+        let mut product = BlockedProduct::new(kernels, size, finish);
         let key = || Filter::key(weight, [channels, kernels.width, image.taps()]);
         product.prepacking = Prepacking::new(call, 1, image.count(), key);
         // Groups of one channel are themselves the columns.
@@ -131,7 +140,9 @@ impl<O: Operand> Correlation<O> {
 impl<O: Operand> Launch for Correlation<O> {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         // SAFETY: the buffers match the specs that the product was planned from.
-        unsafe { self.product.run(&Running { plan: self, inputs }, Operands { inputs, outputs }) }
+        unsafe {
+            self.product.run(&Running { plan: self, inputs }, CallBuffers { inputs, outputs })
+        }
     }
 }
 
@@ -141,7 +152,7 @@ struct Running<'a, O: 'static> {
 }
 
 impl<O: Operand> Factors<O, f32> for Running<'_, O> {
-    fn expect_left(&self, part: &Part, ahead: &mut Ahead) {
+    fn prefetch_left(&self, part: &Part, ahead: &mut Prefetcher) {
         if self.plan.depthwise.is_none() {
             let channels = self.plan.image_channels(part);
             let staged = self.plan.image.staged(part.rows.clone(), channels.len());
@@ -173,14 +184,19 @@ impl<O: Operand> Factors<O, f32> for Running<'_, O> {
         }
     }
 
-    unsafe fn multiply(&self, part: &Part, block: &mut Block<O>, target: &Target<f32>) {
+    unsafe fn multiply(&self, part: &Part, block: &mut BlockState<O>, target: &Target<f32>) {
         let (plan, image, kernels) = (self.plan, &self.plan.image, self.plan.product.kernels);
         let with_windows = |channels: Range<usize>, multiply: &mut dyn FnMut(&Left<O>)| {
-            let (staged, mut rows) = (image.staged(part.rows.clone(), channels.len()), Rows::new());
+            let (staged, mut rows) =
+                (image.staged(part.rows.clone(), channels.len()), RowPointers::new());
             // SAFETY: the windows and channels are the image's, and `new` asked for the room.
-            unsafe { staged.fill(kernels, self.inputs[0], channels.start, block.room) };
+            unsafe { staged.fill(kernels, self.inputs[0], channels.start, block.left_buffer) };
             for stretch in staged.stretches() {
-                rows.add(block.room.wrapping_add(stretch.offset), staged.step(), stretch.len);
+                rows.add(
+                    block.left_buffer.wrapping_add(stretch.offset),
+                    staged.step(),
+                    stretch.len,
+                );
             }
             let runs: SmallVec<[_; 64]> =
                 (0..image.planes()).map(|plane| (plane * staged.plane) as isize).collect();
@@ -193,7 +209,7 @@ impl<O: Operand> Factors<O, f32> for Running<'_, O> {
         let Some(depthwise) = &plan.depthwise else {
             // SAFETY: the left side's runs match the rows that `right` packed.
             let mut multiply = |left: &Left<O>| unsafe {
-                kernels.multiply(left, &block.right, target, &mut block.ahead)
+                kernels.multiply(left, &block.right, target, &mut block.prefetcher)
             };
             return with_windows(plan.image_channels(part), &mut multiply);
         };

@@ -8,7 +8,7 @@ use core::ops::Range;
 use rushlight_kernel::named::Conv;
 use rushlight_kernel::{Buffer, Spec};
 
-use crate::matmul::{Ahead, Kernels, Matrix, Operand, Terms};
+use crate::matmul::{Matrix, Microkernels, Operand, Prefetcher, RowRun, Terms};
 
 /// Along one dimension, tap `k` of window `i` is at `origin + i * stride + k * dilation`.
 #[derive(Clone, Copy)]
@@ -179,7 +179,7 @@ impl Staged<'_> {
     }
 
     /// Lists the lines that [`Self::fill`] will read, but for those that the windows above did.
-    pub fn expect(&self, buffer: &Buffer, first: usize, ahead: &mut Ahead) {
+    pub fn expect(&self, buffer: &Buffer, first: usize, ahead: &mut Prefetcher) {
         let (image, [down, across]) = (self.image, self.image.slides);
         let pixels = image.line.within(buffer).part(0..1, first..first + self.channels);
         for stretch in self.stretches() {
@@ -191,7 +191,7 @@ impl Staged<'_> {
                 let offset = number as isize * image.strides[0]
                     + y * image.strides[1]
                     + x.max(0) * pixels.strides[0];
-                ahead.push(pixels.with_rows((offset, pixels.strides[0], count)));
+                ahead.push(pixels.with_rows(RowRun { offset, stride: pixels.strides[0], count }));
             }
         }
     }
@@ -202,7 +202,7 @@ impl Staged<'_> {
     /// `buffer` holds the image, which has those channels, and `staging` has [`Image::room`].
     pub unsafe fn fill<O: Operand>(
         &self,
-        kernels: &Kernels<O, f32>,
+        kernels: &Microkernels<O, f32>,
         buffer: &Buffer,
         first: usize,
         staging: *mut O,
@@ -231,8 +231,11 @@ impl Staged<'_> {
                     let offset = number as isize * image.strides[0]
                         + y * image.strides[1]
                         + (x + (inside.start * step) as isize) * pixels.strides[0];
-                    let source =
-                        pixels.with_rows((offset, step as isize * pixels.strides[0], inside.len()));
+                    let source = pixels.with_rows(RowRun {
+                        offset,
+                        stride: step as isize * pixels.strides[0],
+                        count: inside.len(),
+                    });
                     // SAFETY: only pixels inside the image are read, and `count` are written.
                     unsafe {
                         zero(to, inside.start * pitch);
@@ -252,7 +255,7 @@ impl Staged<'_> {
     #[inline]
     unsafe fn copy<O: Operand>(
         &self,
-        kernels: &Kernels<O, f32>,
+        kernels: &Microkernels<O, f32>,
         number: usize,
         pixels: &Matrix,
         to: *mut O,

@@ -13,8 +13,9 @@ use super::image::{Image, Slide, Staged};
 use super::winograd::{Phase, Transforms, WinogradGradient};
 use super::{Phases, grouped};
 use crate::matmul::{
-    Ahead, Axis, BAND, Block, Blocked, DEPTH, Factors, Finish, Kernels, Left, Matrix, Operand,
-    Operands, Pair, Part, Right, Rows, Size, Sum, Target, Terms,
+    Axis, BLOCK_DEPTH, BLOCK_ROWS, BlockState, BlockedProduct, CallBuffers, Factors, Left, Matrix,
+    Microkernels, Operand, Pair, Part, Prefetcher, ProductEpilogue, ProductSize, Right,
+    RowPointers, RowRun, Sum, Target, Terms,
 };
 use crate::{Level, pool};
 
@@ -38,7 +39,7 @@ struct WeightGradient<O: 'static> {
     lines_in_block: usize,
     blocks_in_line: usize,
     depthwise: Option<Depthwise<O>>,
-    product: Blocked<O, f32>,
+    product: BlockedProduct<O, f32>,
 }
 
 /// Finds the gradient by the best method.
@@ -50,7 +51,7 @@ pub(crate) fn backward_weight(level: Level, conv: &Conv, call: &Call) -> Box<dyn
     // `taps` picks those of the weight that a launch gives.
     let finish = |taps: &dyn Fn(&Layout) -> Layout| {
         let view = |layout: &Layout| grouped(&taps(layout), 0, batches).permute(&[0, 2, 3, 4, 1]);
-        Finish::new(level, (&Map::identity(DType::F32), DType::F32), call, 1, Some(&view))
+        ProductEpilogue::new(level, (&Map::identity(DType::F32), DType::F32), call, 1, Some(&view))
     };
     // Pairs are of two images.
     let can_pair = grad[0] > 1 && depthwise.is_none();
@@ -75,11 +76,11 @@ pub(crate) fn backward_weight(level: Level, conv: &Conv, call: &Call) -> Box<dyn
 
 impl<O: Operand> WeightGradient<O> {
     fn new(
-        kernels: &'static Kernels<O, f32>,
+        kernels: &'static Microkernels<O, f32>,
         conv: &Conv,
         call: &Call,
         depthwise: Option<Depthwise<O>>,
-        finish: Finish,
+        finish: ProductEpilogue,
     ) -> Self {
         let (grad, weight) = (&call.inputs[0], &call.outputs[0].layout);
         let image = Image::new(&call.inputs[1], Slide::pair(conv), &grad.layout.shape[2..]);
@@ -87,17 +88,27 @@ impl<O: Operand> WeightGradient<O> {
         let group = [weight.shape[1], weight.shape[0] / conv.groups];
         let (batches, cols, channels) = match depthwise {
             Some(_) => (1, weight.shape[0], kernels.width),
-            None => (conv.groups, group[1], group[0].min(CHANNELS.max(BAND / image.taps() + 2))),
+            None => {
+                (conv.groups, group[1], group[0].min(CHANNELS.max(BLOCK_ROWS / image.taps() + 2)))
+            }
         };
 
-        let deepest = (STAGED / (image.planes() * image.advance * channels)).clamp(16, DEPTH);
+        let deepest = (STAGED / (image.planes() * image.advance * channels)).clamp(16, BLOCK_DEPTH);
         let (width, lines) = (image.windows[1], image.count() / image.windows[1]);
         let lines_in_block = lines.div_ceil(lines.div_ceil((deepest / width).clamp(1, LINES)));
         let blocks_in_line = width.div_ceil(deepest);
         let blocks = lines.div_ceil(lines_in_block) * blocks_in_line;
         let depth = lines_in_block * width.div_ceil(blocks_in_line);
-        let room = [image.room(depth, channels), depth];
-        let size = Size { batches, rows: group[0] * image.taps(), cols, blocks, depth, room };
+        let left_buffer_len = image.room(depth, channels);
+        let size = ProductSize {
+            batches,
+            rows: group[0] * image.taps(),
+            cols,
+            blocks,
+            depth,
+            left_buffer_len,
+            packed_depth: depth,
+        };
 
         let pixels = Axis::of(&grad.layout.permute(&[0, 2, 3, 1]), 0..3);
         Self {
@@ -109,7 +120,7 @@ impl<O: Operand> WeightGradient<O> {
             lines_in_block,
             blocks_in_line,
             depthwise,
-            product: Blocked::new(kernels, size, finish),
+            product: BlockedProduct::new(kernels, size, finish),
         }
     }
 
@@ -125,7 +136,9 @@ impl<O: Operand> WeightGradient<O> {
 impl<O: Operand> Launch for WeightGradient<O> {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         // SAFETY: the buffers match the specs that the product was planned from.
-        unsafe { self.product.run(&Running { plan: self, inputs }, Operands { inputs, outputs }) }
+        unsafe {
+            self.product.run(&Running { plan: self, inputs }, CallBuffers { inputs, outputs })
+        }
     }
 }
 
@@ -144,7 +157,7 @@ impl<O: Operand> Running<'_, O> {
         channel: impl Fn(usize) -> *mut O,
         multiply: impl FnOnce(&Left<O>),
     ) {
-        let (taps, mut rows) = (self.plan.image.taps(), Rows::new());
+        let (taps, mut rows) = (self.plan.image.taps(), RowPointers::new());
         for row in part.rows.clone() {
             rows.add(channel(row / taps).wrapping_add(staged.tap(row % taps)), 0, 1);
         }
@@ -163,15 +176,15 @@ impl<O: Operand> Running<'_, O> {
 
 impl<O: Operand> Factors<O, f32> for Running<'_, O> {
     // The bands of a block share their channels, so there is seldom anything new to fetch.
-    fn expect_left(&self, _: &Part, _: &mut Ahead) {}
+    fn prefetch_left(&self, _: &Part, _: &mut Prefetcher) {}
 
     fn right_memory(&self, part: &Part) -> Option<Matrix> {
         let (pixels, windows) = (&self.plan.pixels, self.plan.windows(part));
-        Some(self.grad(part).with_rows((
-            pixels.offset(windows.start),
-            pixels.stride()?,
-            windows.len(),
-        )))
+        Some(self.grad(part).with_rows(RowRun {
+            offset: pixels.offset(windows.start),
+            stride: pixels.stride()?,
+            count: windows.len(),
+        }))
     }
 
     unsafe fn right(&self, part: &Part, buffer: *mut O) -> Right<O> {
@@ -196,17 +209,17 @@ impl<O: Operand> Factors<O, f32> for Running<'_, O> {
                 let source = Terms { first: self.grad(part).with_rows(run), second };
                 // SAFETY: each window has a pixel in the gradient, and a row in the panels.
                 unsafe { kernels.fill_terms(&panels, &source, row, 1) };
-                row += run.2;
+                row += run.count;
             }
         }
         panels
     }
 
-    unsafe fn multiply(&self, part: &Part, block: &mut Block<O>, target: &Target<f32>) {
+    unsafe fn multiply(&self, part: &Part, block: &mut BlockState<O>, target: &Target<f32>) {
         let (plan, image, kernels) = (self.plan, &self.plan.image, self.plan.product.kernels);
-        let staging = block.room;
+        let staging = block.left_buffer;
         if let Some(depthwise) = &plan.depthwise {
-            let channels: SmallVec<[_; BAND]> =
+            let channels: SmallVec<[_; BLOCK_ROWS]> =
                 part.rows.clone().map(|row| row / image.taps()).collect();
             for (panel, first) in part.cols.clone().step_by(kernels.width).enumerate() {
                 let staged =
@@ -225,12 +238,15 @@ impl<O: Operand> Factors<O, f32> for Running<'_, O> {
             return;
         }
         let needed = part.rows.start / image.taps()..part.rows.end.div_ceil(image.taps());
-        let stale = needed.end > block.held.end;
+        let stale = needed.end > block.left_contents.end;
         if stale {
-            block.held = needed.start..needed.end.max(needed.start + CHANNELS).min(plan.group[0]);
+            block.left_contents =
+                needed.start..needed.end.max(needed.start + CHANNELS).min(plan.group[0]);
         }
-        let (staged, first) =
-            (image.staged(plan.windows(part), block.held.len()), block.held.start);
+        let (staged, first) = (
+            image.staged(plan.windows(part), block.left_contents.len()),
+            block.left_contents.start,
+        );
         // SAFETY: as above.
         unsafe {
             if stale {
@@ -240,7 +256,7 @@ impl<O: Operand> Factors<O, f32> for Running<'_, O> {
                 part,
                 &staged,
                 |channel| staging.add(channel - first),
-                |left| kernels.multiply(left, &block.right, target, &mut block.ahead),
+                |left| kernels.multiply(left, &block.right, target, &mut block.prefetcher),
             );
         }
     }

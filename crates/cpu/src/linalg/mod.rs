@@ -21,7 +21,7 @@ pub use qr::{QrSizes, qr};
 pub use triangular::{Triangle, solve_triangular};
 use vector::Real;
 
-use crate::matmul::Kernels;
+use crate::matmul::Microkernels;
 use crate::pool;
 use crate::routine::{Outcome, for_each, level, vectorized};
 
@@ -48,7 +48,7 @@ use for_dtype;
 /// What the work on one matrix may use.
 #[derive(Clone, Copy)]
 struct Solver<T: 'static> {
-    kernels: &'static Kernels<T>,
+    kernels: &'static Microkernels<T>,
     threads: usize,
 }
 

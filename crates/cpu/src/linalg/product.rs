@@ -6,7 +6,7 @@ use core::slice;
 use super::matrix::{Block, View};
 use super::vector::{dot, subtract_scaled};
 use super::{COLUMN_GROUP, Real, Solver};
-use crate::matmul::{Ahead, BAND, Left, Rows, TILE_ROWS, Target};
+use crate::matmul::{BLOCK_ROWS, Left, Prefetcher, RowPointers, TILE_ROWS, Target};
 use crate::routine::{Outcome, Workspace, for_each, vectorized};
 use crate::scratch::Scratch;
 
@@ -95,18 +95,18 @@ impl<T: Real> Solver<T> {
             (PACKED_PER_TILE_BYTE * kernels.width).max(LEAST_PACKED_BYTES / size_of::<T>());
         let blocks = columns.div_ceil(packed / depth);
         let width = columns.div_ceil(blocks).next_multiple_of(kernels.width);
-        let left_len = if left.is_row_major() { 0 } else { BAND * depth };
+        let left_len = if left.is_row_major() { 0 } else { BLOCK_ROWS * depth };
         let (_scratch, [right_room, left_room]) =
-            Scratch::parts::<T, 2>([kernels.room(depth, width), left_len])?;
+            Scratch::parts::<T, 2>([kernels.packed_len(depth, width), left_len])?;
         let cold = rows * columns > COLD;
-        let mut ahead = Ahead::new();
+        let mut ahead = Prefetcher::new();
 
         for first_column in (0..columns).step_by(width) {
             let across = first_column..columns.min(first_column + width);
             for start in (0..left.columns).step_by(depth) {
                 let deep = start..left.columns.min(start + depth);
                 let block = right.part(deep.clone(), across.clone());
-                let len = kernels.room(block.rows, block.columns);
+                let len = kernels.packed_len(block.rows, block.columns);
                 let panels = kernels.packed([block.rows, block.columns], right_room);
                 // SAFETY: the room was sized for the largest block. Packing writes every panel but
                 // the end of the last, so that one is cleared first.
@@ -124,19 +124,19 @@ impl<T: Real> Solver<T> {
                     || values.iter_mut().for_each(|value| *value = -*value),
                 );
 
-                for row in (0..rows).step_by(BAND) {
-                    let down = row..rows.min(row + BAND);
+                for row in (0..rows).step_by(BLOCK_ROWS) {
+                    let down = row..rows.min(row + BLOCK_ROWS);
                     let band = left.part(down.clone(), deep.clone()).raw();
                     ahead.clear();
                     if cold {
-                        let next = down.end..rows.min(down.end + BAND);
+                        let next = down.end..rows.min(down.end + BLOCK_ROWS);
                         ahead.push(left.part(next, deep.clone()).raw());
                     }
                     let (to, pitch) = target.part(down.clone(), across.clone()).raw();
-                    let [left_rows, target_rows] = &mut [Rows::new(), Rows::new()];
+                    let [left_rows, target_rows] = &mut [RowPointers::new(), RowPointers::new()];
                     let target_rows = target_rows.add(to, pitch, down.len());
                     let sums = Target {
-                        continues: true,
+                        accumulates: true,
                         cold,
                         ..Target::plain(target_rows, across.len())
                     };

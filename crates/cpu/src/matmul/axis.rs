@@ -6,11 +6,19 @@ use core::ops::Range;
 use rushlight_kernel::Layout;
 use smallvec::SmallVec;
 
-use super::BAND;
+use super::BLOCK_ROWS;
 
 /// Sizes and strides, innermost first, merged where they step evenly.
 #[derive(Clone, Default)]
 pub(crate) struct Axis(SmallVec<[(usize, isize); 3]>);
+
+/// Evenly spaced rows. The distances are in elements.
+#[derive(Clone, Copy)]
+pub(crate) struct RowRun {
+    pub offset: isize,
+    pub stride: isize,
+    pub count: usize,
+}
 
 impl Axis {
     /// From sizes and strides, outermost first.
@@ -51,27 +59,27 @@ impl Axis {
 
     /// Cuts `range` into evenly spaced runs, and gives each one's offset, stride and length.
     #[inline]
-    pub fn runs(&self, mut range: Range<usize>) -> impl Iterator<Item = (isize, isize, usize)> {
+    pub fn runs(&self, mut range: Range<usize>) -> impl Iterator<Item = RowRun> {
         let (size, stride) = self.0.first().copied().unwrap_or((1, 1));
         core::iter::from_fn(move || {
             let start = range.clone().next()?;
             let left = if self.0.len() > 1 { size - start % size } else { usize::MAX };
             range.start += left.min(range.len());
-            Some((self.offset(start), stride, range.start - start))
+            Some(RowRun { offset: self.offset(start), stride, count: range.start - start })
         })
     }
 }
 
 /// Room for a pointer to each row of a band.
-pub(crate) struct Rows<T> {
-    pointers: [MaybeUninit<*mut T>; BAND],
+pub(crate) struct RowPointers<T> {
+    pointers: [MaybeUninit<*mut T>; BLOCK_ROWS],
     len: usize,
 }
 
-impl<T> Rows<T> {
+impl<T> RowPointers<T> {
     #[inline]
     pub fn new() -> Self {
-        Self { pointers: [MaybeUninit::uninit(); BAND], len: 0 }
+        Self { pointers: [MaybeUninit::uninit(); BLOCK_ROWS], len: 0 }
     }
 
     /// Adds `count` rows, `step` apart, and returns all so far.
@@ -88,7 +96,7 @@ impl<T> Rows<T> {
     /// Adds the rows in `range` of an axis that starts at `origin`.
     #[inline]
     pub fn add_along(&mut self, origin: *const T, axis: &Axis, range: Range<usize>) -> &[*mut T] {
-        for (offset, stride, count) in axis.runs(range) {
+        for RowRun { offset, stride, count } in axis.runs(range) {
             self.add(origin.wrapping_offset(offset), stride, count);
         }
         self.all()

@@ -8,16 +8,16 @@ use core::ops::Range;
 
 use rushlight_kernel::Result;
 
-use super::finish::{Finish, Operands};
+use super::epilogue::{CallBuffers, ProductEpilogue};
 use super::{
-    Ahead, Kernels, Matrix, Operand, Partials, Prepacked, Prepacking, Right, Rows, STREAMS, Sum,
-    TILE_ROWS, Target,
+    Matrix, Microkernels, Operand, Prefetcher, Prepacked, Prepacking, Right, RowPointers, STREAMS,
+    SplitK, Sum, TILE_ROWS, Target,
 };
 use crate::pool;
 use crate::scratch::Scratch;
 
 /// The most rows that are multiplied, and finished, at once.
-pub(crate) const BAND: usize = 8 * TILE_ROWS;
+pub(crate) const BLOCK_ROWS: usize = 8 * TILE_ROWS;
 /// The multiply-adds that are worth a task of their own.
 const TASK_WORK: usize = 1 << 18;
 /// The bytes in a block of the right side. Processors with AVX-512 have the largest L2 caches, and
@@ -46,10 +46,10 @@ pub(crate) struct Part {
 /// The two sides of a product.
 ///
 /// # Safety
-/// Each `part` lies within the product, and each room is as large as [`Size::room`] asked.
+/// Each `part` lies within the product, and each room is as large as [`ProductSize::room`] asked.
 pub(crate) trait Factors<O, T = O>: Sync {
     /// Lists the memory of the left side of `part`, which comes next.
-    fn expect_left(&self, part: &Part, ahead: &mut Ahead);
+    fn prefetch_left(&self, part: &Part, ahead: &mut Prefetcher);
 
     /// The memory of the right side of `part`, if it is worth prefetching.
     fn right_memory(&self, part: &Part) -> Option<Matrix>;
@@ -57,26 +57,26 @@ pub(crate) trait Factors<O, T = O>: Sync {
     /// The right side of `part`, which may be packed into `room`.
     unsafe fn right(&self, part: &Part, room: *mut O) -> Right<O>;
 
-    /// Computes `part`, of at most [`BAND`] rows.
-    unsafe fn multiply(&self, part: &Part, block: &mut Block<O>, target: &Target<T>);
+    /// Computes `part`, of at most [`BLOCK_ROWS`] rows.
+    unsafe fn multiply(&self, part: &Part, block: &mut BlockState<O>, target: &Target<T>);
 }
 
 /// The factors, and their right side if that was packed beforehand.
 type Sides<'a, O, T> = (&'a dyn Factors<O, T>, Option<&'a Prepacked<O>>);
 
 /// What the bands of one block share.
-pub(crate) struct Block<O> {
+pub(crate) struct BlockState<O> {
     pub right: Right<O>,
     /// Room to pack the left side.
-    pub room: *mut O,
+    pub left_buffer: *mut O,
     /// What that room holds, for factors that use it again. It starts empty.
-    pub held: Range<usize>,
-    pub ahead: Ahead,
+    pub left_contents: Range<usize>,
+    pub prefetcher: Prefetcher,
 }
 
 /// The dimensions of a product.
 #[derive(Clone, Copy)]
-pub(crate) struct Size {
+pub(crate) struct ProductSize {
     pub batches: usize,
     pub rows: usize,
     pub cols: usize,
@@ -84,14 +84,16 @@ pub(crate) struct Size {
     pub blocks: usize,
     /// The microkernel's steps in the deepest block.
     pub depth: usize,
-    /// The elements of room needed by a band of the left side, and by each column of the right.
-    pub room: [usize; 2],
+    /// The operands that packing the left side of one part takes, or 0 if it is read in place.
+    pub left_buffer_len: usize,
+    /// The rows of operands in a packed block of the right side, or 0 if it is read in place.
+    pub packed_depth: usize,
 }
 
 /// A product, cut up.
-pub(crate) struct Blocked<O: 'static, T: 'static = O> {
-    pub kernels: &'static Kernels<O, T>,
-    size: Size,
+pub(crate) struct BlockedProduct<O: 'static, T: 'static = O> {
+    pub kernels: &'static Microkernels<O, T>,
+    size: ProductSize,
     /// The most rows and columns in a task.
     task: [usize; 2],
     /// The number of tasks down and across.
@@ -104,11 +106,15 @@ pub(crate) struct Blocked<O: 'static, T: 'static = O> {
     prefetches: bool,
     /// Set if the right side is a frozen weight, which [`Factors::right`] always packs.
     pub prepacking: Option<Prepacking>,
-    finish: Finish,
+    finish: ProductEpilogue,
 }
 
-impl<O: Operand, T: Sum> Blocked<O, T> {
-    pub fn new(kernels: &'static Kernels<O, T>, size: Size, finish: Finish) -> Self {
+impl<O: Operand, T: Sum> BlockedProduct<O, T> {
+    pub fn new(
+        kernels: &'static Microkernels<O, T>,
+        size: ProductSize,
+        finish: ProductEpilogue,
+    ) -> Self {
         let task = [size.rows, size.cols];
         let work = size.work(&finish);
         let worthwhile = (work / TASK_WORK).max(1);
@@ -134,11 +140,11 @@ impl<O: Operand, T: Sum> Blocked<O, T> {
 
     /// Chooses the tasks that should finish soonest.
     fn cut(&mut self) {
-        let (Size { batches, rows, cols, blocks, depth, .. }, width) =
+        let (ProductSize { batches, rows, cols, blocks, depth, .. }, width) =
             (self.size, self.kernels.width);
         let worthwhile = self.worthwhile;
 
-        let mut pieces = batches * rows.div_ceil(BAND) * cols.div_ceil(width);
+        let mut pieces = batches * rows.div_ceil(BLOCK_ROWS) * cols.div_ceil(width);
         // Tasks that take whole rows of such a right side read it in the longest streams.
         let is_streamed = rows <= TILE_ROWS && depth <= STREAMS && blocks > STREAMS;
         if is_streamed {
@@ -159,7 +165,7 @@ impl<O: Operand, T: Sum> Blocked<O, T> {
         let choices = if is_streamed { threads.div_ceil(copies) } else { 2 * threads };
         for across in (cols.div_ceil(widest)..=panels).take(choices) {
             let task_cols = cols.min(panels.div_ceil(across) * width);
-            let tallest = if sums_wait { (cached / task_cols).max(BAND) } else { rows };
+            let tallest = if sums_wait { (cached / task_cols).max(BLOCK_ROWS) } else { rows };
             for rounds in [1, 2, 4, 8] {
                 let down = (threads * rounds).div_ceil(copies * across).max(rows.div_ceil(tallest));
                 let task = [rows.min(rows.div_ceil(down).next_multiple_of(TILE_ROWS)), task_cols];
@@ -179,10 +185,10 @@ impl<O: Operand, T: Sum> Blocked<O, T> {
     ///
     /// # Safety
     /// `factors` and `operands` are those that it was planned for.
-    pub unsafe fn run(&self, factors: &dyn Factors<O, T>, operands: Operands) -> Result<()> {
-        let Size { batches, rows, cols, blocks, room, .. } = self.size;
+    pub unsafe fn run(&self, factors: &dyn Factors<O, T>, operands: CallBuffers) -> Result<()> {
+        let ProductSize { batches, rows, cols, blocks, packed_depth, .. } = self.size;
         let prepacked = self.prepacking.as_ref().and_then(|prepacking| {
-            let size = [batches * blocks, self.kernels.room(room[1], cols)];
+            let size = [batches * blocks, self.kernels.packed_len(packed_depth, cols)];
             prepacking.get(operands.inputs, size, |piece, room| {
                 let part = Part {
                     batch: piece / blocks,
@@ -196,7 +202,7 @@ impl<O: Operand, T: Sum> Blocked<O, T> {
         });
         let prepacked = prepacked.as_deref();
         let tasks = batches * self.grid[0] * self.grid[1];
-        let partials = Partials::new(self.splits, [batches, rows, cols])?;
+        let partials = SplitK::new(self.splits, [batches, rows, cols])?;
         let all_tasks = self.splits * tasks;
         // The small products of a large batch go to the threads several at a time.
         let groups = if self.prefetches { all_tasks } else { all_tasks.min(self.worthwhile) };
@@ -209,13 +215,14 @@ impl<O: Operand, T: Sum> Blocked<O, T> {
             })
         })?;
         // SAFETY: as above; and every task has written its partial sum.
-        partials.map_or(Ok(()), |sums| unsafe { sums.finish(self.kernels, &self.finish, operands) })
+        partials.map_or(Ok(()), |sums| unsafe { sums.reduce(self.kernels, &self.finish, operands) })
     }
 
     /// The first block of a task, and all of its blocks.
     #[inline]
     fn task(&self, number: usize) -> (Part, Range<usize>) {
-        let (Size { batches, rows, cols, blocks, .. }, [down, across]) = (self.size, self.grid);
+        let (ProductSize { batches, rows, cols, blocks, .. }, [down, across]) =
+            (self.size, self.grid);
         if self.splits * down * across == 1 {
             return (Part { batch: number, block: 0, rows: 0..rows, cols: 0..cols }, 0..blocks);
         }
@@ -233,7 +240,7 @@ impl<O: Operand, T: Sum> Blocked<O, T> {
         (factors, prepacked): Sides<O, T>,
         number: usize,
         band: &Part,
-        ahead: &mut Ahead,
+        ahead: &mut Prefetcher,
     ) {
         let (task, blocks) = self.task(number);
         let tasks = self.splits * self.size.batches * self.grid[0] * self.grid[1];
@@ -254,17 +261,17 @@ impl<O: Operand, T: Sum> Blocked<O, T> {
             None => factors.right_memory(next),
         };
         if let Some(memory) = next_block.as_ref().and_then(right_memory) {
-            let share = (band.rows.start - task.rows.start) / BAND;
-            ahead.push_share(memory, [share, task.rows.len().div_ceil(BAND)]);
+            let share = (band.rows.start - task.rows.start) / BLOCK_ROWS;
+            ahead.push_share(memory, [share, task.rows.len().div_ceil(BLOCK_ROWS)]);
         }
         let rest = Part { rows: band.rows.end..task.rows.end, ..band.clone() };
         if let Some(next) = if rest.rows.is_empty() { next_block } else { Some(rest) } {
-            let rows = next.rows.start..next.rows.end.min(next.rows.start + BAND);
-            factors.expect_left(&Part { rows, ..next }, ahead);
+            let rows = next.rows.start..next.rows.end.min(next.rows.start + BLOCK_ROWS);
+            factors.prefetch_left(&Part { rows, ..next }, ahead);
         }
         // Few rows leave no time to fetch a whole block ahead, so each panel fetches the next.
         let later_panels = task.cols.start + self.kernels.width..task.cols.end;
-        let is_cold = band.block == blocks.start || task.rows.len() <= BAND;
+        let is_cold = band.block == blocks.start || task.rows.len() <= BLOCK_ROWS;
         if prepacked.is_some()
             && is_cold
             && band.rows.start == task.rows.start
@@ -286,7 +293,7 @@ impl<O: Operand, T: Sum> Blocked<O, T> {
     unsafe fn sum(
         &self,
         (factors, prepacked): Sides<O, T>,
-        operands: Operands,
+        operands: CallBuffers,
         task_number: usize,
         partial: Option<*mut T>,
     ) -> Result<()> {
@@ -300,9 +307,13 @@ impl<O: Operand, T: Sum> Blocked<O, T> {
         } else if keeps_all {
             rows
         } else {
-            rows.min(BAND)
+            rows.min(BLOCK_ROWS)
         };
-        let rooms = [self.kernels.room(self.size.room[1], cols), self.size.room[0], held * cols];
+        let rooms = [
+            self.kernels.packed_len(self.size.packed_depth, cols),
+            self.size.left_buffer_len,
+            held * cols,
+        ];
         const { assert!(size_of::<O>() == size_of::<T>()) };
         let (_scratch, [right_room, left_room, waiting]) = Scratch::parts::<O, 3>(rooms)?;
         let (sums, pitch) = match partial {
@@ -319,28 +330,38 @@ impl<O: Operand, T: Sum> Blocked<O, T> {
                 // SAFETY: the part is within the product, and the rooms are as the factors asked.
                 None => unsafe { factors.right(&part, right_room) },
             };
-            let mut block = Block { right, room: left_room, held: 0..0, ahead: Ahead::new() };
-            for row in task.rows.clone().step_by(BAND) {
-                part.rows = row..task.rows.end.min(row + BAND);
+            let mut block = BlockState {
+                right,
+                left_buffer: left_room,
+                left_contents: 0..0,
+                prefetcher: Prefetcher::new(),
+            };
+            for row in task.rows.clone().step_by(BLOCK_ROWS) {
+                part.rows = row..task.rows.end.min(row + BLOCK_ROWS);
                 let sums =
                     sums.wrapping_add(if keeps_all { (row - task.rows.start) * pitch } else { 0 });
-                let [to, addend] = &mut [Rows::new(), Rows::new()];
+                let [to, addend] = &mut [RowPointers::new(), RowPointers::new()];
                 let mut target = if in_output {
                     finishing.target(&part, to, addend)
                 } else {
                     Target::plain(to.add(sums, pitch as isize, part.rows.len()), cols)
                 };
-                target.continues = !first;
+                target.accumulates = !first;
                 target.cold = self.prefetches && (in_output || keeps_all);
                 if !last {
                     target.addend = None;
                     target.relu = false;
                 }
                 if self.prefetches {
-                    block.ahead.clear();
-                    self.look_ahead((factors, prepacked), task_number, &part, &mut block.ahead);
+                    block.prefetcher.clear();
+                    self.look_ahead(
+                        (factors, prepacked),
+                        task_number,
+                        &part,
+                        &mut block.prefetcher,
+                    );
                     if last && partial.is_none() {
-                        finishing.expect(&part, in_output, &mut block.ahead);
+                        finishing.prefetch(&part, in_output, &mut block.prefetcher);
                     }
                 }
                 // SAFETY: as above; and the target is this task's alone.
@@ -358,9 +379,9 @@ impl<O: Operand, T: Sum> Blocked<O, T> {
     }
 }
 
-impl Size {
+impl ProductSize {
     /// Roughly the multiply-adds that would take as long.
-    fn work(&self, finish: &Finish) -> usize {
+    fn work(&self, finish: &ProductEpilogue) -> usize {
         let area = (self.rows + FETCH).saturating_mul(self.cols + FETCH);
         area.saturating_mul(self.batches).saturating_mul(self.blocks * self.depth + finish.cost())
     }

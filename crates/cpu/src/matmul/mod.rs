@@ -1,42 +1,42 @@
-//! Matrix products. [`tile`] is the microkernel, [`pack`] prepares its operands, [`blocked`] loops
-//! over it and [`finish`] applies epilogues; convolution and attention use these too. This file
+//! Matrix products. [`microkernel`] is the microkernel, [`pack`] prepares its operands, [`blocked`] loops
+//! over it and [`epilogue`] applies epilogues; convolution and attention use these too. This file
 //! decides how a matmul feeds them.
 
-mod ahead;
 mod axis;
 mod blocked;
 mod dot;
 mod doubles;
-mod finish;
+mod epilogue;
+mod microkernel;
 mod pack;
 mod pairs;
-mod partials;
+mod prefetch;
 mod prepacked;
 mod register;
-mod sheet;
-mod tile;
+mod scratch_matrix;
+mod split_k;
 mod tiny;
 
 use alloc::boxed::Box;
 
-pub(crate) use ahead::{Ahead, prefetch};
-pub(crate) use axis::{Axis, Rows};
-pub(crate) use blocked::{BAND, Block, Blocked, Factors, Part, Size};
-pub(crate) use finish::{Finish, Operands};
+pub(crate) use axis::{Axis, RowPointers, RowRun};
+pub(crate) use blocked::{BLOCK_ROWS, BlockState, BlockedProduct, Factors, Part, ProductSize};
+pub(crate) use epilogue::{CallBuffers, ProductEpilogue};
+pub(crate) use microkernel::{Left, Microkernels, Right, TILE_ROWS, Target, panel_width};
 pub(crate) use pack::{Matrix, Terms};
 pub(crate) use pairs::Pair;
-pub(crate) use partials::Partials;
+pub(crate) use prefetch::{Prefetcher, prefetch};
 pub(crate) use prepacked::{PackedMemory, Prepacked, Prepacking};
 pub(crate) use register::{Operand, Sum};
 use rushlight_kernel::{Buffer, Call, Computed, Launch, Layout, Map, Result, Shape, Spec};
-pub(crate) use sheet::Sheet;
-pub(crate) use tile::{Kernels, Left, Right, TILE_ROWS, Target, panel_width};
+pub(crate) use scratch_matrix::ScratchMatrix;
+pub(crate) use split_k::SplitK;
 
 use crate::simd::Level;
 
 /// The microkernel's steps in a block. A tile's rows of the left side then fill under half of an L1
 /// cache, and loading and storing its sums takes about a hundredth of its time.
-pub(crate) const DEPTH: usize = 512;
+pub(crate) const BLOCK_DEPTH: usize = 512;
 /// Blocks start at multiples of this many terms, and so on whole vectors and pairs.
 const DEPTH_ALIGNMENT: usize = 16;
 
@@ -47,7 +47,7 @@ const DOT_ROWS: usize = 16;
 /// The terms that a dot product needs for each row, to outweigh its horizontal sum.
 const DOT_TERMS_PER_ROW: usize = 8;
 /// Dot products pack no right side, so only the left limits a block.
-const DOT_DEPTH: usize = 8 * DEPTH;
+const DOT_DEPTH: usize = 8 * BLOCK_DEPTH;
 /// This few columns fill at most a quarter of a vector, so a deep product takes them as the rows
 /// of dot products.
 const FEW_COLUMNS: usize = 4;
@@ -99,7 +99,7 @@ struct Matmul<O: 'static, T: 'static> {
     reading: Reading,
     /// The terms in each block but the last.
     depth: usize,
-    product: Blocked<O, T>,
+    product: BlockedProduct<O, T>,
 }
 
 /// How the right side is read.
@@ -168,7 +168,11 @@ impl Sides {
         if right.batch.stride() == Some(0)
             && let Some(stride) = Axis::of(&call.inputs[0].layout, 0..batch_dims + 1).stride()
         {
-            left.matrix = left.matrix.with_rows((0, stride, shape[..=batch_dims].iter().product()));
+            left.matrix = left.matrix.with_rows(RowRun {
+                offset: 0,
+                stride,
+                count: shape[..=batch_dims].iter().product(),
+            });
             batch_dims = 0;
         }
         Self { left, right, transposed: false, batch_dims }
@@ -183,7 +187,11 @@ impl Sides {
     }
 
     /// How to read the right side, and the most steps to give a block.
-    fn reading<O: Operand, T>(&self, kernels: &Kernels<O, T>, is_frozen: bool) -> (Reading, usize) {
+    fn reading<O: Operand, T>(
+        &self,
+        kernels: &Microkernels<O, T>,
+        is_frozen: bool,
+    ) -> (Reading, usize) {
         if kernels.dots.is_some() && self.suit_dots(DOT_ROWS) {
             return (Reading::Dots, DOT_DEPTH);
         }
@@ -194,14 +202,15 @@ impl Sides {
         let deepest = if is_streamed {
             STREAMS / O::TERMS
         } else if left.is_row_major() {
-            DEPTH
+            BLOCK_DEPTH
         } else {
             // A packed left side is packed again for each block of columns, so those are kept wide.
-            DEPTH / 2
+            BLOCK_DEPTH / 2
         };
         let compact =
             right.strides[0].unsigned_abs() <= kernels.width || depth * cols <= L1_ELEMENTS;
-        let packing_pays = !compact && rows > if cached && !is_frozen { BAND } else { TILE_ROWS };
+        let packing_pays =
+            !compact && rows > if cached && !is_frozen { BLOCK_ROWS } else { TILE_ROWS };
         let readable = right.dtype == O::TERM && O::TERMS == 1 && right.is_row_major();
         let in_place = if is_streamed { Reading::Streamed } else { Reading::InPlace };
         (if readable && !packing_pays { in_place } else { Reading::Packed }, deepest)
@@ -230,7 +239,7 @@ fn holds_operands<O: Operand>(left: &Matrix) -> bool {
 impl<O: Operand, T: Sum> Matmul<O, T> {
     fn new(
         level: Level,
-        kernels: &'static Kernels<O, T>,
+        kernels: &'static Microkernels<O, T>,
         sides: Sides,
         epilogue: &Map,
         call: &Call,
@@ -260,8 +269,8 @@ impl<O: Operand, T: Sum> Matmul<O, T> {
             Reading::Dots => false,
         };
         let steps = O::steps(depth);
-        let room =
-            [usize::from(packs_left) * steps * rows.min(BAND), usize::from(packs_right) * steps];
+        let left_buffer_len = usize::from(packs_left) * steps * rows.min(BLOCK_ROWS);
+        let packed_depth = usize::from(packs_right) * steps;
 
         let shape = &call.outputs[0].layout.shape;
         let rank = shape.len();
@@ -269,10 +278,23 @@ impl<O: Operand, T: Sum> Matmul<O, T> {
         let swap = |layout: &Layout| {
             layout.permute(&(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Shape>())
         };
-        let finish =
-            Finish::new(level, (epilogue, T::DTYPE), call, batch_dims, transposed.then_some(&swap));
-        let size = Size { batches, rows, cols, blocks, depth: steps, room };
-        let mut product = Blocked::new(kernels, size, finish);
+        let finish = ProductEpilogue::new(
+            level,
+            (epilogue, T::DTYPE),
+            call,
+            batch_dims,
+            transposed.then_some(&swap),
+        );
+        let size = ProductSize {
+            batches,
+            rows,
+            cols,
+            blocks,
+            depth: steps,
+            left_buffer_len,
+            packed_depth,
+        };
+        let mut product = BlockedProduct::new(kernels, size, finish);
         if reading == Reading::Packed && batches == 1 {
             let Matrix { start, strides, .. } = right.matrix;
             let sizes = [start, whole_depth, cols, depth, kernels.width].map(|size| size as isize);
@@ -286,7 +308,9 @@ impl<O: Operand, T: Sum> Matmul<O, T> {
 impl<O: Operand, T: Sum> Launch for Matmul<O, T> {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         // SAFETY: the buffers match the specs that the product was planned from.
-        unsafe { self.product.run(&Running { plan: self, inputs }, Operands { inputs, outputs }) }
+        unsafe {
+            self.product.run(&Running { plan: self, inputs }, CallBuffers { inputs, outputs })
+        }
     }
 }
 
@@ -304,7 +328,11 @@ impl<O, T> Running<'_, O, T> {
         }
         let blocks = terms.div_ceil(depth);
         let count = (terms - part.block).div_ceil(blocks);
-        matrix.with_rows((part.block as isize * stride, blocks as isize * stride, count))
+        matrix.with_rows(RowRun {
+            offset: part.block as isize * stride,
+            stride: blocks as isize * stride,
+            count,
+        })
     }
 
     fn left_matrix(&self, part: &Part) -> Matrix {
@@ -320,7 +348,7 @@ impl<O, T> Running<'_, O, T> {
 }
 
 impl<O: Operand, T: Sum> Factors<O, T> for Running<'_, O, T> {
-    fn expect_left(&self, part: &Part, ahead: &mut Ahead) {
+    fn prefetch_left(&self, part: &Part, ahead: &mut Prefetcher) {
         ahead.push(self.left_matrix(part));
     }
 
@@ -338,7 +366,7 @@ impl<O: Operand, T: Sum> Factors<O, T> for Running<'_, O, T> {
         }
     }
 
-    unsafe fn multiply(&self, part: &Part, block: &mut Block<O>, target: &Target<T>) {
+    unsafe fn multiply(&self, part: &Part, block: &mut BlockState<O>, target: &Target<T>) {
         let (plan, kernels) = (self.plan, self.plan.product.kernels);
         let matrix = self.left_matrix(part);
         let (count, steps) = (matrix.shape[0], O::steps(matrix.shape[1]));
@@ -349,20 +377,20 @@ impl<O: Operand, T: Sum> Factors<O, T> for Running<'_, O, T> {
             (matrix.at(0, 0), [matrix.strides[0] / O::TERMS as isize, matrix.strides[1]])
         } else if by_rows {
             // SAFETY: the part is in bounds, and `new` asked for room to pack it.
-            unsafe { kernels.copy_left(&matrix, block.room, steps as isize) };
-            (block.room.cast_const(), [steps as isize, 1])
+            unsafe { kernels.copy_left(&matrix, block.left_buffer, steps as isize) };
+            (block.left_buffer.cast_const(), [steps as isize, 1])
         } else {
             // SAFETY: as above.
-            unsafe { kernels.copy(&matrix.transposed(), block.room, count as isize) };
-            (block.room.cast_const(), [1, count as isize])
+            unsafe { kernels.copy(&matrix.transposed(), block.left_buffer, count as isize) };
+            (block.left_buffer.cast_const(), [1, count as isize])
         };
-        let mut rows = Rows::new();
+        let mut rows = RowPointers::new();
         let left = Left::plain(rows.add(first, down, count), steps, step);
         // SAFETY: both sides are those of the part, and the caller vouches for the target.
         unsafe {
             match (plan.reading, kernels.dots) {
                 (Reading::Dots, Some(dots)) => dots(left.rows, &self.right_matrix(part), target),
-                _ => kernels.multiply(&left, &block.right, target, &mut block.ahead),
+                _ => kernels.multiply(&left, &block.right, target, &mut block.prefetcher),
             }
         }
     }

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use rushlight_kernel::{Buffer, DType, Spec, Stored};
 
-use super::{Kernels, Operand, Right, Sum};
+use super::{Microkernels, Operand, Right, RowRun, Sum};
 use crate::simd::{Float, MAX_LANES, Vector, vectorized, with_float};
 
 /// A matrix in memory.
@@ -34,7 +34,7 @@ impl Matrix {
 
     /// With the rows replaced by one of an [`Axis`](super::Axis)'s runs.
     #[inline]
-    pub fn with_rows(self, (offset, stride, count): (isize, isize, usize)) -> Self {
+    pub fn with_rows(self, RowRun { offset, stride, count }: RowRun) -> Self {
         Self {
             shape: [count, self.shape[1]],
             strides: [stride, self.strides[1]],
@@ -93,7 +93,8 @@ impl Matrix {
     pub fn operand_rows<O: Operand>(self) -> impl Iterator<Item = (usize, Terms)> {
         let ([rows, cols], stride) = (self.shape, self.strides[0]);
         let full = rows / O::TERMS;
-        let first = self.with_rows((0, stride * O::TERMS as isize, full));
+        let first =
+            self.with_rows(RowRun { offset: 0, stride: stride * O::TERMS as isize, count: full });
         let odd = Terms::from(self.part(full * O::TERMS..rows, 0..cols));
         let parts = [(0, Terms { first, second: Some(stride) }), (full, odd)];
         parts.into_iter().take(O::TERMS).filter(|(_, terms)| terms.first.shape[0] > 0)
@@ -122,14 +123,14 @@ impl From<Matrix> for Terms {
     }
 }
 
-/// The type of [`Kernels::copy_terms`].
+/// The type of [`Microkernels::copy_terms`].
 pub(super) type Pack<O> = unsafe fn(&Terms, *mut O, isize);
 
 /// The rows of a row-major source that go across all panels at once: few enough streams for the
 /// processor to prefetch.
 const FILLED_ROWS: usize = 8;
 
-impl<O: Operand, T: Sum> Kernels<O, T> {
+impl<O: Operand, T: Sum> Microkernels<O, T> {
     /// The length of a row of `cols` elements, in whole vectors.
     #[inline]
     pub fn padded(&self, cols: usize) -> usize {
@@ -173,14 +174,14 @@ impl<O: Operand, T: Sum> Kernels<O, T> {
 
     /// The operands that [`Self::panels`] needs.
     #[inline]
-    pub fn room(&self, rows: usize, cols: usize) -> usize {
+    pub fn packed_len(&self, rows: usize, cols: usize) -> usize {
         rows * self.padded(cols).next_multiple_of(self.width.min(self.padded(cols)).max(1))
     }
 
     /// Lays out panels of this many rows of operands and columns, for [`Self::fill`] to fill.
     ///
     /// # Safety
-    /// `buffer` has [`Self::room`] elements.
+    /// `buffer` has [`Self::packed_len`] elements.
     pub unsafe fn panels(&self, [rows, cols]: [usize; 2], buffer: *mut O) -> Right<O> {
         let pitch = self.width.min(self.padded(cols));
         if self.padded(cols) > cols {
@@ -277,7 +278,7 @@ impl<F: Float> Load<F> for Widen {
 }
 
 pub(super) unsafe fn floats<V: Vector>(source: &Terms, to: *mut f32, pitch: isize) {
-    // SAFETY: the caller makes the promises of `Kernels::copy`.
+    // SAFETY: the caller makes the promises of `Microkernels::copy`.
     unsafe { with_float!(source.first.dtype, F => widen::<V, F>(&source.first, to, pitch)) }
 }
 
@@ -286,7 +287,7 @@ unsafe fn widen<V: Vector, F: Float>(source: &Matrix, to: *mut f32, pitch: isize
     if source.is_row_major() {
         source.strides[1] = 1;
     }
-    // SAFETY: the caller makes the promises of `Kernels::copy`.
+    // SAFETY: the caller makes the promises of `Microkernels::copy`.
     vectorized!(V, unsafe {
         if source.strides[1] == 1 && source.has_long_rows(pitch) {
             by_rows::<V, F>(&source, Widen, to, pitch);
@@ -301,7 +302,7 @@ unsafe fn widen<V: Vector, F: Float>(source: &Matrix, to: *mut f32, pitch: isize
 /// Copies operands that `load` can read along each row.
 ///
 /// # Safety
-/// As [`Kernels::copy_terms`].
+/// As [`Microkernels::copy_terms`].
 #[inline(always)]
 pub(super) unsafe fn by_rows<V: Vector, F>(
     source: &Matrix,
@@ -334,7 +335,7 @@ pub(super) unsafe fn by_rows<V: Vector, F>(
 /// Copies operands that `load` can read down each column, by transposing them in registers.
 ///
 /// # Safety
-/// As [`Kernels::copy_terms`].
+/// As [`Microkernels::copy_terms`].
 #[inline(always)]
 pub(super) unsafe fn by_squares<V: Vector, F>(
     source: &Matrix,
@@ -388,7 +389,7 @@ unsafe fn transpose<V: Vector, F>(
 /// Copies one operand at a time. `read` is given the address of its first term.
 ///
 /// # Safety
-/// As [`Kernels::copy_terms`].
+/// As [`Microkernels::copy_terms`].
 #[inline(always)]
 pub(super) unsafe fn one_by_one<F, O>(
     source: &Matrix,
@@ -416,7 +417,7 @@ pub(super) unsafe fn one_by_one<F, O>(
 
 /// Packs without vectors.
 pub(super) unsafe fn each<F: Copy + Into<T>, T>(source: &Terms, to: *mut T, pitch: isize) {
-    // SAFETY: the caller makes the promises of `Kernels::copy`.
+    // SAFETY: the caller makes the promises of `Microkernels::copy`.
     unsafe { one_by_one(&source.first, to, pitch, |at: *const F| (*at).into()) }
 }
 
@@ -429,6 +430,6 @@ pub(super) unsafe fn integers(source: &Terms, to: *mut i64, pitch: isize) {
             unreachable!("only these are computed in i64")
         }
     };
-    // SAFETY: the caller makes the promises of `Kernels::copy`.
+    // SAFETY: the caller makes the promises of `Microkernels::copy`.
     unsafe { pack(source, to, pitch) }
 }

@@ -11,7 +11,7 @@ use rushlight_kernel::DType;
 
 use super::pack::{self, Load, Terms, by_rows, by_squares, one_by_one};
 use super::register::MultiplyAdd;
-use super::{Kernels, Operand};
+use super::{Microkernels, Operand};
 use crate::simd::{Float, Isa, Level, Vector, round_to_upper, vectorized};
 
 /// Two terms of a sum. It may lie wherever a bf16 does.
@@ -26,7 +26,7 @@ impl Operand for Pair {
 
 impl Pair {
     /// The kernels for factors of `dtype`, if that is bf16 and the processor has the instruction.
-    pub fn kernels(level: Level, dtype: DType) -> Option<&'static Kernels<Self, f32>> {
+    pub fn kernels(level: Level, dtype: DType) -> Option<&'static Microkernels<Self, f32>> {
         if dtype != DType::BF16 {
             return None;
         }
@@ -48,8 +48,8 @@ trait DotProduct {
     fn dot(sums: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 }
 
-const fn kernels<D: DotProduct>() -> Kernels<Pair, f32> {
-    Kernels::wide::<OnPairs<D>>(pack::<D::Vector>, pack::floats::<D::Vector>)
+const fn kernels<D: DotProduct>() -> Microkernels<Pair, f32> {
+    Microkernels::wide::<OnPairs<D>>(pack::<D::Vector>, pack::floats::<D::Vector>)
 }
 
 struct OnPairs<D>(D);
@@ -200,7 +200,7 @@ impl Term for f32 {
 }
 
 unsafe fn pack<V: Vector>(source: &Terms, to: *mut Pair, pitch: isize) {
-    // SAFETY: the caller makes the promises of `Kernels::copy`.
+    // SAFETY: the caller makes the promises of `Microkernels::copy`.
     unsafe {
         match source.first.dtype {
             DType::BF16 => pack_from::<V, bf16>(source, to, pitch),

@@ -4,7 +4,7 @@ use core::array::from_fn;
 
 use rushlight_kernel::DType;
 
-use super::{Kernels, doubles};
+use super::{Microkernels, doubles};
 use crate::simd::portable::Portable;
 use crate::simd::{Float, Level, Vector, with_vector};
 
@@ -26,7 +26,7 @@ pub(crate) trait Sum: Operand + Default + PartialOrd {
     const DTYPE: DType;
     fn plus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
-    fn kernels(level: Level) -> &'static Kernels<Self>;
+    fn kernels(level: Level) -> &'static Microkernels<Self>;
 
     /// `self + a · b`, in code that is compiled with a fused multiply-add.
     #[inline(always)]
@@ -52,7 +52,7 @@ macro_rules! sum {
             fn times(self, other: Self) -> Self {
                 $times(self, other)
             }
-            fn kernels($level: Level) -> &'static Kernels<Self> {
+            fn kernels($level: Level) -> &'static Microkernels<Self> {
                 $kernels
             }
             $(
@@ -72,11 +72,17 @@ sum!(
     F32,
     |a, b| a + b,
     |a, b| a * b,
-    |level| with_vector!(level, V => &const { Kernels::<f32>::new::<V>() }),
+    |level| with_vector!(level, V => &const { Microkernels::<f32>::new::<V>() }),
     f32::mul_add
 );
 sum!(f64, F64, |a, b| a + b, |a, b| a * b, |level| doubles::kernels(level), f64::mul_add);
-sum!(i64, I64, i64::wrapping_add, i64::wrapping_mul, |_| &const { Kernels::<i64>::portable() });
+sum!(
+    i64,
+    I64,
+    i64::wrapping_add,
+    i64::wrapping_mul,
+    |_| &const { Microkernels::<i64>::portable() }
+);
 
 /// Some sums side by side.
 ///

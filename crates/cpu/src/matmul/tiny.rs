@@ -6,8 +6,8 @@ use core::ops::Range;
 
 use rushlight_kernel::{Buffer, Call, DType, Launch, Map, Result};
 
-use super::finish::add_and_relu;
-use super::{Ahead, Kernels, Left, Matrix, Rows, Side, Sum, Target};
+use super::epilogue::add_and_relu;
+use super::{Left, Matrix, Microkernels, Prefetcher, RowPointers, Side, Sum, Target};
 use crate::pool;
 use crate::scratch::Scratch;
 use crate::simd::{Float, Level, MAX_LANES, Vector, vectorized, with_vector};
@@ -33,7 +33,7 @@ struct Tiny<T: 'static> {
 
 enum Method<T: 'static> {
     Loop(unsafe fn(&Operands, [&Buffer; 3], Range<usize>)),
-    Microkernel(&'static Kernels<T>),
+    Microkernel(&'static Microkernels<T>),
 }
 
 /// `None` unless the call is of many such products, with nothing fused.
@@ -110,13 +110,13 @@ impl<T: Sum> Launch for Tiny<T> {
 /// # Safety
 /// As [`multiply`], where the output is row-major.
 unsafe fn in_tiles<T: Sum>(
-    kernels: &Kernels<T>,
+    kernels: &Microkernels<T>,
     operands: &Operands,
     buffers: [&Buffer; 3],
     products: Range<usize>,
 ) -> Result<()> {
     let [depth, cols] = operands[1].matrix.shape;
-    let scratch = Scratch::new::<T>(kernels.room(depth, cols))?;
+    let scratch = Scratch::new::<T>(kernels.packed_len(depth, cols))?;
     // SAFETY: the scratch has room for them.
     let panels = unsafe { kernels.panels([depth, cols], scratch.pointer()) };
     for product in products {
@@ -127,12 +127,12 @@ unsafe fn in_tiles<T: Sum>(
             unsafe { kernels.fill(&panels, &right, 0, 1) };
             panels
         });
-        let (mut from, mut to) = (Rows::new(), Rows::new());
+        let (mut from, mut to) = (RowPointers::new(), RowPointers::new());
         let from = from.add(left.at(0, 0), left.strides[0], left.shape[0]);
         let to = to.add(output.at(0, 0), output.strides[0], output.shape[0]);
         let (left, target) = (Left::plain(from, depth, left.strides[1]), Target::plain(to, cols));
         // SAFETY: all three are in bounds, and the caller gave this product to this task.
-        unsafe { kernels.multiply(&left, &right, &target, &mut Ahead::new()) };
+        unsafe { kernels.multiply(&left, &right, &target, &mut Prefetcher::new()) };
     }
     Ok(())
 }

@@ -11,7 +11,9 @@ use super::transform::{Grids, Transforms};
 use super::{CHANNELS, FEWEST_TILES, Phase, Points, transform_tiles};
 use crate::conv::filter::Filter;
 use crate::conv::image::{Image, Slide};
-use crate::matmul::{Ahead, Finish, Kernels, Operands, Part, Prepacked, Prepacking, Right, Sum};
+use crate::matmul::{
+    CallBuffers, Microkernels, Part, Prefetcher, Prepacked, Prepacking, ProductEpilogue, Right, Sum,
+};
 use crate::scratch::Scratch;
 use crate::simd::MAX_LANES;
 use crate::{Level, pool};
@@ -23,7 +25,7 @@ const BAND: usize = 36;
 const TASK_TILES: usize = 6 * BAND;
 
 pub(in crate::conv) struct Winograd {
-    kernels: &'static Kernels<f32>,
+    kernels: &'static Microkernels<f32>,
     transforms: &'static Transforms,
     /// The pixels and taps of each phase. All have the same tiles.
     phases: Vec<(Image, Filter)>,
@@ -35,7 +37,7 @@ pub(in crate::conv) struct Winograd {
     /// The most input channels in a block.
     depth: usize,
     prepacking: Option<Prepacking>,
-    finish: Finish,
+    finish: ProductEpilogue,
 }
 
 /// Some of the terms of each sum.
@@ -52,7 +54,7 @@ impl Winograd {
         (image, slides, windows): (&Spec, [Slide; 2], &[usize]),
         weight: &Spec,
         call: &Call,
-        finish: Finish,
+        finish: ProductEpilogue,
     ) -> Self {
         let phase = |phase: Phase| {
             let taps = Spec { layout: phase.taps(&weight.layout), ..*weight };
@@ -100,14 +102,14 @@ impl Winograd {
     /// The operands are those that it was planned for, and nothing else uses this part of them.
     unsafe fn task(
         &self,
-        operands: Operands,
+        operands: CallBuffers,
         prepacked: Option<&Prepacked<f32>>,
         tiles: Range<usize>,
         cols: Range<usize>,
     ) -> Result<()> {
         let Self { kernels, transforms, depth, .. } = *self;
         let (tile, side) = (transforms.tile, transforms.side());
-        let pitch = kernels.room(1, cols.len());
+        let pitch = kernels.packed_len(1, cols.len());
         let band_len = tiles.len().min(BAND);
         let keeps_all = self.blocks.len() > 1;
         let held = if keeps_all { tiles.len() } else { band_len };
@@ -143,11 +145,11 @@ impl Winograd {
                     transform_tiles(kernels, image, part, transforms.image, (staging, lefts))
                 };
 
-                let ahead = &mut Ahead::new();
+                let ahead = &mut Prefetcher::new();
                 match next_block {
                     None => self
                         .lines(band.clone(), &cols)
-                        .for_each(|(part, _)| finishing.expect(&part, false, ahead)),
+                        .for_each(|(part, _)| finishing.prefetch(&part, false, ahead)),
                     Some(next) if prepacked.is_none() => {
                         let part = [next.channels.clone(), cols.clone()];
                         if let Some(memory) =
@@ -169,7 +171,7 @@ impl Winograd {
 
                 let size = [band.len(), cols.len(), block.channels.len()];
                 for point in 0..transforms.points() {
-                    let left = lefts.point(point).matrix();
+                    let left = lefts.point(point).as_left();
                     let right = Right { start: weights.point(point).start, ..right };
                     // SAFETY: each point has room for a band, and both sides have been written.
                     unsafe { kernels.product(left, &right, sums.point(point), size, false, ahead) };
@@ -198,10 +200,10 @@ impl Winograd {
     /// Lists a block's pixels under the first band of `tiles`.
     fn expect_band(
         &self,
-        operands: Operands,
+        operands: CallBuffers,
         block: &Block,
         tiles: Range<usize>,
-        ahead: &mut Ahead,
+        ahead: &mut Prefetcher,
     ) {
         let band = tiles.start..tiles.end.min(tiles.start + BAND);
         let staged = self.phases[block.phase].0.staged(band, block.channels.len());
@@ -223,8 +225,12 @@ impl Winograd {
     ) -> Right<f32> {
         let (filter, part) = (&self.phases[block.phase].1, [block.channels.clone(), cols.clone()]);
         let (rows, cols) = (block.channels.len(), cols.len());
-        let points =
-            Points::new(points, self.transforms.side(), self.depth, self.kernels.room(1, cols));
+        let points = Points::new(
+            points,
+            self.transforms.side(),
+            self.depth,
+            self.kernels.packed_len(1, cols),
+        );
         // SAFETY: the caller makes the same promise.
         let taps = unsafe { filter.pack(self.kernels, weight, 0, part, staging) };
         let panel = rows * taps.row_step as usize;
@@ -244,7 +250,7 @@ impl Winograd {
     unsafe fn prepacked(&self, inputs: &[&Buffer]) -> Result<Option<Arc<Prepacked<f32>>>> {
         let Some(prepacking) = &self.prepacking else { return Ok(None) };
         let (outputs, depth) = (self.size[2], self.depth);
-        let (blocks, pitch) = (self.blocks.len(), self.kernels.room(1, CHANNELS));
+        let (blocks, pitch) = (self.blocks.len(), self.kernels.packed_len(1, CHANNELS));
         let taps = self.transforms.taps.pow(2);
         let (_scratch, [staging]) = Scratch::parts::<f32, 1>([taps * depth * pitch])?;
         let size = [
@@ -297,7 +303,7 @@ impl Launch for Winograd {
             // SAFETY: the buffers match the specs, and each task writes its own part of them.
             unsafe {
                 self.task(
-                    Operands { inputs, outputs },
+                    CallBuffers { inputs, outputs },
                     prepacked.as_deref(),
                     tiles,
                     first..channels.min(first + CHANNELS),

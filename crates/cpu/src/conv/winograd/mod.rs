@@ -23,7 +23,7 @@ pub(super) use weight::WinogradGradient;
 
 use super::image::{Image, Slide};
 use crate::Level;
-use crate::matmul::{Kernels, Sheet};
+use crate::matmul::{Microkernels, ScratchMatrix};
 
 /// The input channels, and the output channels, that are transformed at once: a panel of them.
 const CHANNELS: usize = 64;
@@ -82,7 +82,7 @@ fn tiled(spec: &Spec, [tile, size]: [usize; 2], origin: [isize; 2], windows: &[u
 /// A sheet for each point.
 #[derive(Clone, Copy)]
 struct Points {
-    first: Sheet<f32>,
+    first: ScratchMatrix<f32>,
     /// The elements from one point's sheet to the next.
     apart: usize,
     /// The points across a grid.
@@ -102,11 +102,11 @@ impl Points {
     }
 
     fn new(start: *mut f32, side: usize, rows: usize, pitch: usize) -> Self {
-        Self { first: Sheet { start, pitch }, apart: Self::apart(rows, pitch), side }
+        Self { first: ScratchMatrix { start, pitch }, apart: Self::apart(rows, pitch), side }
     }
 
-    fn point(self, point: usize) -> Sheet<f32> {
-        Sheet { start: self.first.start.wrapping_add(point * self.apart), ..self.first }
+    fn point(self, point: usize) -> ScratchMatrix<f32> {
+        ScratchMatrix { start: self.first.start.wrapping_add(point * self.apart), ..self.first }
     }
 
     /// A grid for each row from `row`.
@@ -125,7 +125,7 @@ impl Points {
 /// # Safety
 /// `buffer` holds the image, which has that part. `staging` has [`Image::room`] and a vector more.
 unsafe fn transform_tiles(
-    kernels: &Kernels<f32>,
+    kernels: &Microkernels<f32>,
     (image, buffer): (&Image, &Buffer),
     [tiles, channels]: [core::ops::Range<usize>; 2],
     transform: Transform,

@@ -8,7 +8,7 @@ use rushlight_kernel::{Buffer, Call, Launch, Result};
 use super::transform::{Grids, Transforms};
 use super::{CHANNELS, Phase, Points, tiled, transform_tiles};
 use crate::conv::image::Image;
-use crate::matmul::{Ahead, Finish, Kernels, Operands, Part, Partials, Sum};
+use crate::matmul::{CallBuffers, Microkernels, Part, Prefetcher, ProductEpilogue, SplitK, Sum};
 use crate::scratch::Scratch;
 use crate::simd::MAX_LANES;
 use crate::{Level, pool};
@@ -22,7 +22,7 @@ const SPLIT_TILES: usize = 6 * BAND;
 const BATCH: usize = 16;
 
 pub(in crate::conv) struct WinogradGradient {
-    kernels: &'static Kernels<f32>,
+    kernels: &'static Microkernels<f32>,
     transforms: &'static Transforms,
     grad: Image,
     image: Image,
@@ -30,7 +30,7 @@ pub(in crate::conv) struct WinogradGradient {
     channels: [usize; 2],
     /// The number of partial sums that the tiles are shared between.
     splits: usize,
-    finish: Finish,
+    finish: ProductEpilogue,
 }
 
 impl WinogradGradient {
@@ -40,7 +40,7 @@ impl WinogradGradient {
         transforms: &'static Transforms,
         phase: Phase,
         call: &Call,
-        finish: Finish,
+        finish: ProductEpilogue,
     ) -> Self {
         let (windows, weight) = (&call.inputs[0].layout.shape[2..], &call.outputs[0].layout.shape);
         let grad = tiled(&call.inputs[0], [transforms.tile; 2], [0, 0], windows);
@@ -54,10 +54,10 @@ impl WinogradGradient {
     /// Sums some input and output channels over one split's tiles.
     unsafe fn task(
         &self,
-        operands: Operands,
+        operands: CallBuffers,
         split: usize,
         [channels, cols]: [Range<usize>; 2],
-        partials: Option<&Partials<f32>>,
+        partials: Option<&SplitK<f32>>,
     ) -> Result<()> {
         let (inputs, tiles) =
             (operands.inputs, pool::split(self.image.count(), self.splits, split));
@@ -103,7 +103,7 @@ impl WinogradGradient {
                     transforms.output_gradient,
                     (staging, rights),
                 );
-                let ahead = &mut Ahead::new();
+                let ahead = &mut Prefetcher::new();
                 if band.end < tiles.end {
                     let next = band.end..tiles.end.min(band.end + band.len());
                     self.grad.staged(next.clone(), cols.len()).expect(inputs[0], cols.start, ahead);
@@ -113,7 +113,7 @@ impl WinogradGradient {
                         ahead,
                     );
                 } else if partials.is_none() {
-                    finishing.expect(&taps_of(channels.clone()), false, ahead);
+                    finishing.prefetch(&taps_of(channels.clone()), false, ahead);
                 }
                 for point in 0..transforms.points() {
                     let (left, right) =
@@ -151,8 +151,8 @@ impl WinogradGradient {
 impl Launch for WinogradGradient {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let (operands, [down, across]) =
-            (Operands { inputs, outputs }, self.channels.map(|count| count.div_ceil(CHANNELS)));
-        let partials = Partials::new(
+            (CallBuffers { inputs, outputs }, self.channels.map(|count| count.div_ceil(CHANNELS)));
+        let partials = SplitK::new(
             self.splits,
             [1, self.transforms.taps.pow(2) * self.channels[0], self.channels[1]],
         )?;
@@ -165,7 +165,7 @@ impl Launch for WinogradGradient {
         })?;
         // SAFETY: every task has written its partial sum.
         partials.map_or(Ok(()), |partials| unsafe {
-            partials.finish(self.kernels, &self.finish, operands)
+            partials.reduce(self.kernels, &self.finish, operands)
         })
     }
 }

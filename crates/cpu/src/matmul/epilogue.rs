@@ -8,7 +8,10 @@ use rushlight_kernel::program::{Binary, Opcode, Unary};
 use rushlight_kernel::{Buffer, Call, DType, Layout, Map, Op, Program, Result, Shape, Spec};
 use smallvec::SmallVec;
 
-use super::{Ahead, Axis, BAND, Kernels, Matrix, Operand, Part, Rows, Sheet, Sum, Target};
+use super::{
+    Axis, BLOCK_ROWS, Matrix, Microkernels, Operand, Part, Prefetcher, RowPointers, ScratchMatrix,
+    Sum, Target,
+};
 use crate::Level;
 use crate::map::{Epilogue, Tiles};
 
@@ -17,7 +20,7 @@ const STREAM_BYTES: usize = 1 << 18;
 
 /// The buffers of a call.
 #[derive(Clone, Copy)]
-pub(crate) struct Operands<'a> {
+pub(crate) struct CallBuffers<'a> {
     pub inputs: &'a [&'a Buffer],
     pub outputs: &'a [&'a Buffer],
 }
@@ -26,7 +29,7 @@ pub(crate) struct Operands<'a> {
 pub(crate) type View<'a> = Option<&'a dyn Fn(&Layout) -> Layout>;
 
 /// What becomes of a product's sums.
-pub(crate) struct Finish {
+pub(crate) struct ProductEpilogue {
     /// An output in which they can gather. Its cache misses then overlap the arithmetic.
     accumulator: Option<Place>,
     then: Then,
@@ -68,7 +71,7 @@ impl Place {
 
     /// The part's columns, in the product's first row.
     #[inline]
-    fn origin(&self, Operands { inputs, outputs }: Operands, part: &Part) -> Matrix {
+    fn origin(&self, CallBuffers { inputs, outputs }: CallBuffers, part: &Part) -> Matrix {
         let buffer =
             inputs.get(self.operand).unwrap_or_else(|| &outputs[self.operand - inputs.len()]);
         let row = Matrix {
@@ -100,7 +103,7 @@ pub(super) fn add_and_relu(program: &Program, dtype: DType) -> Option<(bool, boo
     }
 }
 
-impl Finish {
+impl ProductEpilogue {
     /// The epilogue comes with the dtype of its sums.
     ///
     /// Through `view`, each operand has `batch_dims` dimensions of batch, then some of rows, then
@@ -183,21 +186,21 @@ impl Finish {
 
     /// Gets ready for one task.
     #[inline]
-    pub(crate) fn start<'a>(&'a self, operands: Operands<'a>) -> Finishing<'a> {
-        Finishing { finish: self, operands, tiles: None }
+    pub(crate) fn start<'a>(&'a self, operands: CallBuffers<'a>) -> BoundEpilogue<'a> {
+        BoundEpilogue { finish: self, operands, tiles: None }
     }
 }
 
-/// A [`Finish`] at work on one thread.
-pub(crate) struct Finishing<'a> {
-    finish: &'a Finish,
-    operands: Operands<'a>,
+/// A [`ProductEpilogue`] at work on one thread.
+pub(crate) struct BoundEpilogue<'a> {
+    finish: &'a ProductEpilogue,
+    operands: CallBuffers<'a>,
     tiles: Option<Tiles<'a>>,
 }
 
-impl Finishing<'_> {
+impl BoundEpilogue<'_> {
     /// Lists the memory that finishing `part` will touch, apart from an accumulator in use.
-    pub(crate) fn expect(&self, part: &Part, accumulates: bool, ahead: &mut Ahead) {
+    pub(crate) fn prefetch(&self, part: &Part, accumulates: bool, ahead: &mut Prefetcher) {
         let accumulator = if accumulates { None } else { self.finish.accumulator.as_ref() };
         for place in self.finish.streams.iter().chain(accumulator) {
             let origin = place.origin(self.operands, part);
@@ -210,10 +213,10 @@ impl Finishing<'_> {
     pub(super) fn target<'r, T>(
         &self,
         part: &Part,
-        to: &'r mut Rows<T>,
-        from: &'r mut Rows<T>,
+        to: &'r mut RowPointers<T>,
+        from: &'r mut RowPointers<T>,
     ) -> Target<'r, T> {
-        let rows = |pointers: &'r mut Rows<T>, place: &Place| {
+        let rows = |pointers: &'r mut RowPointers<T>, place: &Place| {
             pointers.add_along(
                 place.origin(self.operands, part).at(0, 0),
                 &place.rows,
@@ -248,7 +251,7 @@ impl Finishing<'_> {
     /// The operands are those planned for, and nothing else uses this part of the outputs.
     pub(crate) unsafe fn apply<O: Operand, T: Sum>(
         &mut self,
-        kernels: &Kernels<O, T>,
+        kernels: &Microkernels<O, T>,
         part: &Part,
         sums: *mut T,
         pitch: usize,
@@ -258,13 +261,15 @@ impl Finishing<'_> {
         unsafe {
             match &self.finish.then {
                 Then::InRegisters { .. } => {
-                    for first in (0..rows).step_by(BAND) {
+                    for first in (0..rows).step_by(BLOCK_ROWS) {
                         let start = part.rows.start + first;
-                        let band =
-                            Part { rows: start..part.rows.end.min(start + BAND), ..part.clone() };
-                        let [to, addend] = &mut [Rows::new(), Rows::new()];
+                        let band = Part {
+                            rows: start..part.rows.end.min(start + BLOCK_ROWS),
+                            ..part.clone()
+                        };
+                        let [to, addend] = &mut [RowPointers::new(), RowPointers::new()];
                         (kernels.pass_on)(
-                            Sheet { start: sums, pitch }.from(first),
+                            ScratchMatrix { start: sums, pitch }.skip_rows(first),
                             &self.target(&band, to, addend),
                         );
                     }

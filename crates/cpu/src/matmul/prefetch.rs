@@ -13,7 +13,7 @@ const ENABLED: bool = cfg!(target_arch = "x86_64");
 const MOST_REGIONS: usize = 32;
 
 /// Memory that will soon be needed.
-pub(crate) struct Ahead {
+pub(crate) struct Prefetcher {
     regions: [MaybeUninit<Region>; MOST_REGIONS],
     len: usize,
 }
@@ -29,7 +29,7 @@ struct Region {
     done: usize,
 }
 
-impl Ahead {
+impl Prefetcher {
     #[inline]
     pub fn new() -> Self {
         Self { regions: [MaybeUninit::uninit(); MOST_REGIONS], len: 0 }

@@ -4,14 +4,14 @@ use core::marker::PhantomData;
 
 use rushlight_kernel::Result;
 
-use super::{BAND, Finish, Kernels, Matrix, Operand, Operands, Part, Sum};
+use super::{BLOCK_ROWS, CallBuffers, Matrix, Microkernels, Operand, Part, ProductEpilogue, Sum};
 use crate::pool;
 use crate::scratch::Scratch;
 
 /// About the elements that one task adds up.
 const TASK_ELEMENTS: usize = 1 << 15;
 
-pub(crate) struct Partials<T> {
+pub(crate) struct SplitK<T> {
     memory: Scratch,
     splits: usize,
     /// The product's batches, rows and columns.
@@ -19,7 +19,7 @@ pub(crate) struct Partials<T> {
     sum: PhantomData<T>,
 }
 
-impl<T: Sum> Partials<T> {
+impl<T: Sum> SplitK<T> {
     /// `None` if there is only one split.
     #[inline]
     pub fn new(splits: usize, shape: [usize; 3]) -> Result<Option<Self>> {
@@ -41,7 +41,7 @@ impl<T: Sum> Partials<T> {
     /// The sums are readable, and nothing else uses that part of the split.
     pub unsafe fn write(
         &self,
-        kernels: &Kernels<T>,
+        kernels: &Microkernels<T>,
         split: usize,
         part: &Part,
         sums: *mut T,
@@ -57,14 +57,15 @@ impl<T: Sum> Partials<T> {
     ///
     /// # Safety
     /// All sums are written, and the operands are those that `finish` was planned for.
-    pub unsafe fn finish<O: Operand>(
+    pub unsafe fn reduce<O: Operand>(
         self,
-        kernels: &Kernels<O, T>,
-        finish: &Finish,
-        operands: Operands,
+        kernels: &Microkernels<O, T>,
+        finish: &ProductEpilogue,
+        operands: CallBuffers,
     ) -> Result<()> {
         let [batches, rows, cols] = self.shape;
-        let band = (TASK_ELEMENTS / (self.splits * cols)).next_multiple_of(16).clamp(16, BAND);
+        let band =
+            (TASK_ELEMENTS / (self.splits * cols)).next_multiple_of(16).clamp(16, BLOCK_ROWS);
         let bands = rows.div_ceil(band);
         pool::try_run(batches * bands, |task| {
             let first = task % bands * band;

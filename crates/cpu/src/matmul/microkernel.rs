@@ -4,10 +4,10 @@
 //! where it is: in a matrix of any strides, or in the windows of an image. The right side is read
 //! in whole vectors, from a packed copy or from a row-major matrix.
 
-use super::Sheet;
-use super::ahead::{Ahead, LINE, prefetch};
+use super::ScratchMatrix;
 use super::dot::{Dots, dots};
 use super::pack::{self, Pack};
+use super::prefetch::{LINE, Prefetcher, prefetch};
 use super::register::{Array, MultiplyAdd, Operand, Register, Sum, SumOf};
 use crate::simd::{Vector, vectorized};
 
@@ -33,7 +33,7 @@ impl<'a, T> Left<'a, T> {
     }
 }
 
-/// The right side of a product, in panels of [`Kernels::width`] columns. Rows have one element for
+/// The right side of a product, in panels of [`Microkernels::width`] columns. Rows have one element for
 /// each that is read of a left row, and can be read up to a whole number of vectors.
 #[derive(Clone, Copy)]
 pub(crate) struct Right<T> {
@@ -58,7 +58,7 @@ pub(crate) struct Target<'a, T> {
     /// This scales the new product alone.
     pub factor: Option<T>,
     /// Whether the rows hold sums that the product continues.
-    pub continues: bool,
+    pub accumulates: bool,
     /// These may be `rows` again, or one bias for all.
     pub addend: Option<&'a [*mut T]>,
     pub relu: bool,
@@ -70,12 +70,20 @@ impl<'a, T> Target<'a, T> {
     /// The product as it is.
     #[inline]
     pub fn plain(rows: &'a [*mut T], cols: usize) -> Self {
-        Self { rows, cols, factor: None, continues: false, addend: None, relu: false, cold: false }
+        Self {
+            rows,
+            cols,
+            factor: None,
+            accumulates: false,
+            addend: None,
+            relu: false,
+            cold: false,
+        }
     }
 
     #[inline(always)]
     fn addends(&self) -> impl Iterator<Item = &'a [*mut T]> {
-        self.continues.then_some(self.rows).into_iter().chain(self.addend)
+        self.accumulates.then_some(self.rows).into_iter().chain(self.addend)
     }
 
     /// Finishes a register's columns from `col`, or as many as there are.
@@ -127,17 +135,17 @@ impl<'a, T> Target<'a, T> {
 }
 
 /// Computes the tile at a row and a column, from the panel at a pointer with its row step.
-type Tile<O, T> = unsafe fn(&Left<O>, (*const O, isize), &Target<T>, [usize; 2], &mut Ahead);
+type Tile<O, T> = unsafe fn(&Left<O>, (*const O, isize), &Target<T>, [usize; 2], &mut Prefetcher);
 
 /// The kernels for operands of type `O` and sums of type `T`, on one set of instructions.
-pub(crate) struct Kernels<O, T = O> {
+pub(crate) struct Microkernels<O, T = O> {
     /// The columns in a vector.
     pub lanes: usize,
     /// The columns in the widest tile, and so in a panel.
     pub width: usize,
     pub dots: Option<Dots<O, T>>,
     /// Finishes a target from sums in memory.
-    pub(super) pass_on: unsafe fn(Sheet<T>, &Target<T>),
+    pub(super) pass_on: unsafe fn(ScratchMatrix<T>, &Target<T>),
     pub(super) pack: Pack<O>,
     pub(super) copy_sums: Pack<T>,
     /// By vectors, then by rows, each less one.
@@ -160,19 +168,19 @@ const fn tiles<I: MultiplyAdd, const N: usize>() -> [Tile<I::Operand, SumOf<I>>;
     ]
 }
 
-impl Kernels<f32> {
+impl Microkernels<f32> {
     pub(super) const fn new<V: Vector>() -> Self {
         Self { dots: Some(dots::<V>), ..Self::wide::<V>(pack::floats::<V>, pack::floats::<V>) }
     }
 }
 
-impl Kernels<i64> {
+impl Microkernels<i64> {
     pub(super) const fn portable() -> Self {
         Self::narrow::<Array<i64, 2>>(pack::integers)
     }
 }
 
-impl<T: Sum> Kernels<T> {
+impl<T: Sum> Microkernels<T> {
     /// Tiles of one register across, where speed matters less than the size of the code.
     pub(super) const fn narrow<R: Register<Sum = T>>(pack: Pack<T>) -> Self {
         Self {
@@ -187,7 +195,7 @@ impl<T: Sum> Kernels<T> {
     }
 }
 
-impl<O: Operand, T: Sum> Kernels<O, T> {
+impl<O: Operand, T: Sum> Microkernels<O, T> {
     /// Tiles as wide as the registers allow.
     pub(super) const fn wide<I>(pack: Pack<O>, copy_sums: Pack<T>) -> Self
     where
@@ -225,7 +233,7 @@ impl<O: Operand, T: Sum> Kernels<O, T> {
         left: &Left<O>,
         right: &Right<O>,
         target: &Target<T>,
-        ahead: &mut Ahead,
+        ahead: &mut Prefetcher,
     ) {
         let rows = target.rows.len();
         let (mut col, mut panel) = (0, right.start);
@@ -257,14 +265,14 @@ impl<O: Operand, T: Sum> Kernels<O, T> {
 }
 
 /// # Safety
-/// As [`Kernels::multiply`], whose target has `ROWS` rows from `row`, and columns in each of
+/// As [`Microkernels::multiply`], whose target has `ROWS` rows from `row`, and columns in each of
 /// `VECTORS` vectors from `col`.
 unsafe fn tile<I: MultiplyAdd, const ROWS: usize, const VECTORS: usize>(
     left: &Left<I::Operand>,
     (mut right, right_step): (*const I::Operand, isize),
     target: &Target<SumOf<I>>,
     [row, col]: [usize; 2],
-    ahead: &mut Ahead,
+    ahead: &mut Prefetcher,
 ) {
     I::with_instruction(
         #[inline(always)]
@@ -370,7 +378,7 @@ unsafe fn epilogue<R: Register, const ROWS: usize, const VECTORS: usize>(
     }
 }
 
-unsafe fn pass_on<R: Register>(sums: Sheet<R::Sum>, target: &Target<R::Sum>) {
+unsafe fn pass_on<R: Register>(sums: ScratchMatrix<R::Sum>, target: &Target<R::Sum>) {
     let target = *target;
     // SAFETY: the caller's sums have the target's rows and columns.
     vectorized!(R::Vector, unsafe {

@@ -1,10 +1,10 @@
 //! Small products between matrices in scratch, which attention and Winograd's method are made of.
 
-use super::{Ahead, BAND, Kernels, Left, Operand, Right, Rows, Sum, Target};
+use super::{BLOCK_ROWS, Left, Microkernels, Operand, Prefetcher, Right, RowPointers, Sum, Target};
 
 /// Rows in scratch, each of which can be used up to a whole number of vectors.
 #[derive(Clone, Copy)]
-pub(crate) struct Sheet<T> {
+pub(crate) struct ScratchMatrix<T> {
     pub start: *mut T,
     pub pitch: usize,
 }
@@ -12,23 +12,23 @@ pub(crate) struct Sheet<T> {
 /// A left side's first element, and the distances down and across it.
 pub(crate) type Strided<T> = (*mut T, [usize; 2]);
 
-impl<T: Sum> Sheet<T> {
+impl<T: Sum> ScratchMatrix<T> {
     #[inline]
     pub fn row(self, row: usize) -> *mut T {
         self.start.wrapping_add(row * self.pitch)
     }
 
     /// The rows from `row` on.
-    pub fn from(self, row: usize) -> Self {
+    pub fn skip_rows(self, row: usize) -> Self {
         Self { start: self.row(row), ..self }
     }
 
-    pub fn pointers(self, room: &mut Rows<T>, count: usize) -> &[*mut T] {
+    pub fn pointers(self, room: &mut RowPointers<T>, count: usize) -> &[*mut T] {
         room.add(self.start, self.pitch as isize, count)
     }
 
     /// As a left side.
-    pub fn matrix(self) -> Strided<T> {
+    pub fn as_left(self) -> Strided<T> {
         (self.start, [self.pitch, 1])
     }
 
@@ -38,7 +38,7 @@ impl<T: Sum> Sheet<T> {
     }
 
     /// As a right side.
-    pub fn panels(self, kernels: &Kernels<T>) -> Right<T> {
+    pub fn panels(self, kernels: &Microkernels<T>) -> Right<T> {
         Right {
             start: self.start,
             row_step: self.pitch as isize,
@@ -47,7 +47,7 @@ impl<T: Sum> Sheet<T> {
     }
 }
 
-impl<O: Operand, T: Sum> Kernels<O, T> {
+impl<O: Operand, T: Sum> Microkernels<O, T> {
     /// `to = left · right`, or `+=`, for a product of this many rows, columns and steps.
     ///
     /// # Safety
@@ -57,12 +57,12 @@ impl<O: Operand, T: Sum> Kernels<O, T> {
         &self,
         left: Strided<O>,
         right: &Right<O>,
-        to: Sheet<T>,
+        to: ScratchMatrix<T>,
         [rows, cols, depth]: [usize; 3],
         add: bool,
-        ahead: &mut Ahead,
+        ahead: &mut Prefetcher,
     ) {
-        let epilogue = Target { continues: add, ..Target::plain(&[], cols) };
+        let epilogue = Target { accumulates: add, ..Target::plain(&[], cols) };
         // SAFETY: the caller makes the same promise.
         unsafe { self.product_with(left, right, to, [rows, depth], &epilogue, ahead) }
     }
@@ -75,16 +75,17 @@ impl<O: Operand, T: Sum> Kernels<O, T> {
         &self,
         (left, [down, across]): Strided<O>,
         right: &Right<O>,
-        to: Sheet<T>,
+        to: ScratchMatrix<T>,
         [rows, depth]: [usize; 2],
         epilogue: &Target<T>,
-        ahead: &mut Ahead,
+        ahead: &mut Prefetcher,
     ) {
-        for first in (0..rows).step_by(BAND) {
-            let count = BAND.min(rows - first);
-            let (mut from, mut sums) = (Rows::new(), Rows::new());
+        for first in (0..rows).step_by(BLOCK_ROWS) {
+            let count = BLOCK_ROWS.min(rows - first);
+            let (mut from, mut sums) = (RowPointers::new(), RowPointers::new());
             let from = from.add(left.wrapping_add(first * down), down as isize, count);
-            let target = Target { rows: to.from(first).pointers(&mut sums, count), ..*epilogue };
+            let target =
+                Target { rows: to.skip_rows(first).pointers(&mut sums, count), ..*epilogue };
             // SAFETY: these rows are part of what the caller vouches for.
             unsafe {
                 self.multiply(&Left::plain(from, depth, across as isize), right, &target, ahead)
