@@ -153,7 +153,9 @@ unsafe fn ends<V: Vector>(
                         to.add(place * count * size),
                     );
                 }
-                stage::<V>(view.start, 0, V::LANES, size, to.add(rows.len() * count * size));
+                // Spare lanes repeat an end, since a result may have replaced the earlier columns.
+                let spare = to.add(rows.len() * count * size);
+                stage::<V>(view.at(rows.start, start), 0, V::LANES, size, spare);
             }
             sweep.views[i] = View { start: to, row: 0, col: size as isize };
         }
