@@ -7,6 +7,7 @@ use rushlight_kernel::program::{Binary, Function, MAX_ARGS, Unary};
 use smallvec::SmallVec;
 
 use super::BLOCK;
+use super::activation::Activation;
 use super::sweep::{Kernel, Loop, Sweep};
 
 /// A value's number. The operands of the loops come first, in their order.
@@ -93,6 +94,11 @@ pub(super) enum Operation {
     Binary(Binary),
     Select,
     Call(Function),
+    /// Of one f32, or of the sum of two if it `adds`.
+    Activate {
+        activation: Activation,
+        adds: bool,
+    },
     /// Adds, subtracts or multiplies two f32, and goes on from there. Each part is rounded, so
     /// fusion changes no result.
     Chain(Binary, Then),

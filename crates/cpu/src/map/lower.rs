@@ -7,12 +7,13 @@ use rushlight_kernel::program::{Binary, Instruction, MAX_ARGS, Opcode};
 use rushlight_kernel::{DType, Map, Program, Scalar, Spec};
 use smallvec::SmallVec;
 
+use super::activation::Activation;
 use super::code::{Code, Operation, Place, Slot, Step, Value, Varies};
 use super::peephole::Shortcut;
 use super::{steps, sweep};
 use crate::Level;
 use crate::nest::{COLS, Nest, ROWS};
-use crate::simd::with_vector;
+use crate::simd::{HAS_VECTORS, with_vector};
 
 /// How many steps back [`Lowering::converted`] looks. Each may double the work that it repeats.
 const NARROW_DEPTH: usize = 2;
@@ -106,6 +107,10 @@ impl<'a> Lowering<'a> {
         let (program, counters) = (&map.program, self.nest.operands() - map.counters.len());
         let mut slots = Slots::new();
         for step in &program.instructions {
+            if HAS_VECTORS && let Some(slot) = self.activation(program, &slots) {
+                slots.push(slot);
+                continue;
+            }
             let mut args = [0; MAX_ARGS];
             step.args().zip(&mut args).for_each(|(arg, slot)| *slot = slots[arg]);
             let args = &args[..step.opcode.arity()];
@@ -149,6 +154,28 @@ impl<'a> Lowering<'a> {
                 .unwrap_or(slots[register])
         };
         program.outputs.iter().enumerate().map(result).collect()
+    }
+
+    /// The instruction after those that gave `slots` as one step, if it ends an activation. The
+    /// steps of that activation's other instructions are then pruned.
+    fn activation(&mut self, program: &Program, slots: &[Slot]) -> Option<Slot> {
+        let register = slots.len();
+        let (activation, argument) = Activation::ending_at(program, register)?;
+        // A gate that something else reads would be computed twice.
+        let last = &program.instructions[register];
+        let is_shared = |gate| gate != argument && uses(program, gate) > 1;
+        if last.opcode == Opcode::Binary(Binary::Mul) && last.args().any(is_shared) {
+            return None;
+        }
+        let x = slots[argument];
+        let later = program.instructions[register + 1..].iter().flat_map(Instruction::args);
+        let is_kept = later.chain(program.outputs.iter().copied()).any(|arg| arg == argument);
+        Some(match self.code.source(x) {
+            Some((Binary::Add, a, b)) if !is_kept => {
+                self.push(Operation::Activate { activation, adds: true }, DType::F32, &[a, b])
+            }
+            _ => self.push(Operation::Activate { activation, adds: false }, DType::F32, &[x]),
+        })
     }
 
     /// The addresses of an operand that has no buffer.

@@ -4,6 +4,7 @@
 //! and runs the steps on a block of rows and columns. Three drivers choose the blocks: [`Pass`]
 //! for a plain map, [`Epilogue`] for a product's tiles, and the reductions.
 
+mod activation;
 mod code;
 mod copy;
 mod epilogue;

@@ -86,7 +86,7 @@ impl Code {
     }
 
     /// The operation and arguments behind a value, if that is a binary one on f32.
-    fn source(&self, slot: Slot) -> Option<(Binary, Slot, Slot)> {
+    pub(super) fn source(&self, slot: Slot) -> Option<(Binary, Slot, Slot)> {
         let step = self.step_of(slot)?;
         let (Operation::Binary(op), [a, b, ..]) = (step.operation, step.args) else { return None };
         (self.values[a as usize].dtype == DType::F32).then_some((op, a, b))
