@@ -11,7 +11,6 @@ mod attention;
 pub mod cache;
 mod conv;
 pub mod ctc;
-mod depthwise;
 mod index;
 mod integer;
 pub mod linalg;

@@ -11,228 +11,371 @@ use crate::map::task_count;
 use crate::simd::{Float, Vector, vectorized, with_vector};
 use crate::{Level, pool, staged};
 
+/// The time for one tap of one channel, in a map's units: a comparison, a selection, a maximum and
+/// an addition.
+const TAP_COST: usize = 4;
+
+const DOWN: usize = 0;
+const ACROSS: usize = 1;
+
 pub(crate) fn prepare(level: Level, window: Window, call: &Call) -> Box<dyn Launch> {
     let replace = |_, spec: &Spec| {
         let dtype = if spec.dtype == DType::U8 { DType::U8 } else { DType::F32 };
         staged::adjacent(spec, dtype, &[0, 2, 3, 1])
     };
-    staged::prepare(level, call, &replace, &|call| {
-        let (specs, kernel): (_, Kernel) = match (call.inputs, call.outputs) {
-            ([x], [y, choice]) => ([x, y, choice], with_vector!(level, V => forward::<V>)),
-            (grads, dx) => {
-                ([&dx[0], &grads[0], &grads[1]], with_vector!(level, V => backward::<V>))
+    staged::prepare(level, call, &replace, &|call| Box::new(MaxPool::new(level, window, call)))
+}
+
+/// Something for each operand. In the backward pass, the first two are gradients.
+#[derive(Clone, Copy)]
+struct PoolOperands<T> {
+    large: T,
+    pooled: T,
+    /// For each pooled element, the number of the tap that gave it.
+    choices: T,
+}
+
+impl<'a, T> PoolOperands<&'a T> {
+    fn new(inputs: &'a [T], outputs: &'a [T]) -> Self {
+        match (inputs, outputs) {
+            ([large], [pooled, choices]) | ([pooled, choices], [large]) => {
+                Self { large, pooled, choices }
             }
-        };
-        let (shape, written) = (&specs[1].layout.shape, &call.outputs[0].layout.shape);
-        let work = specs[1].layout.numel().saturating_mul(4 * window.size[0] * window.size[1]);
-        let (channels, rows) = (shape[1], written[0] * written[2]);
-        Box::new(MaxPool { window, images: specs.map(Images::new), channels, rows, work, kernel })
-    })
+            _ => unreachable!("max pooling has three operands"),
+        }
+    }
+
+    fn map<U>(self, convert: impl Fn(&T) -> U) -> PoolOperands<U> {
+        PoolOperands {
+            large: convert(self.large),
+            pooled: convert(self.pooled),
+            choices: convert(self.choices),
+        }
+    }
 }
 
 /// Images whose channels are adjacent. Offsets are in elements.
 #[derive(Clone, Copy)]
 struct Images {
     size: [usize; 2],
-    /// Those of the image, the row and the column.
-    strides: [isize; 3],
     offset: usize,
+    image_stride: isize,
+    line_stride: isize,
+    pixel_stride: isize,
 }
 
 impl Images {
     fn new(Spec { layout, .. }: &Spec) -> Self {
-        let strides = [0, 2, 3].map(|dim| layout.strides[dim]);
-        Self { size: [layout.shape[2], layout.shape[3]], strides, offset: layout.offset }
+        Self {
+            size: [layout.shape[2], layout.shape[3]],
+            offset: layout.offset,
+            image_stride: layout.strides[0],
+            line_stride: layout.strides[2],
+            pixel_stride: layout.strides[3],
+        }
     }
 
-    /// The first pixel of a row.
+    /// One line of an image, in the buffer at `address`.
     #[inline(always)]
-    fn row<T>(self, buffer: usize, image: usize, row: usize) -> *mut T {
-        let offset = image as isize * self.strides[0] + row as isize * self.strides[1];
-        (buffer as *mut T).wrapping_add(self.offset).wrapping_offset(offset)
-    }
-
-    #[inline(always)]
-    fn pixel<T>(self, row: *mut T, col: usize) -> *mut T {
-        row.wrapping_offset(col as isize * self.strides[2])
+    fn line<T>(self, address: usize, image: usize, line: usize) -> Line<T> {
+        let offset = image as isize * self.image_stride + line as isize * self.line_stride;
+        let start = (address as *mut T).wrapping_add(self.offset).wrapping_offset(offset);
+        Line { start, pixel_stride: self.pixel_stride }
     }
 }
 
-/// Writes some rows of the output, counted through all images.
+#[derive(Clone, Copy)]
+struct Line<T> {
+    start: *mut T,
+    pixel_stride: isize,
+}
+
+impl<T> Line<T> {
+    #[inline(always)]
+    fn pixel(self, column: usize) -> *mut T {
+        self.start.wrapping_offset(column as isize * self.pixel_stride)
+    }
+}
+
+/// Writes some lines of the output, counted through all images.
 ///
 /// # Safety
-/// The buffers hold the pool's images, and nothing else is using those rows.
-type Kernel = unsafe fn(&MaxPool, [usize; 3], Range<usize>);
+/// The addresses are those of the pool's images, and nothing else is using those lines.
+type LinesKernel = unsafe fn(&MaxPool, PoolOperands<usize>, Range<usize>);
 
 struct MaxPool {
     window: Window,
-    /// The large images, the pooled ones, and the choices.
-    images: [Images; 3],
+    images: PoolOperands<Images>,
     channels: usize,
-    rows: usize,
+    /// The lines that are written.
+    lines: usize,
     work: usize,
-    kernel: Kernel,
+    kernel: LinesKernel,
+}
+
+/// Along one dimension, the taps of a window that lie in the image.
+struct TapsInside {
+    taps: Range<usize>,
+    /// Where the first of them is.
+    first_pixel: usize,
 }
 
 impl MaxPool {
-    /// The positions of window number `number` along `axis` that lie in the image, and where the
-    /// first of them is.
+    fn new(level: Level, window: Window, call: &Call) -> Self {
+        let specs = PoolOperands::new(call.inputs, call.outputs);
+        let is_forward = call.inputs.len() == 1;
+        let written = &call.outputs[0].layout.shape;
+        let taps = window.size[DOWN] * window.size[ACROSS];
+        Self {
+            window,
+            images: specs.map(Images::new),
+            channels: written[1],
+            lines: written[0] * written[2],
+            work: specs.pooled.layout.numel().saturating_mul(TAP_COST * taps),
+            kernel: with_vector!(level, V => if is_forward { forward::<V> } else { backward::<V> }),
+        }
+    }
+
+    /// Of window number `number` along `dim`.
     #[inline(always)]
-    fn inside(&self, axis: usize, number: usize) -> (Range<usize>, usize) {
+    fn taps_inside(&self, dim: usize, number: usize) -> TapsInside {
         let Window { size, stride, padding, dilation } = self.window;
-        let at = |position: usize| {
-            (number * stride[axis] + position * dilation[axis]).wrapping_sub(padding[axis])
-        };
-        let (mut positions, len) = (0..size[axis], self.images[0].size[axis]);
-        while !positions.is_empty() && at(positions.start) >= len {
-            positions.start += 1;
+        // Before the image this wraps round, and so is past its end too.
+        let pixel =
+            |tap: usize| (number * stride[dim] + tap * dilation[dim]).wrapping_sub(padding[dim]);
+        let len = self.images.large.size[dim];
+        let mut taps = 0..size[dim];
+        while !taps.is_empty() && pixel(taps.start) >= len {
+            taps.start += 1;
         }
-        while !positions.is_empty() && at(positions.end - 1) >= len {
-            positions.end -= 1;
+        while !taps.is_empty() && pixel(taps.end - 1) >= len {
+            taps.end -= 1;
         }
-        (positions.clone(), at(positions.start))
+        TapsInside { first_pixel: pixel(taps.start), taps }
+    }
+
+    /// Lists some rows and columns of a window's taps.
+    fn list_taps(&self, rows: Range<usize>, columns: Range<usize>, taps: &mut Taps) {
+        let Window { size, dilation, .. } = self.window;
+        let down = dilation[DOWN] as isize * self.images.large.line_stride;
+        let across = dilation[ACROSS] as isize * self.images.large.pixel_stride;
+        taps.clear();
+        for (i, row) in (0..).zip(rows) {
+            for (j, column) in (0..).zip(columns.clone()) {
+                let number = (row * size[ACROSS] + column) as f32;
+                taps.push(Tap { offset: i * down + j * across, number });
+            }
+        }
     }
 }
 
 impl Launch for MaxPool {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
-        let buffers = match (inputs, outputs) {
-            ([x], [y, choice]) => [x, y, choice],
-            (grads, dx) => [&dx[0], &grads[0], &grads[1]],
-        };
-        let (buffers, tasks) =
-            (buffers.map(|buffer| buffer.handle()), task_count(self.work, self.rows));
-        // SAFETY: the buffers are the call's, and each row goes to one task.
-        pool::run(tasks, |task| unsafe {
-            (self.kernel)(self, buffers, pool::split(self.rows, tasks, task))
+        let addresses = PoolOperands::new(inputs, outputs).map(|buffer| buffer.handle());
+        let tasks = task_count(self.work, self.lines);
+        pool::run(tasks, |task| {
+            // SAFETY: the buffers are the call's, and each line goes to one task.
+            unsafe { (self.kernel)(self, addresses, pool::split(self.lines, tasks, task)) }
         });
         Ok(())
     }
 }
 
-/// A position of a window: its offset from the first that lies in the image, and its number.
-type Tap = (isize, f32);
+#[derive(Clone, Copy)]
+struct Tap {
+    /// From the first tap that lies in the image.
+    offset: isize,
+    number: f32,
+}
 
-unsafe fn forward<V: Vector>(pool: &MaxPool, buffers: [usize; 3], rows: Range<usize>) {
-    let ([large, small, choices], Window { size, dilation, .. }) = (pool.images, pool.window);
-    let [down, across] = [0, 1].map(|axis| dilation[axis] as isize * large.strides[axis + 1]);
-    // SAFETY: only positions inside the image are read, and only the caller's rows written.
-    vectorized!(V, unsafe {
-        // The taps only change at the edges.
-        let (mut taps, mut listed) = (SmallVec::<[Tap; 32]>::new(), (0..0, 0..0));
-        for (image, row) in rows.map(|row| (row / small.size[0], row % small.size[0])) {
-            let (heights, top) = pool.inside(0, row);
-            let x = large.row::<f32>(buffers[0], image, top);
-            let y = small.row::<f32>(buffers[1], image, row);
-            let choice = choices.row::<u8>(buffers[2], image, row);
-            for col in 0..small.size[1] {
-                let (widths, left) = pool.inside(1, col);
-                if (&heights, &widths) != (&listed.0, &listed.1) {
-                    taps.clear();
-                    for (i, height) in (0..).zip(heights.clone()) {
-                        let tap =
-                            |(j, width)| (i * down + j * across, (height * size[1] + width) as f32);
-                        taps.extend((0isize..).zip(widths.clone()).map(tap));
-                    }
-                    listed = (heights.clone(), widths);
+/// Those of a 5×5 window fit on the stack.
+type Taps = SmallVec<[Tap; 32]>;
+
+/// One window's first tap in the image, and where its results go.
+#[derive(Clone, Copy)]
+struct WindowPixels {
+    first_tap: *const f32,
+    pooled: *mut f32,
+    choices: *mut u8,
+}
+
+/// # Safety
+/// As a [`LinesKernel`].
+unsafe fn forward<V: Vector>(pool: &MaxPool, addresses: PoolOperands<usize>, lines: Range<usize>) {
+    let PoolOperands { large, pooled, choices } = pool.images;
+    vectorized!(V, {
+        let mut taps = Taps::new();
+        let mut listed = [0..0, 0..0];
+        for number in lines {
+            let image = number / pooled.size[DOWN];
+            let line = number % pooled.size[DOWN];
+            let rows = pool.taps_inside(DOWN, line);
+            let large_line = large.line::<f32>(addresses.large, image, rows.first_pixel);
+            let pooled_line = pooled.line(addresses.pooled, image, line);
+            let choices_line = choices.line(addresses.choices, image, line);
+            for column in 0..pooled.size[ACROSS] {
+                let columns = pool.taps_inside(ACROSS, column);
+                // The taps only change at the edges.
+                if rows.taps != listed[DOWN] || columns.taps != listed[ACROSS] {
+                    pool.list_taps(rows.taps.clone(), columns.taps.clone(), &mut taps);
+                    listed = [rows.taps.clone(), columns.taps];
                 }
-                let pixel = (large.pixel(x, left), small.pixel(y, col), choices.pixel(choice, col));
-                let (taps, mut channel) = (&taps[..], 0);
-                while channel + 2 * V::LANES <= pool.channels {
-                    choose::<V, 2>(taps, pixel, channel, V::LANES);
-                    channel += 2 * V::LANES;
-                }
-                while channel < pool.channels {
-                    choose::<V, 1>(taps, pixel, channel, pool.channels - channel);
-                    channel += V::LANES;
-                }
+                let pixels = WindowPixels {
+                    first_tap: large_line.pixel(columns.first_pixel),
+                    pooled: pooled_line.pixel(column),
+                    choices: choices_line.pixel(column),
+                };
+                // SAFETY: the taps lie inside the image, and the line is one of the caller's.
+                unsafe { pool_window::<V>(&taps, pixels, pool.channels) };
             }
         }
     })
 }
 
-/// Pools one window, for `N` vectors of up to `count` channels each.
+/// Takes two vectors at a time while it can, since each waits on its own last maximum.
+///
+/// # Safety
+/// Each tap, and both results, have this many channels.
 #[inline(always)]
-unsafe fn choose<V: Vector, const N: usize>(
+unsafe fn pool_window<V: Vector>(taps: &[Tap], pixels: WindowPixels, channels: usize) {
+    let mut first = 0;
+    while first + 2 * V::LANES <= channels {
+        // SAFETY: these are some of the caller's channels.
+        unsafe { pool_vectors::<V, 2>(taps, pixels, first, V::LANES) };
+        first += 2 * V::LANES;
+    }
+    while first < channels {
+        // SAFETY: as above.
+        unsafe { pool_vectors::<V, 1>(taps, pixels, first, channels - first) };
+        first += V::LANES;
+    }
+}
+
+/// Pools `N` vectors of up to `lanes` channels each, from channel `first`.
+///
+/// # Safety
+/// Each tap, and both results, have those channels.
+#[inline(always)]
+unsafe fn pool_vectors<V: Vector, const N: usize>(
     taps: &[Tap],
-    (x, y, choice): (*mut f32, *mut f32, *mut u8),
-    channel: usize,
-    count: usize,
+    pixels: WindowPixels,
+    first: usize,
+    lanes: usize,
 ) {
-    let first = V::splat(taps.first().map_or(0.0, |tap| tap.1));
-    let (mut best, mut winner) = ([V::splat(f32::NEG_INFINITY); N], [first; N]);
+    let source = |tap: &Tap, channel: usize| {
+        pixels.first_tap.wrapping_offset(tap.offset).wrapping_add(channel)
+    };
+    let mut greatest = [V::splat(f32::NEG_INFINITY); N];
+    let mut choices = [V::splat(taps.first().map_or(0.0, |tap| tap.number)); N];
     // A NaN among the values shows in their sum, which spares the loop from looking for it.
-    let mut sum = [V::zero(); N];
-    let at =
-        |offset: isize, i: usize| x.wrapping_offset(offset).wrapping_add(channel + i * V::LANES);
-    // SAFETY: the caller vouches for these channels of each tap, and of both outputs.
-    unsafe {
-        for &(offset, number) in taps {
-            for i in 0..N {
-                let value: V = f32::load_up_to(at(offset, i), count);
-                winner[i] = V::select(best[i].lt(value), V::splat(number), winner[i]);
-                (best[i], sum[i]) = (value.max(best[i]), sum[i] + value);
+    let mut sums = [V::zero(); N];
+    for tap in taps {
+        for i in 0..N {
+            // SAFETY: the caller vouches for these channels of each tap.
+            let values: V = unsafe { f32::load_up_to(source(tap, first + i * V::LANES), lanes) };
+            choices[i] = V::select(greatest[i].lt(values), V::splat(tap.number), choices[i]);
+            greatest[i] = values.max(greatest[i]);
+            sums[i] = sums[i] + values;
+        }
+    }
+    for i in 0..N {
+        let channel = first + i * V::LANES;
+        if V::any(sums[i].is_nan()) {
+            // Backwards, so that the first NaN is the one that stays.
+            for tap in taps.iter().rev() {
+                // SAFETY: as above.
+                let values: V = unsafe { f32::load_up_to(source(tap, channel), lanes) };
+                choices[i] = V::select(values.is_nan(), V::splat(tap.number), choices[i]);
+                greatest[i] = V::select(values.is_nan(), values, greatest[i]);
             }
         }
-        for i in 0..N {
-            if V::any(sum[i].is_nan()) {
-                for &(offset, number) in taps.iter().rev() {
-                    let value: V = f32::load_up_to(at(offset, i), count);
-                    winner[i] = V::select(value.is_nan(), V::splat(number), winner[i]);
-                    best[i] = V::select(value.is_nan(), value, best[i]);
-                }
-            }
-            f32::store_up_to(best[i], y.add(channel + i * V::LANES), count);
-            u8::store_up_to(winner[i], choice.add(channel + i * V::LANES), count);
+        // SAFETY: the caller vouches for these channels of both results.
+        unsafe {
+            f32::store_up_to(greatest[i], pixels.pooled.add(channel), lanes);
+            u8::store_up_to(choices[i], pixels.choices.add(channel), lanes);
         }
     }
 }
 
-/// Each row of `dx` collects from the windows that cover it, so no two tasks write one element.
-unsafe fn backward<V: Vector>(pool: &MaxPool, buffers: [usize; 3], rows: Range<usize>) {
-    let ([large, small, choices], Window { size, stride, padding, dilation }) =
-        (pool.images, pool.window);
-    // SAFETY: only windows that exist are read, and only positions inside the caller's rows written.
-    vectorized!(V, unsafe {
-        for (image, row) in rows.map(|row| (row / large.size[0], row % large.size[0])) {
-            let dx = large.row::<f32>(buffers[0], image, row);
-            match large.strides[2] == pool.channels as isize {
-                true => dx.write_bytes(0, large.size[1] * pool.channels),
-                false => (0..large.size[1])
-                    .for_each(|col| large.pixel(dx, col).write_bytes(0, pool.channels)),
-            }
-            for height in 0..size[0] {
-                let Some(start) = (row + padding[0]).checked_sub(height * dilation[0]) else {
+/// Each large line collects from the windows that cover it, so no two tasks write one element.
+///
+/// # Safety
+/// As a [`LinesKernel`].
+unsafe fn backward<V: Vector>(pool: &MaxPool, addresses: PoolOperands<usize>, lines: Range<usize>) {
+    let PoolOperands { large, pooled, choices } = pool.images;
+    let Window { size, stride, padding, dilation } = pool.window;
+    vectorized!(V, {
+        for number in lines {
+            let image = number / large.size[DOWN];
+            let line = number % large.size[DOWN];
+            let sums = large.line(addresses.large, image, line);
+            // SAFETY: the line is one of the caller's.
+            unsafe { clear(sums, large.size[ACROSS], pool.channels) };
+            for tap_row in 0..size[DOWN] {
+                let Some(top) = (line + padding[DOWN]).checked_sub(tap_row * dilation[DOWN]) else {
                     break;
                 };
-                let window = start / stride[0];
-                if start % stride[0] != 0 || window >= small.size[0] {
+                let pooled_line = top / stride[DOWN];
+                if top % stride[DOWN] != 0 || pooled_line >= pooled.size[DOWN] {
                     continue;
                 }
-                let (grads, choice) = (
-                    small.row::<f32>(buffers[1], image, window),
-                    choices.row::<u8>(buffers[2], image, window),
-                );
-                for col in 0..small.size[1] {
-                    let (widths, left) = pool.inside(1, col);
-                    let first = V::splat((height * size[1] + widths.start) as i32 as f32);
-                    let mut channel = 0;
-                    while channel < pool.channels {
-                        let count = pool.channels - channel;
-                        let grad: V = f32::load_up_to(small.pixel(grads, col).add(channel), count);
-                        let winner: V =
-                            u8::load_up_to(choices.pixel(choice, col).add(channel), count);
-                        let mut position = first;
-                        for width in 0..widths.len() {
-                            let to = large.pixel(dx, left + width * dilation[1]).add(channel);
-                            let share = V::select(winner.eq(position), grad, V::zero());
-                            f32::store_up_to(f32::load_up_to::<V>(to, count) + share, to, count);
-                            position = position + V::splat(1.0);
-                        }
-                        channel += V::LANES;
-                    }
-                }
+                let grads = pooled.line(addresses.pooled, image, pooled_line);
+                let choices = choices.line(addresses.choices, image, pooled_line);
+                // SAFETY: as above; and those windows exist.
+                unsafe { add_chosen::<V>(pool, tap_row, grads, choices, sums) };
             }
         }
     })
+}
+
+/// # Safety
+/// The line has this many pixels, of this many channels.
+#[inline(always)]
+unsafe fn clear(line: Line<f32>, pixels: usize, channels: usize) {
+    if line.pixel_stride == channels as isize {
+        // SAFETY: the caller's pixels follow one another.
+        return unsafe { line.start.write_bytes(0, pixels * channels) };
+    }
+    for column in 0..pixels {
+        // SAFETY: this is one of the caller's pixels.
+        unsafe { line.pixel(column).write_bytes(0, channels) };
+    }
+}
+
+/// Adds the gradients of a line of windows to `sums`, wherever they chose a tap in `tap_row`.
+///
+/// # Safety
+/// The three lines are of the pool's operands, and nothing else is using `sums`.
+#[inline(always)]
+unsafe fn add_chosen<V: Vector>(
+    pool: &MaxPool,
+    tap_row: usize,
+    grads: Line<f32>,
+    choices: Line<u8>,
+    sums: Line<f32>,
+) {
+    let Window { size, dilation, .. } = pool.window;
+    for column in 0..pool.images.pooled.size[ACROSS] {
+        let TapsInside { taps, first_pixel } = pool.taps_inside(ACROSS, column);
+        let first_number = V::splat((tap_row * size[ACROSS] + taps.start) as i32 as f32);
+        let mut channel = 0;
+        while channel < pool.channels {
+            let lanes = pool.channels - channel;
+            // SAFETY: the window exists, and the load stops at its last channel.
+            let grad: V = unsafe { f32::load_up_to(grads.pixel(column).add(channel), lanes) };
+            // SAFETY: as above.
+            let choice: V = unsafe { u8::load_up_to(choices.pixel(column).add(channel), lanes) };
+            let mut number = first_number;
+            for tap in 0..taps.len() {
+                let share = V::select(choice.eq(number), grad, V::zero());
+                // SAFETY: the tap lies inside the line, and both accesses stop at its last channel.
+                unsafe {
+                    let sum = sums.pixel(first_pixel + tap * dilation[ACROSS]).add(channel);
+                    f32::store_up_to(f32::load_up_to::<V>(sum, lanes) + share, sum, lanes);
+                }
+                number = number + V::splat(1.0);
+            }
+            channel += V::LANES;
+        }
+    }
 }

@@ -1,104 +1,99 @@
-//! Stages the part of an image that some windows cover: as operands, channels last, padded with zeros.
+//! Packs the part of an image that some windows cover: as operands, and padded with zeros.
 //!
-//! The copy has a plane for each row of the window, holding the input that slides under that row.
+//! The copy has a plane for each row of the window, holding the pixels that slide under that row.
 //! Where neighbouring windows share nothing along the width, it has a plane for each tap instead.
+//! So each tap lies at the same offset from the start of every window.
 
 use core::ops::Range;
 
-use rushlight_kernel::named::Conv;
 use rushlight_kernel::{Buffer, Spec};
 
+use super::slide::{Slide, inside};
 use crate::matmul::{Matrix, Microkernels, Operand, Prefetcher, RowRun, Terms};
 
-/// Along one dimension, tap `k` of window `i` is at `origin + i * stride + k * dilation`.
-#[derive(Clone, Copy)]
-pub(super) struct Slide {
-    pub size: usize,
-    pub stride: usize,
-    pub dilation: usize,
-    pub origin: isize,
-}
-
-impl Slide {
-    pub fn pair(Conv { window, .. }: &Conv) -> [Self; 2] {
-        [0, 1].map(|dim| Self {
-            size: window.size[dim],
-            stride: window.stride[dim],
-            dilation: window.dilation[dim],
-            origin: -(window.padding[dim] as isize),
-        })
-    }
-
-    fn at(&self, window: usize, tap: usize) -> isize {
-        self.origin + (window * self.stride + tap * self.dilation) as isize
-    }
-}
+/// The most channels that are packed channels first. To transpose so few, as those of a colour
+/// image, would leave at least three quarters of each AVX-512 vector empty.
+const FEW_CHANNELS: usize = 4;
 
 /// A batch of images, and the windows over them. Windows are numbered by image, line and column.
-pub(super) struct Image {
-    /// The first line, as pixels by channels.
-    line: Matrix,
-    height: usize,
-    /// The distances between images, and between lines.
-    strides: [isize; 2],
-    slides: [Slide; 2],
+pub(super) struct ImageWindows {
+    /// The first line of the first image, as pixels by channels.
+    first_line: Matrix,
     images: usize,
-    /// The number of windows down and across.
-    pub windows: [usize; 2],
+    height: usize,
+    image_stride: isize,
+    line_stride: isize,
+    slides: [Slide; 2],
+    /// The number of windows down and across an image.
+    pub down: usize,
+    pub across: usize,
     /// The taps of one window that lie side by side in a plane.
-    pub adjacent: usize,
+    pub adjacent_taps: usize,
     /// The pixels from one window to the next in a plane.
-    pub advance: usize,
-    /// The channels in each staged operand.
-    channel_terms: usize,
-    /// Set if each operand holds a pixel from two images instead.
-    pub partners: Option<Partners>,
+    pub window_pixels: usize,
+    pub packing: Packing,
 }
 
-/// Pairs each image in the first half of a batch with one in the second.
+/// What lies side by side in a plane.
 #[derive(Clone, Copy)]
-pub(super) struct Partners {
-    /// The images that have a partner. Any other is paired with zeros.
-    pub count: usize,
-    /// The images from each to its partner.
-    pub distance: usize,
+pub(super) enum Packing {
+    /// The channels of a pixel, with this many in each operand.
+    ChannelsLast { terms: usize },
+    /// The pixels of a channel.
+    ChannelsFirst,
+    /// The channels of a pixel, with two images in each operand. Each of the first `pairs` images
+    /// has its partner `distance` images on, and any other is paired with zeros.
+    PairedImages { pairs: usize, distance: usize },
 }
 
-impl Image {
-    pub fn new(spec: &Spec, slides: [Slide; 2], windows: &[usize]) -> Self {
-        let (layout, across) = (&spec.layout, slides[1]);
-        let overlap = across.dilation == 1 && across.stride <= across.size;
-        let (adjacent, advance) = if overlap { (across.size, across.stride) } else { (1, 1) };
+/// Windows that follow one another on a line.
+pub(super) struct WindowRun {
+    pub image: usize,
+    /// The first window's place among those of its image.
+    pub line: usize,
+    pub column: usize,
+    pub len: usize,
+    /// The pixels before the first in a plane.
+    first_pixel: usize,
+}
+
+impl ImageWindows {
+    pub fn new(spec: &Spec, slides: [Slide; 2], [down, across]: [usize; 2]) -> Self {
+        let layout = &spec.layout;
+        let Slide { size, stride, dilation, .. } = slides[1];
+        let leaves_no_gaps = dilation == 1 && stride <= size;
         Self {
-            line: Matrix::new(spec, [3, 1]),
-            height: layout.shape[2],
-            strides: [layout.strides[0], layout.strides[2]],
-            slides,
+            first_line: Matrix::new(spec, [3, 1]),
             images: layout.shape[0],
-            windows: [windows[0], windows[1]],
-            adjacent,
-            advance,
-            channel_terms: 1,
-            partners: None,
+            height: layout.shape[2],
+            image_stride: layout.strides[0],
+            line_stride: layout.strides[2],
+            slides,
+            down,
+            across,
+            adjacent_taps: if leaves_no_gaps { size } else { 1 },
+            window_pixels: if leaves_no_gaps { stride } else { 1 },
+            packing: Packing::ChannelsLast { terms: 1 },
         }
     }
 
-    /// For sums over channels, of which each `O` holds neighbours.
-    pub fn summed_over_channels<O: Operand>(self) -> Self {
-        Self { channel_terms: O::TERMS, ..self }
+    /// Whether it has a few channels, each with its pixels adjacent, and is best packed so too.
+    pub fn suits_channels_first(&self) -> bool {
+        let Matrix { shape: [_, channels], strides: [pixel_stride, _], .. } = self.first_line;
+        (2..=FEW_CHANNELS).contains(&channels) && pixel_stride == 1 && self.adjacent_taps > 1
     }
 
-    /// For sums over pixels. Two images have the same padding at each place, where two pixels of
-    /// one image may not, so a pair takes a pixel from each.
-    pub fn summed_over_pixels<O: Operand>(self) -> Self {
-        let images = O::steps(self.images);
-        let partners = Partners { count: self.images - images, distance: images };
-        Self { images, partners: (O::TERMS > 1).then_some(partners), ..self }
+    /// For sums over pixels in pairs. Two images have the same padding at each place, where two
+    /// pixels of one image may not, so a pair takes a pixel from each half of the batch.
+    pub fn pair_images(&mut self) {
+        let half = self.images.div_ceil(2);
+        self.packing = Packing::PairedImages { pairs: self.images - half, distance: half };
+        self.images = half;
     }
 
     /// The number of windows.
     pub fn count(&self) -> usize {
-        self.images * self.windows[0] * self.windows[1]
+        self.images * self.down * self.across
     }
 
     pub fn taps(&self) -> usize {
@@ -106,177 +101,227 @@ impl Image {
     }
 
     pub fn planes(&self) -> usize {
-        self.taps() / self.adjacent
+        self.taps() / self.adjacent_taps
     }
 
     /// The pixels in a plane for this many windows on this many lines.
-    fn pixels(&self, windows: usize, lines: usize) -> usize {
-        windows * self.advance + lines * (self.adjacent - self.advance)
+    fn plane_pixels(&self, windows: usize, lines: usize) -> usize {
+        windows * self.window_pixels + lines * (self.adjacent_taps - self.window_pixels)
     }
 
-    /// The operands that staging any `windows` consecutive windows may need.
-    pub fn room(&self, windows: usize, channels: usize) -> usize {
-        let pixels = self.pixels(windows, windows.div_ceil(self.windows[1]) + 1);
-        self.planes() * pixels * channels.div_ceil(self.channel_terms)
+    /// The operands that hold this many channels of one pixel.
+    fn operands(&self, channels: usize) -> usize {
+        match self.packing {
+            Packing::ChannelsLast { terms } => channels.div_ceil(terms),
+            Packing::ChannelsFirst | Packing::PairedImages { .. } => channels,
+        }
     }
 
-    /// Cuts `windows` at the ends of lines. The offsets are those for one channel.
-    pub fn stretches(&self, windows: Range<usize>) -> impl Iterator<Item = Stretch> {
-        let (width, mut left) = (self.windows[1], windows.len());
-        let (mut line, mut column, mut offset) = (windows.start / width, windows.start % width, 0);
+    /// The operands that packing any `windows` consecutive windows may need.
+    pub fn packed_len(&self, windows: usize, channels: usize) -> usize {
+        let most_lines = windows.div_ceil(self.across) + 1;
+        self.planes() * self.plane_pixels(windows, most_lines) * self.operands(channels)
+    }
+
+    /// Cuts `windows` at the ends of lines.
+    pub fn runs(&self, windows: Range<usize>) -> impl Iterator<Item = WindowRun> {
+        let lines_before = windows.start / self.across;
+        let mut image = lines_before / self.down;
+        let mut line = lines_before % self.down;
+        let mut column = windows.start % self.across;
+        let mut remaining = windows.len();
+        let mut first_pixel = 0;
         core::iter::from_fn(move || {
-            let stretch = Stretch { offset, len: left.min(width - column), line, column };
-            offset += self.pixels(stretch.len, 1);
-            (line, column, left) = (line + 1, 0, left - stretch.len);
-            (stretch.len > 0).then_some(stretch)
+            if remaining == 0 {
+                return None;
+            }
+            let len = remaining.min(self.across - column);
+            let run = WindowRun { image, line, column, len, first_pixel };
+            remaining -= len;
+            first_pixel += self.plane_pixels(len, 1);
+            column = 0;
+            line += 1;
+            if line == self.down {
+                line = 0;
+                image += 1;
+            }
+            Some(run)
         })
     }
 
-    /// How `windows` are laid out when they are staged with this many channels.
-    pub fn staged(&self, windows: Range<usize>, channels: usize) -> Staged<'_> {
-        let lines = (windows.end - 1) / self.windows[1] + 1 - windows.start / self.windows[1];
-        let pitch = channels.div_ceil(self.channel_terms);
-        let plane = self.pixels(windows.len(), lines) * pitch;
-        Staged { image: self, windows, channels, pitch, plane }
+    /// How some channels of some windows are laid out once they are packed.
+    pub fn packed(&self, windows: Range<usize>, channels: Range<usize>) -> PackedWindows<'_> {
+        let lines = (windows.end - 1) / self.across + 1 - windows.start / self.across;
+        let pixels = self.plane_pixels(windows.len(), lines);
+        let operands = self.operands(channels.len());
+        let is_channels_first = matches!(self.packing, Packing::ChannelsFirst);
+        PackedWindows {
+            source: self,
+            windows,
+            channels,
+            pixel_step: if is_channels_first { 1 } else { operands },
+            channel_step: if is_channels_first { pixels } else { 1 },
+            plane_step: pixels * operands,
+        }
     }
 }
 
-/// The layout of one staged copy. Its offsets count operands.
-pub(super) struct Staged<'a> {
-    image: &'a Image,
+/// The layout of one packed copy. Its offsets count operands.
+pub(super) struct PackedWindows<'a> {
+    source: &'a ImageWindows,
     windows: Range<usize>,
-    channels: usize,
-    /// The size of a pixel, and of a plane.
-    pub pitch: usize,
-    pub plane: usize,
+    channels: Range<usize>,
+    pub pixel_step: usize,
+    pub channel_step: usize,
+    pub plane_step: usize,
 }
 
-/// Windows that lie on one line.
-pub(super) struct Stretch {
-    /// Where the first starts in a plane.
-    pub offset: usize,
-    pub len: usize,
-    /// The line, counting on through the images, and the first window's place in it.
-    pub line: usize,
-    pub column: usize,
-}
-
-impl Staged<'_> {
-    /// The offset from one window of a stretch to the next.
-    pub fn step(&self) -> isize {
-        (self.image.advance * self.pitch) as isize
+impl PackedWindows<'_> {
+    pub fn runs(&self) -> impl Iterator<Item = WindowRun> {
+        self.source.runs(self.windows.clone())
     }
 
-    /// The offset from the start of a window to the first channel of each tap.
-    pub fn tap(&self, tap: usize) -> usize {
-        tap / self.image.adjacent * self.plane + tap % self.image.adjacent * self.pitch
+    /// Where the first window of a run starts.
+    pub fn run_offset(&self, run: &WindowRun) -> usize {
+        run.first_pixel * self.pixel_step
     }
 
-    pub fn stretches(&self) -> impl Iterator<Item = Stretch> {
-        self.image
-            .stretches(self.windows.clone())
-            .map(|stretch| Stretch { offset: stretch.offset * self.pitch, ..stretch })
+    /// The offset from one window of a run to the next.
+    pub fn window_step(&self) -> usize {
+        self.source.window_pixels * self.pixel_step
     }
 
-    /// Lists the lines that [`Self::fill`] will read, but for those that the windows above did.
-    pub fn expect(&self, buffer: &Buffer, first: usize, ahead: &mut Prefetcher) {
-        let (image, [down, across]) = (self.image, self.image.slides);
-        let pixels = image.line.within(buffer).part(0..1, first..first + self.channels);
-        for stretch in self.stretches() {
-            let (number, line) = (stretch.line / image.windows[0], stretch.line % image.windows[0]);
-            let x = across.at(stretch.column, 0);
-            let count = (stretch.len * across.stride + across.size).min(image.line.shape[0]);
-            let fresh = if line == 0 { 0 } else { down.size.saturating_sub(down.stride) };
-            for y in (fresh..down.size).map(|tap| down.at(line, tap)) {
-                let offset = number as isize * image.strides[0]
-                    + y * image.strides[1]
-                    + x.max(0) * pixels.strides[0];
-                ahead.push(pixels.with_rows(RowRun { offset, stride: pixels.strides[0], count }));
+    /// The offset from the start of a window to the first channel of a tap.
+    pub fn tap_offset(&self, tap: usize) -> usize {
+        let adjacent = self.source.adjacent_taps;
+        tap / adjacent * self.plane_step + tap % adjacent * self.pixel_step
+    }
+
+    /// The packed channels of `count` pixels of an image that are `step` apart, from line `y` and
+    /// column `x` on.
+    #[inline]
+    fn pixels(
+        &self,
+        buffer: &Buffer,
+        image: usize,
+        [y, x]: [isize; 2],
+        step: usize,
+        count: usize,
+    ) -> Matrix {
+        let ImageWindows { first_line, image_stride, line_stride, .. } = *self.source;
+        let pixel_stride = first_line.strides[0];
+        let offset = image as isize * image_stride + y * line_stride + x * pixel_stride;
+        let first = first_line.within(buffer).part(0..1, self.channels.clone());
+        first.with_rows(RowRun { offset, stride: step as isize * pixel_stride, count })
+    }
+
+    /// Lists the lines that [`Self::pack`] will read, but for those that the windows above did.
+    pub fn prefetch(&self, buffer: &Buffer, prefetcher: &mut Prefetcher) {
+        let [down, across] = self.source.slides;
+        let width = self.source.first_line.shape[0];
+        for run in self.runs() {
+            let x = across.at(run.column, 0).max(0);
+            let count = width.min(run.len * across.stride + across.size);
+            let seen = if run.line == 0 { 0 } else { down.size.saturating_sub(down.stride) };
+            for tap in seen..down.size {
+                let y = down.at(run.line, tap);
+                prefetcher.push(self.pixels(buffer, run.image, [y, x], 1, count));
             }
         }
     }
 
-    /// Makes the copy, of the channels from `first`.
+    /// Makes the copy.
     ///
     /// # Safety
-    /// `buffer` holds the image, which has those channels, and `staging` has [`Image::room`].
-    pub unsafe fn fill<O: Operand>(
+    /// `buffer` holds the image, which has these windows and channels, and `packed` has
+    /// [`ImageWindows::packed_len`] operands.
+    pub unsafe fn pack<O: Operand>(
         &self,
         kernels: &Microkernels<O, f32>,
         buffer: &Buffer,
-        first: usize,
-        staging: *mut O,
+        packed: *mut O,
     ) {
-        let Self { image, channels, pitch, .. } = *self;
-        let [down, across] = image.slides;
-        let width = image.line.shape[0];
-        let pixels = image.line.within(buffer).part(0..width, first..first + channels);
-        let step = if image.adjacent > 1 { 1 } else { across.stride };
-        for stretch in self.stretches() {
-            let (number, line) = (stretch.line / image.windows[0], stretch.line % image.windows[0]);
-            let (count, mut to) =
-                (image.pixels(stretch.len, 1), staging.wrapping_add(stretch.offset));
-            for tap_row in 0..down.size {
-                let y = down.at(line, tap_row);
-                for tap in (0..across.size).step_by(image.adjacent) {
-                    let x = across.at(stretch.column, tap);
-                    let before = |edge: usize| {
-                        ((edge as isize - x).max(0) as usize).div_ceil(step).min(count)
-                    };
-                    let inside = if (0..image.height as isize).contains(&y) {
-                        before(0)..before(width)
-                    } else {
-                        0..0
-                    };
-                    let offset = number as isize * image.strides[0]
-                        + y * image.strides[1]
-                        + (x + (inside.start * step) as isize) * pixels.strides[0];
-                    let source = pixels.with_rows(RowRun {
-                        offset,
-                        stride: step as isize * pixels.strides[0],
-                        count: inside.len(),
-                    });
-                    // SAFETY: only pixels inside the image are read, and `count` are written.
+        let source = self.source;
+        let [down, across] = source.slides;
+        let width = source.first_line.shape[0];
+        let step = if source.adjacent_taps > 1 { 1 } else { across.stride };
+        let planes_in_row = across.size / source.adjacent_taps;
+        for run in self.runs() {
+            let count = source.plane_pixels(run.len, 1);
+            let first_plane = packed.wrapping_add(self.run_offset(&run));
+            for (place, tap) in (0..across.size).step_by(source.adjacent_taps).enumerate() {
+                let x = across.at(run.column, tap);
+                let columns = inside(x, step, count, width);
+                let x = x + (columns.start * step) as isize;
+                for tap_row in 0..down.size {
+                    let y = down.at(run.line, tap_row);
+                    let is_inside = (0..source.height as isize).contains(&y);
+                    let kept = if is_inside { columns.clone() } else { 0..0 };
+                    let pixels = self.pixels(buffer, run.image, [y, x], step, kept.len());
+                    let plane = tap_row * planes_in_row + place;
+                    let to = first_plane.wrapping_add(plane * self.plane_step);
+                    // SAFETY: only pixels inside the image are read, and the plane has `count`
+                    // pixels for this run.
                     unsafe {
-                        zero(to, inside.start * pitch);
-                        self.copy(kernels, number, &source, to.add(inside.start * pitch));
-                        zero(to.add(inside.end * pitch), (count - inside.end) * pitch);
+                        self.zero(to, 0..kept.start);
+                        self.copy(
+                            kernels,
+                            run.image,
+                            &pixels,
+                            to.add(kept.start * self.pixel_step),
+                        );
+                        self.zero(to, kept.end..count);
                     }
-                    to = to.wrapping_add(self.plane);
                 }
             }
         }
     }
 
-    /// Copies some `pixels` of image `number`.
+    /// Copies some `pixels` of an image into a plane.
     ///
     /// # Safety
-    /// They are in bounds, and `to` has room for them.
+    /// They are in bounds, and the plane has as many from `to` on.
     #[inline]
     unsafe fn copy<O: Operand>(
         &self,
         kernels: &Microkernels<O, f32>,
-        number: usize,
+        image: usize,
         pixels: &Matrix,
         to: *mut O,
     ) {
-        let pitch = self.pitch as isize;
-        if let Some(Partners { count, distance }) = self.image.partners {
-            let second = (number < count).then_some(distance as isize * self.image.strides[0]);
-            // SAFETY: the caller makes the same promise, and the partner has the same pixels.
-            unsafe { kernels.copy_terms(&Terms { first: *pixels, second }, to, pitch) }
-        } else {
+        let pixel_step = self.pixel_step as isize;
+        match self.source.packing {
             // SAFETY: the caller makes the same promise.
-            unsafe { kernels.copy_left(pixels, to, pitch) }
+            Packing::ChannelsLast { .. } => unsafe { kernels.copy_left(pixels, to, pixel_step) },
+            Packing::ChannelsFirst => {
+                let channels = Terms::from(pixels.transposed());
+                // SAFETY: the caller makes the same promise.
+                unsafe { kernels.copy_terms(&channels, to, self.channel_step as isize) }
+            }
+            Packing::PairedImages { pairs, distance } => {
+                let second =
+                    (image < pairs).then_some(distance as isize * self.source.image_stride);
+                // SAFETY: the caller makes the same promise, and the partner has the same pixels.
+                unsafe { kernels.copy_terms(&Terms { first: *pixels, second }, to, pixel_step) }
+            }
         }
     }
-}
 
-/// Spares the call to `memset` where there is no padding.
-#[inline]
-unsafe fn zero<O>(start: *mut O, len: usize) {
-    if len > 0 {
-        // SAFETY: the caller has room for them.
-        unsafe { start.write_bytes(0, len) }
+    /// Writes padding.
+    ///
+    /// # Safety
+    /// A plane has these `pixels`, counting from `start`.
+    #[inline]
+    unsafe fn zero<O>(&self, start: *mut O, pixels: Range<usize>) {
+        if pixels.is_empty() {
+            return;
+        }
+        let is_channels_first = matches!(self.source.packing, Packing::ChannelsFirst);
+        let rows = if is_channels_first { self.channels.len() } else { 1 };
+        for row in 0..rows {
+            let offset = row * self.channel_step + pixels.start * self.pixel_step;
+            // SAFETY: these are the caller's pixels, and zero bits are an operand.
+            unsafe { start.add(offset).write_bytes(0, pixels.len() * self.pixel_step) };
+        }
     }
 }

@@ -25,7 +25,7 @@ use rushlight_kernel::{Call, DType, Launch, Spec};
 use tile::Kernels;
 use windows::Windows;
 
-use crate::depthwise::Depthwise;
+use crate::conv::Depthwise;
 use crate::map::Epilogue;
 use crate::simd::{Isa, Level};
 use crate::staged;

@@ -198,10 +198,58 @@ fn a_few_rows_meet_every_column_of_a_linear_layer() {
     }
 }
 
+/// Images, groups, a group's input and output channels, height, width, window, stride, padding.
+type ConvSizes = [usize; 9];
+
+const CHANNELS_LAST: &[usize] = &[0, 2, 3, 1];
+const CHANNELS_FIRST: &[usize] = &[0, 1, 2, 3];
+
+/// Holds a convolution of inputs in this `order` of strides, and both its gradients, to direct sums.
+fn check_convolution(dtype: DType, order: &[usize], sizes: ConvSizes) {
+    let [n, groups, c, outputs, h, w, size, stride, padding] = sizes;
+    let [oh, ow] = [h, w].map(|len| (len + 2 * padding - size) / stride + 1);
+    let o = groups * outputs;
+    let x = Array::random(&[n, groups * c, h, w], order, 1).stored_as(dtype);
+    let weight = Array::random(&[o, c, size, size], CHANNELS_FIRST, 2).stored_as(dtype);
+    let grad = Array::random(&[n, o, oh, ow], order, 3).stored_as(dtype);
+    let [mut y, mut dx] = [&grad, &x].map(|array| Array::zeros(&array.layout.shape, CHANNELS_LAST));
+    let mut dw = Array::zeros(&weight.layout.shape, CHANNELS_FIRST);
+    Layout::contiguous(&[n, o, oh, ow, size, size]).for_each_index(|i| {
+        let [row, col] = [2, 3].map(|dim| (i[dim] * stride + i[dim + 2]).wrapping_sub(padding));
+        if row >= h || col >= w {
+            return;
+        }
+        let pixel = [i[0], i[1] / outputs * c, row, col];
+        let [first_x, first_dx] = [&x, &dx].map(|array| array.at(&pixel));
+        let first_tap = weight.at(&[i[1], 0, i[4], i[5]]);
+        let out = y.at(&i[..4]);
+        let slope = grad.values[grad.at(&i[..4])];
+        for channel in 0..c {
+            let value = x.values[first_x + channel * x.layout.strides[1] as usize];
+            let tap = first_tap + channel * size * size;
+            y.values[out] += value * weight.values[tap];
+            dx.values[first_dx + channel] += slope * weight.values[tap];
+            dw.values[tap] += slope * value;
+        }
+    });
+    let window =
+        Window { size: [size; 2], stride: [stride; 2], padding: [padding; 2], dilation: [1; 2] };
+    let conv = Conv { window, groups };
+    let backward_input = Named::ConvBackwardInput(conv, Map::identity(DType::F32));
+    check(&Op::Named(backward_input), &[&grad, &weight], &[&dx], &[]);
+    check(&Op::Named(Named::ConvBackwardWeight(conv)), &[&grad, &x], &[&dw], &[]);
+
+    let residual = Array::random(&y.layout.shape, CHANNELS_LAST, 3);
+    for function in [Unary::Relu, Unary::Abs] {
+        let pairs = y.values.iter().zip(&residual.values);
+        let values = pairs.map(|(y, residual)| function.on_float(y + residual)).collect();
+        let forward = Op::Named(Named::Conv(conv, add_then(function)));
+        check(&forward, &[&x, &weight, &residual], &[&Array { values, ..y.clone() }], &[(2, 0)]);
+    }
+}
+
 #[test]
 fn wide_convolutions_and_their_gradients_match_direct_sums() {
-    const CHANNELS_LAST: &[usize] = &[0, 2, 3, 1];
-    // Images, groups, a group's input and output channels, height, width, window, stride, padding.
     let cases = [
         (DType::F32, [2, 1, 70, 67, 7, 9, 3, 1, 1]),
         (DType::F32, [3, 1, 17, 34, 25, 23, 3, 1, 2]),
@@ -210,57 +258,38 @@ fn wide_convolutions_and_their_gradients_match_direct_sums() {
         (DType::F32, [1, 1, 3, 5, 3, 1400, 3, 1, 1]),
         (DType::F32, [2, 1, 66, 65, 11, 12, 3, 1, 1]),
         (DType::F32, [2, 1, 67, 40, 24, 23, 4, 2, 1]),
-        (DType::F32, [2, 19, 4, 4, 9, 10, 3, 1, 1]),
-        (DType::F32, [1, 9, 8, 8, 9, 7, 3, 2, 1]),
+        (DType::F32, [2, 1, 40, 70, 9, 10, 1, 1, 0]),
         (DType::BF16, [3, 1, 131, 35, 7, 6, 3, 2, 1]),
         (DType::BF16, [2, 2, 3, 17, 12, 40, 7, 2, 3]),
         (DType::BF16, [2, 1, 33, 48, 12, 15, 3, 1, 1]),
     ];
-    for (dtype, [n, groups, c, outputs, h, w, size, stride, padding]) in cases {
-        let [oh, ow] = [h, w].map(|len| (len + 2 * padding - size) / stride + 1);
-        let o = groups * outputs;
-        let x = Array::random(&[n, groups * c, h, w], CHANNELS_LAST, 1).stored_as(dtype);
-        let weight = Array::random(&[o, c, size, size], &[0, 1, 2, 3], 2).stored_as(dtype);
-        let grad = Array::random(&[n, o, oh, ow], CHANNELS_LAST, 3).stored_as(dtype);
-        let [mut y, mut dx, mut dw] =
-            [&grad, &x, &weight].map(|it| Array::zeros(&it.layout.shape, &it.layout.order()));
-        Layout::contiguous(&[n, o, oh, ow, size, size]).for_each_index(|i| {
-            let [row, col] = [2, 3].map(|dim| (i[dim] * stride + i[dim + 2]).wrapping_sub(padding));
-            if row < h && col < w {
-                let (out, pixel) = (y.at(&i[..4]), x.at(&[i[0], i[1] / outputs * c, row, col]));
-                for (pixel, tap) in (pixel..pixel + c)
-                    .zip((weight.at(&[i[1], 0, i[4], i[5]])..).step_by(size * size))
-                {
-                    y.values[out] += x.values[pixel] * weight.values[tap];
-                    dx.values[pixel] += grad.values[out] * weight.values[tap];
-                    dw.values[tap] += grad.values[out] * x.values[pixel];
-                }
-            }
-        });
-        let window = Window {
-            size: [size; 2],
-            stride: [stride; 2],
-            padding: [padding; 2],
-            dilation: [1; 2],
-        };
-        let (conv, identity) = (Conv { window, groups }, Map::identity(DType::F32));
-        check(&Op::Named(Named::ConvBackwardInput(conv, identity)), &[&grad, &weight], &[&dx], &[]);
-        check(&Op::Named(Named::ConvBackwardWeight(conv)), &[&grad, &x], &[&dw], &[]);
-        for function in [Unary::Relu, Unary::Abs] {
-            let values = y
-                .values
-                .iter()
-                .zip(&grad.values)
-                .map(|(y, residual)| function.on_float(y + residual));
-            let expected = Array { values: values.collect(), ..y.clone() };
-            check(
-                &Op::Named(Named::Conv(conv, add_then(function))),
-                &[&x, &weight, &Array { dtype: DType::F32, ..grad.clone() }],
-                &[&expected],
-                &[(2, 0)],
-            );
-        }
+    for (dtype, sizes) in cases {
+        check_convolution(dtype, CHANNELS_LAST, sizes);
     }
+}
+
+#[test]
+fn convolutions_of_narrow_groups_match_direct_sums() {
+    let cases = [
+        [2, 19, 4, 4, 9, 10, 3, 1, 1],
+        [1, 9, 8, 8, 9, 7, 3, 2, 1],
+        [3, 11, 2, 2, 20, 23, 5, 1, 2],
+        [2, 40, 1, 1, 33, 61, 3, 1, 1],
+        [1, 300, 1, 1, 15, 14, 5, 2, 2],
+        [1, 3, 1, 1, 9, 200, 7, 1, 5],
+        [2, 20, 1, 1, 13, 30, 4, 3, 1],
+    ];
+    for sizes in cases {
+        check_convolution(DType::F32, CHANNELS_LAST, sizes);
+        check_convolution(DType::F32, CHANNELS_FIRST, sizes);
+        check_convolution(DType::BF16, CHANNELS_LAST, sizes);
+    }
+}
+
+#[test]
+fn convolutions_of_colour_planes_match_direct_sums() {
+    check_convolution(DType::F32, CHANNELS_FIRST, [2, 1, 3, 16, 37, 130, 3, 2, 1]);
+    check_convolution(DType::F32, CHANNELS_FIRST, [2, 1, 4, 70, 20, 17, 7, 2, 3]);
 }
 
 #[test]

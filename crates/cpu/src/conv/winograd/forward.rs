@@ -5,310 +5,432 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use rushlight_kernel::{Buffer, Call, Launch, Result, Spec};
+use rushlight_kernel::{Buffer, Launch, Result, Spec};
 
+use super::points::{Points, PointsShape, TiledImage};
 use super::transform::{Grids, Transforms};
-use super::{CHANNELS, FEWEST_TILES, Phase, Points, transform_tiles};
-use crate::conv::filter::Filter;
-use crate::conv::image::{Image, Slide};
+use super::{BLOCK_CHANNELS, FEWEST_TILES, TapPhase};
+use crate::conv::correlation::{Channels, Correlation, IMAGE, WEIGHT};
+use crate::conv::filter::{Filter, FilterBlock, PackedForm};
+use crate::conv::image::ImageWindows;
 use crate::matmul::{
     CallBuffers, Microkernels, Part, Prefetcher, Prepacked, Prepacking, ProductEpilogue, Right, Sum,
 };
 use crate::scratch::Scratch;
-use crate::simd::MAX_LANES;
 use crate::{Level, pool};
 
 /// The tiles whose points exist at once. On Zen 4, ResNet's layers take the same time from 18 to 36.
-const BAND: usize = 36;
+const BATCH_TILES: usize = 36;
 /// The most tiles in a task, if their pixels must wait in the cache for another block. Each task
 /// transforms the weight anew, which then takes a thirtieth of its time.
-const TASK_TILES: usize = 6 * BAND;
+const TASK_TILES: usize = 6 * BATCH_TILES;
+/// The most tasks that a thread gets for the sake of balance alone, since each of them transforms
+/// the weight anew.
+const MOST_TASKS_PER_THREAD: usize = 4;
 
 pub(in crate::conv) struct Winograd {
     kernels: &'static Microkernels<f32>,
     transforms: &'static Transforms,
-    /// The pixels and taps of each phase. All have the same tiles.
-    phases: Vec<(Image, Filter)>,
-    blocks: Vec<Block>,
-    /// The output's height, width and channels.
-    size: [usize; 3],
+    /// All have the same tiles.
+    phases: Vec<PhaseFactors>,
+    blocks: Vec<DepthBlock>,
+    /// The most input channels in a block, in whole vectors.
+    block_channels: usize,
+    /// The output's height and width, and its channels.
+    windows: [usize; 2],
+    outputs: usize,
     /// The number of tasks that the tiles are shared between, for each block of output channels.
-    parts: usize,
-    /// The most input channels in a block.
-    depth: usize,
+    tile_shares: usize,
     prepacking: Option<Prepacking>,
-    finish: ProductEpilogue,
+    epilogue: ProductEpilogue,
+}
+
+/// The pixels and the taps of one phase.
+struct PhaseFactors {
+    image: TiledImage,
+    filter: Filter,
 }
 
 /// Some of the terms of each sum.
-struct Block {
+struct DepthBlock {
     phase: usize,
     channels: Range<usize>,
 }
 
+impl DepthBlock {
+    fn of_filter(&self, outputs: Range<usize>) -> FilterBlock {
+        FilterBlock { group: 0, inputs: self.channels.clone(), outputs }
+    }
+}
+
 impl Winograd {
-    /// The arguments are as for [`correlate`](crate::conv::forward::correlate).
-    pub fn new(
-        level: Level,
-        transforms: &'static Transforms,
-        (image, slides, windows): (&Spec, [Slide; 2], &[usize]),
-        weight: &Spec,
-        call: &Call,
-        finish: ProductEpilogue,
-    ) -> Self {
-        let phase = |phase: Phase| {
-            let taps = Spec { layout: phase.taps(&weight.layout), ..*weight };
-            (phase.tiles(image, transforms, windows), Filter::new(&taps, 1))
-        };
-        let phases: Vec<_> = Phase::all(slides).map(phase).collect();
-        let [outputs, inputs] = [1, 2].map(|dim| weight.layout.shape[dim]);
+    pub fn new(level: Level, transforms: &'static Transforms, correlation: &Correlation) -> Self {
         let kernels = f32::kernels(level);
-        let depth = kernels.padded(inputs.div_ceil(inputs.div_ceil(CHANNELS)));
+        let weight = &correlation.weight;
+        let windows = correlation.windows();
+        let factors = |phase: TapPhase| PhaseFactors {
+            image: phase.tiled(correlation.image(), transforms, windows),
+            filter: Filter::new(&Spec { layout: phase.taps(&weight.layout), ..*weight }),
+        };
+        let phases: Vec<_> = TapPhase::all(correlation.slides).map(factors).collect();
+
+        let Channels { inputs, outputs, .. } = correlation.channels();
+        let block_channels = kernels.padded(inputs.div_ceil(inputs.div_ceil(BLOCK_CHANNELS)));
         let mut blocks = Vec::new();
-        for first in (0..inputs).step_by(depth) {
-            let block = |phase| Block { phase, channels: first..inputs.min(first + depth) };
-            blocks.extend((0..phases.len()).map(block));
+        for first in (0..inputs).step_by(block_channels) {
+            for phase in 0..phases.len() {
+                blocks.push(DepthBlock {
+                    phase,
+                    channels: first..inputs.min(first + block_channels),
+                });
+            }
         }
 
-        let (tiles, across, threads) =
-            (phases[0].0.count(), outputs.div_ceil(CHANNELS), pool::threads());
-        // Each task transforms the weight anew, so only long ones are cut for balance alone.
-        let rounds =
-            if threads > 1 { (tiles * across / threads / TASK_TILES).clamp(1, 4) } else { 1 };
-        let least = if blocks.len() > 1 { tiles.div_ceil(TASK_TILES) } else { 1 };
-        let tasks = (least * across).next_multiple_of(threads).max(rounds * threads);
-        // The last number is negative to tell points from taps.
-        let key =
-            || [Filter::key(weight, [depth, kernels.width, transforms.tile]), [-1].into()].concat();
+        let tiles = phases[0].image.tiles.count();
+        let form = PackedForm::Points {
+            channels: block_channels,
+            width: kernels.width,
+            tile: transforms.tile,
+        };
         Self {
             kernels,
-            depth,
-            prepacking: Prepacking::new(call, 1, tiles, key),
             transforms,
+            tile_shares: tile_shares(tiles, outputs.div_ceil(BLOCK_CHANNELS), blocks.len()),
             phases,
             blocks,
-            size: [windows[0], windows[1], outputs],
-            parts: tasks.div_ceil(across).min(tiles.div_ceil(FEWEST_TILES)),
-            finish,
+            block_channels,
+            windows,
+            outputs,
+            prepacking: Prepacking::new(correlation.call, WEIGHT, tiles, || form.key(weight)),
+            epilogue: correlation.epilogue(level),
         }
     }
 
     /// The tiles, as they lie over the first phase.
-    fn tiles(&self) -> &Image {
-        &self.phases[0].0
+    fn tiles(&self) -> &ImageWindows {
+        &self.phases[0].image.tiles
+    }
+
+    fn output_blocks(&self) -> usize {
+        self.outputs.div_ceil(BLOCK_CHANNELS)
+    }
+
+    fn output_block(&self, number: usize) -> Range<usize> {
+        number * BLOCK_CHANNELS..self.outputs.min((number + 1) * BLOCK_CHANNELS)
+    }
+
+    /// The points of a block of the weight, for this many output channels.
+    fn weight_shape(&self, cols: usize) -> PointsShape {
+        let pitch = self.kernels.packed_len(1, cols);
+        PointsShape { side: self.transforms.side(), rows: self.block_channels, pitch }
+    }
+
+    /// The floats that the same block takes before it is transformed.
+    fn taps_len(&self, cols: usize) -> usize {
+        self.transforms.taps.pow(2) * self.block_channels * self.kernels.packed_len(1, cols)
+    }
+
+    /// Transforms some columns of a block of the weight, by way of a packed copy in `taps`. It
+    /// returns the first point's panels.
+    ///
+    /// # Safety
+    /// `weight` has that part. `taps` has [`Self::taps_len`] floats, and `points` those of
+    /// [`Self::weight_shape`].
+    unsafe fn transform_weight(
+        &self,
+        weight: &Buffer,
+        block: &DepthBlock,
+        cols: Range<usize>,
+        taps: *mut f32,
+        points: *mut f32,
+    ) -> Right<f32> {
+        let filter = &self.phases[block.phase].filter;
+        // SAFETY: the caller makes the same promise.
+        let packed =
+            unsafe { filter.pack(self.kernels, weight, &block.of_filter(cols.clone()), taps) };
+        // Each panel is one grid, whose cells hold all of a tap's rows.
+        let cell = block.channels.len() * packed.row_step as usize;
+        let down = self.transforms.taps * cell;
+        let from = Grids { start: taps, next: self.transforms.taps * down, down, across: cell };
+        let to = Grids { next: cell, ..self.weight_shape(cols.len()).at(points).grids(0) };
+        let panels = cols.len().div_ceil(self.kernels.width);
+        // SAFETY: both sides have this many panels, of whole vectors.
+        unsafe { (self.transforms.weight)(&from, &to, panels, cell) };
+        Right { start: points, row_step: packed.row_step, panel_step: cell as isize }
+    }
+
+    /// A piece for each block of depth, within each block of output channels.
+    ///
+    /// # Safety
+    /// The `inputs` are those that it was planned for.
+    unsafe fn prepacked(&self, inputs: &[&Buffer]) -> Result<Option<Arc<Prepacked<f32>>>> {
+        let Some(prepacking) = &self.prepacking else { return Ok(None) };
+        let taps = Scratch::new::<f32>(self.taps_len(BLOCK_CHANNELS))?;
+        let pieces = self.output_blocks() * self.blocks.len();
+        let piece_len = self.weight_shape(BLOCK_CHANNELS).floats();
+        Ok(prepacking.get(inputs, [pieces, piece_len], |piece, points| {
+            let block = &self.blocks[piece % self.blocks.len()];
+            let cols = self.output_block(piece / self.blocks.len());
+            // SAFETY: the part is in the weight, and no larger than the buffers allow.
+            unsafe { self.transform_weight(inputs[WEIGHT], block, cols, taps.pointer(), points) }
+        }))
+    }
+}
+
+/// The number of tasks to share `tiles` between, for each of `output_blocks`.
+fn tile_shares(tiles: usize, output_blocks: usize, depth_blocks: usize) -> usize {
+    let threads = pool::threads();
+    let long_tasks = tiles * output_blocks / threads / TASK_TILES;
+    let tasks_per_thread = if threads > 1 { long_tasks.clamp(1, MOST_TASKS_PER_THREAD) } else { 1 };
+    let fewest_shares = if depth_blocks > 1 { tiles.div_ceil(TASK_TILES) } else { 1 };
+    let tasks =
+        (fewest_shares * output_blocks).next_multiple_of(threads).max(tasks_per_thread * threads);
+    tasks.div_ceil(output_blocks).min(tiles.div_ceil(FEWEST_TILES))
+}
+
+impl Launch for Winograd {
+    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
+        // SAFETY: the caller makes the same promise.
+        let prepacked = unsafe { self.prepacked(inputs) }?;
+        let output_blocks = self.output_blocks();
+        pool::try_run(self.tile_shares * output_blocks, |number| {
+            let tiles = pool::split(self.tiles().count(), self.tile_shares, number / output_blocks);
+            let cols = self.output_block(number % output_blocks);
+            let buffers = CallBuffers { inputs, outputs };
+            let task = ForwardTask::new(self, buffers, prepacked.as_deref(), tiles, cols)?;
+            // SAFETY: the buffers match the specs, and each task writes its own part of them.
+            unsafe { task.run() }
+        })
+    }
+}
+
+/// Some tiles and output channels, and the scratch in which they are computed.
+struct ForwardTask<'a> {
+    plan: &'a Winograd,
+    buffers: CallBuffers<'a>,
+    prepacked: Option<&'a Prepacked<f32>>,
+    tiles: Range<usize>,
+    cols: Range<usize>,
+    /// One block of the weight, unless that is prepacked.
+    weight_points: *mut f32,
+    /// One batch of tiles, and its products with that block.
+    image_points: Points,
+    products: Points,
+    /// Where taps and pixels are packed before their transforms. The products later go there too.
+    packed: *mut f32,
+    /// The sums so far, as a grid of pixels for each tile: the top lines of all tiles, and so on down.
+    /// They are those of one batch if there is only one block, and otherwise of all.
+    sums: Grids,
+    _scratch: Scratch,
+}
+
+/// Pixels that follow one another on a line of the output.
+struct OutputRun {
+    part: Part,
+    /// The first one's tile, counted within its batch, and its line in that tile.
+    tile: usize,
+    line: usize,
+}
+
+impl<'a> ForwardTask<'a> {
+    fn new(
+        plan: &'a Winograd,
+        buffers: CallBuffers<'a>,
+        prepacked: Option<&'a Prepacked<f32>>,
+        tiles: Range<usize>,
+        cols: Range<usize>,
+    ) -> Result<Self> {
+        let weight_shape = plan.weight_shape(cols.len());
+        let PointsShape { side, pitch, .. } = weight_shape;
+        let batch_tiles = tiles.len().min(BATCH_TILES);
+        let image_shape = PointsShape { side, rows: batch_tiles, pitch: plan.block_channels };
+        let products_shape = PointsShape { side, rows: batch_tiles, pitch };
+        let pixels_len = plan.phases[0].image.packed_len(batch_tiles, plan.block_channels);
+        let summed_tiles = if plan.blocks.len() > 1 { tiles.len() } else { batch_tiles };
+        let tile = plan.transforms.tile;
+        let line_len = summed_tiles * tile * pitch;
+        let (scratch, [weight_points, sums, image_points, packed]) = Scratch::parts([
+            if prepacked.is_some() { 0 } else { weight_shape.floats() },
+            tile * line_len,
+            image_shape.floats(),
+            products_shape.floats().max(plan.taps_len(cols.len())).max(pixels_len),
+        ])?;
+        Ok(Self {
+            plan,
+            buffers,
+            prepacked,
+            tiles,
+            cols,
+            weight_points,
+            image_points: image_shape.at(image_points),
+            products: products_shape.at(packed),
+            packed,
+            sums: Grids { start: sums, next: tile * pitch, down: line_len, across: pitch },
+            _scratch: scratch,
+        })
     }
 
     /// # Safety
-    /// The operands are those that it was planned for, and nothing else uses this part of them.
-    unsafe fn task(
-        &self,
-        operands: CallBuffers,
-        prepacked: Option<&Prepacked<f32>>,
-        tiles: Range<usize>,
-        cols: Range<usize>,
-    ) -> Result<()> {
-        let Self { kernels, transforms, depth, .. } = *self;
-        let (tile, side) = (transforms.tile, transforms.side());
-        let pitch = kernels.packed_len(1, cols.len());
-        let band_len = tiles.len().min(BAND);
-        let keeps_all = self.blocks.len() > 1;
-        let held = if keeps_all { tiles.len() } else { band_len };
-        let (_scratch, [weights, pixels, lefts, staging]) = Scratch::parts::<f32, 4>([
-            if prepacked.is_some() { 0 } else { Points::len(side, depth, pitch) },
-            tile * tile * held * pitch,
-            Points::len(side, band_len, depth),
-            // The weight and the image are staged where the sums will later go.
-            Points::len(side, band_len, pitch)
-                .max(transforms.taps.pow(2) * depth * pitch)
-                .max(self.tiles().room(band_len, depth) + MAX_LANES),
-        ])?;
-        let lefts = Points::new(lefts, side, band_len, depth);
-        let sums = Points::new(staging, side, band_len, pitch);
-        let mut finishing = self.finish.start(operands);
-
-        for (number, block) in self.blocks.iter().enumerate() {
-            let next_block = self.blocks.get(number + 1);
-            let right = match prepacked {
-                Some(packed) => packed.pieces[cols.start / CHANNELS * self.blocks.len() + number],
-                // SAFETY: the block is in the weight, and has the room taken above.
+    /// The buffers are those that it was planned for, and nothing else uses this part of them.
+    unsafe fn run(&self) -> Result<()> {
+        let plan = self.plan;
+        for (number, block) in plan.blocks.iter().enumerate() {
+            let weight = match self.prepacked {
+                Some(packed) => {
+                    packed.pieces[self.cols.start / BLOCK_CHANNELS * plan.blocks.len() + number]
+                }
+                // SAFETY: the block is in the weight, and `new` sized the scratch for it.
                 None => unsafe {
-                    self.pack_weight(operands.inputs[1], block, &cols, staging, weights)
+                    let weight = self.buffers.inputs[WEIGHT];
+                    plan.transform_weight(
+                        weight,
+                        block,
+                        self.cols.clone(),
+                        self.packed,
+                        self.weight_points,
+                    )
                 },
             };
-            let weights = Points::new(right.start.cast_mut(), side, depth, pitch);
-            for start in tiles.clone().step_by(BAND) {
-                let band = start..tiles.end.min(start + BAND);
-                let image = (&self.phases[block.phase].0, operands.inputs[0]);
-                let part = [band.clone(), block.channels.clone()];
-                // SAFETY: the tiles and channels are in the image, and have the room taken above.
-                unsafe {
-                    transform_tiles(kernels, image, part, transforms.image, (staging, lefts))
-                };
-
-                let ahead = &mut Prefetcher::new();
-                match next_block {
-                    None => self
-                        .lines(band.clone(), &cols)
-                        .for_each(|(part, _)| finishing.prefetch(&part, false, ahead)),
-                    Some(next) if prepacked.is_none() => {
-                        let part = [next.channels.clone(), cols.clone()];
-                        if let Some(memory) =
-                            self.phases[next.phase].1.memory(operands.inputs[1], 0, part)
-                        {
-                            ahead.push_share(
-                                memory,
-                                [(start - tiles.start) / BAND, tiles.len().div_ceil(BAND)],
-                            );
-                        }
-                    }
-                    Some(_) => {}
-                }
-                if band.end < tiles.end {
-                    self.expect_band(operands, block, band.end..tiles.end, ahead);
-                } else if let Some(next) = next_block {
-                    self.expect_band(operands, next, tiles.clone(), ahead);
-                }
-
-                let size = [band.len(), cols.len(), block.channels.len()];
-                for point in 0..transforms.points() {
-                    let left = lefts.point(point).as_left();
-                    let right = Right { start: weights.point(point).start, ..right };
-                    // SAFETY: each point has room for a band, and both sides have been written.
-                    unsafe { kernels.product(left, &right, sums.point(point), size, false, ahead) };
-                }
-
-                // The top lines of all tiles come first, and so on down.
-                let (next, down) = (tile * pitch, tile * held * pitch);
-                let first =
-                    pixels.wrapping_add(if keeps_all { (start - tiles.start) * next } else { 0 });
-                let output = if number == 0 { transforms.output } else { transforms.add_output };
-                let grids = Grids { start: first, next, down, across: pitch };
-                // SAFETY: both have a grid for each tile of the band, of whole vectors.
-                unsafe { output(&sums.grids(0), &grids, [band.len(), cols.len()]) };
-                if next_block.is_none() {
-                    for (part, [tile, line]) in self.lines(band, &cols) {
-                        let sums = first.wrapping_add(tile * next + line * down);
-                        // SAFETY: these pixels are the task's, and their sums are complete.
-                        unsafe { finishing.apply(kernels, &part, sums, pitch) }?;
-                    }
+            for first in self.tiles.clone().step_by(BATCH_TILES) {
+                let batch = self.batch_from(first);
+                let mut prefetcher = Prefetcher::new();
+                self.prefetch_after(number, &batch, &mut prefetcher);
+                // SAFETY: the caller vouches for the buffers, and these are the block's points.
+                unsafe { self.add_block(number, &weight, batch.clone(), &mut prefetcher) };
+                if number + 1 == plan.blocks.len() {
+                    // SAFETY: these tiles are the task's, and their sums are complete.
+                    unsafe { self.store(batch) }?;
                 }
             }
         }
         Ok(())
     }
 
-    /// Lists a block's pixels under the first band of `tiles`.
-    fn expect_band(
+    fn batch_from(&self, first: usize) -> Range<usize> {
+        first..self.tiles.end.min(first + BATCH_TILES)
+    }
+
+    fn sums_of(&self, batch: &Range<usize>) -> Grids {
+        let before = if self.plan.blocks.len() > 1 { batch.start - self.tiles.start } else { 0 };
+        Grids { start: self.sums.start.wrapping_add(before * self.sums.next), ..self.sums }
+    }
+
+    /// Adds the terms of block `number` to the sums of a batch.
+    ///
+    /// # Safety
+    /// As [`Self::run`], and `weight` is the first of that block's points.
+    unsafe fn add_block(
         &self,
-        operands: CallBuffers,
-        block: &Block,
-        tiles: Range<usize>,
-        ahead: &mut Prefetcher,
+        number: usize,
+        weight: &Right<f32>,
+        batch: Range<usize>,
+        prefetcher: &mut Prefetcher,
     ) {
-        let band = tiles.start..tiles.end.min(tiles.start + BAND);
-        let staged = self.phases[block.phase].0.staged(band, block.channels.len());
-        staged.expect(operands.inputs[0], block.channels.start, ahead);
-    }
+        let Winograd { kernels, transforms, .. } = *self.plan;
+        let DepthBlock { phase, channels } = &self.plan.blocks[number];
+        let image = &self.plan.phases[*phase].image;
+        let buffer = self.buffers.inputs[IMAGE];
+        // SAFETY: the tiles and channels are in the image, and `new` sized the scratch for them.
+        unsafe {
+            image.transform(
+                kernels,
+                buffer,
+                batch.clone(),
+                channels.clone(),
+                self.packed,
+                self.image_points,
+            )
+        };
 
-    /// Transforms some columns of a block of the weight into packed points, and returns the first
-    /// point's panels.
-    ///
-    /// # Safety
-    /// `weight` has that part. `staging` has room for its taps, and `points` for its points.
-    unsafe fn pack_weight(
-        &self,
-        weight: &Buffer,
-        block: &Block,
-        cols: &Range<usize>,
-        staging: *mut f32,
-        points: *mut f32,
-    ) -> Right<f32> {
-        let (filter, part) = (&self.phases[block.phase].1, [block.channels.clone(), cols.clone()]);
-        let (rows, cols) = (block.channels.len(), cols.len());
-        let points = Points::new(
-            points,
-            self.transforms.side(),
-            self.depth,
-            self.kernels.packed_len(1, cols),
-        );
-        // SAFETY: the caller makes the same promise.
-        let taps = unsafe { filter.pack(self.kernels, weight, 0, part, staging) };
-        let panel = rows * taps.row_step as usize;
-        let down = self.transforms.taps * panel;
-        let next = self.transforms.taps * down;
-        let from = Grids { start: taps.start.cast_mut(), next, down, across: panel };
-        let to = Grids { next: panel, ..points.grids(0) };
-        // SAFETY: both sides have this many panels, of whole vectors.
-        unsafe { (self.transforms.weight)(&from, &to, [cols.div_ceil(self.kernels.width), panel]) };
-        Right { start: to.start, row_step: taps.row_step, panel_step: panel as isize }
-    }
-
-    /// A piece for each block, within each block of output channels.
-    ///
-    /// # Safety
-    /// The `inputs` are those that it was planned for.
-    unsafe fn prepacked(&self, inputs: &[&Buffer]) -> Result<Option<Arc<Prepacked<f32>>>> {
-        let Some(prepacking) = &self.prepacking else { return Ok(None) };
-        let (outputs, depth) = (self.size[2], self.depth);
-        let (blocks, pitch) = (self.blocks.len(), self.kernels.packed_len(1, CHANNELS));
-        let taps = self.transforms.taps.pow(2);
-        let (_scratch, [staging]) = Scratch::parts::<f32, 1>([taps * depth * pitch])?;
-        let size = [
-            outputs.div_ceil(CHANNELS) * blocks,
-            Points::len(self.transforms.side(), depth, pitch),
-        ];
-        Ok(prepacking.get(inputs, size, |piece, points| {
-            let (block, col) = (&self.blocks[piece % blocks], piece / blocks * CHANNELS);
-            let cols = col..outputs.min(col + CHANNELS);
-            // SAFETY: the part is in the weight, and no larger than the buffers allow.
-            unsafe { self.pack_weight(inputs[1], block, &cols, staging, points) }
-        }))
-    }
-
-    /// The runs of pixels in some tiles, without those that overhang the output. With each comes
-    /// its first tile, counted within `tiles`, and its line in that tile.
-    fn lines(
-        &self,
-        tiles: Range<usize>,
-        cols: &Range<usize>,
-    ) -> impl Iterator<Item = (Part, [usize; 2])> {
-        let ([height, width, _], lines, mut tile) = (self.size, self.tiles().windows[0], 0);
-        let side = self.transforms.tile;
-        self.tiles().stretches(tiles).flat_map(move |stretch| {
-            let (image, top, left) =
-                (stretch.line / lines, stretch.line % lines * side, side * stretch.column);
-            tile += stretch.len;
-            (top..height.min(top + side)).map(move |y| {
-                let line = (image * height + y) * width;
-                let rows = line + left..line + width.min(left + side * stretch.len);
-                (
-                    Part { batch: 0, block: 0, rows, cols: cols.clone() },
-                    [tile - stretch.len, y - top],
-                )
-            })
-        })
-    }
-}
-
-impl Launch for Winograd {
-    unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
-        let (channels, across) = (self.size[2], self.size[2].div_ceil(CHANNELS));
-        // SAFETY: the caller makes the same promise.
-        let prepacked = unsafe { self.prepacked(inputs) }?;
-        pool::try_run(self.parts * across, |task| {
-            let (tiles, first) = (
-                pool::split(self.tiles().count(), self.parts, task / across),
-                task % across * CHANNELS,
-            );
-            // SAFETY: the buffers match the specs, and each task writes its own part of them.
+        let weight_points = self.plan.weight_shape(self.cols.len()).at(weight.start.cast_mut());
+        let size = [batch.len(), self.cols.len(), channels.len()];
+        for point in 0..transforms.points() {
+            let left = self.image_points.matrix(point).as_left();
+            let right = Right { start: weight_points.matrix(point).start, ..*weight };
+            // SAFETY: each point has a row for each tile, and both sides have been written.
             unsafe {
-                self.task(
-                    CallBuffers { inputs, outputs },
-                    prepacked.as_deref(),
-                    tiles,
-                    first..channels.min(first + CHANNELS),
-                )
+                kernels.product(left, &right, self.products.matrix(point), size, false, prefetcher)
+            };
+        }
+
+        let to_pixels = if number == 0 { transforms.output } else { transforms.add_output };
+        // SAFETY: both have a grid for each tile of the batch, of whole vectors.
+        unsafe {
+            to_pixels(&self.products.grids(0), &self.sums_of(&batch), batch.len(), self.cols.len())
+        };
+    }
+
+    /// # Safety
+    /// As [`Self::run`], and the batch's sums are complete.
+    unsafe fn store(&self, batch: Range<usize>) -> Result<()> {
+        let mut epilogue = self.plan.epilogue.start(self.buffers);
+        let sums = self.sums_of(&batch);
+        for OutputRun { part, tile, line } in self.output_runs(batch) {
+            let first = sums.start.wrapping_add(tile * sums.next + line * sums.down);
+            // SAFETY: these pixels are the task's, and each has its sums.
+            unsafe { epilogue.apply(self.plan.kernels, &part, first, sums.across) }?;
+        }
+        Ok(())
+    }
+
+    /// Lists the memory that is needed once a batch has been multiplied by block `number`.
+    fn prefetch_after(&self, number: usize, batch: &Range<usize>, prefetcher: &mut Prefetcher) {
+        let Winograd { phases, blocks, .. } = self.plan;
+        let inputs = self.buffers.inputs;
+        let next_block = blocks.get(number + 1);
+        match next_block {
+            None => {
+                let epilogue = self.plan.epilogue.start(self.buffers);
+                for run in self.output_runs(batch.clone()) {
+                    epilogue.prefetch(&run.part, false, prefetcher);
+                }
             }
+            Some(next) if self.prepacked.is_none() => {
+                let filter = &phases[next.phase].filter;
+                if let Some(memory) =
+                    filter.memory(inputs[WEIGHT], &next.of_filter(self.cols.clone()))
+                {
+                    let share = (batch.start - self.tiles.start) / BATCH_TILES;
+                    prefetcher.push_share(memory, [share, self.tiles.len().div_ceil(BATCH_TILES)]);
+                }
+            }
+            Some(_) => {}
+        }
+        let mut prefetch_pixels = |block: &DepthBlock, first_tile: usize| {
+            let image = &phases[block.phase].image;
+            image.prefetch(
+                inputs[IMAGE],
+                self.batch_from(first_tile),
+                block.channels.clone(),
+                prefetcher,
+            );
+        };
+        if batch.end < self.tiles.end {
+            prefetch_pixels(&blocks[number], batch.end);
+        } else if let Some(next) = next_block {
+            prefetch_pixels(next, self.tiles.start);
+        }
+    }
+
+    /// The pixels of a batch, without those that overhang the output.
+    fn output_runs(&self, batch: Range<usize>) -> impl Iterator<Item = OutputRun> {
+        let [height, width] = self.plan.windows;
+        let side = self.plan.transforms.tile;
+        let mut tiles_before = 0;
+        self.plan.tiles().runs(batch).flat_map(move |run| {
+            let tile = tiles_before;
+            tiles_before += run.len;
+            let top = run.line * side;
+            let columns = run.column * side..width.min((run.column + run.len) * side);
+            (0..side.min(height - top)).map(move |line| {
+                let before = (run.image * height + top + line) * width;
+                let rows = before + columns.start..before + columns.end;
+                OutputRun {
+                    part: Part { batch: 0, block: 0, rows, cols: self.cols.clone() },
+                    tile,
+                    line,
+                }
+            })
         })
     }
 }

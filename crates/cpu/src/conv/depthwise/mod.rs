@@ -1,0 +1,31 @@
+//! Convolutions with one channel to a group. There is no sum over channels, and so no use for the
+//! matmul's microkernel: each lane of a vector is one channel's own convolution.
+//!
+//! Groups of `g` channels, where a vector holds whole groups, are the sum of `g` such convolutions.
+//! In *pass* `p`, input channel `c` gives its share of output channel `c ^ p`, which is in its own
+//! group. So lanes are permuted once for each pass, and not for each tap.
+//!
+//! Bytes go the same way, as floats: their sums are small enough to be exact.
+
+mod filter;
+mod forward;
+mod kernels;
+mod lookahead;
+mod source;
+mod strips;
+mod weight;
+
+pub(crate) use forward::Depthwise;
+pub(super) use weight::DepthwiseGradient;
+
+use super::correlation::Channels;
+use crate::Level;
+use crate::simd::{HAS_VECTORS, Vector, with_vector};
+
+/// Whether there are several groups, each with as many inputs as outputs, and a whole number of
+/// them fill a vector. A group that fills one alone is quicker as a product of its own.
+fn suits(level: Level, channels: Channels) -> bool {
+    let Channels { groups, inputs, outputs } = channels;
+    let lanes = with_vector!(level, V => V::LANES);
+    HAS_VECTORS && groups > 1 && inputs == outputs && inputs < lanes && inputs.is_power_of_two()
+}
