@@ -8,9 +8,15 @@ use smallvec::SmallVec;
 
 use super::BLOCK_ROWS;
 
-/// Sizes and strides, innermost first, merged where they step evenly.
+/// Dimensions, innermost first, merged where they step evenly.
 #[derive(Clone, Default)]
-pub(crate) struct Axis(SmallVec<[(usize, isize); 3]>);
+pub(crate) struct Axis(SmallVec<[Dimension; 3]>);
+
+#[derive(Clone, Copy)]
+struct Dimension {
+    size: usize,
+    stride: isize,
+}
 
 /// Evenly spaced rows. The distances are in elements.
 #[derive(Clone, Copy)]
@@ -27,8 +33,8 @@ impl Axis {
         let mut merged = Self::default();
         for (size, stride) in dims.rev().filter(|&(size, _)| size != 1) {
             match merged.0.last_mut() {
-                Some(inner) if inner.0 as isize * inner.1 == stride => inner.0 *= size,
-                _ => merged.0.push((size, stride)),
+                Some(inner) if inner.size as isize * inner.stride == stride => inner.size *= size,
+                _ => merged.0.push(Dimension { size, stride }),
             }
         }
         merged
@@ -42,7 +48,11 @@ impl Axis {
 
     /// The distance between all neighbours, if there is just one.
     pub fn stride(&self) -> Option<isize> {
-        (self.0.len() <= 1).then(|| self.0.first().map_or(1, |dim| dim.1))
+        match self.0[..] {
+            [] => Some(1),
+            [only] => Some(only.stride),
+            _ => None,
+        }
     }
 
     /// How far element `index` is from the first.
@@ -50,27 +60,34 @@ impl Axis {
     pub fn offset(&self, mut index: usize) -> isize {
         let Some((outermost, inner)) = self.0.split_last() else { return 0 };
         let mut offset = 0;
-        for &(size, stride) in inner {
+        for &Dimension { size, stride } in inner {
             offset += (index % size) as isize * stride;
             index /= size;
         }
-        offset + index as isize * outermost.1
+        offset + index as isize * outermost.stride
     }
 
-    /// Cuts `range` into evenly spaced runs, and gives each one's offset, stride and length.
+    /// Cuts `range` into evenly spaced runs.
     #[inline]
     pub fn runs(&self, mut range: Range<usize>) -> impl Iterator<Item = RowRun> {
-        let (size, stride) = self.0.first().copied().unwrap_or((1, 1));
+        let Dimension { size, stride } =
+            self.0.first().copied().unwrap_or(Dimension { size: 1, stride: 1 });
         core::iter::from_fn(move || {
-            let start = range.clone().next()?;
-            let left = if self.0.len() > 1 { size - start % size } else { usize::MAX };
-            range.start += left.min(range.len());
-            Some(RowRun { offset: self.offset(start), stride, count: range.start - start })
+            if range.is_empty() {
+                return None;
+            }
+            let mut count = range.len();
+            if self.0.len() > 1 {
+                count = count.min(size - range.start % size);
+            }
+            let offset = self.offset(range.start);
+            range.start += count;
+            Some(RowRun { offset, stride, count })
         })
     }
 }
 
-/// Room for a pointer to each row of a band.
+/// A pointer to each row of a block, on the stack.
 pub(crate) struct RowPointers<T> {
     pointers: [MaybeUninit<*mut T>; BLOCK_ROWS],
     len: usize,
@@ -87,7 +104,8 @@ impl<T> RowPointers<T> {
     pub fn add(&mut self, first: *const T, step: isize, count: usize) -> &[*mut T] {
         let mut next = first.cast_mut();
         for row in &mut self.pointers[self.len..][..count] {
-            next = row.write(next).wrapping_offset(step);
+            row.write(next);
+            next = next.wrapping_offset(step);
         }
         self.len += count;
         self.all()

@@ -1,14 +1,14 @@
 //! The microkernel's registers of f64.
 
 use super::register::Array;
-use super::{Microkernels, pack};
+use super::{Microkernels, copy};
 use crate::simd::portable::Portable;
 use crate::simd::{Isa, Level, Vector};
 
 pub(super) fn kernels(level: Level) -> &'static Microkernels<f64> {
     type Plain = Array<f64, { Portable::LANES.next_multiple_of(2) }>;
     match level.isa() {
-        Isa::Portable => &const { Microkernels::narrow::<Plain>(pack::each::<f64, f64>) },
+        Isa::Portable => &const { Microkernels::narrow::<Plain>(copy::each::<f64, f64>) },
         #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
         Isa::Neon => &const { vectors::kernels::<vectors::Doubles2>() },
         #[cfg(target_arch = "x86_64")]
@@ -30,23 +30,23 @@ mod vectors {
     use rushlight_kernel::DType;
 
     use crate::matmul::register::Register;
-    use crate::matmul::{Matrix, Microkernels, Terms, pack};
+    use crate::matmul::{Matrix, Microkernels, Terms, copy};
     use crate::simd::{self, Float, Vector, intrinsics};
 
     pub const fn kernels<R: Register<Sum = f64>>() -> Microkernels<f64> {
-        Microkernels::wide::<R>(pack::<R::Vector>, pack::<R::Vector>)
+        Microkernels::wide::<R>(copy_doubles::<R::Vector>, copy_doubles::<R::Vector>)
     }
 
-    unsafe fn pack<V: Vector>(source: &Terms, to: *mut f64, pitch: isize) {
+    unsafe fn copy_doubles<V: Vector>(source: &Terms, to: *mut f64, pitch: isize) {
         let Matrix { start, shape: [rows, cols], strides: [down, _], .. } = source.first;
         let floats =
             Matrix { start, dtype: DType::F32, shape: [rows, 2 * cols], strides: [2 * down, 1] };
-        // SAFETY: the caller makes the promises of `Microkernels::copy`; both views have the same bytes.
+        // SAFETY: the caller makes the promises of `CopyFn`; both views have the same bytes.
         unsafe {
             if source.first.is_row_major() {
-                pack::floats::<V>(&floats.into(), to.cast(), 2 * pitch);
+                copy::floats::<V>(&floats.into(), to.cast(), 2 * pitch);
             } else {
-                pack::each::<f64, f64>(source, to, pitch);
+                copy::each::<f64, f64>(source, to, pitch);
             }
         }
     }

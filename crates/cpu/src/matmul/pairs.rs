@@ -9,9 +9,11 @@
 use half::bf16;
 use rushlight_kernel::DType;
 
-use super::pack::{self, Load, Terms, by_rows, by_squares, one_by_one};
+use super::copy::{
+    self, Load, by_rows, by_squares, has_long_rows, is_worth_transposing, one_by_one,
+};
 use super::register::MultiplyAdd;
-use super::{Microkernels, Operand};
+use super::{Matrix, Microkernels, Operand, Terms};
 use crate::simd::{Float, Isa, Level, Vector, round_to_upper, vectorized};
 
 /// Two terms of a sum. It may lie wherever a bf16 does.
@@ -49,7 +51,7 @@ trait DotProduct {
 }
 
 const fn kernels<D: DotProduct>() -> Microkernels<Pair, f32> {
-    Microkernels::wide::<OnPairs<D>>(pack::<D::Vector>, pack::floats::<D::Vector>)
+    Microkernels::wide::<OnPairs<D>>(copy_pairs::<D::Vector>, copy::floats::<D::Vector>)
 }
 
 struct OnPairs<D>(D);
@@ -199,40 +201,37 @@ impl Term for f32 {
     }
 }
 
-unsafe fn pack<V: Vector>(source: &Terms, to: *mut Pair, pitch: isize) {
-    // SAFETY: the caller makes the promises of `Microkernels::copy`.
+/// The [`CopyFn`](copy::CopyFn) to pairs.
+unsafe fn copy_pairs<V: Vector>(source: &Terms, to: *mut Pair, pitch: isize) {
+    // SAFETY: the caller makes the promises of `CopyFn`.
     unsafe {
         match source.first.dtype {
-            DType::BF16 => pack_from::<V, bf16>(source, to, pitch),
-            DType::F32 => pack_from::<V, f32>(source, to, pitch),
+            DType::BF16 => copy_from::<V, bf16>(source, to, pitch),
+            DType::F32 => copy_from::<V, f32>(source, to, pitch),
             dtype => unreachable!("{dtype} is not multiplied in pairs"),
         }
     }
 }
 
-unsafe fn pack_from<V: Vector, F: Term>(source: &Terms, to: *mut Pair, pitch: isize) {
+unsafe fn copy_from<V: Vector, F: Term>(source: &Terms, to: *mut Pair, pitch: isize) {
     let Terms { first, second } = *source;
     let [down, across] = first.strides;
-    let is_paired = second == Some(1);
-    let is_long = first.has_long_rows(pitch);
-    // SAFETY: each load and store stops at the edge of the matrix, and a pair is as large as an f32.
+    // The two terms of each pair are adjacent, and so are the pairs.
+    let rows_are_pairs = second == Some(1) && across == 2;
+    let columns_are_pairs = second == Some(1) && down == 2;
+    let is_long = has_long_rows(&first, pitch);
+    let can_transpose = is_worth_transposing(&first);
+    // SAFETY: the caller makes the promises of `CopyFn`, and a pair is as large as an f32.
     vectorized!(V, unsafe {
-        if is_paired && across == 2 && F::IS_BF16 && is_long {
-            by_rows::<V, F>(&first, AsTheyLie, to.cast(), pitch);
-        } else if is_paired && across == 2 && is_long {
-            let terms = 2 * first.shape[1];
-            for row in 0..first.shape[0] {
-                let to = to.offset(row as isize * pitch).cast::<bf16>();
-                for at in (0..terms).step_by(V::LANES) {
-                    let values: V = F::load_up_to(first.at::<F>(row, 0).add(at), terms - at);
-                    bf16::store_up_to(values, to.add(at), terms - at);
-                }
-            }
+        if rows_are_pairs && is_long && F::IS_BF16 {
+            by_rows::<V, F>(&first, AdjacentPairs, to.cast(), pitch);
+        } else if rows_are_pairs && is_long {
+            round_rows::<V, F>(&first, to, pitch);
         } else if across == 1 && is_long {
             by_rows::<V, F>(&first, Interleave { second }, to.cast(), pitch);
-        } else if is_paired && down == 2 && F::IS_BF16 && first.is_worth_transposing() {
-            by_squares::<V, F>(&first, AsTheyLie, to.cast(), pitch);
-        } else if down == 1 && first.is_worth_transposing() {
+        } else if columns_are_pairs && can_transpose && F::IS_BF16 {
+            by_squares::<V, F>(&first, AdjacentPairs, to.cast(), pitch);
+        } else if down == 1 && can_transpose {
             by_squares::<V, F>(&first, Interleave { second }, to.cast(), pitch);
         } else if let Some(apart) = second {
             let pair = |at: *const F| Pair([(*at).rounded(), (*at.offset(apart)).rounded()]);
@@ -243,11 +242,30 @@ unsafe fn pack_from<V: Vector, F: Term>(source: &Terms, to: *mut Pair, pitch: is
     })
 }
 
+/// Rounds terms that are in the order of their pairs already.
+///
+/// # Safety
+/// As [`CopyFn`](copy::CopyFn), where each element of `first` is followed by its second term.
+#[inline(always)]
+unsafe fn round_rows<V: Vector, F: Term>(first: &Matrix, to: *mut Pair, pitch: isize) {
+    let terms = Pair::TERMS * first.shape[1];
+    for row in 0..first.shape[0] {
+        let from = first.at::<F>(row, 0);
+        let to = to.wrapping_offset(row as isize * pitch).cast::<bf16>();
+        for at in (0..terms).step_by(V::LANES) {
+            // SAFETY: the load stops at the end of the row.
+            let values: V = unsafe { F::load_up_to(from.add(at), terms - at) };
+            // SAFETY: so does the store.
+            unsafe { bf16::store_up_to(values, to.add(at), terms - at) };
+        }
+    }
+}
+
 /// Loads bf16 that are in pairs already.
 #[derive(Clone, Copy)]
-struct AsTheyLie;
+struct AdjacentPairs;
 
-impl<F> Load<F> for AsTheyLie {
+impl<F> Load<F> for AdjacentPairs {
     #[inline(always)]
     unsafe fn load<V: Vector>(self, from: *const F, count: usize) -> V {
         // SAFETY: the caller vouches for `count` pairs, and these loads need no alignment.

@@ -48,7 +48,8 @@ impl Prepacking {
         rows: usize,
         key: impl FnOnce() -> Vec<isize>,
     ) -> Option<Self> {
-        (Self::is_frozen(call, input) && rows <= MOST_ROWS).then(|| Self { input, key: key() })
+        let is_worthwhile = Self::is_frozen(call, input) && rows <= MOST_ROWS;
+        is_worthwhile.then(|| Self { input, key: key() })
     }
 
     /// Whether `input` of `call` is a weight that could be kept packed.
@@ -58,7 +59,7 @@ impl Prepacking {
     }
 
     /// The weight as `count` pieces, if it has been packed or now is. `pack` is given the number
-    /// of a piece, and room for `len` elements.
+    /// of a piece, and a buffer of `len` elements.
     pub fn get<T: 'static>(
         &self,
         inputs: &[&Buffer],
@@ -68,8 +69,8 @@ impl Prepacking {
         inputs[self.input].derived(&self.key, || {
             let stride = (len * size_of::<T>()).next_multiple_of(ALIGNMENT);
             let memory = PackedMemory::allocate(count.checked_mul(stride)?)?;
-            let room = |piece: usize| memory.start::<u8>().wrapping_add(piece * stride).cast();
-            let pieces = (0..count).map(|piece| pack(piece, room(piece))).collect();
+            let buffer = |piece: usize| memory.start::<u8>().wrapping_add(piece * stride).cast();
+            let pieces = (0..count).map(|piece| pack(piece, buffer(piece))).collect();
             Some(Prepacked { pieces, _memory: memory })
         })
     }

@@ -4,7 +4,7 @@ use core::array::from_fn;
 
 use rushlight_kernel::DType;
 
-use super::{Microkernels, doubles};
+use super::{Matrix, Microkernels, doubles};
 use crate::simd::portable::Portable;
 use crate::simd::{Float, Level, Vector, with_vector};
 
@@ -19,6 +19,12 @@ pub(crate) trait Operand: Copy + Send + Sync + 'static {
     fn steps(terms: usize) -> usize {
         terms.div_ceil(Self::TERMS)
     }
+
+    /// Whether the rows of a right side are operands as they lie.
+    #[inline]
+    fn can_read_in_place(right: &Matrix) -> bool {
+        Self::TERMS == 1 && right.dtype == Self::TERM && right.is_row_major()
+    }
 }
 
 /// A type in which products are summed. It can be its own operand.
@@ -28,61 +34,86 @@ pub(crate) trait Sum: Operand + Default + PartialOrd {
     fn times(self, other: Self) -> Self;
     fn kernels(level: Level) -> &'static Microkernels<Self>;
 
-    /// `self + a · b`, in code that is compiled with a fused multiply-add.
+    /// `self + a · b`, in code that is compiled with a fused multiply-add. Only `std` has that
+    /// instruction by name.
     #[inline(always)]
     fn plus_fused(self, a: Self, b: Self) -> Self {
         self.plus(a.times(b))
     }
 }
 
-macro_rules! sum {
-    ($type:ty, $dtype:ident, $plus:expr, $times:expr, |$level:pat_param| $kernels:expr $(, $fused:path)?) => {
-        impl Operand for $type {
-            const TERM: DType = DType::$dtype;
-            const TERMS: usize = 1;
-        }
-
-        impl Sum for $type {
-            const DTYPE: DType = DType::$dtype;
-            #[inline(always)]
-            fn plus(self, other: Self) -> Self {
-                $plus(self, other)
-            }
-            #[inline(always)]
-            fn times(self, other: Self) -> Self {
-                $times(self, other)
-            }
-            fn kernels($level: Level) -> &'static Microkernels<Self> {
-                $kernels
-            }
-            $(
-                // Only `std` has the instruction by name.
-                #[cfg(feature = "std")]
-                #[inline(always)]
-                fn plus_fused(self, a: Self, b: Self) -> Self {
-                    $fused(a, b, self)
-                }
-            )?
-        }
-    };
+impl Operand for f32 {
+    const TERM: DType = DType::F32;
+    const TERMS: usize = 1;
 }
 
-sum!(
-    f32,
-    F32,
-    |a, b| a + b,
-    |a, b| a * b,
-    |level| with_vector!(level, V => &const { Microkernels::<f32>::new::<V>() }),
-    f32::mul_add
-);
-sum!(f64, F64, |a, b| a + b, |a, b| a * b, |level| doubles::kernels(level), f64::mul_add);
-sum!(
-    i64,
-    I64,
-    i64::wrapping_add,
-    i64::wrapping_mul,
-    |_| &const { Microkernels::<i64>::portable() }
-);
+impl Sum for f32 {
+    const DTYPE: DType = DType::F32;
+
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        self + other
+    }
+    #[inline(always)]
+    fn times(self, other: Self) -> Self {
+        self * other
+    }
+    #[cfg(feature = "std")]
+    #[inline(always)]
+    fn plus_fused(self, a: Self, b: Self) -> Self {
+        a.mul_add(b, self)
+    }
+    fn kernels(level: Level) -> &'static Microkernels<Self> {
+        with_vector!(level, V => &const { Microkernels::<f32>::new::<V>() })
+    }
+}
+
+impl Operand for f64 {
+    const TERM: DType = DType::F64;
+    const TERMS: usize = 1;
+}
+
+impl Sum for f64 {
+    const DTYPE: DType = DType::F64;
+
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        self + other
+    }
+    #[inline(always)]
+    fn times(self, other: Self) -> Self {
+        self * other
+    }
+    #[cfg(feature = "std")]
+    #[inline(always)]
+    fn plus_fused(self, a: Self, b: Self) -> Self {
+        a.mul_add(b, self)
+    }
+    fn kernels(level: Level) -> &'static Microkernels<Self> {
+        doubles::kernels(level)
+    }
+}
+
+impl Operand for i64 {
+    const TERM: DType = DType::I64;
+    const TERMS: usize = 1;
+}
+
+impl Sum for i64 {
+    const DTYPE: DType = DType::I64;
+
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        self.wrapping_add(other)
+    }
+    #[inline(always)]
+    fn times(self, other: Self) -> Self {
+        self.wrapping_mul(other)
+    }
+    fn kernels(_: Level) -> &'static Microkernels<Self> {
+        &const { Microkernels::<i64>::portable() }
+    }
+}
 
 /// Some sums side by side.
 ///

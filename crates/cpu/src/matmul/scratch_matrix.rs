@@ -1,11 +1,16 @@
-//! Small products between matrices in scratch, which attention and Winograd's method are made of.
+//! Small products between matrices in scratch, which attention, recurrences and Winograd's method
+//! are made of. They are in the cache already, so they need no blocking.
 
-use super::{BLOCK_ROWS, Left, Microkernels, Operand, Prefetcher, Right, RowPointers, Sum, Target};
+use super::{
+    BLOCK_ROWS, Left, Matrix, Microkernels, Operand, Prefetcher, Right, RowPointers, Sum, Target,
+};
 
-/// Rows in scratch, each of which can be used up to a whole number of vectors.
+/// A row-major matrix in scratch. As a right side, its rows are read up to a whole number of
+/// vectors.
 #[derive(Clone, Copy)]
 pub(crate) struct ScratchMatrix<T> {
     pub start: *mut T,
+    /// The elements from one row to the next.
     pub pitch: usize,
 }
 
@@ -18,16 +23,25 @@ impl<T: Sum> ScratchMatrix<T> {
         self.start.wrapping_add(row * self.pitch)
     }
 
-    /// The rows from `row` on.
-    pub fn skip_rows(self, row: usize) -> Self {
-        Self { start: self.row(row), ..self }
+    pub fn skip_rows(self, count: usize) -> Self {
+        Self { start: self.row(count), ..self }
     }
 
-    pub fn pointers(self, room: &mut RowPointers<T>, count: usize) -> &[*mut T] {
-        room.add(self.start, self.pitch as isize, count)
+    pub fn skip_cols(self, count: usize) -> Self {
+        Self { start: self.start.wrapping_add(count), ..self }
     }
 
-    /// As a left side.
+    /// A pointer to each of the first `count` rows.
+    pub fn pointers(self, pointers: &mut RowPointers<T>, count: usize) -> &[*mut T] {
+        pointers.add(self.start, self.pitch as isize, count)
+    }
+
+    /// This many rows and columns of it.
+    pub fn as_matrix(self, shape: [usize; 2]) -> Matrix {
+        let strides = [self.pitch as isize, 1];
+        Matrix { start: self.start as usize, dtype: T::DTYPE, shape, strides }
+    }
+
     pub fn as_left(self) -> Strided<T> {
         (self.start, [self.pitch, 1])
     }
@@ -58,13 +72,13 @@ impl<O: Operand, T: Sum> Microkernels<O, T> {
         left: Strided<O>,
         right: &Right<O>,
         to: ScratchMatrix<T>,
-        [rows, cols, depth]: [usize; 3],
-        add: bool,
-        ahead: &mut Prefetcher,
+        [rows, cols, steps]: [usize; 3],
+        accumulates: bool,
+        prefetcher: &mut Prefetcher,
     ) {
-        let epilogue = Target { accumulates: add, ..Target::plain(&[], cols) };
+        let epilogue = Target { accumulates, ..Target::plain(&[], cols) };
         // SAFETY: the caller makes the same promise.
-        unsafe { self.product_with(left, right, to, [rows, depth], &epilogue, ahead) }
+        unsafe { self.product_with(left, right, to, [rows, steps], &epilogue, prefetcher) }
     }
 
     /// As [`Self::product`], with the columns and the epilogue of a target that has no addend.
@@ -76,20 +90,19 @@ impl<O: Operand, T: Sum> Microkernels<O, T> {
         (left, [down, across]): Strided<O>,
         right: &Right<O>,
         to: ScratchMatrix<T>,
-        [rows, depth]: [usize; 2],
+        [rows, steps]: [usize; 2],
         epilogue: &Target<T>,
-        ahead: &mut Prefetcher,
+        prefetcher: &mut Prefetcher,
     ) {
         for first in (0..rows).step_by(BLOCK_ROWS) {
             let count = BLOCK_ROWS.min(rows - first);
-            let (mut from, mut sums) = (RowPointers::new(), RowPointers::new());
-            let from = from.add(left.wrapping_add(first * down), down as isize, count);
-            let target =
-                Target { rows: to.skip_rows(first).pointers(&mut sums, count), ..*epilogue };
+            let mut left_rows = RowPointers::new();
+            let left_rows = left_rows.add(left.wrapping_add(first * down), down as isize, count);
+            let left = Left::plain(left_rows, steps, across as isize);
+            let mut sum_rows = RowPointers::new();
+            let rows = to.skip_rows(first).pointers(&mut sum_rows, count);
             // SAFETY: these rows are part of what the caller vouches for.
-            unsafe {
-                self.multiply(&Left::plain(from, depth, across as isize), right, &target, ahead)
-            }
+            unsafe { self.multiply(&left, right, &Target { rows, ..*epilogue }, prefetcher) }
         }
     }
 }

@@ -1,14 +1,19 @@
 //! Split-K: partial sums of a product whose output is too small to share out by rows and columns.
 
 use core::marker::PhantomData;
+use core::slice;
 
 use rushlight_kernel::Result;
 
-use super::{BLOCK_ROWS, CallBuffers, Matrix, Microkernels, Operand, Part, ProductEpilogue, Sum};
+use super::{
+    BLOCK_ROWS, CallBuffers, Microkernels, Operand, Part, ProductEpilogue, ScratchMatrix, Sum,
+};
 use crate::pool;
 use crate::scratch::Scratch;
+use crate::simd::MAX_LANES;
 
-/// About the elements that one task adds up.
+/// About the elements that one task adds up: 128 KiB of f32, whose totals are then still in the L2
+/// cache for the epilogue.
 const TASK_ELEMENTS: usize = 1 << 15;
 
 pub(crate) struct SplitK<T> {
@@ -23,16 +28,19 @@ impl<T: Sum> SplitK<T> {
     /// `None` if there is only one split.
     #[inline]
     pub fn new(splits: usize, shape: [usize; 3]) -> Result<Option<Self>> {
-        let memory =
-            (splits > 1).then(|| Scratch::new::<T>(splits * shape.iter().product::<usize>()));
-        Ok(memory.transpose()?.map(|memory| Self { memory, splits, shape, sum: PhantomData }))
+        if splits <= 1 {
+            return Ok(None);
+        }
+        let memory = Scratch::new::<T>(splits * shape.iter().product::<usize>())?;
+        Ok(Some(Self { memory, splits, shape, sum: PhantomData }))
     }
 
-    /// Where one split's sums for `part` start. Their rows are as long as the product's.
-    pub fn at(&self, split: usize, part: &Part) -> *mut T {
+    /// One split's sums, from the first row and column of `part`.
+    pub fn sums(&self, split: usize, part: &Part) -> ScratchMatrix<T> {
         let [batches, rows, cols] = self.shape;
         let row = (split * batches + part.batch) * rows + part.rows.start;
-        self.memory.pointer::<T>().wrapping_add(row * cols + part.cols.start)
+        let start = self.memory.pointer::<T>().wrapping_add(row * cols + part.cols.start);
+        ScratchMatrix { start, pitch: cols }
     }
 
     /// Copies in one split's sums for `part`, from rows that are `pitch` apart.
@@ -47,42 +55,46 @@ impl<T: Sum> SplitK<T> {
         sums: *mut T,
         pitch: usize,
     ) {
-        let (shape, strides) = ([part.rows.len(), part.cols.len()], [pitch as isize, 1]);
-        let sums = Matrix { start: sums as usize, dtype: T::DTYPE, shape, strides };
+        let from =
+            ScratchMatrix { start: sums, pitch }.as_matrix([part.rows.len(), part.cols.len()]);
+        let to = self.sums(split, part);
         // SAFETY: the caller makes the same promise.
-        unsafe { kernels.copy(&sums, self.at(split, part), self.shape[2] as isize) }
+        unsafe { kernels.copy(&from, to.start, to.pitch as isize) }
     }
 
-    /// Adds the splits in order, and finishes the totals.
+    /// Adds the splits in order, and gives the totals to the epilogue.
     ///
     /// # Safety
-    /// All sums are written, and the operands are those that `finish` was planned for.
+    /// All sums are written, and the buffers are those that `epilogue` was planned for.
     pub unsafe fn reduce<O: Operand>(
         self,
         kernels: &Microkernels<O, T>,
-        finish: &ProductEpilogue,
-        operands: CallBuffers,
+        epilogue: &ProductEpilogue,
+        buffers: CallBuffers,
     ) -> Result<()> {
         let [batches, rows, cols] = self.shape;
-        let band =
-            (TASK_ELEMENTS / (self.splits * cols)).next_multiple_of(16).clamp(16, BLOCK_ROWS);
-        let bands = rows.div_ceil(band);
-        pool::try_run(batches * bands, |task| {
-            let first = task % bands * band;
-            let part = Part {
-                batch: task / bands,
-                block: 0,
-                rows: first..rows.min(first + band),
-                cols: 0..cols,
+        // An output that must be transposed is written in whole vectors of rows.
+        let task_rows = (TASK_ELEMENTS / (self.splits * cols)).next_multiple_of(MAX_LANES);
+        let task_rows = task_rows.clamp(MAX_LANES, BLOCK_ROWS);
+        let per_batch = rows.div_ceil(task_rows);
+        pool::try_run(batches * per_batch, |task| {
+            let first = task % per_batch * task_rows;
+            let rows = first..rows.min(first + task_rows);
+            let part = Part { batch: task / per_batch, block: 0, rows, cols: 0..cols };
+            let sums_of = |split: usize| {
+                let start = self.sums(split, &part).start;
+                // SAFETY: these rows of every split are written, and are this task's. It borrows
+                // each once.
+                unsafe { slice::from_raw_parts_mut(start, part.rows.len() * cols) }
             };
-            let (total, len) = (self.at(0, &part), part.rows.len() * cols);
-            // SAFETY: these rows of every split are this task's.
-            unsafe {
-                for other in (1..self.splits).map(|split| self.at(split, &part)) {
-                    (0..len).for_each(|i| *total.add(i) = (*total.add(i)).plus(*other.add(i)));
+            let totals = sums_of(0);
+            for split in 1..self.splits {
+                for (total, &sum) in totals.iter_mut().zip(&*sums_of(split)) {
+                    *total = total.plus(sum);
                 }
-                finish.start(operands).apply(kernels, &part, total, cols)
             }
+            // SAFETY: the caller vouches for the buffers, and the part is this task's.
+            unsafe { epilogue.start(buffers).apply(kernels, &part, totals.as_mut_ptr(), cols) }
         })
     }
 }

@@ -64,7 +64,8 @@ fn floats(values: &mut dyn Iterator<Item = i32>) -> Vec<u8> {
 #[test]
 fn a_few_rows_by_a_large_float_matrix_are_exact() {
     // The first two are streamed from where they lie, and the others are packed if frozen.
-    for [m, k, n] in [[1, 1030, 700], [5, 515, 1100], [9, 100, 330], [35, 600, 200]] {
+    for [m, k, n] in [[1, 1030, 700], [5, 515, 1100], [2, 700, 130], [9, 100, 330], [35, 600, 200]]
+    {
         let small =
             |count, seed| Vec::from_iter(bytes(count, seed).into_iter().map(|x| term(x, 1) / 8));
         let (x, weight) = (small(m * k, 5), small(k * n, 6));
