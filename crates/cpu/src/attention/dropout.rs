@@ -2,7 +2,7 @@
 
 use rushlight_kernel::attention::{DRAW_BITS, KEYS_PER_BLOCK, draws};
 
-use super::Problem;
+use super::AttentionProblem;
 use crate::simd::{MAX_LANES, Vector};
 
 /// The keys that are drawn for at once, with a block of bits in each lane of the widest vector.
@@ -20,7 +20,7 @@ pub(super) struct Dropout {
 }
 
 impl Dropout {
-    pub fn new(problem: &Problem, seed: i64, head: usize) -> Self {
+    pub fn new(problem: &AttentionProblem, seed: i64, head: usize) -> Self {
         Self {
             seed,
             first_head: head * problem.group,

@@ -5,15 +5,16 @@ use core::ops::Range;
 
 use rushlight_kernel::attention::{Inputs, KEYS_PER_BLOCK};
 
-use super::tile::{Tile, Write};
-use super::{BLOCK, Head, Problem, overlap, relative};
+use super::product::Update;
+use super::tile::Tile;
+use super::{AttentionProblem, BLOCK_KEYS, Head, overlap, relative};
 use crate::matmul::Prefetcher;
 
-/// The values of a mask that are checked at once, with no branch between them.
-const SCAN: usize = 32;
+/// The values of a mask that are checked at once, with no branch between them: a few vectors.
+const SCANNED_AT_ONCE: usize = 32;
 
 pub(super) struct Mask<'a> {
-    problem: &'a Problem,
+    problem: &'a AttentionProblem,
     bias: Option<Head<'a>>,
     padding: Option<Head<'a>>,
     /// The position of the first query.
@@ -26,8 +27,8 @@ pub(super) struct Mask<'a> {
 }
 
 impl<'a> Mask<'a> {
-    pub fn new(problem: &'a Problem, inputs: &Inputs<Head<'a>>) -> Self {
-        let Problem { queries, keys, .. } = *problem;
+    pub fn new(problem: &'a AttentionProblem, inputs: &Inputs<Head<'a>>) -> Self {
+        let AttentionProblem { queries, keys, .. } = *problem;
         let start = inputs.start.map(|start| start.integer().clamp(0, keys as i64) as usize);
         let [behind, ahead] = problem.options.reach(queries + keys);
         Self {
@@ -45,10 +46,8 @@ impl<'a> Mask<'a> {
     #[inline]
     fn seen_by(&self, query: usize) -> Range<usize> {
         let position = self.start + query;
-        overlap(
-            &(position.saturating_sub(self.behind)..position + self.ahead + 1),
-            &(0..self.filled),
-        )
+        let window = position.saturating_sub(self.behind)..position + self.ahead + 1;
+        overlap(&window, &(0..self.filled))
     }
 
     /// The keys that any of `rows` sees, from the start of a panel and of a block of random bits.
@@ -79,56 +78,56 @@ impl<'a> Mask<'a> {
         })
     }
 
-    /// The keys of a block that matter to a band, if any do. If the product of queries and keys is
+    /// The keys of a block that matter to some rows, if any do. If the product of queries and keys is
     /// to be added to something, that is left in `scores`.
     pub fn start_scores(
         &self,
         rows: &Range<usize>,
         block: &Range<usize>,
         scores: &mut Tile,
-    ) -> Option<(Range<usize>, Write)> {
+    ) -> Option<(Range<usize>, Update)> {
         let mut keys = overlap(&self.visible(rows), block);
-        let mut write = Write::Replace;
+        let mut update = Update::Replace;
         if let Some(bias) = self.bias
             && !keys.is_empty()
         {
             let mut scores = scores.part(0..rows.len(), keys.len());
             scores.load(self.problem.kernels, bias.columns(&keys), rows);
             keys.end = keys.start + unhidden_columns(&scores);
-            write = Write::Add;
+            update = Update::Add;
         }
         if let Some(padding) = self.padding
             && !keys.is_empty()
         {
-            let room = &mut [0.0; BLOCK];
-            let mut loaded = Tile::of_row(room, keys.len());
+            let buffer = &mut [0.0; BLOCK_KEYS];
+            let mut loaded = Tile::of_row(buffer, keys.len());
             loaded.load(self.problem.kernels, padding.columns(&keys), &(0..1));
             let padding = &loaded.row(0)[..unhidden_columns(&loaded)];
             keys.end = keys.start + padding.len();
             // Padding at the end has just been cut off, and there is seldom any other.
             if any(padding, |value| value != 0.0) {
-                self.apply(padding, &mut scores.part(0..rows.len(), keys.len()), write);
-                write = Write::Add;
+                self.add_padding(padding, &mut scores.part(0..rows.len(), keys.len()), update);
+                update = Update::Add;
             }
         }
-        if keys.is_empty() { None } else { Some((keys, write)) }
+        if keys.is_empty() { None } else { Some((keys, update)) }
     }
 
-    fn apply(&self, padding: &[f32], scores: &mut Tile, write: Write) {
+    fn add_padding(&self, padding: &[f32], scores: &mut Tile, update: Update) {
         for row in 0..scores.rows() {
-            match write {
-                Write::Replace => scores.row_mut(row).copy_from_slice(padding),
-                Write::Add => (self.problem.row_kernels.add)(scores.row_mut(row), padding),
+            match update {
+                Update::Replace => scores.row_mut(row).copy_from_slice(padding),
+                Update::Add => (self.problem.row_kernels.add)(scores.row_mut(row), padding),
             }
         }
     }
 
-    /// Lists the bias that a band will read. It is too large to stay in the cache.
-    pub fn prefetch(&self, rows: &Range<usize>, block: &Range<usize>, ahead: &mut Prefetcher) {
+    /// Lists the bias that some rows will read. It is too large to stay in the cache.
+    pub fn prefetch(&self, rows: &Range<usize>, block: &Range<usize>, prefetcher: &mut Prefetcher) {
         if let Some(bias) = self.bias
             && !rows.is_empty()
         {
-            bias.columns(&overlap(&self.visible(rows), block)).prefetch(rows, ahead);
+            bias.columns(&overlap(&self.visible(rows), block)).prefetch(rows, prefetcher);
         }
     }
 }
@@ -136,14 +135,20 @@ impl<'a> Mask<'a> {
 /// The columns of a mask, without those at its end that it hides from every row.
 fn unhidden_columns(mask: &Tile) -> usize {
     // Later rows usually see more, and leave less of the others to scan.
-    (0..mask.rows()).rev().fold(0, |known, row| known + unhidden(&mask.row(row)[known..]))
+    let mut columns = 0;
+    for row in (0..mask.rows()).rev() {
+        columns += unhidden_len(&mask.row(row)[columns..]);
+    }
+    columns
 }
 
-fn unhidden(row: &[f32]) -> usize {
+/// The length of a row of a mask, up to the last element that it shows.
+fn unhidden_len(row: &[f32]) -> usize {
     let shows = |value: f32| value != f32::NEG_INFINITY;
-    let chunks = row.as_rchunks::<SCAN>().1.iter().rev();
-    let skipped = SCAN * chunks.take_while(|chunk| !any(*chunk, shows)).count();
-    row[..row.len() - skipped].iter().rposition(|&value| shows(value)).map_or(0, |last| last + 1)
+    let (_, chunks) = row.as_rchunks::<SCANNED_AT_ONCE>();
+    let hidden_chunks = chunks.iter().rev().take_while(|chunk| !any(*chunk, shows)).count();
+    let rest = &row[..row.len() - hidden_chunks * SCANNED_AT_ONCE];
+    rest.iter().rposition(|&value| shows(value)).map_or(0, |last| last + 1)
 }
 
 /// Unlike `Iterator::any`, this does not stop early, and so is vectorised.

@@ -4,11 +4,11 @@ use core::ops::Range;
 
 use rushlight_kernel::{Buffer, DType, Spec};
 
-use super::BLOCK;
+use super::BLOCK_KEYS;
 use crate::matmul::{Axis, Matrix, Prefetcher, RowRun};
 
 /// The layout of an operand `[batch, heads, positions]`, perhaps with columns.
-pub(super) struct Heads {
+pub(super) struct HeadLayout {
     heads: Axis,
     head_count: usize,
     rows: Axis,
@@ -17,7 +17,7 @@ pub(super) struct Heads {
     row: Matrix,
 }
 
-impl Heads {
+impl HeadLayout {
     pub fn new(spec: &Spec, key_heads: usize) -> Self {
         let (shape, strides) = (&spec.layout.shape, &spec.layout.strides);
         let group = shape[1] / key_heads;
@@ -36,27 +36,27 @@ impl Heads {
     /// # Safety
     /// The buffer fits the spec that this was made from, and no part of it is written while it is
     /// being read.
-    pub unsafe fn within<'a>(&'a self, buffer: &'a Buffer) -> Operand<'a> {
+    pub unsafe fn within<'a>(&'a self, buffer: &'a Buffer) -> Heads<'a> {
         // SAFETY: the caller makes the same promise, and a handle is an address.
         unsafe { self.at(buffer.handle()) }
     }
 
     /// # Safety
     /// As [`Self::within`], of the memory at `address`, for as long as the result is used.
-    pub unsafe fn at(&self, address: usize) -> Operand<'_> {
+    pub unsafe fn at(&self, address: usize) -> Heads<'_> {
         let row = Matrix { start: self.row.start.wrapping_add(address), ..self.row };
-        Operand { layout: self, row }
+        Heads { layout: self, row }
     }
 }
 
-/// An operand in memory.
+/// All the heads of an operand, in memory.
 #[derive(Clone, Copy)]
-pub(super) struct Operand<'a> {
-    layout: &'a Heads,
+pub(super) struct Heads<'a> {
+    layout: &'a HeadLayout,
     row: Matrix,
 }
 
-impl<'a> Operand<'a> {
+impl<'a> Heads<'a> {
     pub fn head(self, number: usize) -> Head<'a> {
         assert!(number < self.layout.head_count);
         Head { layout: self.layout, row: self.row.moved(self.layout.heads.offset(number)) }
@@ -66,7 +66,7 @@ impl<'a> Operand<'a> {
 /// One head of an operand. Each matrix that it gives is in bounds.
 #[derive(Clone, Copy)]
 pub(super) struct Head<'a> {
-    layout: &'a Heads,
+    layout: &'a HeadLayout,
     row: Matrix,
 }
 
@@ -104,9 +104,9 @@ impl Head<'_> {
     }
 
     /// Lists up to a block of rows for prefetching.
-    pub fn prefetch(&self, rows: &Range<usize>, ahead: &mut Prefetcher) {
+    pub fn prefetch(&self, rows: &Range<usize>, prefetcher: &mut Prefetcher) {
         if self.layout.rows.stride().is_some() {
-            ahead.push(self.matrix(&(rows.start..rows.end.min(rows.start + BLOCK))));
+            prefetcher.push(self.matrix(&(rows.start..rows.end.min(rows.start + BLOCK_KEYS))));
         }
     }
 

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use super::dropout::KEYS_AT_ONCE;
 use super::tile::Tile;
-use super::{BLOCK, Head, HeadInputs};
+use super::{BLOCK_KEYS, Head, HeadInputs};
 use crate::Level;
 use crate::matmul::Matrix;
 use crate::simd::{Float, Math, Vector, vectorized, with_float, with_vector};
@@ -16,8 +16,8 @@ pub(super) struct RowKernels {
     pub scale: fn(&mut Tile, f32),
     pub add: fn(&mut [f32], &[f32]),
     pub row_dots: fn(&Tile, &Tile, &mut [f32]),
-    pub weigh: fn(&Place, &mut Tile, &mut [Running], &mut Tile),
-    pub differentiate: fn(&Place, &mut Tile, &mut Tile, Head, &[f32]),
+    pub softmax: fn(&ScoreBlock, &mut Tile, &mut [OnlineSoftmax], &mut Tile),
+    pub softmax_backward: fn(&ScoreBlock, &mut Tile, &mut Tile, Head, &[f32]),
     store: unsafe fn(&[f32], f32, &Matrix),
 }
 
@@ -27,8 +27,8 @@ impl RowKernels {
             scale: scale::<V>,
             add: add::<V>,
             row_dots: row_dots::<V>,
-            weigh: weigh::<V>,
-            differentiate: differentiate::<V>,
+            softmax: softmax::<V>,
+            softmax_backward: softmax_backward::<V>,
             store: store::<V>,
         })
     }
@@ -53,35 +53,39 @@ impl RowKernels {
 }
 
 /// Where a tile of scores lies among all of them.
-pub(super) struct Place<'a> {
+pub(super) struct ScoreBlock<'a> {
     pub head: &'a HeadInputs<'a>,
     pub rows: &'a Range<usize>,
     pub keys: &'a Range<usize>,
 }
 
-/// Room for dropout's factors for one row of a block.
-type Factors = [[f32; KEYS_AT_ONCE]; BLOCK / KEYS_AT_ONCE];
+/// Dropout's factors for one row of a block.
+type DropoutFactors = [[f32; KEYS_AT_ONCE]; BLOCK_KEYS / KEYS_AT_ONCE];
 
-impl Place<'_> {
+impl ScoreBlock<'_> {
     /// What dropout, if there is any, multiplies row `number` of the tile by.
     #[inline(always)]
-    fn dropout<'f, V: Vector>(&self, number: usize, room: &'f mut Factors) -> Option<&'f [f32]> {
+    fn dropout<'f, V: Vector>(
+        &self,
+        number: usize,
+        buffer: &'f mut DropoutFactors,
+    ) -> Option<&'f [f32]> {
         let dropout = self.head.dropout.as_ref()?;
-        let factors = &mut room[..self.keys.len().div_ceil(KEYS_AT_ONCE)];
+        let factors = &mut buffer[..self.keys.len().div_ceil(KEYS_AT_ONCE)];
         dropout.draw::<V>(self.rows.start + number, self.keys.start, factors);
         Some(factors.as_flattened())
     }
 }
 
-/// A softmax over the scores so far.
+/// A softmax over the scores so far: FlashAttention's running maximum and denominator.
 #[derive(Clone, Copy)]
-pub(super) struct Running {
+pub(super) struct OnlineSoftmax {
     greatest: f32,
     /// The sum of `exp(score - greatest)`.
     total: f32,
 }
 
-impl Running {
+impl OnlineSoftmax {
     pub const EMPTY: Self = Self { greatest: HIDDEN, total: 0.0 };
 
     /// Over one score, as a sink is.
@@ -168,39 +172,44 @@ fn row_dots<V: Vector>(a: &Tile, b: &Tile, dots: &mut [f32]) {
     })
 }
 
-/// Turns scores into weights, and rescales what each row of `out` has gathered to match.
-fn weigh<V: Vector>(place: &Place, scores: &mut Tile, running: &mut [Running], out: &mut Tile) {
+/// Turns scores into weights, and rescales what each row of `out` has accumulated to match.
+fn softmax<V: Vector>(
+    block: &ScoreBlock,
+    scores: &mut Tile,
+    softmaxes: &mut [OnlineSoftmax],
+    out: &mut Tile,
+) {
     vectorized!(V, {
         // Two passes over the rows, so that one row's reduction does not stall the next one's.
-        let columns = place.head.mask.columns(place.rows, place.keys);
-        for (number, (running, seen)) in running.iter_mut().zip(columns).enumerate() {
+        let columns = block.head.mask.columns(block.rows, block.keys);
+        for (number, (softmax, seen)) in softmaxes.iter_mut().zip(columns).enumerate() {
             let row = scores.padded_row::<V>(number);
             hide::<V>(row, seen);
-            let mut greatest = V::splat(running.greatest);
+            let mut greatest = V::splat(softmax.greatest);
             for scores in row.chunks_exact(V::LANES) {
                 // This may drop a NaN, but its weight will still be one.
                 greatest = V::read(scores).max(greatest);
             }
             let greatest = greatest.greatest();
-            if running.total != 0.0 && greatest > running.greatest {
-                let factor = V::splat(running.greatest - greatest).exp().to_array()[0];
+            if softmax.total != 0.0 && greatest > softmax.greatest {
+                let factor = V::splat(softmax.greatest - greatest).exp().to_array()[0];
                 scale_row::<V>(out.padded_row::<V>(number), factor);
-                running.total *= factor;
+                softmax.total *= factor;
             }
-            running.greatest = greatest;
+            softmax.greatest = greatest;
         }
-        let mut room = [[0.0; KEYS_AT_ONCE]; _];
-        for (number, running) in running.iter_mut().enumerate() {
+        let mut buffer = [[0.0; KEYS_AT_ONCE]; _];
+        for (number, softmax) in softmaxes.iter_mut().enumerate() {
             let row = scores.padded_row::<V>(number);
-            let shift = V::splat(shift(running.greatest));
+            let shift = V::splat(shift(softmax.greatest));
             let mut total = V::zero();
             for scores in row.chunks_exact_mut(V::LANES) {
                 let weights = (V::read(scores) - shift).exp();
                 weights.write(scores);
                 total = total + weights;
             }
-            running.total += total.sum();
-            if let Some(factors) = place.dropout::<V>(number, &mut room) {
+            softmax.total += total.sum();
+            if let Some(factors) = block.dropout::<V>(number, &mut buffer) {
                 let factors = factors.chunks_exact(V::LANES);
                 for (weights, factors) in row.chunks_exact_mut(V::LANES).zip(factors) {
                     (V::read(weights) * V::read(factors)).write(weights);
@@ -212,23 +221,23 @@ fn weigh<V: Vector>(place: &Place, scores: &mut Tile, running: &mut [Running], o
 
 /// Turns `scores` into the weights that the values got, and the weights' `gradients` into those of
 /// the scores. `deltas` has each row's `grad · out`.
-fn differentiate<V: Vector>(
-    place: &Place,
+fn softmax_backward<V: Vector>(
+    block: &ScoreBlock,
     scores: &mut Tile,
     gradients: &mut Tile,
     logsumexp: Head,
     deltas: &[f32],
 ) {
     vectorized!(V, {
-        let mut room = [[0.0; KEYS_AT_ONCE]; _];
-        for (number, seen) in place.head.mask.columns(place.rows, place.keys).enumerate() {
-            let shift = V::splat(shift(logsumexp.statistic(place.rows.start + number)));
+        let mut buffer = [[0.0; KEYS_AT_ONCE]; _];
+        for (number, seen) in block.head.mask.columns(block.rows, block.keys).enumerate() {
+            let shift = V::splat(shift(logsumexp.statistic(block.rows.start + number)));
             let delta = V::splat(deltas[number]);
             let row = scores.padded_row::<V>(number);
             hide::<V>(row, seen);
             let gradients = gradients.padded_row::<V>(number).chunks_exact_mut(V::LANES);
             let vectors = row.chunks_exact_mut(V::LANES).zip(gradients);
-            if let Some(factors) = place.dropout::<V>(number, &mut room) {
+            if let Some(factors) = block.dropout::<V>(number, &mut buffer) {
                 for ((scores, gradients), factors) in vectors.zip(factors.chunks_exact(V::LANES)) {
                     let probabilities = (V::read(scores) - shift).exp();
                     let factors = V::read(factors);

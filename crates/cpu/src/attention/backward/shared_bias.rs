@@ -1,6 +1,6 @@
 //! Sums the gradient of a bias over the heads that share it, with no lock and in one order.
 //!
-//! Heads that add to the same elements form a *team*, and take turns. Where that leaves few teams,
+//! HeadLayout that add to the same elements form a *team*, and take turns. Where that leaves few teams,
 //! a small bias gets several partial sums, as in split-K, each with teams of its own. Their number
 //! follows from shapes alone, so results do not depend on the threads.
 
@@ -8,8 +8,8 @@ use core::ops::Range;
 
 use rushlight_kernel::{Buffer, Result, Spec};
 
-use super::{BLOCK, Head, Heads, Problem, TASK_WORK, expanded, sizes};
-use crate::matmul::Axis;
+use crate::attention::{AttentionProblem, BLOCK_KEYS, Head, HeadLayout, expanded, sizes};
+use crate::matmul::{Axis, TASK_WORK};
 use crate::pool;
 use crate::scratch::Scratch;
 
@@ -25,7 +25,7 @@ pub(super) struct Teams {
 
 impl Teams {
     /// Without a gradient for the bias, each head is a team.
-    pub fn new(problem: &Problem, dbias: Option<&Spec>) -> Self {
+    pub fn new(problem: &AttentionProblem, dbias: Option<&Spec>) -> Self {
         let batch = problem.heads / problem.key_heads;
         let [sequences, heads] = match dbias.map(sizes) {
             Some([sequences, heads, ..]) => [sequences, heads.min(problem.key_heads)],
@@ -55,7 +55,7 @@ impl Teams {
     }
 
     /// The most heads in a team.
-    pub fn turns(&self) -> usize {
+    pub fn most_members(&self) -> usize {
         self.member_count.div_ceil(self.partial_sums)
     }
 
@@ -69,19 +69,19 @@ impl Teams {
 /// The layout of a bias's gradient.
 pub(super) struct BiasGradient {
     /// As the scores are, with many rows in one place.
-    layout: Heads,
+    layout: HeadLayout,
     len: usize,
     /// The rows that a set of heads has, which lie together.
     rows_per_set: usize,
 }
 
 impl BiasGradient {
-    pub fn new(problem: &Problem, teams: &Teams, dbias: &Spec) -> Self {
-        let Problem { heads, key_heads, group, queries, keys, .. } = *problem;
+    pub fn new(problem: &AttentionProblem, teams: &Teams, dbias: &Spec) -> Self {
+        let AttentionProblem { heads, key_heads, group, queries, keys, .. } = *problem;
         let scores = [heads / key_heads, key_heads * group, queries, keys];
         let len = dbias.layout.numel();
         Self {
-            layout: Heads::new(&expanded(dbias, &scores), key_heads),
+            layout: HeadLayout::new(&expanded(dbias, &scores), key_heads),
             len,
             rows_per_set: len / keys / teams.set_count,
         }
@@ -90,7 +90,7 @@ impl BiasGradient {
 
 /// The partial sums of one run. The first is the output itself.
 pub(super) struct PartialSums<'a> {
-    problem: &'a Problem,
+    problem: &'a AttentionProblem,
     teams: &'a Teams,
     gradient: &'a BiasGradient,
     output: &'a Buffer,
@@ -101,7 +101,7 @@ impl<'a> PartialSums<'a> {
     /// # Safety
     /// `output` fits the gradient's spec, and nothing else uses it.
     pub unsafe fn new(
-        problem: &'a Problem,
+        problem: &'a AttentionProblem,
         teams: &'a Teams,
         gradient: &'a BiasGradient,
         output: &'a Buffer,
@@ -125,7 +125,8 @@ impl<'a> PartialSums<'a> {
         let Teams { set_count, .. } = *self.teams;
         let rows = self.gradient.rows_per_set;
         let start = self.start(team / set_count);
-        for row in (team % set_count * rows..).take(rows) {
+        let first = team % set_count * rows;
+        for row in first..first + rows {
             // SAFETY: the sum has this row, and the caller vouches for the rest.
             unsafe { start.add(row * self.problem.keys + keys.start).write_bytes(0, keys.len()) };
         }
@@ -142,13 +143,13 @@ impl<'a> PartialSums<'a> {
     ///
     /// # Safety
     /// Every team has cleared all its keys, and has finished.
-    pub unsafe fn finish(self) {
+    pub unsafe fn reduce(self) {
         let Teams { partial_sums, .. } = *self.teams;
         if partial_sums == 1 {
             return;
         }
         let len = self.gradient.len;
-        let tasks = (len * partial_sums).div_ceil(TASK_WORK).min(len.div_ceil(BLOCK));
+        let tasks = (len * partial_sums).div_ceil(TASK_WORK).min(len.div_ceil(BLOCK_KEYS));
         pool::run(tasks, |task| {
             let own = pool::split(len, tasks, task);
             let part = |sum: usize| {
