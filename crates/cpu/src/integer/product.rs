@@ -26,7 +26,7 @@ const TASK_WORK: usize = 1 << 20;
 const EPILOGUE_WORK: usize = 8;
 /// Fetching a weight takes about as long as multiplying this many rows by it.
 const FETCH_ROWS: usize = 8;
-/// With several tasks each, a thread that is held up can leave some of its rows to the others.
+/// With several tasks each, a thread that is held up can leave some of its work to the others.
 const TASKS_PER_THREAD: usize = 4;
 
 pub(super) struct Product {
@@ -36,8 +36,8 @@ pub(super) struct Product {
     is_frozen: bool,
     /// The threads that the work on one group is worth.
     threads: usize,
-    /// Whether all the work is worth more than one.
-    is_large: bool,
+    /// The tasks that all the work is worth.
+    worthwhile: usize,
 }
 
 impl Product {
@@ -46,7 +46,7 @@ impl Product {
         let sums = (windows.count() + FETCH_ROWS).saturating_mul(weight.groups * weight.columns);
         let worthwhile = sums.saturating_mul(each) / TASK_WORK;
         let threads = worthwhile.clamp(1, pool::threads()).div_ceil(weight.groups);
-        Self { windows, weight, epilogue, is_frozen, threads, is_large: worthwhile > 1 }
+        Self { windows, weight, epilogue, is_frozen, threads, worthwhile }
     }
 
     /// The number of tasks down the rows of a group, and across its panels. The longer side is cut
@@ -54,9 +54,15 @@ impl Product {
     fn grid(&self, is_packed: bool) -> [usize; 2] {
         let (rows, columns) = (self.windows.count(), self.weight.columns);
         let is_streamed = is_packed && rows <= BLOCK_ROWS;
+        let panels = columns.div_ceil(self.weight.kernels.width);
+        // Rows that are read where they lie cost a task nothing, so tasks can be small.
+        if is_streamed && self.windows.unfolded_bytes() == 0 && panels >= 2 * self.threads {
+            let rounds = (self.worthwhile / self.threads).clamp(1, TASKS_PER_THREAD);
+            return [1, self.threads * rounds.min(panels / self.threads)];
+        }
         let least = if is_streamed { 1 } else { self.weight.bytes(columns).div_ceil(CACHED) };
         let across = if rows < columns { least.next_multiple_of(self.threads) } else { least };
-        let across = across.min(columns.div_ceil(self.weight.kernels.width));
+        let across = across.min(panels);
         if across.is_multiple_of(self.threads) && rows < columns {
             return [1, across];
         }
@@ -145,7 +151,7 @@ impl Launch for Product {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let prepacked = if self.is_frozen { self.prepacked(inputs[1]) } else { None };
         let [down, across] = self.grid(prepacked.is_some());
-        pool::try_run_if(self.is_large, self.weight.groups * down * across, |task| {
+        pool::try_run_if(self.worthwhile > 1, self.weight.groups * down * across, |task| {
             let part = Part {
                 group: task / (down * across),
                 rows: pool::split(self.windows.count(), down, task / across % down),

@@ -9,7 +9,9 @@ pub(super) const STEP: usize = 4;
 pub(super) const MAX_ROWS: usize = 6;
 const MAX_VECTORS: usize = 4;
 pub(super) const MAX_WIDTH: usize = 64;
-const CACHE_LINE: usize = 64;
+/// How far a lone tile fetches ahead of what it reads. On two cores of Zen 4, one row by 81 MB of
+/// weights took 1.2 ms so, 1.35 when it fetched a whole panel ahead, and 1.8 with a quarter of that.
+const STREAM_AHEAD: usize = 2048;
 
 /// A way to add four products of an unsigned and a signed byte to each lane of a register.
 pub(super) trait Dot {
@@ -62,8 +64,10 @@ struct Operands {
     /// What each column's sum starts from.
     starts: *const i32,
     sums: *mut i32,
-    /// Memory that will soon be needed, of which a cache line is fetched at each step.
+    /// Memory that will soon be needed. Each step fetches as much of it as it reads of the panel,
+    /// and moves on by `ahead_step` bytes.
     ahead: *const u8,
+    ahead_step: usize,
 }
 
 type Tile = unsafe fn(&Operands);
@@ -119,19 +123,20 @@ impl Kernels {
 
         // The first tile reads this panel from memory, and the others leave that idle. So between
         // them they fetch the next one, which follows it.
-        let panel_bytes = (panel.steps + 1) * width * STEP;
         let count = left.rows.div_ceil(self.rows);
+        let step_bytes = width * STEP;
+        let distance = if count == 1 { STREAM_AHEAD } else { (panel.steps + 1) * step_bytes };
+        let ahead_step = step_bytes.div_ceil(count);
         for number in 0..count {
             let rows = crate::pool::split(left.rows, count, number);
-            let fetched = number * panel.steps * CACHE_LINE;
-            let ahead = if fetched < panel_bytes { panel_bytes + fetched } else { 0 };
             let start = left.start.wrapping_offset(rows.start as isize * left.pitch);
             let operands = Operands {
                 left: Left { start, ..left },
                 panel,
                 starts: starts.as_ptr(),
                 sums: sums.wrapping_add(rows.start * width),
-                ahead: panel.start.wrapping_add(ahead),
+                ahead: panel.start.wrapping_add(distance + number * panel.steps * ahead_step),
+                ahead_step,
             };
             // SAFETY: these are some of the caller's rows.
             unsafe { self.tiles[panel.vectors - 1][rows.len() - 1](&operands) };
@@ -146,7 +151,7 @@ unsafe fn tile<D: Dot, const ROWS: usize, const VECTORS: usize>(operands: &Opera
     if const { ROWS > D::ROWS || VECTORS > D::VECTORS } {
         unreachable!("a tile too large for the registers");
     }
-    let Operands { left, panel, starts, sums: to, ahead } = *operands;
+    let Operands { left, panel, starts, sums: to, ahead, ahead_step } = *operands;
     D::enter(
         #[inline(always)]
         // SAFETY: every access is to an element that the operands describe.
@@ -155,7 +160,7 @@ unsafe fn tile<D: Dot, const ROWS: usize, const VECTORS: usize>(operands: &Opera
             let mut sums = [starts; ROWS];
             let terms = panel.start.cast::<D::Lanes>().add(VECTORS);
             for step in 0..panel.steps {
-                prefetch(ahead.wrapping_add(step * CACHE_LINE), 1);
+                prefetch(ahead.wrapping_add(step * ahead_step), size_of::<[D::Lanes; VECTORS]>());
                 let mut weights = [D::weights(starts[0]); VECTORS];
                 for j in 0..VECTORS {
                     weights[j] = D::weights(*terms.add(step * VECTORS + j));
