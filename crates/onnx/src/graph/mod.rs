@@ -14,6 +14,7 @@ mod survey;
 mod weights;
 
 use std::any::Any;
+use std::mem;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use load::{free_inputs, load};
@@ -110,6 +111,15 @@ impl Node {
         self.inputs.iter().flatten().chain(captured).copied()
     }
 
+    /// All that it reads and makes.
+    fn slots_mut(&mut self) -> impl Iterator<Item = &mut Slot> {
+        let captured = self.attributes.iter_mut().flat_map(|(_, attribute)| match attribute {
+            Attribute::Graph(_, captures) => &mut captures[..],
+            _ => &mut [],
+        });
+        self.inputs.iter_mut().flatten().chain(captured).chain(self.outputs.iter_mut().flatten())
+    }
+
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.attributes.iter().find(|(key, _)| key == name).map(|(_, attribute)| attribute)
     }
@@ -138,10 +148,21 @@ impl Graph {
             needed
         });
         self.nodes.reverse();
-        for (source, is_live) in self.sources.iter_mut().zip(live) {
-            if !is_live {
-                *source = SlotSource::Computed;
-            }
+        self.renumber();
+    }
+
+    /// Keeps only the slots that are mentioned, in the order that a run comes to them. Each run makes
+    /// and scans a value for every slot, and rewriting leaves most unused.
+    fn renumber(&mut self) {
+        let mut old_sources = mem::take(&mut self.sources);
+        let mut numbers = vec![None; old_sources.len()];
+        let of_nodes = self.nodes.iter_mut().flat_map(Node::slots_mut);
+        for slot in self.inputs.iter_mut().chain(of_nodes).chain(&mut self.outputs) {
+            let old = *slot;
+            *slot = *numbers[old].get_or_insert_with(|| {
+                self.sources.push(mem::replace(&mut old_sources[old], SlotSource::Computed));
+                self.sources.len() - 1
+            });
         }
     }
 

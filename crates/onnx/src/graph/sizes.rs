@@ -36,29 +36,37 @@ pub(crate) enum Term {
     },
 }
 
-/// Has each node that only picks and joins sizes read them from the tensors themselves.
+/// Has each node that only picks and joins sizes, or reshapes to them, read them from the tensors
+/// themselves.
 pub(super) fn join(graph: &mut Graph) {
     let mut lists = Lists { sources: &graph.sources, made: HashMap::new() };
     for node in &mut graph.nodes {
-        if let [Some(output)] = node.outputs[..]
-            && let Some(list) = lists.result_of(node)
-        {
-            replace(node, list.clone());
+        let [Some(output)] = node.outputs[..] else { continue };
+        if let Some(list) = lists.result_of(node) {
+            node.operator = &ops::SPELLED_SIZES;
+            node.inputs.clear();
+            attach(node, list.clone());
             lists.made.insert(output, list);
+        } else if node.operator.name == "Reshape"
+            && let Some(list) = lists.input(node, 1)
+        {
+            node.operator = &ops::SPELLED_RESHAPE;
+            node.inputs.truncate(1);
+            attach(node, list);
         }
     }
 }
 
-fn replace(node: &mut Node, mut list: SizeList) {
-    node.inputs.clear();
+/// Makes `list` the node's attribute `sizes`, and the tensors that it reads further inputs.
+fn attach(node: &mut Node, mut list: SizeList) {
     for term in &mut list.terms {
         if let Term::Size { tensor, .. } | Term::Sizes { tensor, .. } = term {
             node.inputs.push(Some(*tensor));
             *tensor = node.inputs.len() - 1;
         }
     }
-    node.operator = &ops::SPELLED_SIZES;
-    node.attributes = vec![("sizes".into(), Attribute::Sizes(list))];
+    // Before any of that name in the file, so that it is the one found.
+    node.attributes.insert(0, ("sizes".into(), Attribute::Sizes(list)));
 }
 
 struct Lists<'a> {

@@ -127,7 +127,7 @@ impl<'a> Call<'a> {
             Body::Same(body) => self.like(0, body(self)?)?,
             Body::Moves(body) => {
                 let first = self.value(0)?;
-                first.holding(body(self, &first.array()?.0.to(self.device)?)?)
+                first.holding(body(self, &self.placed(first.array()?.0)?)?)
             }
         }])
     }
@@ -231,8 +231,13 @@ impl<'a> Call<'a> {
         let value = self.value(input)?;
         match &value.0 {
             Content::Bytes(bytes) => bytes.widened()?.to(self.device),
-            _ => value.tensor()?.to(self.device),
+            _ => self.placed(value.tensor()?),
         }
+    }
+
+    /// `tensor` on the call's device. Nearly all are there already, and then need no op.
+    fn placed(&self, tensor: &Tensor) -> Result<Tensor> {
+        if tensor.device() == self.device { Ok(tensor.clone()) } else { tensor.to(self.device) }
     }
 
     pub(super) fn maybe(&self, input: usize) -> Result<Option<Tensor>> {

@@ -68,7 +68,7 @@ impl Input {
 
     pub fn new(bytes: Bytes, zero: Option<Tensor>) -> Result<Self> {
         let offset = Bytes::offset(bytes.element);
-        let known = zero.as_ref().map_or(Some(0), |zero| zero.item::<i64>().ok());
+        let known = zero.as_ref().map_or(Some(0), |zero| known_integer(zero));
         let known = known.and_then(|zero| u8::try_from(zero.saturating_add(offset)).ok());
         let zero = match (known, zero) {
             (None, Some(zero)) => {
@@ -82,6 +82,15 @@ impl Input {
 
     pub fn transposed(self) -> Result<Self> {
         Ok(Self { bytes: self.bytes.mt()?, ..self })
+    }
+}
+
+/// The one value of a zero point, unless it is in a trace or there are several.
+fn known_integer(zero: &Tensor) -> Option<i64> {
+    // Reading it as any type but its own would launch a kernel.
+    match zero.dtype() {
+        DType::U8 => zero.item::<u8>().ok().map(i64::from),
+        _ => zero.item::<i32>().ok().map(i64::from),
     }
 }
 

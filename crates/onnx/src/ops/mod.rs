@@ -42,7 +42,7 @@ pub(crate) use matrix::SPELLED_LINEAR;
 pub(crate) use norm::SPELLED_NORM;
 pub(crate) use qdq::{QUANTIZED_CONV, QUANTIZED_GEMM, QUANTIZED_MATMUL};
 use rushlight::{Expr, Result, Tensor};
-pub(crate) use shape::SPELLED_SIZES;
+pub(crate) use shape::{SPELLED_RESHAPE, SPELLED_SIZES};
 
 use crate::Value;
 

@@ -8,13 +8,17 @@ use super::create::{shape, vector};
 use super::{Call, Operator, along, many, moves, plain};
 use crate::Value;
 use crate::error::{bail, ensure};
-use crate::graph::Term;
+use crate::graph::{SizeList, Term};
 
 pub(super) const OPERATORS: &[Operator] = &[
     plain("Shape", |n| vector(between(n.shape(0)?, n.int("start", 0), n.int("end", i64::MAX))))
         .on_bytes(),
     plain("Size", |n| vector(&[n.value(0)?.array()?.0.numel()])?.reshape(())).on_bytes(),
-    moves("Reshape", reshape).on_bytes(),
+    moves("Reshape", |n, x| {
+        let Some(sizes) = n.list(1, "shape")? else { bail!(Format, "the shape is missing") };
+        reshape(n, x, sizes)
+    })
+    .on_bytes(),
     moves("Flatten", |n, x| {
         let at_end = n.int("axis", 1) == x.rank() as i64;
         let axis = if at_end { x.rank() } else { n.axis(1, x.rank())? as usize };
@@ -94,7 +98,21 @@ pub(super) const OPERATORS: &[Operator] = &[
 /// `Shape`, and the nodes that pick and join sizes, recognised as one.
 pub(crate) static SPELLED_SIZES: Operator = plain("Shape", |n| {
     let list = n.size_list("sizes").expect("the list that this node was made for");
-    let mut sizes = Vec::new();
+    let sizes = evaluate(n, list)?;
+    let shape: &[usize] = if list.is_scalar { &[] } else { &[sizes.len()] };
+    Device::cpu().scope(|| Tensor::from_slice(&sizes, shape))
+})
+.on_bytes();
+
+/// `Reshape` to such sizes, which then need no tensor.
+pub(crate) static SPELLED_RESHAPE: Operator = moves("Reshape", |n, x| {
+    let list = n.size_list("sizes").expect("the list that this node was made for");
+    reshape(n, x, evaluate(n, list)?)
+})
+.on_bytes();
+
+fn evaluate(n: &Call, list: &SizeList) -> Result<Vec<i64>> {
+    let mut sizes = Vec::with_capacity(list.terms.len());
     for &term in &list.terms {
         match term {
             Term::Number(number) => sizes.push(number),
@@ -107,10 +125,8 @@ pub(crate) static SPELLED_SIZES: Operator = plain("Shape", |n| {
             }
         }
     }
-    let shape: &[usize] = if list.is_scalar { &[] } else { &[sizes.len()] };
-    Device::cpu().scope(|| Tensor::from_slice(&sizes, shape))
-})
-.on_bytes();
+    Ok(sizes)
+}
 
 /// The sizes from axis `start` up to `end`, as far as there are any.
 fn between(shape: &[usize], start: i64, end: i64) -> &[usize] {
@@ -119,8 +135,7 @@ fn between(shape: &[usize], start: i64, end: i64) -> &[usize] {
     shape.get(bound(start)..bound(end)).unwrap_or_default()
 }
 
-fn reshape(n: &Call, x: &Tensor) -> Result<Tensor> {
-    let Some(mut sizes) = n.list(1, "shape")? else { bail!(Format, "the shape is missing") };
+fn reshape(n: &Call, x: &Tensor, mut sizes: Vec<i64>) -> Result<Tensor> {
     for (dim, size) in sizes.iter_mut().enumerate() {
         if *size == 0 && !n.flag("allowzero") {
             *size = x.size(dim as isize)? as i64;
