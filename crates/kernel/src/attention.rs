@@ -176,9 +176,8 @@ impl Attention {
             return false;
         }
         let Inputs { q, k, v, bias, padding, sinks, start, seed } = self.inputs(inputs);
-        let (&[b, h, l, d], &[_, hk, s, e]) = (&q.layout.shape[..], &v.layout.shape[..]) else {
-            return false;
-        };
+        let [b, h, l, d] = q.layout.shape[..] else { return false };
+        let [_, hk, s, e] = v.layout.shape[..] else { return false };
         let dtype = q.dtype;
         let broadcasts = |bias: &Spec| match bias.layout.shape[..] {
             [batch, heads, queries, keys] => {
@@ -211,10 +210,10 @@ impl Attention {
         {
             return false;
         }
-        let (Saved { grad, out, .. }, Inputs { q, k, v, bias, sinks, .. }) =
-            self.backward_inputs(inputs);
+        let (saved, forward) = self.backward_inputs(inputs);
+        let Inputs { q, k, v, bias, sinks, .. } = forward;
         let Gradients { dq, dk, dv, dsinks, dbias } = self.gradients(outputs);
-        let alike = [(grad, out), (dq, q), (dk, k), (dv, v)];
+        let alike = [(saved.grad, saved.out), (dq, q), (dk, k), (dv, v)];
         let mut statistics = dsinks.zip(sinks).into_iter().chain(dbias.zip(bias));
         alike.into_iter().all(|(gradient, x)| is(gradient, x.dtype, &x.layout.shape))
             && statistics.all(|(gradient, x)| is_statistic(gradient, x.dtype, &x.layout.shape))

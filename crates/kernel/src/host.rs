@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use crate::{Error, Result};
 
-/// An empty vector with room for `capacity` values.
+/// An empty vector that can hold `capacity` values.
 pub fn with_capacity<T>(capacity: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
     match values.try_reserve_exact(capacity) {

@@ -85,4 +85,5 @@ macro_rules! scalar_from {
     )*};
 }
 scalar_from!(bool => Bool(bool), f32 => Float(f64), f64 => Float(f64));
-scalar_from!(u8 => Int(i64), i32 => Int(i64), i64 => Int(i64), isize => Int(i64), usize => Int(i64));
+scalar_from!(u8 => Int(i64), i32 => Int(i64), i64 => Int(i64));
+scalar_from!(isize => Int(i64), usize => Int(i64));

@@ -3,7 +3,7 @@
 
 use core::ops::Range;
 
-use crate::named::Projections;
+use crate::named::{Projections, Recurrence};
 use crate::program::Opcode;
 use crate::{Call, DType, Error, Named, Op, Program, Result, Row};
 
@@ -14,14 +14,7 @@ impl Call<'_> {
     /// and instruction, so it runs in every build.
     pub fn check_dtypes(&self) -> Result<()> {
         match self.op {
-            Op::Map(map) => {
-                let program = &map.program;
-                let groups = self.outputs.len() / program.outputs.len();
-                for group in 0..groups {
-                    self.check_program(program, |input| group * program.inputs + input)?;
-                }
-                Ok(())
-            }
+            Op::Map(map) => self.check_map(&map.program),
             Op::Reduce(_, map) => self.check_program(&map.program, |input| input),
             Op::Matmul(_) | Op::Named(Named::Conv(..) | Named::ConvBackwardInput(..)) => {
                 self.expect(1, self.inputs[0].dtype)?;
@@ -47,13 +40,7 @@ impl Call<'_> {
                 self.expect_all(pieces..self.inputs.len(), DType::I64)
             }
             Op::Sort { .. } | Op::Fold { .. } => self.expect(0, self.outputs[0].dtype),
-            Op::Named(Named::Recurrence(recurrence)) => {
-                // The program starts with the terms of a product, which have the weight's type.
-                let terms = recurrence.program.inputs + 2 - self.inputs.len();
-                let operand = |input: usize| if input < terms { 0 } else { input - terms + 2 };
-                self.expect(1, self.inputs[0].dtype)?;
-                self.check_program(&recurrence.program, operand)
-            }
+            Op::Named(Named::Recurrence(recurrence)) => self.check_recurrence(recurrence),
             Op::Named(Named::SparseMatmul | Named::SampledMatmul) => {
                 self.expect_all(0..2, DType::I64)?;
                 self.expect_all(2..4, self.outputs[0].dtype)
@@ -62,6 +49,22 @@ impl Call<'_> {
             Op::Named(Named::Row(row)) => self.check_row(row),
             Op::Scan { .. } | Op::Named(_) => Ok(()),
         }
+    }
+
+    /// A batch of maps has a group of operands for each.
+    fn check_map(&self, program: &Program) -> Result<()> {
+        for group in 0..self.outputs.len() / program.outputs.len() {
+            self.check_program(program, |input| group * program.inputs + input)?;
+        }
+        Ok(())
+    }
+
+    fn check_recurrence(&self, recurrence: &Recurrence) -> Result<()> {
+        self.expect(1, self.inputs[0].dtype)?;
+        // The program starts with the terms of a product, which have the weight's type.
+        let terms = recurrence.program.inputs + 2 - self.inputs.len();
+        let operand = |input: usize| if input < terms { 0 } else { input - terms + 2 };
+        self.check_program(&recurrence.program, operand)
     }
 
     fn check_row(&self, row: &Row) -> Result<()> {

@@ -22,7 +22,8 @@ fn refused(op: &Op, inputs: &[DType], outputs: usize) -> Option<usize> {
 fn an_operand_of_another_type_is_named() {
     let builder = Builder::default();
     let sum = Map::from(builder.finish([builder.input(F32) + builder.input(F64)]));
-    let (map, matmul) = (Op::Map(sum.clone()), Op::Matmul(sum.clone()));
+    let map = Op::Map(sum.clone());
+    let matmul = Op::Matmul(sum.clone());
     assert_eq!(refused(&map, &[F16, F64], 1), None);
     assert_eq!(refused(&map, &[F32, F32], 1), Some(1));
     assert_eq!(refused(&map, &[F32, F64, F64, F64], 2), Some(2));

@@ -119,7 +119,9 @@ impl fmt::Display for Program {
                 (Opcode::Call(function), _) => write!(f, "{function:?}")?,
                 (other, _) => write!(f, "{other:?}")?,
             }
-            instruction.args().try_for_each(|arg| write!(f, " r{arg}"))?;
+            for arg in instruction.args() {
+                write!(f, " r{arg}")?;
+            }
             f.write_str("; ")?;
         }
         f.write_str("yield")?;

@@ -150,7 +150,8 @@ impl Block<'_> {
         scale_bits: u32,
         at: usize,
     ) -> ([u8; BLOCK], [i8; GROUPS]) {
-        let (levels, scale_levels) = (Levels::signed(bits), Levels::signed(scale_bits));
+        let levels = Levels::signed(bits);
+        let scale_levels = Levels::signed(scale_bits);
         let len = BLOCK / GROUPS;
         let ideal: [f32; GROUPS] =
             core::array::from_fn(|group| fit::symmetric(&values[group * len..][..len], levels));
@@ -172,8 +173,10 @@ impl Block<'_> {
         scale_bits: u32,
         at: usize,
     ) -> ([u8; BLOCK], [[u8; GROUPS]; 2]) {
-        let (levels, scale_levels) = (Levels::unsigned(bits), Levels::unsigned(scale_bits));
-        let (mut scales, mut mins) = ([0.0; GROUPS], [0.0; GROUPS]);
+        let levels = Levels::unsigned(bits);
+        let scale_levels = Levels::unsigned(scale_bits);
+        let mut scales = [0.0; GROUPS];
+        let mut mins = [0.0; GROUPS];
         for (group, values) in values.chunks_exact(len).enumerate() {
             (scales[group], mins[group]) = fit::affine(values, levels);
         }

@@ -64,7 +64,8 @@ pub(super) fn symmetric(values: &[f32], levels: Levels) -> f32 {
         return 0.0;
     }
     let inverses: [f32; GRIDS] = from_fn(|grid| levels.lowest + slack(grid));
-    let (mut sum_qx, mut sum_qq) = ([0.0; GRIDS], [0.0; GRIDS]);
+    let mut sum_qx = [0.0; GRIDS];
+    let mut sum_qq = [0.0; GRIDS];
     let weight_of = weighting(values, peak);
     for x in values.iter().map(|x| x / peak) {
         let weight = weight_of(x);
@@ -74,7 +75,8 @@ pub(super) fn symmetric(values: &[f32], levels: Levels) -> f32 {
             sum_qq[grid] += weight * q * q;
         }
     }
-    let (mut best_scale, mut best_gain) = (0.0, 0.0);
+    let mut best_scale = 0.0;
+    let mut best_gain = 0.0;
     for (qx, qq) in sum_qx.into_iter().zip(sum_qq) {
         // The error is the weighted sum of squares, less this.
         let gain = qx * qx / qq;
@@ -99,7 +101,8 @@ pub(super) fn affine(values: &[f32], levels: Levels) -> (f32, f32) {
     let weight_of = weighting(values, span);
     let inverses: [f32; GRIDS] = from_fn(|grid| levels.highest + slack(grid));
     let [mut sum_q, mut sum_qx, mut sum_qq] = [[0.0; GRIDS]; 3];
-    let (mut sum, mut sum_x) = (0.0, 0.0);
+    let mut sum = 0.0;
+    let mut sum_x = 0.0;
     for x in values.iter().map(|x| (x - least) / span) {
         let weight = weight_of(x + floor);
         sum += weight;

@@ -108,7 +108,7 @@ impl Quant {
         self.facts().ggml_type
     }
 
-    /// Decodes whole blocks into `values`, which has room for exactly that many.
+    /// Decodes whole blocks into `values`, which is exactly as long as they are.
     #[doc(hidden)]
     pub fn decode(self, blocks: &[u8], values: &mut [f32]) {
         let count = values.len() / self.block_len();
@@ -208,7 +208,8 @@ fn groups(
 /// come first, then the next bits of the same bytes, and only then the next run.
 #[inline(always)]
 fn field(bytes: &[u8], bits: usize, run: usize, i: usize) -> i8 {
-    let (pass, per_byte) = (i / run, 8 / bits);
+    let pass = i / run;
+    let per_byte = 8 / bits;
     let byte = bytes[pass / per_byte * run + i % run];
     (byte >> (pass % per_byte * bits) & ((1 << bits) - 1)) as i8
 }

@@ -18,7 +18,8 @@ use crate::{Generator, Result, Tensor, trace};
 ///
 /// ```
 /// # use rushlight::prelude::*;
-/// let (block, x) = (nn::Linear::new(4, 4)?, Tensor::randn([2, 4])?);
+/// let block = nn::Linear::new(4, 4)?;
+/// let x = Tensor::randn([2, 4])?;
 /// // A clone shares the layer's parameters.
 /// let inner = block.clone();
 /// let [y] = rushlight::autograd::checkpoint([&x], move |[x]| Ok([inner.forward(x)?.gelu()]))?;

@@ -12,7 +12,7 @@ use rushlight_kernel::{Exchange, Reduction, Shape};
 use rushlight_system::Lock;
 use spin::Once;
 
-use super::{Edge, EdgeId, Role, Rows, is_grad_enabled, set_grad_enabled};
+use super::{Edge, EdgeId, Role, is_grad_enabled, set_grad_enabled};
 use crate::context::op;
 use crate::error::ensure;
 use crate::exchange::exchange;
@@ -110,7 +110,9 @@ impl Gradients {
             ensure!(max_norm >= 0.0, Argument, "the limit must be 0 or more, not {max_norm}");
             self.apply_clip()?;
             let factor = self.norm(p)?.map(|norm| (max_norm / (norm + NORM_EPS)).minimum(1));
-            self.rows.values_mut().for_each(Rows::forget_whole);
+            for rows in self.rows.values_mut() {
+                rows.forget_whole();
+            }
             if self.counts_all() {
                 for (_, gradient) in &mut self.entries {
                     *gradient = scaled(gradient, &factor)?;

@@ -132,7 +132,8 @@ impl Gradients {
     ///
     /// ```
     /// # use rushlight::prelude::*;
-    /// let (actor, critic) = (Variable::parameter(tensor![1.0])?, Variable::parameter(tensor![1.0])?);
+    /// let actor = Variable::parameter(tensor![1.0])?;
+    /// let critic = Variable::parameter(tensor![1.0])?;
     /// let gradients = (actor.get() * 3.0 + critic.get() * 400.0).backward()?;
     /// assert_eq!(gradients.only(actor.parameters()).norm(2.0)?.item::<f32>()?, 3.0);
     /// # Ok::<(), rushlight::Error>(())
@@ -141,7 +142,9 @@ impl Gradients {
         let clipped_together = self.counted_in_clips();
         let mut subset = Self { chosen: true, clipped_together, ..Self::empty(self.sharded) };
         for source in sources {
-            if let (Some(edge), Some((gradient, rows))) = (source.key().0, self.entry(&source)) {
+            if let Some(edge) = source.key().0
+                && let Some((gradient, rows)) = self.entry(&source)
+            {
                 subset.insert(edge.clone(), gradient.clone());
                 if let Some(rows) = rows {
                     subset.rows.insert(edge.id(), rows.clone());

@@ -40,7 +40,7 @@ pub(super) fn through_captured(
     let walk = Walk {
         targets: Some(&targets),
         nested: true,
-        // A user's function may keep a tensor that it made, such as a cached weight, for its next run.
+        // A user's function may keep a tensor that it made, such as a cached weight, for later.
         retain_graph: !captured.is_empty(),
         create_graph: is_grad_enabled(),
         rows: None,

@@ -131,8 +131,8 @@ pub(crate) fn record_edges(
     }
 }
 
-/// [`record_edges`], for a subgraph. Given [`BackwardStep::asked`], its rule answers for its outputs
-/// and not its inputs: with the whole gradient of each that is asked for, by way of the others too.
+/// [`record_edges`], for a subgraph. Given [`BackwardStep::asked`], its rule answers for its
+/// outputs and not its inputs: with the whole gradient of each one asked, by way of the others too.
 pub(crate) fn record_subgraph(
     inputs: Edges,
     outputs: &mut [Tensor],
@@ -158,8 +158,8 @@ impl BackwardStep<'_> {
 }
 
 impl Walk<'_> {
-    /// If a target is an output of a subgraph, its gradient may also come by way of the other outputs.
-    /// This gives all of it, unless `grads` already does.
+    /// If a target is an output of a subgraph, its gradient may also come by way of the other
+    /// outputs. This gives all of it, unless `grads` already does.
     pub(super) fn complete_in_subgraph(
         &self,
         node: &Arc<Node>,

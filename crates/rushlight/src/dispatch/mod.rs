@@ -71,8 +71,8 @@ impl<'a> Kernel<'a> {
         // Only a fault of ours can fail this, but a backend would then run off a buffer's end.
         self.call(in_place).check_dtypes().map_err(Error::from_backend)?;
 
-        // A traced kernel is recorded; one on `vmap`'s examples, or on quantised values, is
-        // rewritten and comes back here. What depends on no traced tensor runs now, even in a trace.
+        // A kernel on stand-ins, or in an export, is recorded. One on `vmap`'s examples, or on
+        // quantised values, is rewritten and comes back here. Any other runs now, even in a trace.
         let inputs = match self.input_buffers() {
             Some(inputs) if !self.is_being_exported() => inputs,
             _ => return self.run_indirectly(),

@@ -59,7 +59,7 @@ impl FusedOp<'_> {
         self.run_with_rule(Box::new(definition))
     }
 
-    /// Whether the backend takes the forward, and there is a kernel for each gradient that is needed.
+    /// Whether the backend takes the forward, and each gradient that is needed has a kernel.
     fn is_accepted(&self) -> bool {
         let Kernel { inputs, views, outputs, .. } = &self.forward;
         let is_empty = views.iter().chain(outputs).any(|spec| spec.layout.numel() == 0);

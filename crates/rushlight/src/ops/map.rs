@@ -29,8 +29,10 @@ impl Tensor {
     ///
     /// ```
     /// # use rushlight::prelude::*;
-    /// let (x, y) = (tensor![3.0], tensor![4.0]);
-    /// let [radius, _angle] = Tensor::zip_map([&x, &y], |[x, y]| [(x * x + y * y).sqrt(), y.atan2(x)])?;
+    /// let x = tensor![3.0];
+    /// let y = tensor![4.0];
+    /// let [radius, _angle] =
+    ///     Tensor::zip_map([&x, &y], |[x, y]| [(x * x + y * y).sqrt(), y.atan2(x)])?;
     /// assert_eq!(radius.item::<f32>()?, 5.0);
     /// # Ok::<(), rushlight::Error>(())
     /// ```

@@ -3,8 +3,8 @@
 //! A public op names itself, checks its arguments, and calls its twin in the past tense, which
 //! trusts them. `permute` shows the pattern here, and the other public views are listed apart.
 //!
-//! Export to ONNX reaches in twice, since that format has no strides. Each view gives its name, as a
-//! [`ViewOp`]; and while the exported `sizes_vary`, one that changes nothing is still taken.
+//! Export to ONNX reaches in twice, since that format has no strides. Each view gives its name, as
+//! a [`ViewOp`]; and while the exported `sizes_vary`, one that changes nothing is still taken.
 
 mod checked;
 

@@ -58,14 +58,14 @@ struct Inner {
     edge: Option<Edge>,
 }
 
-/// What a tensor's layout is a view of. Ops treat all of these alike; only dispatch tells them apart.
+/// What a tensor's layout is a view of. Ops treat these alike, and dispatch tells them apart.
 #[derive(Clone)]
 pub(crate) enum Data {
     /// The usual case.
     Buffer(Arc<Buffer>),
     /// Packed blocks of small integers, which stand for their decoded values in row-major order.
     Quantized(Quantized),
-    /// A stand-in with no elements, in a function that `compile` is *tracing* to record its kernels.
+    /// A stand-in with no elements, while `compile` *traces* a function to record its kernels.
     Traced(Arc<Traced>),
     /// One example of a `vmap`, which runs a function of one example on a whole batch at once.
     Batched(Arc<BatchedData>),
