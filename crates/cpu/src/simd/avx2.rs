@@ -2,7 +2,7 @@
 
 use core::arch::x86_64::*;
 
-use super::{Vector, intrinsics, operators};
+use super::{Lanewise, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -31,11 +31,28 @@ impl Avx2 {
     }
 }
 
+impl Lanewise for Avx2 {
+    type Mask = Self;
+
+    intrinsics! {
+        fn lt(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0));
+        fn le(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0));
+        fn eq(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0));
+        fn select(mask: Self, a: Self, b: Self) -> Self = Self(_mm256_blendv_ps(b.0, a.0, mask.0));
+        fn any(mask: Self) -> bool = _mm256_movemask_ps(mask.0) != 0;
+
+        fn and(self, other: Self) -> Self = Self(_mm256_and_ps(self.0, other.0));
+        fn xor(self, other: Self) -> Self = Self(_mm256_xor_ps(self.0, other.0));
+        fn add_bits(self, b: Self) -> Self = Self::of_bits(_mm256_add_epi32(self.bits(), b.bits()));
+        fn shift_left(self, by: u32) -> Self =
+            Self::of_bits(_mm256_sllv_epi32(self.bits(), _mm256_set1_epi32(by as i32)));
+    }
+}
+
 impl Vector for Avx2 {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
     const FUSED: bool = true;
-    type Mask = Self;
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
@@ -54,18 +71,8 @@ impl Vector for Avx2 {
         fn min(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
         fn sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
 
-        fn lt(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0));
-        fn le(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0));
-        fn eq(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0));
         fn is_nan(self) -> Self = Self(_mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0));
-        fn select(mask: Self, a: Self, b: Self) -> Self = Self(_mm256_blendv_ps(b.0, a.0, mask.0));
-        fn any(mask: Self) -> bool = _mm256_movemask_ps(mask.0) != 0;
 
-        fn and(self, other: Self) -> Self = Self(_mm256_and_ps(self.0, other.0));
-        fn xor(self, other: Self) -> Self = Self(_mm256_xor_ps(self.0, other.0));
-        fn add_bits(self, b: Self) -> Self = Self::of_bits(_mm256_add_epi32(self.bits(), b.bits()));
-        fn shift_left(self, by: u32) -> Self =
-            Self::of_bits(_mm256_sllv_epi32(self.bits(), _mm256_set1_epi32(by as i32)));
         fn shift_right(self, by: u32) -> Self =
             Self::of_bits(_mm256_srav_epi32(self.bits(), _mm256_set1_epi32(by as i32)));
         fn bits_to_float(self) -> Self = Self(_mm256_cvtepi32_ps(self.bits()));

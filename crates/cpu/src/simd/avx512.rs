@@ -2,7 +2,7 @@
 
 use core::arch::x86_64::*;
 
-use super::{Vector, intrinsics, operators};
+use super::{Lanewise, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -59,11 +59,28 @@ impl Avx512 {
     }
 }
 
+impl Lanewise for Avx512 {
+    type Mask = __mmask16;
+
+    intrinsics! {
+        fn lt(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
+        fn le(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
+        fn eq(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
+        fn select(mask: u16, a: Self, b: Self) -> Self = Self(_mm512_mask_blend_ps(mask, b.0, a.0));
+        fn any(mask: u16) -> bool = mask != 0;
+
+        fn and(self, other: Self) -> Self = Self(_mm512_and_ps(self.0, other.0));
+        fn xor(self, other: Self) -> Self = Self(_mm512_xor_ps(self.0, other.0));
+        fn add_bits(self, b: Self) -> Self = Self::of_bits(_mm512_add_epi32(self.bits(), b.bits()));
+        fn shift_left(self, by: u32) -> Self =
+            Self::of_bits(_mm512_sllv_epi32(self.bits(), _mm512_set1_epi32(by as i32)));
+    }
+}
+
 impl Vector for Avx512 {
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
     const FUSED: bool = true;
-    type Mask = __mmask16;
 
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
@@ -83,19 +100,9 @@ impl Vector for Avx512 {
         fn sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
         fn scale(self, power: Self) -> Self = Self(_mm512_scalef_ps(self.0, power.0));
 
-        fn lt(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
-        fn le(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
-        fn eq(self, other: Self) -> u16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
         fn is_nan(self) -> u16 = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0);
-        fn select(mask: u16, a: Self, b: Self) -> Self = Self(_mm512_mask_blend_ps(mask, b.0, a.0));
-        fn any(mask: u16) -> bool = mask != 0;
         fn first(count: usize) -> u16 = ((1u32 << count) - 1) as u16;
 
-        fn and(self, other: Self) -> Self = Self(_mm512_and_ps(self.0, other.0));
-        fn xor(self, other: Self) -> Self = Self(_mm512_xor_ps(self.0, other.0));
-        fn add_bits(self, b: Self) -> Self = Self::of_bits(_mm512_add_epi32(self.bits(), b.bits()));
-        fn shift_left(self, by: u32) -> Self =
-            Self::of_bits(_mm512_sllv_epi32(self.bits(), _mm512_set1_epi32(by as i32)));
         fn shift_right(self, by: u32) -> Self =
             Self::of_bits(_mm512_srav_epi32(self.bits(), _mm512_set1_epi32(by as i32)));
         fn bits_to_float(self) -> Self = Self(_mm512_cvtepi32_ps(self.bits()));

@@ -6,7 +6,7 @@ use core::f64::consts::{FRAC_2_PI, FRAC_PI_2, LN_2};
 
 use rushlight_kernel::program::Real;
 
-use super::{Lanes, MAX_LANES, Math, Vector, intrinsics};
+use super::{Lanes, Lanewise, MAX_LANES, Math, Vector, intrinsics};
 
 /// The constants of one precision.
 pub(crate) struct Precision {
@@ -32,11 +32,10 @@ const DWARFS_ONE: f64 = (1 << 28) as f64;
 const NEAR_OVERFLOW: f64 = 80.0;
 
 /// Floats of either precision, as many side by side as a [`Vector`] has lanes.
-pub(crate) trait Elementary: Real {
+pub(crate) trait Elementary: Real + Lanewise {
     /// The vector whose instructions these need.
     type Vector: Vector;
     type Element: Copy + Into<f64>;
-    type Mask: Copy;
     const PRECISION: Precision;
 
     /// # Safety
@@ -61,23 +60,19 @@ pub(crate) trait Elementary: Real {
     /// `value` in every lane.
     fn of(value: f64) -> Self;
 
-    fn lt(self, other: Self) -> Self::Mask;
-    fn le(self, other: Self) -> Self::Mask;
-    fn eq(self, other: Self) -> Self::Mask;
-    fn select(mask: Self::Mask, then: Self, otherwise: Self) -> Self;
-    fn any(mask: Self::Mask) -> bool;
-
-    fn and(self, other: Self) -> Self;
-    fn xor(self, other: Self) -> Self;
-    /// Moves bit number `bit` to the sign's place.
-    fn bit_as_sign(self, bit: u32) -> Self;
-
     /// To nearest, ties to even.
     fn round(self) -> Self;
     fn floor(self) -> Self;
     fn expm1(self) -> Self;
     fn log(self) -> Self;
     fn tanh(self) -> Self;
+
+    /// Moves bit number `bit` to the sign's place.
+    #[inline(always)]
+    fn bit_as_sign(self, bit: u32) -> Self {
+        let sign_bit = 8 * size_of::<Self::Element>() as u32 - 1;
+        self.shift_left(sign_bit - bit)
+    }
 
     /// The sign bit alone.
     #[inline(always)]
@@ -335,10 +330,26 @@ fn inverse_hyperbolic<R: Elementary>(x: R, excess: R) -> R {
     R::select(is_large, logarithm + R::of(LN_2), logarithm)
 }
 
+impl<V: Vector> Lanewise for Lanes<V> {
+    type Mask = V::Mask;
+
+    intrinsics! {
+        fn lt(self, other: Self) -> V::Mask = self.0.lt(other.0);
+        fn le(self, other: Self) -> V::Mask = self.0.le(other.0);
+        fn eq(self, other: Self) -> V::Mask = self.0.eq(other.0);
+        fn select(mask: V::Mask, a: Self, b: Self) -> Self = Self(V::select(mask, a.0, b.0));
+        fn any(mask: V::Mask) -> bool = V::any(mask);
+
+        fn and(self, other: Self) -> Self = Self(self.0.and(other.0));
+        fn xor(self, other: Self) -> Self = Self(self.0.xor(other.0));
+        fn add_bits(self, other: Self) -> Self = Self(self.0.add_bits(other.0));
+        fn shift_left(self, by: u32) -> Self = Self(self.0.shift_left(by));
+    }
+}
+
 impl<V: Vector> Elementary for Lanes<V> {
     type Vector = V;
     type Element = f32;
-    type Mask = V::Mask;
     const PRECISION: Precision = Precision {
         greatest: f32::MAX as f64,
         rounder: (3 << 22) as f64,
@@ -376,16 +387,6 @@ impl<V: Vector> Elementary for Lanes<V> {
             Self(V::read(&singles))
         };
         fn of(value: f64) -> Self = Self(V::splat(value as f32));
-
-        fn lt(self, other: Self) -> V::Mask = self.0.lt(other.0);
-        fn le(self, other: Self) -> V::Mask = self.0.le(other.0);
-        fn eq(self, other: Self) -> V::Mask = self.0.eq(other.0);
-        fn select(mask: V::Mask, a: Self, b: Self) -> Self = Self(V::select(mask, a.0, b.0));
-        fn any(mask: V::Mask) -> bool = V::any(mask);
-
-        fn and(self, other: Self) -> Self = Self(self.0.and(other.0));
-        fn xor(self, other: Self) -> Self = Self(self.0.xor(other.0));
-        fn bit_as_sign(self, bit: u32) -> Self = Self(self.0.shift_left(31 - bit));
 
         fn round(self) -> Self = Self(self.0.round());
         fn floor(self) -> Self = Self(self.0.floor());

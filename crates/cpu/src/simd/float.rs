@@ -49,9 +49,10 @@ pub(crate) trait Float: Copy + Default + Send + Sync + 'static {
     unsafe fn store_up_to<V: Vector>(value: V, to: *mut Self, count: usize) {
         // SAFETY: no more than `count` values are written.
         unsafe {
-            match count >= V::LANES {
-                true => Self::store(value, to),
-                false => Self::store_first(value, to, count),
+            if count >= V::LANES {
+                Self::store(value, to)
+            } else {
+                Self::store_first(value, to, count)
             }
         }
     }

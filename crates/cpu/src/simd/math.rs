@@ -2,7 +2,6 @@
 //! place over all of f32. The polynomials are minimax fits of the relative error, lowest power first.
 
 use core::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
-use core::ops::{Add, Div, Mul, Neg, Sub};
 
 use rushlight_kernel::program::Real;
 
@@ -209,9 +208,14 @@ fn split_exp<V: Vector>(x: V) -> (V, V) {
 #[repr(transparent)]
 pub(crate) struct Lanes<V>(pub V);
 
-macro_rules! delegate {
-    ($($trait:ident $name:ident($($other:ident)?)),*) => {$(
-        impl<V: Vector> $trait for Lanes<V> {
+/// Gives a wrapper of a [`Vector`] the arithmetic operators of that vector.
+macro_rules! operators_of_wrapper {
+    ($wrapper:ident) => {
+        operators_of_wrapper!($wrapper: Add add(other), Sub sub(other), Mul mul(other),
+            Div div(other), Neg neg());
+    };
+    ($wrapper:ident: $($trait:ident $name:ident($($other:ident)?)),*) => {$(
+        impl<V: Vector> core::ops::$trait for $wrapper<V> {
             type Output = Self;
             #[inline(always)]
             fn $name(self $(, $other: Self)?) -> Self {
@@ -220,7 +224,8 @@ macro_rules! delegate {
         }
     )*};
 }
-delegate!(Add add(other), Sub sub(other), Mul mul(other), Div div(other), Neg neg());
+pub(crate) use operators_of_wrapper;
+operators_of_wrapper!(Lanes);
 
 impl<V: Vector> Real for Lanes<V> {
     super::intrinsics! {

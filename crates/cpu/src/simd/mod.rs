@@ -25,6 +25,7 @@ pub(crate) mod byte_dot;
 mod doubles;
 mod elementary;
 mod float;
+mod lanewise;
 mod level;
 mod math;
 #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
@@ -38,9 +39,10 @@ use core::ops::{Add, Div, Mul, Neg, Sub};
 pub(crate) use doubles::{Doubles, Register, with_doubles};
 pub(crate) use elementary::{Elementary, Precision};
 pub(crate) use float::{Float, round_to_upper, with_float};
+pub(crate) use lanewise::Lanewise;
 pub use level::Level;
 pub(crate) use level::{Isa, with_vector};
-pub(crate) use math::{Lanes, Math};
+pub(crate) use math::{Lanes, Math, operators_of_wrapper};
 
 /// The most lanes that any vector has.
 pub(crate) const MAX_LANES: usize = 16;
@@ -69,7 +71,7 @@ pub(crate) use vectorized;
 /// The methods are safe because only [`with_vector!`] names the types, and only for a level that
 /// this processor has.
 pub(crate) trait Vector:
-    Copy
+    Lanewise
     + Send
     + Sync
     + Add<Output = Self>
@@ -85,8 +87,6 @@ pub(crate) trait Vector:
     const REGISTERS: usize;
     /// Whether [`mul_add`](Self::mul_add) rounds once.
     const FUSED: bool;
-    /// A truth value for each lane.
-    type Mask: Copy;
 
     /// Calls `body` with this vector's instructions enabled. Use it through [`vectorized!`].
     #[inline(never)]
@@ -103,21 +103,9 @@ pub(crate) trait Vector:
     /// The lesser, with NaN as in [`max`](Self::max).
     fn min(self, other: Self) -> Self;
     fn sqrt(self) -> Self;
-
-    fn lt(self, other: Self) -> Self::Mask;
-    fn le(self, other: Self) -> Self::Mask;
-    fn eq(self, other: Self) -> Self::Mask;
     fn is_nan(self) -> Self::Mask;
-    fn select(mask: Self::Mask, then: Self, otherwise: Self) -> Self;
-    /// Whether any lane is true.
-    fn any(mask: Self::Mask) -> bool;
 
-    // These take each lane's bits as an integer.
-    fn and(self, other: Self) -> Self;
-    fn xor(self, other: Self) -> Self;
-    fn add_bits(self, other: Self) -> Self;
-    fn shift_left(self, by: u32) -> Self;
-    /// Keeps the sign.
+    /// Takes each lane's bits as a signed integer.
     fn shift_right(self, by: u32) -> Self;
     /// The float nearest to the bits, taken as an i32.
     fn bits_to_float(self) -> Self;

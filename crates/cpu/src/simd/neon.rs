@@ -2,7 +2,7 @@
 
 use core::arch::aarch64::*;
 
-use super::{Vector, intrinsics, operators};
+use super::{Lanewise, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -17,23 +17,13 @@ impl Neon {
     }
 }
 
-impl Vector for Neon {
-    const LANES: usize = 4;
-    const REGISTERS: usize = 32;
-    const FUSED: bool = true;
+impl Lanewise for Neon {
     type Mask = uint32x4_t;
 
     intrinsics! {
-        fn splat(value: f32) -> Self = Self(vdupq_n_f32(value));
-        fn mul_add(self, by: Self, term: Self) -> Self = Self(vfmaq_f32(term.0, self.0, by.0));
-        fn max(self, other: Self) -> Self = Self(vmaxq_f32(self.0, other.0));
-        fn min(self, other: Self) -> Self = Self(vminq_f32(self.0, other.0));
-        fn sqrt(self) -> Self = Self(vsqrtq_f32(self.0));
-
         fn lt(self, other: Self) -> uint32x4_t = vcltq_f32(self.0, other.0);
         fn le(self, other: Self) -> uint32x4_t = vcleq_f32(self.0, other.0);
         fn eq(self, other: Self) -> uint32x4_t = vceqq_f32(self.0, other.0);
-        fn is_nan(self) -> uint32x4_t = vmvnq_u32(self.eq(self));
         fn select(mask: uint32x4_t, a: Self, b: Self) -> Self = Self(vbslq_f32(mask, a.0, b.0));
         fn any(mask: uint32x4_t) -> bool = vmaxvq_u32(mask) != 0;
 
@@ -42,6 +32,23 @@ impl Vector for Neon {
         fn add_bits(self, other: Self) -> Self = Self::of_bits(vaddq_s32(self.bits(), other.bits()));
         fn shift_left(self, by: u32) -> Self =
             Self::of_bits(vshlq_s32(self.bits(), vdupq_n_s32(by as i32)));
+    }
+}
+
+impl Vector for Neon {
+    const LANES: usize = 4;
+    const REGISTERS: usize = 32;
+    const FUSED: bool = true;
+
+    intrinsics! {
+        fn splat(value: f32) -> Self = Self(vdupq_n_f32(value));
+        fn mul_add(self, by: Self, term: Self) -> Self = Self(vfmaq_f32(term.0, self.0, by.0));
+        fn max(self, other: Self) -> Self = Self(vmaxq_f32(self.0, other.0));
+        fn min(self, other: Self) -> Self = Self(vminq_f32(self.0, other.0));
+        fn sqrt(self) -> Self = Self(vsqrtq_f32(self.0));
+
+        fn is_nan(self) -> uint32x4_t = vmvnq_u32(self.eq(self));
+
         fn shift_right(self, by: u32) -> Self =
             Self::of_bits(vshlq_s32(self.bits(), vdupq_n_s32(-(by as i32))));
         fn bits_to_float(self) -> Self = Self(vcvtq_f32_s32(self.bits()));

@@ -3,7 +3,7 @@
 
 use core::array::from_fn;
 
-use super::{HAS_VECTORS, Vector, intrinsics, operators};
+use super::{HAS_VECTORS, Lanewise, Vector, intrinsics, operators};
 
 const LANES: usize = if HAS_VECTORS { 4 } else { 1 };
 
@@ -37,23 +37,13 @@ fn lanewise(join: impl Fn(f32, f32) -> f32) -> impl Fn([f32; LANES], [f32; LANES
 operators!(Portable: Add add lanewise(|a, b| a + b), Sub sub lanewise(|a, b| a - b),
     Mul mul lanewise(|a, b| a * b), Div div lanewise(|a, b| a / b));
 
-impl Vector for Portable {
-    const LANES: usize = LANES;
-    const REGISTERS: usize = 16;
-    const FUSED: bool = false;
+impl Lanewise for Portable {
     type Mask = [i32; LANES];
 
     intrinsics! {
-        fn splat(value: f32) -> Self = Self([value; LANES]);
-        fn mul_add(self, factor: Self, term: Self) -> Self = self * factor + term;
-        fn max(self, other: Self) -> Self = self.zip(other, |a, b| if a > b { a } else { b });
-        fn min(self, other: Self) -> Self = self.zip(other, |a, b| if a < b { a } else { b });
-        fn sqrt(self) -> Self = self.zip(self, |x, _| libm::sqrtf(x));
-
         fn lt(self, other: Self) -> Self::Mask = self.compare(other, f32::lt);
         fn le(self, other: Self) -> Self::Mask = self.compare(other, f32::le);
         fn eq(self, other: Self) -> Self::Mask = self.compare(other, f32::eq);
-        fn is_nan(self) -> Self::Mask = self.compare(self, f32::ne);
         fn select(mask: Self::Mask, a: Self, b: Self) -> Self =
             Self(from_fn(|lane| if mask[lane] != 0 { a.0[lane] } else { b.0[lane] }));
         fn any(mask: Self::Mask) -> bool = mask != [0; LANES];
@@ -62,6 +52,23 @@ impl Vector for Portable {
         fn xor(self, other: Self) -> Self = self.zip_bits(other, |a, b| a ^ b);
         fn add_bits(self, other: Self) -> Self = self.zip_bits(other, u32::wrapping_add);
         fn shift_left(self, by: u32) -> Self = self.zip_bits(self, |x, _| x << by);
+    }
+}
+
+impl Vector for Portable {
+    const LANES: usize = LANES;
+    const REGISTERS: usize = 16;
+    const FUSED: bool = false;
+
+    intrinsics! {
+        fn splat(value: f32) -> Self = Self([value; LANES]);
+        fn mul_add(self, factor: Self, term: Self) -> Self = self * factor + term;
+        fn max(self, other: Self) -> Self = self.zip(other, |a, b| if a > b { a } else { b });
+        fn min(self, other: Self) -> Self = self.zip(other, |a, b| if a < b { a } else { b });
+        fn sqrt(self) -> Self = self.zip(self, |x, _| libm::sqrtf(x));
+
+        fn is_nan(self) -> Self::Mask = self.compare(self, f32::ne);
+
         fn shift_right(self, by: u32) -> Self = self.zip_bits(self, |x, _| (x as i32 >> by) as u32);
         fn bits_to_float(self) -> Self = self.zip(self, |x, _| x.to_bits() as i32 as f32);
 

@@ -6,7 +6,7 @@ use core::f64::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2, LOG2_E};
 use rushlight_kernel::program::Real;
 
 use super::{Doubles, Register};
-use crate::simd::{Elementary, Lanes, Precision};
+use crate::simd::{Elementary, Lanes, Lanewise, Precision};
 
 const ROUNDER: f64 = (3u64 << 51) as f64;
 /// What rounding took from `ln 2`, and from `2 / 3`.

@@ -9,7 +9,7 @@ use core::ops::{Add, Div, Mul, Neg, Sub};
 pub(crate) use register::{Register, with_doubles};
 use rushlight_kernel::program::Real;
 
-use super::{Elementary, MAX_LANES, Precision, intrinsics};
+use super::{Elementary, Lanewise, MAX_LANES, Precision, intrinsics};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -40,8 +40,6 @@ impl<R: Register> Neg for Doubles<R> {
 impl<R: Register> Doubles<R> {
     intrinsics! {
         fn of_bits(bits: u64) -> Self = Self::of(f64::from_bits(bits));
-        fn add_bits(self, other: Self) -> Self = Self(both!(add_bits(self.0, other.0)));
-        fn shift_left(self, by: u32) -> Self = Self(both!(shift_left(self.0; by)));
         fn shift_right(self, by: u32) -> Self = Self(both!(shift_right(self.0; by)));
     }
 }
@@ -56,10 +54,26 @@ impl<R: Register> Real for Doubles<R> {
     }
 }
 
+impl<R: Register> Lanewise for Doubles<R> {
+    type Mask = [R::Mask; 2];
+
+    intrinsics! {
+        fn lt(self, other: Self) -> Self::Mask = both!(lt(self.0, other.0));
+        fn le(self, other: Self) -> Self::Mask = both!(le(self.0, other.0));
+        fn eq(self, other: Self) -> Self::Mask = both!(eq(self.0, other.0));
+        fn select(mask: Self::Mask, a: Self, b: Self) -> Self = Self(both!(select(mask, a.0, b.0)));
+        fn any(mask: Self::Mask) -> bool = R::any(mask[0]) | R::any(mask[1]);
+
+        fn and(self, other: Self) -> Self = Self(both!(and(self.0, other.0)));
+        fn xor(self, other: Self) -> Self = Self(both!(xor(self.0, other.0)));
+        fn add_bits(self, other: Self) -> Self = Self(both!(add_bits(self.0, other.0)));
+        fn shift_left(self, by: u32) -> Self = Self(both!(shift_left(self.0; by)));
+    }
+}
+
 impl<R: Register> Elementary for Doubles<R> {
     type Vector = R::Vector;
     type Element = f64;
-    type Mask = [R::Mask; 2];
     const PRECISION: Precision = math::PRECISION;
 
     intrinsics! {
@@ -70,16 +84,6 @@ impl<R: Register> Elementary for Doubles<R> {
         };
         fn from_doubles(lanes: [f64; MAX_LANES]) -> Self = Self::load(lanes.as_ptr());
         fn of(value: f64) -> Self = Self([R::splat(value); 2]);
-
-        fn lt(self, other: Self) -> Self::Mask = both!(lt(self.0, other.0));
-        fn le(self, other: Self) -> Self::Mask = both!(le(self.0, other.0));
-        fn eq(self, other: Self) -> Self::Mask = both!(eq(self.0, other.0));
-        fn select(mask: Self::Mask, a: Self, b: Self) -> Self = Self(both!(select(mask, a.0, b.0)));
-        fn any(mask: Self::Mask) -> bool = R::any(mask[0]) | R::any(mask[1]);
-
-        fn and(self, other: Self) -> Self = Self(both!(and(self.0, other.0)));
-        fn xor(self, other: Self) -> Self = Self(both!(xor(self.0, other.0)));
-        fn bit_as_sign(self, bit: u32) -> Self = self.shift_left(63 - bit);
 
         fn round(self) -> Self = Self(both!(round(self.0)));
         fn floor(self) -> Self = Self(both!(floor(self.0)));

@@ -1,12 +1,11 @@
 //! One register of f64, on each processor that has a fused multiply-add.
 
-use crate::simd::Vector;
+use crate::simd::{Lanewise, Vector};
 
 /// Half as many f64 as a [`Vector`] has f32. As there, the methods are safe because only
 /// [`with_doubles!`] names the types.
-pub(crate) trait Register: Copy {
+pub(crate) trait Register: Lanewise {
     type Vector: Vector;
-    type Mask: Copy;
 
     fn splat(value: f64) -> Self;
     fn add(self, other: Self) -> Self;
@@ -19,18 +18,7 @@ pub(crate) trait Register: Copy {
     /// To nearest, ties to even.
     fn round(self) -> Self;
     fn floor(self) -> Self;
-
-    fn lt(self, other: Self) -> Self::Mask;
-    fn le(self, other: Self) -> Self::Mask;
-    fn eq(self, other: Self) -> Self::Mask;
-    fn select(mask: Self::Mask, then: Self, otherwise: Self) -> Self;
-    fn any(mask: Self::Mask) -> bool;
-
-    // These take each lane's bits as an unsigned integer.
-    fn and(self, other: Self) -> Self;
-    fn xor(self, other: Self) -> Self;
-    fn add_bits(self, other: Self) -> Self;
-    fn shift_left(self, by: u32) -> Self;
+    /// Takes each lane's bits as an unsigned integer.
     fn shift_right(self, by: u32) -> Self;
 }
 
@@ -67,26 +55,15 @@ mod x86 {
     use super::Register;
     use crate::simd::avx2::Avx2;
     use crate::simd::avx512::Avx512;
-    use crate::simd::intrinsics;
+    use crate::simd::{Lanewise, intrinsics};
 
     const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
     const DOWN: i32 = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC;
 
-    impl Register for __m512d {
-        type Vector = Avx512;
+    impl Lanewise for __m512d {
         type Mask = __mmask8;
 
         intrinsics! {
-            fn splat(value: f64) -> Self = _mm512_set1_pd(value);
-            fn add(self, other: Self) -> Self = _mm512_add_pd(self, other);
-            fn sub(self, other: Self) -> Self = _mm512_sub_pd(self, other);
-            fn mul(self, other: Self) -> Self = _mm512_mul_pd(self, other);
-            fn div(self, other: Self) -> Self = _mm512_div_pd(self, other);
-            fn mul_add(self, by: Self, term: Self) -> Self = _mm512_fmadd_pd(self, by, term);
-            fn sqrt(self) -> Self = _mm512_sqrt_pd(self);
-            fn round(self) -> Self = _mm512_roundscale_pd::<NEAREST>(self);
-            fn floor(self) -> Self = _mm512_roundscale_pd::<DOWN>(self);
-
             fn lt(self, other: Self) -> u8 = _mm512_cmp_pd_mask::<_CMP_LT_OQ>(self, other);
             fn le(self, other: Self) -> u8 = _mm512_cmp_pd_mask::<_CMP_LE_OQ>(self, other);
             fn eq(self, other: Self) -> u8 = _mm512_cmp_pd_mask::<_CMP_EQ_OQ>(self, other);
@@ -99,26 +76,32 @@ mod x86 {
                 _mm512_add_epi64(_mm512_castpd_si512(self), _mm512_castpd_si512(other)));
             fn shift_left(self, by: u32) -> Self = _mm512_castsi512_pd(
                 _mm512_sllv_epi64(_mm512_castpd_si512(self), _mm512_set1_epi64(by.into())));
+        }
+    }
+
+    impl Register for __m512d {
+        type Vector = Avx512;
+
+        intrinsics! {
+            fn splat(value: f64) -> Self = _mm512_set1_pd(value);
+            fn add(self, other: Self) -> Self = _mm512_add_pd(self, other);
+            fn sub(self, other: Self) -> Self = _mm512_sub_pd(self, other);
+            fn mul(self, other: Self) -> Self = _mm512_mul_pd(self, other);
+            fn div(self, other: Self) -> Self = _mm512_div_pd(self, other);
+            fn mul_add(self, by: Self, term: Self) -> Self = _mm512_fmadd_pd(self, by, term);
+            fn sqrt(self) -> Self = _mm512_sqrt_pd(self);
+            fn round(self) -> Self = _mm512_roundscale_pd::<NEAREST>(self);
+            fn floor(self) -> Self = _mm512_roundscale_pd::<DOWN>(self);
+
             fn shift_right(self, by: u32) -> Self = _mm512_castsi512_pd(
                 _mm512_srlv_epi64(_mm512_castpd_si512(self), _mm512_set1_epi64(by.into())));
         }
     }
 
-    impl Register for __m256d {
-        type Vector = Avx2;
+    impl Lanewise for __m256d {
         type Mask = Self;
 
         intrinsics! {
-            fn splat(value: f64) -> Self = _mm256_set1_pd(value);
-            fn add(self, other: Self) -> Self = _mm256_add_pd(self, other);
-            fn sub(self, other: Self) -> Self = _mm256_sub_pd(self, other);
-            fn mul(self, other: Self) -> Self = _mm256_mul_pd(self, other);
-            fn div(self, other: Self) -> Self = _mm256_div_pd(self, other);
-            fn mul_add(self, by: Self, term: Self) -> Self = _mm256_fmadd_pd(self, by, term);
-            fn sqrt(self) -> Self = _mm256_sqrt_pd(self);
-            fn round(self) -> Self = _mm256_round_pd::<NEAREST>(self);
-            fn floor(self) -> Self = _mm256_round_pd::<DOWN>(self);
-
             fn lt(self, other: Self) -> Self = _mm256_cmp_pd::<_CMP_LT_OQ>(self, other);
             fn le(self, other: Self) -> Self = _mm256_cmp_pd::<_CMP_LE_OQ>(self, other);
             fn eq(self, other: Self) -> Self = _mm256_cmp_pd::<_CMP_EQ_OQ>(self, other);
@@ -131,6 +114,23 @@ mod x86 {
                 _mm256_add_epi64(_mm256_castpd_si256(self), _mm256_castpd_si256(other)));
             fn shift_left(self, by: u32) -> Self = _mm256_castsi256_pd(
                 _mm256_sllv_epi64(_mm256_castpd_si256(self), _mm256_set1_epi64x(by.into())));
+        }
+    }
+
+    impl Register for __m256d {
+        type Vector = Avx2;
+
+        intrinsics! {
+            fn splat(value: f64) -> Self = _mm256_set1_pd(value);
+            fn add(self, other: Self) -> Self = _mm256_add_pd(self, other);
+            fn sub(self, other: Self) -> Self = _mm256_sub_pd(self, other);
+            fn mul(self, other: Self) -> Self = _mm256_mul_pd(self, other);
+            fn div(self, other: Self) -> Self = _mm256_div_pd(self, other);
+            fn mul_add(self, by: Self, term: Self) -> Self = _mm256_fmadd_pd(self, by, term);
+            fn sqrt(self) -> Self = _mm256_sqrt_pd(self);
+            fn round(self) -> Self = _mm256_round_pd::<NEAREST>(self);
+            fn floor(self) -> Self = _mm256_round_pd::<DOWN>(self);
+
             fn shift_right(self, by: u32) -> Self = _mm256_castsi256_pd(
                 _mm256_srlv_epi64(_mm256_castpd_si256(self), _mm256_set1_epi64x(by.into())));
         }
@@ -142,24 +142,13 @@ mod arm {
     use core::arch::aarch64::*;
 
     use super::Register;
-    use crate::simd::intrinsics;
     use crate::simd::neon::Neon;
+    use crate::simd::{Lanewise, intrinsics};
 
-    impl Register for float64x2_t {
-        type Vector = Neon;
+    impl Lanewise for float64x2_t {
         type Mask = uint64x2_t;
 
         intrinsics! {
-            fn splat(value: f64) -> Self = vdupq_n_f64(value);
-            fn add(self, other: Self) -> Self = vaddq_f64(self, other);
-            fn sub(self, other: Self) -> Self = vsubq_f64(self, other);
-            fn mul(self, other: Self) -> Self = vmulq_f64(self, other);
-            fn div(self, other: Self) -> Self = vdivq_f64(self, other);
-            fn mul_add(self, by: Self, term: Self) -> Self = vfmaq_f64(term, self, by);
-            fn sqrt(self) -> Self = vsqrtq_f64(self);
-            fn round(self) -> Self = vrndnq_f64(self);
-            fn floor(self) -> Self = vrndmq_f64(self);
-
             fn lt(self, other: Self) -> uint64x2_t = vcltq_f64(self, other);
             fn le(self, other: Self) -> uint64x2_t = vcleq_f64(self, other);
             fn eq(self, other: Self) -> uint64x2_t = vceqq_f64(self, other);
@@ -174,6 +163,23 @@ mod arm {
                 vaddq_u64(vreinterpretq_u64_f64(self), vreinterpretq_u64_f64(other)));
             fn shift_left(self, by: u32) -> Self = vreinterpretq_f64_u64(
                 vshlq_u64(vreinterpretq_u64_f64(self), vdupq_n_s64(by.into())));
+        }
+    }
+
+    impl Register for float64x2_t {
+        type Vector = Neon;
+
+        intrinsics! {
+            fn splat(value: f64) -> Self = vdupq_n_f64(value);
+            fn add(self, other: Self) -> Self = vaddq_f64(self, other);
+            fn sub(self, other: Self) -> Self = vsubq_f64(self, other);
+            fn mul(self, other: Self) -> Self = vmulq_f64(self, other);
+            fn div(self, other: Self) -> Self = vdivq_f64(self, other);
+            fn mul_add(self, by: Self, term: Self) -> Self = vfmaq_f64(term, self, by);
+            fn sqrt(self) -> Self = vsqrtq_f64(self);
+            fn round(self) -> Self = vrndnq_f64(self);
+            fn floor(self) -> Self = vrndmq_f64(self);
+
             fn shift_right(self, by: u32) -> Self = vreinterpretq_f64_u64(
                 vshlq_u64(vreinterpretq_u64_f64(self), vdupq_n_s64(-i64::from(by))));
         }
