@@ -10,7 +10,7 @@ use rushlight_kernel::{
 
 use crate::map::{Pass, task_count};
 use crate::nest::{COLS, Nest, inside_out, operand};
-use crate::wide::Wide;
+use crate::wide::{Wide, with_size};
 use crate::{Level, pool, staged};
 
 /// The cost of following an index, where a map's load or store is 1.
@@ -145,13 +145,7 @@ fn copier(dtype: DType, to_list: bool) -> Mover {
             mover!(T, |element, entry| *entry = *element, |len| entry.copy_from(element, len))
         }
     }
-    match dtype.size() {
-        1 => copy::<u8>(to_list),
-        2 => copy::<u16>(to_list),
-        4 => copy::<u32>(to_list),
-        8 => copy::<u64>(to_list),
-        size => unreachable!("no dtype has {size} bytes"),
-    }
+    with_size!(dtype.size(), T => copy::<T>(to_list))
 }
 
 /// The mover that combines elements of `dtype`, not a half type, into the table.

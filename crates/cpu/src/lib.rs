@@ -39,7 +39,7 @@ use alloc::boxed::Box;
 use core::ptr;
 
 pub use integer::quantize_dynamically;
-pub use lines::select;
+pub use lines::{search, select};
 pub use pool::{set_threads, threads};
 use rushlight_kernel::{Backend, Buffer, Call, DType, Launch, MemoryUse, Named, Op, Result};
 pub use simd::Level;

@@ -22,9 +22,10 @@ impl Scratch {
     #[inline]
     pub fn new<T>(len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>()).max(1);
-        let block = match bytes > LARGEST_KEPT {
-            true => (memory::allocate(bytes)?, bytes),
-            false => take(bytes).ok_or(Error::OutOfMemory { bytes })?,
+        let block = if bytes > LARGEST_KEPT {
+            (memory::allocate(bytes)?, bytes)
+        } else {
+            take(bytes).ok_or(Error::OutOfMemory { bytes })?
         };
         Ok(Self { block })
     }
@@ -55,10 +56,11 @@ impl Drop for Scratch {
     #[inline]
     fn drop(&mut self) {
         let (address, bytes) = self.block;
-        match bytes > LARGEST_KEPT {
+        if bytes > LARGEST_KEPT {
             // SAFETY: `new` got a block of this size from the allocator.
-            true => unsafe { memory::release(address, bytes) },
-            false => free(shelf::put(self.block)),
+            unsafe { memory::release(address, bytes) }
+        } else {
+            free(shelf::put(self.block));
         }
     }
 }

@@ -43,6 +43,32 @@ impl Run {
     }
 }
 
+/// Evaluates an expression with a name standing for the unsigned integer of an element's size.
+macro_rules! with_size {
+    ($size:expr, $name:ident => $body:expr) => {
+        match $size {
+            1 => {
+                type $name = u8;
+                $body
+            }
+            2 => {
+                type $name = u16;
+                $body
+            }
+            4 => {
+                type $name = u32;
+                $body
+            }
+            8 => {
+                type $name = u64;
+                $body
+            }
+            size => unreachable!("no dtype has {size} bytes"),
+        }
+    };
+}
+pub(crate) use with_size;
+
 pub(crate) trait Wide: Copy + Default + PartialOrd + Into<Scalar> + 'static {
     fn of(value: Scalar) -> Self;
 

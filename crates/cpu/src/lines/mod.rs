@@ -1,7 +1,10 @@
-//! Scans, sorts and selection, which take each line along one dimension on its own.
+//! Scans, sorts, searches and selection, which take each line along one dimension on its own.
 
 mod keys;
+mod order;
+mod partition;
 mod scan;
+pub mod search;
 pub mod select;
 mod sort;
 

@@ -1,131 +1,136 @@
-//! Stable sorts. Each element becomes one word, with the leading bits of its key above its position,
-//! so no two are equal. Where those bits are not the whole key, runs that share them are sorted again.
+//! Stable sorts. A short line is [ordered](super::order) whole, and a long one is
+//! [partitioned](super::partition) first.
 
 use alloc::boxed::Box;
 use core::slice;
 
-use rushlight_kernel::{Call, Launch, Result};
+use rushlight_kernel::{Call, DType, Launch, Result};
 
 use super::keys::write_keys;
+use super::order::{Spread, order_of};
+use super::partition::{BUCKET, Buckets};
 use super::{Group, lines};
+use crate::pool;
 use crate::scratch::Scratch;
-use crate::simd::Level;
-use crate::wide::Run;
+use crate::simd::{Level, vectorized, with_vector};
+use crate::wide::{Run, with_size};
 
 /// The cost of an element, where a map's load or store is 1.
 const COST: usize = 128;
-/// From this length on, a radix sort is faster than comparing.
-const RADIX_FROM: usize = 256;
-/// The most bits of a key that a radix sort looks at.
-const RADIX_BITS: u32 = 32;
-/// The most bits in a digit, for lines below and from a length that repays clearing more counts.
-const DIGIT_BITS: [u32; 2] = [8, 11];
-const WIDE_DIGITS_FROM: usize = 4096;
+/// From this length on, a line's keys and the two buffers of its sort outgrow a small L2 cache.
+const LONG: usize = 8 * BUCKET;
 
 pub(crate) fn sort(level: Level, dim: usize, descending: bool, call: &Call) -> Box<dyn Launch> {
-    let dtype = call.inputs[0].dtype;
-    lines(
-        dim,
-        call,
-        COST,
-        move |Group { views: [input, values, indices], lines, len, .. }| -> Result<()> {
-            let (_scratch, [keys, words, spare]) = Scratch::parts::<u64, 3>([len; 3])?;
-            for line in 0..lines {
-                let run = Run { start: input.at(line, 0), stride: input.col, dtype };
-                // SAFETY: these are one line of each of the call's operands, and this task's alone. Each
-                // part of the scratch has `len` words, and the order holds only the line's positions.
-                unsafe {
-                    write_keys(level, run, descending, keys, len);
-                    let order = order_of(slice::from_raw_parts(keys, len), [words, spare]);
-                    macro_rules! write {
-                        ($type:ty) => {
-                            for (rank, &position) in order.iter().enumerate() {
-                                *indices.at(line, rank).cast() = position;
-                                *values.at(line, rank).cast() = *run.at::<$type>(position as usize);
-                            }
-                        };
-                    }
-                    match dtype.size() {
-                        1 => write!(u8),
-                        2 => write!(u16),
-                        4 => write!(u32),
-                        _ => write!(u64),
-                    }
-                }
+    let sort = Sort { level, dtype: call.inputs[0].dtype, descending };
+    // SAFETY: `lines` gives each group of the call's operands to one task.
+    lines(dim, call, COST, move |group| unsafe { sort.group(&group) })
+}
+
+#[derive(Clone, Copy)]
+struct Sort {
+    level: Level,
+    dtype: DType,
+    descending: bool,
+}
+
+/// One line of each operand.
+#[derive(Clone, Copy)]
+struct Line {
+    input: Run,
+    values: Run,
+    indices: Run,
+}
+
+// SAFETY: the input is only read, and those who write the outputs each have ranks of their own.
+unsafe impl Sync for Line {}
+
+impl Sort {
+    /// # Safety
+    /// The group is of the call's operands, and nothing else uses its lines of the outputs.
+    unsafe fn group(self, group: &Group<3>) -> Result<()> {
+        let &Group { views: [input, values, indices], len, .. } = group;
+        let mut lines = (0..group.lines).map(|number| Line {
+            input: input.row(number, self.dtype),
+            values: values.row(number, self.dtype),
+            indices: indices.row(number, DType::I64),
+        });
+        if len >= LONG && u32::try_from(len).is_ok() {
+            // SAFETY: the caller makes the same promise.
+            return lines.try_for_each(|line| unsafe { self.long_line(&line, len) });
+        }
+        let (_scratch, buffers) = Scratch::parts::<u64, 3>([len; 3])?;
+        for line in lines {
+            // SAFETY: the caller vouches for the line, and each buffer has `len` words.
+            unsafe {
+                let order = self.order(line.input, len, Spread::Unknown, buffers);
+                line.write(0, order, line.input, |place| place);
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As [`Self::group`], for one line of `len` elements, which fits a u32.
+    unsafe fn long_line(self, line: &Line, len: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the line.
+        let buckets = unsafe { Buckets::new(self.level, line.input, len, self.descending) }?;
+        pool::try_run(buckets.count(), |bucket| {
+            let (elements, positions) = (buckets.elements(bucket), buckets.positions(bucket));
+            let ranks = buckets.ranks(bucket);
+            // One that is overfull has a bin whose keys crowd together.
+            let spread = if ranks.len() < LONG { Spread::Even } else { Spread::Unknown };
+            let (_scratch, buffers) = Scratch::parts::<u64, 3>([ranks.len(); 3])?;
+            // SAFETY: each buffer has a word for each element, and no other bucket has these ranks.
+            unsafe {
+                let order = self.order(elements, ranks.len(), spread, buffers);
+                line.write(ranks.start, order, elements, |place| positions[place] as usize);
             }
             Ok(())
-        },
-    )
-}
+        })
+    }
 
-/// The positions that put `keys`, of which there is at least one, in rising order.
-///
-/// # Safety
-/// Each of the buffers has room for a word for each key, and is not used while the result lives.
-unsafe fn order_of<'a>(keys: &[u64], [words, spare]: [*mut u64; 2]) -> &'a [u64] {
-    let len = keys.len();
-    let (least, greatest) =
-        keys.iter().fold((u64::MAX, 0), |(a, b), &key| (a.min(key), b.max(key)));
-    let position_bits = u64::BITS - (len as u64).leading_zeros();
-    let key_bits = u64::BITS - (greatest - least).leading_zeros();
-    let room = u64::BITS - position_bits;
-    let kept = key_bits.min(if len >= RADIX_FROM { room.min(RADIX_BITS) } else { room });
-    let dropped = key_bits - kept;
-    // SAFETY: the caller vouches for the buffers, and the first is filled before it is read.
-    let words = unsafe {
-        for (position, &key) in keys.iter().enumerate() {
-            *words.add(position) = (key - least) >> dropped << position_bits | position as u64;
-        }
-        if len >= RADIX_FROM {
-            slice::from_raw_parts_mut(radix_sort([words, spare], len, position_bits, kept), len)
-        } else {
-            let words = slice::from_raw_parts_mut(words, len);
-            words.sort_unstable();
-            words
-        }
-    };
-    let position_mask = (1 << position_bits) - 1;
-    if dropped > 0 {
-        for run in words.chunk_by_mut(|a, b| a >> position_bits == b >> position_bits) {
-            run.sort_unstable_by_key(|&word| (keys[(word & position_mask) as usize], word));
+    /// The places of some `elements`, in their sorted order.
+    ///
+    /// # Safety
+    /// There are `len` of them. Each buffer has as many words, and is not used while the result lives.
+    unsafe fn order<'a>(
+        self,
+        elements: Run,
+        len: usize,
+        spread: Spread,
+        [keys, words, spare]: [*mut u64; 3],
+    ) -> &'a [u64] {
+        // SAFETY: the caller vouches for the elements and the buffers.
+        unsafe {
+            write_keys(self.level, elements, self.descending, keys, len);
+            let keys = slice::from_raw_parts(keys, len);
+            with_vector!(self.level, V => vectorized!(V, order_of(keys, spread, [words, spare])))
         }
     }
-    words.iter_mut().for_each(|word| *word &= position_mask);
-    words
 }
 
-/// Sorts the words in the first buffer by some `bits` from bit number `lowest` up, least
-/// significant digit first. Gives the buffer that they end in.
-///
-/// # Safety
-/// Both buffers have room for `len` words, and the first is filled.
-unsafe fn radix_sort(
-    [mut from, mut to]: [*mut u64; 2],
-    len: usize,
-    lowest: u32,
-    bits: u32,
-) -> *mut u64 {
-    let passes = bits.div_ceil(DIGIT_BITS[usize::from(len >= WIDE_DIGITS_FROM)]);
-    let mut all_starts = [0usize; 1 << DIGIT_BITS[1]];
-    for pass in 0..passes {
-        let width = bits.div_ceil(passes);
-        let (shift, mask) = (lowest + pass * width, (1 << width) - 1);
-        let starts = &mut all_starts[..=mask];
-        // SAFETY: the caller or the last pass filled it.
-        let words = unsafe { slice::from_raw_parts(from, len) };
-        starts.fill(0);
-        words.iter().for_each(|&word| starts[(word >> shift) as usize & mask] += 1);
-        let mut next = 0;
-        for start in starts.iter_mut() {
-            (*start, next) = (next, next + *start);
-        }
-        for &word in words {
-            let place = &mut starts[(word >> shift) as usize & mask];
-            // SAFETY: the counts add up to `len`, so each place is taken once.
-            unsafe { *to.add(*place) = word };
-            *place += 1;
-        }
-        (from, to) = (to, from);
+impl Line {
+    /// Writes the `elements` at the places in `order`, and the position that each has in the input,
+    /// from rank number `first` on.
+    ///
+    /// # Safety
+    /// The elements have these places, and the caller has these ranks of the outputs to itself.
+    #[inline(always)]
+    unsafe fn write(
+        self,
+        first: usize,
+        order: &[u64],
+        elements: Run,
+        position_of: impl Fn(usize) -> usize,
+    ) {
+        with_size!(elements.dtype.size(), T => {
+            for (rank, &place) in (first..).zip(order) {
+                // SAFETY: the caller vouches for the rank and the place, and `T` has their size.
+                unsafe {
+                    *self.indices.at(rank) = position_of(place as usize) as i64;
+                    *self.values.at(rank) = *elements.at::<T>(place as usize);
+                }
+            }
+        })
     }
-    from
 }

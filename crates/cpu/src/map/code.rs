@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::BLOCK;
 use super::activation::Activation;
+use super::idioms::Idiom;
 use super::sweep::{Kernel, Loop, Sweep};
 
 /// A value's number. The operands of the loops come first, in their order.
@@ -107,6 +108,7 @@ pub(super) enum Operation {
     Horner(u8),
     /// Compares two f32, to select one of two more.
     Choose(Binary),
+    Idiom(Idiom),
 }
 
 /// The second half of [`Operation::Chain`].
@@ -142,5 +144,13 @@ impl Code {
             (0, 1) => 4 * BLOCK,
             _ => BLOCK,
         }
+    }
+
+    /// Whether one step does all that is not hoisted. Registers then hold only a row or a column of
+    /// a block, each of up to [`BLOCK`] elements.
+    pub(super) fn is_one_pass(&self) -> bool {
+        let mut inner = self.steps.iter().filter(|step| step.varies == Varies::ALWAYS);
+        let is_stored = |step: &Step| self.values[step.result as usize].place == Place::Operand;
+        inner.next().is_some_and(is_stored) && inner.next().is_none()
     }
 }

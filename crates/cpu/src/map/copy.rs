@@ -8,7 +8,7 @@ use super::sweep::{Loop, Sweep};
 use crate::simd::{Float, MAX_LANES, Vector, vectorized};
 
 /// Rows shorter than this are copied a column at a time, unless vectors can take them.
-const SHORT_ROW: usize = 8;
+pub(super) const SHORT_ROW: usize = 8;
 /// From this length on `memcpy` is the faster, since it aligns its stores.
 const LONG_ROW: usize = 256;
 
@@ -117,9 +117,10 @@ unsafe fn transpose<V: Vector>(from: View, to: View, rows: usize, cols: usize) {
                 let corner = |view: View| View { start: view.at(row, col), ..view };
                 // SAFETY: the square is cut off at the caller's last row and column.
                 unsafe {
-                    match (rows - row).min(cols - col) >= V::LANES {
-                        true => square::<V>(corner(from), corner(to), V::LANES, V::LANES),
-                        false => square::<V>(corner(from), corner(to), rows - row, cols - col),
+                    if (rows - row).min(cols - col) >= V::LANES {
+                        square::<V>(corner(from), corner(to), V::LANES, V::LANES);
+                    } else {
+                        square::<V>(corner(from), corner(to), rows - row, cols - col);
                     }
                 }
             }

@@ -5,12 +5,13 @@ use core::cell::Cell;
 use core::ops::Range;
 use core::slice;
 
-use rushlight_kernel::{Error, Result};
+use rushlight_kernel::{DType, Error, Result};
 
 use super::code::{Code, Operation, Place, Slot, Step, Varies};
 use super::sweep::{Kernel, STAGES, Sweep};
 use crate::nest::{COLS, Nest, ROWS};
 use crate::scratch::Scratch;
+use crate::wide::Run;
 
 /// Rows and columns of elements. The strides are in bytes, and 0 where the value is broadcast.
 #[derive(Clone, Copy)]
@@ -24,6 +25,12 @@ impl View {
     #[inline(always)]
     pub fn at(self, row: usize, col: usize) -> *mut u8 {
         self.start.wrapping_offset(row as isize * self.row + col as isize * self.col)
+    }
+
+    /// One of its rows, whose elements are of `dtype`.
+    #[inline(always)]
+    pub fn row(self, row: usize, dtype: DType) -> Run {
+        Run { start: self.at(row, 0), stride: self.col, dtype }
     }
 
     /// Whether the rows, of `cols` elements, follow on from one another.

@@ -25,8 +25,8 @@ pub(super) fn binary<V: Vector>(op: Binary) -> Kernel {
         Binary::Add => numbers!(|a: i64, b: i64| -> i64 { a.wrapping_add(b) }),
         Binary::Sub => numbers!(|a: i64, b: i64| -> i64 { a.wrapping_sub(b) }),
         Binary::Mul => numbers!(|a: i64, b: i64| -> i64 { a.wrapping_mul(b) }),
-        Binary::Div => Kernel::Lanes(divide::<V, false>),
-        Binary::Rem => Kernel::Lanes(divide::<V, true>),
+        Binary::Div => Kernel::Lanes(divide::<V, Quotient>),
+        Binary::Rem => Kernel::Lanes(divide::<V, Remainder>),
         Binary::Pow => Kernel::Plain(power),
         Binary::Max => numbers!(|a: i64, b: i64| -> i64 { a.max(b) }),
         Binary::Min => numbers!(|a: i64, b: i64| -> i64 { a.min(b) }),
@@ -66,11 +66,43 @@ unsafe fn power(sweep: &mut Sweep) {
     each!(sweep, |a: i64, b: i64| -> i64 { Binary::Pow.on_integers(a, b).unwrap_or(0) })
 }
 
+/// What is wanted of a division.
+pub(super) trait Division {
+    /// From the quotient, rounded towards zero, and what that leaves.
+    fn result(quotient: i64, rest: i64, divisor: i64) -> i64;
+}
+
+macro_rules! divisions {
+    ($($(#[$doc:meta])* $name:ident |$quotient:pat_param, $rest:pat_param, $divisor:pat_param| $body:expr;)*) => {$(
+        $(#[$doc])*
+        pub(super) struct $name;
+        impl Division for $name {
+            #[inline(always)]
+            fn result($quotient: i64, $rest: i64, $divisor: i64) -> i64 {
+                $body
+            }
+        }
+    )*};
+}
+divisions! {
+    Quotient |quotient, _, _| quotient;
+    Remainder |_, rest, _| rest;
+    /// The quotient, rounded down.
+    Floor |quotient, rest, divisor| quotient.wrapping_sub(overshoots(rest, divisor).into());
+    /// What `Floor` leaves.
+    Modulo |_, rest, divisor| rest.wrapping_add(if overshoots(rest, divisor) { divisor } else { 0 });
+}
+
+/// Whether rounding the quotient towards zero rounded it up.
+#[inline(always)]
+fn overshoots(rest: i64, divisor: i64) -> bool {
+    (rest != 0) & (rest ^ divisor < 0)
+}
+
 /// No processor divides vectors of integers, so small ones are divided as f64.
-unsafe fn divide<V: Vector, const REMAINDER: bool>(sweep: &mut Sweep) {
+pub(super) unsafe fn divide<V: Vector, D: Division>(sweep: &mut Sweep) {
     // SAFETY: the caller vouches for the views, and `walk` stays within them.
     vectorized!(V, unsafe {
-        let op = if REMAINDER { Binary::Rem } else { Binary::Div };
         walk!(sweep, V::LANES, |to, dividends, divisors| {
             let dividends = core::slice::from_raw_parts(dividends.cast::<i64>(), V::LANES);
             let divisors = core::slice::from_raw_parts(divisors.cast::<i64>(), V::LANES);
@@ -81,13 +113,16 @@ unsafe fn divide<V: Vector, const REMAINDER: bool>(sweep: &mut Sweep) {
                 let (a, b) = (dividends[lane], divisors[lane]);
                 // A zero divisor counts as huge.
                 magnitudes |= a.unsigned_abs() | b.unsigned_abs().wrapping_sub(1);
-                results[lane] = divide_small(a, b)[usize::from(REMAINDER)];
+                let [quotient, rest] = divide_small(a, b);
+                results[lane] = D::result(quotient, rest, b);
             }
             if magnitudes >> SMALL_BITS != 0 {
                 for lane in 0..V::LANES {
-                    match op.on_integers(dividends[lane], divisors[lane]) {
-                        Ok(result) => results[lane] = result,
-                        Err(_) => sweep.divided_by_zero.set(true),
+                    let (a, b) = (dividends[lane], divisors[lane]);
+                    if b == 0 {
+                        sweep.divided_by_zero.set(true);
+                    } else {
+                        results[lane] = D::result(a.wrapping_div(b), a.wrapping_rem(b), b);
                     }
                 }
             }

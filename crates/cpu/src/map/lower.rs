@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::activation::Activation;
 use super::code::{Code, Operation, Place, Slot, Step, Value, Varies};
 use super::peephole::Shortcut;
-use super::{steps, sweep};
+use super::{idioms, steps, sweep};
 use crate::Level;
 use crate::nest::{COLS, Nest, ROWS};
 use crate::simd::{HAS_VECTORS, with_vector};
@@ -43,8 +43,9 @@ impl<'a> Lowering<'a> {
             Value { dtype, varies: varies.or(Varies::PLANES.when(planes)), place }
         }));
         let in_lanes = with_vector!(level, V => sweep::in_lanes::<V> as unsafe fn(_, &mut _));
-        let (steps, cost) = (SmallVec::new(), nest.operands());
-        Self { level, nest, code: Code { values, steps, in_lanes, register_bytes: 0, cost } }
+        let cost = nest.operands();
+        let code = Code { values, steps: SmallVec::new(), in_lanes, register_bytes: 0, cost };
+        Self { level, nest, code }
     }
 
     /// The whole of a map whose operands are its inputs, its outputs and its counters.
@@ -86,19 +87,30 @@ impl<'a> Lowering<'a> {
         self.code
     }
 
-    /// Ends with `results` left in values whose columns are adjacent.
-    pub fn finish(mut self, results: &mut [Slot]) -> Code {
-        for result in results.iter_mut() {
-            *result = self.widen(*result);
-            let Value { dtype, varies, .. } = self.value(*result);
-            if !varies.along(Varies::COLS) {
-                let spread = self.add_value(dtype, Varies::ALWAYS, Place::Unplaced);
-                self.store(core::mem::replace(result, spread), spread);
-            }
+    /// `slot` in its widened dtype, with adjacent columns.
+    pub fn with_columns(&mut self, slot: Slot) -> Slot {
+        let slot = self.widen(slot);
+        let Value { dtype, varies, .. } = self.value(slot);
+        if varies.along(Varies::COLS) {
+            return slot;
         }
+        let spread = self.add_value(dtype, Varies::ALWAYS, Place::Unplaced);
+        self.store(slot, spread);
+        spread
+    }
+
+    /// Ends with `results` left where they are.
+    pub fn finish(mut self, results: &[Slot]) -> Code {
         let last_reads = self.code.prune(results);
         self.code.allocate(&last_reads);
         self.code
+    }
+
+    /// The two f32 that `slot` is the product of, if both have adjacent columns.
+    pub fn factors(&self, slot: Slot) -> Option<[Slot; 2]> {
+        let (Binary::Mul, a, b) = self.code.source(slot)? else { return None };
+        let has_columns = |factor| self.value(factor).varies.along(Varies::COLS);
+        (has_columns(a) && has_columns(b)).then_some([a, b])
     }
 
     /// Adds the steps of a map's program, and returns its results. Those that are inputs have not
@@ -106,43 +118,29 @@ impl<'a> Lowering<'a> {
     pub fn program(&mut self, map: &Map) -> Slots {
         let (program, counters) = (&map.program, self.nest.operands() - map.counters.len());
         let mut slots = Slots::new();
-        for step in &program.instructions {
-            if HAS_VECTORS && let Some(slot) = self.activation(program, &slots) {
-                slots.push(slot);
-                continue;
-            }
-            let mut args = [0; MAX_ARGS];
-            step.args().zip(&mut args).for_each(|(arg, slot)| *slot = slots[arg]);
-            let args = &args[..step.opcode.arity()];
-            let mut compute = |operation| {
-                let alone = |slot: Slot| {
-                    let mut registers =
-                        (0..slots.len()).filter(|&register| slots[register] == slot);
-                    registers.all(|register| uses(program, register) == 1)
-                };
-                match self.code.shortcut(operation, args, alone) {
-                    Some(Shortcut::Same(slot)) => slot,
-                    Some(Shortcut::Fused(fused, args)) => self.push(fused, step.dtype, &args),
-                    None => self.push(operation, step.dtype, args),
-                }
-            };
-            let slot = match step.opcode {
+        for (register, instruction) in program.instructions.iter().enumerate() {
+            let dtype = instruction.dtype;
+            let slot = match instruction.opcode {
                 Opcode::Input(input) => {
-                    let typed = self.convert(input as Slot, step.dtype);
+                    let typed = self.convert(input as Slot, dtype);
                     self.readable(typed)
                 }
                 Opcode::Counter(counter) => self.count(counters + counter),
                 Opcode::Constant(_) => {
-                    self.constant(step.constant().expect("a constant"), step.dtype)
+                    self.constant(instruction.constant().expect("a constant"), dtype)
                 }
                 Opcode::Cast(dtype) => {
-                    let stored = self.convert(args[0], dtype);
+                    let stored = self.convert(slots[instruction.arg(0)], dtype);
                     self.widen(stored)
                 }
-                Opcode::Unary(op) => compute(Operation::Unary(op)),
-                Opcode::Binary(op) => compute(Operation::Binary(op)),
-                Opcode::Select => compute(Operation::Select),
-                Opcode::Call(function) => compute(Operation::Call(function)),
+                Opcode::Unary(op) => self.compute(Operation::Unary(op), program, register, &slots),
+                Opcode::Binary(op) => {
+                    self.compute(Operation::Binary(op), program, register, &slots)
+                }
+                Opcode::Select => self.compute(Operation::Select, program, register, &slots),
+                Opcode::Call(call) => {
+                    self.compute(Operation::Call(call), program, register, &slots)
+                }
             };
             slots.push(slot);
         }
@@ -178,6 +176,49 @@ impl<'a> Lowering<'a> {
         })
     }
 
+    /// The value of a program's `register`, given the `slots` of those before it.
+    fn compute(
+        &mut self,
+        operation: Operation,
+        program: &Program,
+        register: usize,
+        slots: &[Slot],
+    ) -> Slot {
+        let instruction = &program.instructions[register];
+        let dtype = instruction.dtype;
+        if HAS_VECTORS && let Some(slot) = self.activation(program, slots) {
+            return slot;
+        }
+        if HAS_VECTORS && let Some((idiom, args)) = idioms::find(program, register) {
+            let args: Slots = args.iter().map(|&arg| slots[arg]).collect();
+            return self.push(Operation::Idiom(idiom), dtype, &args);
+        }
+        let args: Slots = instruction.args().map(|arg| slots[arg]).collect();
+        let is_read_once = |slot: Slot| {
+            let mut registers = (0..slots.len()).filter(|&register| slots[register] == slot);
+            registers.all(|register| uses(program, register) == 1)
+        };
+        match self.code.shortcut(operation, &args, is_read_once) {
+            Some(Shortcut::Same(slot)) => slot,
+            Some(Shortcut::Fused(fused, args)) => self.push(fused, dtype, &args),
+            None => self.push(operation, dtype, &args),
+        }
+    }
+
+    /// The halves that hold the value of `slot`, if there are some with adjacent columns.
+    pub fn halves(&mut self, slot: Slot) -> Option<(Slot, DType)> {
+        let (halves, dtype) = self.stored_as(slot, [DType::BF16, DType::F16])?;
+        self.value(halves).varies.along(Varies::COLS).then(|| (self.readable(halves), dtype))
+    }
+
+    /// `slot` or what it is widened from, if that is of one of two narrow `dtypes`.
+    fn stored_as(&self, slot: Slot, dtypes: [DType; 2]) -> Option<(Slot, DType)> {
+        dtypes.into_iter().find_map(|dtype| {
+            let is_own = self.value(slot).dtype == dtype;
+            Some((if is_own { slot } else { self.widened_from(slot, dtype)? }, dtype))
+        })
+    }
+
     /// The addresses of an operand that has no buffer.
     pub fn count(&mut self, operand: usize) -> Slot {
         self.push(Operation::Count, DType::I64, &[operand as Slot])
@@ -189,16 +230,15 @@ impl<'a> Lowering<'a> {
             return slot;
         }
         let mut slot = self.readable(slot);
-        let narrow = self.widened_from(slot, DType::U8).or(self.widened_from(slot, DType::I32));
-        // Quantised models go between narrow integers and f32 all the time, and need no i64 between.
-        match (self.value(slot).dtype, dtype, narrow) {
-            (DType::F32, DType::U8, _) => {
-                return self.push(Operation::Convert(dtype), dtype, &[slot]);
-            }
-            (_, DType::F32, Some(narrow)) => {
-                return self.push(Operation::Convert(dtype), dtype, &[narrow]);
-            }
-            _ => {}
+        // Images and quantised models go between narrow integers and f32 all the time, and need no
+        // i64 between.
+        if (self.value(slot).dtype, dtype) == (DType::F32, DType::U8) {
+            return self.push(Operation::Convert(dtype), dtype, &[slot]);
+        }
+        if dtype == DType::F32
+            && let Some((narrow, _)) = self.stored_as(slot, [DType::U8, DType::I32])
+        {
+            return self.push(Operation::Convert(dtype), dtype, &[narrow]);
         }
         for next in [self.value(slot).dtype.widened(), dtype.widened(), dtype] {
             if self.value(slot).dtype != next {
@@ -252,13 +292,10 @@ impl<'a> Lowering<'a> {
 
     fn readable(&mut self, slot: Slot) -> Slot {
         let value = self.value(slot);
-        match value.place != Place::Operand
-            || !value.varies.along(Varies::COLS)
-            || self.is_adjacent(slot)
-        {
-            true => slot,
-            false => self.push(Operation::Copy, value.dtype, &[slot]),
-        }
+        let is_strided = value.place == Place::Operand
+            && value.varies.along(Varies::COLS)
+            && !self.is_adjacent(slot);
+        if is_strided { self.push(Operation::Copy, value.dtype, &[slot]) } else { slot }
     }
 
     fn is_adjacent(&self, operand: Slot) -> bool {

@@ -9,6 +9,7 @@ mod code;
 mod copy;
 mod epilogue;
 mod frame;
+mod idioms;
 mod integers;
 mod lower;
 mod pass;
@@ -20,7 +21,7 @@ mod sweep;
 
 use alloc::boxed::Box;
 
-pub(crate) use code::Code;
+pub(crate) use code::{Code, Slot};
 pub(crate) use epilogue::{Epilogue, Tiles};
 pub(crate) use frame::{Frame, View};
 pub(crate) use lower::{Lowering, Slots};

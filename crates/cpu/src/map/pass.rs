@@ -5,12 +5,17 @@ use core::ops::Range;
 
 use rushlight_kernel::{Buffer, Launch, Map, Result, Spec};
 
-use super::{Code, Frame, Lowering, addresses, task_count};
+use super::copy::SHORT_ROW;
+use super::{BLOCK, Code, Frame, Lowering, addresses, task_count};
 use crate::nest::{COLS, Nest, Operands, ROWS, inside_out, operand};
+use crate::simd::MAX_LANES;
 use crate::{Level, pool};
 
 /// A plane this small costs more to reach than to compute.
 const SMALL_PLANE: usize = 256;
+/// The rows that a block of a transposed operand wants, to use the whole of each cache line that it
+/// reads even in a half type.
+const TRANSPOSED_ROWS: usize = 32;
 
 pub(crate) struct Pass {
     nest: Nest,
@@ -44,22 +49,21 @@ impl Pass {
         let shares = |input, output| may_share(inputs, outputs, in_place, input, output);
         let code = Lowering::new(level, &nest, dtypes).map(map, outputs, shares);
 
-        let (rows, cols, capacity) = (nest.sizes()[ROWS], nest.sizes()[COLS], code.capacity());
-        let (block, grid) = if rows * cols <= capacity {
+        let (rows, cols) = (nest.sizes()[ROWS], nest.sizes()[COLS]);
+        let (block, grid) = if rows * cols <= code.capacity() {
             ((rows, cols), (1, 1))
         } else {
-            // A transpose needs enough rows to use the whole of each cache line that it reads.
-            let width = cols.min(if transposes { capacity / rows.min(32) } else { capacity });
-            let height = if transposes && capacity / width > 16 {
-                (capacity / width) & !15
-            } else {
-                capacity / width
-            };
+            let (height, width) = block_shape(rows, cols, &code, transposes);
             ((height, width), (rows.div_ceil(height), cols.div_ceil(width)))
         };
         let numel = nest.numel();
         let blocks = if numel == 0 { 0 } else { nest.planes() * grid.0 * grid.1 };
         Self { work: numel.saturating_mul(code.cost()), nest, code, block, grid, blocks }
+    }
+
+    /// The whole cost, in the units of [`Code::cost`].
+    pub fn work(&self) -> usize {
+        self.work
     }
 
     /// Runs all blocks, on as many threads as they are worth.
@@ -175,6 +179,21 @@ impl Passes {
     }
 }
 
+/// The rows and columns of a block, in a plane that has more elements than the code's capacity.
+fn block_shape(rows: usize, cols: usize, code: &Code, transposes: bool) -> (usize, usize) {
+    let capacity = code.capacity();
+    if !transposes {
+        let width = cols.min(capacity);
+        // More rows share the cost of starting each hoisted step.
+        let elements = if code.is_one_pass() { capacity.max(8 * BLOCK) } else { capacity };
+        return ((elements / width).min(capacity), width);
+    }
+    let width = cols.min(capacity / rows.min(TRANSPOSED_ROWS));
+    let height = capacity / width;
+    // Vectors transpose whole squares.
+    (if height > MAX_LANES { height / MAX_LANES * MAX_LANES } else { height }, width)
+}
+
 /// Picks the loop that gives a block its rows, and says whether some operand is transposed.
 fn choose_rows(nest: &mut Nest) -> bool {
     let outer = ROWS..nest.depth();
@@ -187,13 +206,27 @@ fn choose_rows(nest: &mut Nest) -> bool {
     if let Some(level) = transposed {
         nest.move_in(level, ROWS);
     }
-    let sizes = nest.sizes();
-    if sizes[ROWS] * sizes[COLS] < SMALL_PLANE
-        && let Some(longest) = outer.rev().max_by_key(|&level| sizes[level])
-    {
-        nest.move_in(longest, ROWS);
+    if nest.sizes()[ROWS] * nest.sizes()[COLS] < SMALL_PLANE {
+        enlarge_plane(nest);
     }
     transposed.is_some()
+}
+
+/// Brings longer loops into the plane.
+fn enlarge_plane(nest: &mut Nest) {
+    let sizes = nest.sizes();
+    let mut long = (0..nest.depth()).filter(|&level| sizes[level] >= SHORT_ROW);
+    // Short rows are moved an element at a time anyway, so they may as well be strided. The loops
+    // that are next in memory keep the block on few pages.
+    if sizes[COLS] < SHORT_ROW
+        && let (Some(cols), Some(rows)) = (long.next(), long.next())
+        && sizes[cols] * sizes[rows] >= SMALL_PLANE
+    {
+        nest.move_in(cols, COLS);
+        nest.move_in(rows, ROWS);
+    } else if let Some(longest) = (ROWS..nest.depth()).rev().max_by_key(|&level| sizes[level]) {
+        nest.move_in(longest, ROWS);
+    }
 }
 
 /// Whether an input may be the buffer of an output. A call need not list every such input, but

@@ -54,8 +54,11 @@ impl Code {
             let chains = matches!(op, Binary::Add | Binary::Sub | Binary::Mul)
                 && value(args[side]).varies == Varies::ALWAYS
                 && alone(args[side]);
+            if !chains {
+                return None;
+            }
             let args = [a, b, args[sides.len() - 1 - side]];
-            fused(Operation::Chain(op, then), &args[..=sides.len()]).filter(|_| chains)
+            fused(Operation::Chain(op, then), &args[..=sides.len()])
         })
     }
 

@@ -6,6 +6,7 @@ use smallvec::{SmallVec, smallvec};
 use super::code::{Code, Place, Slot, Varies};
 use super::sweep::WIDEST;
 use super::{BLOCK, steps};
+use crate::memory::ALIGNMENT;
 
 /// For each value, the number of the last step that reads it, counting from 1; or 0 if none does.
 pub(super) type LastReads = SmallVec<[u32; 32]>;
@@ -49,18 +50,20 @@ impl Code {
             }
             // Hoisted values last from block to block. Others may overwrite their own arguments.
             let (element_size, offset) = (value.dtype.size(), self.register_bytes);
-            let is_free = |it: &&mut Shared| {
-                always && it.element_size == element_size && it.last_read <= number
+            let is_free = |register: &&mut Shared| {
+                always && register.element_size == element_size && register.last_read <= number
             };
             if let Some(free) = shared.iter_mut().find(is_free) {
                 (value.place, free.last_read) = (Place::Register(free.offset), last_read);
                 continue;
             }
             value.place = Place::Register(offset);
-            shared.extend(always.then_some(Shared { element_size, offset, last_read }));
+            if always {
+                shared.push(Shared { element_size, offset, last_read });
+            }
             // The extra cache line staggers the registers over the cache's sets.
             self.register_bytes +=
-                if step.varies.is_single() { WIDEST } else { element_size * BLOCK + 64 };
+                if step.varies.is_single() { WIDEST } else { element_size * BLOCK + ALIGNMENT };
         }
     }
 }

@@ -6,8 +6,9 @@ use rushlight_kernel::program::{Binary, Function, Unary};
 use rushlight_kernel::{Computed, DType, Stored};
 
 use super::code::{Operation, Then};
+use super::idioms::Idiom;
 use super::sweep::{Kernel, Sweep, each, numbers, vectors, walk};
-use super::{copy, integers, reals};
+use super::{copy, idioms, integers, reals};
 use crate::Level;
 use crate::simd::{Float, Lanes, MAX_LANES, Math, Vector, vectorized, with_doubles, with_vector};
 use crate::wide::Wide;
@@ -41,6 +42,7 @@ fn kernel_for<V: Vector>(operation: Operation, dtype: DType, single: bool) -> Ke
     use Computed::{Bool, F32, F64, I64};
     match (operation, Computed::of(dtype)) {
         (Operation::Copy, _) => Kernel::Plain(copy::kernel::<V>(dtype.size())),
+        (Operation::Idiom(idiom), _) => idioms::kernel::<V>(idiom),
         (Operation::Count, _) => Kernel::Plain(copy::count::<V>),
         (Operation::Convert(to), _) => convert::<V>(dtype, to),
         (Operation::Binary(op), I64) if dtype != DType::I64 => integers::narrow::<V>(op, dtype),
@@ -119,6 +121,9 @@ pub(super) fn cost(operation: Operation, dtype: DType) -> usize {
         Operation::Horner(count) => count.into(),
         Operation::Activate { activation, .. } => activation.cost(),
         Operation::Call(Function::Blend) => 1,
+        Operation::Idiom(Idiom::FloorDivide | Idiom::Modulo) => 16,
+        Operation::Idiom(Idiom::Gaussian) => 16,
+        Operation::Idiom(_) => 3,
         Operation::Unary(_) | Operation::Call(_) | Operation::Binary(Binary::Threefry) => 8,
         _ => 1,
     }

@@ -75,98 +75,137 @@ pub(super) unsafe fn in_lanes<V: Vector>(kernel: Loop, sweep: &mut Sweep) {
     })
 }
 
-/// Goes a few rows at a time. Arguments with one value to a row are spread over a vector each.
-/// The ends of the rows are packed side by side, so that short rows fill the lanes too.
+/// Goes a few rows at a time, so that what is staged for them fits.
 unsafe fn in_stages<V: Vector>(kernel: Loop, sweep: &mut Sweep, operands: usize) {
     // SAFETY: as in `in_lanes`.
     vectorized!(V, unsafe {
-        let (views, rows, cols, mut first) = (sweep.views, sweep.rows, sweep.cols, 0);
-        while first < rows {
+        let Sweep { views, rows, cols, .. } = *sweep;
+        for first in (0..rows).step_by(STAGED_ROWS) {
             let rows = first..rows.min(first + STAGED_ROWS);
             if cols >= V::LANES {
-                whole_vectors::<V>(kernel, sweep, &views[..operands], rows.clone(), cols);
+                long_rows::<V>(kernel, sweep, &views[..operands], rows, cols);
+            } else {
+                short_rows::<V>(kernel, sweep, &views[..operands], rows, cols);
             }
-            if !cols.is_multiple_of(V::LANES) {
-                ends::<V>(kernel, sweep, &views[..operands], rows.clone(), cols);
-            }
-            first = rows.end;
         }
     })
 }
 
+/// Arguments with one value to a row are spread over a vector each. A row that ends within a vector
+/// gets one more, which overlaps the one before it.
 #[inline(always)]
-unsafe fn whole_vectors<V: Vector>(
+unsafe fn long_rows<V: Vector>(
     kernel: Loop,
     sweep: &mut Sweep,
     views: &[View],
     rows: Range<usize>,
     cols: usize,
 ) {
-    // SAFETY: the caller vouches for the views, and a stage has room for a vector for each row.
-    unsafe {
-        for (i, &view) in views.iter().enumerate() {
-            sweep.views[i] = View { start: view.at(rows.start, 0), ..view };
-            if view.col == 0 && view.row != 0 {
-                let size = usize::from(sweep.sizes[i]);
-                let to = View {
-                    start: sweep.stages.add(i * STAGE),
-                    row: (V::LANES * size) as isize,
-                    col: 0,
+    let stage_of = |sweep: &Sweep, operand: usize, col| View {
+        start: sweep.stages.wrapping_add(operand * STAGE),
+        row: V::LANES as isize * isize::from(sweep.sizes[operand]),
+        col,
+    };
+    for (i, &view) in views.iter().enumerate() {
+        sweep.views[i] = View { start: view.at(rows.start, 0), ..view };
+        if view.col == 0 && view.row != 0 {
+            let to = stage_of(sweep, i, 0);
+            for (place, row) in rows.clone().enumerate() {
+                // SAFETY: the caller vouches for the view, and a stage has a vector for each row.
+                unsafe {
+                    stage::<V>(view.at(row, 0), 0, V::LANES, sweep.sizes[i].into(), to.at(place, 0))
                 };
-                for row in rows.clone() {
-                    stage::<V>(view.at(row, 0), 0, V::LANES, size, to.at(row - rows.start, 0));
-                }
-                sweep.views[i] = to;
             }
+            sweep.views[i] = to;
         }
-        (sweep.rows, sweep.cols) = (rows.len(), cols / V::LANES * V::LANES);
-        kernel(sweep);
+    }
+    let (last, result) = (cols - V::LANES, sweep.views[0]);
+    let ends = stage_of(sweep, 0, result.col);
+    let is_ragged = !cols.is_multiple_of(V::LANES);
+    sweep.rows = rows.len();
+    if is_ragged {
+        // The ends come first and wait in a stage, since the result may replace an argument.
+        let shift =
+            |view: &mut View, by: isize| view.start = view.start.wrapping_offset(by * view.col);
+        sweep.views[1..views.len()].iter_mut().for_each(|view| shift(view, last as isize));
+        sweep.views[0] = ends;
+        sweep.cols = V::LANES;
+        // SAFETY: these are the last columns of the caller's views.
+        unsafe { kernel(sweep) };
+        sweep.views[1..views.len()].iter_mut().for_each(|view| shift(view, -(last as isize)));
+        sweep.views[0] = result;
+    }
+    sweep.cols = cols / V::LANES * V::LANES;
+    // SAFETY: these are the first columns of the caller's views.
+    unsafe { kernel(sweep) };
+    if is_ragged {
+        for row in 0..rows.len() {
+            // SAFETY: the stage holds a vector for each row, and this is the row's last.
+            unsafe { copy_vector::<V>(ends.at(row, 0), result.at(row, last), sweep.sizes[0]) };
+        }
     }
 }
 
+/// Copies a vector's worth of elements of `size` bytes. A constant length needs no call of `memcpy`.
 #[inline(always)]
-unsafe fn ends<V: Vector>(
+unsafe fn copy_vector<V: Vector>(from: *const u8, to: *mut u8, size: u8) {
+    // SAFETY: the caller vouches for that many elements of both.
+    unsafe {
+        match size {
+            1 => ptr::copy_nonoverlapping(from, to, V::LANES),
+            2 => ptr::copy_nonoverlapping(from, to, 2 * V::LANES),
+            4 => ptr::copy_nonoverlapping(from, to, 4 * V::LANES),
+            _ => ptr::copy_nonoverlapping(from, to, 8 * V::LANES),
+        }
+    }
+}
+
+/// Rows of less than a vector are packed side by side, so that they fill the lanes too.
+#[inline(always)]
+unsafe fn short_rows<V: Vector>(
     kernel: Loop,
     sweep: &mut Sweep,
     views: &[View],
     rows: Range<usize>,
     cols: usize,
 ) {
-    let (count, start) = (cols % V::LANES, cols / V::LANES * V::LANES);
-    let is_packed = |view: View| rows.len() == STAGED_ROWS && view.is_flat(count);
-    // SAFETY: the caller vouches for the views. A stage has room for the ends and one vector more.
-    unsafe {
-        for (i, &view) in views.iter().enumerate() {
-            let (to, size) = (sweep.stages.add(i * STAGE), usize::from(sweep.sizes[i]));
-            if (view.row, view.col) == (0, 0) || is_packed(view) {
-                sweep.views[i] = View { start: view.at(rows.start, start), ..view };
-                continue;
-            }
-            // If all rows are alike, the stage still holds them.
-            if i > 0 && (view.row != 0 || rows.start == 0) {
-                for (place, row) in rows.clone().enumerate() {
-                    stage::<V>(
-                        view.at(row, start),
-                        view.col,
-                        count,
-                        size,
-                        to.add(place * count * size),
-                    );
-                }
-                // Spare lanes repeat an end, since a result may have replaced the earlier columns.
-                let spare = to.add(rows.len() * count * size);
-                stage::<V>(view.at(rows.start, start), 0, V::LANES, size, spare);
-            }
-            sweep.views[i] = View { start: to, row: 0, col: size as isize };
+    let is_packed = |view: View| rows.len() == STAGED_ROWS && view.is_flat(cols);
+    for (i, &view) in views.iter().enumerate() {
+        if (view.row, view.col) == (0, 0) || is_packed(view) {
+            sweep.views[i] = View { start: view.at(rows.start, 0), ..view };
+            continue;
         }
-        (sweep.rows, sweep.cols) = (1, (rows.len() * count).next_multiple_of(V::LANES));
-        kernel(sweep);
-        let bytes = count * usize::from(sweep.sizes[0]);
-        for (place, row) in rows.clone().enumerate().filter(|_| !is_packed(views[0])) {
-            let (from, to) = (sweep.stages.add(place * bytes), views[0].at(row, start));
-            match (sweep.sizes[0], count) {
+        let size = usize::from(sweep.sizes[i]);
+        let start = sweep.stages.wrapping_add(i * STAGE);
+        let to = View { start, row: (cols * size) as isize, col: size as isize };
+        // If all rows are alike, the stage still holds them.
+        if i > 0 && (view.row != 0 || rows.start == 0) {
+            // SAFETY: the caller vouches for the view. A stage holds the rows and one vector more.
+            unsafe {
+                for (place, row) in rows.clone().enumerate() {
+                    stage::<V>(view.at(row, 0), view.col, cols, size, to.at(place, 0));
+                }
+                // Spare lanes repeat one of these rows, since a result may have replaced the others.
+                stage::<V>(view.at(rows.start, 0), 0, V::LANES, size, to.at(rows.len(), 0));
+            }
+        }
+        sweep.views[i] = to;
+    }
+    sweep.rows = 1;
+    sweep.cols = (rows.len() * cols).next_multiple_of(V::LANES);
+    // SAFETY: each view is a stage, or packed as one is.
+    unsafe { kernel(sweep) };
+    if is_packed(views[0]) {
+        return;
+    }
+    let bytes = cols * usize::from(sweep.sizes[0]);
+    for (place, row) in rows.enumerate() {
+        let (from, to) = (sweep.stages.wrapping_add(place * bytes), views[0].at(row, 0));
+        // SAFETY: the kernel filled the stage, and the caller vouches for the result's view.
+        unsafe {
+            match (sweep.sizes[0], cols) {
                 (4, 1) => *to.cast::<u32>() = *from.cast(),
-                (4, _) => V::load(from.cast()).store_first(to.cast(), count),
+                (4, _) => V::load(from.cast()).store_first(to.cast(), cols),
                 _ => ptr::copy_nonoverlapping(from, to, bytes),
             }
         }

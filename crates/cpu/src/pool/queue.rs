@@ -108,11 +108,11 @@ impl Queue {
         !self.open.is_empty()
     }
 
-    /// Runs tasks, from share number `home` on, until none is left or it `should_leave`. Says
+    /// Runs tasks, from share number `first` on, until none is left or it `should_leave`. Says
     /// whether it ran any.
-    pub fn work(&self, home: usize, should_leave: impl Fn() -> bool) -> bool {
+    pub fn work(&self, first: usize, should_leave: impl Fn() -> bool) -> bool {
         let mut finished = 0;
-        let mut share = home;
+        let mut share = first;
         while !should_leave() {
             let Some(left) = self.shares[share].claim() else {
                 match self.open.first_from(share + 1).or_else(|| self.open.first_from(0)) {

@@ -5,7 +5,10 @@
 //! that one block adds to. Tasks take whole strips, or parts of their blocks if there are few;
 //! that depends on the shapes alone.
 
+mod doubles;
+mod singles;
 mod totals;
+mod winners;
 
 use alloc::boxed::Box;
 use core::ops::Range;
@@ -15,15 +18,22 @@ use rushlight_kernel::{Buffer, Call, DType, Launch, Layout, Map, Reduction, Resu
 use smallvec::SmallVec;
 use totals::{Fold, Tile};
 
-use crate::map::{BLOCK, Code, Frame, GRAIN, Lowering, Slots, View, addresses, task_count};
+use crate::map::{BLOCK, Code, Frame, GRAIN, Lowering, Slot, Slots, View, addresses, task_count};
 use crate::nest::{COLS, Nest, Operands, ROWS, inside_out, operand};
 use crate::scratch::Scratch;
-use crate::simd::with_vector;
+use crate::simd::{with_float, with_vector};
 use crate::wide::{Run, Wide};
 use crate::{Level, pool};
 
 /// The most rows that are added in f32.
 const TALLEST: usize = 128;
+/// The most rows in a block whose rows have a total each, so that those stay in the L1 cache.
+const MOST_TOTALS: usize = BLOCK / 4;
+/// The fewest elements that a part adds up for each total that it hands on, since joining one
+/// costs several times as much as adding an element.
+const TERMS_PER_PART: usize = 64;
+/// The cost of joining one total, where a map's load or store is 1.
+const MERGE_COST: usize = 4;
 
 struct Reduce {
     /// Columns and rows, then the other reduced loops, then the other kept ones.
@@ -32,8 +42,6 @@ struct Reduce {
     first_kept: usize,
     code: Code,
     reduction: Reduction,
-    /// The program's results, and then the elements' positions if those are wanted.
-    values: Slots,
     outputs: SmallVec<[Output; 2]>,
     kept: Axis,
     reduced: Axis,
@@ -47,6 +55,8 @@ struct Output {
     dtype: DType,
     /// The dtype of the program's result.
     widened: DType,
+    /// What the fold takes as [`Tile::values`] and [`Tile::partners`].
+    slots: [Slot; 2],
     fold: Fold,
     /// The fold for its totals.
     merge: Fold,
@@ -95,11 +105,7 @@ pub(crate) fn prepare(
     let shape = &leader.shape;
     let spread: SmallVec<[_; 2]> =
         call.outputs.iter().map(|spec| spec.layout.expand(shape)).collect();
-    let positions = reduction.gives_position().then(|| {
-        let sizes = shape.iter().zip(&call.outputs[0].layout.shape);
-        let reduced: Shape = sizes.map(|(&all, &kept)| if kept == 1 { all } else { 1 }).collect();
-        Layout::contiguous(&reduced).expand(shape)
-    });
+    let positions = reduction.gives_position().then(|| positions(shape, &call.outputs[0].layout));
     let mut operands = Operands::new();
     operands.extend(call.inputs.iter().map(operand));
     operands
@@ -110,49 +116,72 @@ pub(crate) fn prepare(
 
     let dtypes = call.inputs.iter().chain(call.outputs).map(|spec| spec.dtype);
     let mut lowering = Lowering::new(level, &nest, dtypes);
-    let mut values = lowering.program(map);
-    values.extend(positions.is_some().then(|| lowering.count(inputs + results)));
-    let code = lowering.finish(&mut values);
-    let outputs = call.outputs.iter().enumerate().map(|(number, spec)| {
+    let values = lowering.program(map);
+    let counter = positions.is_some().then(|| {
+        let counter = lowering.count(inputs + results);
+        lowering.with_columns(counter)
+    });
+    let mut outputs = SmallVec::<[Output; 2]>::new();
+    for (number, (spec, &value)) in call.outputs.iter().zip(&values).enumerate() {
         let widened = map.program.output_dtype(number);
         let total = if widened.is_floating_point() { DType::F64 } else { DType::I64 };
-        let [fold, merge] = [widened, total]
-            .map(|dtype| with_vector!(level, V => totals::fold::<V>(reduction, dtype)));
-        Output { operand: inputs + number, dtype: spec.dtype, widened, fold, merge }
-    });
+        let fold_of = |dtype| totals::fold(level, reduction, dtype);
+        let shortcut = match reduction {
+            Reduction::Sum => sum_in_one_pass(level, &mut lowering, value),
+            _ => None,
+        };
+        let (slots, fold) = shortcut.unwrap_or_else(|| {
+            let value = lowering.with_columns(value);
+            ([value, counter.unwrap_or(value)], fold_of(widened))
+        });
+        let (operand, dtype) = (inputs + number, spec.dtype);
+        outputs.push(Output { operand, dtype, widened, slots, fold, merge: fold_of(total) });
+    }
+    let code = lowering.finish(&outputs.iter().flat_map(|output| output.slots).collect::<Slots>());
 
-    let (rows, cols, capacity) = (nest.sizes()[ROWS], nest.sizes()[COLS], code.capacity());
-    let width =
-        cols.clamp(1, if across { capacity.min(4 * BLOCK) } else { BLOCK.min(capacity / 4) });
-    let height = (capacity / width).min(if across { BLOCK / 4 } else { TALLEST }).min(rows.max(1));
-    let (reduced_planes, kept_planes) = nest.sizes()[2..].split_at(first_kept - 2);
-    let (kept, reduced) = match across {
-        true => (
-            Axis::new(ROWS, rows, height, kept_planes),
-            Axis::new(COLS, cols, width, reduced_planes),
-        ),
-        false => (
-            Axis::new(COLS, cols, width, kept_planes),
-            Axis::new(ROWS, rows, height, reduced_planes),
-        ),
-    };
-    // A part must add up many elements for each total that it hands on.
+    let [kept, reduced] = cut_into_blocks(&nest, across, first_kept, code.capacity());
     let work = nest.numel().saturating_mul(code.cost());
-    let worthwhile = (reduced.len * reduced.planes / 64).min(reduced.count());
+    let worthwhile = (reduced.len * reduced.planes / TERMS_PER_PART).min(reduced.count());
     let parts = pool::partial_sums(kept.count(), worthwhile.min(work / GRAIN / kept.count()));
-    let outputs = outputs.collect();
-    Box::new(Reduce {
-        nest,
-        first_kept,
-        code,
-        reduction,
-        values,
-        outputs,
-        kept,
-        reduced,
-        parts,
-        work,
-    })
+    Box::new(Reduce { nest, first_kept, code, reduction, outputs, kept, reduced, parts, work })
+}
+
+/// A fold that does the last step of `value` as it sums, and what it reads, if there is one.
+fn sum_in_one_pass(
+    level: Level,
+    lowering: &mut Lowering,
+    value: Slot,
+) -> Option<([Slot; 2], Fold)> {
+    if let Some(factors) = lowering.factors(value) {
+        return Some((factors, with_vector!(level, V => singles::dot::<V>)));
+    }
+    let (halves, dtype) = lowering.halves(value)?;
+    let fold: Fold =
+        with_vector!(level, V => with_float!(dtype, T => singles::totals::<V, T, totals::Sum>));
+    Some(([halves; 2], fold))
+}
+
+/// A counter for each element's row-major position among those that share its total.
+fn positions(shape: &[usize], output: &Layout) -> Layout {
+    let sizes = shape.iter().zip(&output.shape);
+    let reduced: Shape = sizes.map(|(&all, &kept)| if kept == 1 { all } else { 1 }).collect();
+    Layout::contiguous(&reduced).expand(shape)
+}
+
+/// The kept and the reduced loops, in blocks of up to `capacity` elements.
+fn cut_into_blocks(nest: &Nest, across: bool, first_kept: usize, capacity: usize) -> [Axis; 2] {
+    let (rows, cols) = (nest.sizes()[ROWS], nest.sizes()[COLS]);
+    let (reduced_planes, kept_planes) = nest.sizes()[2..].split_at(first_kept - 2);
+    if across {
+        let width = cols.clamp(1, capacity.min(4 * BLOCK));
+        let height = rows.clamp(1, (capacity / width).min(MOST_TOTALS));
+        [Axis::new(ROWS, rows, height, kept_planes), Axis::new(COLS, cols, width, reduced_planes)]
+    } else {
+        // At least four rows, which are joined in registers before they meet the totals.
+        let width = cols.clamp(1, BLOCK.min(capacity / 4));
+        let height = rows.clamp(1, (capacity / width).min(TALLEST));
+        [Axis::new(COLS, cols, width, kept_planes), Axis::new(ROWS, rows, height, reduced_planes)]
+    }
 }
 
 /// Puts the loops in order, given an operand that is an output. Says whether the columns are
@@ -193,7 +222,7 @@ impl Launch for Reduce {
                 let totals = part(strip, number).expect("room for the parts");
                 // SAFETY: the buffers are the call's, and only this task has these totals.
                 unsafe {
-                    self.gather(
+                    self.accumulate(
                         &mut frame()?,
                         strip,
                         pool::split(blocks, self.parts, number),
@@ -202,7 +231,7 @@ impl Launch for Reduce {
                 }
             })?;
         }
-        let work = if self.parts > 1 { strips * self.parts * size * 4 } else { self.work };
+        let work = if self.parts > 1 { strips * self.parts * size * MERGE_COST } else { self.work };
         let tasks = task_count(work, strips);
         pool::try_run(tasks, |task| {
             let (mut frame, scratch) = (frame()?, Scratch::new::<u64>(size)?);
@@ -210,9 +239,10 @@ impl Launch for Reduce {
                 // SAFETY: the buffers are the call's, and only this task has the strip.
                 unsafe {
                     let totals = part(strip, 0).unwrap_or(scratch.pointer());
-                    match self.parts {
-                        1 => self.gather(&mut frame, strip, 0..blocks, totals)?,
-                        _ => self.merge(strip, totals),
+                    if self.parts == 1 {
+                        self.accumulate(&mut frame, strip, 0..blocks, totals)?;
+                    } else {
+                        self.merge(strip, totals);
                     }
                     self.store(strip, totals, outputs);
                 }
@@ -238,18 +268,17 @@ impl Reduce {
         &self,
         output: usize,
         totals: *mut u64,
-        views: [View; 2],
-        extent: (usize, usize),
+        [values, partners]: [View; 2],
+        (rows, cols): (usize, usize),
     ) -> Tile {
-        let ([values, positions], (rows, cols)) = (views, extent);
         let totals = totals.wrapping_add(output * self.pitch());
         let best = totals.wrapping_add(self.kept.block).cast();
         let across = self.kept.level == ROWS;
-        Tile { values, positions, rows, cols, across, totals, best }
+        Tile { values, partners, rows, cols, across, totals, best }
     }
 
     /// Reduces some of a strip's blocks.
-    unsafe fn gather(
+    unsafe fn accumulate(
         &self,
         frame: &mut Frame,
         strip: usize,
@@ -263,12 +292,11 @@ impl Reduce {
             } else {
                 i64::of(identity) as u64
             };
+            // SAFETY: the caller vouches for the totals.
+            let own = unsafe { totals.add(number * self.pitch()) };
             for i in 0..self.pitch() {
-                // SAFETY: the caller vouches for the totals.
-                unsafe {
-                    *totals.add(number * self.pitch() + i) =
-                        if i < self.kept.block { bits } else { 0 }
-                };
+                // SAFETY: as above. Positions start from 0.
+                unsafe { *own.add(i) = if i < self.kept.block { bits } else { 0 } };
             }
         }
         let (kept_plane, kept) = self.kept.locate(strip);
@@ -285,8 +313,7 @@ impl Reduce {
             unsafe {
                 frame.run()?;
                 for (number, output) in self.outputs.iter().enumerate() {
-                    let views = [number, self.values.len() - 1]
-                        .map(|i| frame.views()[self.values[i] as usize]);
+                    let views = output.slots.map(|slot| frame.views()[slot as usize]);
                     (output.fold)(&self.tile(number, totals, views, extent));
                 }
             }
@@ -296,7 +323,8 @@ impl Reduce {
 
     /// Folds the totals of a strip's other parts, which follow the first's, into those.
     unsafe fn merge(&self, strip: usize, totals: *mut u64) {
-        let (size, extent) = (self.totals_len(), (self.parts - 1, self.kept.locate(strip).1.len()));
+        let size = self.totals_len();
+        let extent = (self.parts - 1, self.kept.locate(strip).1.len());
         for (number, output) in self.outputs.iter().enumerate() {
             let views = [0, self.kept.block].map(|skip| {
                 let start = totals.wrapping_add(size + number * self.pitch() + skip).cast();
@@ -312,17 +340,16 @@ impl Reduce {
         let (plane, kept) = self.kept.locate(strip);
         for (number, (output, buffer)) in self.outputs.iter().zip(buffers).enumerate() {
             let offset = self.nest.offset(output.operand, self.first_kept, plane);
-            let (start, stride) = (
-                buffer.handle().wrapping_add_signed(offset) as _,
-                self.nest.strides(self.kept.level)[output.operand],
-            );
+            let start = buffer.handle().wrapping_add_signed(offset) as *mut u8;
+            let stride = self.nest.strides(self.kept.level)[output.operand];
             let run = Run { start, stride, dtype: output.dtype }.from(kept.start);
             let results = totals.wrapping_add((number + 1) * self.pitch() - self.kept.block);
             // SAFETY: the caller vouches for the totals, and has this strip of the outputs.
             unsafe {
-                match output.widened.is_floating_point() && !self.reduction.gives_position() {
-                    true => run.write::<f64>(slice::from_raw_parts(results.cast(), kept.len())),
-                    false => run.write::<i64>(slice::from_raw_parts(results.cast(), kept.len())),
+                if output.widened.is_floating_point() && !self.reduction.gives_position() {
+                    run.write::<f64>(slice::from_raw_parts(results.cast(), kept.len()));
+                } else {
+                    run.write::<i64>(slice::from_raw_parts(results.cast(), kept.len()));
                 }
             }
         }
