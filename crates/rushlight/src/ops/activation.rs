@@ -91,9 +91,10 @@ impl Tensor {
             let dtype = self.dtype();
             ensure!(dtype != DType::Bool, DType, "expected numbers, not bool");
             ensure!(min <= max, Argument, "the least value {min} is above the greatest, {max}");
-            match dtype.is_floating_point() {
-                true => self.clamp(min, max),
-                false => self.clamp(min as i64, max as i64),
+            if dtype.is_floating_point() {
+                self.clamp(min, max)
+            } else {
+                self.clamp(min as i64, max as i64)
             }
         })
     }

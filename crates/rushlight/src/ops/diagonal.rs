@@ -9,7 +9,7 @@ use super::moving;
 use crate::context::op;
 use crate::error::{bail, ensure};
 use crate::tensor::shape::check_size;
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 impl Tensor {
     /// Each matrix with zeros above the diagonal at `offset`.
@@ -82,9 +82,14 @@ impl Tensor {
             bail!(Shape, "expected matrices, not {:?}", self.shape());
         };
         let [row, column] = Self::coordinates(rows, columns, self.device())?;
+        // No matrix reaches further, and the sum below cannot overflow.
+        let offset = offset.clamp(isize::MIN / 2, isize::MAX / 2);
         Self::map_as([self, &row, &column], self.dtype(), |[x, row, column]| {
-            if upper { (column - row).ge(offset) } else { (column - row).le(offset) }
-                .select(x, false)
+            // Floats are the quicker to compare, where they hold every column exactly.
+            let dtype = if columns <= 1 << f32::MANTISSA_DIGITS { DType::F32 } else { DType::I64 };
+            let (column, diagonal) = (column.cast(dtype), (row + offset).cast(dtype));
+            let is_kept = if upper { column.ge(diagonal) } else { column.le(diagonal) };
+            is_kept.select(x, false)
         })
     }
 }

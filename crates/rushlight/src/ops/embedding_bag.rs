@@ -97,8 +97,8 @@ impl Tensor {
 fn bags(input: &Tensor, options: &BagOptions) -> Result<(Tensor, usize)> {
     match (input.shape(), &options.offsets) {
         (&[bags, len], None) => {
-            let positions = Tensor::positions(input.numel(), input.device())?;
-            Ok((positions.map(|at| at / len.max(1)), bags))
+            let numbers = Tensor::positions(bags, input.device())?.unsqueeze(1)?;
+            Ok((numbers.expanded(&[bags, len])?.reshaped(&[input.numel()])?, bags))
         }
         (&[len], Some(offsets)) => {
             let found = offsets.shape();

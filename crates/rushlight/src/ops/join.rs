@@ -47,6 +47,7 @@ impl Tensor {
         let background = match base {
             Some(_) => Background::Input,
             None if tile(&spans, &layout.shape) => Background::Covered,
+            None if !add && fill(pieces, &layout) => Background::Covered,
             None => Background::Zeros,
         };
         let regions = spans.iter().map(|span| span.of(&layout)).collect();
@@ -99,6 +100,12 @@ fn tile(spans: &[Span], shape: &[usize]) -> bool {
     runs.sort_unstable();
     runs.iter().try_fold(0, |end, &(start, len)| (start == end).then_some(end + len))
         == Some(shape[dim])
+}
+
+/// Whether `pieces` that do not overlap are blocks that leave no gap. They must then form a grid.
+fn fill(pieces: &[(Span, Tensor)], layout: &Layout) -> bool {
+    let has_steps = pieces.iter().flat_map(|(span, _)| &span.0).any(|cut| cut.step != 1);
+    !has_steps && pieces.iter().map(|(_, piece)| piece.numel()).sum::<usize>() == layout.numel()
 }
 
 fn cat(tensors: &[&Tensor], dim: isize) -> Result<Tensor> {

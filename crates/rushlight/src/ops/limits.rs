@@ -101,13 +101,14 @@ fn clamp_one_side(x: &Tensor, bound: Value, above: bool) -> Result<Tensor> {
     })
 }
 
-/// `x` held within constant bounds, with a gradient only strictly between them.
+/// `x` held within constant bounds, with a gradient only strictly between them. The CPU has a loop
+/// for each of these forms, in `cpu/src/map/idioms.rs`.
 pub(crate) fn clamped<'a>(x: Expr<'a>, low: Option<Expr<'a>>, high: Option<Expr<'a>>) -> Expr<'a> {
     if ![Some(x), low, high].into_iter().flatten().any(|value| value.dtype().is_floating_point()) {
         let raised = low.map_or(x, |low| x.maximum(low));
         return high.map_or(raised, |high| raised.minimum(high));
     }
-    // Each select has a comparison to itself, and so is one step. NaN passes on no gradient.
+    // NaN passes on no gradient.
     let raised = low.map(|low| x.gt(low).select(x, x.le(low).select(low, f64::NAN)));
     match (raised, high) {
         (Some(raised), Some(high)) => raised.ge(high).select(high, raised),

@@ -106,29 +106,31 @@ impl Tensor {
     /// The row-major position of each element that is not zero.
     pub(crate) fn true_positions(&self) -> Result<Self> {
         let truths = self.cast(DType::Bool)?.to_bytes()?;
-        let count = truths.iter().filter(|&&truth| truth != 0).count();
+        // A branch on each element would be mispredicted all through a mask in no order.
+        let (blocks, rest) = truths.as_chunks();
+        let mut last = [0; 64];
+        last[..rest.len()].copy_from_slice(rest);
+        let mut words = host::with_capacity(blocks.len() + 1)?;
+        words.extend(blocks.iter().chain([&last]).map(packed_bits));
+
+        let count = words.iter().map(|bits| bits.count_ones() as usize).sum();
         let mut positions = host::with_capacity(count)?;
-        for (start, block) in (0i64..).step_by(64).zip(truths.chunks(64)) {
-            // A branch on each element would be mispredicted all through a mask in no order.
-            let mut bits = packed_bits(block);
-            positions.extend((0..bits.count_ones()).map(|_| {
-                let position = start + i64::from(bits.trailing_zeros());
+        for (start, mut bits) in (0i64..).step_by(64).zip(words) {
+            while bits != 0 {
+                positions.push(start + i64::from(bits.trailing_zeros()));
                 bits &= bits - 1;
-                position
-            }));
+            }
         }
         self.device().scope(|| Self::from_slice(&positions, count))
     }
 }
 
-/// A bit for each of up to 64 bytes, set where that is not zero.
-fn packed_bits(bytes: &[u8]) -> u64 {
+/// A bit for each byte, set where that is not zero.
+fn packed_bits(bytes: &[u8; 64]) -> u64 {
     const LOW_SEVEN: u64 = u64::from_le_bytes([0x7f; 8]);
     /// Times this, the lowest bit of each byte lands in the top byte.
     const GATHER: u64 = 0x0102_0408_1020_4080;
-    let mut padded = [0; 64];
-    padded[..bytes.len()].copy_from_slice(bytes);
-    padded.as_chunks().0.iter().rev().fold(0, |bits, &eight| {
+    bytes.as_chunks().0.iter().rev().fold(0, |bits, &eight| {
         let word = u64::from_le_bytes(eight);
         let ones = ((((word & LOW_SEVEN) + LOW_SEVEN) | word) & !LOW_SEVEN) >> 7;
         bits << 8 | ones.wrapping_mul(GATHER) >> 56

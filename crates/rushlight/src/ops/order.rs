@@ -124,6 +124,9 @@ impl Tensor {
     #[track_caller]
     pub fn unique(&self) -> Result<(Self, Self, Self)> {
         op("unique", || {
+            if let Some(found) = unique_by_counting(self)? {
+                return Ok(found);
+            }
             let (sorted, order) = self.detach().reshaped(&[self.numel()])?.sort(0)?;
             if self.numel() == 0 {
                 return Ok((sorted, order.reshaped(self.shape())?, order));
@@ -173,6 +176,27 @@ impl Tensor {
             zeros.scatter_added(0, &bin, &bin.ones_like())?.sliced(0, 0, bins, 1).cast(x.dtype())
         })
     }
+}
+
+/// [`Tensor::unique`] without a sort, if these are integers that have no more possible values than
+/// elements.
+fn unique_by_counting(x: &Tensor) -> Result<Option<(Tensor, Tensor, Tensor)>> {
+    if x.numel() == 0 || !matches!(x.dtype(), DType::U8 | DType::I32 | DType::I64) {
+        return Ok(None);
+    }
+    let (least, greatest) = (x.min()?.item::<i64>()?, x.max()?.item::<i64>()?);
+    let range = greatest.abs_diff(least);
+    if range >= x.numel() as u64 {
+        return Ok(None);
+    }
+    let bins = Tensor::map_as([&x.reshaped(&[x.numel()])?], DType::I64, |[x]| x - least)?;
+    let zeros = Tensor::filled(&[range as usize + 1], 0.into(), DType::I64, x.device())?;
+    let counts = zeros.scatter_added(0, &bins, &bins.ones_like())?;
+    let is_present = counts.cast(DType::Bool)?;
+    let present = is_present.true_positions()?;
+    let values = Tensor::map_as([&present], x.dtype(), |[bin]| bin + least)?;
+    let ranks = is_present.cumsum(0)?.try_sub(1)?.gathered(0, &bins)?;
+    Ok(Some((values, ranks.reshaped(x.shape())?, counts.gathered(0, &present)?)))
 }
 
 /// The positions that a stable sort along `axis` would put at these `ranks`.

@@ -1,5 +1,7 @@
 //! Padding: with a constant, or with a tensor's own elements.
 
+use alloc::vec::Vec;
+
 use rushlight_graph::array::Span;
 use rushlight_kernel::Shape;
 use smallvec::smallvec;
@@ -90,9 +92,11 @@ fn padded(x: &Tensor, pad: &[isize], mode: PadMode) -> Result<Tensor> {
     if let PadMode::Constant(value) = mode {
         return x.spanned(kept).framed(&shape, place, value.into());
     }
-    let mut result = if cuts_first { x.spanned(kept) } else { x.clone() };
+    let whole = if cuts_first { x.spanned(kept) } else { x.clone() };
+    let mut margins = Vec::new();
+    let mut uncut = Span::default();
     for (dim, before, after) in sides().filter(|side| (side.1, side.2) != (0, 0)) {
-        let len = result.shape()[dim];
+        let len = whole.shape()[dim];
         let [front, back] = [before, after].map(|amount| amount.max(0) as usize);
         let needs = match mode {
             PadMode::Reflect => front.max(back) + 1,
@@ -104,22 +108,53 @@ fn padded(x: &Tensor, pad: &[isize], mode: PadMode) -> Result<Tensor> {
             Shape,
             "{mode:?} padding of {pad:?} needs more than the {len} of dimension {dim} of {own:?}"
         );
-        let part = |start, count| result.sliced(dim, start, count, 1);
-        let mirror = |start, count| part(start, count).flipped(smallvec![dim]);
-        let repeat = |at, count| part(at, 1).expanded(&resized(result.shape(), dim, count));
-        let [left, right] = match mode {
-            PadMode::Reflect => [mirror(1, front), mirror(len - 1 - back, back)],
-            PadMode::Circular => [part(len - front, front), part(0, back)],
-            _ => [repeat(0, front)?, repeat(len - 1, back)?],
-        };
-        let whole = resized(result.shape(), dim, front + len + back);
-        check_size(&whole)?;
-        let (layout, at) =
-            (result.layout().dense_like(&whole), |start, n| Span::along(dim, start, n, 1));
-        let pieces =
-            [(at(0, front), left), (at(front, len), result), (at(front + len, back), right)];
+        margins.push(Margins { dim, front, back });
         let start = if cuts_first { 0 } else { before.min(0).unsigned_abs() };
-        result = Tensor::assembled(layout, None, &pieces, false)?.sliced(dim, start, shape[dim], 1);
+        uncut = uncut.and(dim, start, shape[dim], 1);
     }
-    Ok(result)
+    if margins.is_empty() {
+        return Ok(whole);
+    }
+    // ONNX joins tensors along one dimension at a time.
+    let at_once = if arrays::is_active() { 1 } else { DIMS_AT_ONCE };
+    let extended =
+        margins.chunks(at_once).try_fold(whole, |x, margins| extend(&x, margins, mode))?;
+    Ok(extended.spanned(uncut))
+}
+
+/// The dimensions that one copy pads. Each more makes three times as many pieces.
+const DIMS_AT_ONCE: usize = 2;
+
+/// How much is added at the ends of one dimension.
+#[derive(Clone, Copy)]
+struct Margins {
+    dim: usize,
+    front: usize,
+    back: usize,
+}
+
+/// `x` with margins of its own elements.
+fn extend(x: &Tensor, margins: &[Margins], mode: PadMode) -> Result<Tensor> {
+    let mut shape = Shape::from_slice(x.shape());
+    let mut pieces = alloc::vec![(Span::default(), x.clone())];
+    for &Margins { dim, front, back } in margins {
+        let len = shape[dim];
+        shape[dim] = front + len + back;
+        check_size(&shape)?;
+        for (span, piece) in core::mem::take(&mut pieces) {
+            let part = |start, count| piece.sliced(dim, start, count, 1);
+            let mirror = |start, count| part(start, count).flipped(smallvec![dim]);
+            let repeat = |at, count| part(at, 1).expanded(&resized(piece.shape(), dim, count));
+            let [left, right] = match mode {
+                PadMode::Reflect => [mirror(1, front), mirror(len - 1 - back, back)],
+                PadMode::Circular => [part(len - front, front), part(0, back)],
+                _ => [repeat(0, front)?, repeat(len - 1, back)?],
+            };
+            let at = |start, count| span.clone().and(dim, start, count, 1);
+            pieces.push((at(0, front), left));
+            pieces.push((at(front, len), piece));
+            pieces.push((at(front + len, back), right));
+        }
+    }
+    Tensor::assembled(x.layout().dense_like(&shape), None, &pieces, false)
 }

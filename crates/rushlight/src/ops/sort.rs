@@ -95,6 +95,10 @@ fn bisect(sorted: &Tensor, values: &Tensor, right: bool) -> Result<Tensor> {
     let dtype = result_type(&[sorted, values].map(Value::Tensor));
     let flat = if last == 0 { values.flatten(0, -1)? } else { values.clone() };
     let (sorted, flat, len) = (sorted.cast(dtype)?, flat.cast(dtype)?, shape[last]);
+    #[cfg(any(not(target_os = "none"), target_pointer_width = "64"))]
+    if let Some(positions) = super::routine::select::searched(&sorted, &flat, right)? {
+        return positions.reshaped(found);
+    }
     let filled = |at: usize| Tensor::filled(flat.shape(), at.into(), DType::I64, flat.device());
     let [mut low, mut high, mut middle] = [filled(0)?, filled(len)?, filled(len / 2)?];
     for _ in 0..usize::BITS - len.leading_zeros() {

@@ -1,8 +1,11 @@
 //! The elementary functions. Those defined on floats turn integers and bools into f32.
 
+use core::f64::consts::{LOG2_E, LOG10_E};
+
 use rushlight_kernel::program::Expr;
 
 use super::cast::safe_dtype;
+use super::special::by_precision;
 use crate::context::op;
 use crate::error::bail;
 use crate::{DType, Tensor};
@@ -57,9 +60,9 @@ unary_ops! {
     /// `log(1 + x)`, accurate near 0.
     log1p: sensitive |x| x.log1p();
     /// The logarithm in base 2.
-    log2: sensitive |x| logarithm(x, 2.0);
+    log2: sensitive |x| log2(x);
     /// The logarithm in base 10.
-    log10: sensitive |x| logarithm(x, 10.0);
+    log10: sensitive |x| log10(x);
     /// The sine.
     sin: unary |x| x.sin();
     /// The cosine.
@@ -132,12 +135,23 @@ impl Tensor {
     }
 }
 
-/// The nearest whole power is taken out first, so that exact powers give exact results.
-fn logarithm(x: Expr<'_>, base: f64) -> Expr<'_> {
-    let scale = 1.0 / libm::log(base);
-    // Further out, the power would not be a normal f32.
-    let limit = libm::floor(126.0 / libm::log2(base));
-    let whole = (x.log() * scale).round();
-    let whole = whole.abs().le(limit).select(whole, 0);
-    whole + (x / whole.constant(base).pow(whole)).log() * scale
+fn log2(x: Expr<'_>) -> Expr<'_> {
+    let [exponent, rest] = split_logarithm(x);
+    rest * LOG2_E + exponent
+}
+
+fn log10(x: Expr<'_>) -> Expr<'_> {
+    /// The parts of `log10(2)`. The first is short, so that its product with an exponent is exact.
+    const LOG10_2: [f64; 2] = [1233.0 / 4096.0, 4.605_038_981_195_214e-6];
+    let [exponent, rest] = split_logarithm(x);
+    exponent * LOG10_2[0] + (exponent * LOG10_2[1] + rest * LOG10_E)
+}
+
+/// The exponent of the power of two nearest to `x`, and the natural logarithm of `x` over that power.
+/// Only that small part is rounded, so exact powers of a base give exact results.
+fn split_logarithm(x: Expr<'_>) -> [Expr<'_>; 2] {
+    // Further out, the power would not be a normal number.
+    let limit = by_precision(x, 126, 1022);
+    let exponent = (x.log() * LOG2_E).round().maximum(-limit).minimum(limit);
+    [exponent, (x * exponent.constant(2.0).pow(-exponent)).log()]
 }

@@ -47,21 +47,38 @@ pub(super) fn check(write: &WriteSlice, call: &Call) -> Checked {
     Ok(())
 }
 
-/// Whether the `regions` are slices of `whole` that follow each other along one dimension.
+/// Whether the `regions` are the cells of a grid over `whole`, each of them once.
 fn covers(regions: &[Layout], whole: &Layout) -> bool {
-    let mut regions: Vec<_> = regions.iter().filter(|region| region.numel() > 0).collect();
-    regions.sort_unstable_by_key(|region| region.offset);
-    let Some(first) = regions.first() else { return whole.numel() == 0 };
-    let Some(dim) = (0..whole.rank()).find(|&dim| first.shape[dim] != whole.shape[dim]) else {
-        return regions.len() == 1 && first.matches(whole);
-    };
-    let mut end = 0;
-    for region in regions {
-        let len = region.shape[dim];
-        if len > whole.shape[dim] - end || !region.matches(&whole.slice(dim, end, len, 1)) {
-            return false;
+    let filled = regions.iter().filter(|region| region.numel() > 0);
+    let cells: Option<Vec<_>> = filled.map(|region| cell(region, whole)).collect();
+    let Some(mut cells) = cells else { return false };
+    let mut needed = 1usize;
+    for (dim, &size) in whole.shape.iter().enumerate() {
+        let mut runs: Vec<_> = cells.iter().map(|cell| cell[dim]).collect();
+        runs.sort_unstable();
+        runs.dedup();
+        let end = runs.iter().try_fold(0, |end, &[start, len]| (start == end).then_some(end + len));
+        if end != Some(size) {
+            return whole.numel() == 0;
         }
-        end += len;
+        needed = needed.saturating_mul(runs.len());
     }
-    end == whole.shape[dim]
+    cells.sort_unstable();
+    cells.len() == needed && cells.windows(2).all(|pair| pair[0] != pair[1])
+}
+
+/// The start and the length of `region` in each dimension, if it is a slice of `whole` with no steps.
+fn cell(region: &Layout, whole: &Layout) -> Option<Vec<[usize; 2]>> {
+    let mut slice = whole.clone();
+    let mut runs = Vec::new();
+    for (dim, (size, stride)) in whole.dims().enumerate() {
+        let start = if size > 1 { region.offset.checked_div(stride as usize)? % size } else { 0 };
+        let len = region.shape[dim];
+        if len > size - start {
+            return None;
+        }
+        slice = slice.slice(dim, start, len, 1);
+        runs.push([start, len]);
+    }
+    region.matches(&slice).then_some(runs)
 }

@@ -1,11 +1,11 @@
-//! The CPU's ways to find a few places in a sorted order without sorting.
+//! The CPU's ways to find a few places in a sorted order without sorting, and to search one.
 
 use alloc::vec::Vec;
 
-use rushlight_cpu::select;
+use rushlight_cpu::{search, select};
 use rushlight_kernel::Shape;
 
-use super::{routine, suits_cpu};
+use super::{routine, routine_on_packed, suits_cpu};
 use crate::ops::moving;
 use crate::tensor::shape::resized;
 use crate::{DType, Result, Tensor};
@@ -46,6 +46,28 @@ pub(crate) fn ranked(x: &Tensor, dim: usize, ranks: &[usize]) -> Result<Option<T
         routine(("select_ranks", 0), inputs, [(DType::I64, shape)], select::ranked)
     });
     positions.map(Some)
+}
+
+/// Where `values` could join the lines along the last dimension of `sorted`, which has their dtype
+/// and their other dimensions; or `None` if plain ops are the better way.
+pub(crate) fn searched(sorted: &Tensor, values: &Tensor, right: bool) -> Result<Option<Tensor>> {
+    if !suits_cpu(sorted) || !suits_cpu(values) {
+        return Ok(None);
+    }
+    let dtype = sorted.dtype().widened().max(DType::I64);
+    let len = sorted.shape()[sorted.rank() - 1];
+    let lines = sorted.numel() / len;
+    let shape = [lines, values.numel() / lines];
+    let values = values.cast(dtype)?.reshaped(&shape)?;
+    let sorted = sorted.cast(dtype)?.reshaped(&[lines, len])?;
+    let [positions] = routine_on_packed(
+        ("searchsorted", right.into()),
+        [&values, &sorted],
+        2,
+        [(DType::I64, &shape)],
+        move |inputs, outputs| search::searchsorted(inputs, right, outputs),
+    )?;
+    Ok(Some(positions))
 }
 
 /// Gives `find` the lines along `dim` as a matrix, and the shape of `count` positions for each.
