@@ -44,21 +44,22 @@ impl Tensor {
     }
 
     pub(crate) fn cast(&self, dtype: DType) -> Result<Self> {
-        match dtype == self.dtype() {
-            true => self.check().map(|()| self.clone()),
-            // Blocks decode to any float dtype, so they stay as they are.
-            false if self.is_quantized() && dtype.is_floating_point() => {
-                let spec = Spec { dtype, layout: self.layout().clone() };
-                Ok(Self::of(spec, self.device(), self.data().clone()).standing_for(self))
-            }
-            false => self.copied(dtype, self.layout().dense_like(self.shape())),
+        if dtype == self.dtype() {
+            return self.check().map(|()| self.clone());
         }
+        // Blocks decode to any float dtype, so they stay as they are.
+        if self.is_quantized() && dtype.is_floating_point() {
+            let spec = Spec { dtype, layout: self.layout().clone() };
+            return Ok(Self::of(spec, self.device(), self.data().clone()).standing_for(self));
+        }
+        self.copied(dtype, self.layout().dense_like(self.shape()))
     }
 
     pub(crate) fn packed(&self) -> Result<Self> {
-        match self.is_packed() {
-            true => self.check().map(|()| self.clone()),
-            false => self.copied(self.dtype(), Layout::contiguous(self.shape())),
+        if self.is_packed() {
+            self.check().map(|()| self.clone())
+        } else {
+            self.copied(self.dtype(), Layout::contiguous(self.shape()))
         }
     }
 
@@ -91,7 +92,10 @@ impl Tensor {
     /// This operand of a product, as [`autocast`] wants it.
     pub(crate) fn autocast(&self) -> Result<Self> {
         let eligible = self.dtype().is_floating_point() && self.dtype() != DType::F64;
-        let dtype = context::modes().autocast.filter(|_| eligible).unwrap_or(self.dtype());
+        let dtype = match context::modes().autocast {
+            Some(dtype) if eligible => dtype,
+            _ => self.dtype(),
+        };
         let valid = dtype.is_floating_point() || !eligible;
         ensure!(valid, DType, "autocast needs a floating-point dtype, not {dtype}");
         self.cast(dtype)

@@ -126,12 +126,13 @@ fn parse(equation: &str, operands: &[&Tensor]) -> Result<(Vec<Vec<Label>>, Vec<L
 /// The labels of one term, where an ellipsis covers `unnamed(letters)` dimensions.
 fn labels(term: &str, unnamed: impl Fn(usize) -> usize) -> Result<Vec<Label>> {
     let letters = |text: &str| -> Result<Vec<Label>> {
-        let label = |letter: char| match letter.is_ascii_alphabetic() {
-            true => Ok(Label::Letter(letter)),
-            false => bail!(
+        let label = |letter: char| {
+            ensure!(
+                letter.is_ascii_alphabetic(),
                 Argument,
                 "expected letters and at most one `...` in {term:?}, not {letter:?}"
-            ),
+            );
+            Ok(Label::Letter(letter))
         };
         text.chars().filter(|letter| !letter.is_whitespace()).map(label).collect()
     };

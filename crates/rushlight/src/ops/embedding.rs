@@ -18,12 +18,12 @@ impl Tensor {
             ensure!(table.len() == 2, Shape, "the weight must be a matrix, not {table:?}");
             let padding = padding_idx.map(|row| padding_row(row, table[0])).transpose()?;
             let index = self.reshaped(&[self.numel()])?.spread_along(0, table)?;
-            let rows = match (weight.quantized().filter(|_| !weight.requires_grad()), padding) {
-                (Some(table), _) => table
+            let rows = match (weight.quantized(), padding) {
+                (Some(table), _) if !weight.requires_grad() => table
                     .index_select(0, &self.reshaped(&[self.numel()])?)?
                     .dequantize(weight.dtype())?,
-                (None, None) => weight.gathered(0, &index)?,
-                (None, Some(padding)) => {
+                (_, None) => weight.gathered(0, &index)?,
+                (_, Some(padding)) => {
                     weight.detach().gathered(0, &index)?.with_rule(&[weight], move |step| {
                         let [grad] = Self::zip_map([step.grad(), &index], |[grad, index]| {
                             [index.eq(padding).select(0, grad)]

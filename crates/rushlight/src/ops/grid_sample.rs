@@ -59,9 +59,10 @@ impl GridSampleOptions {
         taps: usize,
         len: usize,
     ) -> [Expr<'a>; 2] {
-        let at = match self.align_corners {
-            true => (coordinate + 1) * ((len - 1) as f64 / 2.0),
-            false => (coordinate + 1) * (len as f64 / 2.0) - 0.5,
+        let at = if self.align_corners {
+            (coordinate + 1) * ((len - 1) as f64 / 2.0)
+        } else {
+            (coordinate + 1) * (len as f64 / 2.0) - 0.5
         };
         let (inside, cubic) = (self.bounded(at, len), at.floor() + tap - 1);
         let fraction = inside - inside.floor();

@@ -85,9 +85,8 @@ impl Tensor {
         addend.expect_same_dtype(product)?;
         let [beta, alpha] =
             [options.beta, options.alpha].map(|x| Scalar::from(x).cast(dtype.widened()));
-        Self::map_as([product, &addend], dtype, |[product, addend]| match beta.to_bool() {
-            true => product * alpha + addend * beta,
-            false => product * alpha,
+        Self::map_as([product, &addend], dtype, |[product, addend]| {
+            if beta.to_bool() { product * alpha + addend * beta } else { product * alpha }
         })
     }
 }

@@ -176,9 +176,10 @@ fn combine(
         Reduce::Amax => Reduction::Max,
         Reduce::Amin => Reduction::Min,
     };
-    let base = match include_self {
-        true => original.clone(),
-        false => original.overwritten_by(dim, index, reduction.identity(wide))?,
+    let base = if include_self {
+        original.clone()
+    } else {
+        original.overwritten_by(dim, index, reduction.identity(wide))?
     };
     let result = match reduction {
         Reduction::Sum => base.scatter_added(dim, index, &source)?,
@@ -189,9 +190,12 @@ fn combine(
         return result.cast(dtype);
     }
     let counts = base.full_like(include_self).scatter_added(dim, index, &source.ones_like())?;
-    Tensor::map_as([&result, &counts], dtype, |[sum, count]| match dtype.is_floating_point() {
-        true => sum / count.maximum(1),
-        false => super::binary::floor_divide(sum.cast(dtype), count.maximum(1)),
+    Tensor::map_as([&result, &counts], dtype, |[sum, count]| {
+        if dtype.is_floating_point() {
+            sum / count.maximum(1)
+        } else {
+            super::binary::floor_divide(sum.cast(dtype), count.maximum(1))
+        }
     })
 }
 

@@ -159,9 +159,10 @@ const MOMENTS: [(&str, f64); 2] = [("exp_avg", 0.0), ("exp_avg_sq", 0.0)];
 
 /// The gradient to follow, and the share of the weight that is kept.
 fn decay(at: Update<'_>, strength: f64, decoupled: bool, maximize: bool) -> (Expr<'_>, Expr<'_>) {
-    match decoupled {
-        true => (descent(at, 0.0, maximize), 1.0 - at.lr * strength),
-        false => (descent(at, strength, maximize), at.lr.constant(1)),
+    if decoupled {
+        (descent(at, 0.0, maximize), 1.0 - at.lr * strength)
+    } else {
+        (descent(at, strength, maximize), at.lr.constant(1))
     }
 }
 

@@ -269,13 +269,17 @@ impl OneCycleLR {
 
     /// The value at `step` of what goes from `first` to `peak`, and on to `last`.
     fn value(&self, step: usize, [first, peak, last]: [f64; 3]) -> f64 {
-        let (step, top) = (step as f64, self.pct_start * self.total_steps as f64 - 1.0);
+        let step = step as f64;
+        let top = self.pct_start * self.total_steps as f64 - 1.0;
         let end = self.total_steps as f64 - 1.0;
-        let (values, from, to) = match self.three_phase {
-            _ if step <= top => ([first, peak], 0.0, top),
-            false => ([peak, last], top, end),
-            true if step <= 2.0 * top => ([peak, first], top, 2.0 * top),
-            true => ([first, last], 2.0 * top, end),
+        let (values, from, to) = if step <= top {
+            ([first, peak], 0.0, top)
+        } else if !self.three_phase {
+            ([peak, last], top, end)
+        } else if step <= 2.0 * top {
+            ([peak, first], top, 2.0 * top)
+        } else {
+            ([first, last], 2.0 * top, end)
         };
         self.anneal_strategy
             .between(values, if to == from { 1.0 } else { (step - from) / (to - from) })
