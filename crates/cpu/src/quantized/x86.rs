@@ -9,7 +9,7 @@ use super::panels::Multiplier;
 use super::rounded::Rounding;
 use crate::simd::avx2::Avx2;
 use crate::simd::avx512::Avx512;
-use crate::simd::{Vector, byte_dot, intrinsics};
+use crate::simd::{Lanewise, Vector, byte_dot, intrinsics};
 
 intrinsics! {
     fn bits(vector: Avx2) -> __m256i = transmute::<Avx2, __m256i>(vector);

@@ -1,6 +1,7 @@
 //! What only shows in large arrays: long sums, far offsets, and the order in which threads add.
 
 use rushlight_cpu::{backend, set_threads};
+use rushlight_kernel::op::{Background, WriteSlice};
 use rushlight_kernel::row::{Formula, Norm};
 use rushlight_kernel::{Buffer, DType, Layout, Map, Named, Op, Quant, Reduction, Spec};
 
@@ -110,5 +111,61 @@ fn a_quantised_product_is_the_same_however_its_rows_are_shared_out() {
         let inputs = [(&specs[0], &x[..]), (&specs[1], &blocks[..])];
         let results = run(backend(), &op, &inputs, &[&matrix(ROWS, COLUMNS)]);
         assert!(floats(&results[0]) == expected, "on {threads} threads");
+    }
+}
+
+#[test]
+fn a_long_sort_is_stable_however_its_keys_are_spread() {
+    const LEN: usize = 70_001;
+    let scattered = |i: usize| (i as i64).wrapping_mul(0x1e37_79b9_7f4a_7c15);
+    let spreads: [&dyn Fn(usize) -> i64; 5] = [
+        &scattered,
+        &|i| scattered(i) >> 58,
+        &|i| scattered(i) >> (i % 64),
+        &|i| if i == 9 { i64::MAX } else { scattered(i) >> 45 },
+        &|_| 3,
+    ];
+    let spec = Spec::contiguous(DType::I64, &[LEN]);
+    let bytes = |values: &[i64]| Vec::from_iter(values.iter().flat_map(|x| x.to_le_bytes()));
+    for (number, spread) in spreads.into_iter().enumerate() {
+        let values = Vec::from_iter((0..LEN).map(spread));
+        for descending in [false, true] {
+            let mut order = Vec::from_iter(0..LEN as i64);
+            order.sort_by_key(
+                |&at| if descending { !values[at as usize] } else { values[at as usize] },
+            );
+            let sorted = Vec::from_iter(order.iter().map(|&at| values[at as usize]));
+            let sort = Op::Sort { dim: 0, descending };
+            let found = run(backend(), &sort, &[(&spec, &bytes(&values))], &[&spec, &spec]);
+            assert!(found == [bytes(&sorted), bytes(&order)], "spread {number}");
+        }
+    }
+}
+
+#[test]
+fn pieces_of_an_output_that_outgrows_the_cache_all_land() {
+    const ROWS: usize = 20_011;
+    let (piece, output) = (matrix(ROWS, 40), matrix(ROWS, 100));
+    let counting = |spec: &Spec| {
+        Vec::from_iter((0..spec.layout.numel()).flat_map(|at| (at as f32).to_le_bytes()))
+    };
+    // The two overlap, and the second is read from its last row to its first.
+    let regions = Vec::from([5, 25].map(|start| output.layout.slice(1, start, 40, 1)));
+    let flipped = Spec { layout: piece.layout.flip(0), ..piece };
+    let (base, values) = (counting(&output), counting(&piece));
+    let inputs = [(&output, &base[..]), (&piece, &values[..]), (&flipped, &values[..])];
+    for background in [Background::Input, Background::Zeros] {
+        let has_base = background == Background::Input;
+        let write = WriteSlice { background, regions: regions.clone(), add: true, shift: None };
+        let inputs = &inputs[usize::from(!has_base)..];
+        let found = floats(&run(backend(), &Op::WriteSlice(write), inputs, &[&output])[0]);
+        for (at, &found) in found.iter().enumerate() {
+            let (row, col) = (at / 100, at % 100);
+            let part = |row: usize, start: usize| {
+                if (start..start + 40).contains(&col) { row * 40 + col - start } else { 0 }
+            };
+            let expected = usize::from(has_base) * at + part(row, 5) + part(ROWS - 1 - row, 25);
+            assert_eq!(found, expected as f32, "at {row}, {col}");
+        }
     }
 }

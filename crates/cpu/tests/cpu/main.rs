@@ -4,6 +4,7 @@ mod accuracy;
 mod call;
 mod decoding;
 mod frozen;
+mod idioms;
 mod large;
 mod products;
 mod suite;

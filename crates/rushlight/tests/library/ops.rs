@@ -1,6 +1,7 @@
 //! The corners of the everyday ops. The values are PyTorch's.
 
 use rushlight::autograd::{GradOptions, grad, gradcheck};
+use rushlight::io;
 use rushlight::prelude::*;
 
 use crate::{assert_close, assert_refused, gradient, on_each_device};
@@ -11,8 +12,50 @@ fn logarithms_of_exact_powers_are_exact() -> Result<()> {
         let powers = Tensor::arange(60.0)? - 30;
         assert!(powers.exp2().log2().equal(&powers)?);
         assert!(tensor![1.0, 10.0, 1e3, 1e6].log10().equal(&tensor![0.0, 1.0, 3.0, 6.0])?);
+        let wide = Tensor::arange(2001.0)?.to(DType::F64)? - 1000;
+        assert!(wide.exp2().log2().equal(&wide)?);
+        let tens = Vec::from_iter((0..23).map(|power| 10f64.powi(power)));
+        let powers = Tensor::arange(23.0)?.to(DType::F64)?;
+        assert!(Tensor::from_slice(&tens, 23)?.log10().equal(&powers)?);
         Ok(())
     })
+}
+
+#[test]
+fn integers_that_are_counted_have_the_distinct_values_of_a_sort() -> Result<()> {
+    manual_seed(0)?;
+    let x = Tensor::randint(-20, 20, [9, 11])? * 2;
+    let (values, inverse, counts) = x.to(DType::F32)?.unique()?;
+    for (dtype, offset) in [(DType::I64, i64::MIN + 40), (DType::I32, 0), (DType::U8, 200)] {
+        let found = (&x + offset).to(dtype)?.unique()?;
+        assert!(found.0.equal(&(values.to(DType::I64)? + offset).to(dtype)?)?);
+        assert!(found.1.equal(&inverse)? && found.2.equal(&counts)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn padding_several_dimensions_is_padding_each_in_turn() -> Result<()> {
+    let x = Tensor::arange(120.0)?.reshape([2, 3, 4, 5])?;
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("pad.plan");
+    for mode in [nn::PadMode::Reflect, nn::PadMode::Replicate, nn::PadMode::Circular] {
+        let turns = [[2, 1, 0, 0, 0, 0], [0, 0, 0, 3, 0, 0], [0, 0, 0, 0, 1, -1]];
+        let expected = turns.into_iter().try_fold(x.clone(), |x, pad| x.pad_with(pad, mode))?;
+        let pad = |x: &Tensor| x.pad_with([2, 1, 0, 3, 1, -1], mode);
+        assert!(pad(&x)?.equal(&expected)?);
+        io::save_plan(&path, pad, &x, io::PlanOptions::default())?;
+        assert!(io::Plan::open(&path)?.run(std::slice::from_ref(&x))?[0].equal(&expected)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_triangle_takes_any_offset() -> Result<()> {
+    let x = Tensor::ones([3, 4])?;
+    assert!(x.tril(isize::MAX)?.equal(&x)? && x.triu(isize::MIN)?.equal(&x)?);
+    assert!(x.tril(isize::MIN)?.equal(&x.zeros_like())?);
+    Ok(())
 }
 
 #[test]

@@ -92,6 +92,20 @@ fn a_sort_tells_apart_doubles_that_share_their_leading_bits() -> Result<()> {
 }
 
 #[test]
+fn a_search_follows_its_definition() -> Result<()> {
+    manual_seed(0)?;
+    for (sorted, values) in [([3, 100], [3, 21]), ([1, 1], [1, 5]), ([2, 64], [2, 8])] {
+        let operands = [rough(values)?, rough(sorted)?.sort(1)?.0];
+        for dtype in [DType::F32, DType::F64, DType::BF16, DType::I32] {
+            let x = [operands[0].to(dtype)?, operands[1].to(dtype)?];
+            agrees(&x, 0, |x| x[1].searchsorted(&x[0]))?;
+            agrees(&x, 0, |x| x[1].select(0, 0)?.searchsorted_right(&x[0]))?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn resizing_follows_its_definition() -> Result<()> {
     manual_seed(0)?;
     let by = |mode| InterpolateOptions::default().mode(mode);
