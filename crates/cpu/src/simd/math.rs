@@ -137,17 +137,27 @@ pub(crate) trait Math: Vector {
 
     #[inline(always)]
     fn log(self) -> Self {
-        let subnormal = self.lt(Self::splat(f32::MIN_POSITIVE));
-        let x = self * Self::select(subnormal, Self::splat((1 << 23) as f32), Self::splat(1.0));
+        let is_small = self.lt(Self::splat(f32::MIN_POSITIVE));
+        // What is not a positive normal number is rare, and takes over a third of the instructions.
+        let has_others = Self::any(is_small) | Self::any((self * Self::zero()).is_nan());
+        let mut x = self;
+        if has_others {
+            x = x * Self::select(is_small, Self::splat((1 << 23) as f32), Self::splat(1.0));
+        }
         // `x = 2^power · (1 + f)`, with `1 + f` between `√½` and `√2`.
         let shifted = x.add_bits(Self::from_bits(FRAC_1_SQRT_2.to_bits().wrapping_neg()));
-        let power = shifted.shift_right(23).bits_to_float();
-        let power = power - Self::select(subnormal, Self::splat(23.0), Self::zero());
+        let mut power = shifted.shift_right(23).bits_to_float();
+        if has_others {
+            power = power - Self::select(is_small, Self::splat(23.0), Self::zero());
+        }
         let fraction = shifted.and(Self::from_bits((1 << 23) - 1));
         let f = fraction.add_bits(Self::splat(FRAC_1_SQRT_2)) - Self::splat(1.0);
 
         let small = (f * f).mul_add(polynomial(f, LOG), power * Self::splat(LN_2[1]));
         let finite = power.mul_add(Self::splat(LN_2[0]), small + f);
+        if !has_others {
+            return finite;
+        }
         let positive = Self::select(self.lt(Self::splat(f32::INFINITY)), finite, self);
         let (zero, least) = (Self::zero(), Self::splat(f32::NEG_INFINITY));
         let other = Self::select(self.eq(zero), least, Self::splat(f32::NAN));
