@@ -76,9 +76,17 @@ struct FreeList {
 impl FreeList {
     fn pop(&mut self) -> Option<usize> {
         let block = Some(self.first).filter(|&block| block != 0)?;
-        // SAFETY: a listed block belongs to the list, and `release` wrote the link.
+        // SAFETY: a listed block belongs to the list, and `push` wrote the link.
         self.first = unsafe { *(block as *const usize) };
         Some(block)
+    }
+
+    /// # Safety
+    /// The block is free, aligned, and at least one cache line long.
+    unsafe fn push(&mut self, block: usize) {
+        // SAFETY: the caller vouches for it.
+        unsafe { *(block as *mut usize) = self.first };
+        self.first = block;
     }
 }
 
@@ -93,7 +101,8 @@ impl Heap {
             return Err(Error::OutOfMemory { bytes });
         }
         let (class, size) = size_class(bytes);
-        let block = match self.lists.get_mut(class).and_then(FreeList::pop) {
+        let listed = self.lists.get_mut(class).and_then(FreeList::pop);
+        let block = match listed.or_else(|| self.join_smaller(class, size)) {
             Some(block) => {
                 self.cached -= size;
                 block
@@ -103,6 +112,29 @@ impl Heap {
         self.in_use += size;
         self.peak = self.peak.max(self.in_use);
         Ok(block)
+    }
+
+    /// A block made of free ones of smaller sizes. A tensor that grows, such as a KV cache, never
+    /// comes back for those, and a fresh huge page can take milliseconds.
+    #[cold]
+    fn join_smaller(&mut self, class: usize, size: usize) -> Option<usize> {
+        if !CACHING || !slabs::SIZES.contains(&size) {
+            return None;
+        }
+        if let Some(block) = self.slabs.fill_hole(size) {
+            return Some(block);
+        }
+        // Those down to half the size.
+        for list in self.lists.iter_mut().take(class).skip(class - (1 << STEP_BITS)) {
+            let mut blocks = core::mem::replace(list, FreeList { first: 0, ..*list });
+            while let Some(block) = blocks.pop() {
+                if !self.slabs.make_hole(block..block + list.size) {
+                    // SAFETY: the block was on this list.
+                    unsafe { list.push(block) };
+                }
+            }
+        }
+        self.slabs.fill_hole(size)
     }
 
     #[cold]
@@ -124,15 +156,19 @@ impl Heap {
             // SAFETY: `allocate` got the block from the system with this size.
             return unsafe { system_release(block, size) };
         };
-        // SAFETY: the block is ours again, aligned, and at least one cache line long.
-        unsafe { *(block as *mut usize) = list.first };
+        // SAFETY: the block is ours again, and came from `allocate`.
+        unsafe { list.push(block) };
         self.clock += 1;
-        *list = FreeList { first: block, size, last_used: self.clock };
+        list.size = size;
+        list.last_used = self.clock;
         self.cached += size;
     }
 
     /// Frees blocks, the stalest sizes first, until at most `keep` bytes are cached.
     fn trim(&mut self, keep: usize) {
+        if self.cached > keep {
+            self.cached -= self.slabs.release_holes();
+        }
         while self.cached > keep {
             let filled = self.lists.iter_mut().filter(|list| list.first != 0);
             let Some(list) = filled.min_by_key(|list| list.last_used) else { return };
@@ -212,6 +248,23 @@ pub(crate) unsafe fn system_release(block: usize, size: usize) {
     }
 }
 
+/// Asks for the cache lines of `bytes` bytes, which need not exist.
+#[inline(always)]
+pub(crate) fn prefetch(start: *const u8, bytes: usize) {
+    for _line in (0..bytes).step_by(64).map(|at| start.wrapping_add(at)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>(_line.cast());
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as above.
+        unsafe {
+            core::arch::asm!("prfm pldl1keep, [{}]", in(reg) _line, options(nostack, readonly));
+        }
+    }
+}
+
 #[cfg(all(test, feature = "std", not(exact_allocations)))]
 mod tests {
     use super::*;
@@ -257,6 +310,31 @@ mod tests {
     }
 
     #[test]
+    #[cfg(target_os = "linux")]
+    fn tensors_that_grow_reuse_the_memory_that_they_leave() {
+        const TENSORS: usize = 12;
+        let mut heap = Heap::new();
+        let mut held = alloc::vec![(heap.allocate(16 << 20).unwrap(), 16 << 20)];
+        let mut bytes = 0;
+        for step in 0..200 {
+            bytes = 100_000 + 3072 * step;
+            let old = held.split_off(1);
+            held.extend((0..TENSORS).map(|_| (heap.allocate(bytes).unwrap(), bytes)));
+            let mut blocks = [&held[..], &old].concat();
+            blocks.sort_unstable();
+            assert!(blocks.windows(2).all(|pair| pair[0].0 + pair[0].1 <= pair[1].0));
+            // SAFETY: each block was allocated with its size, and is released once.
+            old.into_iter().for_each(|(block, bytes)| unsafe { heap.release(block, bytes) });
+        }
+        // Keeping the blocks of every size would take some twenty times the tensors' memory.
+        assert!(heap.cached <= 4 * TENSORS * bytes, "{} bytes are cached", heap.cached);
+        // SAFETY: as above.
+        held.into_iter().for_each(|(block, bytes)| unsafe { heap.release(block, bytes) });
+        heap.trim(0);
+        assert_eq!((heap.in_use, heap.cached), (0, 0));
+    }
+
+    #[test]
     fn running_out_of_memory_is_an_error_and_empties_the_cache() {
         let mut heap = Heap::new();
         allocate_and_release(&mut heap, 100);
@@ -264,22 +342,5 @@ mod tests {
             assert_eq!(heap.allocate(bytes), Err(Error::OutOfMemory { bytes }));
         }
         assert_eq!((heap.in_use, heap.cached), (0, 0));
-    }
-}
-
-/// Asks for the cache lines of `bytes` bytes, which need not exist.
-#[inline(always)]
-pub(crate) fn prefetch(start: *const u8, bytes: usize) {
-    for _line in (0..bytes).step_by(64).map(|at| start.wrapping_add(at)) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch never faults.
-        unsafe {
-            core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>(_line.cast());
-        }
-        #[cfg(target_arch = "aarch64")]
-        // SAFETY: as above.
-        unsafe {
-            core::arch::asm!("prfm pldl1keep, [{}]", in(reg) _line, options(nostack, readonly));
-        }
     }
 }
