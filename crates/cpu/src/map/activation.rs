@@ -3,9 +3,10 @@
 //!
 //! Each gives the same numbers as its instructions would.
 
-use rushlight_kernel::program::{Binary, Function, Opcode, Register, Unary};
-use rushlight_kernel::{DType, Program, Scalar};
+use rushlight_kernel::program::{Builder, Expr, Register};
+use rushlight_kernel::{DType, Program};
 
+use super::pattern;
 use super::sweep::{Kernel, vectors, walk};
 use crate::simd::{Float, Math, Vector, vectorized};
 
@@ -19,95 +20,35 @@ pub(super) enum Activation {
     OnnxHardswish,
 }
 
-/// A tree of instructions.
-enum Pattern {
-    /// The activation's argument.
-    X,
-    Number(f32),
-    Apply(Opcode, &'static [Pattern]),
-}
-
-use Pattern::{Apply, Number, X};
-
 const SIXTH: f32 = 1.0 / 6.0;
 
-const ADD: Opcode = Opcode::Binary(Binary::Add);
-const MUL: Opcode = Opcode::Binary(Binary::Mul);
-const DIV: Opcode = Opcode::Binary(Binary::Div);
-const MIN: Opcode = Opcode::Binary(Binary::Min);
-const LESS: Opcode = Opcode::Binary(Binary::Lt);
-const AT_MOST: Opcode = Opcode::Binary(Binary::Le);
-const RELU: Opcode = Opcode::Unary(Unary::Relu);
-const SELECT: Opcode = Opcode::Select;
-
-/// `X` between two numbers, as the core's `clamp` writes it for the sake of its gradient.
-macro_rules! clamped {
-    ($low:literal, $high:literal) => {{
-        const LOW: Pattern = Number($low);
-        const HIGH: Pattern = Number($high);
-        const NOT_ABOVE: Pattern =
-            Apply(SELECT, &[Apply(AT_MOST, &[X, LOW]), LOW, Number(f32::NAN)]);
-        const RAISED: Pattern = Apply(SELECT, &[Apply(LESS, &[LOW, X]), X, NOT_ABOVE]);
-        Apply(SELECT, &[Apply(AT_MOST, &[HIGH, RAISED]), HIGH, RAISED])
-    }};
-}
-
-const SIGMOID: Pattern = Apply(Opcode::Call(Function::Sigmoid), &[X]);
-const HARDSIGMOID: Pattern =
-    Apply(DIV, &[Apply(ADD, &[clamped!(-3.0, 3.0), Number(3.0)]), Number(6.0)]);
-const RAMP: Pattern = Apply(ADD, &[Apply(MUL, &[X, Number(SIXTH)]), Number(0.5)]);
-const ONNX_HARDSIGMOID: Pattern = Apply(MIN, &[Apply(RELU, &[RAMP]), Number(1.0)]);
-
-const PATTERNS: &[(Activation, Pattern)] = &[
-    (Activation::Silu, Apply(Opcode::Call(Function::Silu), &[X])),
-    (Activation::Silu, Apply(MUL, &[X, SIGMOID])),
-    (Activation::Relu6, clamped!(0.0, 6.0)),
-    (Activation::Hardswish, Apply(MUL, &[X, HARDSIGMOID])),
-    (Activation::OnnxHardswish, Apply(MUL, &[X, ONNX_HARDSIGMOID])),
-];
-
-impl Pattern {
-    /// Whether `register` is computed so. The first `X` that is met sets `argument`.
-    fn matches(
-        &self,
-        program: &Program,
-        register: Register,
-        argument: &mut Option<Register>,
-    ) -> bool {
-        let instruction = &program.instructions[register];
-        match *self {
-            X => *argument.get_or_insert(register) == register,
-            Number(number) => match instruction.constant() {
-                Some(Scalar::Float(found)) if number.is_nan() => found.is_nan(),
-                Some(Scalar::Float(found)) => found.to_bits() == f64::from(number).to_bits(),
-                _ => false,
-            },
-            Apply(opcode, operands) => {
-                let mut pairs = operands.iter().zip(instruction.args());
-                instruction.opcode == opcode
-                    && pairs.all(|(pattern, arg)| pattern.matches(program, arg, argument))
-            }
-        }
+fn patterns() -> [(Activation, Program); 5] {
+    fn trace(formula: for<'a> fn(Expr<'a>) -> Expr<'a>) -> Program {
+        let builder = Builder::default();
+        builder.finish([formula(builder.input(DType::F32))])
     }
+    /// As the core's `clamp` writes it for the sake of its gradient.
+    fn clamped(x: Expr<'_>, low: i32, high: i32) -> Expr<'_> {
+        let raised = x.gt(low).select(x, x.le(low).select(low, f64::NAN));
+        raised.ge(high).select(high, raised)
+    }
+    [
+        (Activation::Silu, trace(|x| x.silu())),
+        (Activation::Silu, trace(|x| x * x.sigmoid())),
+        (Activation::Relu6, trace(|x| clamped(x, 0, 6))),
+        (Activation::Hardswish, trace(|x| x * ((clamped(x, -3, 3) + 3) / 6))),
+        (Activation::OnnxHardswish, trace(|x| x * (x * SIXTH + 0.5).relu().minimum(1))),
+    ]
 }
 
 impl Activation {
     /// The activation of f32 whose result is `register`, and its argument.
     #[inline]
     pub fn ending_at(program: &Program, register: Register) -> Option<(Self, Register)> {
-        let instruction = &program.instructions[register];
-        let may_end = matches!(instruction.opcode, MUL | SELECT | Opcode::Call(Function::Silu));
-        if !may_end || instruction.dtype != DType::F32 {
-            return None;
-        }
-        PATTERNS.iter().find_map(|(activation, pattern)| {
-            let mut argument = None;
-            if pattern.matches(program, register, &mut argument) {
-                Some((*activation, argument?))
-            } else {
-                None
-            }
-        })
+        static PATTERNS: spin::Once<[(Activation, Program); 5]> = spin::Once::new();
+        let (activation, arguments) =
+            pattern::find(PATTERNS.call_once(patterns), program, register)?;
+        Some((activation, arguments[0]))
     }
 
     /// Roughly the time for one element, where 1 is a load, a store or an addition.
@@ -162,7 +103,6 @@ fn onnx_hardswish<V: Vector>(x: V) -> V {
 mod tests {
     use alloc::vec::Vec;
 
-    use rushlight_kernel::program::{Builder, Expr};
     use rushlight_kernel::{Buffer, Call, Op, Spec};
 
     use super::*;

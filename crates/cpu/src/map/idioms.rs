@@ -1,17 +1,17 @@
 //! Common formulas whose steps are each so short that passing over the block again and again would
 //! take most of the time. Each has a loop of its own, wherever it turns up in a program.
 //!
-//! A formula on f32 is written once. Traced, it is the pattern to look for, and on vectors it is the loop.
-//! So the loop gives the same bits as the steps that it stands for. The patterns are the forms that
+//! A formula on f32 is written once. Traced, it is the pattern to look for, and on vectors it is the
+//! loop, which so gives the same bits as the steps that it stands for. The patterns are the forms that
 //! the core's ops have. Any other form is merely run step by step.
 
 use alloc::vec::Vec;
 
-use rushlight_kernel::program::{Builder, Expr, MAX_ARGS, Opcode, Register};
+use rushlight_kernel::program::{Builder, Expr, Register};
 use rushlight_kernel::{DType, Program};
-use smallvec::SmallVec;
 
 use super::integers::{Floor, Modulo, divide};
+use super::pattern::{self, Arguments};
 use super::sweep::{Kernel, walk};
 use crate::simd::{Math, Vector, intrinsics, operators_of_wrapper, vectorized};
 
@@ -72,7 +72,6 @@ idioms! {
     AtLeast |x, low, nan| raised!(x, low, nan);
     AtMost |x, high, nan| x.lt(high).select(x, high.le(x).select(high, nan));
     HardSigmoid |x, low, high, nan, width| (clamped!(x, low, high, nan) + high) / width;
-    HardSwish |x, low, high, nan, width| x * ((clamped!(x, low, high, nan) + high) / width);
     Sign |x, zero, above, below| zero.lt(x).select(above, x.lt(zero).select(below, zero));
     LeakyRelu |x, zero, slope| zero.lt(x).select(x, x * slope);
     // `factor · exp(-x²)`, where the square of `x` is split into an exact part and a small one.
@@ -88,20 +87,18 @@ idioms! {
 
 /// The patterns whose loops are [`divide`]'s.
 fn divisions() -> [(Idiom, Program); 2] {
-    [Idiom::FloorDivide, Idiom::Modulo].map(|idiom| {
+    fn overshoots<'a>(rest: Expr<'a>, divisor: Expr<'a>) -> Expr<'a> {
+        rest.ne(0) & (rest.lt(0) ^ divisor.lt(0))
+    }
+    fn trace(formula: for<'a> fn(Expr<'a>, Expr<'a>) -> Expr<'a>) -> Program {
         let builder = Builder::default();
-        let [a, b] = [(); 2].map(|()| builder.input(DType::I64));
-        let overshoots = |rest| Expr::ne(rest, 0) & (rest.lt(0) ^ b.lt(0));
-        let result = match idiom {
-            Idiom::FloorDivide => a / b - overshoots(a - a / b * b),
-            _ => overshoots(a % b).select(a % b + b, a % b),
-        };
-        (idiom, builder.finish([result]))
-    })
+        builder.finish([formula(builder.input(DType::I64), builder.input(DType::I64))])
+    }
+    [
+        (Idiom::FloorDivide, trace(|a, b| a / b - overshoots(a - a / b * b, b))),
+        (Idiom::Modulo, trace(|a, b| overshoots(a % b, b).select(a % b + b, a % b))),
+    ]
 }
-
-/// The registers of a program that stand for a formula's arguments.
-type Arguments = SmallVec<[Register; MAX_ARGS]>;
 
 /// The formula whose result is in `register`, if there is one.
 pub(super) fn find(program: &Program, register: Register) -> Option<(Idiom, Arguments)> {
@@ -111,33 +108,7 @@ pub(super) fn find(program: &Program, register: Register) -> Option<(Idiom, Argu
     if register + 1 < SHORTEST {
         return None;
     }
-    PATTERNS.call_once(patterns).iter().find_map(|(idiom, pattern)| {
-        let mut matcher = Matcher { pattern, program, arguments: [None; MAX_ARGS] };
-        let fits = matcher.fits(pattern.outputs[0], register);
-        fits.then(|| (*idiom, matcher.arguments.into_iter().flatten().collect()))
-    })
-}
-
-struct Matcher<'a> {
-    pattern: &'a Program,
-    program: &'a Program,
-    arguments: [Option<Register>; MAX_ARGS],
-}
-
-impl Matcher<'_> {
-    /// Whether the program computes `found` as the pattern does `wanted`.
-    fn fits(&mut self, wanted: Register, found: Register) -> bool {
-        let (model, instruction) =
-            (&self.pattern.instructions[wanted], &self.program.instructions[found]);
-        if model.dtype != instruction.dtype {
-            return false;
-        }
-        if let Opcode::Input(number) = model.opcode {
-            return *self.arguments[number].get_or_insert(found) == found;
-        }
-        model.opcode == instruction.opcode
-            && model.args().zip(instruction.args()).all(|(wanted, found)| self.fits(wanted, found))
-    }
+    pattern::find(PATTERNS.call_once(patterns), program, register)
 }
 
 /// A vector with the methods of a traced value.

@@ -13,6 +13,7 @@ mod idioms;
 mod integers;
 mod lower;
 mod pass;
+mod pattern;
 mod peephole;
 mod reals;
 mod registers;
