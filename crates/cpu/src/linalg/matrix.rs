@@ -246,8 +246,8 @@ impl<T: Real> Solver<T> {
             if rows < COPIED_ROWS * threads {
                 return copy(0..rows, pool::split(columns, threads, thread));
             }
-            for band in pool::split(rows.div_ceil(COPIED_ROWS), threads, thread) {
-                copy(band * COPIED_ROWS..rows.min((band + 1) * COPIED_ROWS), 0..columns);
+            for block in pool::split(rows.div_ceil(COPIED_ROWS), threads, thread) {
+                copy(block * COPIED_ROWS..rows.min((block + 1) * COPIED_ROWS), 0..columns);
             }
         });
     }

@@ -21,15 +21,13 @@ pub use qr::{QrSizes, qr};
 pub use triangular::{Triangle, solve_triangular};
 use vector::Real;
 
-use crate::matmul::Microkernels;
+use crate::matmul::{Microkernels, TASK_WORK};
 use crate::pool;
 use crate::routine::{Outcome, for_each, level, vectorized};
 
 /// The side up to which a matrix goes to plain loops. Halves are cut at its multiples, which are
 /// whole vectors.
 const LEAF: usize = 16;
-/// The multiply-adds of the microkernel that are worth a thread, as in the matmul.
-const THREAD_WORK: usize = 1 << 18;
 /// Columns are shared among threads in multiples of the widest panel.
 const COLUMN_GROUP: usize = 64;
 
@@ -59,7 +57,7 @@ impl<T: Real> Solver<T> {
 
     /// How many threads some multiply-adds deserve.
     fn threads_for(&self, work: usize) -> usize {
-        (work / THREAD_WORK).clamp(1, self.threads)
+        (work / TASK_WORK).clamp(1, self.threads)
     }
 
     /// Shares the columns of `block` among threads, for `work` that treats each by itself.

@@ -1,23 +1,22 @@
 //! `target -= left · right` in place, which is the step that every factorisation repeats.
 
 use alloc::vec::Vec;
-use core::slice;
 
 use super::matrix::{Block, View};
 use super::vector::{dot, subtract_scaled};
 use super::{COLUMN_GROUP, Real, Solver};
-use crate::matmul::{BLOCK_ROWS, Left, Prefetcher, RowPointers, TILE_ROWS, Target};
+use crate::matmul::{BLOCK_ROWS, Left, Prefetcher, Right, RowPointers, TILE_ROWS, Target};
 use crate::routine::{Outcome, Workspace, for_each, vectorized};
 use crate::scratch::Scratch;
 
 /// The most depth of a packed block of the right side.
-const DEPTH: usize = 384;
+const MOST_BLOCK_DEPTH: usize = 384;
 /// A packed block takes this many bytes for each byte across a tile: 384 KiB with AVX-512, whose
 /// processors have the largest L2 caches.
 const PACKED_PER_TILE_BYTE: usize = 1536;
 const LEAST_PACKED_BYTES: usize = 192 << 10;
 /// A target of more elements has probably left the L2 cache.
-const COLD: usize = 1 << 16;
+const L2_ELEMENTS: usize = 1 << 16;
 /// Up to this many columns, products with each as a vector beat the microkernel.
 const FEW_COLUMNS: usize = 2;
 /// A multiply-add with a vector takes about as long as this many in the microkernel.
@@ -33,7 +32,8 @@ impl<T: Real> Product<'_, T> {
     /// Cuts it into a part for each thread, across whichever side is longer.
     fn split(self, threads: usize, parts: &mut Vec<Self>) {
         let Self { target, left, right } = self;
-        let (rows, columns, depth) = (target.rows, target.columns, left.columns);
+        let Block { rows, columns, .. } = target;
+        let depth = left.columns;
         let early = threads / 2;
         let row = (rows * early / threads).next_multiple_of(TILE_ROWS);
         let column = (columns * early / threads + COLUMN_GROUP / 2) / COLUMN_GROUP * COLUMN_GROUP;
@@ -65,7 +65,8 @@ impl<T: Real> Solver<T> {
         left: View<'a, T>,
         right: View<'a, T>,
     ) -> Outcome {
-        let (rows, columns, depth) = (target.rows, target.columns, left.columns);
+        let Block { rows, columns, .. } = target;
+        let depth = left.columns;
         assert!(left.rows == rows && right.rows == depth && right.columns == columns);
         let work = (rows * columns).saturating_mul(depth);
         if work == 0 {
@@ -88,74 +89,78 @@ impl<T: Real> Solver<T> {
         for_each(parts, &run)
     }
 
+    /// Packs the right side a block at a time, as the matmul does.
     fn by_tiles(&self, Product { mut target, left, right }: Product<T>) -> Outcome {
-        let (kernels, rows, columns) = (self.kernels, target.rows, target.columns);
-        let depth = left.columns.div_ceil(left.columns.div_ceil(DEPTH));
-        let packed =
+        let kernels = self.kernels;
+        let depth = left.columns;
+        let columns = target.columns;
+        let block_depth = depth.div_ceil(depth.div_ceil(MOST_BLOCK_DEPTH));
+        let cached =
             (PACKED_PER_TILE_BYTE * kernels.width).max(LEAST_PACKED_BYTES / size_of::<T>());
-        let blocks = columns.div_ceil(packed / depth);
-        let width = columns.div_ceil(blocks).next_multiple_of(kernels.width);
-        let left_len = if left.is_row_major() { 0 } else { BLOCK_ROWS * depth };
-        let (_scratch, [right_room, left_room]) =
-            Scratch::parts::<T, 2>([kernels.packed_len(depth, width), left_len])?;
-        let cold = rows * columns > COLD;
-        let mut ahead = Prefetcher::new();
+        let column_blocks = columns.div_ceil(cached / block_depth);
+        let block_columns = columns.div_ceil(column_blocks).next_multiple_of(kernels.width);
+        let right_len = kernels.packed_len(block_depth, block_columns);
+        let left_len = if left.is_row_major() { 0 } else { BLOCK_ROWS * block_depth };
+        let (_scratch, [right_buffer, left_buffer]) =
+            Scratch::parts::<T, 2>([right_len, left_len])?;
+        let rows = 0..target.rows;
+        let cold = rows.len() * columns > L2_ELEMENTS;
 
-        for first_column in (0..columns).step_by(width) {
-            let across = first_column..columns.min(first_column + width);
-            for start in (0..left.columns).step_by(depth) {
-                let deep = start..left.columns.min(start + depth);
-                let block = right.part(deep.clone(), across.clone());
-                let len = kernels.packed_len(block.rows, block.columns);
-                let panels = kernels.packed([block.rows, block.columns], right_room);
-                // SAFETY: the room was sized for the largest block. Packing writes every panel but
-                // the end of the last, so that one is cleared first.
-                let values = unsafe {
-                    if len > block.rows * block.columns {
-                        let last = len.min(block.rows * kernels.width);
-                        right_room.add(len - last).write_bytes(0, last);
-                    }
-                    kernels.fill(&panels, &block.raw(), 0, 1);
-                    slice::from_raw_parts_mut(right_room, len)
-                };
-                // The microkernel only adds.
-                vectorized(
-                    #[inline(always)]
-                    || values.iter_mut().for_each(|value| *value = -*value),
-                );
-
-                for row in (0..rows).step_by(BLOCK_ROWS) {
-                    let down = row..rows.min(row + BLOCK_ROWS);
-                    let band = left.part(down.clone(), deep.clone()).raw();
-                    ahead.clear();
-                    if cold {
-                        let next = down.end..rows.min(down.end + BLOCK_ROWS);
-                        ahead.push(left.part(next, deep.clone()).raw());
-                    }
-                    let (to, pitch) = target.part(down.clone(), across.clone()).raw();
-                    let [left_rows, target_rows] = &mut [RowPointers::new(), RowPointers::new()];
-                    let target_rows = target_rows.add(to, pitch, down.len());
-                    let sums = Target {
-                        accumulates: true,
-                        cold,
-                        ..Target::plain(target_rows, across.len())
-                    };
-                    // SAFETY: all three are parts of the operands, and the left room holds a band.
-                    unsafe {
-                        let (first, apart) = if left.is_row_major() {
-                            (band.at(0, 0), band.strides[0])
-                        } else {
-                            kernels.copy(&band, left_room, deep.len() as isize);
-                            (left_room.cast_const(), deep.len() as isize)
-                        };
-                        let band =
-                            Left::plain(left_rows.add(first, apart, down.len()), deep.len(), 1);
-                        kernels.multiply(&band, &panels, &sums, &mut ahead);
-                    }
-                }
+        for column in (0..columns).step_by(block_columns) {
+            let across = column..columns.min(column + block_columns);
+            for start in (0..depth).step_by(block_depth) {
+                let terms = start..depth.min(start + block_depth);
+                let block = right.part(terms.clone(), across.clone()).raw();
+                // SAFETY: the block is part of an operand, and the buffer holds the largest.
+                let panels = unsafe { kernels.pack(&block, right_buffer) };
+                let target = target.part(rows.clone(), across.clone());
+                let left = left.part(rows.clone(), terms);
+                // SAFETY: the panels have the terms of `left` and the columns of `target`.
+                unsafe { self.subtract_panels(target, left, &panels, left_buffer, cold) };
             }
         }
         Ok(())
+    }
+
+    /// `target -= left · panels`, a block of rows at a time.
+    ///
+    /// # Safety
+    /// The sizes agree. Unless `left` is row-major, `left_buffer` holds a block of its rows.
+    unsafe fn subtract_panels(
+        &self,
+        mut target: Block<T>,
+        left: View<T>,
+        panels: &Right<T>,
+        left_buffer: *mut T,
+        cold: bool,
+    ) {
+        let View { rows, columns: depth, .. } = left;
+        let columns = target.columns;
+        let mut prefetcher = Prefetcher::new();
+        for row in (0..rows).step_by(BLOCK_ROWS) {
+            let down = row..rows.min(row + BLOCK_ROWS);
+            prefetcher.clear();
+            if cold {
+                prefetcher
+                    .push(left.part(down.end..rows.min(down.end + BLOCK_ROWS), 0..depth).raw());
+            }
+            let block = left.part(down.clone(), 0..depth).raw();
+            let mut left_rows = RowPointers::new();
+            let left_rows = if left.is_row_major() {
+                left_rows.add(block.at(0, 0), block.strides[0], down.len())
+            } else {
+                // SAFETY: the block is part of an operand, and the caller vouches for the buffer.
+                unsafe { self.kernels.copy(&block, left_buffer, depth as isize) };
+                left_rows.add(left_buffer, depth as isize, down.len())
+            };
+            let (start, pitch) = target.part(down.clone(), 0..columns).raw();
+            let mut target_rows = RowPointers::new();
+            let plain = Target::plain(target_rows.add(start, pitch, down.len()), columns);
+            let sums = Target { factor: Some(-T::ONE), accumulates: true, cold, ..plain };
+            let left = Left::plain(left_rows, depth, 1);
+            // SAFETY: both have these rows, and the caller vouches for the panels.
+            unsafe { self.kernels.multiply(&left, panels, &sums, &mut prefetcher) };
+        }
     }
 
     fn by_vectors(
@@ -163,13 +168,14 @@ impl<T: Real> Solver<T> {
         Product { mut target, left, right }: Product<T>,
         by_rows: bool,
     ) -> Outcome {
-        let (rows, depth) = (left.rows, left.columns);
+        let View { rows, columns: depth, .. } = left;
         let mut workspace = Workspace::new::<T>(depth + rows)?;
         for column in 0..target.columns {
             let mut output = workspace.output();
             let vector = right.part(0..depth, column..column + 1).transposed();
             let mut vector = Block::small_copy(&mut output, vector);
-            let (vector, change) = (vector.row(0), output.take::<T>(rows));
+            let vector = vector.row(0);
+            let change = output.take::<T>(rows);
             vectorized(
                 #[inline(always)]
                 || {
