@@ -7,4 +7,5 @@ mod frozen;
 mod idioms;
 mod large;
 mod products;
+mod recurrence;
 mod suite;
