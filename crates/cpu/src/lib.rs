@@ -41,7 +41,9 @@ use core::ptr;
 pub use integer::quantize_dynamically;
 pub use lines::{search, select};
 pub use pool::{set_threads, threads};
-use rushlight_kernel::{Backend, Buffer, Call, DType, Launch, MemoryUse, Named, Op, Result};
+use rushlight_kernel::{
+    Backend, Buffer, Call, DType, Extensions, Launch, MemoryUse, Named, Op, Result,
+};
 pub use simd::Level;
 
 /// The CPU, using the best instructions that it has.
@@ -101,6 +103,10 @@ unsafe impl Backend for Cpu {
         // SAFETY: the range lies in the buffer, which nothing writes while it is being read.
         unsafe { ptr::copy_nonoverlapping(source, bytes.as_mut_ptr(), bytes.len()) };
         Ok(())
+    }
+
+    fn extensions(&self) -> Extensions {
+        Extensions { interleaved_gradients: true, ..Extensions::default() }
     }
 
     fn accepts(&self, call: &Call) -> bool {

@@ -205,3 +205,24 @@ fn the_profile_shows_each_way_of_leaving_the_kernel() -> Result<()> {
     assert!(count(&twice)? > 0);
     Ok(())
 }
+
+#[test]
+fn a_plan_writes_the_gradients_of_one_projection_side_by_side() -> Result<()> {
+    // One head with many keys is shared out by keys and by rows, and several heads each go whole.
+    for [batch, length, heads] in [[1, 300, 1], [3, 20, 2]] {
+        let gradient = |qkv: &Tensor| {
+            let qkv = qkv.detach().with_grad()?;
+            let [q, k, v] = [0, 1, 2].map(|part| qkv.select(2, part)?.transpose(1, 2));
+            let out = attend(&q?, &k?, &v?, grouped().is_causal(true))?;
+            super::gradient(&out.sin(), &qkv)
+        };
+        let compiled = compile(gradient);
+        let qkv = Tensor::randn([batch, length, 3, heads, 12])?;
+        for _ in 0..3 {
+            assert_same(&compiled.call(&qkv)?, &gradient(&qkv)?);
+        }
+        let plan = format!("{compiled:#}");
+        assert!(plan.contains("attention_backward") && !plan.contains("write_slice"), "{plan}");
+    }
+    Ok(())
+}
