@@ -9,6 +9,7 @@ import math
 import sys
 import warnings
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -37,15 +38,21 @@ DTYPE_NAMES = {
 
 def cases_of(calls: Iterable[Call], every_dtype: bool) -> Iterator[Case]:
     """Each call in its first dtype. An op's first call also comes in another, on strided views."""
-    counts: dict[str, int] = {}
+    counts: Counter[str] = Counter()
     for call in calls:
-        number = counts[call.name] = counts.get(call.name, -1) + 1
+        number = counts[call.name]
+        counts[call.name] += 1
         first, *others = call.dtypes
-        if call.refused or (number > 0 and not every_dtype):
-            others = []
-        if others and not every_dtype:
-            others = [others[zlib.crc32(call.name.encode()) % len(others)]]
-        for dtype in [first, *others]:
+        if call.refused or not others:
+            dtypes = [first]
+        elif every_dtype:
+            dtypes = [first, *others]
+        elif number == 0:
+            # The name picks it, so that adding an op changes no other's.
+            dtypes = [first, others[zlib.crc32(call.name.encode()) % len(others)]]
+        else:
+            dtypes = [first]
+        for dtype in dtypes:
             case = make_case(call, dtype, strided=dtype != first)
             yield {"id": f"{call.name}-{number}-{DTYPE_NAMES[dtype]}", "name": call.name} | case
 
@@ -108,7 +115,8 @@ def read(path: Path) -> Iterator[tuple[str, Any]]:
     def leaves(place: str, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict):
             for name, item in value.items():
-                is_key = name == "tensor" and isinstance(item, str) or place.endswith(" results")
+                # `dot` has an argument that is called `tensor`, and holds a reference.
+                is_key = (name == "tensor" and isinstance(item, str)) or place.endswith(" results")
                 yield from leaves(f"{place} {name}", tensors[item] if is_key else item)
         elif isinstance(value, list):
             for index, item in enumerate(value):

@@ -19,7 +19,8 @@ Ok(std::env::set_current_dir(std::env::temp_dir())?)
 }";
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (readme, docs) = ("../../README.md", "../../docs");
+    let readme = "../../README.md";
+    let docs = "../../docs";
     println!("cargo::rerun-if-changed={readme}\ncargo::rerun-if-changed={docs}");
     let mut pages = vec![readme.into()];
     for entry in fs::read_dir(docs)? {
@@ -39,7 +40,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 /// Each Rust block as a whole program between its fences, with the number of its first line.
 fn doctests(page: &str) -> Vec<(usize, String)> {
-    let (mut lines, mut found) = ((1..).zip(page.lines().map(str::trim_start)), Vec::new());
+    let mut lines = (1..).zip(page.lines().map(str::trim_start));
+    let mut found = Vec::new();
     while let Some((number, fence)) = lines.find(|(_, line)| line.starts_with("```rust")) {
         let code = lines.by_ref().map(|(_, line)| line).take_while(|line| *line != "```");
         let code = Vec::from_iter(code).join("\n");

@@ -1,4 +1,4 @@
-"""The calls that PyTorch is asked, with a file for each table in ../src."""
+"""The calls that PyTorch is asked, with a file for each family of the tables in ../src."""
 
 from collections.abc import Callable, Iterator
 

@@ -42,7 +42,8 @@ def optimizer_op(name: str, /, **defaults: Any) -> Op:
         """The parameter after a step with each row of the gradients."""
         optimizer = getattr(torch.optim, name)([param], **options)
         after = []
-        for param.grad in grads:
+        for grad in grads:
+            param.grad = grad
             optimizer.step()
             after.append(param.clone())
         # Muon iterates in bf16, so its results are good to no more than that.

@@ -33,9 +33,11 @@ def history(name: str, lr: float = 1.0, steps: int = 0, **options: Any) -> list[
     scheduler = build(name, optimizer, options)
     group = optimizer.param_groups[0]
     rates, momenta = [group["lr"]], [group["betas"][0]]
-    # A step takes no argument, or else its metric.
-    for arguments in [[metric] for metric in options.get("metrics", [])] or [[]] * steps:
-        scheduler.step(*arguments)
+    for metric in options.get("metrics", [None] * steps):
+        if metric is None:
+            scheduler.step()
+        else:
+            scheduler.step(metric)
         rates.append(group["lr"])
         momenta.append(group["betas"][0])
     return [floats(rates), floats(momenta)] if options.get("cycle_momentum") else [floats(rates)]

@@ -81,7 +81,8 @@ impl Case<'_> {
 
     /// The arguments under `section`: `args`, `init` or `state`.
     pub fn args(&self, section: &str) -> Result<Args<'_>> {
-        let (json, mut tensors) = (&self.json[section], BTreeMap::new());
+        let json = &self.json[section];
+        let mut tensors = BTreeMap::new();
         for (name, value) in json.as_object().into_iter().flatten() {
             let items = value.as_array().into_iter().flatten().enumerate();
             let items = items.map(|(i, item)| (format!("{name}.{i}"), item));

@@ -28,7 +28,8 @@ pub struct Stored(Description, Vec<u8>);
 
 impl Stored {
     pub fn read(name: String, tensor: &Tensor) -> Result<Self> {
-        let (element, shape) = (Element::Native(tensor.dtype()), tensor.shape().into());
+        let element = Element::Native(tensor.dtype());
+        let shape = tensor.shape().into();
         Ok(Self(Description { name, element, shape }, tensor.to_bytes()?))
     }
 }

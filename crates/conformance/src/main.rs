@@ -1,5 +1,7 @@
 //! Translates the cases of the conformance corpus into public calls, and writes down the answers.
 //! It holds no maths: each suite is a set of tables from PyTorch's names to ours.
+//!
+//! Its tests run the cases in `sample/`, and compare the answers with PyTorch's.
 
 mod args;
 mod case;
@@ -29,7 +31,9 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<(), Box<dyn Error>> {
-    let (mut device, mut compiled, mut folders) = (Device::cpu(), false, Vec::new());
+    let mut device = Device::cpu();
+    let mut compiled = false;
+    let mut folders = Vec::new();
     let mut words = std::env::args().skip(1);
     while let Some(word) = words.next() {
         match word.as_str() {
@@ -59,7 +63,8 @@ fn run_file(
     file: &CaseFile,
     outbox: &Path,
 ) -> Result<(), Box<dyn Error>> {
-    let (mut stored, mut notes) = (Vec::new(), Map::new());
+    let mut stored = Vec::new();
+    let mut notes = Map::new();
     for case in file.cases(compiled) {
         let id = case.id();
         match case.run(suite) {

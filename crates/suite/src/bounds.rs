@@ -40,9 +40,10 @@ pub fn sum_error(terms: usize) -> f64 {
 
 impl Bounds {
     pub fn around(value: f64, error: f64) -> Self {
-        match value.is_finite() && error > 0.0 {
-            true => Between(value - error, value + error),
-            false => Exactly(value.into()),
+        if value.is_finite() && error > 0.0 {
+            Between(value - error, value + error)
+        } else {
+            Exactly(value.into())
         }
     }
 
@@ -99,7 +100,8 @@ impl Bounds {
     /// The points at which a function of this value may be extreme: the ends, 0, 1, and the ends
     /// of what it is compared with.
     fn samples(self, rival: Self) -> impl Iterator<Item = Scalar> {
-        let (mut points, mut count) = ([Scalar::Int(0); 7], 0);
+        let mut points = [Scalar::Int(0); 7];
+        let mut count = 0;
         match self {
             Exactly(x) => (points[0], count) = (x, 1),
             Between(low, high) => {
@@ -131,7 +133,8 @@ impl Value<'_> {
     fn rounded(self, opcode: Opcode, exact: Scalar) -> Bounds {
         use {Binary::*, Unary::*};
         let Scalar::Float(x) = exact else { return Exactly(exact) };
-        let (relaxed, functions) = (self.options.relaxed_floats, self.options.function_error);
+        let relaxed = self.options.relaxed_floats;
+        let functions = self.options.function_error;
         let epsilons = match opcode {
             // A product may be fused into a sum, and so go unrounded.
             Opcode::Binary(Mul) if self.dtype == DType::F64 => 1.0,
@@ -290,9 +293,10 @@ impl Total {
     pub fn bounds(self, dtype: DType) -> Bounds {
         let rounds = self.fractional || self.magnitude * epsilon(dtype) > 1.0;
         let error = f64::from(rounds) * sum_error(self.terms) * epsilon(dtype) * self.magnitude;
-        match self.unknown || self.magnitude.is_finite() && self.magnitude > f32::MAX.into() {
-            true => Anything,
-            false => Bounds::around(self.low, error).join(Bounds::around(self.high, error)),
+        if self.unknown || self.magnitude.is_finite() && self.magnitude > f32::MAX.into() {
+            Anything
+        } else {
+            Bounds::around(self.low, error).join(Bounds::around(self.high, error))
         }
     }
 }

@@ -32,7 +32,8 @@ pub struct Case {
 
 impl Case {
     pub fn new(op: Op, inputs: Vec<Array>, outputs: Vec<Spec>, expected: Vec<Vec<Bounds>>) -> Self {
-        let (optional, expected) = (matches!(op, Op::Named(_)), Ok(expected));
+        let optional = matches!(op, Op::Named(_));
+        let expected = Ok(expected);
         Self { op, inputs, outputs, in_place: Vec::new(), alias: None, optional, expected }
     }
 
@@ -54,14 +55,20 @@ impl Case {
                     && self.alias.is_none_or(|(later, _)| later != input)
                     && self.in_place.iter().all(|&(taken, _)| taken != input)
             });
-            self.in_place.extend(found.filter(|_| !draw.one_in(4)).map(|input| (input, output)));
+            if let Some(input) = found
+                && !draw.one_in(4)
+            {
+                self.in_place.push((input, output));
+            }
         }
         self
     }
 
     fn with_call<T>(&self, action: impl FnOnce(&Call) -> T) -> T {
         let inputs: Vec<_> = self.inputs.iter().map(|input| input.spec.clone()).collect();
-        let (op, outputs, in_place) = (&self.op, &self.outputs[..], &self.in_place[..]);
+        let op = &self.op;
+        let outputs = &self.outputs[..];
+        let in_place = &self.in_place[..];
         action(&Call { op, inputs: &inputs, outputs, in_place, constants: &[] })
     }
 
@@ -136,15 +143,19 @@ impl Case {
 
     fn compare(&self, found: &[Array], all: &[Vec<Bounds>], options: &Options, tally: &mut Report) {
         for (output, (found, expected)) in found.iter().zip(all).enumerate() {
-            let (dtype, found) = (found.spec.dtype, found.values());
+            let dtype = found.spec.dtype;
+            let found = found.values();
             assert_eq!(found.len(), expected.len());
             let stored = |at: usize| expected[at].cast(dtype).flushed(dtype, options);
             let wrong: Vec<_> = (0..found.len()).filter(|&i| !stored(i).allow(found[i])).collect();
             let lines = wrong.iter().take(5).map(|&at| {
-                let (value, bounds, inputs) = (found[at], stored(at), self.inputs_at(at));
+                let value = found[at];
+                let bounds = stored(at);
+                let inputs = self.inputs_at(at);
                 format!("\n    element {at} is {value:?}, not {bounds:?}{inputs}")
             });
-            let (lines, count) = (lines.collect::<String>(), found.len());
+            let lines = lines.collect::<String>();
+            let count = found.len();
             assert!(wrong.is_empty(), "output {output}: {} of {count} wrong{lines}", wrong.len());
             let open = expected.iter().filter(|bounds| matches!(bounds, Bounds::Anything)).count();
             (tally.checked, tally.undetermined) =

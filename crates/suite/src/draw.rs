@@ -94,7 +94,8 @@ impl Draw {
             let most = [1, 70, 20, 9, 6, 3, 3, 3][rank];
             return (0..rank).map(|_| self.between(1, most)).collect();
         }
-        let (rank, mut left) = (self.between(least.max(1), 3), self.options.elements);
+        let rank = self.between(least.max(1), 3);
+        let mut left = self.options.elements;
         let mut shape = Vec::new();
         for _ in 1..rank {
             let most = self.pick(&[4, 40, 400]);
@@ -120,9 +121,10 @@ impl Draw {
 
     /// A layout that an output may have.
     pub fn dense(&mut self, shape: &[usize]) -> Layout {
-        match self.plain || self.one_in(2) {
-            true => Layout::contiguous(shape),
-            false => Layout::dense(shape, self.order(shape.len()).into_iter()),
+        if self.plain || self.one_in(2) {
+            Layout::contiguous(shape)
+        } else {
+            Layout::dense(shape, self.order(shape.len()).into_iter())
         }
     }
 
@@ -162,8 +164,10 @@ impl Draw {
             return self.distinct_view(&kept).expand(shape);
         }
         if !self.plain && rank >= 2 && !shape.contains(&0) && self.one_in(8) {
-            let (dim, size) = (self.between(0, rank - 2), shape[rank - 1]);
-            let (step, dilation) = (self.between(1, 2), self.between(1, 2));
+            let dim = self.between(0, rank - 2);
+            let size = shape[rank - 1];
+            let step = self.between(1, 2);
+            let dilation = self.between(1, 2);
             let length = (shape[dim] - 1) * step + (size - 1) * dilation + 1;
             let whole = self.distinct_view(&resized(&shape[..rank - 1], dim, length));
             return whole.window(dim, size, step, dilation);
@@ -212,7 +216,8 @@ impl Draw {
 
     /// Positions among `size`, which now and then crowd on a few.
     pub fn indices(&mut self, shape: &[usize], size: usize) -> Array {
-        let (layout, least) = (self.view(shape), self.pick(&[0, 0, size.saturating_sub(3)]));
+        let layout = self.view(shape);
+        let least = self.pick(&[0, 0, size.saturating_sub(3)]);
         Array::filled(DType::I64, layout, || self.between(least, size.max(1) - 1).into())
     }
 }

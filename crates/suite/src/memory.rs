@@ -13,7 +13,8 @@ pub fn memory(backend: &'static dyn Backend, options: &Options) -> Report {
 
     let round_trips = |seed| {
         let draw = &mut Draw::new(seed, options);
-        let (mut live, mut checked) = (Vec::new(), 0);
+        let mut live = Vec::new();
+        let mut checked = 0;
         for size in (0..options.cases).map(|case| case * case * (1 + case % 3)) {
             let bytes: Vec<_> = (0..size).map(|_| draw.bits() as u8).collect();
             live.push((Buffer::from_bytes(backend, &bytes).expect("write"), bytes));

@@ -40,7 +40,8 @@ fn module<M: Module + 'static, T: Answer<Vec<Tensor>> + 'static>(
 
 pub fn run(case: &Case) -> Result<Results> {
     let Built(module, forward) = find(TABLES, case.name)?(&case.args("init")?)?;
-    let (given, state) = (case.args("state")?, module.state());
+    let given = case.args("state")?;
+    let state = module.state();
     let mut names: Vec<_> = state.iter().map(|(name, _)| name).collect();
     names.sort();
     assert_eq!(names, Vec::from_iter(given.tensors.keys()), "the layer's state, then the case's");

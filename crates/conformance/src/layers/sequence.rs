@@ -9,7 +9,8 @@ use crate::table::table;
 
 table! { |a| -> Built;
     "Embedding" => {
-        let (tokens, width) = (a.size("num_embeddings")?, a.size("embedding_dim")?);
+        let tokens = a.size("num_embeddings")?;
+        let width = a.size("embedding_dim")?;
         layer(match a.maybe("padding_idx", Args::int) {
             Some(padding) => nn::Embedding::with_padding(tokens, width, padding)?,
             None => nn::Embedding::new(tokens, width)?,
@@ -41,7 +42,8 @@ table! { |a| -> Built;
     "MultiheadAttention" => {
         let options = nn::MultiheadOptions::default().kdim(a.size("kdim")?).vdim(a.size("vdim")?);
         let options = options.bias(a.flag("bias")).batch_first(a.flag("batch_first"));
-        let (width, heads) = (a.size("embed_dim")?, a.size("num_heads")?);
+        let width = a.size("embed_dim")?;
+        let heads = a.size("num_heads")?;
         module(nn::MultiheadAttention::with(width, heads, options)?, attend)
     };
     "TransformerEncoderLayer" => module(transformer(a, nn::TransformerEncoderLayer::with)?, |layer, a| {
@@ -74,9 +76,14 @@ fn states<'a>(a: &'a Args) -> Option<(&'a Tensor, &'a Tensor)> {
 }
 
 fn masks(a: &Args, mask: &str, padding: &str) -> AttentionMasks {
-    let masks = AttentionMasks::default();
-    let masks = a.maybe(mask, Args::tensor).into_iter().fold(masks, AttentionMasks::attn_mask);
-    a.maybe(padding, Args::tensor).into_iter().fold(masks, AttentionMasks::key_padding_mask)
+    let mut masks = AttentionMasks::default();
+    if let Some(mask) = a.maybe(mask, Args::tensor) {
+        masks = masks.attn_mask(mask);
+    }
+    if let Some(padding) = a.maybe(padding, Args::tensor) {
+        masks = masks.key_padding_mask(padding);
+    }
+    masks
 }
 
 fn attend(layer: &nn::MultiheadAttention, a: &Args) -> Result<Vec<Tensor>> {

@@ -42,7 +42,8 @@ fn conv<const N: usize, const TRANSPOSED: bool>(a: &Args) -> Result<Built> {
         padded(a)?.padding_mode(pad_mode(a.text("padding_mode"), None))
     };
     let (inputs, outputs) = (a.size("in_channels")?, a.size("out_channels")?);
-    let (kernel, options) = (a.ints("kernel_size"), options.bias(a.flag("bias")));
+    let kernel = a.ints("kernel_size");
+    let options = options.bias(a.flag("bias"));
     Ok(layer(nn::Conv::<N, TRANSPOSED>::with(inputs, outputs, kernel, options)?))
 }
 

@@ -11,7 +11,8 @@ table! { |a| -> Vec<Tensor>;
     "gather" => a.input().gather(a.int("dim"), a.tensor("index"))?;
     "index" => a.input().i(indices(a))?;
     "index_add" => {
-        let (source, alpha) = (a.tensor("source"), a.scalar("alpha"));
+        let source = a.tensor("source");
+        let alpha = a.scalar("alpha");
         a.input().index_add_scaled(a.int("dim"), a.tensor("index"), source, alpha)?
     };
     "index_copy" => a.input().index_copy(a.int("dim"), a.tensor("index"), a.tensor("source"))?;
@@ -30,7 +31,8 @@ table! { |a| -> Vec<Tensor>;
     "scatter.value" => a.input().scatter(a.int("dim"), a.tensor("index"), a.scalar("value"))?;
     "scatter_add" => a.input().scatter_add(a.int("dim"), a.tensor("index"), a.tensor("src"))?;
     "scatter_reduce" => {
-        let (index, source) = (a.tensor("index"), a.tensor("src"));
+        let index = a.tensor("index");
+        let source = a.tensor("src");
         a.input().scatter_reduce(a.int("dim"), index, source, reduce(a), a.flag("include_self"))?
     };
     "slice" => a.input().slice(a.int("dim"), range(a)?)?;

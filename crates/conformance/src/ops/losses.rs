@@ -18,8 +18,10 @@ table! { |a| -> Vec<Tensor>;
     "cross_entropy" => nn::cross_entropy_with(a.input(), target(a), ignoring(a, smoothed(a)))?;
     "cross_entropy.probabilities" => nn::cross_entropy_with(a.input(), target(a), smoothed(a))?;
     "ctc_loss" => {
-        let (log_probs, targets) = (a.tensor("log_probs"), a.tensor("targets"));
-        let (inputs, labels) = (lengths(a, "input_lengths")?, lengths(a, "target_lengths")?);
+        let log_probs = a.tensor("log_probs");
+        let targets = a.tensor("targets");
+        let inputs = lengths(a, "input_lengths")?;
+        let labels = lengths(a, "target_lengths")?;
         let options = nn::CtcOptions::default().blank(a.size("blank")?).reduction(reduction(a));
         let options = options.zero_infinity(a.flag("zero_infinity"));
         nn::ctc_loss_with(log_probs, targets, &inputs, &labels, options)?
@@ -53,8 +55,10 @@ table! { |a| -> Vec<Tensor>;
         nn::poisson_nll_loss_with(a.input(), target(a), options)?
     };
     "scaled_dot_product_attention" => {
-        let options = nn::AttentionOptions::default().is_causal(a.flag("is_causal"));
-        let options = a.maybe("scale", Args::float).into_iter().fold(options, |o, s| o.scale(s));
+        let mut options = nn::AttentionOptions::default().is_causal(a.flag("is_causal"));
+        if let Some(scale) = a.maybe("scale", Args::float) {
+            options = options.scale(scale);
+        }
         let options = given(options, a, "attn_mask", nn::AttentionOptions::attn_mask);
         let [q, k, v] = ["query", "key", "value"].map(|name| a.tensor(name));
         nn::scaled_dot_product_attention(q, k, v, options.enable_gqa(a.flag("enable_gqa")))?
@@ -74,7 +78,10 @@ table! { |a| -> Vec<Tensor>;
 
 /// `options`, with the tensor called `name` set if it is not null.
 fn given<T>(options: T, a: &Args, name: &str, set: fn(T, &Tensor) -> T) -> T {
-    a.maybe(name, Args::tensor).into_iter().fold(options, set)
+    match a.maybe(name, Args::tensor) {
+        Some(tensor) => set(options, tensor),
+        None => options,
+    }
 }
 
 fn target<'a>(a: &'a Args) -> &'a Tensor {

@@ -17,7 +17,10 @@ table! { |a| -> Vec<Tensor>;
     "i0" => a.input().i0();
     "lgamma" => a.input().lgamma();
     "logcumsumexp" => a.input().logcumsumexp(a.int("dim"))?;
-    "logit" => a.maybe("eps", Args::float).map_or_else(|| a.input().logit(), |eps| a.input().logit_with(eps));
+    "logit" => match a.maybe("eps", Args::float) {
+        Some(eps) => a.input().logit_with(eps),
+        None => a.input().logit(),
+    };
     "median" => a.input().median()?;
     "median.dim" => a.input().median_dim(&*a.dims())?;
     "nanmean" => a.input().nanmean(&*a.dims())?;
@@ -25,7 +28,10 @@ table! { |a| -> Vec<Tensor>;
     "quantile" => quantiles(a, &[a.float("q")])?.select(0, 0)?;
     "quantile.list" => quantiles(a, &a.floats("q"))?;
     "sinc" => a.input().sinc();
-    "sparse.mm" => SparseTensor::coo(a.tensor("indices"), a.tensor("values"), a.array("size")?)?.mm(a.tensor("dense"))?;
+    "sparse.mm" => {
+        let matrix = SparseTensor::coo(a.tensor("indices"), a.tensor("values"), a.array("size")?)?;
+        matrix.mm(a.tensor("dense"))?
+    };
     "unique" => Vec::from(<[Tensor; 3]>::from(a.input().unique()?));
     "xlogy" => a.input().xlogy(a.tensor("other"))?;
 }

@@ -7,24 +7,111 @@ use crate::args::Args;
 use crate::table::table;
 
 table! { |a| -> Vec<Tensor>;
-    "SGD" => steps(a, SGDOptions::default().momentum(a.float("momentum")).dampening(a.float("dampening")).weight_decay(a.float("weight_decay")).nesterov(a.flag("nesterov")).maximize(a.flag("maximize")))?;
-    "Adam" => steps(a, AdamOptions::default().betas(betas(a)).eps(a.float("eps")).weight_decay(a.float("weight_decay")).amsgrad(a.flag("amsgrad")).maximize(a.flag("maximize")))?;
-    "AdamW" => steps(a, AdamWOptions::default().betas(betas(a)).eps(a.float("eps")).weight_decay(a.float("weight_decay")).amsgrad(a.flag("amsgrad")).maximize(a.flag("maximize")))?;
-    "RAdam" => steps(a, RAdamOptions::default().betas(betas(a)).eps(a.float("eps")).weight_decay(a.float("weight_decay")).decoupled_weight_decay(a.flag("decoupled_weight_decay")).maximize(a.flag("maximize")))?;
-    "RMSprop" => steps(a, RMSpropOptions::default().alpha(a.float("alpha")).eps(a.float("eps")).weight_decay(a.float("weight_decay")).momentum(a.float("momentum")).centered(a.flag("centered")).maximize(a.flag("maximize")))?;
-    "Adagrad" => steps(a, AdagradOptions::default().lr_decay(a.float("lr_decay")).weight_decay(a.float("weight_decay")).initial_accumulator_value(a.float("initial_accumulator_value")).eps(a.float("eps")).maximize(a.flag("maximize")))?;
-    "Adadelta" => steps(a, AdadeltaOptions::default().rho(a.float("rho")).eps(a.float("eps")).weight_decay(a.float("weight_decay")).maximize(a.flag("maximize")))?;
-    "NAdam" => tensor_steps(a, NAdamOptions::default().betas(betas(a)).eps(a.float("eps")).weight_decay(a.float("weight_decay")).momentum_decay(a.float("momentum_decay")).decoupled_weight_decay(a.flag("decoupled_weight_decay")).maximize(a.flag("maximize")))?;
-    "Adafactor" => tensor_steps(a, AdafactorOptions::default().beta2_decay(a.float("beta2_decay")).eps((Some(a.floats("eps")[0]), a.floats("eps")[1])).d(a.float("d")).weight_decay(a.float("weight_decay")).maximize(a.flag("maximize")))?;
+    "SGD" => steps(a, sgd(a))?;
+    "Adam" => steps(a, adam(a))?;
+    "AdamW" => steps(a, adamw(a))?;
+    "RAdam" => steps(a, radam(a))?;
+    "RMSprop" => steps(a, rmsprop(a))?;
+    "Adagrad" => steps(a, adagrad(a))?;
+    "Adadelta" => steps(a, adadelta(a))?;
+    "NAdam" => tensor_steps(a, nadam(a))?;
+    "Adafactor" => tensor_steps(a, adafactor(a))?;
     "Muon" => tensor_steps(a, muon(a)?)?.to(DType::BF16)?;
     "LBFGS" => Tensor::stack(&lbfgs(a, a.size("steps")?, false)?, 0)?;
     "LBFGS.strong_wolfe" => lbfgs(a, 1, true)?[0].to(DType::F32)?;
-    "clip_grad_norm" => clip(a, |g| Ok((Some(g.norm(a.float("norm_type"))?), g.clip_norm_with(a.float("max_norm"), a.float("norm_type"))?)))?;
-    "clip_grad_value" => clip(a, |g| Ok((None, g.clip_value(a.float("clip_value"))?)))?;
+    "clip_grad_norm" => clip(a, |gradients| {
+        let order = a.float("norm_type");
+        Ok((Some(gradients.norm(order)?), gradients.clip_norm_with(a.float("max_norm"), order)?))
+    })?;
+    "clip_grad_value" => {
+        clip(a, |gradients| Ok((None, gradients.clip_value(a.float("clip_value"))?)))?
+    };
 }
 
 fn betas(a: &Args) -> (f64, f64) {
     (a.floats("betas")[0], a.floats("betas")[1])
+}
+
+fn sgd(a: &Args) -> SGDOptions {
+    SGDOptions::default()
+        .momentum(a.float("momentum"))
+        .dampening(a.float("dampening"))
+        .weight_decay(a.float("weight_decay"))
+        .nesterov(a.flag("nesterov"))
+        .maximize(a.flag("maximize"))
+}
+
+fn adam(a: &Args) -> AdamOptions {
+    AdamOptions::default()
+        .betas(betas(a))
+        .eps(a.float("eps"))
+        .weight_decay(a.float("weight_decay"))
+        .amsgrad(a.flag("amsgrad"))
+        .maximize(a.flag("maximize"))
+}
+
+fn adamw(a: &Args) -> AdamWOptions {
+    AdamWOptions::default()
+        .betas(betas(a))
+        .eps(a.float("eps"))
+        .weight_decay(a.float("weight_decay"))
+        .amsgrad(a.flag("amsgrad"))
+        .maximize(a.flag("maximize"))
+}
+
+fn radam(a: &Args) -> RAdamOptions {
+    RAdamOptions::default()
+        .betas(betas(a))
+        .eps(a.float("eps"))
+        .weight_decay(a.float("weight_decay"))
+        .decoupled_weight_decay(a.flag("decoupled_weight_decay"))
+        .maximize(a.flag("maximize"))
+}
+
+fn rmsprop(a: &Args) -> RMSpropOptions {
+    RMSpropOptions::default()
+        .alpha(a.float("alpha"))
+        .eps(a.float("eps"))
+        .weight_decay(a.float("weight_decay"))
+        .momentum(a.float("momentum"))
+        .centered(a.flag("centered"))
+        .maximize(a.flag("maximize"))
+}
+
+fn adagrad(a: &Args) -> AdagradOptions {
+    AdagradOptions::default()
+        .lr_decay(a.float("lr_decay"))
+        .weight_decay(a.float("weight_decay"))
+        .initial_accumulator_value(a.float("initial_accumulator_value"))
+        .eps(a.float("eps"))
+        .maximize(a.flag("maximize"))
+}
+
+fn adadelta(a: &Args) -> AdadeltaOptions {
+    AdadeltaOptions::default()
+        .rho(a.float("rho"))
+        .eps(a.float("eps"))
+        .weight_decay(a.float("weight_decay"))
+        .maximize(a.flag("maximize"))
+}
+
+fn nadam(a: &Args) -> NAdamOptions {
+    NAdamOptions::default()
+        .betas(betas(a))
+        .eps(a.float("eps"))
+        .weight_decay(a.float("weight_decay"))
+        .momentum_decay(a.float("momentum_decay"))
+        .decoupled_weight_decay(a.flag("decoupled_weight_decay"))
+        .maximize(a.flag("maximize"))
+}
+
+fn adafactor(a: &Args) -> AdafactorOptions {
+    AdafactorOptions::default()
+        .beta2_decay(a.float("beta2_decay"))
+        .eps((Some(a.floats("eps")[0]), a.floats("eps")[1]))
+        .d(a.float("d"))
+        .weight_decay(a.float("weight_decay"))
+        .maximize(a.flag("maximize"))
 }
 
 fn muon(a: &Args) -> Result<MuonOptions> {
@@ -72,7 +159,8 @@ fn tensor_steps(a: &Args, options: impl TensorRule) -> Result<Tensor> {
 
 /// The parameter after a step with each row of the gradients.
 fn path(a: &Args, optimizer: &impl Optimizer) -> Result<Tensor> {
-    let (parameter, grads) = (&optimizer.groups()[0].parameters()[0], a.tensor("grads"));
+    let parameter = &optimizer.groups()[0].parameters()[0];
+    let grads = a.tensor("grads");
     let step = a.function(|grad| {
         let mut gradients = Gradients::default();
         gradients.set(parameter, grad[0].clone())?;

@@ -12,7 +12,10 @@ table! { |a| -> Vec<Tensor>;
     "ExponentialLR" => rates(a, ExponentialLR::new(a.float("gamma")))?;
     "LinearLR" => rates(a, linear(a)?)?;
     "CosineAnnealingLR" => rates(a, cosine(a)?)?;
-    "CosineAnnealingWarmRestarts" => rates(a, CosineAnnealingWarmRestarts::new(a.size("T_0")?).t_mult(a.size("T_mult")?).eta_min(a.float("eta_min")))?;
+    "CosineAnnealingWarmRestarts" => {
+        let schedule = CosineAnnealingWarmRestarts::new(a.size("T_0")?).t_mult(a.size("T_mult")?);
+        rates(a, schedule.eta_min(a.float("eta_min")))?
+    };
     "OneCycleLR" => one_cycle(a)?;
     "ReduceLROnPlateau" => plateau(a)?;
     "SequentialLR" => rates(a, sequence(a)?)?;
@@ -45,7 +48,8 @@ fn cosine(a: &Args) -> Result<CosineAnnealingLR> {
 }
 
 fn sequence(a: &Args) -> Result<SequentialLR> {
-    let ((first, later), milestones) = (parts(a)?, a.sizes("milestones")?);
+    let (first, later) = parts(a)?;
+    let milestones = a.sizes("milestones")?;
     // The library takes each milestone with its schedule, and so refuses this by type.
     if milestones.len() != later.len() {
         return Err(Error::new(ErrorKind::Argument, "each later schedule needs one milestone"));
@@ -69,9 +73,12 @@ fn history(
     steps: usize,
     step: impl Fn(usize) -> Result<()>,
 ) -> Result<Vec<Tensor>> {
-    let (mut rates, mut momenta) = (Vec::new(), Vec::new());
+    let mut rates = Vec::new();
+    let mut momenta = Vec::new();
     for done in 0..=steps {
-        done.checked_sub(1).map(&step).transpose()?;
+        if done > 0 {
+            step(done - 1)?;
+        }
         rates.push(optimizer.learning_rate()?);
         momenta.extend(optimizer.groups()[0].momentum()?);
     }
@@ -118,7 +125,8 @@ fn plateau(a: &Args) -> Result<Tensor> {
         .cooldown(a.size("cooldown")?)
         .min_lr(a.float("min_lr"))
         .eps(a.float("eps"));
-    let (optimizer, metrics) = (optimizer(a.float("lr"))?, a.floats("metrics"));
+    let optimizer = optimizer(a.float("lr"))?;
+    let metrics = a.floats("metrics");
     let scheduler = ReduceLROnPlateau::with(&optimizer, options)?;
     Ok(history(&optimizer, metrics.len(), |i| scheduler.step(metrics[i]))?.remove(0))
 }

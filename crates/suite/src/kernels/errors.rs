@@ -15,13 +15,16 @@ pub fn errors(backend: &'static dyn Backend, options: &Options) -> Report {
     let kinds = if options.reports_division_by_zero { 5 } else { 4 };
     let options = Options { cases: options.cases.div_ceil(2), takes: &[], ..*options };
     family(backend, &options, |draw| {
-        let (count, size) = (draw.scaled(9, 20_000), draw.between(1, 9));
+        let count = draw.scaled(9, 20_000);
+        let size = draw.between(1, 9);
         // Some of these look valid to a device that reads only the low word.
         let bad = draw.pick(&[size as i64, -1, -7, 1 << 32, -1 << 32, i64::MAX, i64::MIN]);
         let mut index = Array::filled(DType::I64, Layout::contiguous(&[count]), || 0.into());
         index.stored[draw.between(0, count - 1)] = bad.into();
         let mut floats = |shape: &[usize]| draw.array(DType::F32, shape, Values::Whole);
-        let (table, updates, logits) = (floats(&[size]), floats(&[count]), floats(&[count, size]));
+        let table = floats(&[size]);
+        let updates = floats(&[count]);
+        let logits = floats(&[count, size]);
         let output = |size| vec![Spec::contiguous(DType::F32, &[size])];
 
         let case = match draw.seed % kinds {

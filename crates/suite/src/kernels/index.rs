@@ -12,9 +12,10 @@ use crate::{Options, Report};
 
 /// An index for each element, or one for each whole row as an embedding has.
 fn index(draw: &mut Draw, shape: &[usize], dim: usize, size: usize) -> Array {
-    match draw.one_in(2) {
-        true => draw.indices(&resized(&vec![1; shape.len()], dim, shape[dim]), size).expand(shape),
-        false => draw.indices(shape, size),
+    if draw.one_in(2) {
+        draw.indices(&resized(&vec![1; shape.len()], dim, shape[dim]), size).expand(shape)
+    } else {
+        draw.indices(shape, size)
     }
 }
 
@@ -43,13 +44,15 @@ pub fn scatter(backend: &'static dyn Backend, options: &Options) -> Report {
         let ways = [None, Some(Sum), Some(Prod), Some(Max), Some(Min), Some(Sum)];
         let reduction = ways[draw.seed as usize % ways.len()];
         let (mut shape, dim) = draw.shape_and_dim();
-        let (size, by) = (draw.size(shape[dim] + 5), reduction.unwrap_or(Max));
+        let size = draw.size(shape[dim] + 5);
+        let by = reduction.unwrap_or(Max);
         if draw.one_in(16) {
             shape[dim] = 0;
         }
         let (dtype, values) = operand(draw, by, shape[dim] + 9);
         let output = draw.output(dtype, &resized(&shape, dim, size));
-        let (base, index) = (base(draw, &output, values), index(draw, &shape, dim, size));
+        let base = base(draw, &output, values);
+        let index = index(draw, &shape, dim, size);
         let inputs = vec![base, index, draw.combinable(dtype, &shape, values)];
         combining(Op::Scatter { dim, reduction }, by, shape[dim] + 1, inputs, output)
             .reusing_inputs(draw)
@@ -81,7 +84,8 @@ pub fn write_slice(backend: &'static dyn Backend, options: &Options) -> Report {
         let add = background != Background::Covered && draw.one_in(2);
         let (dtype, values) = operand(draw, if add { Reduction::Sum } else { Reduction::Max }, 30);
         let output = draw.output(dtype, &shape);
-        let (whole, count) = (&output.layout, draw.pick(&[1, 1, 2, 3, 13]));
+        let whole = &output.layout;
+        let count = draw.pick(&[1, 1, 2, 3, 13]);
 
         let shifts = background != Background::Covered && draw.one_in(3);
         let size = if shifts { draw.between(1, shape[dim]) } else { 1 };

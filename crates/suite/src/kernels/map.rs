@@ -34,9 +34,10 @@ fn special(dtype: DType) -> Vec<Scalar> {
     let counts = [0, 1, 2, 3, 7, 31, 32, 33, 63, 64, 127, 128, 255, 256, 65520, (1 << 24) + 1];
     let wide = [(1 << 31) - 1, 1 << 31, (1 << 32) - 1, 1 << 32, (1 << 60) + (1 << 36) + 1];
     let integers = counts.into_iter().chain(wide).chain([i64::MAX, i64::MIN]);
-    match dtype.is_floating_point() {
-        true => floats.flat_map(|x| [x.into(), (-x).into()]).collect(),
-        false => integers.flat_map(|x: i64| [x.into(), x.wrapping_neg().into()]).collect(),
+    if dtype.is_floating_point() {
+        floats.flat_map(|x| [x.into(), (-x).into()]).collect()
+    } else {
+        integers.flat_map(|x: i64| [x.into(), x.wrapping_neg().into()]).collect()
     }
 }
 
@@ -120,7 +121,8 @@ pub fn random_map(draw: &mut Draw, dtypes: &[DType], counters: Vec<Layout>, resu
     let constant = draw.value(DType::F32, Values::Moderate);
     values.push(builder.constant(constant, draw.pick(&[DType::F32, DType::F32, DType::I64])));
 
-    let (opcodes, steps) = (all_opcodes(), draw.between(results, results + 6));
+    let opcodes = all_opcodes();
+    let steps = draw.between(results, results + 6);
     let arithmetic = [Binary::Add, Binary::Sub, Binary::Mul].map(Opcode::Binary);
     let mut last = unused.pop().unwrap_or(values[0]);
     let mut made = Vec::new();
@@ -155,15 +157,19 @@ pub fn random_counters(draw: &mut Draw, shape: &[usize]) -> Vec<Layout> {
 /// Random programs with several inputs, outputs and counters, also batched and in place.
 pub fn map(backend: &'static dyn Backend, options: &Options) -> Report {
     family(backend, options, |draw| {
-        let (main, groups) = (draw.dtype(|_| true), draw.pick(&[1, 1, 1, 1, 1, 2, 7]));
-        let (count, results) = (draw.pick(&[0, 1, 1, 2, 2, 3, 4, 11]), draw.pick(&[1, 1, 2, 3]));
+        let main = draw.dtype(|_| true);
+        let groups = draw.pick(&[1, 1, 1, 1, 1, 2, 7]);
+        let count = draw.pick(&[0, 1, 1, 2, 2, 3, 4, 11]);
+        let results = draw.pick(&[1, 1, 2, 3]);
         draw.options.elements /= groups * (1 + count / 4);
         let mixed = draw.one_in(3);
         let mut dtype = |_| if mixed { draw.dtype(|_| true) } else { main };
         let (from, to): (Vec<_>, Vec<_>) =
             ((0..count).map(&mut dtype).collect(), (0..results).map(&mut dtype).collect());
 
-        let (mut inputs, mut outputs, mut counters) = (Vec::new(), Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut outputs = Vec::new();
+        let mut counters = Vec::new();
         for _ in 0..groups {
             let shape = draw.shape(0);
             let common = draw.dense(&shape);

@@ -57,7 +57,8 @@ pub fn with_epilogue_on(
                 let view = if draw.one_in(2) { layout.clone() } else { draw.view(&shape) };
                 inputs.push(draw.fill(dtype, view, Values::Moderate));
             }
-            let (counters, results) = (random_counters(draw, &shape), draw.between(1, 2));
+            let counters = random_counters(draw, &shape);
+            let results = draw.between(1, 2);
             random_map(draw, &vec![dtype; inputs.len() - 1], counters, results)
         }
     };

@@ -70,14 +70,16 @@ fn mapped_sum(draw: &mut Draw, shape: &[usize], kept: &[usize]) -> Case {
     let dtypes: Vec<_> = (0..draw.between(1, 3)).map(|_| draw.dtype(|_| true)).collect();
     let inputs: Vec<_> = dtypes.iter().map(|&d| draw.array(d, shape, Values::Moderate)).collect();
     let map = loop {
-        let (counters, results) = (random_counters(draw, shape), draw.between(1, 3));
+        let counters = random_counters(draw, shape);
+        let results = draw.between(1, 3);
         let map = random_map(draw, &dtypes, counters, results);
         if (0..results).all(|result| map.program.output_dtype(result) != DType::Bool) {
             break map;
         }
     };
     let places = addresses(&Layout::contiguous(kept).expand(shape));
-    let (mut outputs, mut expected) = (Vec::new(), Vec::new());
+    let mut outputs = Vec::new();
+    let mut expected = Vec::new();
     for terms in through(&map, &exact(&inputs), places.len(), &draw.options) {
         let dtype = map.program.output_dtype(outputs.len());
         let mut groups = vec![Vec::new(); kept.iter().product()];
@@ -103,7 +105,8 @@ fn sum(terms: Vec<Bounds>, dtype: DType) -> Bounds {
 
 /// Many terms of one sign, along the outer or the inner axis: one running total would drift.
 fn long_sum(draw: &mut Draw) -> Case {
-    let (dim, count) = (draw.seed as usize / 48 % 2, 4 * draw.options.elements);
+    let dim = draw.seed as usize / 48 % 2;
+    let count = 4 * draw.options.elements;
     let layout = Layout::contiguous(&resized(&[2, 2], dim, count));
     let input = Array::filled(DType::F32, layout, || Scalar::Float(0.1 + draw.signed() * 0.01));
     let output = Spec::contiguous(DType::F32, &resized(&[2, 2], dim, 1));
@@ -140,7 +143,9 @@ pub fn fold(backend: &'static dyn Backend, options: &Options) -> Report {
     family(backend, options, |draw| {
         draw.options.elements /= 4;
         let (mut shape, dim) = draw.shape_and_dim();
-        let (size, step, dilation) = (draw.between(1, 5), draw.between(1, 4), draw.between(1, 3));
+        let size = draw.between(1, 5);
+        let step = draw.between(1, 4);
+        let dilation = draw.between(1, 3);
         let length = (shape[dim] - 1) * step + (size - 1) * dilation + draw.between(1, step);
         let (dtype, values) = operand(draw, Reduction::Sum, 40);
         let output = draw.output(dtype, &resized(&shape, dim, length));

@@ -72,8 +72,11 @@ struct Problem {
 impl Problem {
     fn new(draw: &mut Draw) -> Self {
         let dtype = float_dtype(draw);
-        let (b, hk, group) = (draw.scaled(3, 2), draw.between(1, 2), draw.pick(&[1, 1, 2, 3]));
-        let (h, s) = (hk * group, draw.scaled(20, 300));
+        let b = draw.scaled(3, 2);
+        let hk = draw.between(1, 2);
+        let group = draw.pick(&[1, 1, 2, 3]);
+        let h = hk * group;
+        let s = draw.scaled(20, 300);
         let other = draw.scaled(20, 140 / group);
         let l = draw.pick(&[1, other, other, s.min(140 / group)]);
         let d = draw.pick(&[1, 5, 8, 16, 32, 32, 64, 64, 80, 128]);
@@ -202,7 +205,8 @@ impl Problem {
     /// change to it would alter what users' seeds give.
     fn dropped(&self, x: &[Noisy]) -> Vec<Noisy> {
         let Some(seed) = &self.inputs.seed else { return x.to_vec() };
-        let (seed, s) = (seed.values()[0].to_i64(), self.scores[3]);
+        let seed = seed.values()[0].to_i64();
+        let s = self.scores[3];
         let gain = Noisy::exact(1.0 / (1.0 - self.options.dropout)).through(self.dtype.widened());
         let each = |(at, &x): (usize, &Noisy)| {
             let (query, j) = ((at / s) as i64, (at % s) as i64);
@@ -215,7 +219,8 @@ impl Problem {
 
     /// For each query, the rows of `x` for its keys, weighted.
     fn over_keys(&self, weights: &[Noisy], x: &Array) -> Vec<Noisy> {
-        let (s, width) = (self.scores[3], x.shape()[3]);
+        let s = self.scores[3];
+        let width = x.shape()[3];
         let x = elements(x);
         let each = |query: usize, column: usize| {
             (0..s).map(|j| weights[query * s + j] * x[self.key(query, j) * width + column]).sum()
@@ -263,7 +268,8 @@ impl Problem {
         let [(out_array, out), (logsumexp_array, logsumexp)] =
             self.results(draw, &scores).map(|(spec, values)| saved(&spec, &values));
         let grad_array = heads(draw, dtype, [b, h, l, e]);
-        let (grad, values) = (elements(&grad_array), elements(v));
+        let grad = elements(&grad_array);
+        let values = elements(v);
 
         let probabilities = self.probabilities(&scores, &logsumexp);
         let deltas: Vec<_> = grad.chunks(e).zip(out.chunks(e)).map(|(a, b)| dot(a, b)).collect();

@@ -50,7 +50,8 @@ pub fn integer_conv(backend: &'static dyn Backend, options: &Options) -> Report 
     const DEPTHWISE: usize = 19;
     family(backend, options, |draw| {
         let slide = Sliding::new(draw, false);
-        let (batch, groups) = (draw.between(1, 3), draw.pick(&[1, 1, 1, 2, 3, DEPTHWISE]));
+        let batch = draw.between(1, 3);
+        let groups = draw.pick(&[1, 1, 1, 2, 3, DEPTHWISE]);
         let most = (1_000_000 / (batch * groups * slide.taps.len().max(1))).isqrt().min(100);
         let [from, to] = [0; 2].map(|_| if groups == DEPTHWISE { 1 } else { draw.scaled(9, most) });
         let shapes = [

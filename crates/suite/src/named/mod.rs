@@ -93,7 +93,10 @@ impl Div for Noisy {
 
 impl Sum for Noisy {
     fn sum<I: Iterator<Item = Self>>(terms: I) -> Self {
-        let (mut value, mut carried, mut magnitude, mut count) = (0.0, 0.0, 0.0, 0);
+        let mut value = 0.0;
+        let mut carried = 0.0;
+        let mut magnitude = 0.0;
+        let mut count = 0;
         for term in terms {
             (value, carried) = (value + term.value, carried + term.error);
             (magnitude, count) = (magnitude + term.value.abs(), count + 1);
@@ -132,9 +135,12 @@ fn named_case(named: Named, inputs: Vec<Array>, results: Vec<(Spec, Vec<Noisy>)>
     let (outputs, expected) = (results.into_iter())
         .map(|(spec, values)| {
             let wide = spec.dtype.widened();
-            let bounds = |x: Noisy| match x.value == 0.0 && x.error == 0.0 {
-                true => Bounds::Exactly(0.0.into()),
-                false => Bounds::around(x.value, x.error * epsilon(wide) + least_normal(wide)),
+            let bounds = |x: Noisy| {
+                if x.value == 0.0 && x.error == 0.0 {
+                    Bounds::Exactly(0.0.into())
+                } else {
+                    Bounds::around(x.value, x.error * epsilon(wide) + least_normal(wide))
+                }
             };
             (spec, values.into_iter().map(bounds).collect())
         })

@@ -87,7 +87,8 @@ impl Problem {
         let (weight, product) = if let Some(format) = format {
             let (blocks, values, hidden) = quantized::blocks(draw, format, &[n, k], true);
             let dot = |at: usize| {
-                let (w, hidden) = (&values[at % n * k..][..k], &hidden[at % n * k / 32..]);
+                let w = &values[at % n * k..][..k];
+                let hidden = &hidden[at % n * k / 32..];
                 quantized_dot(row(at), w, hidden, dtype)
             };
             (blocks, (0..m * n).map(dot).collect())
@@ -109,7 +110,8 @@ impl Problem {
     }
 
     fn add_part(&mut self, draw: &mut Draw) {
-        let (heads, pairs) = (draw.between(1, 3), draw.between(1, 5));
+        let heads = draw.between(1, 3);
+        let pairs = draw.between(1, 5);
         let split = Layout::contiguous(&[self.shape[0], heads, 2, pairs]).permute(&draw.order(4));
         let first = self.add_weight(draw, heads * 2 * pairs);
         let mut read = vec![(first.clone(), split.clone())];
@@ -120,7 +122,8 @@ impl Problem {
             _ => {}
         }
 
-        let (mut products, mut bounds) = (Vec::new(), Vec::new());
+        let mut products = Vec::new();
+        let mut bounds = Vec::new();
         for ((weight, whole), layout) in read {
             bounds.push(addresses(&layout).into_iter().map(|at| whole[at]).collect());
             products.push(Product { weight, layout });

@@ -30,9 +30,11 @@ pub(super) fn blocks(
     shape: &[usize],
     tame: bool,
 ) -> (Array, Vec<f32>, Vec<f32>) {
-    let (len, size) = (format.block_len(), format.block_bytes());
+    let len = format.block_len();
+    let size = format.block_bytes();
     let skipped = draw.pick(&[0, 0, 1, 3]) * size;
-    let (mut bytes, mut values) = (vec![77; skipped], Vec::new());
+    let mut bytes = vec![77; skipped];
+    let mut values = Vec::new();
     let mut hidden = Vec::new();
     // Runs of one byte give the extreme integers, whose sums could overflow a narrow type.
     let common = draw.one_in(4).then(|| draw.pick(&[0x00, 0xff, 0x80, 0x7f]));
@@ -72,14 +74,18 @@ fn format_of(draw: &Draw) -> Quant {
 /// Every format, from any bytes.
 pub fn dequantize(backend: &'static dyn Backend, options: &Options) -> Report {
     family(backend, options, |draw| {
-        let (format, dtype) = (format_of(draw), draw.dtype(DType::is_floating_point));
+        let format = format_of(draw);
+        let dtype = draw.dtype(DType::is_floating_point);
         let count = draw.scaled(9, draw.options.elements / 3 / format.block_len());
         let (blocks, values, _) = blocks(draw, format, &[count * format.block_len()], false);
         let output = Spec::contiguous(dtype, &[count, format.block_len()]);
         // Each product is exact, so a fused subtraction changes nothing.
-        let expected = values.into_iter().map(|x| match x.is_finite() || !options.relaxed_floats {
-            true => Bounds::Exactly(f64::from(x).into()),
-            false => Bounds::Anything,
+        let expected = values.into_iter().map(|x| {
+            if x.is_finite() || !options.relaxed_floats {
+                Bounds::Exactly(f64::from(x).into())
+            } else {
+                Bounds::Anything
+            }
         });
         let op = Op::Named(Named::Dequantize(format));
         Case::new(op, vec![blocks], vec![output], vec![expected.collect()])
@@ -88,8 +94,10 @@ pub fn dequantize(backend: &'static dyn Backend, options: &Options) -> Report {
 
 /// Rows of `k`, and whether rounding them to eight bits changes nothing.
 fn input(draw: &mut Draw, [m, k]: [usize; 2]) -> (Array, bool) {
-    let (dtype, layout) = (draw.dtype(DType::is_floating_point), draw.distinct_view(&[m, k]));
-    let (whole, extreme) = (!draw.one_in(3), draw.one_in(4));
+    let dtype = draw.dtype(DType::is_floating_point);
+    let layout = draw.distinct_view(&[m, k]);
+    let whole = !draw.one_in(3);
+    let extreme = draw.one_in(4);
     let mut values = Vec::new();
     for _ in 0..m * k / 32 {
         let step = draw.pick(&[1.0, 1.0, -0.5, 0.125, -2.0, 0.0]) / 128.0;
@@ -107,7 +115,8 @@ fn input(draw: &mut Draw, [m, k]: [usize; 2]) -> (Array, bool) {
 
 /// What one row times one row of weights may give.
 pub(super) fn dot(x: &[f64], weights: &[f32], hidden: &[f32], dtype: DType, whole: bool) -> Bounds {
-    let (mut sum, mut error) = (0.0, 0.0);
+    let mut sum = 0.0;
+    let mut error = 0.0;
     let runs = x.len() / 32;
     for ((x, w), &hidden) in x.chunks(32).zip(weights.chunks(32)).zip(hidden) {
         let pairs = || x.iter().zip(w).map(|(&x, &w)| (x, f64::from(w)));
@@ -140,8 +149,9 @@ pub fn quantized_matmul(backend: &'static dyn Backend, options: &Options) -> Rep
         let shape: Vec<_> = choices.into_iter().chain([n, k]).collect();
         let ((x, whole), (blocks, weights, hidden)) =
             (input(draw, [m, k]), blocks(draw, format, &shape, true));
-        let (dtype, rows, mut index) =
-            (x.spec.dtype, x.floats(), draw.indices(&[m], choices.unwrap_or(1)));
+        let dtype = x.spec.dtype;
+        let rows = x.floats();
+        let mut index = draw.indices(&[m], choices.unwrap_or(1));
         let picks = index.values();
         let product = (0..m * n).map(|at| {
             let column = picks[at / n].to_i64() as usize * n + at % n;
@@ -150,8 +160,8 @@ pub fn quantized_matmul(backend: &'static dyn Backend, options: &Options) -> Rep
         });
         let product = product.collect();
         let Some(size) = choices else {
-            let (op, layout) =
-                (|map| Op::Named(Named::QuantizedMatmul(format, map)), draw.dense(&[m, n]));
+            let op = |map| Op::Named(Named::QuantizedMatmul(format, map));
+            let layout = draw.dense(&[m, n]);
             return with_epilogue(draw, op, vec![x, blocks], product, (layout, 1));
         };
         let mut expected = Ok(vec![product]);
@@ -160,8 +170,8 @@ pub fn quantized_matmul(backend: &'static dyn Backend, options: &Options) -> Rep
             index.stored[index.spec.layout.offset] = wrong.into();
             expected = Err(Error::IndexOutOfRange { index: wrong, size });
         }
-        let (op, output) =
-            (Op::Named(Named::IndexedQuantizedMatmul(format)), Spec::contiguous(dtype, &[m, n]));
+        let op = Op::Named(Named::IndexedQuantizedMatmul(format));
+        let output = Spec::contiguous(dtype, &[m, n]);
         Case { expected, ..Case::new(op, vec![x, blocks, index], vec![output], Vec::new()) }
     })
 }

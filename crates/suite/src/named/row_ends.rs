@@ -24,17 +24,20 @@ impl Operand {
         if !draw.one_in(3) {
             return Self { array, prologue: None };
         }
-        let (dtype, shape) = (array.spec.dtype, array.shape().to_vec());
+        let dtype = array.spec.dtype;
+        let shape = array.shape().to_vec();
         let inputs = vec![array, draw.array(dtype.widened(), &shape, Values::Moderate)];
         let builder = Builder::default();
-        let (x, addend) = (builder.input(dtype), builder.input(dtype));
+        let x = builder.input(dtype);
+        let addend = builder.input(dtype);
         let kept = (builder.counter(0) & 3).lt(3);
         let sum = (x + kept.select(addend, 0)).cast(dtype);
         let results = [sum, sum, kept].into_iter().take(draw.between(1, 3));
         let map = Map { program: builder.finish(results), counters: vec![draw.view(&shape)] };
 
-        let (x, addend, counts) =
-            (inputs[0].values(), inputs[1].values(), addresses(&map.counters[0]));
+        let x = inputs[0].values();
+        let addend = inputs[1].values();
+        let counts = addresses(&map.counters[0]);
         let sum = |at: usize| {
             map.program.evaluate(&[x[at], addend[at]], &[counts[at] as i64]).expect("a sum")[0]
         };
@@ -50,7 +53,8 @@ impl Operand {
         others: Vec<Array>,
         results: Vec<(Spec, Vec<Noisy>)>,
     ) -> Case {
-        let (dtype, shape) = (self.array.spec.dtype, self.array.shape().to_vec());
+        let dtype = self.array.spec.dtype;
+        let shape = self.array.shape().to_vec();
         let mut row = Row::from(formula);
         let plain = named_case(Named::Row(formula.into()), others, results);
         let (mut inputs, mut outputs) = (plain.inputs, plain.outputs);
@@ -90,7 +94,8 @@ fn epilogue(
     result: &[Bounds],
 ) -> (Map, Vec<Vec<Bounds>>) {
     let builder = Builder::default();
-    let (y, addend) = (builder.input(dtype), builder.input(dtype));
+    let y = builder.input(dtype);
+    let addend = builder.input(dtype);
     let sum = (builder.counter(0) & 1).eq(0).select(y.cast(dtype), 0) + addend;
     let program = builder.finish([sum, y].into_iter().take(draw.between(1, 2)));
     let map = Map { program, counters: vec![draw.view(residual.shape())] };

@@ -21,8 +21,8 @@ fn rows(draw: &mut Draw) -> (Array, Vec<usize>, usize) {
         3 => vec![rows.div_ceil(4), 2, 2],
         _ => vec![rows],
     };
-    let (dtype, layout) =
-        (float_dtype(draw), draw.distinct_view(&[&leading[..], &[cols]].concat()));
+    let dtype = float_dtype(draw);
+    let layout = draw.distinct_view(&[&leading[..], &[cols]].concat());
     let (centre, spread) = draw.pick(&[(0.0, 2.0), (0.0, 2.0), (0.0, 30.0), (1000.0, 8.0)]);
     (Array::filled(dtype, layout, || (centre + spread * draw.signed()).into()), leading, cols)
 }
@@ -42,7 +42,8 @@ pub fn norm(backend: &'static dyn Backend, options: &Options) -> Report {
     family(backend, options, |draw| {
         let (array, leading, cols) = rows(draw);
         let (input, first) = input(draw, array);
-        let (dtype, shape) = (input.spec.dtype, input.shape().to_vec());
+        let dtype = input.spec.dtype;
+        let shape = input.shape().to_vec();
         let norm = Norm { centered: !draw.one_in(3), eps: draw.pick(&[1e-5, 1e-6, 0.1]) };
         let batch = if draw.one_in(4) { draw.between(0, leading.len()) } else { 0 };
         let vector = [&leading[..batch], &[cols]].concat();
@@ -55,9 +56,8 @@ pub fn norm(backend: &'static dyn Backend, options: &Options) -> Report {
         let average = |terms: &mut dyn Iterator<Item = Noisy>| {
             terms.sum::<Noisy>() / Noisy::exact(cols as f64)
         };
-        let centre = |terms: &mut dyn Iterator<Item = Noisy>| match norm.centered {
-            true => average(terms),
-            false => Noisy::exact(0.0),
+        let centre = |terms: &mut dyn Iterator<Item = Noisy>| {
+            if norm.centered { average(terms) } else { Noisy::exact(0.0) }
         };
         let mean: Vec<_> = x.chunks(cols).map(|row| centre(&mut row.iter().copied())).collect();
         let rstd = x.chunks(cols).zip(&mean).map(|(row, &mean)| {
@@ -68,7 +68,8 @@ pub fn norm(backend: &'static dyn Backend, options: &Options) -> Report {
         let normalised = |mean: &[Noisy], rstd: &[Noisy]| -> Vec<Noisy> {
             (0..x.len()).map(|at| (x[at] - mean[at / cols]) * rstd[at / cols]).collect()
         };
-        let (output, per_row) = (draw.output(dtype, &shape), statistic(dtype, &leading));
+        let output = draw.output(dtype, &shape);
+        let per_row = statistic(dtype, &leading);
         let case = |draw: &mut Draw, formula: Formula, mut others: Vec<_>, mut results: Vec<_>| {
             others.truncate(formula.operands().len() - 1);
             results.truncate(formula.results().len());
@@ -83,7 +84,8 @@ pub fn norm(backend: &'static dyn Backend, options: &Options) -> Report {
         }
 
         let ((means, mean), (rstds, rstd)) = (saved(&per_row, &mean), saved(&per_row, &rstd));
-        let (g, unit) = (elements(&first.array), normalised(&mean, &rstd));
+        let g = elements(&first.array);
+        let unit = normalised(&mean, &rstd);
         let scaled = |at: usize| g[at] * w[place(at)];
         let mut dx = Vec::new();
         for (row, &rstd) in rstd.iter().enumerate() {
@@ -105,7 +107,9 @@ pub fn norm(backend: &'static dyn Backend, options: &Options) -> Report {
 pub fn softmax(backend: &'static dyn Backend, options: &Options) -> Report {
     family(backend, options, |draw| {
         let (mut array, _, cols) = rows(draw);
-        let (dtype, log, forward) = (array.spec.dtype, draw.one_in(2), draw.seed % 2 == 0);
+        let dtype = array.spec.dtype;
+        let log = draw.one_in(2);
+        let forward = draw.seed % 2 == 0;
         if draw.one_in(3) {
             array.stored.iter_mut().step_by(3).for_each(|x| *x = f64::NEG_INFINITY.into());
         }
@@ -140,14 +144,20 @@ pub fn cross_entropy(backend: &'static dyn Backend, options: &Options) -> Report
     family(backend, options, |draw| {
         let (array, leading, cols) = rows(draw);
         let logits = Operand::new(draw, array);
-        let (dtype, ignore_index) = (logits.array.spec.dtype, draw.pick(&[-100, -100, 0]));
+        let dtype = logits.array.spec.dtype;
+        let ignore_index = draw.pick(&[-100, -100, 0]);
         let mut target = draw.indices(&leading, cols);
-        target.stored.iter_mut().filter(|_| draw.one_in(5)).for_each(|x| *x = ignore_index.into());
+        for label in &mut target.stored {
+            if draw.one_in(5) {
+                *label = ignore_index.into();
+            }
+        }
         let classes = target.values().into_iter().map(|class| class.to_i64());
         let classes: Vec<_> = classes.map(|c| (c != ignore_index).then_some(c as usize)).collect();
         let x = elements(&logits.array);
         let totals = x.chunks(cols).map(shifted_logsumexp).map(|(most, rest)| most + rest);
-        let (totals, per_row) = (totals.collect::<Vec<_>>(), statistic(dtype, &leading));
+        let totals = totals.collect::<Vec<_>>();
+        let per_row = statistic(dtype, &leading);
         if draw.seed % 2 == 0 {
             let loss = |row: usize| classes[row].map(|class| totals[row] - x[row * cols + class]);
             let loss = (0..classes.len()).map(|row| loss(row).unwrap_or_default()).collect();

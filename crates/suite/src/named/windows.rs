@@ -26,7 +26,8 @@ impl Sliding {
         let square = draw.pick(&[[1, 1, 0], [3, 1, 1], [3, 1, 1], [3, 2, 1], [2, 2, 0], [7, 2, 3]]);
         let common = draw.one_in(2);
         let [y, x] = [0; 2].map(|_| {
-            let (size, stride) = (draw.between(1, 4), draw.between(1, 3));
+            let size = draw.between(1, 4);
+            let stride = draw.between(1, 3);
             let padding = draw.between(0, if pool { size / 2 } else { 3 });
             let [size, stride, padding] = if common { square } else { [size, stride, padding] };
             let dilation = if common { 1 } else { draw.between(1, 2) };
@@ -71,8 +72,10 @@ fn image_output(draw: &mut Draw, dtype: DType, shape: &[usize]) -> Spec {
 /// Strided, dilated, padded and grouped convolutions. The seed picks the forward or a gradient.
 pub fn conv(backend: &'static dyn Backend, options: &Options) -> Report {
     family(backend, options, |draw| {
-        let (dtype, slide) = (float_dtype(draw), Sliding::new(draw, false));
-        let (n, groups) = (draw.between(1, 3), draw.pick(&[1, 1, 1, 2, 3, 19]));
+        let dtype = float_dtype(draw);
+        let slide = Sliding::new(draw, false);
+        let n = draw.between(1, 3);
+        let groups = draw.pick(&[1, 1, 1, 2, 3, 19]);
         let room = (3_000_000 / (n * groups * slide.taps.len().max(1))).isqrt().min(100);
         let [from, to] = [0; 2].map(|_| if groups == 19 { 1 } else { draw.scaled(9, room) });
         let conv = Conv { window: slide.window, groups };
@@ -113,12 +116,14 @@ pub fn conv(backend: &'static dyn Backend, options: &Options) -> Report {
 /// Max pooling with ties, NaN and infinities. Odd seeds give the backward.
 pub fn max_pool(backend: &'static dyn Backend, options: &Options) -> Report {
     family(backend, options, |draw| {
-        let (dtype, slide) = (float_dtype(draw), Sliding::new(draw, true));
+        let dtype = float_dtype(draw);
+        let slide = Sliding::new(draw, true);
         let leading = [draw.between(1, 3), draw.scaled(9, 100)];
         let (from, to) = ([leading, slide.input].concat(), [leading, slide.output].concat());
         let values = draw.pick(&[Values::Moderate, Values::Whole, Values::NonFinite(3)]);
         let input = image(draw, dtype, &from, values);
-        let (x, area) = (input.floats(), slide.input[0] * slide.input[1]);
+        let x = input.floats();
+        let area = slide.input[0] * slide.input[1];
 
         // The position in the window and in the input of each window's winner.
         let mut winners = Vec::new();
@@ -146,7 +151,8 @@ pub fn max_pool(backend: &'static dyn Backend, options: &Options) -> Report {
         let terms = winners.iter().zip(grad.values());
         terms.for_each(|(winner, term)| totals[winner.1].add(Bounds::Exactly(term)));
         let expected = totals.into_iter().map(|total| total.bounds(dtype.widened())).collect();
-        let (op, output) = (Named::MaxPoolBackward(slide.window), image_output(draw, dtype, &from));
+        let op = Named::MaxPoolBackward(slide.window);
+        let output = image_output(draw, dtype, &from);
         Case::new(Op::Named(op), vec![grad, choice], vec![output], vec![expected])
     })
 }
