@@ -83,7 +83,8 @@ impl Allocator {
         let mut segment = source.obtain(bytes)?;
         if segment.is_none() {
             self.trim(source);
-            (bytes, segment) = (least, source.obtain(least)?);
+            bytes = least;
+            segment = source.obtain(least)?;
         }
         Ok(segment
             .inspect(|&segment| self.insert(segment, Block { bytes, free: true, small, segment })))
@@ -120,7 +121,9 @@ impl Allocator {
         };
         let whole: Vec<_> =
             self.free.iter().map(|&(_, _, address)| address).filter(is_whole).collect();
-        whole.iter().for_each(|&address| _ = self.remove(address));
+        for &address in whole.iter() {
+            _ = self.remove(address);
+        }
         source.surrender(&whole);
     }
 
@@ -171,7 +174,9 @@ mod tests {
         }
 
         fn surrender(&self, addresses: &[usize]) {
-            addresses.iter().for_each(|at| _ = self.segments.borrow_mut().remove(at).unwrap());
+            for at in addresses.iter() {
+                _ = self.segments.borrow_mut().remove(at).unwrap();
+            }
         }
     }
 
@@ -193,13 +198,18 @@ mod tests {
                 allocator.release(chosen, memory);
             }
         }
-        live.into_keys().for_each(|address| allocator.release(address, memory));
+        for address in live.into_keys() {
+            allocator.release(address, memory);
+        }
     }
 
     #[test]
     fn a_steady_step_asks_the_driver_for_nothing() {
-        let (mut allocator, memory) = (Allocator::default(), Memory::default());
-        (0..3).for_each(|_| step(&mut allocator, &memory));
+        let mut allocator = Allocator::default();
+        let memory = Memory::default();
+        for _ in 0..3 {
+            step(&mut allocator, &memory);
+        }
         let requests = memory.requests.get();
         step(&mut allocator, &memory);
         assert_eq!(memory.requests.get(), requests);
@@ -212,7 +222,8 @@ mod tests {
 
     #[test]
     fn the_cache_makes_way_and_a_refusal_leaves_it_usable() {
-        let (mut allocator, memory) = (Allocator::default(), Memory::default());
+        let mut allocator = Allocator::default();
+        let memory = Memory::default();
         let first = allocator.allocate(150 * MIB, &memory).unwrap();
         for bytes in [200 * MIB, usize::MAX] {
             assert_eq!(allocator.allocate(bytes, &memory), Err(Error::OutOfMemory { bytes }));

@@ -6,6 +6,7 @@
 
 use std::ffi::c_void;
 
+use rushlight_kernel::epilogue::Activation;
 use rushlight_kernel::{DType, Result, Scalar, Stored};
 use rushlight_system::Lock;
 
@@ -16,13 +17,6 @@ use crate::plan::{ALIGNMENT, Address, Addresses, Routine, Target, View};
 
 /// The library does not always support a larger batch, so our own kernel takes those.
 const MOST_MATRICES: usize = 65_535;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activation {
-    Relu,
-    /// The approximation by tanh.
-    Gelu,
-}
 
 /// `y = activation(a · b + addends)`.
 pub struct Product {
@@ -38,7 +32,9 @@ pub struct Product {
 
 impl Product {
     pub fn plain(a: &View, b: &View, y: &View) -> Self {
-        let (a, b, y) = (a.clone(), b.clone(), y.clone());
+        let a = a.clone();
+        let b = b.clone();
+        let y = y.clone();
         Self { a, b, y, addends: Vec::new(), activation: None, before_activation: None }
     }
 
@@ -80,7 +76,8 @@ impl Matrix {
         let pitch = if columns == 1 { rows } else { strides[1].try_into().ok()? };
         let batch_stride = if batch == 1 { 0 } else { strides[0].try_into().ok()? };
         let small = [batch, rows, columns, pitch].iter().all(|&size| size <= i32::MAX as usize);
-        let (address, dtype) = (view.address(), view.dtype);
+        let address = view.address();
+        let dtype = view.dtype;
         let matrix = Self { address, dtype, rows, columns, pitch, batch, batch_stride };
         ((rows == 1 || strides[2] == 1) && pitch >= rows && small).then_some(matrix)
     }
@@ -139,13 +136,18 @@ impl Problem {
         let product =
             if Matrix::transpose_of(&product.y).is_some() { product } else { product.transposed() };
         let d = Matrix::transpose_of(&product.y).filter(|d| d.batch <= MOST_MATRICES)?;
-        let ((a, flip_a), (b, flip_b)) =
-            (Matrix::operand(&product.b)?, Matrix::operand(&product.a)?);
-        (d.dtype == a.dtype || d.dtype == a.dtype.widened()).then_some(())?;
+        let (a, flip_a) = Matrix::operand(&product.b)?;
+        let (b, flip_b) = Matrix::operand(&product.a)?;
+        if d.dtype != a.dtype && d.dtype != a.dtype.widened() {
+            return None;
+        }
 
-        let (mut bias, mut c) = (None, None);
+        let mut bias = None;
+        let mut c = None;
         for (addend, shared) in &product.addends {
-            (addend.dtype == d.dtype).then_some(())?;
+            if addend.dtype != d.dtype {
+                return None;
+            }
             if bias.is_none() && !shared && is_bias(addend) {
                 bias = Some(addend.address());
             } else if c.replace(Matrix::transpose_of(addend)?).is_some() {
@@ -163,11 +165,12 @@ impl Problem {
             (None, None) if bias.is_some() => 0,
             (None, None) => CUBLASLT_EPILOGUE_DEFAULT.0,
             (Some(Activation::Relu), None) => CUBLASLT_EPILOGUE_RELU.0,
-            (Some(Activation::Gelu), None) => CUBLASLT_EPILOGUE_GELU.0,
-            (Some(Activation::Gelu), Some(_)) => CUBLASLT_EPILOGUE_GELU_AUX.0,
+            (Some(Activation::GeluTanh), None) => CUBLASLT_EPILOGUE_GELU.0,
+            (Some(Activation::GeluTanh), Some(_)) => CUBLASLT_EPILOGUE_GELU_AUX.0,
             (_, Some(_)) => return None,
         } | bias.map_or(0, |_| CUBLASLT_EPILOGUE_BIAS.0);
-        let (matrices, transposed) = ([a, b, c.unwrap_or(d), d], [flip_a, flip_b]);
+        let matrices = [a, b, c.unwrap_or(d), d];
+        let transposed = [flip_a, flip_b];
         Some(Self { matrices, transposed, adds: c.is_some(), bias, auxiliary, epilogue })
     }
 }
@@ -209,13 +212,15 @@ impl Blas {
         let [a, b, c, d] = problem.matrices.map(|matrix| self.layout(&matrix));
         let layouts = [a?, b?, c?, d?];
         let Some(choice) = self.choose(&problem, &desc, &layouts)? else { return Ok(None) };
-        let (desc, workspace) = (Lock::new(desc), workspace(choice.workspaceSize));
+        let desc = Lock::new(desc);
+        let workspace = workspace(choice.workspaceSize);
         let matmul = Matmul { blas: *self, operands, problem, desc, layouts, choice, workspace };
         Ok(Some(Box::new(matmul)))
     }
 
     fn describe(&self, problem: &Problem) -> Result<Owned<cublasLtMatmulDescOpaque_t>> {
-        let (api, dtype) = (self.api, problem.matrices[0].dtype);
+        let api = self.api;
+        let dtype = problem.matrices[0].dtype;
         let compute = match Stored::of(dtype) {
             Stored::F64 => CUBLAS_COMPUTE_64F,
             Stored::F32 if crate::tf32_allowed() => CUBLAS_COMPUTE_32F_FAST_TF32,
@@ -256,7 +261,8 @@ impl Blas {
         problem: &Problem,
         locate: impl Fn(Address) -> u64,
     ) -> Result<()> {
-        let (api, auxiliary) = (self.api, problem.auxiliary.map(|x| x.address));
+        let api = self.api;
+        let auxiliary = problem.auxiliary.map(|x| x.address);
         let pointers = [
             (CUBLASLT_MATMUL_DESC_BIAS_POINTER, problem.bias),
             (CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, auxiliary),
@@ -273,10 +279,13 @@ impl Blas {
     }
 
     fn layout(&self, matrix: &Matrix) -> Result<Owned<cublasLtMatrixLayoutOpaque_t>> {
-        let (api, dtype) = (self.api, data_type(matrix.dtype));
-        let (rows, columns, pitch) =
-            (matrix.rows as u64, matrix.columns as u64, matrix.pitch as i64);
-        let (batch, stride) = (matrix.batch as i32, matrix.batch_stride as i64);
+        let api = self.api;
+        let dtype = data_type(matrix.dtype);
+        let rows = matrix.rows as u64;
+        let columns = matrix.columns as u64;
+        let pitch = matrix.pitch as i64;
+        let batch = matrix.batch as i32;
+        let stride = matrix.batch_stride as i64;
         // SAFETY: each value has the type that `cublasLt.h` gives its attribute.
         unsafe {
             let raw =
@@ -302,7 +311,8 @@ impl Blas {
         desc: &Owned<cublasLtMatmulDescOpaque_t>,
         layouts: &[Owned<cublasLtMatrixLayoutOpaque_t>; 4],
     ) -> Result<Option<cublasLtMatmulHeuristicResult_t>> {
-        let (api, [a, b, c, d]) = (self.api, layouts.each_ref().map(Owned::raw));
+        let api = self.api;
+        let [a, b, c, d] = layouts.each_ref().map(Owned::raw);
         let alignments = problem.matrices.map(|matrix| matrix.alignment());
         // Partial sums stay in the widened type.
         let sums = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE.0;
@@ -322,7 +332,8 @@ impl Blas {
             for (attribute, value) in wishes {
                 set!(api.cublasLtMatmulPreferenceSetAttribute(raw, attribute, value))?;
             }
-            let (mut best, handle) = (std::mem::zeroed(), self.handle.0);
+            let mut best = std::mem::zeroed();
+            let handle = self.handle.0;
             let found = written(|to| {
                 api.cublasLtMatmulAlgoGetHeuristic(
                     handle,
@@ -362,7 +373,8 @@ impl Routine for Matmul {
     }
 
     unsafe fn enqueue(&self, stream: CUstream, addresses: &Addresses) -> Result<()> {
-        let (problem, desc) = (&self.problem, self.desc.lock());
+        let problem = &self.problem;
+        let desc = self.desc.lock();
         self.blas.point(&desc, problem, |address| addresses.of(address))?;
         let pointer = |address| addresses.of(address) as *mut c_void;
         let [a, b, c, d] = problem.matrices.map(|matrix| pointer(matrix.address));
@@ -373,8 +385,10 @@ impl Routine for Matmul {
             u64::from_ne_bytes(bytes)
         });
         let [alpha, beta] = scales.each_ref().map(|scale| std::ptr::from_ref(scale).cast());
-        let (algorithm, bytes) = (&self.choice.algo, self.choice.workspaceSize);
-        let (Blas { api, handle, .. }, workspace) = (self.blas, pointer(self.workspace));
+        let algorithm = &self.choice.algo;
+        let bytes = self.choice.workspaceSize;
+        let Blas { api, handle, .. } = self.blas;
+        let workspace = pointer(self.workspace);
         // SAFETY: the layouts describe the plan's views, and the caller vouches for the buffers.
         Ok(unsafe {
             api.cublasLtMatmul(
@@ -424,7 +438,7 @@ mod tests {
         let x = View::new(Slot::Input(0), &Spec::contiguous(DType::BF16, &[2, 16, 16]));
         let problem = Problem::new(Product {
             addends: vec![(x.with(Layout::contiguous(&[16]).expand(x.shape())), false)],
-            activation: Some(Activation::Gelu),
+            activation: Some(Activation::GeluTanh),
             before_activation: Some(x.clone()),
             ..Product::plain(&x, &x.transposed(), &x)
         });

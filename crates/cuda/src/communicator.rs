@@ -57,12 +57,15 @@ impl Communicator {
 
     /// Joins the group `id` with GPU number `ordinal`, and waits until all `ranks` have.
     pub fn join(ordinal: usize, id: [u8; 128], rank: usize, ranks: usize) -> Result<&'static Self> {
-        let (nccl, gpu) = (library()?, crate::opened(ordinal)?.gpu);
-        let (stream, id) = (gpu.stream.sibling()?, ncclUniqueId { internal: id.map(|b| b as _) });
+        let nccl = library()?;
+        let gpu = crate::opened(ordinal)?.gpu;
+        let stream = gpu.stream.sibling()?;
+        let id = ncclUniqueId { internal: id.map(|b| b as _) };
         // SAFETY: making the stream made the GPU current, and this only writes the handle.
         let handle =
             unsafe { written(|to| nccl.ncclCommInitRank(to, ranks as c_int, id, rank as c_int)) }?;
-        let (handle, spare_events) = (Lock::new(Handle(handle)), Lock::default());
+        let handle = Lock::new(Handle(handle));
+        let spare_events = Lock::default();
         let timeout = Lock::new(Duration::MAX);
         let communicator = Self { nccl, gpu, ranks, stream, handle, spare_events, timeout };
         let communicator = Box::leak(Box::new(communicator));
@@ -106,7 +109,8 @@ impl Communicator {
         x: &Buffer,
         spec: &Spec,
     ) -> Result<Transfer> {
-        let (count, bytes) = (spec.layout.numel(), spec.bytes());
+        let count = spec.layout.numel();
+        let bytes = spec.bytes();
         assert!(bytes <= x.bytes(), "{x:?} cannot hold {spec:?}");
         let (dtype, count) = match Stored::of(spec.dtype) {
             Stored::F32 => (ncclFloat32, count),
@@ -117,16 +121,21 @@ impl Communicator {
             Stored::Bool | Stored::U8 | Stored::F16 | Stored::BF16 => (ncclUint8, bytes),
         };
         let result_bytes = exchange.result_size(bytes, self.ranks);
-        let (input, result) = (self.gpu.scratch(bytes)?, self.gpu.scratch(result_bytes)?);
+        let input = self.gpu.scratch(bytes)?;
+        let result = self.gpu.scratch(result_bytes)?;
         let transfer =
             Transfer { communicator: self, done: self.event()?, input, result, result_bytes };
         if bytes == 0 {
             return Ok(transfer);
         }
-        let (driver, main, side) =
-            (self.gpu.stream.enter()?, self.gpu.stream.main.0, self.stream.0);
-        let (from, to) = (transfer.input.address as _, transfer.result.address as _);
-        let (nccl, comm, done) = (self.nccl, self.handle.lock(), transfer.done.0);
+        let driver = self.gpu.stream.enter()?;
+        let main = self.gpu.stream.main.0;
+        let side = self.stream.0;
+        let from = transfer.input.address as _;
+        let to = transfer.result.address as _;
+        let nccl = self.nccl;
+        let comm = self.handle.lock();
+        let done = transfer.done.0;
         self.gpu.stream.check_unbroken()?;
         // SAFETY: the copies have the sizes that the exchange needs, and the transfer keeps them
         // until the main stream has waited for `done`.
@@ -134,7 +143,8 @@ impl Communicator {
             driver.cuMemcpyDtoDAsync_v2(transfer.input.address, x.handle() as u64, bytes, main)?;
             driver.cuEventRecord(done, main)?;
             driver.cuStreamWaitEvent(side, done, 0)?;
-            let (comm, stream) = (comm.0, side.cast());
+            let comm = comm.0;
+            let stream = side.cast();
             match exchange {
                 Exchange::AllReduce => {
                     nccl.ncclAllReduce(from, to, count, dtype, ncclSum, comm, stream)
@@ -170,11 +180,13 @@ impl Transfer {
     /// # Safety
     /// `output` is on the same GPU, and nothing else is using it.
     pub unsafe fn finish(self, output: &Buffer) -> Result<()> {
-        let (bytes, stream) = (self.result_bytes, &self.communicator.gpu.stream);
+        let bytes = self.result_bytes;
+        let stream = &self.communicator.gpu.stream;
         assert!(bytes <= output.bytes(), "{output:?} cannot hold {bytes} bytes");
         self.wait()?;
         if bytes > 0 {
-            let (to, from) = (output.handle() as u64, self.result.address);
+            let to = output.handle() as u64;
+            let from = self.result.address;
             // SAFETY: both have room for the bytes.
             unsafe { stream.enter()?.cuMemcpyDtoDAsync_v2(to, from, bytes, stream.main.0) }?;
         }

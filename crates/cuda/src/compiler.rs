@@ -34,7 +34,8 @@ impl Compiler {
         let files: Vec<_> = (12..=newest).rev().map(file).collect();
         let nvrtc = api::open(&files, Nvrtc::load)
             .map_err(|reason| missing("NVRTC", &reason, "nvidia-cuda-nvrtc", newest))?;
-        let (mut major, mut minor) = (0, 0);
+        let mut major = 0;
+        let mut minor = 0;
         // SAFETY: the list is as long as the library says that it must be.
         let architectures = unsafe {
             nvrtc.nvrtcVersion(&mut major, &mut minor)?;
@@ -58,11 +59,12 @@ impl Compiler {
 
     pub(crate) fn check_supports(&self, architecture: u32) -> Result<()> {
         let (major, minor) = self.version;
-        match self.architectures.contains(&(architecture as i32)) {
-            true => Ok(()),
-            false => Err(Error::Device(format!(
+        if self.architectures.contains(&(architecture as i32)) {
+            Ok(())
+        } else {
+            Err(Error::Device(format!(
                 "NVRTC {major}.{minor} cannot compile for sm_{architecture}; install a newer one"
-            ))),
+            )))
         }
     }
 
@@ -91,11 +93,12 @@ impl Compiler {
     fn run(&self, source: &str, architecture: u32) -> Result<Vec<u8>> {
         let text =
             |text: &str| CString::new(text).map_err(|error| Error::Device(error.to_string()));
-        let (source, target) =
-            (text(source)?, text(&format!("--gpu-architecture=sm_{architecture}"))?);
+        let source = text(source)?;
+        let target = text(&format!("--gpu-architecture=sm_{architecture}"))?;
         let options = [text(OPTIONS[0])?, text(OPTIONS[1])?, text(OPTIONS[2])?, target];
         let options = options.each_ref().map(|option| option.as_ptr());
-        let (nvrtc, name) = (&self.nvrtc, c"kernel.cu".as_ptr());
+        let nvrtc = &self.nvrtc;
+        let name = c"kernel.cu".as_ptr();
         // SAFETY: the strings outlive the program, which is not used once it is destroyed.
         unsafe {
             let mut program = written(|to| {

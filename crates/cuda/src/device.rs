@@ -73,7 +73,8 @@ impl Device {
         let system = System::get()?;
         let target = Target { always_wide: options.always_wide, ..system.target(ordinal)? };
         let stream = Stream::new(&system.driver, system.device(ordinal)?)?;
-        let (uploader, recorder) = (Uploader::new(&stream)?, Recorder::new(&stream)?);
+        let uploader = Uploader::new(&stream)?;
+        let recorder = Recorder::new(&stream)?;
         let modules = Modules::new(system.compiler()?, target.architecture);
         let allocator = Lock::new(Allocator::new(options.without_caching));
         let gpu = Box::leak(Box::new(Gpu {
@@ -86,7 +87,8 @@ impl Device {
             libraries: Started::default(),
             allocator,
         }));
-        let (name, description) = (format!("cuda:{ordinal}"), OnceLock::new());
+        let name = format!("cuda:{ordinal}");
+        let description = OnceLock::new();
         Ok(Self { name, ordinal, description, gpu, plans: Plans::default(), uploader })
     }
 }

@@ -62,10 +62,13 @@ mod tests {
 
     #[test]
     fn racing_writers_leave_one_whole_file_and_a_damaged_one_is_made_again() {
-        let (cache, contents) = (DiskCache(folder("race")), vec![7; 100_000]);
+        let cache = DiskCache(folder("race"));
+        let contents = vec![7; 100_000];
         let get = |made: &[u8]| cache.get_or_make(&"key", || Ok(made.to_vec())).unwrap();
         std::thread::scope(|scope| {
-            (0..8).for_each(|_| _ = scope.spawn(|| assert!(get(&contents) == contents)));
+            for _ in 0..8 {
+                _ = scope.spawn(|| assert!(get(&contents) == contents));
+            }
         });
         assert!(get(b"not asked for") == contents);
 

@@ -48,7 +48,10 @@ impl Recorder {
     /// Graphs run one after another, as do the launches in each, so all can share their scratch.
     fn scratch(&self, gpu: &'static Gpu, bytes: usize) -> Result<Arc<Scratch>> {
         let mut largest = self.scratch.lock();
-        if let Some(scratch) = largest.0.upgrade().filter(|_| largest.1 >= bytes) {
+        let (held, held_bytes) = &*largest;
+        if *held_bytes >= bytes
+            && let Some(scratch) = held.upgrade()
+        {
             return Ok(scratch);
         }
         let scratch = Arc::new(gpu.scratch(bytes)?);
@@ -58,9 +61,10 @@ impl Recorder {
 }
 
 pub fn refuse_while_recording(action: &str) -> Result<()> {
-    match RECORDING.with_borrow(Option::is_some) {
-        true => Err(Error::Unsupported(format!("cannot {action} a GPU while recording a graph"))),
-        false => Ok(()),
+    if RECORDING.with_borrow(Option::is_some) {
+        Err(Error::Unsupported(format!("cannot {action} a GPU while recording a graph")))
+    } else {
+        Ok(())
     }
 }
 
@@ -92,11 +96,14 @@ pub fn record(gpu: &'static Gpu, run: &mut dyn FnMut() -> Result<()>) -> Result<
         run()?;
         RECORDING.take().map(|(_, launches)| launches).unwrap_or_default()
     };
-    launches.iter().try_for_each(|(runnable, _)| runnable.load(gpu))?;
+    for (runnable, _) in launches.iter() {
+        runnable.load(gpu)?;
+    }
     let most = launches.iter().map(|(runnable, _)| runnable.scratch_bytes()).max();
     let scratch = gpu.recorder.scratch(gpu, most.unwrap_or(0))?;
 
-    let (driver, stream) = (gpu.stream.enter()?, gpu.recorder.stream.lock());
+    let driver = gpu.stream.enter()?;
+    let stream = gpu.recorder.stream.lock();
     // SAFETY: we hold the stream, and end the capture whatever happens in it. The buffers fitted
     // when they were listed, and `Replay` asks the caller to keep them so.
     let executable = unsafe {

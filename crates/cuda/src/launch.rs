@@ -13,7 +13,7 @@ use crate::api::driver::CUstream;
 use crate::device::Gpu;
 use crate::libraries::Libraries;
 use crate::modules::Module;
-use crate::plan::{self, Addresses, Kernel, Plan, Step};
+use crate::plan::{self, Addresses, Command, Kernel, Plan};
 use crate::{graph, log, tf32_allowed};
 
 /// When this many plans are remembered, all are forgotten.
@@ -44,7 +44,10 @@ pub struct Plans {
 
 impl Plans {
     pub fn get(&self, gpu: &'static Gpu, call: &Call) -> Result<Arc<Runnable>> {
-        let (op, inputs, outputs, in_place) = (call.op, call.inputs, call.outputs, call.in_place);
+        let op = call.op;
+        let inputs = call.inputs;
+        let outputs = call.outputs;
+        let in_place = call.in_place;
         let tf32 = tf32_allowed();
         let key = match op {
             Op::Map(map) => self.hasher.hash_one((&map.program, &map.counters)),
@@ -70,8 +73,10 @@ impl Plans {
         if remembered.len() == MOST_PLANS {
             remembered.clear();
         }
-        let (op, inputs, outputs, in_place) =
-            (op.clone(), inputs.into(), outputs.into(), in_place.into());
+        let op = op.clone();
+        let inputs = inputs.into();
+        let outputs = outputs.into();
+        let in_place = in_place.into();
         remembered.insert(
             key,
             Remembered { op, inputs, outputs, in_place, tf32, runnable: runnable.clone() },
@@ -95,9 +100,9 @@ impl Runnable {
     }
 
     fn modules(&self, gpu: &'static Gpu) -> &[&'static Module] {
-        let request = |step: &Step| match step {
-            Step::Kernel(kernel) => Some(gpu.modules.request(kernel)),
-            Step::Routine(_) => None,
+        let request = |step: &Command| match step {
+            Command::Kernel(kernel) => Some(gpu.modules.request(kernel)),
+            Command::Routine(_) => None,
         };
         self.modules.get_or_init(|| self.plan.steps.iter().filter_map(request).collect())
     }
@@ -119,17 +124,20 @@ impl Runnable {
     ) -> Result<()> {
         let addresses =
             Addresses { buffers, inputs: self.inputs, scratch, state: gpu.stream.state };
-        let (driver, mut modules) = (gpu.stream.enter()?, self.modules(gpu).iter());
+        let driver = gpu.stream.enter()?;
+        let mut modules = self.modules(gpu).iter();
         let mut steps = self.plan.steps.iter().inspect(|step| log::step(self.op, step));
         steps.try_for_each(|step| match step {
             // SAFETY: the context is current, and the caller vouches for the addresses.
-            Step::Routine(routine) => unsafe { routine.enqueue(stream, &addresses) },
-            Step::Kernel(kernel) => {
+            Command::Routine(routine) => unsafe { routine.enqueue(stream, &addresses) },
+            Command::Kernel(kernel) => {
                 let module = modules.next().expect("a module for each kernel");
                 let function = gpu.modules.function(module, &gpu.stream)?;
                 let mut args = arguments(kernel, &addresses);
-                let (args, shared) = (&mut args.as_mut_ptr().cast(), kernel.shared_bytes as u32);
-                let (blocks, threads) = (kernel.blocks, kernel.source.threads as u32);
+                let args = &mut args.as_mut_ptr().cast();
+                let shared = kernel.shared_bytes as u32;
+                let blocks = kernel.blocks;
+                let threads = kernel.source.threads as u32;
                 // SAFETY: as above; and the bytes are the struct that the source declares.
                 Ok(unsafe {
                     driver.cuLaunchKernel(

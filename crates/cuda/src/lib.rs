@@ -97,9 +97,9 @@ pub fn sources(call: &Call, architecture: u32, options: Options) -> Result<Vec<S
         argument_bytes: 4096,
         always_wide: options.always_wide,
     };
-    let source = |step: &plan::Step| match step {
-        plan::Step::Kernel(kernel) => Some(kernel.source.text()),
-        plan::Step::Routine(_) => None,
+    let source = |step: &plan::Command| match step {
+        plan::Command::Kernel(kernel) => Some(kernel.source.text()),
+        plan::Command::Routine(_) => None,
     };
     Ok(plan::plan(call, &target, None)?.steps.iter().filter_map(source).collect())
 }

@@ -3,17 +3,17 @@
 
 use std::sync::LazyLock;
 
-use crate::plan::{Step, View};
+use crate::plan::{Command, View};
 
 static ENABLED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("RUSHLIGHT_CUDA_LOG").is_some());
 
-pub fn step(op: &str, step: &Step) {
+pub fn step(op: &str, step: &Command) {
     if !*ENABLED {
         return;
     }
     let (kernel, operands) = match step {
-        Step::Kernel(kernel) => (kernel.source.name, &kernel.args.operands[..]),
-        Step::Routine(routine) => ("library", routine.operands()),
+        Command::Kernel(kernel) => (kernel.source.name, &kernel.args.operands[..]),
+        Command::Routine(routine) => ("library", routine.operands()),
     };
     let elements = operands.iter().map(View::stored).max().unwrap_or(0);
     eprintln!("cuda: {op} {kernel} {} bytes {elements} elements", distinct_bytes(operands));

@@ -12,12 +12,12 @@ use rushlight_system::Lock;
 use crate::api::driver::{CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUfunction};
 use crate::api::{Handle, written};
 use crate::compiler::Compiler;
-use crate::plan::{Kernel, Source};
+use crate::plan::{Kernel, KernelSource};
 use crate::stream::Stream;
 
 /// One kernel, which stays loaded for good.
 pub struct Module {
-    source: Source,
+    source: KernelSource,
     shared_bytes: usize,
     cubin: OnceLock<Result<Vec<u8>>>,
     function: OnceLock<Handle<CUfunction>>,
@@ -51,7 +51,8 @@ impl Modules {
         let mut is_new = false;
         let module = *self.known.lock().entry(kernel.source.key()).or_insert_with(|| {
             is_new = true;
-            let (source, shared_bytes) = (kernel.source.clone(), kernel.shared_bytes);
+            let source = kernel.source.clone();
+            let shared_bytes = kernel.shared_bytes;
             let (cubin, function) = Default::default();
             Box::leak(Box::new(Module { source, shared_bytes, cubin, function }))
         });
@@ -105,7 +106,8 @@ impl Modules {
         if let Some(function) = module.function.get() {
             return Ok(function.0);
         }
-        let (cubin, driver) = (self.cubin(module)?, stream.enter()?);
+        let cubin = self.cubin(module)?;
+        let driver = stream.enter()?;
         let name = CString::new(module.source.entry_point()).unwrap_or_default();
         // SAFETY: the context is current, and the image is one that NVRTC made.
         let function = unsafe {

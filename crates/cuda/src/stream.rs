@@ -78,8 +78,11 @@ impl Stream {
     /// # Safety
     /// `from` is the address of as many bytes on this device.
     pub unsafe fn read(&self, from: u64, bytes: &mut [u8]) -> Result<()> {
-        let (driver, stream, landing) = (self.enter()?, self.main.0, self.landing.lock());
-        let (to, length) = (bytes.as_mut_ptr(), bytes.len());
+        let driver = self.enter()?;
+        let stream = self.main.0;
+        let landing = self.landing.lock();
+        let to = bytes.as_mut_ptr();
+        let length = bytes.len();
         // SAFETY: we hold the landing, and every copy has ended before it or `bytes` is used.
         let fault = unsafe {
             let pinned = landing.0.cast::<u8>().add(size_of::<Fault>());
@@ -111,7 +114,8 @@ impl Stream {
     /// # Safety
     /// As for [`Self::read`].
     pub unsafe fn peek(&self, from: u64, bytes: &mut [u8]) -> Result<()> {
-        let (driver, stream) = (self.enter()?, self.main.0);
+        let driver = self.enter()?;
+        let stream = self.main.0;
         // SAFETY: the caller's promise, and the copy has ended before `bytes` is used.
         unsafe {
             if !bytes.is_empty() {
@@ -151,11 +155,16 @@ impl Segments for Stream {
 
     // These fail only once the context is broken, which every later call reports too.
     fn surrender(&self, addresses: &[usize]) {
-        let Some(driver) = self.enter().ok().filter(|_| !addresses.is_empty()) else { return };
+        if addresses.is_empty() {
+            return;
+        }
+        let Ok(driver) = self.enter() else { return };
         // SAFETY: the allocator got them from `obtain`, and nothing uses them after the wait.
         unsafe {
             _ = driver.cuStreamSynchronize(self.main.0);
-            addresses.iter().for_each(|&address| _ = driver.cuMemFree_v2(address as u64));
+            for &address in addresses.iter() {
+                _ = driver.cuMemFree_v2(address as u64);
+            }
         }
     }
 }

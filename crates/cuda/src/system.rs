@@ -179,7 +179,8 @@ impl System {
 
     /// The model and its memory, then each optional library that is missing and how to get it.
     pub fn describe(&self, ordinal: usize) -> Result<String> {
-        let (device, architecture) = (self.device(ordinal)?, self.target(ordinal)?.architecture);
+        let device = self.device(ordinal)?;
+        let architecture = self.target(ordinal)?.architecture;
         let mut name = [0u8; 256];
         // SAFETY: the name has room for as many bytes as the driver is told.
         let memory = unsafe {
@@ -209,7 +210,8 @@ pub fn is_absent() -> bool {
 /// The versions of the driver and of NVRTC, for people to read.
 pub fn versions() -> Result<String> {
     let system = System::get()?;
-    let (cuda, nvrtc) = (system.version, system.compiler()?.version());
+    let cuda = system.version;
+    let nvrtc = system.compiler()?.version();
     // The driver's own interface tells only which CUDA it supports.
     let release = std::fs::read_to_string("/sys/module/nvidia/version").unwrap_or_default();
     let release = release.trim();

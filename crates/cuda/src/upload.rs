@@ -58,9 +58,12 @@ impl Uploader {
     /// # Safety
     /// `to` is the address of as many bytes on the stream's device.
     pub unsafe fn write(&self, stream: &Stream, to: u64, bytes: &[u8]) -> Result<()> {
-        let (driver, main, side) = (stream.enter()?, stream.main.0, self.side.0);
+        let driver = stream.enter()?;
+        let main = stream.main.0;
+        let side = self.side.0;
         for (chunk, to) in bytes.chunks(CHUNK).zip((to..).step_by(CHUNK)) {
-            let (from, length) = (chunk.as_ptr().cast::<c_void>(), chunk.len());
+            let from = chunk.as_ptr().cast::<c_void>();
+            let length = chunk.len();
             let mut stages = self.stages.lock();
             let stage = (length > SMALL).then(|| Self::idle_stage(driver, &mut stages)).flatten();
             // SAFETY: the stage is idle and holds a chunk. Given memory that is not pinned, the

@@ -15,6 +15,7 @@ mod buffer;
 mod call;
 mod collective;
 mod dtype;
+pub mod epilogue;
 mod error;
 mod exhaustive;
 mod extensions;

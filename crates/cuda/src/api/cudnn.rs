@@ -180,7 +180,7 @@ super::functions! {
     fn cudnnBackendGetAttribute(
         descriptor: cudnnBackendDescriptor_t,
         name: cudnnBackendAttributeName_t, kind: cudnnBackendAttributeType_t,
-        room: i64, count: *mut i64, elements: *mut c_void,
+        capacity: i64, count: *mut i64, elements: *mut c_void,
     );
     fn cudnnBackendExecute(
         handle: cudnnHandle_t, plan: cudnnBackendDescriptor_t, operands: cudnnBackendDescriptor_t,

@@ -49,7 +49,7 @@ super::functions! {
     fn cuDriverGetVersion(version: *mut c_int);
     fn cuDeviceGetCount(count: *mut c_int);
     fn cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
-    fn cuDeviceGetName(name: *mut c_char, room: c_int, device: CUdevice);
+    fn cuDeviceGetName(name: *mut c_char, capacity: c_int, device: CUdevice);
     fn cuDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice);
     fn cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
     fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);

@@ -31,9 +31,10 @@ pub fn open<T>(
         };
         refusals.push(format!("{} cannot be used: {refusal}", path.display()));
     }
-    Err(match refusals.is_empty() {
-        true => format!("{} is not on the library path or in {VARIABLE}", files.join(" or ")),
-        false => refusals.join("; "),
+    Err(if refusals.is_empty() {
+        format!("{} is not on the library path or in {VARIABLE}", files.join(" or "))
+    } else {
+        refusals.join("; ")
     })
 }
 
@@ -78,8 +79,10 @@ fn usual_folders() -> Vec<PathBuf> {
     prefixes.extend(children(Path::new("/usr/local"), "cuda"));
     // Any Python, or toolkit, whose programs the user can run by name.
     for folder in folders_in("PATH") {
-        prefixes
-            .push(folder.parent().filter(|_| folder.ends_with("bin")).unwrap_or(&folder).into());
+        match folder.parent() {
+            Some(parent) if folder.ends_with("bin") => prefixes.push(parent.into()),
+            _ => prefixes.push(folder.clone()),
+        }
     }
     prefixes.extend(env::home_dir().map(|home| home.join(".local")));
     prefixes.iter().flat_map(|prefix| folders_under(prefix)).collect()

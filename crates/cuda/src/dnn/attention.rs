@@ -190,8 +190,8 @@ impl CausalMask {
 /// A backward's configuration with the knob that has blocks add to `dq` in order, if it has that.
 /// Without it they add atomically, though no note on the engine says so.
 fn ordered(graph: &Graph, configuration: &Descriptor) -> Option<Descriptor> {
-    let (choices, choice) =
-        (CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR);
+    let choices = CUDNN_ATTR_ENGINECFG_KNOB_CHOICES;
+    let choice = CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR;
     let stages = [
         (
             CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE,

@@ -73,8 +73,8 @@ impl Convolution {
         let window = &conv.window;
         let symmetric = |axis: usize| {
             let span = (window.size[axis] - 1) * window.dilation[axis] + 1;
-            let room = (x[2 + axis] + 2 * window.padding[axis]).checked_sub(span);
-            room.is_some_and(|room| room / window.stride[axis] + 1 == y[2 + axis])
+            let slack = (x[2 + axis] + 2 * window.padding[axis]).checked_sub(span);
+            slack.is_some_and(|slack| slack / window.stride[axis] + 1 == y[2 + axis])
         };
         let counts = shapes.map(|shape| shape.iter().product());
         let sizes = [&window.stride[..], &window.padding, &window.dilation, &counts].concat();
@@ -142,7 +142,8 @@ impl Convolution {
     /// result's own view is of that element, broadcast. `None` if there are no such products.
     fn terms(&self, index: [usize; 4]) -> Option<[Layout; 3]> {
         let [x, w, y] = self.specs.each_ref().map(|spec| &spec.layout);
-        let (inputs, outputs) = (w.shape[1], w.shape[0] / self.conv.groups);
+        let inputs = w.shape[1];
+        let outputs = w.shape[0] / self.conv.groups;
         // Each list holds the positions in `x`, `w` and `y` of the terms along one dimension.
         let along_channels: Vec<[[usize; 2]; 3]> = match self.pass {
             Pass::Forward => {

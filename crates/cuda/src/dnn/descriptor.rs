@@ -51,7 +51,9 @@ impl Descriptor {
             }
         }
         let descriptor = Self::blank(api, kind, parts)?;
-        attributes.iter().try_for_each(|(name, value)| descriptor.set(*name, value))?;
+        for (name, value) in attributes.iter() {
+            descriptor.set(*name, value)?;
+        }
         // SAFETY: the descriptor is alive.
         unsafe { api.cudnnBackendFinalize(descriptor.raw()) }?;
         Ok(descriptor)
@@ -87,12 +89,13 @@ impl Descriptor {
             #[cfg(test)]
             Value::Text(text) => (CUDNN_TYPE_CHAR, text.count_bytes() + 1, text.as_ptr().cast()),
         };
-        let (api, count) = (self.0.api, count as i64);
+        let api = self.0.api;
+        let count = count as i64;
         // SAFETY: there are as many elements as the library is told, of the type that it is told.
         Ok(unsafe { api.cudnnBackendSetAttribute(self.raw(), name, kind, count, elements) }?)
     }
 
-    /// Fills the start of `room`, and returns how many elements the attribute has.
+    /// Fills the start of `buffer`, and returns how many elements the attribute has.
     ///
     /// # Safety
     /// `T` is the type that `kind` names.
@@ -100,13 +103,15 @@ impl Descriptor {
         &self,
         name: Name,
         kind: cudnnBackendAttributeType_t,
-        room: &mut [T],
+        buffer: &mut [T],
     ) -> Result<usize> {
-        let to = if room.is_empty() { null_mut() } else { room.as_mut_ptr().cast() };
-        let (api, raw, room) = (self.0.api, self.raw(), room.len() as i64);
+        let to = if buffer.is_empty() { null_mut() } else { buffer.as_mut_ptr().cast() };
+        let api = self.0.api;
+        let raw = self.raw();
+        let capacity = buffer.len() as i64;
         // SAFETY: the caller's promise, and the library is told how much room there is.
         let count =
-            written(|n| unsafe { api.cudnnBackendGetAttribute(raw, name, kind, room, n, to) });
+            written(|n| unsafe { api.cudnnBackendGetAttribute(raw, name, kind, capacity, n, to) });
         Ok(count? as usize)
     }
 
@@ -126,10 +131,10 @@ impl Descriptor {
         name: Name,
         kind: cudnnBackendAttributeType_t,
     ) -> Result<Vec<u32>> {
-        let mut room = [0u32; 64];
+        let mut buffer = [0u32; 64];
         // SAFETY: an enum has 32 bits.
-        let count = unsafe { self.get(name, kind, &mut room) }?;
-        Ok(room.into_iter().take(count).collect())
+        let count = unsafe { self.get(name, kind, &mut buffer) }?;
+        Ok(buffer.into_iter().take(count).collect())
     }
 
     /// At most this many descriptors are in an attribute.

@@ -87,7 +87,8 @@ impl Trial {
         let gpu = self.dnn.gpu;
         let specs = |arrays: &[&Array]| Vec::from_iter(arrays.iter().map(|x| x.spec.clone()));
         let buffers: Vec<_> = inputs.iter().chain(outputs).map(|array| array.address).collect();
-        let (inputs, outputs) = (&specs(inputs), &specs(outputs));
+        let inputs = &specs(inputs);
+        let outputs = &specs(outputs);
         let call = Call { op, inputs, outputs, in_place: &[], constants: &[] };
         let runnable = Runnable::new(&call, gpu, None)?;
         let scratch = self.allocate(runnable.scratch_bytes())?;

@@ -63,7 +63,8 @@ impl Planner<'_> {
         let (saved, inputs) = options.backward_inputs(inputs);
         let Gradients { dq, dk, dv, dsinks, dbias } = options.gradients(outputs);
         let heads = self.heads(options, inputs)?;
-        let (grad, out) = (self.readable_rows(saved.grad)?, self.readable_rows(saved.out)?);
+        let grad = self.readable_rows(saved.grad)?;
+        let out = self.readable_rows(saved.out)?;
         let [dq, dk, dv] = [dq, dk, dv].map(|gradient| self.writable_rows(gradient));
         if self.attention_by_cudnn(&heads, &[&out, saved.logsumexp, &grad, &dq, &dk, &dv]) {
             return Ok(());
@@ -157,7 +158,8 @@ impl Planner<'_> {
     ) -> Result<()> {
         let options = heads.options;
         let Inputs { q, k, v, bias, padding, sinks, start, seed } = &heads.inputs;
-        let (queries, keys) = (q.shape()[2], k.shape()[2]);
+        let queries = q.shape()[2];
+        let keys = k.shape()[2];
         let depth = q.shape()[3].max(v.shape()[3]).next_multiple_of(16);
         kernel.source.threads = THREADS;
         kernel.shared_bytes = tiles * ROWS * depth.next_multiple_of(64) * q.dtype.size();

@@ -1,10 +1,10 @@
 //! Convolution, through cuDNN on channels-last operands. Without cuDNN it is declined, and the
 //! core turns it into a matmul.
 
+use rushlight_kernel::epilogue::BiasActivation;
 use rushlight_kernel::named::Conv;
 use rushlight_kernel::{Layout, Map, Result};
 
-use super::epilogue::Reader;
 use super::{Planner, Slot, View, declined};
 use crate::dnn::{Convolution, Pass};
 
@@ -31,10 +31,14 @@ impl Planner<'_> {
         let first = self.readable(&inputs[0], suits(&inputs[0]), channels_last(&inputs[0]))?;
         let second = self.readable(&inputs[1], suits(&inputs[1]), channels_last(&inputs[1]))?;
 
-        let (y, dtype) = (&outputs[0], first.dtype);
-        let addends = epilogue.map_or(Some(Vec::new()), |Map { program, .. }| {
-            Reader { program, dtype }.addends(program.outputs[0])
-        });
+        let y = &outputs[0];
+        let dtype = first.dtype;
+        let addends = match epilogue {
+            Some(epilogue) => BiasActivation::recognize(&epilogue.program, 0, dtype)
+                .filter(|form| form.activation.is_none())
+                .map(|form| form.addends.into_vec()),
+            None => Some(Vec::new()),
+        };
         let addends = addends.filter(|addends| {
             let alike = addends.iter().all(|&input| inputs[2 + input].dtype == dtype);
             alike && addends.len() < 2 && outputs.len() == 1 && y.dtype == dtype

@@ -72,9 +72,10 @@ impl<'a> Element<'a> {
         let kinds: Vec<_> = views.iter().enumerate().map(kind).collect();
         let whole_runs = inner.rank() == 1 || inner.sizes[inner.rank() - 1].is_multiple_of(width);
         let short = self.program.instructions.len() <= LONGEST_UNROLLED;
-        match whole_runs && short && kinds.contains(&"Packed") {
-            true => Accesses { width, kinds },
-            false => Accesses::single(views.len()),
+        if whole_runs && short && kinds.contains(&"Packed") {
+            Accesses { width, kinds }
+        } else {
+            Accesses::single(views.len())
         }
     }
 
@@ -102,7 +103,8 @@ impl<'a> Element<'a> {
     /// Defines `EachOutput`, `Results`, `each_output` and `compute`. The first few outputs are
     /// `stored` by `compute` itself, and the rest do not know of them.
     pub fn functions(&self, accesses: &Accesses, stored: usize) -> String {
-        let (outputs, own_inputs) = (self.program.outputs.len(), self.map.program.inputs);
+        let outputs = self.program.outputs.len();
+        let own_inputs = self.map.program.inputs;
         let first_counter = outputs + self.inputs.len();
         let input = |number: usize| match number.checked_sub(own_inputs) {
             Some(constant) => format!("a.k{constant}"),
@@ -117,7 +119,8 @@ impl<'a> Element<'a> {
         let [mut members, mut visits, mut loads, mut results, mut stores] =
             [const { String::new() }; 5];
         for (n, result) in body.results.iter().enumerate() {
-            let (dtype, kind) = (wide(self.program.output_dtype(n)), accesses.kinds[n]);
+            let dtype = wide(self.program.output_dtype(n));
+            let kind = accesses.kinds[n];
             if n < stored {
                 let place = format!("p.y{n} + at.offset[{n}], at.step[{n}]");
                 _ = writeln!(loads, "    Lanes<{dtype}> y{n};");

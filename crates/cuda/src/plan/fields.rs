@@ -27,7 +27,8 @@ impl Fields {
 
     /// The definition of the struct, which has the compiler check its size.
     pub fn definition(&self, name: &str) -> String {
-        let (fields, size) = (&self.declarations, self.size());
+        let fields = &self.declarations;
+        let size = self.size();
         format!(
             "struct alignas(8) {name} {{\n{fields}}};\nstatic_assert(sizeof({name}) == {size});\n"
         )
@@ -54,9 +55,10 @@ impl Fields {
 
     /// A number that does not fit is one that never counts, such as the stride of a lone element.
     fn put_index(&mut self, value: isize) -> &mut Self {
-        match self.wide {
-            true => self.put(&(value as i64).to_le_bytes()),
-            false => self.put(&(value.clamp(-1 << 30, 1 << 30) as i32).to_le_bytes()),
+        if self.wide {
+            self.put(&(value as i64).to_le_bytes())
+        } else {
+            self.put(&(value.clamp(-1 << 30, 1 << 30) as i32).to_le_bytes())
         }
     }
 
@@ -90,7 +92,8 @@ impl Fields {
 
     /// A number of the widened `dtype`.
     pub fn scalar(&mut self, name: &str, value: impl Into<Scalar>, dtype: DType) -> &mut Self {
-        let (dtype, mut bytes) = (dtype.widened(), [0; 8]);
+        let dtype = dtype.widened();
+        let mut bytes = [0; 8];
         value.into().store(dtype, &mut bytes);
         self.declare(wide(dtype), name).put(&bytes[..dtype.size()])
     }

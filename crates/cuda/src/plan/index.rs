@@ -41,15 +41,19 @@ impl Planner<'_> {
         inputs: &[View],
         y: &View,
     ) -> Result<()> {
-        let (base, index, source) = (&inputs[0], &inputs[1], &inputs[2]);
+        let base = &inputs[0];
+        let index = &inputs[1];
+        let source = &inputs[2];
         self.start_from(base, y)?;
-        let (shape, length) = (source.shape(), source.shape()[dim]);
+        let shape = source.shape();
+        let length = source.shape()[dim];
         if shape.contains(&0) {
             return Ok(());
         }
-        let [index, origins] = match length > SHORT_LINE {
-            true => self.sorted_lines(dim, index)?,
-            false => [index.clone(), index.clone()],
+        let [index, origins] = if length > SHORT_LINE {
+            self.sorted_lines(dim, index)?
+        } else {
+            [index.clone(), index.clone()]
         };
 
         let chunks = if length >= LONG_LINE { length / CHUNK } else { 0 };
@@ -104,7 +108,8 @@ impl Planner<'_> {
             |&(run, fan): &(usize, usize)| (run * fan < length).then_some((run * fan, FAN));
         let passes: Vec<_> = std::iter::successors(Some((1, SHORT_LINE)), merged).collect();
         let spare = |y: &View| self.scratch(y.dtype, y.layout.clone());
-        let spares: Vec<_> = outputs.iter().filter(|_| passes.len() > 1).map(spare).collect();
+        let spares: Vec<_> =
+            if passes.len() > 1 { outputs.iter().map(spare).collect() } else { Vec::new() };
 
         // The first pass reads no positions.
         let mut from = [x, &outputs[1]];
@@ -135,7 +140,8 @@ impl Planner<'_> {
         x: &View,
         y: &View,
     ) -> Result<()> {
-        let (within, along) = (x.layout.rank() - 1, position(y.shape(), dim));
+        let within = x.layout.rank() - 1;
+        let along = position(y.shape(), dim);
         let space = Space::in_memory_order(&[&y.layout, &pinned(&x.layout, &[dim]), &along]);
         let width = common_width(&[y, x], &[&along]);
         let mut kernel = kernel!(self, ["fold"]);

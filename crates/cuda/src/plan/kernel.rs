@@ -8,7 +8,7 @@ use rushlight_kernel::{DType, Error, Result};
 
 use super::dialect::stored;
 use super::fields::Fields;
-use super::{Planner, Step};
+use super::{Command, Planner};
 
 /// The size of a block, unless a kernel says otherwise.
 pub const THREADS: usize = 256;
@@ -30,7 +30,7 @@ pub(super) use {files, kernel};
 
 /// All that decides a kernel's machine code.
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct KernelSource {
     pub name: &'static str,
     pub threads: usize,
     pub wide: bool,
@@ -38,7 +38,7 @@ pub struct Source {
     body: &'static str,
 }
 
-impl Source {
+impl KernelSource {
     pub fn entry_point(&self) -> String {
         format!("rushlight_{}", self.name)
     }
@@ -50,7 +50,8 @@ impl Source {
 
     pub fn text(&self) -> String {
         let Self { threads, generated, body, .. } = self;
-        let (name, index) = (self.entry_point(), if self.wide { "long long" } else { "int" });
+        let name = self.entry_point();
+        let index = if self.wide { "long long" } else { "int" };
         let prelude = files!("types", "hardware", "scalar", "memory", "combine");
         format!(
             "#define NAME {name}\nconstexpr int THREADS = {threads};\nusing idx = {index};\n\
@@ -60,7 +61,7 @@ impl Source {
 }
 
 pub struct Kernel {
-    pub source: Source,
+    pub source: KernelSource,
     /// The struct `Args`.
     pub args: Fields,
     /// Generated code that needs `Args`, and so follows it.
@@ -87,8 +88,9 @@ impl Kernel {
 
 impl Planner<'_> {
     pub(super) fn kernel(&self, name: &'static str, body: &'static str) -> Kernel {
-        let (wide, generated) = (self.wide, String::new());
-        let source = Source { name, threads: THREADS, wide, generated, body };
+        let wide = self.wide;
+        let generated = String::new();
+        let source = KernelSource { name, threads: THREADS, wide, generated, body };
         let mut args = Fields::new(wide);
         args.state();
         Kernel { source, args, functions: String::new(), blocks: 0, shared_bytes: 0 }
@@ -96,7 +98,8 @@ impl Planner<'_> {
 
     /// Adds a kernel that needs this many threads.
     pub(super) fn launch(&mut self, mut kernel: Kernel, threads: usize) -> Result<()> {
-        let (name, blocks) = (kernel.source.name, threads.div_ceil(kernel.source.threads));
+        let name = kernel.source.name;
+        let blocks = threads.div_ceil(kernel.source.threads);
         let limits = [
             (blocks, i32::MAX as usize, "blocks of threads"),
             (kernel.args.size(), self.target.argument_bytes, "bytes of arguments"),
@@ -110,7 +113,7 @@ impl Planner<'_> {
             kernel.blocks = blocks as u32;
             kernel.source.generated += &kernel.args.definition("Args");
             kernel.source.generated += &std::mem::take(&mut kernel.functions);
-            self.plan.steps.push(Step::Kernel(kernel));
+            self.plan.steps.push(Command::Kernel(kernel));
         }
         Ok(())
     }

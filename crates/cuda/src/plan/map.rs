@@ -20,7 +20,8 @@ struct Group {
 impl Planner<'_> {
     /// Outputs may be any views that do not overlap.
     pub(super) fn map(&mut self, map: &Map, inputs: &[View], outputs: &[View]) -> Result<()> {
-        let (element, arity) = (Element::new(map), map.program.inputs);
+        let element = Element::new(map);
+        let arity = map.program.inputs;
         let mut alike = BTreeMap::<(Vec<DType>, usize, Accesses), Vec<Group>>::new();
         for (number, outputs) in outputs.chunks(map.program.outputs.len()).enumerate() {
             let views = element.views(&inputs[number * arity..][..arity], outputs);
@@ -55,12 +56,13 @@ impl Planner<'_> {
         };
         let mut kernel = kernel!(self, ["map"]);
         element.add_constants(&mut kernel.args);
-        let room = self.target.argument_bytes.saturating_sub(kernel.args.size());
-        let most = (room / operands(&groups[0], 0).size()).max(1);
+        let free_bytes = self.target.argument_bytes.saturating_sub(kernel.args.size());
+        let most = (free_bytes / operands(&groups[0], 0).size()).max(1);
         // Few sizes of table, so few kernels.
         let capacity = groups.len().next_power_of_two().min(1 << most.ilog2());
 
-        let (mut table, mut blocks) = (Vec::new(), 0);
+        let mut table = Vec::new();
+        let mut blocks = 0;
         for group in groups.iter().take(capacity) {
             table.push(operands(group, blocks));
             blocks += group.space.numel().div_ceil(accesses.width * THREADS);

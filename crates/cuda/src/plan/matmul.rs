@@ -1,12 +1,12 @@
 //! Matmul. cuBLASLt takes floats, with the epilogue if it is one that it knows. Any other epilogue
 //! is a map over the product, and any other product is our own kernel.
 
+use rushlight_kernel::epilogue::{Activation, BiasActivation};
 use rushlight_kernel::{Error, Layout, Map, Program, Result};
 use rushlight_render::Space;
 
-use super::epilogue::Reader;
 use super::kernel::{THREADS, kernel};
-use super::{Planner, Slot, Step, View};
+use super::{Command, Planner, Slot, View};
 use crate::blas::{self, Blas, Product};
 use crate::libraries::Library;
 
@@ -20,9 +20,14 @@ impl Planner<'_> {
         inputs: &[View],
         outputs: &[View],
     ) -> Result<()> {
-        let (mut a, mut b, shape) = (inputs[0].clone(), inputs[1].clone(), outputs[0].shape());
+        let mut a = inputs[0].clone();
+        let mut b = inputs[1].clone();
+        let shape = outputs[0].shape();
         let suited = a.dtype.is_floating_point() && a.layout.numel() > 0;
-        let blas = self.libraries.filter(|_| suited).and_then(|libraries| libraries.blas());
+        let blas = match self.libraries {
+            Some(libraries) if suited => libraries.blas(),
+            _ => None,
+        };
         if blas.is_some() && self.gains_by_padding([&a, &b, &outputs[0]]) {
             self.plan.unfused = !epilogue.is_identity();
             return self.padded_matmul(epilogue, inputs, outputs);
@@ -43,7 +48,9 @@ impl Planner<'_> {
         let y = self.scratch(a.dtype.widened(), Layout::contiguous(shape));
         if !blas.is_some_and(|blas| self.try_blas(blas, Product::plain(&a, &b, &y))) {
             if blas.is_some() {
-                let (dtype, left, right) = (a.dtype, a.shape(), b.shape());
+                let dtype = a.dtype;
+                let left = a.shape();
+                let right = b.shape();
                 let cause = format!("cuBLASLt has no algorithm for {dtype} {left:?} by {right:?}");
                 Library::CublasLt.warn("refusal", &Error::Device(cause));
             }
@@ -55,9 +62,11 @@ impl Planner<'_> {
     fn try_blas(&mut self, blas: &Blas, product: Product) -> bool {
         let routine = blas.prepare(product, &mut |bytes| self.scratch_bytes(bytes).address());
         match routine {
-            Ok(routine) => {
-                routine.map(|routine| self.plan.steps.push(Step::Routine(routine))).is_some()
+            Ok(Some(routine)) => {
+                self.plan.steps.push(Command::Routine(routine));
+                true
             }
+            Ok(None) => false,
             Err(cause) => {
                 self.note_failure(Library::CublasLt, &cause);
                 false
@@ -67,7 +76,9 @@ impl Planner<'_> {
 
     fn tiled_matmul(&mut self, a: &View, b: &View, y: &View) -> Result<()> {
         let batch_rank = y.layout.rank() - 2;
-        let (m, n, k) = (y.shape()[batch_rank], y.shape()[batch_rank + 1], b.shape()[batch_rank]);
+        let m = y.shape()[batch_rank];
+        let n = y.shape()[batch_rank + 1];
+        let k = b.shape()[batch_rank];
         let batch = Space::new(&[&y.layout, &a.layout, &b.layout], 0..batch_rank);
         let mut kernel = kernel!(self, ["matmul"]);
         kernel.alias("T", a.dtype).alias("Y", y.dtype);
@@ -86,23 +97,28 @@ impl Planner<'_> {
         outputs: &[View],
     ) -> Option<Product> {
         let dtype = outputs[0].dtype;
-        let reader = Reader { program, dtype };
-        let is_activated = |&output: &usize| reader.activation(program.outputs[output]).is_some();
-        let main = (0..outputs.len()).find(is_activated).unwrap_or(0);
-        let mut product = Product::plain(a, b, &outputs[main]);
-        let mut sum = reader.unrounded(program.outputs[main]);
-        if let Some((activation, argument)) = reader.activation(sum) {
-            (product.activation, sum) = (Some(activation), argument);
+        let form_of = |output| BiasActivation::recognize(program, output, dtype);
+        let forms = (0..outputs.len()).map(form_of).collect::<Option<Vec<_>>>()?;
+        let main = forms.iter().position(|form| form.activation.is_some()).unwrap_or(0);
+        let form = &forms[main];
+        // The library promises no accuracy for its GELU, so only halves get it.
+        if form.activation == Some(Activation::GeluTanh) && dtype.size() != 2 {
+            return None;
         }
+
+        let mut product = Product::plain(a, b, &outputs[main]);
+        product.activation = form.activation;
+        let sum_alone = BiasActivation { activation: None, ..form.clone() };
         match outputs.len() {
             1 => {}
-            2 if reader.unrounded(program.outputs[1 - main]) == sum && self.in_place.is_empty() => {
+            2 if forms[1 - main] == sum_alone && self.in_place.is_empty() => {
                 product.before_activation = Some(outputs[1 - main].clone());
             }
             _ => return None,
         }
 
-        for addend in reader.addends(sum)?.into_iter().map(|input| &rest[input]) {
+        for &input in &form.addends {
+            let addend = &rest[input];
             let overwritten = self.in_place.iter().any(|pair| addend.slot == Slot::Input(pair.0));
             product.addends.push((addend.clone(), overwritten));
         }

@@ -5,7 +5,6 @@ mod attention;
 mod conv;
 mod dialect;
 mod element;
-mod epilogue;
 mod fields;
 mod index;
 mod kernel;
@@ -23,7 +22,7 @@ mod split_attention;
 mod view;
 mod write_slice;
 
-pub use kernel::{Kernel, Source};
+pub use kernel::{Kernel, KernelSource};
 pub use reduce::TICKETS;
 use rushlight_kernel::{Call, DType, Error, Layout, Named, Op, Result, Spec};
 pub use view::{Address, Addresses, Slot, View};
@@ -60,14 +59,14 @@ pub trait Routine: Send + Sync {
     unsafe fn enqueue(&self, stream: CUstream, addresses: &Addresses) -> Result<()>;
 }
 
-pub enum Step {
+pub enum Command {
     Kernel(Kernel),
     Routine(Box<dyn Routine>),
 }
 
 #[derive(Default)]
 pub struct Plan {
-    pub steps: Vec<Step>,
+    pub steps: Vec<Command>,
     /// The bytes of temporary memory that the steps share.
     pub scratch: usize,
     /// Whether a matmul's epilogue needs a pass of its own, so that fusing it gained nothing.
@@ -79,7 +78,8 @@ pub fn plan(call: &Call, target: &Target, libraries: Option<&Libraries>) -> Resu
     let views = |specs: &[Spec], slot: fn(usize) -> Slot| -> Vec<View> {
         specs.iter().enumerate().map(|(i, spec)| View::new(slot(i), spec)).collect()
     };
-    let (inputs, outputs) = (views(call.inputs, Slot::Input), views(call.outputs, Slot::Output));
+    let inputs = views(call.inputs, Slot::Input);
+    let outputs = views(call.outputs, Slot::Output);
     let mut planner = Planner {
         target,
         libraries,
@@ -196,7 +196,7 @@ impl Planner<'_> {
         match found {
             Ok(Some(engine)) => {
                 let workspace = self.scratch_bytes(engine.workspace_bytes()).address();
-                self.plan.steps.push(Step::Routine(engine.on(operands, workspace)));
+                self.plan.steps.push(Command::Routine(engine.on(operands, workspace)));
                 true
             }
             Ok(None) => false,

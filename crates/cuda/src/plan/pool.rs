@@ -39,7 +39,8 @@ impl Planner<'_> {
         [x, y, choice]: [&View; 3],
         searched: &[usize],
     ) -> Result<()> {
-        let (row, column) = (position(y.shape(), 2), position(y.shape(), 3));
+        let row = position(y.shape(), 2);
+        let column = position(y.shape(), 3);
         let corners = [pinned(&x.layout, &[2, 3]), pinned(&choice.layout, searched)];
         let space = Space::in_memory_order(&[&y.layout, &corners[0], &row, &column, &corners[1]]);
         let width = common_width(&[y, x, choice], &[&row, &column]);

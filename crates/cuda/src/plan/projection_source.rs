@@ -35,7 +35,8 @@ impl Weight<'_> {
     /// The method of `Rows` that multiplies by it.
     fn method(&self) -> String {
         let Some(format) = self.format else { return "times".into() };
-        let (length, bytes) = (format.block_len(), format.block_bytes());
+        let length = format.block_len();
+        let bytes = format.block_bytes();
         format!("template times<{format:?}, {length}, {bytes}, {}>", alignment(format, self.view))
     }
 }
@@ -132,7 +133,8 @@ impl<'a> ProjectionSource<'a> {
         for (n, counter) in part.map.counters.iter().enumerate() {
             self.args.scalar(&format!("{name}_c{n}"), counter.offset, DType::I64);
         }
-        let (products, inputs) = (part.products.len(), part.map.program.inputs);
+        let products = part.products.len();
+        let inputs = part.map.program.inputs;
         let input = |n: usize| match n {
             _ if n < products => format!("v{n}"),
             _ if n < inputs => format!("widen(a.{name}_v{}[at.offset[{n}]])", n - products),

@@ -92,11 +92,13 @@ impl Planner<'_> {
         index: Option<&View>,
         outputs: &[View],
     ) -> Result<()> {
-        let (x, weights) = (&inputs[0], &inputs[op.weight_inputs()]);
+        let x = &inputs[0];
+        let weights = &inputs[op.weight_inputs()];
         if !self.can_project(x, &op.weights, weights) {
             return Err(declined("projection", "of this dtype, size or layout"));
         }
-        let (m, k) = (x.shape()[0], x.shape()[1]);
+        let m = x.shape()[0];
+        let k = x.shape()[1];
         let x = self.readable(x, is_packed(&x.layout, 1, OCTET), Layout::contiguous(&[m, k]))?;
         let row_bytes = row_bytes(&x, &op.weights);
         let rows = if index.is_some() { 1 } else { (USUAL_SHARED_BYTES / row_bytes).clamp(1, m) };

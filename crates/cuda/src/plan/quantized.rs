@@ -47,7 +47,8 @@ impl Planner<'_> {
         if self.is_matvec(Some(format), inputs) {
             return self.matvec(Some(format), epilogue, inputs, outputs);
         }
-        let (x, blocks) = (&inputs[0], &inputs[1]);
+        let x = &inputs[0];
+        let blocks = &inputs[1];
         if x.dtype == DType::F64 {
             return Err(declined("quantized_matmul", "in f64"));
         }

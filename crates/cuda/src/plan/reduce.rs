@@ -25,7 +25,8 @@ impl Planner<'_> {
         outputs: &[View],
     ) -> Result<()> {
         let element = Element::new(map);
-        let (shape, kept_shape) = (inputs[0].shape(), outputs[outputs.len() - 1].shape());
+        let shape = inputs[0].shape();
+        let kept_shape = outputs[outputs.len() - 1].shape();
         let stored = outputs.iter().take_while(|y| y.shape() != kept_shape).count();
         let spread: Vec<_> = outputs.iter().map(|y| y.with(y.layout.expand(shape))).collect();
         let views = element.views(inputs, &spread);
@@ -51,15 +52,16 @@ impl Planner<'_> {
         }
         let (kept_width, reduced_width) =
             if along_kept { (accesses.width, 1) } else { (1, accesses.width) };
-        let (points, runs) = (kept.numel() / kept_width, reduced.numel().div_ceil(reduced_width));
+        let points = kept.numel() / kept_width;
+        let runs = reduced.numel().div_ceil(reduced_width);
 
         // Enough neighbours to fill a 128-byte line. More would leave fewer lanes to merge parts.
         let neighbours = points.next_power_of_two().min(if kept_width > 1 { 8 } else { 32 });
         let most_lanes = if along_kept { THREADS / neighbours } else { THREADS };
         let lanes = runs.div_ceil(4).next_power_of_two().min(most_lanes);
         let groups = points.div_ceil(THREADS / lanes);
-        let room = (self.target.processors * BLOCKS_EACH).min(TICKETS) / groups;
-        let splits = room.min(runs / (lanes * 8)).max(1);
+        let most_splits = (self.target.processors * BLOCKS_EACH).min(TICKETS) / groups;
+        let splits = most_splits.min(runs / (lanes * 8)).max(1);
         let parts = if splits > 1 { groups * (THREADS / lanes) * splits * kept_width } else { 0 };
         let parts = self.scratch_bytes(parts * (outputs.len() - stored) * TOTAL_BYTES);
 
@@ -85,7 +87,8 @@ impl Planner<'_> {
         y: &View,
     ) -> Result<()> {
         let others = x.layout.order().into_iter().filter(|&other| other != dim);
-        let (lines, length) = (Space::new(&[&x.layout, &y.layout], others), x.shape()[dim]);
+        let lines = Space::new(&[&x.layout, &y.layout], others);
+        let length = x.shape()[dim];
         let side_by_side = x.layout.strides[dim].abs() == 1 || lines.numel() < 32;
         let lanes = if length >= 16 && side_by_side { 32 } else { 1 };
 

@@ -40,7 +40,8 @@ impl<'a> RowSource<'a> {
         for (number, counter) in counters.iter().enumerate() {
             args.scalar(&format!("c{number}"), counter.offset, DType::I64);
         }
-        let (counters, text) = (counters.len(), String::new());
+        let counters = counters.len();
+        let text = String::new();
         Self { stages, views, accesses, counters, args, constants: 0, text }
     }
 
@@ -57,7 +58,8 @@ impl<'a> RowSource<'a> {
         _ = writeln!(self.text, "using At = Place<{operands}>;\nusing Values = Run<W, WIDTH>;");
 
         self.text += "DEVICE Values operand(const Args& a, const At& at, bool stores) {\n";
-        let (stages, operand) = (self.stages, self.stages.operand);
+        let stages = self.stages;
+        let operand = self.stages.operand;
         let results =
             |outputs: &[usize]| Vec::from_iter(outputs.iter().map(|&i| stages.results[i]));
         self.compute([results(before), vec![operand]].concat(), None);
@@ -66,7 +68,9 @@ impl<'a> RowSource<'a> {
         _ = writeln!(self.text, "    }}\n    return y{};\n}}", before.len());
 
         self.text += "template <class R> DEVICE void stages(const Args& a, R& row) {\n";
-        stages.stages.iter().for_each(|stage| self.stage(stage));
+        for stage in stages.stages.iter() {
+            self.stage(stage);
+        }
         let elements = having(Per::Element);
         if !elements.is_empty() {
             self.text += PASS;
@@ -78,7 +82,8 @@ impl<'a> RowSource<'a> {
             self.text += "    });\n";
         }
         for output in having(Per::Row) {
-            let (n, value) = (self.inputs() + output, stages.results[output]);
+            let n = self.inputs() + output;
+            let value = stages.results[output];
             let value = format!("narrow<{}>(v{value})", stored(self.views[n].dtype));
             _ = writeln!(
                 self.text,
@@ -93,7 +98,8 @@ impl<'a> RowSource<'a> {
     }
 
     fn stage(&mut self, stage: &Stage) {
-        let (values, held) = (&self.stages.values, Some(self.stages.operand));
+        let values = &self.stages.values;
+        let held = Some(self.stages.operand);
         for value in stage.gives.clone().filter(|&value| values[value].1 == Per::Row) {
             _ = writeln!(self.text, "    {} v{value};", wide(values[value].0));
         }
@@ -135,8 +141,9 @@ impl<'a> RowSource<'a> {
     /// Declares `y0`, `y1` and so on: the run of each wanted value that starts `at` some place.
     fn compute(&mut self, wanted: Vec<Value>, held: Option<Value>) {
         let (program, constants) = lift_constants(&inlined(self.stages, wanted, held).program);
-        let (inputs, values, first_constant) =
-            (self.inputs(), self.stages.values.len(), self.constants);
+        let inputs = self.inputs();
+        let values = self.stages.values.len();
+        let first_constant = self.constants;
         for constant in constants {
             self.args.scalar(&format!("k{}", self.constants), constant.value, constant.dtype);
             self.constants += 1;
@@ -154,7 +161,8 @@ impl<'a> RowSource<'a> {
         let body = statements(&Cuda, &program, input, counter);
 
         for n in (0..inputs).filter(|&n| held != Some(n) && program.reads(n)) {
-            let (access, place) = (self.accesses[n], place(n));
+            let access = self.accesses[n];
+            let place = place(n);
             _ = writeln!(self.text, "    const auto x{n} = load<WIDTH, {access}>({place});");
         }
         let mut results = String::new();

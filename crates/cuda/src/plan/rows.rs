@@ -20,7 +20,8 @@ const SERIAL_ROWS: usize = 128;
 impl Planner<'_> {
     pub(super) fn row(&mut self, row: &Row, inputs: &[View], outputs: &[View]) -> Result<()> {
         let stages = row.stages(&inputs.iter().map(View::spec).collect::<Vec<_>>());
-        let (shape, last) = (inputs[0].shape(), inputs[0].layout.rank() - 1);
+        let shape = inputs[0].shape();
+        let last = inputs[0].layout.rank() - 1;
         let whole =
             |view: &View, per: Per| view.with(per.aligned(&view.layout, last + 1).expand(shape));
         let inputs: Vec<_> =
@@ -29,7 +30,8 @@ impl Planner<'_> {
         let views: Vec<_> = inputs.iter().cloned().chain(spread).collect();
         let counters = inlined(&stages, [], None).counters;
         let layouts: Vec<_> = views.iter().map(|view| &view.layout).chain(&counters).collect();
-        let (rows, columns) = (Space::new(&layouts, 0..last), Space::new(&layouts, [last]));
+        let rows = Space::new(&layouts, 0..last);
+        let columns = Space::new(&layouts, [last]);
 
         let (width, accesses) = accesses(&views, last);
         // A few runs to a thread; but when rows are few, all the threads that a row can use.

@@ -45,8 +45,11 @@ impl Planner<'_> {
         outputs: &[View],
     ) -> Result<()> {
         let Inputs { q, k, v, bias, padding, sinks, start, .. } = options.inputs(inputs);
-        let (batch, heads, queries) = (q.shape()[0], q.shape()[1], q.shape()[2]);
-        let (keys, group) = (k.shape()[2], heads / k.shape()[1]);
+        let batch = q.shape()[0];
+        let heads = q.shape()[1];
+        let queries = q.shape()[2];
+        let keys = k.shape()[2];
+        let group = heads / k.shape()[1];
         let lanes = (q.shape()[3].max(v.shape()[3]) / OCTET).next_power_of_two();
         let most_heads = MAX_HEADS.min(MAX_FEATURES / (lanes * OCTET));
         let together = (1..=most_heads).rfind(|&count| group.is_multiple_of(count)).unwrap_or(1);
@@ -54,9 +57,9 @@ impl Planner<'_> {
 
         let [behind, ahead] = options.reach(queries + keys);
         let least_keys = LEAST_TILES * TURNS * THREADS / lanes;
-        let room = (self.target.processors * BLOCKS_EACH).min(TICKETS) / units;
+        let most_splits = (self.target.processors * BLOCKS_EACH).min(TICKETS) / units;
         let useful = keys.min(behind + ahead + 1).div_ceil(least_keys);
-        let splits = useful.min(room).clamp(1, MAX_SPLITS);
+        let splits = useful.min(most_splits).clamp(1, MAX_SPLITS);
         let parts = if splits > 1 { units * splits * together * lanes * OCTET } else { 0 };
         let parts = self.scratch_bytes(parts * MIXED_BYTES);
 

@@ -78,7 +78,8 @@ impl View {
 
     /// Swaps the last two dimensions.
     pub fn transposed(&self) -> Self {
-        let (mut layout, rank) = (self.layout.clone(), self.layout.rank());
+        let mut layout = self.layout.clone();
+        let rank = self.layout.rank();
         layout.shape.swap(rank - 2, rank - 1);
         layout.strides.swap(rank - 2, rank - 1);
         self.with(layout)
@@ -92,9 +93,12 @@ pub fn full_width(dtype: DType) -> usize {
 
 /// Whether every run of `width` elements along `dim` is one aligned load.
 pub fn is_packed(layout: &Layout, dim: usize, width: usize) -> bool {
-    let aligned = |(other, (size, stride)): (usize, (usize, isize))| match other == dim {
-        true => stride == 1,
-        false => size == 1 || stride.unsigned_abs().is_multiple_of(width),
+    let aligned = |(other, (size, stride)): (usize, (usize, isize))| {
+        if other == dim {
+            stride == 1
+        } else {
+            size == 1 || stride.unsigned_abs().is_multiple_of(width)
+        }
     };
     layout.offset.is_multiple_of(width) && layout.dims().enumerate().all(aligned)
 }
@@ -102,7 +106,8 @@ pub fn is_packed(layout: &Layout, dim: usize, width: usize) -> bool {
 /// How many elements a thread can take along the innermost dimension of the first view, if it
 /// needs the `packed` views in one load each, and the `uniform` layouts not to change.
 pub fn common_width(packed: &[&View], uniform: &[&Layout]) -> usize {
-    let (first, width) = (&packed[0].layout, full_width(packed[0].dtype));
+    let first = &packed[0].layout;
+    let width = full_width(packed[0].dtype);
     let fits = |dim: usize| {
         first.shape[dim].is_multiple_of(width)
             && packed.iter().all(|view| is_packed(&view.layout, dim, width))
@@ -115,7 +120,9 @@ pub fn common_width(packed: &[&View], uniform: &[&Layout]) -> usize {
 /// A layout that stays at position 0 of `dims`, which the kernel steps through by itself.
 pub fn pinned(layout: &Layout, dims: &[usize]) -> Layout {
     let mut layout = layout.clone();
-    dims.iter().for_each(|&dim| layout.strides[dim] = 0);
+    for &dim in dims.iter() {
+        layout.strides[dim] = 0;
+    }
     layout
 }
 

@@ -3,8 +3,8 @@
 use rushlight::{DType, Result};
 use rushlight_graph::View;
 use rushlight_graph::array::{Cell, Pool, PoolKind};
+use rushlight_kernel::epilogue::BiasActivation;
 use rushlight_kernel::named::{Conv, Window};
-use rushlight_kernel::program::Builder;
 use rushlight_kernel::row::{Formula, Norm};
 use rushlight_kernel::{Map, Named};
 
@@ -14,8 +14,9 @@ use crate::proto::Attribute;
 
 /// Whether an epilogue only adds its one other input.
 pub(super) fn adds_bias(epilogue: &Map, dtype: DType) -> bool {
-    let builder = Builder::default();
-    epilogue.program == builder.finish([builder.input(dtype) + builder.input(dtype)])
+    let program = &epilogue.program;
+    let is_bias = |form: BiasActivation| form.activation.is_none() && form.addends[..] == [0];
+    program.outputs.len() == 1 && BiasActivation::recognize(program, 0, dtype).is_some_and(is_bias)
 }
 
 /// The attributes of `count` windows over `lens`, and how much of the far edge none reaches.
