@@ -17,7 +17,8 @@ pub struct Block {
 /// An offset for each block, such that no two overlap while both live; and the size of the whole.
 pub fn arrange(blocks: &[Block]) -> (Vec<usize>, usize) {
     let by_start: Vec<usize> = (0..blocks.len()).collect();
-    let (mut by_size, mut by_pressure) = (by_start.clone(), by_start.clone());
+    let mut by_size = by_start.clone();
+    let mut by_pressure = by_start.clone();
     by_size.sort_by_key(|&block| Reverse(blocks[block].bytes));
     let pressures = pressures(blocks);
     by_pressure.sort_by_key(|&block| Reverse((pressures[block], blocks[block].bytes)));
@@ -31,7 +32,9 @@ fn pressures(blocks: &[Block]) -> Vec<usize> {
     let steps = blocks.iter().map(|block| block.life.end() + 1).max().unwrap_or(0);
     let mut alive = vec![0; steps];
     for block in blocks {
-        alive[block.life.clone()].iter_mut().for_each(|bytes| *bytes += block.bytes);
+        for bytes in alive[block.life.clone()].iter_mut() {
+            *bytes += block.bytes;
+        }
     }
     let peak = |block: &Block| alive[block.life.clone()].iter().copied().max().unwrap_or(0);
     blocks.iter().map(peak).collect()

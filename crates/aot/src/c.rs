@@ -47,7 +47,8 @@ impl Module {
     }
 
     fn signature(&self, function: &Function) -> String {
-        let (module, name) = (&self.name, &function.name);
+        let module = &self.name;
+        let name = &function.name;
         let parameters = Language::C("").parameters(&function.parameters());
         format!("{module}_status {module}_{name}({module}_plan *plan{parameters})")
     }

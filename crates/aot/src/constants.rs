@@ -43,7 +43,8 @@ impl<'a> Constants<'a> {
 
     /// A constant that is laid out as `spec`, from its elements in row-major order.
     pub fn add(&mut self, spec: Spec, values: impl IntoIterator<Item = Scalar>) -> Operand {
-        let (mut bytes, mut values) = (vec![0; spec.bytes()], values.into_iter());
+        let mut bytes = vec![0; spec.bytes()];
+        let mut values = values.into_iter();
         spec.layout.for_each_index(|index| {
             let at = spec.layout.address(index) * spec.dtype.size();
             values.next().expect("a value for each element").store(spec.dtype, &mut bytes[at..]);

@@ -11,7 +11,7 @@ use crate::interval::Interval;
 use crate::product::Product;
 use crate::program::Value;
 use crate::writer::Writer;
-use crate::{Operand, Step};
+use crate::{KernelCall, Operand};
 
 /// Longer sums of f32 are kept in f64, or in a product are taken in stretches of this length.
 pub const LONG_SUM: usize = 1024;
@@ -45,14 +45,14 @@ fn everywhere(layouts: &[&Layout]) -> Nest {
 }
 
 impl Writer<'_> {
-    pub fn step(&mut self, step: &Step) {
+    pub fn step(&mut self, step: &KernelCall) {
         if let Some(products) = Product::of(step) {
             for product in products {
                 self.block("{", |w| w.product(product));
             }
             return;
         }
-        let Step { op, inputs, outputs, .. } = step;
+        let KernelCall { op, inputs, outputs, .. } = step;
         let output = &outputs[0];
         match *op {
             Op::Map(ref map) => {
@@ -110,10 +110,12 @@ impl Writer<'_> {
     }
 
     fn reduce(&mut self, by: Reduction, map: &Map, inputs: &[Operand], outputs: &[Operand]) {
-        let (shape, kept) = (&inputs[0].spec.layout.shape, &outputs[0].spec.layout.shape);
+        let shape = &inputs[0].spec.layout.shape;
+        let kept = &outputs[0].spec.layout.shape;
         let size = |dim: usize| if kept[dim] == 1 { shape[dim] } else { 1 };
         let positions = Layout::contiguous(&(0..shape.len()).map(size).collect::<Shape>());
-        let (count, positions) = (positions.numel(), positions.expand(shape));
+        let count = positions.numel();
+        let positions = positions.expand(shape);
         let mut read = layouts(inputs);
         read.extend(map.counters.iter().chain([&positions]));
         let (reduced, others): (Vec<_>, Vec<_>) = (0..shape.len()).partition(|&d| kept[d] == 1);
@@ -124,7 +126,8 @@ impl Writer<'_> {
         self.each(&outer, |w| {
             let mut totals = Vec::new();
             for (i, result) in body.results.iter().enumerate() {
-                let (total, best) = (format!("total{i}"), format!("best{i}"));
+                let total = format!("total{i}");
+                let best = format!("best{i}");
                 if by.gives_position() {
                     w.variable(&best, Some(DType::I64), "0");
                 }
@@ -162,8 +165,10 @@ impl Writer<'_> {
     }
 
     fn scan(&mut self, by: Reduction, dim: usize, input: &Operand, output: &Operand) {
-        let (nest, dtype) = (lines(&[input, output], dim), input.spec.dtype.widened());
-        let (len, at) = (input.spec.layout.shape[dim], along(output, &nest.at[1], dim, "k"));
+        let nest = lines(&[input, output], dim);
+        let dtype = input.spec.dtype.widened();
+        let len = input.spec.layout.shape[dim];
+        let at = along(output, &nest.at[1], dim, "k");
         let value = Value { name: "value".into(), dtype, interval: Interval::ANY };
         self.each(&nest, |w| {
             let kept = w.total("total", by, &value, len);
@@ -199,8 +204,8 @@ impl Writer<'_> {
 
     /// Makes `output` a copy of `base`, or zeros.
     pub fn start_as(&mut self, base: Option<&Operand>, output: &Operand) {
-        let (nest, dtype) =
-            (everywhere(&layouts([output].into_iter().chain(base))), output.spec.dtype);
+        let nest = everywhere(&layouts([output].into_iter().chain(base)));
+        let dtype = output.spec.dtype;
         match base {
             Some(base) if base.place == output.place => {}
             Some(base) => {
@@ -226,7 +231,8 @@ impl Writer<'_> {
     }
 
     fn scatter(&mut self, dim: usize, by: Option<Reduction>, inputs: &[Operand], output: &Operand) {
-        let (indices, source) = (&inputs[1], &inputs[2]);
+        let indices = &inputs[1];
+        let source = &inputs[2];
         self.start_as(Some(&inputs[0]), output);
         let nest = everywhere(&[&indices.spec.layout, &source.spec.layout, &without(output, dim)]);
         self.each(&nest, |w| {
@@ -264,8 +270,11 @@ impl Writer<'_> {
 
     /// Shell's sort, which needs no memory. Positions settle ties, and so it is stable.
     fn sort(&mut self, dim: usize, descending: bool, input: &Operand, outputs: &[Operand]) {
-        let (values, indices, dtype) = (&outputs[0], &outputs[1], input.spec.dtype.widened());
-        let (nest, len) = (lines(&[values, indices, input], dim), input.spec.layout.shape[dim]);
+        let values = &outputs[0];
+        let indices = &outputs[1];
+        let dtype = input.spec.dtype.widened();
+        let nest = lines(&[values, indices, input], dim);
+        let len = input.spec.layout.shape[dim];
         let at = |i: usize, by: &str| along([values, indices, input][i], &nest.at[i], dim, by);
         let load = |w: &mut Self, by: &str, [value, index]: [&str; 2]| {
             w.load(value, dtype, values, &at(0, by));

@@ -67,8 +67,10 @@ impl Language<'_> {
     /// The end of a list of parameters, with a comma before each.
     pub fn parameters(self, parameters: &[Parameter]) -> String {
         let declare = |parameter: &Parameter| {
-            let (name, spec) = (&parameter.name, parameter.spec);
-            let (kind, len) = (self.type_name(spec.dtype), spec.layout.numel());
+            let name = &parameter.name;
+            let spec = parameter.spec;
+            let kind = self.type_name(spec.dtype);
+            let len = spec.layout.numel();
             let size = if len > 0 { len.to_string() } else { String::new() };
             match self {
                 Rust if parameter.is_result() => format!(", {name}: &mut [{kind}; {len}]"),
@@ -114,7 +116,8 @@ impl Language<'_> {
 
     /// `value`, a name or a call, as [`Scalar::cast`] would convert it.
     pub fn convert(self, value: &str, from: DType, to: DType) -> String {
-        let (name, truncates) = (self.type_name(to), from.is_floating_point() && to <= DType::I64);
+        let name = self.type_name(to);
+        let truncates = from.is_floating_point() && to <= DType::I64;
         match self {
             _ if from == to => value.into(),
             _ if to == DType::Bool => format!("({value} != {})", self.literal(0.into(), from)),
@@ -136,7 +139,8 @@ impl Dialect for Language<'_> {
     }
 
     fn literal(&self, value: Scalar, dtype: DType) -> String {
-        let (x, n) = (value.to_f64(), value.to_i64());
+        let x = value.to_f64();
+        let n = value.to_i64();
         let sign = if x < 0.0 { "-" } else { "" };
         match (self, Stored::of(dtype)) {
             (_, Stored::Bool) => value.to_bool().to_string(),

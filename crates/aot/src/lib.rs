@@ -52,12 +52,12 @@ pub struct Function {
     /// Row-major arrays that the function fills.
     pub results: Vec<Spec>,
     /// The work.
-    pub steps: Vec<Step>,
+    pub steps: Vec<KernelCall>,
 }
 
 /// A kernel that the source [`takes`], on no half types, as a backend would be given it.
 #[derive(Debug)]
-pub struct Step {
+pub struct KernelCall {
     /// What to compute.
     pub op: Op,
     /// Its inputs.

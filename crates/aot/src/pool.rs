@@ -17,7 +17,8 @@ const TAP_INSTRUCTIONS: usize = 8;
 impl Writer<'_> {
     /// The second output, the choices, is left out if nothing reads it.
     pub fn max_pool(&mut self, window: &Window, x: &Operand, outputs: &[Operand]) {
-        let (input, pooled) = (&x.spec.layout, &outputs[0].spec.layout);
+        let input = &x.spec.layout;
+        let pooled = &outputs[0].spec.layout;
         let [rows, columns] = [0, 1].map(|axis| Axis {
             slide: Slide::of(window)[axis],
             len: input.shape[2 + axis],
@@ -73,8 +74,10 @@ impl Writer<'_> {
     }
 
     pub fn max_pool_backward(&mut self, window: &Window, inputs: &[Operand], output: &Operand) {
-        let (grad, choices) = (&inputs[0], &inputs[1]);
-        let ([rows, columns], width) = (Slide::of(window), window.size[1]);
+        let grad = &inputs[0];
+        let choices = &inputs[1];
+        let [rows, columns] = Slide::of(window);
+        let width = window.size[1];
         // Where each window's first tap is, before the padding is taken off.
         let mut corners = output.spec.layout.clone();
         corners.strides[2] *= rows.stride as isize;

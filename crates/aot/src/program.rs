@@ -63,7 +63,8 @@ impl Writer<'_> {
     ) -> Body<'a> {
         let program = map.program.expand_calls(|_| true);
         let skipped = usize::from(product.is_some());
-        let (mut intervals, mut idioms) = (Vec::new(), Vec::new());
+        let mut intervals = Vec::new();
+        let mut idioms = Vec::new();
         for (register, step) in program.instructions.iter().enumerate() {
             idioms.push(Idiom::find(&program, &intervals, register));
             let settled = idioms[register].as_ref().and_then(Idiom::interval);
@@ -168,7 +169,9 @@ impl Typed<'_> {
     /// For each register, whether the results need it once the idioms have taken their share.
     fn needed(&self) -> Vec<bool> {
         let mut needed = vec![false; self.intervals.len()];
-        self.program.outputs.iter().for_each(|&output| needed[output] = true);
+        for &output in self.program.outputs.iter() {
+            needed[output] = true;
+        }
         for (register, step) in self.program.instructions.iter().enumerate().rev() {
             match &self.idioms[register] {
                 _ if !needed[register] => {}
@@ -204,7 +207,8 @@ impl Typed<'_> {
 
     /// The value of an instruction that is no input or counter.
     fn expression(&self, register: Register) -> String {
-        let (step, held) = (&self.program.instructions[register], self.value(register).dtype);
+        let step = &self.program.instructions[register];
+        let held = self.value(register).dtype;
         if let Some(constant) = step.constant() {
             return self.language.literal(constant, held);
         }

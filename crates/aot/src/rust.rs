@@ -32,7 +32,8 @@ impl Module {
             source.steps
         );
         for (name, bytes) in source.constants.used() {
-            let (len, bytes) = (bytes.len(), literal(bytes));
+            let len = bytes.len();
+            let bytes = literal(bytes);
             text += &format!(
                 "static {name}: &[u8; {len}] = &ALIGNED_{name}.0;\n\
                  static ALIGNED_{name}: Aligned<[u8; {len}]> = Aligned(*{bytes});\n"

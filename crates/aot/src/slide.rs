@@ -79,7 +79,8 @@ pub struct Taps {
 impl Writer<'_> {
     /// Declares which taps of `window` are inside the input. `name` will count them.
     pub fn taps(&mut self, name: &'static str, axis: Axis, window: &Address) -> Taps {
-        let (Slide { stride, dilation, padding }, taps) = (axis.slide, axis.taps);
+        let Slide { stride, dilation, padding } = axis.slide;
+        let taps = axis.taps;
         if axis.meets_padding() {
             let start = window.times(stride);
             for (bound, edge) in [("first", padding), ("end", padding + axis.len)] {

@@ -8,7 +8,7 @@ use crate::cost::price_of_code;
 use crate::language::Language;
 use crate::product::Product;
 use crate::writer::Writer;
-use crate::{ALIGNMENT, Function, Module, Place, Step};
+use crate::{ALIGNMENT, Function, KernelCall, Module, Place};
 
 /// An array that the caller passes.
 pub struct Parameter<'a> {
@@ -24,7 +24,7 @@ impl Parameter<'_> {
 }
 
 /// The code of a module, less what is around it in one language.
-pub struct Source<'a> {
+pub struct ModuleCode<'a> {
     /// The definitions of all the steps.
     pub steps: String,
     /// For each function, the expressions that call its steps.
@@ -50,7 +50,7 @@ impl Module {
         sizes.chain([self.image.len()]).map(|size| size.next_multiple_of(ALIGNMENT)).sum()
     }
 
-    pub(crate) fn source<'a>(&'a self, language: Language<'a>) -> Source<'a> {
+    pub(crate) fn source<'a>(&'a self, language: Language<'a>) -> ModuleCode<'a> {
         let constants = Constants::new(&self.constants);
         let mut writer = Writer::new(language, constants);
         let mut numbers = 0..;
@@ -61,13 +61,13 @@ impl Module {
             let steps = function.steps.iter().zip(&mut numbers);
             calls.push(steps.map(|(step, number)| writer.define(function, step, number)).collect());
         }
-        Source { steps: writer.text, calls, constants: writer.constants }
+        ModuleCode { steps: writer.text, calls, constants: writer.constants }
     }
 }
 
 impl Writer<'_> {
     /// Writes `step` as a function, and gives the expression that calls it.
-    fn define(&mut self, function: &Function, step: &Step, number: usize) -> String {
+    fn define(&mut self, function: &Function, step: &KernelCall, number: usize) -> String {
         let mut parameters = function.parameters();
         parameters.retain(|parameter| {
             step.inputs.iter().chain(&step.outputs).any(|operand| operand.place == parameter.place)

@@ -187,12 +187,14 @@ impl<'a> Writer<'a> {
         let outer = self.pins.len();
         self.block("{", |w| {
             for &Run { operand, ref start, len } in runs {
-                let (first, name) = (w.unpinned(operand, start), format!("pin{}", w.pins.len()));
+                let first = w.unpinned(operand, start);
+                let name = format!("pin{}", w.pins.len());
                 let kind = w.language.type_name(first.unit());
                 let Element { array, index, .. } = &first;
                 w.line(match (w.language, len) {
                     (Language::Rust, Some(len)) => {
-                        let (units, slice) = (first.units(len), format!("slice({array}, {index})"));
+                        let units = first.units(len);
+                        let slice = format!("slice({array}, {index})");
                         format!("let {name}: &[{kind}; {units}] = core::hint::black_box({slice});")
                     }
                     (Language::Rust, None) => continue,
@@ -217,7 +219,8 @@ impl<'a> Writer<'a> {
         if len == 1 {
             return first;
         }
-        let (array, start) = (&first.array, &first.index);
+        let array = &first.array;
+        let start = &first.index;
         let units = first.units(len);
         let kind = self.language.type_name(first.unit());
         self.line(match self.language {
@@ -235,8 +238,8 @@ impl<'a> Writer<'a> {
 
     /// Stores the variable `name`, which is of `dtype`.
     pub fn store(&mut self, to: &Operand, at: &Address, name: &str, dtype: DType) {
-        let (element, value) =
-            (self.element(to, at), self.language.convert(name, dtype, to.spec.dtype));
+        let element = self.element(to, at);
+        let value = self.language.convert(name, dtype, to.spec.dtype);
         let Element { array, index, dtype, is_typed, .. } = element;
         if is_typed {
             self.line(format!("{array}[{index}] = {value};"));

@@ -109,7 +109,9 @@ impl Block {
         for (tap, _) in self.reads.iter().flat_map(|read| &read.uses) {
             uses[*tap] += 1;
         }
-        let (mut left, mut held, mut most) = (uses.clone(), 0, 0);
+        let mut left = uses.clone();
+        let mut held = 0;
+        let mut most = 0;
         for read in &self.reads {
             let width = if read.is_quad { 2 } else { 1 };
             for &(tap, _) in &read.uses {

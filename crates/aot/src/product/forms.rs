@@ -4,12 +4,12 @@ use rushlight_kernel::named::Conv;
 use rushlight_kernel::{Layout, Map, Named, Op};
 
 use super::Product;
-use crate::Step;
+use crate::KernelCall;
 use crate::slide::Slide;
 
 impl Product {
     /// The products that do the work of `step`, if it is of their kind.
-    pub fn of(step: &Step) -> Option<Vec<Self>> {
+    pub fn of(step: &KernelCall) -> Option<Vec<Self>> {
         let start = |zero: Option<u8>, epilogue: &Map| Self {
             x: step.inputs[0].clone(),
             weight: step.inputs[1].clone(),
@@ -46,11 +46,15 @@ impl Product {
         let transpose = |layout: &mut Layout, ones: &[usize]| {
             layout.shape.swap(outer, outer + 1);
             layout.strides.swap(outer, outer + 1);
-            ones.iter().for_each(|dim| insert(layout, outer + dim, 1));
+            for dim in ones.iter() {
+                insert(layout, outer + dim, 1);
+            }
         };
         transpose(&mut self.x.spec.layout, &[1]);
         transpose(&mut self.weight.spec.layout, &[2, 3]);
-        self.output_layouts().for_each(|layout| transpose(layout, &[1]));
+        for layout in self.output_layouts() {
+            transpose(layout, &[1]);
+        }
         self
     }
 
@@ -60,7 +64,9 @@ impl Product {
         split(&mut self.x.spec.layout, 1, conv.groups);
         split(&mut self.weight.spec.layout, 0, conv.groups);
         insert(&mut self.weight.spec.layout, 0, batch);
-        self.output_layouts().for_each(|layout| split(layout, 1, conv.groups));
+        for layout in self.output_layouts() {
+            split(layout, 1, conv.groups);
+        }
         self.slides = Slide::of(&conv.window);
         self
     }
@@ -74,7 +80,8 @@ impl Product {
     }
 
     fn phases(&self, axis: usize) -> Vec<Self> {
-        let (forward, sizes) = (self.slides[axis], self.axes()[axis]);
+        let forward = self.slides[axis];
+        let sizes = self.axes()[axis];
         let stride = forward.stride as isize;
         let phase = |first: usize| {
             // How far each tap of window 0 is past the phase's first position.
@@ -105,7 +112,8 @@ impl Product {
     /// dimensions are the groups and the input's channels in one.
     fn conv_backward_weight(mut self, conv: &Conv) -> Self {
         std::mem::swap(&mut self.x, &mut self.weight);
-        let (x, grad) = (&mut self.x.spec.layout, &mut self.weight.spec.layout);
+        let x = &mut self.x.spec.layout;
+        let grad = &mut self.weight.spec.layout;
         split(x, 1, conv.groups);
         *x = x.permute(&[1, 2, 0, 3, 4]);
         split(grad, 1, conv.groups);

@@ -125,7 +125,8 @@ impl Product {
 
 impl Channel {
     fn new(bytes: &[Scalar], zero: u8) -> Self {
-        let (least, greatest) = (-i128::from(zero), i128::from(u8::MAX - zero));
+        let least = -i128::from(zero);
+        let greatest = i128::from(u8::MAX - zero);
         let mut channel = Self { weights: 0, interval: Interval::new(0, 0) };
         for byte in bytes {
             let weight = i128::from(byte.to_i64() as i8);
@@ -162,7 +163,8 @@ fn without_first_cast(program: &Program) -> Program {
 
 /// If all that is done with the sum is to add another input to it: the addition, and that input.
 fn first_addition(program: &Program) -> Option<(Register, usize)> {
-    let (sum, steps) = (sum_of(program)?, &program.instructions);
+    let sum = sum_of(program)?;
+    let steps = &program.instructions;
     let mut readers = (0..steps.len()).filter(|&reader| steps[reader].args().any(|arg| arg == sum));
     let addition = readers.next()?;
     let is_only_use = readers.next().is_none() && !program.outputs.contains(&sum);

@@ -124,7 +124,8 @@ impl Writer<'_> {
         outer: &[Address],
         [channel, row, pixel]: &[Address; 3],
     ) {
-        let (product, dtype) = (&tiling.product, tiling.product.sum_dtype());
+        let product = &tiling.product;
+        let dtype = tiling.product.sum_dtype();
         let (outer, [x, weight]) = outer.split_last_chunk().expect("two factors");
         let layouts = product.tile_layouts();
         // Floats leave the integer registers free for as many pointers as the compiler wants.
@@ -181,7 +182,8 @@ impl Writer<'_> {
 
     /// Adds one row of the window, through the whole depth.
     fn window_row(&mut self, tiling: &Tiling, part: &Part, corner: &Corner) {
-        let (product, each) = (&tiling.product, tiling.quads.depth());
+        let product = &tiling.product;
+        let each = tiling.quads.depth();
         let steps = product.depth() / each;
         if product.sum_dtype() == DType::F32 && product.terms() > LONG_SUM {
             // Floats are summed a stretch at a time, so that rounding errors do not pile up.
@@ -212,8 +214,10 @@ impl Writer<'_> {
     }
 
     fn steps(&mut self, tiling: &Tiling, part: &Part, corner: &Corner, count: usize) {
-        let (product, each) = (&tiling.product, tiling.quads.depth());
-        let (turns, per_turn) = (count / part.unroll, part.unroll * each);
+        let product = &tiling.product;
+        let each = tiling.quads.depth();
+        let turns = count / part.unroll;
+        let per_turn = part.unroll * each;
         self.repeat("turn", turns, |w, turn| {
             if w.keeps_loops(product) {
                 w.line("core::hint::black_box(());");
@@ -300,7 +304,8 @@ impl Writer<'_> {
         offset: isize,
         read: &Read,
     ) {
-        let (dtype, zero) = (product.sum_dtype(), product.zero.unwrap_or(0));
+        let dtype = product.sum_dtype();
+        let zero = product.zero.unwrap_or(0);
         if read.is_quad {
             let word = match read.overhang {
                 0 => x.moved(offset).word(),

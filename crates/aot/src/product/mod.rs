@@ -115,7 +115,8 @@ impl Product {
             return None;
         }
         let join = |layout: &mut Layout| {
-            let (mut shape, rank) = (layout.shape.clone(), layout.rank());
+            let mut shape = layout.shape.clone();
+            let rank = layout.rank();
             shape[rank - 1] *= std::mem::replace(&mut shape[rank - 2], 1);
             *layout = layout.reshape(&shape)?;
             Some(())
@@ -129,21 +130,26 @@ impl Product {
     /// The same work with each element of the depth as a column of its own. With channels last, a
     /// row of the window is then one run of bytes, however few the channels are.
     fn with_depth_in_columns(&self) -> Option<Self> {
-        let (depth, slide) = (self.depth(), self.slides[1]);
-        let join = |operand: &mut Operand| {
+        let depth = self.depth();
+        let slide = self.slides[1];
+        let is_one_run = |operand: &Operand| {
             let (_, [deeper, _, next]) = last::<3>(operand);
+            deeper == 1 && next == depth as isize
+        };
+        if slide.dilation != 1 || !is_one_run(&self.x) || !is_one_run(&self.weight) {
+            return None;
+        }
+        let mut other = self.clone();
+        for operand in [&mut other.x, &mut other.weight] {
             let layout = &mut operand.spec.layout;
             let rank = layout.rank();
             layout.shape[rank - 3] = 1;
             layout.shape[rank - 1] *= depth;
             layout.strides[rank - 1] = 1;
-            (deeper == 1 && next == depth as isize).then_some(())
-        };
-        let mut other = self.clone();
-        join(&mut other.x)?;
-        join(&mut other.weight)?;
-        let (stride, padding) = (slide.stride * depth, slide.padding * depth);
+        }
+        let stride = slide.stride * depth;
+        let padding = slide.padding * depth;
         other.slides[1] = Slide { stride, padding, ..slide };
-        (slide.dilation == 1).then_some(other)
+        Some(other)
     }
 }

@@ -90,9 +90,12 @@ impl Tiling {
     }
 
     fn new(product: &Product, quads: Quads, [width, height]: [usize; 2], target: Target) -> Self {
-        let (axis, all) = (product.axes()[1], product.channels());
-        let (interior, whole) = (axis.interior(), all - all % height);
-        let (mut parts, mut start) = (Vec::new(), 0);
+        let axis = product.axes()[1];
+        let all = product.channels();
+        let interior = axis.interior();
+        let whole = all - all % height;
+        let mut parts = Vec::new();
+        let mut start = 0;
         while start < axis.windows {
             let tile = start..axis.windows.min(start + width);
             let is_inside = interior.contains(&start) && start + width <= interior.end;
@@ -101,7 +104,8 @@ impl Tiling {
             for channels in [0..whole, whole..all].into_iter().filter(|range| !range.is_empty()) {
                 let block =
                     |quads| Block::new(product, quads, tile.clone(), height.min(channels.len()));
-                let (block, leftover) = (block(quads), block(Quads::None));
+                let leftover = block(Quads::None);
+                let block = block(quads);
                 let pixels = pixels.clone();
                 let mut part = Part {
                     pixels,
@@ -135,8 +139,10 @@ impl Part {
         let rows = product.axes()[0];
         let outer: usize = product.x.spec.layout.shape[..product.outer_rank()].iter().product();
         let runs = outer * rows.windows * self.pixel_tiles() * self.channel_tiles();
-        let (steps, left) = (product.depth() / quads.depth(), product.depth() % quads.depth());
-        let (step, leftover) = (self.block.cost(product), self.leftover.cost(product));
+        let steps = product.depth() / quads.depth();
+        let left = product.depth() % quads.depth();
+        let step = self.block.cost(product);
+        let leftover = self.leftover.cost(product);
         let row = |unroll: usize| {
             let turns = step.repeated(unroll).looped(steps / unroll);
             let rest = step.repeated(steps % unroll) + leftover.repeated(left);
@@ -156,7 +162,9 @@ impl Part {
             for (unrolls_rows, window) in ways {
                 let cost = (around + window).longer(growth).total(runs, target.price);
                 if cost < self.cost {
-                    (self.cost, self.unroll, self.unrolls_rows) = (cost, unroll, unrolls_rows);
+                    self.cost = cost;
+                    self.unroll = unroll;
+                    self.unrolls_rows = unrolls_rows;
                 }
             }
         }

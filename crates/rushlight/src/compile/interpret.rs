@@ -98,14 +98,20 @@ pub(super) fn lower(
 fn definition(graph: &Graph, node: &Node) -> Result<Graph> {
     let op = node.op().expect("only kernels are declined");
     let device = Device(graph.device_of(node).0);
-    let (mut trace, results) = Trace::default().capture(|| {
+    graph_of(|| {
         let stand_in = |view: &View| trace::argument(view.spec.clone(), device);
         let inputs: Tensors = node.inputs.iter().map(stand_in).collect();
         let inputs: SmallVec<[&Tensor; 4]> = inputs.iter().collect();
         let outputs = node.outputs.iter().map(|view| view.spec.clone());
         Kernel::on(device, op.clone(), &inputs, outputs).run_by(ops::define)
-    })?;
+    })
+}
+
+/// Traces `body`, whose stand-ins are the graph's inputs.
+pub(crate) fn graph_of(body: impl FnOnce() -> Result<Tensors>) -> Result<Graph> {
+    let (mut trace, results) = Trace::default().capture(body)?;
     for result in &results {
+        result.check()?;
         let view = trace.view(result).ok_or_else(trace::escaped)?;
         trace.graph.results.push(view);
     }

@@ -34,7 +34,7 @@ pub use function::{Argument, ByValue, Function};
 #[cfg(any(feature = "aot", feature = "plan"))]
 pub(crate) use interpret::interpret;
 #[cfg(feature = "aot")]
-pub(crate) use interpret::run_node;
+pub(crate) use interpret::{graph_of, run_node};
 use plans::Plans;
 use watch::Watch;
 

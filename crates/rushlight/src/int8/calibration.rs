@@ -43,7 +43,8 @@ impl Calibration {
         for sample in samples {
             for (view, seen) in watched.iter().zip(results_of(&probe, sample)?) {
                 let end = |end: Result<Tensor>| end?.cast(DType::F64)?.item::<f64>();
-                let (low, high) = (end(seen.min())?, end(seen.max())?);
+                let low = end(seen.min())?;
+                let high = end(seen.max())?;
                 ranges[view.value] = match ranges[view.value] {
                     Some([least, greatest]) if low.is_finite() && high.is_finite() => {
                         Some([low.min(least), high.max(greatest)])

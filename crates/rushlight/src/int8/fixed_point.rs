@@ -20,14 +20,15 @@ const BIAS_ERROR_IN_STEPS: f64 = 1.0 / 16.0;
 /// The same for a float result, as a share of its reach: half a unit of the shortest int8 sum.
 const BIAS_ERROR_IN_FLOATS: f64 = 0.5 / (127.0 * 128.0);
 
-/// A map that gathers its operands as it is written.
+/// A map that gathers its operands as it is written, since only the value of each constant tells
+/// whether it needs one.
 #[derive(Default)]
-struct Formula {
+struct MapBuilder {
     builder: Builder,
     operands: RefCell<Vec<Tensor>>,
 }
 
-impl Formula {
+impl MapBuilder {
     fn operand(&self, tensor: &Tensor) -> Expr<'_> {
         self.operands.borrow_mut().push(tensor.clone());
         self.builder.input(tensor.dtype())
@@ -48,9 +49,13 @@ impl Formula {
     }
 
     fn run(&self, result: Expr, dtype: DType) -> Result<Tensor> {
+        let program = self.builder.finish([result]);
         let operands = self.operands.take();
+        if program.passes_on(0) == Some(0) && operands[0].dtype() == dtype {
+            return Ok(operands[0].clone());
+        }
         let operands: Vec<&Tensor> = operands.iter().collect();
-        Ok(Tensor::apply(self.builder.finish([result]), &operands, &[dtype])?.swap_remove(0))
+        Ok(Tensor::apply(program, &operands, &[dtype])?.swap_remove(0))
     }
 }
 
@@ -64,16 +69,17 @@ impl Linear {
         if !reach.iter().all(|end| end.abs() < MOST_REACH) {
             return Ok(None);
         }
-        let formula = Formula::default();
+        let map = MapBuilder::default();
         let bias = self.bias(BIAS_ERROR_IN_STEPS)?;
         let mut total: Option<Expr> = None;
         for term in &self.terms {
-            let mut integers = formula.operand(&term.integers);
+            let mut integers = map.operand(&term.integers);
             if let (None, Some(bias)) = (total, &bias) {
-                integers = formula.plus(integers, bias, DType::I32)?;
+                integers = map.plus(integers, bias, DType::I32)?;
             }
             // A multiplier has 31 bits, so a factor of a half or more hands some to the integers.
-            let (mut multiplier, mut handed) = (&term.factor * ONE, 1i64);
+            let mut multiplier = &term.factor * ONE;
+            let mut handed = 1i64;
             while magnitude(&multiplier)? >= f64::from(i32::MAX) {
                 multiplier /= 2;
                 handed *= 2;
@@ -81,15 +87,15 @@ impl Linear {
             if handed > 1 {
                 integers = integers * handed;
             }
-            let product = integers * formula.constant(&multiplier, DType::I32)?;
+            let product = integers * map.constant(&multiplier, DType::I32)?;
             total = Some(total.map_or(product, |total| total + product));
         }
         let mut total = total.expect("a term");
         if bias.is_none() {
-            total = formula.plus(total, &(&self.offset * ONE), DType::I64)?;
+            total = map.plus(total, &(&self.offset * ONE), DType::I64)?;
         }
         let half = 1i64 << (FRACTION_BITS - 1);
-        let integers = formula.run((total + half) >> FRACTION_BITS, DType::I32)?;
+        let integers = map.run((total + half) >> FRACTION_BITS, DType::I32)?;
         // Rounding the multipliers may add a step.
         let bounds = [libm::floor(reach[0]) - 1.0, libm::ceil(reach[1]) + 1.0];
         Ok(Some(Self::new(integers, bounds)?.clamped(self.clamp.map(libm::rint))))
@@ -106,26 +112,18 @@ impl Linear {
 
     /// The values, which are whole and fit the integer `dtype`.
     pub fn whole_as(&self, dtype: DType) -> Result<Tensor> {
-        let formula = Formula::default();
+        let map = MapBuilder::default();
         let mut total: Option<Expr> = None;
         for term in &self.terms {
-            let mut product = formula.operand(&term.integers);
+            let mut product = map.operand(&term.integers);
             if magnitude(&(&term.factor - 1))? >= 0.5 {
-                product = product * formula.constant(&term.factor, DType::I64)?;
+                product = product * map.constant(&term.factor, DType::I64)?;
             }
             total = Some(total.map_or(product, |total| total + product));
         }
-        let total = formula.plus(total.expect("a term"), &self.offset, DType::I64)?;
-        let [low, high] = self.clamp.map(libm::round);
-        let total = clamp(total, [low, high], self.reach()?.map(libm::round));
-
-        let first = &self.terms[0].integers;
-        let program = formula.builder.finish([total]);
-        if program.passes_on(0) == Some(0) && first.dtype() == dtype {
-            return Ok(first.clone());
-        }
-        let operands = formula.operands.take();
-        Ok(Tensor::apply(program, &Vec::from_iter(&operands), &[dtype])?.swap_remove(0))
+        let total = map.plus(total.expect("a term"), &self.offset, DType::I64)?;
+        let clamped = clamp(total, self.clamp.map(libm::round), self.reach()?.map(libm::round));
+        map.run(clamped, dtype)
     }
 
     /// The values as a float `dtype`. Its arithmetic is one conversion and one multiplication, which
@@ -145,11 +143,12 @@ impl Linear {
                 (steps.scaled(step), bias)
             }
         };
-        let (formula, term) = (Formula::default(), &linear.terms[0]);
-        let integers = formula.plus(formula.operand(&term.integers), &bias, DType::I32)?;
+        let map = MapBuilder::default();
+        let term = &linear.terms[0];
+        let integers = map.plus(map.operand(&term.integers), &bias, DType::I32)?;
         let floats =
-            integers.cast(dtype.widened()) * formula.constant(&term.factor, dtype.widened())?;
-        formula.run(clamp(floats, self.clamp, reach), dtype)
+            integers.cast(dtype.widened()) * map.constant(&term.factor, dtype.widened())?;
+        map.run(clamp(floats, self.clamp, reach), dtype)
     }
 
     /// As [`rounded`](Self::rounded), for a value that is within reach, with one term of factor 1.

@@ -217,7 +217,8 @@ fn computed_step(
     args: &[&Form],
 ) -> Result<Option<Form>> {
     let is_constant = args.iter().all(|arg| matches!(arg, Form::Constant(_)));
-    let (mut bytes, mut operands) = (None, Vec::new());
+    let mut bytes = None;
+    let mut operands = Vec::new();
     for (arg, register) in args.iter().zip(instruction.args()) {
         let operand = match (arg, Table::of(arg)?) {
             (Form::Constant(constant), _) if is_constant || constant.rank() == 0 => {

@@ -5,14 +5,15 @@ use alloc::vec::Vec;
 use rushlight_graph::{Graph, Node, Source};
 use rushlight_kernel::{Named, Op};
 
-use crate::compile::{Capture, Flat, interpret};
+use crate::compile::aot::folded;
+use crate::compile::{Capture, graph_of, interpret};
 use crate::error::ensure;
-use crate::trace::{self, Origin, Trace};
+use crate::trace::{self, Origin};
 use crate::{Device, Result, Tensor};
 
 /// The graph of a function with its variables as constants, and all that depends only on those
-/// computed already. It was traced on the tensors of `example`, which are packed.
-pub(super) fn frozen(capture: &Capture, example: &Flat) -> Result<Graph> {
+/// computed already. Its only inputs are the function's arguments.
+pub(super) fn frozen(capture: &Capture) -> Result<Graph> {
     ensure!(
         !capture.predicts_in_training(),
         Compile,
@@ -29,14 +30,12 @@ pub(super) fn frozen(capture: &Capture, example: &Flat) -> Result<Graph> {
         Device,
         "the model and its inputs must be on the CPU"
     );
-    traced(&example.tensors, |arguments| {
-        let input = |origin: &Origin| match origin {
-            Origin::Argument(number) => Some(arguments[*number].clone()),
-            Origin::Variable(variable) => Some(variable.stored().storage().detach()),
-            Origin::Saved(_) => None,
-        };
-        Ok(interpret(graph, capture.origins.iter().map(input).collect())?.results)
-    })
+    let mut graph = folded(capture, |_| true)?;
+    // The arguments come first.
+    let is_argument = |origin: &&Origin| matches!(origin, Origin::Argument(_));
+    graph.inputs.truncate(capture.origins.iter().take_while(is_argument).count());
+    graph.prune();
+    Ok(graph)
 }
 
 /// The graph of `function`, for inputs like the `examples`.
@@ -44,17 +43,10 @@ pub(super) fn traced(
     examples: &[Tensor],
     function: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
 ) -> Result<Graph> {
-    let (mut trace, results) = Trace::default().capture(|| {
-        let stand_in = |x: &Tensor| trace::argument(trace::canonical(x.spec()), x.device());
-        function(examples.iter().map(stand_in).collect())
-    })?;
-    for result in &results {
-        result.check()?;
-        let view = trace.view(result).ok_or_else(trace::escaped)?;
-        trace.graph.results.push(view);
-    }
-    trace.graph.prune();
-    Ok(trace.graph)
+    let stand_in = |x: &Tensor| trace::argument(trace::canonical(x.spec()), x.device());
+    let mut graph = graph_of(|| Ok(function(examples.iter().map(stand_in).collect())?.into()))?;
+    graph.prune();
+    Ok(graph)
 }
 
 pub(super) fn results_of(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -25,7 +25,8 @@ pub(super) struct Bytes {
 impl Grid {
     /// The finest grid over a range. Zero is always on it, since padding must be exact.
     pub fn over([low, high]: [f64; 2]) -> Self {
-        let (low, high) = (low.min(0.0), high.max(0.0));
+        let low = low.min(0.0);
+        let high = high.max(0.0);
         let scale = (high - low) / STEPS;
         // What was zero in every sample may have any grid.
         if scale < f64::from(f32::MIN_POSITIVE) {

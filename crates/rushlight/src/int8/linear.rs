@@ -122,7 +122,8 @@ impl Linear {
 
     /// The least and the greatest that it can be, before it is clamped.
     pub fn reach(&self) -> Result<[f64; 2]> {
-        let (mut low, mut high) = (self.offset.clone(), self.offset.clone());
+        let mut low = self.offset.clone();
+        let mut high = self.offset.clone();
         for term in &self.terms {
             let [a, b] = term.bounds.map(|bound| &term.factor * bound);
             low = low.try_add(a.minimum(&b)?)?;

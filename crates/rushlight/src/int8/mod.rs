@@ -73,7 +73,7 @@ pub fn to_fixed_point<Signature, F: Function<Signature>>(
             if !capture.graph.nodes.iter().any(graphs::is_integer_product) {
                 return Ok(None);
             }
-            let float = graphs::frozen(&capture, &example)?;
+            let float = graphs::frozen(&capture)?;
             let integer = graphs::traced(&example.tensors, |inputs| {
                 let mut rewriter = Rewriter::run(&float, None, inputs)?;
                 float.results.iter().map(|view| rewriter.tensor(view)).collect()
@@ -99,17 +99,19 @@ fn quantize_flat(
     let Some(first) = samples.first() else { bail!(Argument, "there must be at least one sample") };
     let example = packed(first)?;
     let samples = checked(samples)?;
-    let float = graphs::frozen(&Capture::trace(&example, function)?, &example)?;
+    let float = graphs::frozen(&Capture::trace(&example, function)?)?;
     let calibration = Calibration::new(&float, &samples)?;
 
     // To measure each layer, both graphs also give the result of each product.
     let mut probed = float.clone();
-    let (mut products, mut left_in_floats) = (Vec::new(), Vec::new());
+    let mut products = Vec::new();
+    let mut left_in_floats = Vec::new();
     let mut integer = graphs::traced(&example.tensors, |inputs| {
         let mut rewriter = Rewriter::run(&float, Some(&calibration), inputs)?;
         probed.results.extend(rewriter.products.iter().map(|node| node.outputs[0].clone()));
         let results = probed.results.iter().map(|view| rewriter.tensor(view)).collect();
-        (products, left_in_floats) = (rewriter.products, rewriter.left_in_floats);
+        products = rewriter.products;
+        left_in_floats = rewriter.left_in_floats;
         results
     })?;
     ensure!(

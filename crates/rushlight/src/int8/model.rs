@@ -53,7 +53,8 @@ impl Model {
 
 /// The number of calls whose arguments are joined in `inputs`.
 fn calls(specs: &[Spec], inputs: &[Tensor]) -> Result<usize> {
-    let (wanted, given) = (specs.len(), inputs.len());
+    let wanted = specs.len();
+    let given = inputs.len();
     ensure!(wanted == given, Argument, "the model takes {wanted} input(s), not {given}");
     let first = specs.first().zip(inputs.first());
     let calls =
@@ -61,7 +62,8 @@ fn calls(specs: &[Spec], inputs: &[Tensor]) -> Result<usize> {
     let calls = calls.unwrap_or(1);
     for (spec, input) in specs.iter().zip(inputs) {
         input.check()?;
-        let (dtype, shape) = (spec.dtype, &spec.layout.shape);
+        let dtype = spec.dtype;
+        let shape = &spec.layout.shape;
         ensure!(input.dtype() == dtype, DType, "the model takes {dtype}, not {}", input.dtype());
         let mut joined = shape.clone();
         match joined.first_mut() {

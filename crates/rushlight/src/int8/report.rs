@@ -119,7 +119,8 @@ pub(super) fn errors(float: &Graph, integer: &Graph, samples: &[Vec<Tensor>]) ->
     for sample in samples {
         let results = results_of(float, sample)?.into_iter().zip(results_of(integer, sample)?);
         for ([difference, signal], (wanted, found)) in totals.iter_mut().zip(results) {
-            let (wanted, found) = (wanted.cast(DType::F64)?, found.cast(DType::F64)?);
+            let wanted = wanted.cast(DType::F64)?;
+            let found = found.cast(DType::F64)?;
             *difference += squares(found.try_sub(&wanted)?)?;
             *signal += squares(wanted)?;
         }

@@ -23,7 +23,8 @@ const CHANNEL: usize = 1;
 impl<'a> Rewriter<'a> {
     /// A matmul or a convolution by a constant weight, which gets a scale for each channel.
     pub(super) fn product(&mut self, node: &'a Node) -> Result<Option<Form>> {
-        let (input, output) = (&node.inputs[0], &node.outputs[0].spec);
+        let input = &node.inputs[0];
+        let output = &node.outputs[0].spec;
         let has_weights = node.inputs[1..].iter().all(|view| is_constant(self.graph, view.value));
         let mean = self.calibration.and_then(|calibration| calibration.means[input.value].as_ref());
         let (op, channel) = match node.op() {
@@ -76,7 +77,8 @@ impl<'a> Rewriter<'a> {
     }
 
     pub(super) fn reduce(&mut self, reduction: Reduction, node: &Node) -> Result<Option<Form>> {
-        let (input, output) = (&node.inputs[0], &node.outputs[0].spec);
+        let input = &node.inputs[0];
+        let output = &node.outputs[0].spec;
         let count = (input.spec.layout.numel() / output.layout.numel()) as f64;
         let dtype = match reduction {
             Reduction::Sum if count * STEPS <= f64::from(i32::MAX) => DType::I32,
@@ -104,7 +106,8 @@ impl<'a> Rewriter<'a> {
     /// Among other things, upsampling to the nearest pixel.
     pub(super) fn gather(&mut self, node: &Node) -> Result<Option<Form>> {
         let Some(x) = self.bytes_if_integer(&node.inputs[0])? else { return Ok(None) };
-        let (op, index) = (node.op().expect("a kernel").clone(), self.tensor(&node.inputs[1])?);
+        let op = node.op().expect("a kernel").clone();
+        let index = self.tensor(&node.inputs[1])?;
         let tensor = run(op, &[&x.tensor, &index], &node.outputs[0].spec, DType::U8)?;
         Ok(Some(Form::Linear(Linear::of_bytes(Bytes { tensor, ..x })?)))
     }
@@ -117,7 +120,8 @@ impl<'a> Rewriter<'a> {
             return Ok(None);
         }
         let Some(grid) = self.common_grid(node)? else { return Ok(None) };
-        let (mut write, mut pieces) = (write.clone(), Vec::new());
+        let mut write = write.clone();
+        let mut pieces = Vec::new();
         if write.background == Background::Zeros && grid.zero != 0 {
             write.background = Background::Input;
             let device = crate::Device::cpu();
@@ -137,7 +141,9 @@ impl<'a> Rewriter<'a> {
 
     /// A grid that covers every input of `node`. Where they all have the same, it is that one.
     fn common_grid(&mut self, node: &Node) -> Result<Option<Grid>> {
-        let (mut grids, mut low, mut high) = (Vec::new(), 0f64, 0f64);
+        let mut grids = Vec::new();
+        let mut low = 0f64;
+        let mut high = 0f64;
         for view in &node.inputs {
             let [least, greatest] = if is_constant(self.graph, view.value) {
                 let constant = self.tensor(view)?.cast(DType::F64)?;
@@ -150,7 +156,8 @@ impl<'a> Rewriter<'a> {
             if !(greatest - least).is_finite() {
                 return Ok(None);
             }
-            (low, high) = (low.min(least), high.max(greatest));
+            low = low.min(least);
+            high = high.max(greatest);
         }
         if grids.iter().all(|grid| *grid == grids[0]) && grids[0].range() == [low, high] {
             return Ok(Some(grids[0]));

@@ -3,32 +3,22 @@
 
 use alloc::collections::BTreeMap;
 use alloc::string::{String, ToString};
-use alloc::sync::Arc;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
-use rushlight_aot::{ALIGNMENT, Function, Module, Operand, Place, Step, arena, takes};
+use rushlight_aot::{ALIGNMENT, Function, KernelCall, Module, Operand, Place, arena, takes};
 use rushlight_graph::{self as graph, Addresses, Graph, Memory, Node, Source, View};
 use rushlight_kernel::program::Opcode;
 use rushlight_kernel::{Buffer, Map, Named, Op, Spec};
 
 use super::channels::put_channels_last;
-use super::fold::fold_constants;
-use crate::compile::capture::{Capture, VariableUse};
+use super::fold::{contents, folded};
+use crate::compile::capture::Capture;
 use crate::compile::interpret::lower;
 use crate::context;
 use crate::error::{bail, ensure};
 use crate::trace::Origin;
 use crate::{DType, Error, Result};
-
-/// The buffer that a variable now holds.
-fn contents(capture: &Capture, used: &VariableUse) -> Result<Arc<Buffer>> {
-    let (variable, now) = (&used.variable, used.variable.stored());
-    match now.storage().buffer() {
-        Some(buffer) if capture.fits(used, &now) => Ok(buffer.clone()),
-        _ => bail!(Compile, "{variable:?} has been moved or loaded since it was traced"),
-    }
-}
 
 /// Backends take indices as i64, but source can read any integers. So a gather whose indices were
 /// only widened reads them as they were: for a table over bytes, in an eighth of the memory.
@@ -79,7 +69,8 @@ pub(super) fn module(name: String, captures: &[(String, Capture)]) -> Result<Mod
     // Those that start as zeros, such as an optimiser's moments, go last and take no flash.
     written.sort_by_key(|(_, bytes)| bytes.iter().all(|&byte| byte == 0));
     let size = written.iter().map(|(_, bytes)| bytes.len().next_multiple_of(ALIGNMENT)).sum();
-    let (mut image, mut variables) = (crate::host::with_capacity(size)?, BTreeMap::new());
+    let mut image = crate::host::with_capacity(size)?;
+    let mut variables = BTreeMap::new();
     for (id, bytes) in written {
         variables.insert(id, Place::Arena(image.len()));
         image.extend(bytes);
@@ -100,14 +91,7 @@ pub(super) fn module(name: String, captures: &[(String, Capture)]) -> Result<Mod
 impl Lowering {
     /// The graph in the kernels that the source takes, with its constants folded.
     fn optimized(&self, capture: &Capture) -> Result<Graph> {
-        let mut graph = capture.graph.clone();
-        for used in &capture.variables {
-            let buffer = contents(capture, used)?;
-            if !self.variables.contains_key(&used.variable.id()) {
-                graph.values[graph.inputs[used.input]].source = Source::Constant(buffer);
-            }
-        }
-        fold_constants(&mut graph)?;
+        let mut graph = folded(capture, |variable| !self.variables.contains_key(&variable.id()))?;
         lower(&mut graph, &|_, node| node.op().is_some_and(takes))?;
         read_narrow_indices(&mut graph);
         graph.optimize_for_source();
@@ -125,11 +109,13 @@ impl Lowering {
 
     /// The place of each block.
     fn places(&mut self, capture: &Capture, graph: &Graph, memory: &Memory) -> Result<Vec<Place>> {
-        let (mut given, mut scratch) = (Vec::new(), Vec::new());
+        let mut given = Vec::new();
+        let mut scratch = Vec::new();
         for (number, block) in memory.blocks.iter().enumerate() {
             // A result that fills its block in row-major order is computed in the caller's array.
             let fills = |view: &View| {
-                let (layout, own) = (&view.spec.layout, &graph.values[view.value].spec);
+                let layout = &view.spec.layout;
+                let own = &graph.values[view.value].spec;
                 memory.block(view) == number
                     && (layout.is_contiguous() && layout.offset == 0)
                     && (view.spec.dtype, view.spec.bytes()) == (own.dtype, block.bytes)
@@ -159,7 +145,8 @@ impl Lowering {
         let places = self.places(capture, &graph, &memory)?;
 
         let operand = |view: &View| {
-            let (place, dtype) = (places[memory.block(view)], view.spec.dtype);
+            let place = places[memory.block(view)];
+            let dtype = view.spec.dtype;
             let typed = matches!(place, Place::Argument(_) | Place::Result(_));
             let own = graph.values[view.value].spec.dtype;
             ensure!(!typed || dtype == own, Unsupported, "cannot export {own} seen as {dtype}");
@@ -171,26 +158,26 @@ impl Lowering {
         }
         let mut results = Vec::new();
         for (number, view) in graph.results.iter().enumerate() {
-            let (from, place) = (operand(view)?, Place::Result(number));
+            let from = operand(view)?;
+            let place = Place::Result(number);
             let spec = Spec::contiguous(view.spec.dtype, &view.spec.layout.shape);
             if from.place != place && spec.layout.numel() > 0 {
                 let op = Op::Map(Map::identity(spec.dtype));
-                let (inputs, outputs) = (vec![from], vec![Operand { place, spec: spec.clone() }]);
-                steps.push(Step { op, inputs, outputs, origin: format!("result {number}") });
+                let inputs = vec![from];
+                let outputs = vec![Operand { place, spec: spec.clone() }];
+                steps.push(KernelCall { op, inputs, outputs, origin: format!("result {number}") });
             }
             results.push(spec);
         }
-        let origins = capture.origins.iter().enumerate();
-        let arguments = origins.filter(|(_, origin)| matches!(origin, Origin::Argument(_)));
-        let arguments = arguments.map(|(input, _)| capture.input(input));
-        let arguments =
-            arguments.map(|value| supported(value.spec.dtype).map(|()| value.spec.clone()));
-        Ok(Function {
-            name: name.into(),
-            arguments: arguments.collect::<Result<_>>()?,
-            results,
-            steps,
-        })
+        let mut arguments = Vec::new();
+        for (input, origin) in capture.origins.iter().enumerate() {
+            if let Origin::Argument(_) = origin {
+                let spec = &capture.input(input).spec;
+                supported(spec.dtype)?;
+                arguments.push(spec.clone());
+            }
+        }
+        Ok(Function { name: name.into(), arguments, results, steps })
     }
 
     fn input(&self, capture: &Capture, input: usize) -> Place {
@@ -200,14 +187,15 @@ impl Lowering {
 
     fn constant(&mut self, bytes: Vec<u8>) -> Place {
         let constants = &mut self.module.constants;
-        Place::Constant(constants.iter().position(|other| *other == bytes).unwrap_or_else(|| {
-            constants.push(bytes);
-            constants.len() - 1
-        }))
+        if let Some(same) = constants.iter().position(|other| *other == bytes) {
+            return Place::Constant(same);
+        }
+        constants.push(bytes);
+        Place::Constant(constants.len() - 1)
     }
 }
 
-fn step(node: &Node, operand: &dyn Fn(&View) -> Result<Operand>) -> Result<Step> {
+fn step(node: &Node, operand: &dyn Fn(&View) -> Result<Operand>) -> Result<KernelCall> {
     let Some(op) = node.op() else {
         bail!(Unsupported, "cannot export {}, which runs code on the host", node.name());
     };
@@ -216,7 +204,7 @@ fn step(node: &Node, operand: &dyn Fn(&View) -> Result<Operand>) -> Result<Step>
             supported(dtype)?;
         }
     }
-    Ok(Step {
+    Ok(KernelCall {
         op: op.clone(),
         inputs: node.inputs.iter().map(operand).collect::<Result<_>>()?,
         outputs: node.outputs.iter().map(operand).collect::<Result<_>>()?,

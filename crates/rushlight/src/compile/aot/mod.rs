@@ -28,6 +28,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
 
+pub(crate) use fold::folded;
 use rushlight_aot::{Module, is_name};
 
 use super::capture::Capture;
