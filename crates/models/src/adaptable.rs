@@ -115,7 +115,9 @@ pub(crate) fn tied(
 /// Gives each of those layers a copy of its weight.
 pub(crate) fn untie(model: &mut dyn Adaptable, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
     let paths = tied(model, is_chosen)?;
-    paths.iter().try_for_each(|path| model.will_untie(path))?;
+    for path in paths.iter() {
+        model.will_untie(path)?;
+    }
     for (path, mut site) in sites(model)? {
         if paths.contains(&path) {
             *site.weight() = site.weight().deep_clone()?;

@@ -60,11 +60,14 @@ pub(crate) const MODEL: Class = Class {
 ///
 /// Its methods note each key as read, here and in clones. Going through the map itself does not.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Config(pub Map<String, Value>, Arc<Mutex<BTreeSet<String>>>);
+pub(crate) struct Config {
+    pub map: Map<String, Value>,
+    keys_read: Arc<Mutex<BTreeSet<String>>>,
+}
 
 impl From<Map<String, Value>> for Config {
     fn from(map: Map<String, Value>) -> Self {
-        Self(map, Arc::default())
+        Self { map, keys_read: Arc::default() }
     }
 }
 
@@ -74,7 +77,7 @@ impl Config {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        io::write_atomically(path, |out| Ok(writeln!(out, "{:#}", Value::from(self.0.clone()))?))
+        io::write_atomically(path, |out| Ok(writeln!(out, "{:#}", Value::from(self.map.clone()))?))
     }
 
     /// Runs `read` on the settings as `classes` see them: only their keys, under their own names,
@@ -92,20 +95,20 @@ impl Config {
         let harmless: Vec<&str> =
             classes.iter().flat_map(|class| class.harmless).copied().collect();
         let mut seen = Self::from(defaults.clone());
-        for (key, value) in &self.0 {
+        for (key, value) in &self.map {
             if defaults.contains_key(key) || harmless.contains(&key.as_str()) {
                 seen.set(key, value.clone());
             }
         }
         for (alias, key) in classes.iter().flat_map(|class| class.aliases) {
-            if let Some(value) = self.0.get(*alias) {
+            if let Some(value) = self.map.get(*alias) {
                 seen.set(key, value.clone());
             }
         }
 
         let result = read(&seen)?;
         for (key, default) in &defaults {
-            let value = &seen.0[key];
+            let value = &seen.map[key];
             let is_settled = seen.keys_read().contains(key) || harmless.contains(&key.as_str());
             ensure!(
                 is_settled || means_the_same(value, default),
@@ -117,13 +120,13 @@ impl Config {
     }
 
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
-        self.0.insert(key.into(), value.into());
+        self.map.insert(key.into(), value.into());
     }
 
     /// The value as it is written, unless it is absent or `null`.
     pub fn value(&self, key: &str) -> Option<&Value> {
         self.keys_read().insert(key.into());
-        self.0.get(key).filter(|value| !value.is_null())
+        self.map.get(key).filter(|value| !value.is_null())
     }
 
     pub fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
@@ -146,6 +149,15 @@ impl Config {
 
     pub fn text_or(&self, key: &str, default: &str) -> Result<String> {
         self.or(key, default.into())
+    }
+
+    /// A list, which may be written as its only item, and is empty if it is absent.
+    pub fn one_or_many<T: DeserializeOwned>(&self, key: &str) -> Result<Vec<T>> {
+        match self.value(key) {
+            None => Ok(Vec::new()),
+            Some(Value::Array(_)) => self.get(key),
+            Some(_) => Ok(vec![self.get(key)?]),
+        }
     }
 
     /// A nested object, which is empty if it is absent. Its keys have a class of their own.
@@ -180,7 +192,7 @@ impl Config {
     }
 
     fn keys_read(&self) -> MutexGuard<'_, BTreeSet<String>> {
-        self.1.lock().unwrap_or_else(PoisonError::into_inner)
+        self.keys_read.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -71,8 +71,8 @@ impl Labels {
         let by_name = numbered().map(|(id, name)| (name.to_owned(), Value::from(id)));
         config.set("id2label", Map::from_iter(by_id));
         config.set("label2id", Map::from_iter(by_name));
-        config.0.remove("num_labels");
-        config.0.remove("problem_type");
+        config.map.remove("num_labels");
+        config.map.remove("problem_type");
     }
 
     /// The loss that `transformers` chooses for `[batch, classes]` logits.
@@ -112,7 +112,7 @@ impl Labels {
     }
 }
 
-/// Logits in at least f32, as a loss needs.
-pub(crate) fn widened(logits: &Tensor) -> Result<Tensor> {
-    if logits.dtype() == DType::F64 { Ok(logits.clone()) } else { logits.to(DType::F32) }
+/// In at least f32, as a loss or a long sum needs.
+pub(crate) fn widened(x: &Tensor) -> Result<Tensor> {
+    if x.dtype() == DType::F64 { Ok(x.clone()) } else { x.to(DType::F32) }
 }

@@ -5,7 +5,8 @@
 //! use rushlight_models::{LanguageModel, Pretrained, Tokenizer};
 //!
 //! let files = Pretrained::open("openai-community/gpt2")?;
-//! let (model, tokenizer) = (LanguageModel::load(&files)?, Tokenizer::load(&files)?);
+//! let model = LanguageModel::load(&files)?;
+//! let tokenizer = Tokenizer::load(&files)?;
 //! let options = model.generate_options().max_tokens(20);
 //! let completions = model.generate(&[tokenizer.encode("Once upon a time")?], &options)?;
 //! println!("{}", tokenizer.decode(completions[0].content())?);
@@ -22,7 +23,6 @@ mod adaptable;
 mod bert;
 mod clip;
 mod config;
-mod encoder;
 mod error;
 mod generate;
 mod image;
@@ -37,6 +37,8 @@ mod seq2seq;
 mod speech;
 #[cfg(feature = "tokenizer")]
 mod text;
+mod tokens;
+mod transformer;
 mod vit;
 mod weights;
 

@@ -5,8 +5,9 @@ use rushlight::prelude::*;
 
 use crate::adaptable::Site;
 use crate::config::Config;
-use crate::encoder::{self, BlockDesign, Named, named};
-use crate::error::{about, ensure};
+use crate::error::ensure;
+use crate::tokens;
+use crate::transformer::{self, BlockDesign, Named, named};
 
 #[derive(Clone, Debug)]
 pub(super) struct EmbeddingDesign {
@@ -69,11 +70,7 @@ pub(super) struct Embeddings {
 impl Embeddings {
     pub fn new(design: &EmbeddingDesign, block: &BlockDesign) -> Result<Self> {
         let width = block.width;
-        let words = match design.padding {
-            Some(padding) => Embedding::with_padding(design.vocabulary, width, padding)
-                .map_err(about("`pad_token_id`"))?,
-            None => Embedding::new(design.vocabulary, width)?,
-        };
+        let words = tokens::padded_embedding(design.vocabulary, width, design.padding)?;
         let position_embeddings = match design.positions {
             Positions::None => None,
             Positions::FromZero => Some(Embedding::new(design.context, width)?),
@@ -104,7 +101,7 @@ impl Embeddings {
                     let is_token = ids.ne(padding as i64)?;
                     is_token.where_(is_token.cumsum(1)?, 0)?.try_add(padding as i64)?
                 }
-                None => encoder::positions(ids)?,
+                None => transformer::positions(ids)?,
             };
             sum = sum.try_add(table.forward(&positions)?)?;
         }

@@ -6,7 +6,7 @@ use rushlight::prelude::*;
 use super::Bert;
 use crate::activation::Activation;
 use crate::adaptable::Site;
-use crate::encoder::{Named, named};
+use crate::transformer::{Named, named};
 
 /// What a [`BertForTask`](crate::BertForTask) gives logits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

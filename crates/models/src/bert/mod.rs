@@ -22,13 +22,13 @@ pub use task::BertForTask;
 
 use crate::adaptable::{Adaptable, Base, Layers, Site};
 use crate::config::{Class, Config, MODEL};
-use crate::encoder::{self, BlockDesign, Encoder, Named, named};
-use crate::error::{about, bail, ensure, unsupported_architecture};
+use crate::error::{bail, unsupported_architecture};
 use crate::output::Recorder;
+use crate::transformer::{BlockDesign, Named, Pass, Stack, hiding_padding, named};
 use crate::weights::{self, Weights};
-use crate::{Output, Pretrained};
+use crate::{Output, Pretrained, tokens};
 
-const ARCHITECTURES: [&Architecture; 6] = [
+const ARCHITECTURES: &[&Architecture] = &[
     &original::BERT,
     &distilbert::DISTILBERT,
     &roberta::ROBERTA,
@@ -46,7 +46,7 @@ const TRUNK: [&str; 5] = ["embeddings.", "encoder.", "transformer.", "layers.", 
 pub struct Bert {
     embeddings: Embeddings,
     #[module(flatten)]
-    encoder: Named<Encoder>,
+    encoder: Named<Stack>,
     #[module(rename = "encoder.relative_attention_bias")]
     relative_bias: Option<RelativeBias>,
     final_norm: Option<LayerNorm>,
@@ -121,21 +121,17 @@ impl Bert {
     /// As [`load`](Self::load), in any float `dtype`.
     pub fn load_as(files: &Pretrained, dtype: DType) -> Result<Self> {
         let config = files.config()?;
-        let build = || Self::new(config, Some(files.to_string()));
-        let mut model = nn::uninitialized(build).map_err(about(files))?;
-        let mut weights = Weights::new(&files.weights()?, |name| model.own_name(name));
-        if !weights.contains("pooler.dense.weight") {
-            model.pooler = None;
-        }
-        let is_pooler = |name: &str| model.pooler.is_some() && name.starts_with("pooler.");
-        weights.leave_out(files, |name| !is_trunk(name) && !is_pooler(name));
-        weights.load_into(&model, dtype).map_err(about(files))?;
-        model.eval().map(|()| model)
+        let arrange = |model: &mut Self| {
+            let mut weights = Weights::new(&files.weights()?, |name| model.own_name(name));
+            weights.keep_encoder(files, &mut model.pooler, is_trunk);
+            Ok(weights)
+        };
+        weights::load_model(files, dtype, |name| Self::new(config, name), arrange)
     }
 
     fn new(config: Config, name: Option<String>) -> Result<Self> {
         let model_type = config.text_or("model_type", "bert")?;
-        let known = ARCHITECTURES.into_iter().find(|known| known.model_type == model_type);
+        let known = ARCHITECTURES.iter().find(|known| known.model_type == model_type);
         let architecture =
             known.ok_or_else(|| unsupported_architecture(&model_type, "a text encoder"))?;
         let keys = [&[&MODEL, &FAMILY], architecture.keys].concat();
@@ -155,7 +151,7 @@ impl Bert {
         let relative_bias = design.relative_buckets.map(|rows| RelativeBias::new(rows, block));
         Ok(Self {
             embeddings: Embeddings::new(&design.embeddings, block)?,
-            encoder: named(design.blocks_name, Encoder::new(&design.blocks)?),
+            encoder: named(design.blocks_name, Stack::new(&design.blocks)?),
             relative_bias: relative_bias.transpose()?,
             final_norm: design.has_final_norm.then(|| block.layer_norm()).transpose()?,
             pooler: design.has_pooler.then(|| Linear::new(block.width, block.width)).transpose()?,
@@ -179,8 +175,7 @@ impl Bert {
     /// Writes the configuration and the weights into `folder`, for [`load`](Self::load) and for
     /// `transformers`.
     pub fn save_pretrained(&self, folder: impl AsRef<Path>) -> Result<()> {
-        let config = self.config_as("Model");
-        weights::save_pretrained(folder.as_ref(), self, &config, |name, value| Ok((name, value)))
+        weights::save_pretrained(folder.as_ref(), self, &self.config_as("Model"))
     }
 
     /// The configuration of the class whose name has this ending.
@@ -236,17 +231,13 @@ impl Bert {
         token_type_ids: Option<&Tensor>,
         recorder: &mut Recorder,
     ) -> Result<Tensor> {
-        let &[_, len] = ids.shape() else {
-            bail!(Shape, "expected ids of [batch, positions], not {:?}", ids.shape())
-        };
-        let context = self.context();
-        ensure!(len <= context, Argument, "{len} tokens are past the model's context of {context}");
-        let mut masks = encoder::hiding_padding(attention_mask)?;
+        let len = tokens::length(ids, self.context())?;
+        let mut masks = hiding_padding(attention_mask)?;
         if let Some(relative) = &self.relative_bias {
             masks = masks.attn_mask(&relative.for_length(len)?);
         }
         let embedded = self.embeddings.forward(ids, token_type_ids)?;
-        let last = self.encoder.forward(embedded, &masks, recorder)?;
+        let last = self.encoder.forward(embedded, &mut Pass::new(masks, recorder))?;
         let normed = self.final_norm.forward(&last)?;
         recorder.state(if self.facts.shows_final_norm { &normed } else { &last });
         self.hooks.apply(normed)
@@ -258,6 +249,10 @@ impl Bert {
         let Some(pooler) = &self.pooler else { bail!(Unsupported, "the model has no pooler") };
         Ok(pooler.forward(&states.select(1, 0)?)?.tanh())
     }
+}
+
+pub(crate) fn model_types() -> Vec<&'static str> {
+    ARCHITECTURES.iter().map(|architecture| architecture.model_type).collect()
 }
 
 fn is_trunk(name: &str) -> bool {

@@ -9,8 +9,8 @@ use super::head::{HeadDesign, Heads, Reads};
 use super::{Architecture, Design, EmbeddingDesign};
 use crate::activation;
 use crate::config::{Class, Config, within};
-use crate::encoder::{BlockDesign, Dropouts, Names, Qkv, Up};
 use crate::error::{about, bail, ensure};
+use crate::transformer::{BlockDesign, Dropouts, Names, Qkv, Up};
 
 pub(super) const MODERNBERT: Architecture = Architecture {
     model_type: "modernbert",

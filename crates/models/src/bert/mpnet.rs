@@ -5,7 +5,7 @@ use rushlight::prelude::*;
 
 use super::{Architecture, Design, original, roberta};
 use crate::config::{Class, Config};
-use crate::encoder::{BlockDesign, Names, Qkv};
+use crate::transformer::{BlockDesign, Names, Qkv, distance_bucket};
 
 pub(super) const MPNET: Architecture = Architecture {
     model_type: "mpnet",
@@ -65,16 +65,8 @@ impl RelativeBias {
     }
 }
 
-/// Each direction has half of the buckets. Half of those hold one distance each, and the rest grow
-/// geometrically.
+/// Each direction has half of the buckets.
 fn bucket(query: usize, key: usize) -> usize {
-    const HALF: usize = BUCKETS / 2;
-    const EXACT: usize = HALF / 2;
-    let first = if key > query { HALF } else { 0 };
-    let distance = query.abs_diff(key);
-    if distance < EXACT {
-        return first + distance;
-    }
-    let share = (distance as f32 / EXACT as f32).ln() / ((MAX_DISTANCE / EXACT) as f32).ln();
-    first + (EXACT + (share * EXACT as f32) as usize).min(HALF - 1)
+    let first = if key > query { BUCKETS / 2 } else { 0 };
+    first + distance_bucket(query.abs_diff(key), BUCKETS / 2, MAX_DISTANCE)
 }

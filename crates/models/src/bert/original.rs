@@ -7,7 +7,7 @@ use super::head::{HeadDesign, Heads, Reads};
 use super::{Architecture, Design, EmbeddingDesign};
 use crate::activation;
 use crate::config::{Class, Config};
-use crate::encoder::{BlockDesign, Dropouts, Names, Qkv, Up};
+use crate::transformer::{BlockDesign, Dropouts, Names, Qkv, Up};
 
 pub(super) const BERT: Architecture = Architecture {
     model_type: "bert",

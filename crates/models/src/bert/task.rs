@@ -10,13 +10,11 @@ use super::{Bert, Task, is_trunk};
 use crate::Pretrained;
 use crate::adaptable::{Adaptable, Base, Layers, Site};
 use crate::config::Config;
-use crate::encoder::{Named, named};
-use crate::error::{about, bail, ensure};
+use crate::error::{bail, ensure};
 use crate::labels::{Labels, widened};
+use crate::tokens::IGNORED;
+use crate::transformer::{Named, named};
 use crate::weights::{self, Weights};
-
-/// The target that a loss leaves out.
-const IGNORED: i64 = -100;
 
 /// A [`Bert`] with a head: from `[batch, positions]` token ids to the logits of a [`Task`].
 ///
@@ -77,9 +75,9 @@ impl BertForTask {
 
     /// As [`load`](Self::load), in any float `dtype`.
     pub fn load_as(files: &Pretrained, dtype: DType) -> Result<Self> {
-        let (model, weights) = Self::open(files, files.config()?, None)?;
-        weights.load_into(&model, dtype).map_err(about(files))?;
-        model.eval().map(|()| model)
+        let config = files.config()?;
+        let new = |name| Self::new(config, None, name);
+        weights::load_model(files, dtype, new, |model| model.arranged(files))
     }
 
     /// Loads any encoder, to be trained for `task` with these `labels`. What the files lack of the
@@ -92,25 +90,25 @@ impl BertForTask {
             ensure!(!labels.is_empty(), Argument, "a classifier needs at least one label");
             Labels::replace(&mut config, labels);
         }
-        let (mut model, mut weights) = Self::open(files, config, Some(task))?;
-        let may_be_new = |name: &str| !model.is_in_trunk(name);
-        model.new_weights = weights.draw(files, &model, may_be_new, model.bert.facts.deviation);
-        weights.load_into(&model, DType::F32).map_err(about(files))?;
-        model.eval().map(|()| model)
+        let new = |name| Self::new(config, Some(task), name);
+        weights::load_model(files, DType::F32, new, |model| {
+            let mut weights = model.arranged(files)?;
+            let may_be_new = |name: &str| !model.is_in_trunk(name);
+            model.new_weights = weights.draw(files, model, may_be_new, model.bert.facts.deviation);
+            Ok(weights)
+        })
     }
 
-    /// The empty model, and the weights that it has a place for.
-    fn open(files: &Pretrained, config: Config, task: Option<Task>) -> Result<(Self, Weights)> {
-        let build = || Self::new(config, task, Some(files.to_string()));
-        let model = nn::uninitialized(build).map_err(about(files))?;
+    /// The weights in `files` that this model has a place for, under its names.
+    fn arranged(&self, files: &Pretrained) -> Result<Weights> {
         let mut weights = Weights::new(&files.weights()?, |name| {
-            let name = model.bert.own_name(name)?;
+            let name = self.bert.own_name(name)?;
             let is_encoders = is_trunk(&name) || name.starts_with("pooler.");
-            Some(if is_encoders { format!("{}.{name}", model.bert.name) } else { name })
+            Some(if is_encoders { format!("{}.{name}", self.bert.name) } else { name })
         });
-        let own: BTreeSet<_> = model.state().into_iter().map(|(name, _)| name).collect();
-        weights.leave_out(files, |name| !model.is_in_trunk(name) && !own.contains(name));
-        Ok((model, weights))
+        let own: BTreeSet<_> = self.state().into_iter().map(|(name, _)| name).collect();
+        weights.leave_out(files, |name| !self.is_in_trunk(name) && !own.contains(name));
+        Ok(weights)
     }
 
     fn is_in_trunk(&self, name: &str) -> bool {
@@ -140,7 +138,7 @@ impl BertForTask {
     /// `transformers`.
     pub fn save_pretrained(&self, folder: impl AsRef<Path>) -> Result<()> {
         let config = self.bert.config_as(self.task.class_ending());
-        weights::save_pretrained(folder.as_ref(), self, &config, |name, value| Ok((name, value)))
+        weights::save_pretrained(folder.as_ref(), self, &config)
     }
 
     /// What its logits are for.

@@ -81,11 +81,9 @@ impl Clip {
     /// As [`load`](Self::load), in any float `dtype`.
     pub fn load_as(files: &Pretrained, dtype: DType) -> Result<Self> {
         let config = files.config()?;
-        let build = || Self::new(config, Some(files.to_string()));
-        let model = nn::uninitialized(build).map_err(about(files))?;
         let rename = |name: &str| (!name.ends_with("position_ids")).then(|| name.into());
-        Weights::new(&files.weights()?, rename).load_into(&model, dtype).map_err(about(files))?;
-        model.eval().map(|()| model)
+        let arrange = |_: &mut Self| Ok(Weights::new(&files.weights()?, rename));
+        weights::load_model(files, dtype, |name| Self::new(config, name), arrange)
     }
 
     fn new(config: Config, name: Option<String>) -> Result<Self> {
@@ -96,7 +94,7 @@ impl Clip {
         config.follow(&[&MODEL, &KEYS], |seen| {
             // The older key of each pair wins.
             let part = |key: &str| {
-                let usual = seen.section(key)?.0;
+                let usual = seen.section(key)?.map;
                 seen.or(&format!("{key}_dict"), usual).map(Config::from)
             };
             let text_model =
@@ -125,7 +123,7 @@ impl Clip {
         let mut config = self.config.clone();
         config.set("model_type", "clip");
         config.set("architectures", ["CLIPModel"]);
-        weights::save_pretrained(folder.as_ref(), self, &config, |name, value| Ok((name, value)))
+        weights::save_pretrained(folder.as_ref(), self, &config)
     }
 
     /// The most tokens that it can read.

@@ -6,9 +6,9 @@ use rushlight::prelude::*;
 use crate::activation;
 use crate::adaptable::Site;
 use crate::config::{Class, Config, MODEL};
-use crate::encoder::{self, BlockDesign, Dropouts, Encoder, Names, Qkv, Up};
-use crate::error::{bail, ensure};
 use crate::output::Recorder;
+use crate::tokens;
+use crate::transformer::{self, BlockDesign, Dropouts, Names, Pass, Qkv, Stack, Up};
 use crate::vit::Patches;
 
 const SHARED_KEYS: Class = Class {
@@ -50,7 +50,7 @@ const NAMES: Names = Names {
 /// The first configurations gave this as the end token by mistake. Theirs is the greatest id.
 const MISTAKEN_END: i64 = 2;
 
-fn blocks(config: &Config) -> Result<(BlockDesign, Encoder)> {
+fn blocks(config: &Config) -> Result<(BlockDesign, Stack)> {
     let attention_weights = config.get("attention_dropout")?;
     let block = BlockDesign {
         activation: activation::read(config, "hidden_act")?,
@@ -59,7 +59,7 @@ fn blocks(config: &Config) -> Result<(BlockDesign, Encoder)> {
         dropouts: Dropouts { attention_weights, ..Dropouts::default() },
         ..BlockDesign::new(config, NAMES, config.size("intermediate_size")?)?
     };
-    let encoder = Encoder::new(&vec![block.clone(); config.layers("num_hidden_layers")?])?;
+    let encoder = Stack::repeated(&block, config.layers("num_hidden_layers")?)?;
     Ok((block, encoder))
 }
 
@@ -70,7 +70,7 @@ pub(super) struct TextTower {
     #[module(rename = "embeddings.position_embedding")]
     positions: Embedding,
     #[module(rename = "encoder.layers")]
-    encoder: Encoder,
+    encoder: Stack,
     final_layer_norm: LayerNorm,
     pub width: usize,
     pub context: usize,
@@ -105,15 +105,11 @@ impl TextTower {
         mask: Option<&Tensor>,
         recorder: &mut Recorder,
     ) -> Result<Tensor> {
-        let &[_, len] = ids.shape() else {
-            bail!(Shape, "expected ids of [batch, positions], not {:?}", ids.shape())
-        };
-        let context = self.context;
-        ensure!(len <= context, Argument, "{len} tokens are past the model's context of {context}");
-        let positions = self.positions.forward(&encoder::positions(ids)?)?;
+        tokens::length(ids, self.context)?;
+        let positions = self.positions.forward(&transformer::positions(ids)?)?;
         let embedded = self.tokens.forward(ids)?.try_add(positions)?;
-        let masks = encoder::hiding_padding(mask)?.is_causal(true);
-        let last = self.encoder.forward(embedded, &masks, recorder)?;
+        let masks = transformer::hiding_padding(mask)?.is_causal(true);
+        let last = self.encoder.forward(embedded, &mut Pass::new(masks, recorder))?;
         let normed = self.final_layer_norm.forward(&last)?;
         recorder.state(if self.shows_final_norm { &normed } else { &last });
         self.hooks.apply(normed)
@@ -148,7 +144,7 @@ pub(super) struct VisionTower {
     #[module(rename = "pre_layrnorm")]
     first_norm: LayerNorm,
     #[module(rename = "encoder.layers")]
-    encoder: Encoder,
+    encoder: Stack,
     post_layernorm: LayerNorm,
     pub width: usize,
     hooks: Hooks,
@@ -178,7 +174,8 @@ impl VisionTower {
         let positions = self.positions.forward(&numbers)?;
         let tokens = self.patches.forward(pixels, &self.class.get(), &positions)?;
         let tokens = self.first_norm.forward(&tokens)?;
-        let last = self.encoder.forward(tokens, &AttentionOptions::default(), recorder)?;
+        let mut pass = Pass::new(AttentionOptions::default(), recorder);
+        let last = self.encoder.forward(tokens, &mut pass)?;
         recorder.state(&last);
         self.hooks.apply(last)
     }

@@ -25,7 +25,9 @@ pub(super) fn run(mut job: Job) -> Result<Vec<Completion>> {
         }
         // These idle while other searches go on.
         for search in searches.iter_mut().filter(|search| search.is_over) {
-            search.live.iter_mut().for_each(|beam| beam.sequence.push(0));
+            for beam in search.live.iter_mut() {
+                beam.sequence.push(0);
+            }
         }
         if searches.iter().all(|search| search.is_over) {
             break;

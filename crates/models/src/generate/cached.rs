@@ -8,7 +8,8 @@ use rushlight::{Compiled, Device, Result, Tensor, Tensors, Variable, compile, no
 
 use super::ragged::{self, Costs, Remaining};
 use super::{expect_rows, select_rows};
-use crate::error::{bail, ensure};
+use crate::error::ensure;
+use crate::tokens;
 
 /// Fills a short row from the left, so that all rows end together.
 const PAD: u32 = u32::MAX;
@@ -33,13 +34,13 @@ pub(crate) trait Decoder: Send + Sync {
     }
 
     /// The logits `[batch, vocabulary]` after the last of the step's tokens.
-    fn last_logits(&self, step: &Step, cache: &KvCache) -> Result<Tensor>;
+    fn last_logits(&self, step: &DecodeStep, cache: &KvCache) -> Result<Tensor>;
 }
 
 /// Some tokens that follow those in a cache. How many that holds is a number in the cache, which
 /// attention reads, so a plan serves at every position.
 #[derive(Tensors)]
-pub(crate) struct Step {
+pub(crate) struct DecodeStep {
     pub ids: Tensor,
     /// `[batch, capacity]`, false at padding.
     pub mask: Option<Tensor>,
@@ -62,8 +63,8 @@ impl Memory {
     }
 }
 
-type Forward = Box<dyn Fn(&Step) -> Result<Tensor> + Send + Sync>;
-type Plans = Compiled<fn(Step) -> Tensor, Forward>;
+type Forward = Box<dyn Fn(&DecodeStep) -> Result<Tensor> + Send + Sync>;
+type Plans = Compiled<fn(DecodeStep) -> Tensor, Forward>;
 
 pub(crate) struct CachedDecoder {
     decoder: Arc<dyn Decoder>,
@@ -195,24 +196,27 @@ impl CachedDecoder {
         mut start: usize,
         memory: &Memory,
     ) -> Result<Tensor> {
-        let (batch, len) = (rows.len(), rows[0].len());
+        let batch = rows.len();
+        let len = rows[0].len();
         let pads: Vec<_> = rows.iter().map(|row| padding(row) as i64).collect();
         let mut mask = None;
         if pads.iter().any(|&count| count > 0) {
             let pads = Tensor::from_slice(&pads, [batch, 1])?;
             mask = Some(Tensor::arange(cache.capacity())?.ge(pads)?);
         }
-        let chunk = match self.decoder.device() {
-            _ if !self.decoder.is_causal() => usize::MAX,
-            device if device == Device::cpu() => (CHUNK / batch).max(LEAST_CPU_CHUNK),
-            _ => CHUNK,
+        let chunk = if !self.decoder.is_causal() {
+            usize::MAX
+        } else if self.decoder.device() == Device::cpu() {
+            (CHUNK / batch).max(LEAST_CPU_CHUNK)
+        } else {
+            CHUNK
         };
         loop {
             let end = start + chunk.min(len - start);
             let tokens = rows.iter().flat_map(|row| &row[start..end]);
             let ids: Vec<_> = tokens.map(|&id| if id == PAD { 0 } else { i64::from(id) }).collect();
             let ids = Tensor::from_slice(&ids, [batch, end - start])?;
-            let step = Step { ids, mask: mask.clone(), memory: memory.clone() };
+            let step = DecodeStep { ids, mask: mask.clone(), memory: memory.clone() };
             let logits = match plans {
                 Some(plans) if [1, chunk].contains(&(end - start)) => plans.call(&step)?,
                 // The length that is left of a prompt seldom comes again, so a plan would not pay.
@@ -252,19 +256,17 @@ impl CachedDecoder {
     }
 
     fn checked(&self, sequences: &[Vec<u32>]) -> Result<usize> {
-        let (vocabulary, context) = (self.decoder.vocabulary(), self.decoder.context());
         let len = sequences.iter().map(Vec::len).max().unwrap_or(0);
         ensure!(len > 0 && !sequences.iter().any(Vec::is_empty), Argument, "a sequence is empty");
-        ensure!(len <= context, Argument, "{len} tokens are past the model's context of {context}");
-        match sequences.iter().flatten().find(|&&token| token as usize >= vocabulary) {
-            Some(token) => bail!(Index, "token {token} is outside a vocabulary of {vocabulary}"),
-            None => Ok(len),
-        }
+        tokens::expect_in_context(len, self.decoder.context())?;
+        tokens::expect_in_vocabulary(sequences.iter().flatten(), self.decoder.vocabulary())?;
+        Ok(len)
     }
 
     /// A state whose cache holds the first part of each of `rows`, and the length of that part.
     fn resumed(&mut self, rows: &[Vec<u32>], groups: usize) -> Result<(State, usize)> {
-        let (batch, len) = (rows.len(), rows[0].len());
+        let batch = rows.len();
+        let len = rows[0].len();
         if len > self.capacity {
             self.capacity = (2 * len).min(self.decoder.context());
         }
@@ -290,7 +292,8 @@ impl CachedDecoder {
     }
 
     fn state_on(&self, cache: KvCache) -> State {
-        let (decoder, shared) = (self.decoder.clone(), cache.clone());
+        let decoder = self.decoder.clone();
+        let shared = cache.clone();
         let forward: Forward = Box::new(move |step| decoder.last_logits(step, &shared));
         State { cache, held: Vec::new(), forward: compile(forward).unwatched() }
     }
@@ -307,7 +310,8 @@ fn padding(row: &[u32]) -> usize {
 /// For each of `rows`, the one of `held` in its group that starts most like it; and for how many
 /// tokens all of them do. The last token always runs, since its logits are not kept.
 fn parents(held: &[Vec<u32>], rows: &[Vec<u32>], groups: usize) -> (Vec<usize>, usize) {
-    let (held_each, rows_each) = (held.len() / groups, rows.len() / groups);
+    let held_each = held.len() / groups;
+    let rows_each = rows.len() / groups;
     let mut parents = Vec::new();
     let mut kept = rows[0].len() - 1;
     for (number, row) in rows.iter().enumerate() {

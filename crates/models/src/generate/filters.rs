@@ -59,7 +59,8 @@ pub(super) fn candidates(
     if options.typical_p < 1.0 {
         keep_typical(&mut kept, options.typical_p, fewest);
     }
-    let (epsilon, eta) = (options.epsilon_cutoff, options.eta_cutoff);
+    let epsilon = options.epsilon_cutoff;
+    let eta = options.eta_cutoff;
     if epsilon > 0.0 && epsilon < 1.0 {
         keep_likelier(&mut kept, epsilon, fewest);
     }
@@ -68,7 +69,9 @@ pub(super) fn candidates(
         keep_likelier(&mut kept, eta.min(eta.sqrt() * (-entropy).exp()), fewest);
     }
     if options.filters_first {
-        kept.iter_mut().for_each(|one| one.weight = one.weight.powf(options.temperature.recip()));
+        for one in kept.iter_mut() {
+            one.weight = one.weight.powf(options.temperature.recip());
+        }
     }
     kept
 }

@@ -34,7 +34,7 @@ impl Generation {
             config.set("suppress_tokens", tokens.clone());
         }
         let keys = gguf::section(file, PREFIX);
-        if keys.0.is_empty() {
+        if keys.map.is_empty() {
             return Self::of_model(&config);
         }
         let mut window = None;
@@ -86,13 +86,10 @@ fn translate(keys: &Config, config: &mut Config) -> Result<bool> {
     });
     // The other samplers do nothing unless a flag of llama.cpp's says so.
     let names: Vec<_> = names.filter(|name| TEMPERATURE_LAST.contains(&name.as_str())).collect();
-    let value = |sampler: &str, key: &str, idle: f64| {
-        let value = keys.get::<f64>(key)?;
-        Ok::<_, rushlight::Error>(if names.iter().any(|name| name == sampler) {
-            value
-        } else {
-            idle
-        })
+    let value = |sampler: &str, key: &str, idle: f64| -> Result<f64> {
+        let value = keys.get(key)?;
+        let is_used = names.iter().any(|name| name == sampler);
+        Ok(if is_used { value } else { idle })
     };
     let temperature = value("temperature", "temp", 1.0)?;
     config.set("repetition_penalty", value("penalties", "penalty_repeat", 1.0)?);
@@ -104,7 +101,9 @@ fn translate(keys: &Config, config: &mut Config) -> Result<bool> {
     if temperature > 0.0 {
         config.set("do_sample", true);
         config.set("temperature", temperature);
-        filters.into_iter().for_each(|(key, value)| config.set(key, value));
+        for (key, value) in filters {
+            config.set(key, value);
+        }
     }
     let follows =
         |order: [&str; 5]| names.is_sorted_by_key(|name| order.iter().position(|own| own == name));

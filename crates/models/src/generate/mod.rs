@@ -15,7 +15,7 @@ mod stop;
 
 use std::time::Instant;
 
-pub(crate) use cached::{CachedDecoder, Decoder, Memory, Step, Versions};
+pub(crate) use cached::{CachedDecoder, DecodeStep, Decoder, Memory, Versions};
 pub use options::{EarlyStopping, GenerateOptions};
 use rushlight::{DType, Device, Generator, Result, Tensor, no_grad};
 #[cfg(feature = "audio")]
@@ -238,7 +238,9 @@ fn run(
     }
     let completions = beam::run(job)?;
     for (number, completion) in completions.iter().enumerate() {
-        completion.content().iter().try_for_each(|&token| on_token(number, token))?;
+        for &token in completion.content().iter() {
+            on_token(number, token)?;
+        }
     }
     Ok(completions)
 }

@@ -13,8 +13,8 @@ use crate::error::{bail, ensure};
 /// The most sequences that one prompt may have, as samples or as beams.
 const MAX_SEQUENCES: usize = 4096;
 const USUAL_MAX_TOKENS: usize = 128;
-/// A new cache has room for at most this many new tokens, and grows if more are made.
-const FIRST_ROOM: usize = 2048;
+/// A new cache holds at most this many new tokens, and grows if more are made.
+const FIRST_CAPACITY: usize = 2048;
 
 /// How to choose tokens, and when to stop. By default: greedily, for up to 128 tokens.
 ///
@@ -301,8 +301,8 @@ impl GenerateOptions {
     }
 
     /// The positions that a new cache needs for prompts of up to `longest`.
-    pub(crate) fn room(&self, longest: usize) -> usize {
-        longest + self.most_tokens(longest).min(FIRST_ROOM)
+    pub(crate) fn capacity(&self, longest: usize) -> usize {
+        longest + self.most_tokens(longest).min(FIRST_CAPACITY)
     }
 
     /// With a limit on whole sequences raised by `count`.

@@ -63,7 +63,9 @@ impl Job<'_> {
         if options.renormalize && options.beams > 1 && !options.is_sampling() {
             let total = log_sum_exp(scores);
             if total.is_finite() {
-                scores.iter_mut().for_each(|score| *score -= total);
+                for score in scores.iter_mut() {
+                    *score -= total;
+                }
             }
         }
         Ok(())

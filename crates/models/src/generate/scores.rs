@@ -23,7 +23,8 @@ pub(super) fn are_below_infinity(scores: &[f32]) -> bool {
 /// Up to `count` tokens with the greatest scores, best first. Banned ones are left out, and the
 /// lower of two tokens wins a tie.
 pub(super) fn greatest(scores: &[f32], count: usize) -> Vec<(u32, f32)> {
-    let (mut kept, mut floor) = (Vec::new(), f32::NEG_INFINITY);
+    let mut kept = Vec::new();
+    let mut floor = f32::NEG_INFINITY;
     if count == 0 {
         return kept;
     }

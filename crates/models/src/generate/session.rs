@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rushlight::nn::KvCache;
 use rushlight::{Device, Result, Tensor};
 
-use super::{CachedDecoder, Decoder, Memory, Predictor, Step, Versions};
+use super::{CachedDecoder, DecodeStep, Decoder, Memory, Predictor, Versions};
 use crate::language::Revisions;
 use crate::{ForwardOptions, LanguageModel};
 
@@ -111,7 +111,7 @@ impl Decoder for Reader {
     }
 
     /// Only the last position goes through the output layer.
-    fn last_logits(&self, step: &Step, cache: &KvCache) -> Result<Tensor> {
+    fn last_logits(&self, step: &DecodeStep, cache: &KvCache) -> Result<Tensor> {
         let mut options = ForwardOptions::default().cache(cache).long(self.is_long);
         if let Some(mask) = &step.mask {
             options = options.attention_mask(mask);

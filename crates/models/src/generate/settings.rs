@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rushlight::Result;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::options::Length;
@@ -101,8 +100,8 @@ impl Generation {
     /// The settings that a `config.json` has among its own.
     pub fn of_model(model: &Config) -> Result<Self> {
         let known = Config::parse(GENERATION.defaults)?;
-        let mut config = Config::from(model.0.clone());
-        config.0.retain(|key, _| known.0.contains_key(key) || key == "pad_token_id");
+        let mut config = Config::from(model.map.clone());
+        config.map.retain(|key, _| known.map.contains_key(key) || key == "pad_token_id");
         if model.or("force_bos_token_to_be_generated", false)? {
             config.set("forced_bos_token_id", token(model, "bos_token_id")?);
         }
@@ -110,7 +109,7 @@ impl Generation {
     }
 
     fn new(mut config: Config, model: &Config) -> Result<Self> {
-        config.0.retain(|_, value| !value.is_null());
+        config.map.retain(|_, value| !value.is_null());
         let mut followed = None;
         let verdict = config.follow(&[&GENERATION], |settings| {
             let start_token = token(settings, "bos_token_id")?;
@@ -141,7 +140,7 @@ fn options(settings: &Config) -> Result<GenerateOptions> {
     let temperature = settings.get("temperature")?;
     let whole_limit = count("max_length")?.map(Length::Whole);
     let whole_minimum = Length::Whole(count("min_length")?.unwrap_or(0));
-    let strings: Vec<String> = one_or_many(settings, "stop_strings")?;
+    let strings: Vec<String> = settings.one_or_many("stop_strings")?;
     Ok(GenerateOptions {
         limit: count("max_new_tokens")?.map(Length::New).or(whole_limit),
         minimum: count("min_new_tokens")?.map_or(whole_minimum, Length::New),
@@ -195,16 +194,9 @@ fn early_stopping(settings: &Config) -> Result<EarlyStopping> {
     })
 }
 
-fn one_or_many<T: DeserializeOwned>(settings: &Config, key: &str) -> Result<Vec<T>> {
-    match settings.value(key) {
-        None | Some(Value::Array(_)) => settings.or(key, Vec::new()),
-        Some(_) => Ok(vec![settings.get(key)?]),
-    }
-}
-
 /// A negative id matches no token.
 fn tokens(settings: &Config, key: &str) -> Result<Vec<u32>> {
-    let ids = one_or_many::<i128>(settings, key)?;
+    let ids = settings.one_or_many::<i128>(key)?;
     Ok(ids.into_iter().filter_map(|id| id.try_into().ok()).collect())
 }
 

@@ -28,17 +28,18 @@ impl ImageEncoder {
 
     /// Loads a model onto the current device, in f32.
     pub fn load(files: &Pretrained) -> Result<Self> {
-        let (processor, device, network) = if ResNet::is_in(&files.config()?) {
+        if ResNet::is_in(&files.config()?) {
             let model = ResNet::load(files)?;
-            (model.processor.clone(), model.fc.weight.device(), Network::ResNet(Box::new(model)))
-        } else if Clip::is_in(files)? {
-            let model = Clip::load(files)?;
-            (ImageProcessor::load(files)?, model.device(), Network::Clip(Box::new(model)))
+            let processor = model.processor.clone();
+            let device = model.fc.weight.device();
+            return Ok(Self { network: Network::ResNet(Box::new(model)), processor, device });
+        }
+        let network = if Clip::is_in(files)? {
+            Network::Clip(Box::new(Clip::load(files)?))
         } else {
-            let model = Vit::load(files)?;
-            (ImageProcessor::load(files)?, model.device(), Network::Vit(Box::new(model)))
+            Network::Vit(Box::new(Vit::load(files)?))
         };
-        Ok(Self { network, processor, device })
+        Ok(Self { network, processor: ImageProcessor::load(files)?, device: Device::current() })
     }
 
     /// `[images, width]`: the class token's last state, CLIP's projected features, or what a

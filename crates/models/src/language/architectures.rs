@@ -18,7 +18,7 @@ pub(super) struct Architecture {
     pub variant: Option<fn(&Config) -> Result<Variant>>,
 }
 
-static ARCHITECTURES: [Architecture; 9] = [
+static ARCHITECTURES: &[Architecture] = &[
     Architecture {
         model_type: "gpt2",
         class_name: "GPT2LMHeadModel",
@@ -74,6 +74,10 @@ static ARCHITECTURES: [Architecture; 9] = [
         variant: Some(gpt_oss::variant),
     },
 ];
+
+pub(crate) fn model_types() -> Vec<&'static str> {
+    ARCHITECTURES.iter().map(|architecture| architecture.model_type).collect()
+}
 
 impl Architecture {
     pub fn of(config: &Config) -> Result<&'static Self> {

@@ -85,12 +85,14 @@ impl Attention {
             }
             Inputs::Fused { qkv_proj } => qkv_proj.forward(x)?.split_with_sizes(&self.widths, 2)?,
         };
-        let heads = |part: usize| {
+        let in_heads = |part: usize| {
             projected[part].unflatten(2, (self.widths[part] / self.head_dim, self.head_dim))
         };
-        let q = self.rotary.forward(&self.q_norm.forward(&heads(0)?)?.transpose(1, 2)?, pass)?;
-        let k = self.rotary.forward(&self.k_norm.forward(&heads(1)?)?.transpose(1, 2)?, pass)?;
-        let v = heads(2)?.transpose(1, 2)?;
+        let q = self.q_norm.forward(&in_heads(0)?)?.transpose(1, 2)?;
+        let q = self.rotary.forward(&q, pass)?;
+        let k = self.k_norm.forward(&in_heads(1)?)?.transpose(1, 2)?;
+        let k = self.rotary.forward(&k, pass)?;
+        let v = in_heads(2)?.transpose(1, 2)?;
 
         // A window that looks both ways does not count the position itself.
         let window = self.window.map(|window| window + usize::from(!pass.is_causal));

@@ -70,7 +70,8 @@ impl Module for Mixture {
 
 impl FeedForward {
     pub fn dense(config: &Config, activation_key: &str, bias: bool) -> Result<Self> {
-        let (width, hidden) = (config.size("hidden_size")?, config.size("intermediate_size")?);
+        let width = config.size("hidden_size")?;
+        let hidden = config.size("intermediate_size")?;
         Ok(Self::Dense {
             gate_proj: Linear::with_bias(width, hidden, bias)?,
             up_proj: Linear::with_bias(width, hidden, bias)?,

@@ -29,10 +29,10 @@ const NORMS: &str = "norm.weight";
 pub(super) fn variant(config: &Config) -> Result<Variant> {
     let by_kind = config.section("rope_parameters")?;
     let mut global = by_kind.section("full_attention")?;
-    if by_kind.0.is_empty() {
+    if by_kind.map.is_empty() {
         global.set("rope_type", "default");
     }
-    global.0.extend(config.section("rope_scaling")?.0);
+    global.map.extend(config.section("rope_scaling")?.map);
     let mut local = by_kind.section("sliding_attention")?;
     local.set("rope_theta", local.or::<f64>("rope_theta", config.get("rope_local_base_freq")?)?);
 

@@ -40,7 +40,8 @@ pub(super) struct Gpt2 {
 
 impl Gpt2 {
     pub fn new(config: &Config) -> Result<(Self, Sizes)> {
-        let (width, heads) = (config.size("n_embd")?, config.size("n_head")?);
+        let width = config.size("n_embd")?;
+        let heads = config.size("n_head")?;
         ensure!(
             width.is_multiple_of(heads),
             Format,
@@ -59,7 +60,7 @@ impl Gpt2 {
             logit_cap: None,
             balance: None,
         };
-        let block = |number| Block::new(config, &sizes, number);
+        let block = |layer| Block::new(config, &sizes, layer);
         let model = Self {
             wte: Embedding::new(config.size("vocab_size")?, width)?,
             wpe: Embedding::new(sizes.context, width)?,
@@ -74,17 +75,17 @@ impl Gpt2 {
     pub fn forward(&self, ids: &Tensor, pass: &mut Pass) -> Result<Tensor> {
         let embedded = self.wte.forward(ids)?.try_add(self.wpe.forward(&pass.positions)?)?;
         let mut x = self.drop.forward(&embedded)?;
-        for (number, block) in self.h.iter().enumerate() {
+        for (layer, block) in self.h.iter().enumerate() {
             pass.recorder.state(&x);
-            x = block.forward(&x, number, pass)?;
+            x = block.forward(&x, layer, pass)?;
         }
         self.hooks.apply(self.ln_f.forward(&x)?)
     }
 
     pub fn layers(&mut self) -> (Vec<&mut Embedding>, Vec<&mut Linear>) {
         let mut all = Vec::new();
-        for Block { qkv, output, up, down, .. } in &mut self.h {
-            all.extend([qkv, output, up, down]);
+        for Block { attn, mlp, .. } in &mut self.h {
+            all.extend([&mut attn.c_attn, &mut attn.c_proj, &mut mlp.c_fc, &mut mlp.c_proj]);
         }
         (vec![&mut self.wte, &mut self.wpe], all)
     }
@@ -97,64 +98,96 @@ fn norm(config: &Config, width: usize) -> Result<LayerNorm> {
 #[derive(Clone, Debug, Module)]
 struct Block {
     ln_1: LayerNorm,
-    #[module(rename = "attn.c_attn")]
-    qkv: Linear,
-    #[module(rename = "attn.c_proj")]
-    output: Linear,
-    #[module(rename = "attn.hooks")]
-    attended: Hooks,
+    attn: Attention,
     ln_2: LayerNorm,
-    #[module(rename = "mlp.c_fc")]
-    up: Linear,
-    #[module(rename = "mlp.c_proj")]
-    down: Linear,
-    #[module(rename = "mlp.hooks")]
-    fed: Hooks,
-    dropout: Dropout,
-    #[module(skip)]
-    activation: Activation,
+    mlp: Mlp,
+    hooks: Hooks,
+}
+
+impl Block {
+    fn new(config: &Config, sizes: &Sizes, layer: usize) -> Result<Self> {
+        Ok(Self {
+            ln_1: norm(config, sizes.width)?,
+            attn: Attention::new(config, sizes, layer)?,
+            ln_2: norm(config, sizes.width)?,
+            mlp: Mlp::new(config, sizes.width)?,
+            hooks: Hooks::default(),
+        })
+    }
+
+    fn forward(&self, x: &Tensor, layer: usize, pass: &mut Pass) -> Result<Tensor> {
+        let x = x.try_add(self.attn.forward(&self.ln_1.forward(x)?, layer, pass)?)?;
+        let x = x.try_add(self.mlp.forward(&self.ln_2.forward(&x)?)?)?;
+        self.hooks.apply(x)
+    }
+}
+
+#[derive(Clone, Debug, Module)]
+struct Attention {
+    c_attn: Linear,
+    c_proj: Linear,
+    resid_dropout: Dropout,
     heads: usize,
     scale: f64,
     hooks: Hooks,
 }
 
-impl Block {
-    fn new(config: &Config, sizes: &Sizes, number: usize) -> Result<Self> {
+impl Attention {
+    fn new(config: &Config, sizes: &Sizes, layer: usize) -> Result<Self> {
         let &Sizes { width, heads, head_dim, .. } = sizes;
         let mut scale = 1.0;
         if config.or("scale_attn_weights", false)? {
             scale /= (head_dim as f64).sqrt();
         }
         if config.or("scale_attn_by_inverse_layer_idx", false)? {
-            scale /= (number + 1) as f64;
+            scale /= (layer + 1) as f64;
         }
-        let hidden = config.size_or("n_inner", 4 * width)?;
         Ok(Self {
-            ln_1: norm(config, width)?,
-            qkv: Linear::new(width, 3 * width)?,
-            output: Linear::new(width, width)?,
-            attended: Hooks::default(),
-            ln_2: norm(config, width)?,
-            up: Linear::new(width, hidden)?,
-            down: Linear::new(hidden, width)?,
-            fed: Hooks::default(),
-            dropout: Dropout::new(config.get("resid_pdrop")?),
-            activation: activation::read(config, "activation_function")?,
+            c_attn: Linear::new(width, 3 * width)?,
+            c_proj: Linear::new(width, width)?,
+            resid_dropout: Dropout::new(config.get("resid_pdrop")?),
             heads,
             scale,
             hooks: Hooks::default(),
         })
     }
 
-    fn forward(&self, x: &Tensor, number: usize, pass: &mut Pass) -> Result<Tensor> {
-        let qkv = self.qkv.forward(&self.ln_1.forward(x)?)?.unflatten(2, (3, self.heads, -1))?;
-        let [q, k, v] = [0, 1, 2].map(|part| qkv.select(2, part)?.transpose(1, 2));
-        let options = pass.attention(number).scale(self.scale);
-        let mixed = pass.recorder.attend([&q?, &k?, &v?], options)?;
-        let attended = self.output.forward(&mixed.transpose(1, 2)?.flatten(2, 3)?)?;
-        let x = x.try_add(self.attended.apply(self.dropout.forward(&attended)?)?)?;
-        let hidden = (self.activation)(&self.up.forward(&self.ln_2.forward(&x)?)?);
-        let fed = self.fed.apply(self.dropout.forward(&self.down.forward(&hidden)?)?)?;
-        self.hooks.apply(x.try_add(fed)?)
+    fn forward(&self, x: &Tensor, layer: usize, pass: &mut Pass) -> Result<Tensor> {
+        let qkv = self.c_attn.forward(x)?.unflatten(2, (3, self.heads, -1))?;
+        let q = qkv.select(2, 0)?.transpose(1, 2)?;
+        let k = qkv.select(2, 1)?.transpose(1, 2)?;
+        let v = qkv.select(2, 2)?.transpose(1, 2)?;
+        let options = pass.attention(layer).scale(self.scale);
+        let mixed = pass.recorder.attend([&q, &k, &v], options)?;
+        let output = self.c_proj.forward(&mixed.transpose(1, 2)?.flatten(2, 3)?)?;
+        self.hooks.apply(self.resid_dropout.forward(&output)?)
+    }
+}
+
+#[derive(Clone, Debug, Module)]
+struct Mlp {
+    c_fc: Linear,
+    c_proj: Linear,
+    #[module(skip)]
+    activation: Activation,
+    dropout: Dropout,
+    hooks: Hooks,
+}
+
+impl Mlp {
+    fn new(config: &Config, width: usize) -> Result<Self> {
+        let hidden = config.size_or("n_inner", 4 * width)?;
+        Ok(Self {
+            c_fc: Linear::new(width, hidden)?,
+            c_proj: Linear::new(hidden, width)?,
+            activation: activation::read(config, "activation_function")?,
+            dropout: Dropout::new(config.get("resid_pdrop")?),
+            hooks: Hooks::default(),
+        })
+    }
+
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let hidden = (self.activation)(&self.c_fc.forward(x)?);
+        self.hooks.apply(self.dropout.forward(&self.c_proj.forward(&hidden)?)?)
     }
 }

@@ -31,9 +31,9 @@ pub(super) const TRANSPOSED: [&str; 2] = [".experts.gate_up_proj", ".experts.dow
 
 pub(super) fn variant(config: &Config) -> Result<Variant> {
     let mut rope = rotary::parameters(config)?;
-    if config.value("rope_parameters").is_none() && config.section("rope_scaling")?.0.is_empty() {
+    if config.value("rope_parameters").is_none() && config.section("rope_scaling")?.map.is_empty() {
         let given = std::mem::replace(&mut rope, Config::parse(USUAL_ROPE)?);
-        rope.0.extend(given.0);
+        rope.map.extend(given.map);
     }
     let plain = Variant::with_rotary(config, rotary::read(config, rope, false)?)?;
     Ok(Variant {
@@ -48,8 +48,10 @@ pub(super) fn variant(config: &Config) -> Result<Variant> {
 fn experts(config: &Config, _: usize) -> Result<FeedForward> {
     let limit = config.get::<f64>("swiglu_limit")?;
     let options = MixtureOptions::default().bias(true).interleaved(true).swiglu_limit(limit);
-    let (width, hidden) = (config.size("hidden_size")?, config.size("intermediate_size")?);
-    let (count, chosen) = (config.size("num_local_experts")?, config.size("num_experts_per_tok")?);
+    let width = config.size("hidden_size")?;
+    let hidden = config.size("intermediate_size")?;
+    let count = config.size("num_local_experts")?;
+    let chosen = config.size("num_experts_per_tok")?;
     let layer = MixtureOfExperts::with(width, hidden, count, chosen, options)?;
     Ok(FeedForward::Experts(Mixture { layer, router_name: "router" }))
 }

@@ -10,6 +10,8 @@ use super::rotary::{self, Rotary};
 use super::{Pass, Sizes};
 use crate::config::{Class, Config};
 use crate::error::{bail, ensure};
+use crate::labels::widened;
+use crate::tokens;
 
 /// What the whole family has, with Llama's defaults.
 pub(super) const FAMILY: Class = Class {
@@ -148,7 +150,7 @@ struct Block {
     post_attention_layernorm: Norm,
     mlp: FeedForward,
     #[module(rename = "mlp.hooks")]
-    fed: Hooks,
+    mlp_hooks: Hooks,
     #[module(flatten)]
     around_mlp: Option<Sandwich>,
     dropout: Dropout,
@@ -164,7 +166,8 @@ struct Sandwich {
 
 impl Llama {
     pub fn new(config: &Config, variant: &Variant) -> Result<(Self, Sizes)> {
-        let (width, heads) = (config.size("hidden_size")?, config.size("num_attention_heads")?);
+        let width = config.size("hidden_size")?;
+        let heads = config.size("num_attention_heads")?;
         let sizes = Sizes {
             context: variant.rotary.context,
             short_context: variant.rotary.short_context(),
@@ -178,33 +181,13 @@ impl Llama {
             logit_cap: variant.logit_cap,
             balance: variant.balance,
         };
-        let norm = || Norm::new(variant, width);
-        let block = |(number, &window): (usize, &Option<usize>)| {
-            let mut block = Block {
-                input_layernorm: norm()?,
-                self_attn: Attention::new(variant, &sizes, window)?,
-                post_attention_layernorm: norm()?,
-                mlp: (variant.feed_forward)(config, number)?,
-                fed: Hooks::default(),
-                around_mlp: None,
-                dropout: Dropout::new(variant.residual_dropout),
-                hooks: Hooks::default(),
-            };
-            if variant.norms_outputs {
-                block.around_mlp = Some(Sandwich {
-                    pre_feedforward_layernorm: norm()?,
-                    post_feedforward_layernorm: norm()?,
-                });
-            }
-            Ok(block)
-        };
-        let embed_tokens = crate::seq2seq::embedding(config, width)?;
-        let layers = variant.windows.iter().enumerate().map(block).collect::<Result<_>>()?;
+        let embed_tokens = tokens::embedding(config, width)?;
+        let block = |layer| Block::new(config, variant, &sizes, layer);
         let model = Self {
             embed_tokens,
             embedded: Hooks::default(),
-            layers,
-            norm: norm()?,
+            layers: (0..sizes.layers).map(block).collect::<Result<_>>()?,
+            norm: Norm::new(variant, width)?,
             embedding_scale: variant.embedding_scale,
             hooks: Hooks::default(),
         };
@@ -217,9 +200,9 @@ impl Llama {
             x = x.try_mul(scale)?;
         }
         x = self.embedded.apply(x)?;
-        for (number, layer) in self.layers.iter().enumerate() {
+        for (layer, block) in self.layers.iter().enumerate() {
             pass.recorder.state(&x);
-            x = layer.hooks.apply(layer.forward(&x, number, pass)?)?;
+            x = block.forward(&x, layer, pass)?;
         }
         self.hooks.apply(self.norm.forward(&x)?)
     }
@@ -235,16 +218,42 @@ impl Llama {
 }
 
 impl Block {
-    fn forward(&self, x: &Tensor, number: usize, pass: &mut Pass) -> Result<Tensor> {
-        let attended = self.self_attn.forward(&self.input_layernorm.forward(x)?, number, pass)?;
-        let Some(norms) = &self.around_mlp else {
+    fn new(config: &Config, variant: &Variant, sizes: &Sizes, layer: usize) -> Result<Self> {
+        let norm = || Norm::new(variant, sizes.width);
+        let mut around_mlp = None;
+        if variant.norms_outputs {
+            around_mlp = Some(Sandwich {
+                pre_feedforward_layernorm: norm()?,
+                post_feedforward_layernorm: norm()?,
+            });
+        }
+        Ok(Self {
+            input_layernorm: norm()?,
+            self_attn: Attention::new(variant, sizes, variant.windows[layer])?,
+            post_attention_layernorm: norm()?,
+            mlp: (variant.feed_forward)(config, layer)?,
+            mlp_hooks: Hooks::default(),
+            around_mlp,
+            dropout: Dropout::new(variant.residual_dropout),
+            hooks: Hooks::default(),
+        })
+    }
+
+    fn forward(&self, x: &Tensor, layer: usize, pass: &mut Pass) -> Result<Tensor> {
+        let normed = self.input_layernorm.forward(x)?;
+        let attended = self.self_attn.forward(&normed, layer, pass)?;
+        let output = if let Some(norms) = &self.around_mlp {
+            let x = x.try_add(self.post_attention_layernorm.forward(&attended)?)?;
+            let normed = norms.pre_feedforward_layernorm.forward(&x)?;
+            let change = self.mlp_hooks.apply(self.mlp.forward(&normed, pass)?)?;
+            x.try_add(norms.post_feedforward_layernorm.forward(&change)?)?
+        } else {
             let x = x.try_add(self.dropout.forward(&attended)?)?;
-            let fed = self.mlp.forward(&self.post_attention_layernorm.forward(&x)?, pass)?;
-            return x.try_add(self.dropout.forward(&self.fed.apply(fed)?)?);
+            let normed = self.post_attention_layernorm.forward(&x)?;
+            let change = self.mlp_hooks.apply(self.mlp.forward(&normed, pass)?)?;
+            x.try_add(self.dropout.forward(&change)?)?
         };
-        let x = x.try_add(self.post_attention_layernorm.forward(&attended)?)?;
-        let fed = self.mlp.forward(&norms.pre_feedforward_layernorm.forward(&x)?, pass)?;
-        x.try_add(norms.post_feedforward_layernorm.forward(&self.fed.apply(fed)?)?)
+        self.hooks.apply(output)
     }
 }
 
@@ -271,13 +280,15 @@ impl Norm {
 
 impl Layer for Norm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let (true, Some(weight)) = (self.is_offset, &self.plain.weight) else {
-            return self.hooks.apply(self.plain.forward(x)?);
+        let normed = match &self.plain.weight {
+            Some(weight) if self.is_offset => {
+                // A half type would lose most of a small weight in the sum.
+                let wide = widened(x)?;
+                let scale = weight.get().to(wide.dtype())?.try_add(1.0)?;
+                wide.rms_norm(scale.shape(), Some(&scale), Some(self.eps))?.to(x.dtype())?
+            }
+            _ => self.plain.forward(x)?,
         };
-        // A half type would lose most of a small weight in the sum.
-        let wide = super::widened(x.dtype());
-        let scale = weight.get().to(wide)?.try_add(1.0)?;
-        let normed = x.to(wide)?.rms_norm(scale.shape(), Some(&scale), Some(self.eps))?;
-        self.hooks.apply(normed.to(x.dtype())?)
+        self.hooks.apply(normed)
     }
 }

@@ -36,14 +36,14 @@ impl LanguageModel {
     fn load_with(files: &Pretrained, dtype: DType, mix: Option<Quantization>) -> Result<Self> {
         let config = text_config(files.config()?).map_err(about(files))?;
         let generation = Generation::load(files, &config)?;
-        let build = || Self::new(config, generation, Some(files.to_string()));
-        let model = nn::uninitialized(build).map_err(about(files))?;
-        let mut weights = model.arranged(files)?;
-        if let Some(mix) = mix {
-            model.quantize_stored(&mut weights, mix)?;
-        }
-        weights.load_into(&model, dtype).map_err(about(files))?;
-        model.eval().map(|()| model)
+        let arrange = |model: &mut Self| {
+            let mut weights = model.arranged(files)?;
+            if let Some(mix) = mix {
+                model.quantize_stored(&mut weights, mix)?;
+            }
+            Ok(weights)
+        };
+        weights::load_model(files, dtype, |name| Self::new(config, generation, name), arrange)
     }
 
     /// A model with random weights, from the text of a `config.json`.
@@ -88,7 +88,8 @@ impl LanguageModel {
 
     /// The weights in `files`, under this model's names and in its layouts.
     fn arranged(&self, files: &Pretrained) -> Result<Weights> {
-        let (file, is_gguf) = (files.weights()?, files.gguf().is_some());
+        let file = files.weights()?;
+        let is_gguf = files.gguf().is_some();
         let trunk = if self.is_gpt2() { "transformer." } else { "model." };
         let mut weights = Weights::new(&file, |name| match &*name.replace("language_model.", "") {
             // Old checkpoints keep causal masks and rotary frequencies, which are not weights.
@@ -105,7 +106,9 @@ impl LanguageModel {
 
     /// Undoes the layouts in which `transformers` stores weights.
     fn unstore(&self, weights: &mut Weights) -> Result<()> {
-        self.transposed().iter().for_each(|ending| weights.change(ending, Weight::transposed));
+        for ending in self.transposed().iter() {
+            weights.change(ending, Weight::transposed);
+        }
         qwen::stack_experts(weights)?;
         gpt_oss::join_mxfp4_experts(weights)
     }
@@ -125,10 +128,13 @@ impl LanguageModel {
         let mut config = self.facts.config.clone();
         config.set("architectures", [self.facts.architecture.class_name]);
         rotary::make_portable(&mut config)?;
-        weights::save_pretrained(folder.as_ref(), self, &config, |name, value| {
-            let is_swapped = self.transposed().iter().any(|ending| name.ends_with(ending));
-            Ok((name, if is_swapped { value.mt()? } else { value }))
-        })?;
+        let mut tensors = weights::tensors(self)?;
+        for (name, value) in &mut tensors {
+            if self.transposed().iter().any(|ending| name.ends_with(ending)) {
+                *value = value.mt()?;
+            }
+        }
+        weights::write_folder(folder.as_ref(), tensors, &config)?;
         self.facts.generation.save(folder.as_ref())
     }
 }

@@ -19,6 +19,7 @@ mod rotary;
 use std::sync::Arc;
 
 use architectures::Architecture;
+pub(crate) use architectures::model_types;
 use feed_forward::Balance;
 use gpt2::Gpt2;
 use llama::Llama;
@@ -30,10 +31,11 @@ use rushlight::prelude::*;
 
 use crate::adaptable::{Adaptable, Base, Layers, Site};
 use crate::config::Config;
-use crate::error::{bail, ensure};
+use crate::error::ensure;
 use crate::generate::Generation;
+use crate::labels::widened;
 use crate::output::Recorder;
-use crate::{Completion, GenerateOptions, Output, Predictor, Session};
+use crate::{Completion, GenerateOptions, Output, Predictor, Session, tokens};
 
 /// A GPT-2, Llama, Mistral, Gemma 3, Phi-3, Qwen2, Qwen3 or gpt-oss: from `[batch, positions]` token
 /// ids to the logits `[batch, positions, vocabulary]` of the token after each. Clones share their
@@ -134,11 +136,6 @@ impl Pass<'_> {
     }
 }
 
-/// The dtype in which a loss or a norm of `dtype` is computed.
-pub(crate) fn widened(dtype: DType) -> DType {
-    if dtype == DType::F64 { DType::F64 } else { DType::F32 }
-}
-
 impl Network {
     fn embedding(&self) -> &Variable {
         match self {
@@ -189,19 +186,18 @@ impl LanguageModel {
         self.session(prompts, options).generate(prompts, options)
     }
 
-    /// A session with room to continue `prompts`, for streaming.
+    /// A session with the capacity to continue `prompts`, for streaming.
     pub fn session(&self, prompts: &[impl AsRef<[u32]>], options: &GenerateOptions) -> Session {
         let longest = prompts.iter().map(|prompt| prompt.as_ref().len()).max().unwrap_or(0);
-        Session::new(self, options.room(longest))
+        Session::new(self, options.capacity(longest))
     }
 
     /// An empty cache of keys and values, for `batch` sequences of up to `capacity` tokens.
     pub fn cache(&self, batch: usize, capacity: usize) -> Result<KvCache> {
-        self.expect_room(capacity)?;
-        let (Sizes { layers, kv_heads, head_dim, .. }, like) =
-            (self.facts.sizes, self.network.embedding());
-        like.device()
-            .scope(|| KvCache::new(layers, [batch, kv_heads, capacity, head_dim], like.dtype()))
+        tokens::expect_in_context(capacity, self.context())?;
+        let Sizes { layers, kv_heads, head_dim, .. } = self.facts.sizes;
+        let shape = [batch, kv_heads, capacity, head_dim];
+        self.device().scope(|| KvCache::new(layers, shape, self.network.embedding().dtype()))
     }
 
     /// As [`forward`](Layer::forward), with padding or a cache.
@@ -228,10 +224,7 @@ impl LanguageModel {
         recorder: &mut Recorder,
         router_logits: Option<&mut Vec<Tensor>>,
     ) -> Result<Tensor> {
-        let &[_, len] = ids.shape() else {
-            bail!(Shape, "expected ids of [batch, positions], not {:?}", ids.shape())
-        };
-        self.expect_room(len)?;
+        let len = tokens::length(ids, self.context())?;
         let cache = options.cache.as_ref();
         let mut positions = match cache {
             Some(cache) => cache.positions(len)?,
@@ -259,7 +252,9 @@ impl LanguageModel {
             Network::Llama { model } => model.forward(ids, &mut pass)?,
         };
         pass.recorder.state(&states);
-        cache.iter().try_for_each(|cache| cache.advance(len))?;
+        if let Some(cache) = cache {
+            cache.advance(len)?;
+        }
         Ok(states)
     }
 
@@ -276,34 +271,32 @@ impl LanguageModel {
     /// `transformers`. The labels are usually `ids` themselves; those of -100 are left out.
     /// With `output_router_logits` in its configuration, the experts' balancing loss is added.
     pub fn loss(&self, ids: &Tensor, labels: &Tensor) -> Result<Tensor> {
-        let (shape, found) = (ids.shape(), labels.shape());
+        let shape = ids.shape();
+        let found = labels.shape();
         let fits = shape == found && matches!(shape, [_, (2..)]);
         ensure!(
             fits,
             Shape,
             "expected ids and labels of [batch, 2 or more], not {shape:?} and {found:?}"
         );
-        let (scored, balance) = (shape[1] - 1, self.facts.sizes.balance);
+        let scored = shape[1] - 1;
+        let balance = self.facts.sizes.balance;
         // Nothing follows the last token, so it is read only where it affects the others.
         let is_idle = self.is_causal() && balance.is_none() && self.short_context().is_none();
         let read = if is_idle { ids.narrow(1, 0, scored)? } else { ids.clone() };
         let mut routers = Vec::new();
-        let (options, wanted) = (ForwardOptions::default(), balance.map(|_| &mut routers));
+        let options = ForwardOptions::default();
+        let wanted = balance.map(|_| &mut routers);
         let states = self.run(&read, options, &mut Recorder::default(), wanted)?;
-        let logits = self.logits(&states.narrow(1, 0, scored)?)?.flatten(0, 1)?;
-        let wide = widened(logits.dtype());
+        let logits = widened(&self.logits(&states.narrow(1, 0, scored)?)?.flatten(0, 1)?)?;
         let targets = labels.narrow(1, 1, scored)?.flatten(0, 1)?;
-        let loss = nn::cross_entropy(&logits.to(wide)?, &targets)?;
-        match balance {
-            Some(balance) if !routers.is_empty() => loss.try_add(balance.loss(&routers, wide)?),
-            _ => Ok(loss),
+        let mut loss = nn::cross_entropy(&logits, &targets)?;
+        if let Some(balance) = balance
+            && !routers.is_empty()
+        {
+            loss = loss.try_add(balance.loss(&routers, logits.dtype())?)?;
         }
-    }
-
-    fn expect_room(&self, len: usize) -> Result<()> {
-        let context = self.context();
-        ensure!(len <= context, Argument, "{len} tokens are past the model's context of {context}");
-        Ok(())
+        Ok(loss)
     }
 
     pub(crate) fn is_gpt2(&self) -> bool {

@@ -35,7 +35,8 @@ pub(super) fn variant(config: &Config) -> Result<Variant> {
 }
 
 fn feed_forward(config: &Config, _: usize) -> Result<FeedForward> {
-    let (width, hidden) = (config.size("hidden_size")?, config.size("intermediate_size")?);
+    let width = config.size("hidden_size")?;
+    let hidden = config.size("intermediate_size")?;
     Ok(FeedForward::Fused {
         gate_up_proj: Linear::with_bias(width, 2 * hidden, false)?,
         down_proj: Linear::with_bias(hidden, width, false)?,

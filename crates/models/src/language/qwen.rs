@@ -72,8 +72,10 @@ fn feed_forward(config: &Config, layer: usize) -> Result<FeedForward> {
     }
     let is_silu = Gate::read(config, "hidden_act")?.is_silu();
     ensure!(is_silu, Unsupported, "with experts, only a `hidden_act` of \"silu\" is supported");
-    let (width, hidden) = (config.size("hidden_size")?, config.size("moe_intermediate_size")?);
-    let (count, chosen) = (config.size("num_experts")?, config.size("num_experts_per_tok")?);
+    let width = config.size("hidden_size")?;
+    let hidden = config.size("moe_intermediate_size")?;
+    let count = config.size("num_experts")?;
+    let chosen = config.size("num_experts_per_tok")?;
     let options = MixtureOptions::default().norm_topk_prob(config.get("norm_topk_prob")?);
     let layer = MixtureOfExperts::with(width, hidden, count, chosen, options)?;
     Ok(FeedForward::Experts(Mixture { layer, router_name: "gate" }))
@@ -84,7 +86,8 @@ pub(super) fn stack_experts(weights: &mut Weights) -> Result<()> {
     for (joined, parts) in [("gate_up_proj", &["gate", "up"][..]), ("down_proj", &["down"])] {
         for layer in weights.stems(&format!(".experts.0.{}_proj.weight", parts[0])) {
             let name = |expert, part| format!("{layer}.experts.{expert}.{part}_proj.weight");
-            let (mut pieces, mut count) = (Vec::new(), 0);
+            let mut pieces = Vec::new();
+            let mut count = 0;
             while weights.contains(&name(count, parts[0])) {
                 for part in parts {
                     pieces.push(weights.remove(&name(count, part))?);

@@ -49,8 +49,9 @@ impl Rotary {
 
 /// The older key replaces the newer one.
 pub(super) fn parameters(config: &Config) -> Result<Config> {
-    let (older, newer) = (config.section("rope_scaling")?, config.section("rope_parameters")?);
-    let mut rope = if older.0.is_empty() { newer } else { older };
+    let older = config.section("rope_scaling")?;
+    let newer = config.section("rope_parameters")?;
+    let mut rope = if older.map.is_empty() { newer } else { older };
     if let Some(original) = config.value("original_max_position_embeddings") {
         rope.set("original_max_position_embeddings", original.clone());
     }
@@ -86,7 +87,8 @@ impl Rotary {
             context = context.max(((original as f64 * factor) as usize).min(MAX_SIZE));
             factor
         };
-        let (mut long, mut gain) = (None, 1.0);
+        let mut long = None;
+        let mut gain = 1.0;
         let mut long_divisors = Vec::new();
         let scaling = match &*kind(rope)? {
             "default" => RotaryScaling::None,
@@ -108,7 +110,8 @@ impl Rotary {
                 let usual_gain = (1.0 + factor.ln() / (original as f64).ln()).sqrt();
                 gain = rope.or("attention_factor", usual_gain)?;
                 let divisors = |key| rope.get(key).map(RotaryScaling::Divisors);
-                let (short, other) = (divisors("short_factor")?, divisors("long_factor")?);
+                let short = divisors("short_factor")?;
+                let other = divisors("long_factor")?;
                 if other != short {
                     long = Some((embedding(other)?, original));
                     long_divisors = rope.get("long_factor")?;

@@ -8,7 +8,7 @@ use rushlight::nn::{Dropout, Linear, Visitor, init};
 use rushlight::prelude::*;
 
 use crate::adaptable::Site;
-use crate::encoder::{Named, named};
+use crate::transformer::{Named, named};
 
 /// What PEFT calls the first matrix and the second, beside a linear layer and beside an embedding.
 pub(super) const LINEAR_NAMES: [&str; 2] = ["lora_A.weight", "lora_B.weight"];
@@ -40,27 +40,34 @@ enum Reads {
 #[derive(Clone, Debug, Default)]
 struct Merged(Arc<AtomicBool>);
 
+impl Reads {
+    /// The two matrices beside a weight of `shape`, as PEFT starts them.
+    fn first_values(self, shape: &[usize], rank: usize) -> Result<[Variable; 2]> {
+        let zeros = |shape: [usize; 2]| Variable::parameter(Tensor::zeros(shape)?);
+        match self {
+            Self::Features => {
+                let down = Linear::with_bias(shape[1], rank, false)?.weight;
+                Ok([down, zeros([shape[0], rank])?])
+            }
+            Self::Tokens { .. } => {
+                let up = Variable::parameter(init::normal([shape[1], rank], 0.0, 1.0)?)?;
+                Ok([zeros([rank, shape[0]])?, up])
+            }
+        }
+    }
+}
+
 impl Branch {
     /// One of the matrices is zero, so that it changes nothing at first.
     pub fn new(site: &mut Site<'_>, rank: usize, scale: f64, dropout: f64) -> Result<Self> {
-        let (shape, device) = (site.weight().shape(), site.weight().device());
-        let (names, reads, down, up) = device.scope(|| -> Result<_> {
-            let zeros = |shape: [usize; 2]| Variable::parameter(Tensor::zeros(shape)?);
-            Ok(match site {
-                Site::Embedding(layer) => (
-                    EMBEDDING_NAMES,
-                    Reads::Tokens { padding: layer.padding_idx() },
-                    zeros([rank, shape[0]])?,
-                    Variable::parameter(init::normal([shape[1], rank], 0.0, 1.0)?)?,
-                ),
-                Site::Projection(_) | Site::Head(_) => (
-                    LINEAR_NAMES,
-                    Reads::Features,
-                    Linear::with_bias(shape[1], rank, false)?.weight,
-                    zeros([shape[0], rank])?,
-                ),
-            })
-        })?;
+        let shape = site.weight().shape();
+        let (names, reads) = match site {
+            Site::Embedding(layer) => {
+                (EMBEDDING_NAMES, Reads::Tokens { padding: layer.padding_idx() })
+            }
+            Site::Projection(_) | Site::Head(_) => (LINEAR_NAMES, Reads::Features),
+        };
+        let [down, up] = site.weight().device().scope(|| reads.first_values(&shape, rank))?;
         Ok(Self {
             down: named(names[0], down),
             up: named(names[1], up),

@@ -211,10 +211,11 @@ impl Lora {
     pub fn merge(self, model: &mut dyn Adaptable) -> Result<()> {
         let mut held = 0;
         for (path, mut site) in sites(model)? {
-            let branch = self.branch(&path);
-            held += usize::from(
-                branch.is_some_and(|ours| ours.parameters() == site.adapter().parameters()),
-            );
+            if let Some(branch) = self.branch(&path)
+                && branch.parameters() == site.adapter().parameters()
+            {
+                held += 1;
+            }
         }
         ensure!(held == self.branches.len(), Argument, "this LoRA is not part of that model");
         untie(model, |path| self.branch(path).is_some())?;

@@ -92,8 +92,8 @@ impl Settings {
                 dropout,
                 targets: Choice::read(seen, "target_modules")?,
                 excluded: Choice::read(seen, "exclude_modules")?,
-                blocks: one_or_more(seen, "layers_to_transform")?,
-                block_names: one_or_more(seen, "layers_pattern")?,
+                blocks: seen.one_or_many("layers_to_transform")?,
+                block_names: seen.one_or_many("layers_pattern")?,
                 whole_modules: seen.or("modules_to_save", Vec::new())?,
                 trains_biases: seen.text_or("bias", "none")? != "none",
                 ties_weights: seen.or("ensure_weight_tying", false)?,
@@ -180,11 +180,4 @@ pub(super) fn ends_in(path: &str, ending: &str) -> bool {
 fn pattern(key: &str, start: &str, text: &str) -> Result<Regex> {
     Regex::new(&format!("^{start}({text})$"))
         .or_else(|why| bail!(Unsupported, "`{key}` has the pattern {text:?}: {why}"))
-}
-
-fn one_or_more<T: DeserializeOwned>(config: &Config, key: &str) -> Result<Vec<T>> {
-    match config.value(key) {
-        Some(Value::Array(_)) => config.get(key),
-        _ => Ok(Vec::from_iter(config.optional(key)?)),
-    }
 }

@@ -65,7 +65,8 @@ impl Pretrained {
         name: impl AsRef<Path>,
         progress: impl Fn(DownloadProgress<'_>) + Send + Sync + 'static,
     ) -> Result<Self> {
-        let (path, name) = (name.as_ref(), name.as_ref().display().to_string());
+        let path = name.as_ref();
+        let name = name.as_ref().display().to_string();
         let place = match path.metadata() {
             Ok(found) if found.is_dir() => Place::Folder(path.into()),
             Ok(_) => Place::Gguf(open_gguf(path)?),
@@ -160,7 +161,8 @@ impl Pretrained {
 
 fn open_gguf(path: &Path) -> Result<TensorFile> {
     let file = TensorFile::open(path)?;
-    let (name, format) = (path.display(), file.format());
+    let name = path.display();
+    let format = file.format();
     ensure!(
         format == "gguf",
         Argument,

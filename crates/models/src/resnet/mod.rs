@@ -9,7 +9,7 @@ use rushlight::prelude::*;
 
 use crate::config::Config;
 use crate::error::about;
-use crate::weights::Weights;
+use crate::weights::{self, Weights};
 use crate::{ImageProcessor, Pretrained};
 
 /// How much the stem shrinks an image.
@@ -57,18 +57,38 @@ impl ResNet {
         let design = Design::read(&files.config()?).map_err(about(files))?;
         let processor =
             ImageProcessor::find(files)?.map_or_else(ImageProcessor::for_imagenet, Ok)?;
-        let model = nn::uninitialized(|| Self::build(&design, processor)).map_err(about(files))?;
-        let mut weights = Weights::new(&files.weights()?, |name| Some(torchvision_name(name)));
-        if design.classes == 0 {
-            // Its classifier is there to be replaced, and holds no values.
-            weights.draw(files, &model, |name| name.starts_with("fc."), 1.0);
-        }
-        weights.load_into(&model, DType::F32).map_err(about(files))?;
-        model.eval().map(|()| model)
+        let arrange = |model: &mut Self| {
+            let mut weights = Weights::new(&files.weights()?, |name| Some(torchvision_name(name)));
+            if design.classes == 0 {
+                // Its classifier is there to be replaced, and holds no values.
+                weights.draw(files, model, |name| name.starts_with("fc."), 1.0);
+            }
+            Ok(weights)
+        };
+        weights::load_model(files, DType::F32, |_| Self::build(&design, processor), arrange)
     }
 
     fn build(design: &Design, processor: ImageProcessor) -> Result<Self> {
         let (conv1, bn1) = conv_norm(design.channels, design.stem, 7, 2, 1)?;
+        let [layer1, layer2, layer3, layer4] = Self::stages(design)?;
+        let channels = design.stages.last().map_or(design.stem, |&(_, outputs)| outputs);
+        let features = if design.pool == Pool::Both { 2 * channels } else { channels };
+        Ok(Self {
+            conv1,
+            bn1,
+            layer1,
+            layer2,
+            layer3,
+            layer4,
+            dropout: (design.dropout > 0.0).then(|| Dropout::new(design.dropout)),
+            fc: Linear::new(features, design.classes)?,
+            pool: design.pool,
+            processor,
+            hooks: Hooks::default(),
+        })
+    }
+
+    fn stages(design: &Design) -> Result<[Sequential; 4]> {
         let total: usize = design.stages.iter().map(|&(blocks, _)| blocks).sum();
         let mut stages: [Vec<Block>; 4] = Default::default();
         let mut inputs = design.stem;
@@ -93,13 +113,7 @@ impl ResNet {
                 depth += 1;
             }
         }
-        let features = if design.pool == Pool::Both { 2 * inputs } else { inputs };
-        let fc = Linear::new(features, design.classes)?;
-        let dropout = (design.dropout > 0.0).then(|| Dropout::new(design.dropout));
-        let [layer1, layer2, layer3, layer4] = stages.map(Sequential::from_iter);
-        let pool = design.pool;
-        let hooks = Hooks::default();
-        Ok(Self { conv1, bn1, layer1, layer2, layer3, layer4, dropout, fc, pool, processor, hooks })
+        Ok(stages.map(Sequential::from_iter))
     }
 
     /// Resizes, crops and normalises a `[3, height, width]` image of bytes, or of values from 0 to
@@ -111,9 +125,10 @@ impl ResNet {
     /// `[batch, channels]`: what the classifier reads.
     pub fn features(&self, images: &Tensor) -> Result<Tensor> {
         let x = self.bn1.forward(&self.conv1.forward(images)?)?.relu();
-        let x = x.max_pool2d_with(3, PoolOptions::default().stride(2).padding(1))?;
-        let stages = [&self.layer1, &self.layer2, &self.layer3, &self.layer4];
-        let x = stages.into_iter().try_fold(x, |x, stage| stage.forward(&x))?;
+        let mut x = x.max_pool2d_with(3, PoolOptions::default().stride(2).padding(1))?;
+        for stage in [&self.layer1, &self.layer2, &self.layer3, &self.layer4] {
+            x = stage.forward(&x)?;
+        }
         match self.pool {
             Pool::Mean => x.mean([2, 3]),
             Pool::Max => x.amax([2, 3]),
@@ -177,21 +192,23 @@ impl Block {
         dilations: [usize; 2],
         bottleneck: bool,
     ) -> Result<Self> {
-        let pointwise = |inputs, outputs, stride| conv_norm(inputs, outputs, 1, stride, 1);
-        let [first, second] = dilations;
-        let narrow = outputs / 4;
-        let ((conv1, bn1), (conv2, bn2)) = if bottleneck {
-            (pointwise(inputs, narrow, 1)?, conv_norm(narrow, narrow, 3, stride, first)?)
+        let (conv1, bn1, conv2, bn2);
+        let mut last = None;
+        if bottleneck {
+            let narrow = outputs / 4;
+            (conv1, bn1) = conv_norm(inputs, narrow, 1, 1, 1)?;
+            (conv2, bn2) = conv_norm(narrow, narrow, 3, stride, dilations[0])?;
+            last = Some(conv_norm(narrow, outputs, 1, 1, 1)?);
         } else {
-            (
-                conv_norm(inputs, outputs, 3, stride, first)?,
-                conv_norm(outputs, outputs, 3, 1, second)?,
-            )
-        };
-        let (conv3, bn3) = bottleneck.then(|| pointwise(narrow, outputs, 1)).transpose()?.unzip();
-        let shortcut =
-            (stride > 1 || inputs != outputs).then(|| pointwise(inputs, outputs, stride));
-        let downsample = shortcut.transpose()?.map(|(conv, norm)| nn::sequential![conv, norm]);
+            (conv1, bn1) = conv_norm(inputs, outputs, 3, stride, dilations[0])?;
+            (conv2, bn2) = conv_norm(outputs, outputs, 3, 1, dilations[1])?;
+        }
+        let (conv3, bn3) = last.unzip();
+        let mut downsample = None;
+        if stride > 1 || inputs != outputs {
+            let (conv, norm) = conv_norm(inputs, outputs, 1, stride, 1)?;
+            downsample = Some(nn::sequential![conv, norm]);
+        }
         Ok(Self { conv1, bn1, conv2, bn2, conv3, bn3, drop_path: None, downsample })
     }
 }

@@ -1,12 +1,13 @@
 //! BART: learned positions, and a layer norm after each branch.
 
-use rushlight::nn::{Embedding, Hooks, LayerNorm, Linear};
+use rushlight::nn::{Dropout, Embedding, Hooks, LayerNorm, Linear};
 use rushlight::prelude::*;
 
-use super::block::{self, Half, Stack, Style};
-use super::{Halves, Pass, Sizes, embedding, length};
+use super::{Half, Halves, Sizes, stack};
 use crate::adaptable::Site;
 use crate::config::{Class, Config};
+use crate::tokens;
+use crate::transformer::{Pass, Stack};
 
 pub(super) const BART: Class = Class {
     defaults: r#"{
@@ -33,23 +34,23 @@ pub(super) struct Bart {
     #[module(rename = "model.shared")]
     shared: Embedding,
     #[module(rename = "model.encoder")]
-    encoder: Text,
+    encoder: BartStack,
     #[module(rename = "model.decoder")]
-    decoder: Text,
+    decoder: BartStack,
     lm_head: Linear,
     final_logits_bias: Variable,
 }
 
 #[derive(Clone, Debug, Module)]
-struct Text {
+struct BartStack {
     embed_tokens: Embedding,
     /// They see this half's tokens alone, after the scale.
     #[module(rename = "embed_tokens.hooks")]
     embedded: Hooks,
     embed_positions: Embedding,
-    #[module(flatten)]
-    stack: Stack,
+    layers: Stack,
     layernorm_embedding: LayerNorm,
+    dropout: Dropout,
     scale: Option<f64>,
     context: usize,
     hooks: Hooks,
@@ -57,44 +58,53 @@ struct Text {
 
 impl Bart {
     pub fn new(config: &Config) -> Result<(Self, Sizes)> {
-        let (width, vocabulary) = (config.size("d_model")?, config.size("vocab_size")?);
-        let context = config.size("max_position_embeddings")?;
+        let width = config.size("d_model")?;
+        let vocabulary = config.size("vocab_size")?;
         let is_tied = config.or("tie_word_embeddings", false)?;
-        let shared = embedding(config, width)?;
-        let text = |half| {
-            Ok::<_, rushlight::Error>(Text {
-                embed_tokens: if is_tied { shared.clone() } else { embedding(config, width)? },
-                embedded: Hooks::default(),
-                embed_positions: Embedding::new(context + UNUSED_POSITIONS, width)?,
-                stack: Stack::new(config, half, Style { norms_first: false, key_bias: true })?,
-                layernorm_embedding: LayerNorm::new(width)?,
-                scale: config.or("scale_embedding", false)?.then_some((width as f64).sqrt()),
-                context,
-                hooks: Hooks::default(),
-            })
-        };
-        let (encoder, decoder) = (text(Half::Encoder)?, text(Half::Decoder)?);
+        let shared = tokens::embedding(config, width)?;
+        let embedding =
+            || if is_tied { Ok(shared.clone()) } else { tokens::embedding(config, width) };
+        let encoder = BartStack::new(config, Half::Encoder, embedding()?)?;
+        let decoder = BartStack::new(config, Half::Decoder, embedding()?)?;
+        let sizes = stack::sizes(config, decoder.context)?;
         let lm_head = if is_tied {
             Linear::from_variables(shared.weight.clone(), None)
         } else {
             Linear::with_bias(width, vocabulary, false)?
         };
         let final_logits_bias = Variable::buffer(Tensor::zeros([1, vocabulary])?)?;
-        let model = Self { shared, encoder, decoder, lm_head, final_logits_bias };
-        Ok((model, block::sizes(config, context)?))
+        Ok((Self { shared, encoder, decoder, lm_head, final_logits_bias }, sizes))
     }
 }
 
-impl Text {
+impl BartStack {
+    fn new(config: &Config, half: Half, embed_tokens: Embedding) -> Result<Self> {
+        let block = stack::block(config, half)?;
+        let context = config.size("max_position_embeddings")?;
+        Ok(Self {
+            embed_tokens,
+            embedded: Hooks::default(),
+            embed_positions: Embedding::new(context + UNUSED_POSITIONS, block.width)?,
+            layers: stack::new(config, half, &block)?,
+            layernorm_embedding: block.layer_norm()?,
+            dropout: Dropout::new(config.get("dropout")?),
+            scale: config.or("scale_embedding", false)?.then_some((block.width as f64).sqrt()),
+            context,
+            hooks: Hooks::default(),
+        })
+    }
+
     fn forward(&self, ids: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let positions = pass.positions(length(ids, self.context)?, ids.device())?;
+        tokens::length(ids, self.context)?;
+        let positions = pass.positions(ids)?.try_add(UNUSED_POSITIONS)?;
         let mut x = self.embed_tokens.forward(ids)?;
         if let Some(scale) = self.scale {
             x = x.try_mul(scale)?;
         }
         let x = self.embedded.apply(x)?;
-        let x = x.try_add(self.embed_positions.forward(&positions.try_add(UNUSED_POSITIONS)?)?)?;
-        self.hooks.apply(self.stack.forward(&self.layernorm_embedding.forward(&x)?, pass)?)
+        let x = x.try_add(self.embed_positions.forward(&positions)?)?;
+        let x = self.dropout.forward(&self.layernorm_embedding.forward(&x)?)?;
+        self.hooks.apply(self.layers.forward(x, pass)?)
     }
 }
 
@@ -104,7 +114,7 @@ impl Halves for Bart {
     }
 
     fn memory(&self, encoded: &Tensor) -> Result<Vec<Tensor>> {
-        self.decoder.stack.memory(encoded)
+        self.decoder.layers.memory(encoded)
     }
 
     fn decode(&self, ids: &Tensor, pass: &mut Pass) -> Result<Tensor> {
@@ -121,9 +131,9 @@ impl Halves for Bart {
 
     fn sites(&mut self) -> Vec<Site<'_>> {
         let mut sites = vec![Site::Head(&mut self.lm_head)];
-        for text in [&mut self.encoder, &mut self.decoder] {
-            sites.extend([&mut text.embed_tokens, &mut text.embed_positions].map(Site::Embedding));
-            sites.extend(text.stack.sites());
+        for half in [&mut self.encoder, &mut self.decoder] {
+            sites.extend([&mut half.embed_tokens, &mut half.embed_positions].map(Site::Embedding));
+            sites.extend(half.layers.sites());
         }
         sites
     }

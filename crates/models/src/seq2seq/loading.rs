@@ -14,7 +14,7 @@ use crate::error::{about, unsupported_architecture};
 use crate::generate::Generation;
 use crate::weights::{self, Weight, Weights};
 
-const MODEL_TYPES: [&str; 3] = ["t5", "bart", "whisper"];
+pub(crate) const MODEL_TYPES: [&str; 3] = ["t5", "bart", "whisper"];
 /// The names that a T5's table of tokens may have.
 const T5_TABLES: [&str; 3] =
     ["shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"];
@@ -39,20 +39,19 @@ impl EncoderDecoder {
         let config = files.config()?;
         // Known before the weights are downloaded.
         let model_type = model_type(&config).map_err(about(files))?;
-        let (generation, file) = (Generation::load(files, &config)?, files.weights()?);
+        let generation = Generation::load(files, &config)?;
+        let file = files.weights()?;
         let has_own_head = model_type == "t5" && has_own_head(&file)?;
-        let build = || Self::new(config, generation, has_own_head, Some(files.to_string()));
-        let model = nn::uninitialized(build).map_err(about(files))?;
-        model.arranged(files, &file).load_into(&model, dtype).map_err(about(files))?;
-        model.eval().map(|()| model)
+        let new = |name| Self::new(config, generation, has_own_head, name);
+        weights::load_model(files, dtype, new, |model| Ok(model.arranged(files, &file)))
     }
 
     /// A model with random weights, from the text of a `config.json`.
     pub fn from_config(json: &str) -> Result<Self> {
         let config = Config::parse(json)?;
         let generation = Generation::of_model(&config)?;
-        let model =
-            Self::new(config.clone(), generation, !config.or("tie_word_embeddings", true)?, None)?;
+        let has_own_head = !config.or("tie_word_embeddings", true)?;
+        let model = Self::new(config.clone(), generation, has_own_head, None)?;
         match &model.network {
             Network::T5(t5) => {
                 t5.initialize(config.or("initializer_factor", 1.0)?, model.facts.sizes.head_dim)?;
@@ -123,7 +122,7 @@ impl EncoderDecoder {
         };
         let mut config = self.facts.config.clone();
         config.set("architectures", [format!("{class}ForConditionalGeneration")]);
-        weights::save_pretrained(folder.as_ref(), self, &config, |name, value| Ok((name, value)))?;
+        weights::save_pretrained(folder.as_ref(), self, &config)?;
         self.facts.generation.save(folder.as_ref())
     }
 
@@ -143,7 +142,11 @@ fn model_type(config: &Config) -> Result<String> {
 
 /// Whether a T5's file has an output layer that is not just its table of tokens again.
 fn has_own_head(file: &TensorFile) -> Result<bool> {
-    let table = T5_TABLES.into_iter().find(|name| file.contains(name));
-    let (Some(table), true) = (table, file.contains("lm_head.weight")) else { return Ok(false) };
+    if !file.contains("lm_head.weight") {
+        return Ok(false);
+    }
+    let Some(table) = T5_TABLES.into_iter().find(|name| file.contains(name)) else {
+        return Ok(false);
+    };
     Device::cpu().scope(|| Ok(!file.load(table)?.equal(&file.load("lm_head.weight")?)?))
 }

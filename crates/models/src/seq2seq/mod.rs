@@ -1,19 +1,18 @@
 //! Models whose decoder writes tokens about what their encoder has read. Each architecture has a
 //! file; this one runs them.
 
-mod attention;
 mod bart;
-mod block;
 mod loading;
 mod session;
+mod stack;
 mod t5;
 mod whisper;
 
 use std::sync::Arc;
 
-use attention::Pass;
 use bart::Bart;
-use rushlight::nn::{Embedding, KvCache, Mode};
+pub(crate) use loading::MODEL_TYPES;
+use rushlight::nn::{AttentionOptions, KvCache, Mode};
 use rushlight::prelude::*;
 pub use session::EncoderDecoderSession;
 use t5::T5;
@@ -25,12 +24,11 @@ use crate::adaptable::{Adaptable, Base, Layers, Site};
 use crate::config::Config;
 use crate::error::{bail, ensure};
 use crate::generate::Generation;
-use crate::language::widened;
+use crate::labels::widened;
 use crate::output::Recorder;
+use crate::tokens::{self, IGNORED};
+use crate::transformer::{Pass, hiding_padding};
 use crate::{Completion, GenerateOptions, Output, Predictor};
-
-/// The label that a loss leaves out.
-const IGNORED: i64 = -100;
 
 /// A T5, BART or Whisper. Clones share their weights, which have the names that `transformers`
 /// gives them.
@@ -68,6 +66,12 @@ enum Network {
     Whisper(Box<Whisper>),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Half {
+    Encoder,
+    Decoder,
+}
+
 /// What each architecture does.
 trait Halves {
     fn encode(&self, source: &Tensor, pass: &mut Pass) -> Result<Tensor>;
@@ -101,7 +105,6 @@ struct Sizes {
     layers: usize,
     heads: usize,
     head_dim: usize,
-    attention_dropout: f64,
     /// What a loss puts before the labels, and in place of those that it leaves out.
     start_token: Option<u32>,
     pad_token: Option<u32>,
@@ -156,12 +159,8 @@ impl EncoderDecoder {
         attention_mask: Option<&Tensor>,
     ) -> Result<Tensor> {
         let encoded = self.encode(source, attention_mask)?;
-        self.logits(&self.run_whole(
-            &encoded,
-            decoder_ids,
-            attention_mask,
-            &mut Recorder::default(),
-        )?)
+        let recorder = &mut Recorder::default();
+        self.logits(&self.run_whole(&encoded, decoder_ids, attention_mask, recorder)?)
     }
 
     /// The hidden states and attention maps of every layer: the encoder's, and the decoder's.
@@ -206,7 +205,7 @@ impl EncoderDecoder {
         let shifted = Tensor::cat(&[starts, labels.narrow(1, 0, len - 1)?], 1)?;
         let ids = shifted.masked_fill(&shifted.eq(IGNORED)?, i64::from(pad))?;
         let logits = self.forward(source, &ids, attention_mask)?.flatten(0, 1)?;
-        nn::cross_entropy(&logits.to(widened(logits.dtype()))?, &labels.flatten(0, 1)?)
+        nn::cross_entropy(&widened(&logits)?, &labels.flatten(0, 1)?)
     }
 
     fn halves(&self) -> &dyn Halves {
@@ -217,25 +216,16 @@ impl EncoderDecoder {
         }
     }
 
-    fn pass<'a>(&self, mask: Option<&Tensor>, recorder: &'a mut Recorder) -> Result<Pass<'a>> {
-        let is_training = self.mode.is_training();
-        Ok(Pass {
-            source_padding: mask.map(|mask| mask.eq(0)).transpose()?,
-            memory: &[],
-            cache: None,
-            dropout: if is_training { self.facts.sizes.attention_dropout } else { 0.0 },
-            is_training,
-            recorder,
-        })
-    }
-
     fn run_encoder(
         &self,
         source: &Tensor,
         mask: Option<&Tensor>,
         recorder: &mut Recorder,
     ) -> Result<Tensor> {
-        let states = self.halves().encode(source, &mut self.pass(mask, recorder)?)?;
+        let reads_text = self.window().is_none();
+        ensure!(reads_text || mask.is_none(), Argument, "Whisper takes no attention mask");
+        let states =
+            self.halves().encode(source, &mut Pass::new(hiding_padding(mask)?, recorder))?;
         recorder.state(&states);
         Ok(states)
     }
@@ -248,7 +238,8 @@ impl EncoderDecoder {
         mask: Option<&Tensor>,
         recorder: &mut Recorder,
     ) -> Result<Tensor> {
-        let (batch, found) = (encoded.size(0)?, ids.shape());
+        let batch = encoded.size(0)?;
+        let found = ids.shape();
         let fits = matches!(*found, [rows, _] if rows == batch);
         ensure!(fits, Shape, "expected the decoder's ids as [{batch}, positions], not {found:?}");
         self.run_decoder(ids, &self.halves().memory(encoded)?, mask, None, recorder)
@@ -262,32 +253,16 @@ impl EncoderDecoder {
         cache: Option<&KvCache>,
         recorder: &mut Recorder,
     ) -> Result<Tensor> {
-        let len = length(ids, self.context())?;
-        let mut pass = Pass { memory, cache, ..self.pass(mask, recorder)? };
+        let len = tokens::length(ids, self.context())?;
+        let masks = AttentionOptions::default().is_causal(true);
+        let mut pass = Pass { masks, cache, memory, memory_masks: hiding_padding(mask)?, recorder };
         let states = self.halves().decode(ids, &mut pass)?;
         pass.recorder.state(&states);
-        cache.iter().try_for_each(|cache| cache.advance(len))?;
+        if let Some(cache) = cache {
+            cache.advance(len)?;
+        }
         Ok(states)
     }
-}
-
-/// The positions in `[batch, positions]` ids, which must fit in `context`.
-fn length(ids: &Tensor, context: usize) -> Result<usize> {
-    let &[_, len] = ids.shape() else {
-        bail!(Shape, "expected ids of [batch, positions], not {:?}", ids.shape())
-    };
-    ensure!(len <= context, Argument, "{len} tokens are past the model's context of {context}");
-    Ok(len)
-}
-
-/// A table of tokens, in which the row for padding gets no gradient.
-pub(crate) fn embedding(config: &Config, width: usize) -> Result<Embedding> {
-    let vocabulary = config.size("vocab_size")?;
-    let table = match config.optional("pad_token_id")? {
-        Some(padding) => Embedding::with_padding(vocabulary, width, padding),
-        None => return Embedding::new(vocabulary, width),
-    };
-    table.map_err(crate::error::about("`pad_token_id`"))
 }
 
 impl Adaptable for EncoderDecoder {}

@@ -9,11 +9,11 @@ use rushlight::prelude::*;
 
 use super::{EncoderDecoder, Sizes};
 use crate::error::{bail, ensure};
-use crate::generate::{CachedDecoder, Decoder, Memory, Step};
+use crate::generate::{CachedDecoder, DecodeStep, Decoder, Memory};
 use crate::output::Recorder;
-use crate::{GenerateOptions, Predictor};
+use crate::{GenerateOptions, Predictor, tokens};
 
-/// Room for the decoder's prompt, of which Whisper's is the longest.
+/// The positions to allow for the decoder's prompt, of which Whisper's is the longest.
 const PROMPT: usize = 4;
 
 type Read = Box<dyn Fn(&Tensor, &Option<Tensor>) -> Result<Vec<Tensor>> + Send + Sync>;
@@ -47,7 +47,7 @@ impl EncoderDecoder {
         });
         EncoderDecoderSession {
             encoder: compile(read).unwatched(),
-            decoder: CachedDecoder::new(model.clone(), options.room(PROMPT)),
+            decoder: CachedDecoder::new(model.clone(), options.capacity(PROMPT)),
             memory: Memory::default(),
             sources: Vec::new(),
             width: options.width(),
@@ -94,10 +94,7 @@ impl EncoderDecoderSession {
             ids.extend(source.as_ref());
             ids.resize(ids.len().next_multiple_of(longest), 0u32);
         }
-        let vocabulary = self.model.vocabulary();
-        if let Some(token) = ids.iter().find(|&&token| token as usize >= vocabulary) {
-            bail!(Index, "token {token} is outside a vocabulary of {vocabulary}");
-        }
+        tokens::expect_in_vocabulary(&ids, self.model.vocabulary())?;
         let ids = Tensor::from_slice(&ids, [sources.len(), longest])?;
         if lengths.iter().all(|&len| len == longest) {
             return self.read(&ids, None);
@@ -124,7 +121,8 @@ impl Predictor for EncoderDecoderSession {
     }
 
     fn predict_rows(&mut self, sequences: &[Vec<u32>], rows: &[usize]) -> Result<Tensor> {
-        let (sources, count) = (self.sources.len(), sequences.len());
+        let sources = self.sources.len();
+        let count = sequences.len();
         ensure!(sources > 0, Argument, "the session has read no source");
         let fits = count > 0 && count.is_multiple_of(sources);
         ensure!(fits, Argument, "{count} sequences cannot be shared among {sources} sources");
@@ -168,7 +166,7 @@ impl Decoder for EncoderDecoder {
         KvCache::new(layers, [batch, heads, capacity, head_dim], self.halves().embedding().dtype())
     }
 
-    fn last_logits(&self, step: &Step, cache: &KvCache) -> Result<Tensor> {
+    fn last_logits(&self, step: &DecodeStep, cache: &KvCache) -> Result<Tensor> {
         ensure!(step.mask.is_none(), Argument, "the decoder's prompts must be equally long");
         let Memory { keys_and_values, mask } = &step.memory;
         let recorder = &mut Recorder::default();

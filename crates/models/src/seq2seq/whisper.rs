@@ -1,14 +1,15 @@
 //! Whisper: two convolutions over a spectrogram of fixed length, and a layer norm before each
 //! branch.
 
-use rushlight::nn::{Conv1d, ConvOptions, Embedding, Hooks, LayerNorm, Linear};
+use rushlight::nn::{Conv1d, ConvOptions, Dropout, Embedding, Hooks, LayerNorm, Linear};
 use rushlight::prelude::*;
 
-use super::block::{self, Half, Stack, Style};
-use super::{Halves, Pass, Sizes, embedding};
+use super::{Half, Halves, Sizes, stack};
 use crate::adaptable::Site;
 use crate::config::{Class, Config};
 use crate::error::ensure;
+use crate::tokens;
+use crate::transformer::{BlockDesign, Pass, Stack};
 
 pub(super) const WHISPER: Class = Class {
     defaults: r#"{
@@ -29,7 +30,6 @@ pub(super) const WHISPER: Class = Class {
     harmless: &[],
 };
 
-const STYLE: Style = Style { norms_first: true, key_bias: false };
 /// The frames of a spectrogram for each position of the encoder.
 pub(crate) const FRAMES_PER_POSITION: usize = 2;
 
@@ -48,8 +48,8 @@ struct Encoder {
     conv2: Conv1d,
     /// Sinusoids, which are frozen.
     embed_positions: Embedding,
-    #[module(flatten)]
-    stack: Stack,
+    dropout: Dropout,
+    layers: Stack,
     layer_norm: LayerNorm,
     wants_spec_augment: bool,
     hooks: Hooks,
@@ -59,30 +59,33 @@ struct Encoder {
 struct Decoder {
     embed_tokens: Embedding,
     embed_positions: Embedding,
-    #[module(flatten)]
-    stack: Stack,
+    dropout: Dropout,
+    layers: Stack,
     layer_norm: LayerNorm,
     hooks: Hooks,
 }
 
 impl Whisper {
     pub fn new(config: &Config) -> Result<(Self, Sizes)> {
-        let (width, context) = (config.size("d_model")?, config.size("max_target_positions")?);
+        let width = config.size("d_model")?;
+        let context = config.size("max_target_positions")?;
         let padded = ConvOptions::default().padding(1);
         let encoder = Encoder {
             conv1: Conv1d::with(config.size("num_mel_bins")?, width, 3, padded.clone())?,
             conv2: Conv1d::with(width, width, 3, padded.stride(FRAMES_PER_POSITION))?,
             embed_positions: Embedding::new(config.size("max_source_positions")?, width)?,
-            stack: Stack::new(config, Half::Encoder, STYLE)?,
+            dropout: Dropout::new(config.get("dropout")?),
+            layers: layers(config, Half::Encoder)?,
             layer_norm: LayerNorm::new(width)?,
             wants_spec_augment: config.or("apply_spec_augment", false)?,
             hooks: Hooks::default(),
         };
         encoder.embed_positions.freeze()?;
         let decoder = Decoder {
-            embed_tokens: embedding(config, width)?,
+            embed_tokens: tokens::embedding(config, width)?,
             embed_positions: Embedding::new(context, width)?,
-            stack: Stack::new(config, Half::Decoder, STYLE)?,
+            dropout: Dropout::new(config.get("dropout")?),
+            layers: layers(config, Half::Decoder)?,
             layer_norm: LayerNorm::new(width)?,
             hooks: Hooks::default(),
         };
@@ -91,7 +94,7 @@ impl Whisper {
         } else {
             Linear::with_bias(width, config.size("vocab_size")?, false)?
         };
-        Ok((Self { encoder, decoder, proj_out }, block::sizes(config, context)?))
+        Ok((Self { encoder, decoder, proj_out }, stack::sizes(config, context)?))
     }
 
     /// The mels and the frames of the spectrogram that it reads.
@@ -111,35 +114,50 @@ impl Whisper {
     }
 }
 
-impl Halves for Whisper {
-    fn encode(&self, features: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let (encoder, [mels, frames], found) = (&self.encoder, self.window(), features.shape());
-        let fits = found.len() == 3 && found[1..] == [mels, frames];
-        ensure!(fits, Shape, "Whisper reads features of [batch, {mels}, {frames}], not {found:?}");
-        ensure!(pass.source_padding.is_none(), Argument, "Whisper takes no attention mask");
+fn layers(config: &Config, half: Half) -> Result<Stack> {
+    let bart = stack::block(config, half)?;
+    stack::new(config, half, &BlockDesign { norm_first: true, omits_key_bias: true, ..bart })
+}
+
+impl Encoder {
+    fn forward(&self, features: &Tensor, pass: &mut Pass) -> Result<Tensor> {
         ensure!(
-            !(encoder.wants_spec_augment && pass.is_training),
+            !(self.wants_spec_augment && self.layers.is_training()),
             Unsupported,
             "training with `apply_spec_augment` is not supported: turn it off, and mask the features"
         );
-        let x = encoder.conv1.forward(&features.to(encoder.conv1.weight.dtype())?)?.gelu();
-        let x = encoder.conv2.forward(&x)?.gelu().transpose(1, 2)?.contiguous();
-        let positions = pass.positions(x.size(1)?, x.device())?;
-        let x = x.try_add(encoder.embed_positions.forward(&positions)?)?;
-        let x = encoder.stack.forward(&x, pass)?;
-        encoder.hooks.apply(encoder.layer_norm.forward(&x)?)
+        let x = self.conv1.forward(&features.to(self.conv1.weight.dtype())?)?.gelu();
+        let x = self.conv2.forward(&x)?.gelu().transpose(1, 2)?.contiguous();
+        let x = x.try_add(self.embed_positions.forward(&pass.positions(&x)?)?)?;
+        let x = self.layers.forward(self.dropout.forward(&x)?, pass)?;
+        self.hooks.apply(self.layer_norm.forward(&x)?)
+    }
+}
+
+impl Decoder {
+    fn forward(&self, ids: &Tensor, pass: &mut Pass) -> Result<Tensor> {
+        let positions = self.embed_positions.forward(&pass.positions(ids)?)?;
+        let x = self.embed_tokens.forward(ids)?.try_add(positions)?;
+        let x = self.layers.forward(self.dropout.forward(&x)?, pass)?;
+        self.hooks.apply(self.layer_norm.forward(&x)?)
+    }
+}
+
+impl Halves for Whisper {
+    fn encode(&self, features: &Tensor, pass: &mut Pass) -> Result<Tensor> {
+        let [mels, frames] = self.window();
+        let found = features.shape();
+        let fits = found.len() == 3 && found[1..] == [mels, frames];
+        ensure!(fits, Shape, "Whisper reads features of [batch, {mels}, {frames}], not {found:?}");
+        self.encoder.forward(features, pass)
     }
 
     fn memory(&self, encoded: &Tensor) -> Result<Vec<Tensor>> {
-        self.decoder.stack.memory(encoded)
+        self.decoder.layers.memory(encoded)
     }
 
     fn decode(&self, ids: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let decoder = &self.decoder;
-        let positions =
-            decoder.embed_positions.forward(&pass.positions(ids.size(1)?, ids.device())?)?;
-        let x = decoder.embed_tokens.forward(ids)?.try_add(positions)?;
-        decoder.hooks.apply(decoder.layer_norm.forward(&decoder.stack.forward(&x, pass)?)?)
+        self.decoder.forward(ids, pass)
     }
 
     fn logits(&self, states: &Tensor) -> Result<Tensor> {
@@ -151,10 +169,11 @@ impl Halves for Whisper {
     }
 
     fn sites(&mut self) -> Vec<Site<'_>> {
-        let Decoder { embed_tokens, embed_positions, stack, .. } = &mut self.decoder;
+        let Decoder { embed_tokens, embed_positions, layers, .. } = &mut self.decoder;
         let mut sites = vec![Site::Head(&mut self.proj_out)];
         sites.extend([embed_tokens, embed_positions].map(Site::Embedding));
-        sites.extend(self.encoder.stack.sites().chain(stack.sites()));
+        sites.extend(self.encoder.layers.sites());
+        sites.extend(layers.sites());
         sites
     }
 }

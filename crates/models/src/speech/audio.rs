@@ -34,7 +34,8 @@ pub struct Audio {
 impl Audio {
     /// Sound with `rate` samples in each second.
     pub fn new(samples: Vec<f32>, rate: u32) -> Result<Self> {
-        let (least, most) = (RATES.start(), RATES.end());
+        let least = RATES.start();
+        let most = RATES.end();
         ensure!(RATES.contains(&rate), Argument, "a rate of {rate} Hz is not {least} to {most}");
         if let Some(at) = samples.iter().position(|sample| !sample.is_finite()) {
             bail!(Argument, "sample {at} is {}", samples[at]);
@@ -73,7 +74,8 @@ impl Audio {
         if rate == self.rate {
             return Ok(self.clone());
         }
-        let (ratio, len) = (f64::from(rate) / f64::from(self.rate), self.samples.len());
+        let ratio = f64::from(rate) / f64::from(self.rate);
+        let len = self.samples.len();
         ensure!(len as f64 * ratio <= MAX_SAMPLES as f64, Argument, "{}", too_long());
         let filter = SincInterpolationParameters::default()
             .sinc_len((FILTER_LENGTH / ratio.min(1.0)) as usize)
@@ -98,7 +100,9 @@ fn decode(path: &Path) -> Result<Audio> {
         symphonia::default::get_codecs().make_audio_decoder(parameters, &Default::default());
     let mut decoder = decoder.map_err(unreadable)?;
 
-    let (mut samples, mut frames, mut damaged) = (Vec::new(), Vec::<f32>::new(), 0);
+    let mut samples = Vec::new();
+    let mut frames = Vec::<f32>::new();
+    let mut damaged = 0;
     loop {
         let packet = match format.next_packet() {
             Ok(Some(packet)) if packet.track_id == id => packet,
@@ -118,8 +122,8 @@ fn decode(path: &Path) -> Result<Audio> {
             }
             other => other.map_err(failure)?,
         };
-        let (own_rate, channels) =
-            (decoded.spec().rate(), decoded.spec().channels().count().max(1));
+        let own_rate = decoded.spec().rate();
+        let channels = decoded.spec().channels().count().max(1);
         ensure!(samples.is_empty() || rate == Some(own_rate), Unsupported, "its rate changes");
         rate = Some(own_rate);
         decoded.copy_to_vec_interleaved(&mut frames);

@@ -130,7 +130,8 @@ impl Transcriber {
 
     /// The log-mel spectrogram `[mels, frames]` that the model reads, of at least one window.
     pub fn features(&self, audio: &Audio) -> Result<Tensor> {
-        let (spectrogram, device) = (&self.spectrogram, self.model.device());
+        let spectrogram = &self.spectrogram;
+        let device = self.model.device();
         rushlight::autocast(None, || {
             if audio.rate() == spectrogram.rate {
                 return spectrogram.of(audio.samples(), device);
@@ -157,7 +158,8 @@ impl Transcriber {
             return Ok(transcript);
         }
         let features = self.features(audio)?;
-        let (frames, window) = (features.size(1)?, self.spectrogram.window);
+        let frames = features.size(1)?;
+        let window = self.spectrogram.window;
         let gives_times = frames > window || options.timestamps || self.prompter.gives_times;
         let mut generation = self.search(options, gives_times)?;
         let mut session = self.model.session(&generation);
@@ -179,7 +181,8 @@ impl Transcriber {
             // The reference raises the limit again for each window.
             generation = generation.lengthened(prompt.len().min(self.prompter.most_recalled));
             let completion = session.generate(&[&prompt], &generation)?.swap_remove(0);
-            let (tokens, positions) = (completion.content(), len / FRAMES_PER_POSITION);
+            let tokens = completion.content();
+            let positions = len / FRAMES_PER_POSITION;
             let (spans, resume) = match self.prompter.timestamps {
                 Some(timestamps) => timestamps.split(tokens, positions),
                 None => (vec![Span { tokens, start: 0, end: positions }], None),

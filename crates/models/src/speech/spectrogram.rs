@@ -1,8 +1,8 @@
-//! Whisper's log-mel spectrogram. Its frames are short, so their Fourier transform is one product
-//! with a matrix.
+//! Whisper's log-mel spectrogram.
 
-use std::f64::consts::{LOG10_E, TAU};
+use std::f64::consts::LOG10_E;
 
+use rushlight::StftOptions;
 use rushlight::prelude::*;
 
 use crate::Pretrained;
@@ -21,7 +21,7 @@ const EXTRACTOR: Class = Class {
     harmless: &[],
 };
 
-/// The matrix of the transform has this many rows and columns, at most.
+/// Whisper's own frames have 400 samples.
 const MAX_FRAME: usize = 4096;
 /// In hertz, where the last filter ends.
 const HIGHEST_FREQUENCY: f64 = 8000.0;
@@ -41,9 +41,7 @@ pub(super) struct Spectrogram {
     pub window: usize,
     frame: usize,
     padding: f32,
-    /// `[2 · frequencies, frame]`: cosines and then sines, under a Hann window.
-    fourier: Tensor,
-    /// `[mels, frequencies]`.
+    /// `[mels, frequencies]`, on the CPU.
     filters: Tensor,
 }
 
@@ -52,11 +50,12 @@ impl Spectrogram {
     pub fn load(files: &Pretrained, [mels, window]: [usize; 2]) -> Result<Self> {
         let processor = files.settings("processor_config.json")?.unwrap_or_default();
         let mut config = processor.section("feature_extractor")?;
-        if config.0.is_empty() {
+        if config.map.is_empty() {
             config = files.settings(FILE)?.ok_or_else(|| files.lacks(FILE))?;
         }
         config.follow(&[&EXTRACTOR], |settings| {
-            let (rate, hop) = (settings.size("sampling_rate")?, settings.size("hop_length")?);
+            let rate = settings.size("sampling_rate")?;
+            let hop = settings.size("hop_length")?;
             let frame = within("n_fft", settings.get("n_fft")?, MAX_FRAME)?;
             let given = settings.size("feature_size")?;
             ensure!(given == mels, Format, "`feature_size` is {given}, but the model reads {mels}");
@@ -73,14 +72,18 @@ impl Spectrogram {
                 window,
                 frame,
                 padding: settings.get("padding_value")?,
-                fourier: fourier(frame)?,
-                filters: filters(mels, frame / 2 + 1, rate)?,
+                filters: Device::cpu().scope(|| filters(mels, frame / 2 + 1, rate))?,
             })
         })
     }
 
     /// `[mels, frames]` on `device`. Sound that is shorter than the window is padded to fill it.
     pub fn of(&self, samples: &[f32], device: Device) -> Result<Tensor> {
+        // Only the CPU has Fourier transforms.
+        Device::cpu().scope(|| self.log_mels(samples))?.to(device)
+    }
+
+    fn log_mels(&self, samples: &[f32]) -> Result<Tensor> {
         let len = samples.len().max(self.window * self.hop);
         // Frames are centred, and the sound is mirrored at both ends.
         let sample = |at: usize| {
@@ -88,37 +91,26 @@ impl Spectrogram {
             let at = if at < len { at } else { 2 * (len - 1) - at };
             samples.get(at).copied().unwrap_or(self.padding)
         };
-        let (fourier, filters) = (self.fourier.to(device)?, self.filters.to(device)?);
-        let (count, mut parts) = (len / self.hop, Vec::new());
-        for first in (0..count).step_by(self.window) {
-            let last = count.min(first + self.window) - 1;
-            let span: Vec<_> =
-                (first * self.hop..last * self.hop + self.frame).map(sample).collect();
-            let span = device.scope(|| Tensor::from_slice(&span, span.len()))?;
-            let spectrum =
-                span.unfold(0, self.frame, self.hop)?.linear(&fourier, None)?.chunk(2, 1)?;
-            let [power] =
-                Tensor::zip_map([&spectrum[0], &spectrum[1]], |[re, im]| [re * re + im * im])?;
-            let mels = filters.linear(&power, None)?;
+        let hann = Tensor::hann_window(self.frame)?;
+        let options = StftOptions::default().hop_length(self.hop).window(&hann).center(false);
+        let frames = len / self.hop;
+        // A window at a time, since the spectrum of a long recording is far larger than its mels.
+        let mut parts = Vec::new();
+        for first in (0..frames).step_by(self.window) {
+            let last = frames.min(first + self.window) - 1;
+            let span = first * self.hop..last * self.hop + self.frame;
+            let span: Vec<_> = span.map(sample).collect();
+            let span = Tensor::from_slice(&span, span.len())?;
+            let spectrum = span.stft(self.frame, options.clone())?;
+            let components = [&spectrum.real(), &spectrum.imag()];
+            let [power] = Tensor::zip_map(components, |[re, im]| [re * re + im * im])?;
+            let mels = self.filters.matmul(&power)?;
             // Quicker than `log10`, which takes care that powers of ten are exact.
             parts.push(mels.map(|power| power.maximum(LEAST_POWER).log() * LOG10_E));
         }
         let levels = Tensor::cat(&parts, 1)?;
         Ok(levels.clamp_min(levels.max()?.try_sub(RANGE)?)?.map(|level| (level + 4.0) / 4.0))
     }
-}
-
-fn fourier(frame: usize) -> Result<Tensor> {
-    let frequencies = frame / 2 + 1;
-    let turn = |steps: usize| TAU * (steps % frame) as f64 / frame as f64;
-    let mut matrix = Vec::new();
-    for wave in [f64::cos, f64::sin] {
-        for frequency in 0..frequencies {
-            let windowed = |at| (0.5 - 0.5 * turn(at).cos()) * wave(turn(frequency * at));
-            matrix.extend((0..frame).map(|at| windowed(at) as f32));
-        }
-    }
-    Tensor::from_slice(&matrix, [2 * frequencies, frame])
 }
 
 /// Triangles of equal area, evenly spaced on Slaney's mel scale.

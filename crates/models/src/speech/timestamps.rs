@@ -37,17 +37,23 @@ impl Timestamps {
         let earliest = match last {
             // A segment has closed, so another opens, or all ends.
             Some(position) if follows_text => {
-                text.iter_mut().take(self.end_of_text as usize).for_each(|score| *score = BANNED);
+                for score in text.iter_mut().take(self.end_of_text as usize) {
+                    *score = BANNED;
+                }
                 position
             }
             Some(_) => stamps.len(),
             None => new.iter().rev().find_map(|&token| self.position(token)).map_or(0, |at| at + 1),
         };
-        stamps.iter_mut().take(earliest).for_each(|score| *score = BANNED);
+        for score in stamps.iter_mut().take(earliest) {
+            *score = BANNED;
+        }
         if new.is_empty() {
             text.fill(BANNED);
             let allowed = self.latest_start.map_or(usize::MAX, |latest| latest.saturating_add(1));
-            stamps.iter_mut().skip(allowed).for_each(|score| *score = BANNED);
+            for score in stamps.iter_mut().skip(allowed) {
+                *score = BANNED;
+            }
         }
         // Time is spread over many tokens, so they compete with text as one.
         let together = log_sum_exp(stamps);
@@ -79,7 +85,8 @@ impl Timestamps {
         if is_whole {
             ends.push(len);
         }
-        let (mut spans, mut first) = (Vec::new(), 0);
+        let mut spans = Vec::new();
+        let mut first = 0;
         let last = ends[ends.len() - 1];
         for end in ends {
             let [start, finish] = [first, end - 1].map(|index| at(index).unwrap_or(0));

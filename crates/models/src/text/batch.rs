@@ -178,10 +178,10 @@ impl Tokenizer {
             Some(adder) if options.add_special_tokens => adder.added_tokens(second.is_some()),
             _ => 0,
         };
-        let room = limit.saturating_sub(around);
+        let available = limit.saturating_sub(around);
         let strategy = match options.truncation {
             Truncation::Never => return Ok(vec![(first, second)]),
-            Truncation::Windows(overlap) => return windows(first, second, room, overlap),
+            Truncation::Windows(overlap) => return windows(first, second, available, overlap),
             Truncation::LongestFirst => TruncationStrategy::LongestFirst,
             Truncation::OnlyFirst => TruncationStrategy::OnlyFirst,
             Truncation::OnlySecond => TruncationStrategy::OnlySecond,
@@ -192,7 +192,7 @@ impl Tokenizer {
         } else {
             TruncationDirection::Right
         };
-        let cut = TruncationParams { max_length: room, strategy, direction, stride: 0 };
+        let cut = TruncationParams { max_length: available, strategy, direction, stride: 0 };
         let (mut first, mut second) =
             tokenizers::truncate_encodings(first, second, &cut).map_err(failure)?;
         // What was cut off would otherwise be paired up, each piece with every other.
@@ -260,20 +260,20 @@ impl Row {
 fn windows(
     first: tokenizers::Encoding,
     second: Option<tokenizers::Encoding>,
-    room: usize,
+    available: usize,
     overlap: usize,
 ) -> Result<Vec<(tokenizers::Encoding, Option<tokenizers::Encoding>)>> {
     let (whole, mut last) = match second {
         Some(second) => (Some(first), second),
         None => (None, first),
     };
-    let room = room.saturating_sub(whole.as_ref().map_or(0, tokenizers::Encoding::len));
+    let available = available.saturating_sub(whole.as_ref().map_or(0, tokenizers::Encoding::len));
     ensure!(
-        last.len() <= room || overlap < room,
+        last.len() <= available || overlap < available,
         Argument,
-        "there is room for windows of {room} tokens, which cannot overlap by {overlap}"
+        "there is room for windows of {available} tokens, which cannot overlap by {overlap}"
     );
-    last.truncate(room, overlap, TruncationDirection::Right);
+    last.truncate(available, overlap, TruncationDirection::Right);
     let rest = last.take_overflowing();
     let row = |window| match &whole {
         Some(whole) => (whole.clone(), Some(window)),

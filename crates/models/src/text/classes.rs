@@ -255,7 +255,8 @@ impl Kind {
         };
         Ok(Some(match self {
             Self::Bert | Self::DistilBert => {
-                let (start, end) = (role("cls_token")?, role("sep_token")?);
+                let start = role("cls_token")?;
+                let end = role("sep_token")?;
                 template(tokenizer, &[start, A, end], &[B, end], 1)?
             }
             Self::Mpnet => roberta(role("cls_token")?, role("sep_token")?, true)?,
@@ -265,7 +266,8 @@ impl Kind {
             }
             Self::Clip => roberta(role("bos_token")?, role("eos_token")?, false)?,
             Self::XlmRoberta => {
-                let (start, end) = (role("bos_token")?, role("eos_token")?);
+                let start = role("bos_token")?;
+                let end = role("eos_token")?;
                 template(tokenizer, &[start, A, end], &[end, B, end], 0)?
             }
             Self::T5 => {

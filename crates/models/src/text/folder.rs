@@ -28,7 +28,7 @@ pub(super) fn read(files: &Pretrained) -> Result<Tokenizer> {
 
     let mut inner = if let Some(json) = files.text("tokenizer.json")? {
         // The file itself says which tokens go around a text.
-        given.0.retain(|key, _| !["add_bos_token", "add_eos_token"].contains(&key.as_str()));
+        given.map.retain(|key, _| !["add_bos_token", "add_eos_token"].contains(&key.as_str()));
         parse(&json).map_err(about(format_args!("{files}: tokenizer.json")))?
     } else {
         from_lists(files, &mut kind)?
@@ -79,7 +79,7 @@ fn from_lists(files: &Pretrained, kind: &mut Kind) -> Result<tokenizers::Tokeniz
         let is_merge = |line: &&str| !line.is_empty() && !line.starts_with("#version");
         let merges: Vec<_> = lines.lines().filter(is_merge).collect();
         let suffix = if *kind == Kind::Clip { "</w>" } else { "" };
-        let model = json!({"type": "BPE", "vocab": tokens.0, "merges": merges, "end_of_word_suffix": suffix});
+        let model = json!({"type": "BPE", "vocab": tokens.map, "merges": merges, "end_of_word_suffix": suffix});
         ("vocab.json and merges.txt", Kind::Gpt2, model)
     } else {
         return Err(files.lacks("tokenizer.json, vocab.txt or vocab.json"));
@@ -103,7 +103,7 @@ fn added_tokens(
         let read = |(id, token): (u32, Value)| Ok((id, added_token(&token, false)?));
         return listed.into_iter().map(read).collect::<Result<_>>().map_err(about(files));
     }
-    given.0.extend(files.settings("special_tokens_map.json")?.unwrap_or_default().0);
+    given.map.extend(files.settings("special_tokens_map.json")?.unwrap_or_default().map);
     let mut added = BTreeMap::new();
     if let Some(json) = files.text("added_tokens.json")? {
         let special = special_tokens(given);
@@ -131,7 +131,7 @@ fn added_token(token: &Value, is_special: bool) -> Result<AddedToken> {
 /// The tokens with names that only this model has, such as `image_token`.
 fn named_tokens(given: &Config) -> impl Iterator<Item = (&String, &Value)> {
     let is_own = |key: &str| key.ends_with("_token") && !ROLES.contains(&key);
-    let own = given.0.iter().filter(move |(key, token)| is_own(key) && spelling(token).is_some());
+    let own = given.map.iter().filter(move |(key, token)| is_own(key) && spelling(token).is_some());
     own.chain(given.value("extra_special_tokens").and_then(Value::as_object).into_iter().flatten())
 }
 

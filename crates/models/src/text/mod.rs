@@ -73,14 +73,17 @@ impl Tokenizer {
 
     /// Writes `tokenizer.json` and `tokenizer_config.json` into `folder`, as `transformers` does.
     pub fn save_pretrained(&self, folder: impl AsRef<Path>) -> Result<()> {
-        let (folder, json) = (folder.as_ref(), self.inner.to_string(false).map_err(failure)?);
+        let folder = folder.as_ref();
+        let json = self.inner.to_string(false).map_err(failure)?;
         crate::weights::create_folder(folder)?;
         io::write_atomically(folder.join("tokenizer.json"), |out| {
             Ok(out.write_all(json.as_bytes())?)
         })?;
         let mut settings = Config::default();
         settings.set("tokenizer_class", "PreTrainedTokenizerFast");
-        self.roles.iter().for_each(|(role, text)| settings.set(role, text.as_str()));
+        for (role, text) in self.roles.iter() {
+            settings.set(role, text.as_str());
+        }
         if let Some(templates) = self.saved_templates() {
             settings.set("chat_template", templates);
         }

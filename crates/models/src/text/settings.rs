@@ -100,7 +100,7 @@ impl Settings {
 /// Takes from the padding and truncation of `tokenizer.json` what `given` leaves unsaid.
 pub(super) fn adopt_defaults(given: &mut Config, file: &tokenizers::Tokenizer) {
     let mut adopt = |key: &str, value: &str| {
-        given.0.entry(key).or_insert(value.into());
+        given.map.entry(key).or_insert(value.into());
     };
     if let Some(padding) = file.get_padding() {
         let is_left = matches!(padding.direction, PaddingDirection::Left);

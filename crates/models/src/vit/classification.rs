@@ -8,9 +8,9 @@ use rushlight::prelude::*;
 use super::Vit;
 use crate::adaptable::{Adaptable, Base, Layers, Site};
 use crate::config::Config;
-use crate::encoder::{Named, named};
-use crate::error::{about, ensure};
+use crate::error::ensure;
 use crate::labels::Labels;
+use crate::transformer::{Named, named};
 use crate::weights::Weights;
 use crate::{Pretrained, weights};
 
@@ -42,14 +42,17 @@ impl VitForClassification {
 
     /// As [`load`](Self::load), in any float `dtype`.
     pub fn load_as(files: &Pretrained, dtype: DType) -> Result<Self> {
-        let (model, weights) = Self::open(files, files.config()?)?;
-        ensure!(
-            weights.contains("classifier.weight"),
-            Unsupported,
-            "{files} has no classifier, so it only gives embeddings until one is trained"
-        );
-        weights.load_into(&model, dtype).map_err(about(files))?;
-        model.eval().map(|()| model)
+        let config = files.config()?;
+        let arrange = |model: &mut Self| {
+            let weights = model.arranged(files)?;
+            ensure!(
+                weights.contains("classifier.weight"),
+                Unsupported,
+                "{files} has no classifier, so it only gives embeddings until one is trained"
+            );
+            Ok(weights)
+        };
+        weights::load_model(files, dtype, |name| Self::new(config, name), arrange)
     }
 
     /// Loads any encoder, to be trained on these `labels`. A head that the files lack, or have in
@@ -58,20 +61,20 @@ impl VitForClassification {
         ensure!(!labels.is_empty(), Argument, "a classifier needs at least one label");
         let mut config = files.config()?;
         Labels::replace(&mut config, labels);
-        let (model, mut weights) = Self::open(files, config)?;
-        weights.draw(files, &model, |name| name.starts_with(HEAD), model.vit.facts.deviation);
-        weights.load_into(&model, DType::F32).map_err(about(files))?;
-        model.eval().map(|()| model)
+        let arrange = |model: &mut Self| {
+            let mut weights = model.arranged(files)?;
+            weights.draw(files, model, |name| name.starts_with(HEAD), model.vit.facts.deviation);
+            Ok(weights)
+        };
+        weights::load_model(files, DType::F32, |name| Self::new(config, name), arrange)
     }
 
-    /// The empty model, and the weights that it has a place for.
-    fn open(files: &Pretrained, config: Config) -> Result<(Self, Weights)> {
-        let build = || Self::new(config, Some(files.to_string()));
-        let model = nn::uninitialized(build).map_err(about(files))?;
-        let prefix = format!("{}.", model.vit.name);
-        let mut weights = model.vit.weights(files, &prefix)?;
+    /// The weights in `files` that this model has a place for, under its names.
+    fn arranged(&self, files: &Pretrained) -> Result<Weights> {
+        let prefix = format!("{}.", self.vit.name);
+        let mut weights = self.vit.weights(files, &prefix)?;
         weights.leave_out(files, |name| !name.starts_with(&prefix) && !name.starts_with(HEAD));
-        Ok((model, weights))
+        Ok(weights)
     }
 
     fn new(config: Config, name: Option<String>) -> Result<Self> {

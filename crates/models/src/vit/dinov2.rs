@@ -4,7 +4,7 @@ use rushlight::{Result, Tensor};
 
 use super::{Architecture, Design, original};
 use crate::config::{Class, Config, MAX_SIZE, within};
-use crate::encoder::{Names, Up};
+use crate::transformer::{Names, Up};
 use crate::weights::Weights;
 
 pub(super) const DINOV2: Architecture = Architecture {

@@ -16,13 +16,13 @@ use rushlight::prelude::*;
 use crate::activation::Activation;
 use crate::adaptable::{Adaptable, Base, Layers, Site};
 use crate::config::{Class, Config, MODEL};
-use crate::encoder::{BlockDesign, Encoder, Named, named};
-use crate::error::{about, bail, unsupported_architecture};
+use crate::error::{bail, unsupported_architecture};
 use crate::output::Recorder;
+use crate::transformer::{BlockDesign, Named, Pass, Stack, named};
 use crate::weights::{self, Weights};
 use crate::{Output, Pretrained};
 
-const ARCHITECTURES: [&Architecture; 2] = [&original::VIT, &dinov2::DINOV2];
+const ARCHITECTURES: &[&Architecture] = &[&original::VIT, &dinov2::DINOV2];
 /// How the names of an encoder's own weights begin, apart from its pooler's.
 const TRUNK: [&str; 4] = ["embeddings.", "encoder.", "layers.", "layernorm."];
 /// It stands for hidden patches in pre-training, and nothing here reads it.
@@ -37,10 +37,8 @@ const MASK_TOKEN: &str = "embeddings.mask_token";
 #[doc(alias = "Dinov2", alias = "VisionTransformer")]
 pub struct Vit {
     embeddings: Embeddings,
-    #[module(rename = "embeddings.hooks")]
-    embedded: Hooks,
     #[module(flatten)]
-    encoder: Named<Encoder>,
+    encoder: Named<Stack>,
     layernorm: LayerNorm,
     #[module(rename = "pooler.dense")]
     pooler: Option<Linear>,
@@ -58,6 +56,7 @@ struct Embeddings {
     #[module(rename = "patch_embeddings.projection")]
     patches: Patches,
     dropout: Dropout,
+    hooks: Hooks,
 }
 
 #[derive(Debug)]
@@ -107,6 +106,40 @@ const FAMILY: Class = Class {
     harmless: &[],
 };
 
+pub(crate) fn model_types() -> Vec<&'static str> {
+    ARCHITECTURES.iter().map(|architecture| architecture.model_type).collect()
+}
+
+impl Design {
+    fn is_trunk(&self, name: &str) -> bool {
+        let is_spare = name == MASK_TOKEN && !self.has_mask_token;
+        !is_spare && TRUNK.iter().any(|part| name.starts_with(part))
+    }
+}
+
+impl Embeddings {
+    fn new(config: &Config, design: &Design) -> Result<Self> {
+        let width = design.block.width;
+        let drawn = |shape: &[usize]| Variable::parameter(init::normal(shape, 0.0, 1.0)?);
+        let patches = Patches::new(config, true)?;
+        Ok(Self {
+            cls_token: drawn(&[1, 1, width])?,
+            mask_token: design.has_mask_token.then(|| drawn(&[1, width])).transpose()?,
+            position_embeddings: drawn(&[1, patches.positions(), width])?,
+            patches,
+            dropout: Dropout::new(config.get("hidden_dropout_prob")?),
+            hooks: Hooks::default(),
+        })
+    }
+
+    fn forward(&self, pixels: &Tensor) -> Result<Tensor> {
+        let class = self.cls_token.get().flatten(0, -1)?;
+        let positions = self.position_embeddings.get().squeeze(0)?;
+        let tokens = self.patches.forward(pixels, &class, &positions)?;
+        self.hooks.apply(self.dropout.forward(&tokens)?)
+    }
+}
+
 impl Vit {
     pub(crate) fn is_in(config: &Config) -> bool {
         let found = config.value("model_type");
@@ -128,55 +161,37 @@ impl Vit {
     /// As [`load`](Self::load), in any float `dtype`.
     pub fn load_as(files: &Pretrained, dtype: DType) -> Result<Self> {
         let config = files.config()?;
-        let build = || Self::new(config, Some(files.to_string()));
-        let mut model = nn::uninitialized(build).map_err(about(files))?;
-        let mut weights = model.weights(files, "")?;
-        if !weights.contains("pooler.dense.weight") {
-            model.pooler = None;
-        }
-        let is_pooler = |name: &str| model.pooler.is_some() && name.starts_with("pooler.");
-        weights.leave_out(files, |name| !model.is_trunk(name) && !is_pooler(name));
-        weights.load_into(&model, dtype).map_err(about(files))?;
-        model.eval().map(|()| model)
+        let arrange = |model: &mut Self| {
+            let mut weights = model.weights(files, "")?;
+            let design = &model.facts.design;
+            weights.keep_encoder(files, &mut model.pooler, |name| design.is_trunk(name));
+            Ok(weights)
+        };
+        weights::load_model(files, dtype, |name| Self::new(config, name), arrange)
     }
 
     fn new(config: Config, name: Option<String>) -> Result<Self> {
         let model_type: String = config.get("model_type")?;
-        let known = ARCHITECTURES.into_iter().find(|known| known.model_type == model_type);
+        let known = ARCHITECTURES.iter().find(|known| known.model_type == model_type);
         let architecture =
             known.ok_or_else(|| unsupported_architecture(&model_type, "a vision Transformer"))?;
         config.follow(&[&MODEL, &FAMILY, architecture.keys], |seen| {
             let design = (architecture.design)(seen)?;
-            let (block, width) = (&design.block, design.block.width);
+            let embeddings = Embeddings::new(seen, &design)?;
+            let block = &design.block;
+            let encoder = Stack::repeated(block, seen.layers("num_hidden_layers")?)?;
+            let layernorm = block.layer_norm()?;
+            let pooler = design.pooler.map(|(outputs, _)| Linear::new(block.width, outputs));
             let deviation = seen.get("initializer_range")?;
-            let drawn = |shape: &[usize]| Variable::parameter(init::normal(shape, 0.0, 1.0)?);
-            let patches = Patches::new(seen, true)?;
-            let embeddings = Embeddings {
-                cls_token: drawn(&[1, 1, width])?,
-                mask_token: design.has_mask_token.then(|| drawn(&[1, width])).transpose()?,
-                position_embeddings: drawn(&[1, patches.positions(), width])?,
-                patches,
-                dropout: Dropout::new(seen.get("hidden_dropout_prob")?),
-            };
-            let blocks = vec![block.clone(); seen.layers("num_hidden_layers")?];
+            let facts = Facts { architecture, design, name, config: config.clone(), deviation };
             Ok(Self {
                 embeddings,
-                encoder: named(architecture.blocks_name, Encoder::new(&blocks)?),
-                layernorm: block.layer_norm()?,
-                pooler: design
-                    .pooler
-                    .map(|(outputs, _)| Linear::new(width, outputs))
-                    .transpose()?,
+                encoder: named(architecture.blocks_name, encoder),
+                layernorm,
+                pooler: pooler.transpose()?,
                 mode: Mode::default(),
-                embedded: Hooks::default(),
                 hooks: Hooks::default(),
-                facts: Arc::new(Facts {
-                    architecture,
-                    design,
-                    name,
-                    config: config.clone(),
-                    deviation,
-                }),
+                facts: Arc::new(facts),
             })
         })
     }
@@ -186,14 +201,9 @@ impl Vit {
         let old_prefix = format!("{}.", self.facts.architecture.model_type);
         let mut weights = Weights::new(&files.weights()?, |name| {
             let name = self.modern_path(name.strip_prefix(&old_prefix).unwrap_or(name));
-            Some(if self.is_trunk(&name) { format!("{prefix}{name}") } else { name })
+            Some(if self.facts.design.is_trunk(&name) { format!("{prefix}{name}") } else { name })
         });
         dinov2::split_gates(&mut weights).map(|()| weights)
-    }
-
-    fn is_trunk(&self, name: &str) -> bool {
-        let is_spare = name == MASK_TOKEN && self.embeddings.mask_token.is_none();
-        !is_spare && TRUNK.iter().any(|part| name.starts_with(part))
     }
 
     /// Writes the configuration and the weights into `folder`, for [`load`](Self::load) and for
@@ -208,9 +218,12 @@ impl Vit {
         let mut config = self.facts.config.clone();
         config.set("architectures", vec![format!("{class_name}{ending}")]);
         // Every version of `transformers` reads the older names.
-        let tensors = weights::tensors(model, |name, value| {
-            Ok((renamed.iter().rfold(name, |name, (old, new)| name.replace(new, old)), value))
-        })?;
+        let mut tensors = weights::tensors(model)?;
+        for (name, _) in &mut tensors {
+            for (old, new) in renamed.iter().rev() {
+                *name = name.replace(new, old);
+            }
+        }
         weights::write_folder(folder, dinov2::join_gates(tensors)?, &config)
     }
 
@@ -231,11 +244,9 @@ impl Vit {
     }
 
     fn states(&self, pixels: &Tensor, recorder: &mut Recorder) -> Result<Tensor> {
-        let Embeddings { cls_token, position_embeddings, patches, dropout, .. } = &self.embeddings;
-        let class = cls_token.get().flatten(0, -1)?;
-        let tokens = patches.forward(pixels, &class, &position_embeddings.get().squeeze(0)?)?;
-        let tokens = self.embedded.apply(dropout.forward(&tokens)?)?;
-        let last = self.encoder.forward(tokens, &AttentionOptions::default(), recorder)?;
+        let tokens = self.embeddings.forward(pixels)?;
+        let mut pass = Pass::new(AttentionOptions::default(), recorder);
+        let last = self.encoder.forward(tokens, &mut pass)?;
         let normed = self.layernorm.forward(&last)?;
         recorder.state(if self.facts.design.shows_final_norm { &normed } else { &last });
         self.hooks.apply(normed)

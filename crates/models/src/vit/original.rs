@@ -6,7 +6,7 @@ use rushlight::nn::NormOptions;
 use super::{Architecture, Design};
 use crate::activation;
 use crate::config::{Class, Config};
-use crate::encoder::{BlockDesign, Dropouts, Names, Qkv, Up};
+use crate::transformer::{BlockDesign, Dropouts, Names, Qkv, Up};
 
 pub(super) const VIT: Architecture = Architecture {
     model_type: "vit",

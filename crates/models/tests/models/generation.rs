@@ -22,7 +22,7 @@ pub fn uncached(model: &LanguageModel) -> impl Predictor {
 /// A predictor whose probabilities depend only on the last token, which picks a row.
 fn chain<const N: usize>(table: &[[f32; N]]) -> impl Predictor {
     |sequences: &[Vec<u32>]| {
-        let rows = sequences.iter().map(|it| table[it[it.len() - 1] as usize % table.len()]);
+        let rows = sequences.iter().map(|row| table[row[row.len() - 1] as usize % table.len()]);
         Ok(Tensor::from_slice(&Vec::from_iter(rows.flatten()), [sequences.len(), N])?.log())
     }
 }
@@ -134,7 +134,7 @@ fn draws_follow_the_filtered_distribution() -> Result<()> {
     ] {
         let drawn = tokens(chain(&table).generate(&[[1, 1]], &options)?).concat();
         for (token, weight) in (0..).zip(weights) {
-            let share = drawn.iter().filter(|&&it| it == token).count() as f32 / 4000.0;
+            let share = drawn.iter().filter(|&&draw| draw == token).count() as f32 / 4000.0;
             let expected = weight / weights.iter().sum::<f32>();
             let close = (share - expected).abs() < 0.03 && (share == 0.0) == (expected == 0.0);
             assert!(close, "token {token}: {share}, not {expected}, with {options:?}");

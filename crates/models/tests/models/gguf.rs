@@ -88,7 +88,7 @@ fn encoded(value: &Value) -> (u32, Vec<u8>) {
         Value::Bool(flag) => (7, vec![u8::from(*flag)]),
         Value::String(string) => (8, text(string)),
         Value::Array(items) => {
-            let (kind, bytes) = (items.first().map_or(8, |it| encoded(it).0), items.iter());
+            let (kind, bytes) = (items.first().map_or(8, |item| encoded(item).0), items.iter());
             let bytes: Vec<_> = bytes.flat_map(|item| encoded(item).1).collect();
             (9, [&kind.to_le_bytes()[..], &count(items.len()), &bytes].concat())
         }

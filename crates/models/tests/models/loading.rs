@@ -148,7 +148,8 @@ fn no_value_of_any_setting_panics() -> Result<()> {
 #[test]
 fn damaged_or_missing_files_are_refused_with_their_cause() -> Result<()> {
     let folder = saved(&config("gpt2"))?;
-    let [weights, config] = ["model.safetensors", "config.json"].map(|it| folder.path().join(it));
+    let [weights, config] =
+        ["model.safetensors", "config.json"].map(|name| folder.path().join(name));
     assert_refused(load(&weights), "name the model's folder");
     let bytes = fs::read(&weights)?;
     fs::write(&weights, &bytes[..bytes.len() - 100])?;

@@ -54,7 +54,7 @@ fn it_stays_in_f32_beside_half_weights() -> Result<()> {
     let lora = Lora::new(&mut model, LoraOptions::default())?;
     let [first, last] = train(&model, &lora)?;
     assert!(last < first / 2.0, "from {first} to {last}");
-    assert!(lora.parameters().iter().all(|it| it.dtype() == DType::F32));
+    assert!(lora.parameters().iter().all(|weight| weight.dtype() == DType::F32));
     assert_eq!(model.forward(&ids())?.dtype(), DType::BF16);
     Ok(())
 }

@@ -116,7 +116,8 @@ fn mxfp4_experts_stay_in_their_blocks_and_hold_the_same_values() -> Result<()> {
         }
         // Products on the blocks round their inputs, which can send a token to another expert.
         let error = model.forward(&reference.tensors["ids"])? - &reference.tensors["logits"];
-        let [error, size] = [&error, &reference.tensors["logits"]].map(|it| it.abs().mean(..));
+        let [error, size] =
+            [&error, &reference.tensors["logits"]].map(|values| values.abs().mean(..));
         assert!(error?.item::<f32>()? < 0.03 * size?.item::<f32>()?);
         model.save_pretrained(&decoded)?;
         reference.expect_logits(&load(&decoded)?)?;
@@ -213,13 +214,14 @@ mod from_the_hub {
             let (model, tokenizer) = (LanguageModel::load(&files)?, Tokenizer::load(&files)?);
             let texts: Vec<String> = reference.fact("texts");
             let mut prompts =
-                texts.iter().map(|it| tokenizer.encode(it)).collect::<Result<Vec<_>>>()?;
+                texts.iter().map(|text| tokenizer.encode(text)).collect::<Result<Vec<_>>>()?;
             if let Some(question) = reference.facts["question"].as_str() {
                 prompts.push(tokenizer.encode_chat(&[Message::new("user", question)], true)?);
             }
             assert_eq!(json!(prompts), reference.facts["prompts"], "{name}");
             let completions = model.generate(&prompts, &model.generate_options().max_tokens(32))?;
-            let decoded = completions.iter().map(|it| tokenizer.decode(it.content()));
+            let decoded =
+                completions.iter().map(|completion| tokenizer.decode(completion.content()));
             assert_eq!(json!(decoded.collect::<Result<Vec<_>>>()?), reference.facts["decoded"]);
             assert_eq!(json!(tokens(completions)), reference.facts["greedy"], "{name}");
         }

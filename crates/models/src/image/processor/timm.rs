@@ -19,8 +19,8 @@ const KEYS: Class = Class {
 
 pub(super) fn read(model: &Config) -> Result<ImageProcessor> {
     // The first files on the hub had no section for it.
-    let mut settings = Config::from(model.or("pretrained_cfg", model.0.clone())?);
-    settings.0.retain(|_, value| !value.is_null());
+    let mut settings = Config::from(model.or("pretrained_cfg", model.map.clone())?);
+    settings.map.retain(|_, value| !value.is_null());
     settings.follow(&[&KEYS], |seen| {
         let [_, height, width]: [usize; 3] = seen.get("input_size")?;
         let height = within("input_size", height, MAX_SIDE)?;

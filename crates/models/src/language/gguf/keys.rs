@@ -56,7 +56,7 @@ impl Description {
             if let Some(variant) = facts.architecture.variant {
                 this.add_variant(architecture.name, settings, sizes, variant(settings)?)?;
             } else {
-                this.keys.0.entry("feed_forward_length").or_insert((4 * sizes.width).into());
+                this.keys.map.entry("feed_forward_length").or_insert((4 * sizes.width).into());
             }
             if !settings.or("is_causal", true)? {
                 this.keys.set("attention.causal", false);

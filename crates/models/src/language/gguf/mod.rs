@@ -62,7 +62,8 @@ fn split_projections(sizes: &Sizes, weights: &mut Weights) -> Result<()> {
     for part in PARTS {
         for layer in weights.stems(&format!(".qkv_proj.{part}")) {
             let name = format!("{layer}.qkv_proj.{part}");
-            let (fused, rows) = (weights.remove(&name)?, widths.iter().sum::<usize>());
+            let fused = weights.remove(&name)?;
+            let rows = widths.iter().sum::<usize>();
             let found = &fused.shape;
             ensure!(found.first() == Some(&rows), Format, "{name} is {found:?}, not {rows} rows");
             let mut start = 0;

@@ -37,7 +37,7 @@ impl LanguageModel {
         if let Some(name) = self.facts.name.as_ref().and_then(|name| Path::new(name).file_name()) {
             metadata.set("general.name", name.to_string_lossy());
         }
-        for (key, value) in &description.keys.0 {
+        for (key, value) in &description.keys.map {
             metadata.set(&format!("{}.{key}", architecture.name), value.clone());
         }
         self.facts.generation.write_gguf(&mut metadata);

@@ -83,7 +83,7 @@ const fn variant(names: [&'static str; 2], numbers: Names, tensors: Names) -> Ar
     }
 }
 
-static ARCHITECTURES: [Architecture; 9] = [
+static ARCHITECTURES: &[Architecture] = &[
     Architecture {
         name: "gpt2",
         model_type: "gpt2",
@@ -138,7 +138,10 @@ impl Architecture {
 
     pub fn for_model(model_type: &str) -> Result<&'static Self> {
         let found = ARCHITECTURES.iter().find(|known| known.model_type == model_type);
-        found.ok_or_else(|| unsupported_architecture(model_type, "a language model"))
+        let Some(found) = found else {
+            bail!(Unsupported, "the architecture {model_type:?} has no names in GGUF")
+        };
+        Ok(found)
     }
 
     /// The keys that hold the same number as one of `config.json`.
@@ -176,9 +179,12 @@ fn block_of(path: &str) -> Option<usize> {
 
 /// Sinks and experts are bare parameters, where the rest are layers.
 fn variable(stem: &str, layer: &str, part: &str) -> String {
-    match (stem == "attn_sinks" || stem.ends_with("_exps"), part) {
-        (true, "weight") => layer.into(),
-        (true, _) => format!("{layer}_{part}"),
-        (false, _) => format!("{layer}.{part}"),
+    let is_bare = stem == "attn_sinks" || stem.ends_with("_exps");
+    if !is_bare {
+        format!("{layer}.{part}")
+    } else if part == "weight" {
+        layer.into()
+    } else {
+        format!("{layer}_{part}")
     }
 }

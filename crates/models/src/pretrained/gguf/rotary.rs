@@ -71,7 +71,8 @@ fn scaling(
     keys: &Config,
     pairs: usize,
 ) -> Result<Value> {
-    let (kind, gain) = (keys.get::<String>(KIND)?, keys.get::<f64>(GAIN)?);
+    let kind = keys.get::<String>(KIND)?;
+    let gain = keys.get::<f64>(GAIN)?;
     let mut factor = keys.or("rope.scaling.factor", keys.or("rope.scale_linear", 1.0)?)?;
     if kind == "none" || factor == 0.0 {
         factor = 1.0;

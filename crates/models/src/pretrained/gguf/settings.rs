@@ -67,7 +67,7 @@ fn translate(file: &TensorFile, architecture: &Architecture, keys: &Config) -> R
     config.set("model_type", architecture.model_type);
     for [theirs, ours] in architecture.numbers() {
         if let Some(value) = number(keys, theirs)? {
-            config.0.entry(ours).or_insert(value);
+            config.map.entry(ours).or_insert(value);
         }
     }
     if let Ok(embedding) = file.get("token_embd.weight") {
@@ -108,7 +108,7 @@ fn translate(file: &TensorFile, architecture: &Architecture, keys: &Config) -> R
         "qwen3moe" => {
             config.set("norm_topk_prob", true);
             let share = config.or("intermediate_size", 0)? / config.size("num_experts_per_tok")?;
-            config.0.entry("moe_intermediate_size").or_insert(share.into());
+            config.map.entry("moe_intermediate_size").or_insert(share.into());
         }
         _ => {}
     }

@@ -27,8 +27,8 @@ pub(crate) fn write(
     tensors: &[(String, Tensor)],
 ) -> Result<()> {
     let mut header = b"GGUF\x03\0\0\0".to_vec();
-    header.extend([count(tensors.len()), count(metadata.0.len())].as_flattened());
-    for (key, value) in &metadata.0 {
+    header.extend([count(tensors.len()), count(metadata.map.len())].as_flattened());
+    for (key, value) in &metadata.map {
         put_text(&mut header, key);
         let kind = kind(value);
         header.extend(kind.to_le_bytes());
@@ -98,7 +98,9 @@ fn put(header: &mut Vec<u8>, key: &str, value: &Value, as_kind: u32) -> Result<(
             };
             header.extend(item_kind.to_le_bytes());
             header.extend(count(items.len()));
-            items.iter().try_for_each(|item| put(header, key, item, item_kind))?;
+            for item in items.iter() {
+                put(header, key, item, item_kind)?;
+            }
         }
         _ => bail!(Format, "`{key}` cannot be {value}"),
     }

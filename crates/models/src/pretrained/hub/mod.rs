@@ -41,9 +41,10 @@ impl<'a> Name<'a> {
         if !path.split('/').chain(revision.split('/')).all(is_word) {
             return None;
         }
-        match (&path.splitn(3, '/').collect::<Vec<_>>()[..], path.ends_with(".gguf")) {
-            (&[_] | &[_, _], false) => Some(Self { repository: path, gguf: None, revision }),
-            (&[_, _, file], true) => {
+        let is_gguf = path.ends_with(".gguf");
+        match path.splitn(3, '/').collect::<Vec<_>>()[..] {
+            [_] | [_, _] if !is_gguf => Some(Self { repository: path, gguf: None, revision }),
+            [_, _, file] if is_gguf => {
                 let repository = &path[..path.len() - file.len() - 1];
                 Some(Self { repository, gguf: Some(file), revision })
             }
@@ -72,7 +73,9 @@ pub(super) fn open(
         found.unwrap_or_else(|| Err(repository.absence(file))).map_err(neither())
     };
     let path = fetch(file)?;
-    other_parts(file).into_iter().flatten().try_for_each(|part| fetch(&part).map(drop))?;
+    for part in other_parts(file).into_iter().flatten() {
+        fetch(&part).map(drop)?;
+    }
     open_gguf(&path).map(Place::Gguf)
 }
 

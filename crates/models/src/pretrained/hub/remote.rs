@@ -75,7 +75,8 @@ impl Remote {
             let value = header(&response, name)?.trim_start_matches("W/").trim_matches('"');
             is_file_name(value).then(|| value.to_owned())
         };
-        let (status, commit) = (response.status(), word("x-repo-commit"));
+        let status = response.status();
+        let commit = word("x-repo-commit");
         if status == StatusCode::NOT_FOUND {
             if header(&response, "x-error-code") == Some("RevisionNotFound") {
                 let why = format!("the model has no revision {revision:?}");
@@ -110,7 +111,8 @@ impl Remote {
         file: &mut File,
         progress: &dyn Fn(u64, u64),
     ) -> Result<(), Failure> {
-        let (mut backoff, mut furthest) = (Backoff::default(), file.metadata()?.len());
+        let mut backoff = Backoff::default();
+        let mut furthest = file.metadata()?.len();
         let mut was_damaged = false;
         loop {
             match self.download_rest(name, description, file, progress) {
@@ -121,13 +123,15 @@ impl Remote {
                         let why = "what arrives does not have the SHA-256 that the hub gives";
                         return Err(Failure::new(Cause::Lasting, why));
                     }
-                    (was_damaged, furthest) = (true, 0);
+                    was_damaged = true;
+                    furthest = 0;
                 }
                 Err(failure) => {
                     // A poor line may drop any number of times, as long as it gets further.
                     let reached = file.metadata()?.len();
                     if reached > furthest {
-                        (backoff, furthest) = (Backoff::default(), reached);
+                        backoff = Backoff::default();
+                        furthest = reached;
                     }
                     backoff.wait(failure)?;
                 }
@@ -171,7 +175,8 @@ impl Remote {
         file.set_len(done)?;
         file.seek(SeekFrom::Start(done))?;
 
-        let (mut body, mut chunk) = (response.into_body().into_reader(), vec![0; CHUNK]);
+        let mut body = response.into_body().into_reader();
+        let mut chunk = vec![0; CHUNK];
         loop {
             progress(done, description.size.unwrap_or(0));
             let count = body.read(&mut chunk).map_err(|why| Failure::of_transport(why.into()))?;
@@ -209,7 +214,8 @@ impl Remote {
         let revision = utf8_percent_encode(revision, ESCAPED_IN_REVISIONS);
         let name = utf8_percent_encode(name, ESCAPED_IN_PATHS);
         let hub = address(&format!("{}/resolve/{revision}/{name}", self.base))?;
-        let (mut uri, is_head) = (hub.clone(), method == Method::HEAD);
+        let mut uri = hub.clone();
+        let is_head = method == Method::HEAD;
         for _ in 0..=MAX_REDIRECTS {
             let mut request = Request::builder().method(method.clone()).uri(&uri);
             if let Some(token) = &self.token
@@ -229,10 +235,10 @@ impl Remote {
                 request = config.timeout_global(timeout).timeout_per_read(timeout).build();
             }
             let response = agent.run(request).map_err(Failure::of_transport)?;
-            let location = header(&response, "location");
-            let (Some(location), true) = (location, response.status().is_redirection()) else {
+            if !response.status().is_redirection() {
                 return Ok(response);
-            };
+            }
+            let Some(location) = header(&response, "location") else { return Ok(response) };
             uri = redirected(&uri, location)?;
             let has = |name: &str| response.headers().contains_key(name);
             // Other hosts know nothing of commits.

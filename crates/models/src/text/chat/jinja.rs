@@ -127,7 +127,8 @@ fn rewritten(source: &str, syntax: &SyntaxConfig) -> Result<String, Error> {
         }
     }
     edits.sort_by_key(|(place, _)| (place.start, place.end));
-    let (mut text, mut done) = (String::new(), 0);
+    let mut text = String::new();
+    let mut done = 0;
     for (place, replacement) in edits {
         text.extend([&source[done..place.start], &replacement]);
         done = place.end;
@@ -182,7 +183,8 @@ fn ends_value(tokens: &[(Token, Span)]) -> bool {
 
 /// How many of `tokens` make the right operand of `%`: a value with its fields, calls and filters.
 fn operand_length(tokens: &[(Token, Span)]) -> usize {
-    let (mut depth, mut wants_value) = (0, true);
+    let mut depth = 0;
+    let mut wants_value = true;
     for (count, (token, _)) in tokens.iter().enumerate() {
         match token {
             Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => depth += 1,

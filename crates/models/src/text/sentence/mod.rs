@@ -1,16 +1,16 @@
 //! One vector for a sentence, as `sentence-transformers` computes it.
 
+mod modules;
 mod pooling;
 mod recipe;
-mod steps;
 
 use std::path::Path;
 use std::sync::Arc;
 
+use modules::SentenceModule;
 use pooling::Pooling;
 use recipe::Recipe;
 use rushlight::prelude::*;
-use steps::Step;
 use tokenizers::normalizers::{Lowercase, Sequence};
 
 use super::{Batch, EncodeOptions, Tokenizer, failure};
@@ -24,7 +24,7 @@ use crate::{Bert, Pretrained, Task};
 pub struct SentenceEncoder {
     #[module(flatten)]
     bert: Bert,
-    steps: Vec<Step>,
+    steps: Vec<SentenceModule>,
     #[module(skip)]
     tokenizer: Arc<Tokenizer>,
     #[module(skip)]
@@ -69,7 +69,8 @@ impl SentenceEncoder {
         let has_room = max_length > tokenizer.encode("")?.len();
         ensure!(has_room, Format, "{files}: {max_length} tokens leave no room for a sentence");
         let pooling = recipe.pooling.clone().unwrap_or_default();
-        let (tokenizer, recipe) = (Arc::new(tokenizer), Arc::new(recipe));
+        let tokenizer = Arc::new(tokenizer);
+        let recipe = Arc::new(recipe);
         Ok(Self { bert, steps, tokenizer, recipe, pooling, max_length })
     }
 

@@ -7,8 +7,8 @@ use std::path::Path;
 use rushlight::{Result, io};
 use serde_json::Value;
 
+use super::modules::SentenceModule;
 use super::pooling::Pooling;
-use super::steps::Step;
 use crate::config::{self, Class, Config};
 use crate::error::{about, bail, ensure};
 use crate::{Pretrained, weights};
@@ -60,7 +60,7 @@ pub(super) struct Recipe {
 }
 
 impl Recipe {
-    pub fn read(files: &Pretrained) -> Result<(Self, Vec<Step>)> {
+    pub fn read(files: &Pretrained) -> Result<(Self, Vec<SentenceModule>)> {
         let mut recipe = Self::default();
         // Without this file, the others are not read.
         let Some(modules) = files.text(MODULES)? else { return Ok((recipe, Vec::new())) };
@@ -82,7 +82,7 @@ impl Recipe {
         Ok((recipe, steps))
     }
 
-    fn read_modules(&mut self, files: &Pretrained, json: String) -> Result<Vec<Step>> {
+    fn read_modules(&mut self, files: &Pretrained, json: String) -> Result<Vec<SentenceModule>> {
         let modules: Vec<Value> = config::parse(&json).map_err(about(files))?;
         self.sources.insert(MODULES.into(), json);
         let mut steps = Vec::new();
@@ -107,14 +107,17 @@ impl Recipe {
             let context = about(format!("{files}: {name}"));
             match (kind, self.open(files, &name)?) {
                 ("Normalize", settings) => {
-                    steps.push(Step::normalize(&settings.unwrap_or_default()).map_err(context)?);
+                    steps.push(
+                        SentenceModule::normalize(&settings.unwrap_or_default())
+                            .map_err(context)?,
+                    );
                 }
                 (_, None) => return Err(files.lacks(&name)),
                 ("Pooling", Some(settings)) => {
                     self.pooling = Some(Pooling::read(&settings).map_err(context)?);
                 }
                 (_, Some(settings)) => {
-                    steps.push(Step::dense(files, path, &settings).map_err(context)?);
+                    steps.push(SentenceModule::dense(files, path, &settings).map_err(context)?);
                 }
             }
         }

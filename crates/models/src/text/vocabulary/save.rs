@@ -50,7 +50,7 @@ impl Tokenizer {
         keys.set("token_type", kinds);
         self.add_roles(model, &mut keys)?;
 
-        for (key, value) in keys.0 {
+        for (key, value) in keys.map {
             metadata.set(&format!("tokenizer.ggml.{key}"), value);
         }
         if let Some(template) = &self.chat_template {
@@ -158,7 +158,8 @@ impl Tokenizer {
                 keys.set(&format!("{theirs}_token_id"), id);
             }
         }
-        let (bare, whole) = (self.encode_bare(PROBE)?, self.encode(PROBE)?);
+        let bare = self.encode_bare(PROBE)?;
+        let whole = self.encode(PROBE)?;
         let added = |before: usize, after: usize| {
             whole.len() == before + bare.len() + after && whole[before..].starts_with(&bare)
         };

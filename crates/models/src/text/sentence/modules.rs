@@ -14,7 +14,7 @@ use crate::weights::{self, Weights};
 
 const WEIGHTS: &str = "model.safetensors";
 
-const STEP_KEYS: Class = Class {
+const MODULE_KEYS: Class = Class {
     defaults: r#"{
         "module_input_name": "sentence_embedding", "module_output_name": "sentence_embedding"
     }"#,
@@ -32,7 +32,7 @@ const DENSE_KEYS: Class = Class {
 };
 
 #[derive(Clone, Debug, Module)]
-pub(super) enum Step {
+pub(super) enum SentenceModule {
     Normalize,
     Dense {
         linear: Linear,
@@ -42,13 +42,13 @@ pub(super) enum Step {
     },
 }
 
-impl Step {
+impl SentenceModule {
     pub fn normalize(settings: &Config) -> Result<Self> {
-        settings.follow(&[&STEP_KEYS], |_| Ok(Self::Normalize))
+        settings.follow(&[&MODULE_KEYS], |_| Ok(Self::Normalize))
     }
 
     pub fn dense(files: &Pretrained, folder: &str, settings: &Config) -> Result<Self> {
-        let step = settings.follow(&[&STEP_KEYS, &DENSE_KEYS], |seen| {
+        let module = settings.follow(&[&MODULE_KEYS, &DENSE_KEYS], |seen| {
             let class: String = seen.get("activation_function")?;
             let activation = activation::named(match class.rsplit('.').next() {
                 Some("Identity") => "linear",
@@ -58,7 +58,8 @@ impl Step {
                 Some("Sigmoid") => "sigmoid",
                 _ => bail!(Unsupported, "`activation_function` {class:?} is not supported"),
             })?;
-            let (inputs, outputs) = (seen.size("in_features")?, seen.size("out_features")?);
+            let inputs = seen.size("in_features")?;
+            let outputs = seen.size("out_features")?;
             let bias = seen.or("bias", false)?;
             let linear = nn::uninitialized(|| Linear::with_bias(inputs, outputs, bias))?;
             Ok(Self::Dense { linear, activation, folder: folder.into() })
@@ -67,7 +68,7 @@ impl Step {
             files.required(&format!("{folder}/pytorch_model.bin")).map_err(|_| lack)
         })?;
         let weights = Weights::new(&TensorFile::open(file)?, |name| Some(name.into()));
-        weights.load_into(&step, DType::F32).map(|()| step)
+        weights.load_into(&module, DType::F32).map(|()| module)
     }
 
     pub fn save(&self, model_folder: &Path) -> Result<()> {

@@ -18,6 +18,20 @@ pub(crate) struct Names {
     pub feed_forward_norm: &'static str,
 }
 
+/// Those of one attention branch.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AttentionNames {
+    pub qkv: Qkv,
+    pub output: &'static str,
+    pub norm: &'static str,
+}
+
+impl Names {
+    pub(super) fn attention(&self) -> AttentionNames {
+        AttentionNames { qkv: self.qkv, output: self.attention_output, norm: self.attention_norm }
+    }
+}
+
 /// The projections to queries, keys and values.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Qkv {
@@ -35,23 +49,36 @@ pub(crate) enum Up {
     FusedGated(&'static str),
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum NormKind {
+    Layer,
+    Rms,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct BlockDesign {
     pub names: Names,
+    /// A decoder's attention to its encoder. Its projections must be apart.
+    pub cross_attention: Option<AttentionNames>,
     pub width: usize,
     pub heads: usize,
     pub head_dim: usize,
     /// The width inside the feed-forward layer.
     pub hidden: usize,
     pub activation: Activation,
+    pub norm_kind: NormKind,
     pub norm: NormOptions,
     /// Whether each branch normalises its input, rather than its sum with the residual stream.
     pub norm_first: bool,
     /// False where the input has just been normalised.
     pub has_attention_norm: bool,
     pub qkv_bias: bool,
+    /// Whether the keys alone have none.
+    pub omits_key_bias: bool,
     pub attention_output_bias: bool,
     pub feed_forward_bias: bool,
+    /// What multiplies attention's scores, if not `1 / sqrt(head_dim)`.
+    pub attention_scale: Option<f64>,
     pub rotary: Option<RotaryEmbedding>,
     /// A query sees only the keys that are fewer than this many positions away.
     pub window: Option<usize>,
@@ -81,24 +108,33 @@ impl BlockDesign {
             Format,
             "`num_attention_heads` is {heads}, which does not divide {width} features"
         );
-        Ok(Self {
+        Ok(Self::with_sizes(names, width, heads, hidden))
+    }
+
+    /// The same, for a configuration that has other names for its sizes.
+    pub fn with_sizes(names: Names, width: usize, heads: usize, hidden: usize) -> Self {
+        Self {
             names,
+            cross_attention: None,
             width,
             heads,
             head_dim: width / heads,
             hidden,
             activation: Tensor::relu,
+            norm_kind: NormKind::Layer,
             norm: NormOptions::default(),
             norm_first: false,
             has_attention_norm: true,
             qkv_bias: true,
+            omits_key_bias: false,
             attention_output_bias: true,
             feed_forward_bias: true,
+            attention_scale: None,
             rotary: None,
             window: None,
             layer_scale: None,
             dropouts: Dropouts::default(),
-        })
+        }
     }
 
     pub fn layer_norm(&self) -> Result<LayerNorm> {
