@@ -76,7 +76,8 @@ fn print_entities(classifier: &TextClassifier, text: &str, output: Output) -> Re
     let mut entities = Vec::new();
     for Entity { label, score, text, characters, .. } in classifier.entities(text)? {
         output.remark(format_args!("{score:.4}  {label}  {text}"))?;
-        let (start, end) = (characters.start, characters.end);
+        let start = characters.start;
+        let end = characters.end;
         entities.push(
             json!({"label": label, "start": start, "end": end, "score": score, "text": text}),
         );

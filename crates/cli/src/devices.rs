@@ -43,7 +43,8 @@ pub fn run(output: Output) -> Result<()> {
 }
 
 fn describe(device: Device, output: Output) -> Result<()> {
-    let (name, description) = (device.to_string(), device.description());
+    let name = device.to_string();
+    let description = device.description();
     let is_best = device == Device::best();
     let mut json =
         json!({ "name": name, "available": true, "description": description, "auto": is_best });

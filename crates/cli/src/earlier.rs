@@ -19,7 +19,7 @@ pub struct Overwrite {
 
 impl Overwrite {
     /// Frees these `names` in `folder`, in order.
-    pub fn make_room(self, folder: &Path, names: &[&str], output: Output) -> Result<()> {
+    pub fn free_names(self, folder: &Path, names: &[&str], output: Output) -> Result<()> {
         let mut taken = names.to_vec();
         taken.retain(|name| folder.join(name).symlink_metadata().is_ok());
         if taken.is_empty() {
@@ -29,15 +29,15 @@ impl Overwrite {
             let mut paths = taken.iter().map(|name| folder.join(name));
             return paths.try_for_each(|path| fs::remove_file(&path).map_err(in_file(&path)));
         }
-        let shelter = new_subfolder(folder).map_err(in_file(folder))?;
+        let subfolder = new_subfolder(folder).map_err(in_file(folder))?;
         for name in &taken {
             let path = folder.join(name);
-            fs::rename(&path, shelter.join(name)).map_err(in_file(&path))?;
+            fs::rename(&path, subfolder.join(name)).map_err(in_file(&path))?;
         }
         output.note(format_args!(
             "moved the earlier {} to {}",
             taken.join(", "),
-            shelter.display()
+            subfolder.display()
         ));
         Ok(())
     }
@@ -55,18 +55,18 @@ impl Overwrite {
         if self.overwrite || !holds_data {
             return write();
         }
-        let shelter = new_subfolder(folder).map_err(in_file(path))?;
-        let kept = shelter.join(name);
+        let subfolder = new_subfolder(folder).map_err(in_file(path))?;
+        let kept = subfolder.join(name);
         let written = duplicate(path, &kept).map_err(in_file(path)).and_then(|()| write());
         if written.is_ok() {
             output.note(format_args!(
                 "moved the earlier {} to {}",
                 name.display(),
-                shelter.display()
+                subfolder.display()
             ));
         } else {
             _ = fs::remove_file(&kept);
-            _ = fs::remove_dir(&shelter);
+            _ = fs::remove_dir(&subfolder);
         }
         written
     }

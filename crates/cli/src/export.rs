@@ -53,7 +53,8 @@ fn named_model(path: &str) -> Result<PathBuf, &'static str> {
 
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let Arguments { source, to, example, int8, opset, overwrite } = &arguments;
-    let (from_onnx, to_onnx) = (has_extension(source, "onnx"), has_extension(to, "onnx"));
+    let from_onnx = has_extension(source, "onnx");
+    let to_onnx = has_extension(to, "onnx");
     if to_onnx && from_onnx {
         refuse!(
             "{} is ONNX already; it can be exported as OUT.plan, OUT.c or OUT.rs",
@@ -121,7 +122,8 @@ fn run_example(model: &Model, examples: &[PathBuf]) -> Result<Tensor> {
             (_, shape) => (shape.get(1..) == Some(&row), format!("{row:?}")),
         };
         if !fits {
-            let (path, shape) = (examples[0].display(), example.shape());
+            let path = examples[0].display();
+            let shape = example.shape();
             refuse!("{path} holds {shape:?}, and the run takes a batch of {wanted}");
         }
     }

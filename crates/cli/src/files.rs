@@ -14,17 +14,21 @@ const SHOWN: usize = 100;
 
 pub fn inspect(path: &Path, output: Output) -> Result<()> {
     let file = TensorFile::open(path)?;
-    let width = file.tensors().map(|it| it.name().len()).max().unwrap_or(0).min(SHOWN);
-    let (mut elements, mut bytes) = (0u128, 0u128);
+    let width = file.tensors().map(|tensor| tensor.name().len()).max().unwrap_or(0).min(SHOWN);
+    let mut elements = 0u128;
+    let mut bytes = 0u128;
     for tensor in file.tensors() {
-        let (name, dtype, shape) = (tensor.name(), tensor.stored_type(), tensor.shape());
+        let name = tensor.name();
+        let dtype = tensor.stored_type();
+        let shape = tensor.shape();
         elements += shape.iter().fold(1u64, |all, &size| all.saturating_mul(size as u64)) as u128;
         bytes += tensor.stored_size() as u128;
         let json = json!({ "name": name, "dtype": dtype, "shape": shape });
         output
             .line(json, format_args!("{:<width$}  {:<6}  {shape:?}", plain(name), plain(dtype)))?;
     }
-    let (format, count) = (file.format(), file.tensors().len());
+    let format = file.format();
+    let count = file.tensors().len();
     output
         .remark(format_args!("\n{format}: {count} tensors, {elements} elements, {bytes} bytes"))?;
     for (key, value) in file.metadata() {
@@ -40,8 +44,9 @@ pub fn inspect(path: &Path, output: Output) -> Result<()> {
 
 /// A file's text, with nothing that a terminal would act on.
 pub fn plain(text: &str) -> String {
-    let letter =
-        |it: char| if it.is_control() { it.escape_debug().collect() } else { it.to_string() };
+    let letter = |letter: char| {
+        if letter.is_control() { letter.escape_debug().collect() } else { letter.to_string() }
+    };
     text.chars().map(letter).collect()
 }
 
@@ -60,7 +65,7 @@ pub fn in_file<E: Into<Error>>(path: &Path) -> impl Fn(E) -> Error {
 
 /// In any letter case.
 pub fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
 /// Refuses a name that promises some other format.

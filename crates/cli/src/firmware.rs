@@ -62,7 +62,8 @@ impl Firmware<'_> {
             overwrite.replace(&path, output, write)?;
             output.remark(format_args!("Saved {}", path.display()))?;
         }
-        let (arena, constants) = (source.arena_bytes(), source.constant_bytes());
+        let arena = source.arena_bytes();
+        let constants = source.constant_bytes();
         output.line(
             json!({ "arena_bytes": arena, "constant_bytes": constants }),
             format_args!(
@@ -79,7 +80,8 @@ fn samples(path: &Path, examples: &[Tensor]) -> Result<Vec<Tensor>> {
         refuse!("--int8 is for a model with one input, and this has {}", examples.len());
     };
     let rows = io::load_tensor(path)?.to(example.dtype())?;
-    let (found, wanted) = (rows.shape(), example.shape());
+    let found = rows.shape();
+    let wanted = example.shape();
     if wanted.is_empty() || found.get(1..) != wanted.get(1..) || found[0] < wanted[0].max(1) {
         refuse!("{} holds {found:?}, and needs at least a batch of {wanted:?}", path.display());
     }

@@ -67,7 +67,8 @@ impl Form {
     pub fn or(self, earlier: Self) -> Self {
         let Self { header, no_header, .. } =
             if self.header || self.no_header { self } else { earlier };
-        let (decimal, dates) = (self.decimal.or(earlier.decimal), self.dates.or(earlier.dates));
+        let decimal = self.decimal.or(earlier.decimal);
+        let dates = self.dates.or(earlier.dates);
         Self { no_header, header, decimal, dates }
     }
 }

@@ -23,7 +23,8 @@ impl Gpt {
             Variable::parameter(init::normal([rows, width], 0.0, 0.02)?)
                 .map(Embedding::from_variable)
         };
-        let (token, position) = (table(vocabulary)?, table(context)?);
+        let token = table(vocabulary)?;
+        let position = table(context)?;
         let blocks = (0..layers).map(|_| Block::new(width, heads)).collect::<Result<_>>()?;
         Ok(Self { token, position, blocks, norm: LayerNorm::new(width)? })
     }

@@ -58,7 +58,8 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     if arguments.save.is_some() && !matches!(model, Runnable::Plan(_)) {
         refuse!("--save is for a plan; `rushlight export` makes one of an ONNX model");
     }
-    let (takes, gives) = (model.inputs(), model.outputs());
+    let takes = model.inputs();
+    let gives = model.outputs();
     let cases = match &arguments.inputs_from {
         Some(folder) => cases_in(folder, takes.len(), &arguments.out)?,
         None => vec![Case { folder: None, inputs: arguments.inputs, out: arguments.out }],
@@ -120,7 +121,8 @@ fn cases_in(folder: &Path, count: usize, out: &Path) -> Result<Vec<Case>> {
 
 /// The last results, and the median time in milliseconds.
 fn timed(model: &Runnable, inputs: &[Value], repeat: NonZeroUsize) -> Result<(Vec<Value>, f64)> {
-    let (mut times, mut results) = (Vec::new(), Vec::new());
+    let mut times = Vec::new();
+    let mut results = Vec::new();
     for _ in 0..repeat.get() {
         results.clear();
         let started = Instant::now();
@@ -148,7 +150,7 @@ fn write(
     };
     let names = Vec::from_iter(tensors.iter().enumerate().map(name));
     let in_the_way = Vec::from_iter(names.iter().map(String::as_str));
-    overwrite.make_room(folder, &in_the_way, output)?;
+    overwrite.free_names(folder, &in_the_way, output)?;
     for (number, (port, value)) in ports.iter().zip(results).enumerate() {
         let path = folder.join(&names[number]);
         match tensors[number] {

@@ -81,7 +81,8 @@ fn read(path: &Path, port: &Port) -> Result<Value> {
     }
     // NumPy makes 64-bit numbers unless told otherwise, whatever the model takes. The host converts
     // them, since a device may lack f64.
-    let (stored, device) = (Device::cpu().scope(|| io::load_tensor(path))?, Device::current());
+    let stored = Device::cpu().scope(|| io::load_tensor(path))?;
+    let device = Device::current();
     let wanted = match port.element_type() {
         None | Some(ElementType::String) => return Ok(stored.to(device)?.into()),
         Some(wanted) => wanted,
@@ -101,7 +102,8 @@ pub fn inspect(path: &Path, output: Output) -> Result<()> {
         Runnable::Onnx(model) => (model.state(), format!("{model:?}")),
     };
     for (name, variable) in state {
-        let (dtype, shape) = (variable.dtype().to_string(), variable.shape());
+        let dtype = variable.dtype().to_string();
+        let shape = variable.shape();
         let json = json!({ "name": name, "dtype": dtype, "shape": shape });
         output.line(json, format_args!("{}  {dtype}  {shape:?}", plain(&name)))?;
     }

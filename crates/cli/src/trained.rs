@@ -24,6 +24,11 @@ const FIRST_VERSION: &str = "1";
 pub const VERSION_KEY: &str = "rushlight.run";
 pub const DESCRIPTION_KEY: &str = "rushlight.description";
 
+// A run's file does not hold these, so a change to one needs a new version.
+const GPT_WIDTH: usize = 128;
+const GPT_HEADS: usize = 4;
+const GPT_LAYERS: usize = 3;
+
 /// All that is needed, besides weights, to build a model and to read its data.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Description {
@@ -81,26 +86,33 @@ pub struct Model {
 impl Model {
     pub fn new(description: Description) -> Result<Self> {
         let outputs = description.classes.as_ref().map_or(1, Vec::len);
-        let (mut preparation, mut table_network) = (None, None);
-        let (features, network): (_, Box<dyn Layer>) = match &description.input {
+        let mut preparation = None;
+        let mut table_network = None;
+        let mut input = None;
+        let network: Box<dyn Layer> = match &description.input {
             &Input::Images { height, width, .. } => {
-                (Some(1), Box::new(cnn([1, height, width], outputs)?))
+                input = Some(Standardize::new(1)?);
+                Box::new(cnn([1, height, width], outputs)?)
             }
             &Input::Pictures { height, width } => {
-                (Some(1), Box::new(cnn([3, height, width], outputs)?))
+                input = Some(Standardize::new(1)?);
+                Box::new(cnn([3, height, width], outputs)?)
             }
             Input::Table { preparation: Some(json), .. } => {
-                let features =
-                    preparation.insert(Preparation::from_json(&json.to_string())?).features()?;
-                (
-                    None,
-                    Box::new(table_network.insert(TableNetwork::new(features, outputs)?).clone()),
-                )
+                let stored = Preparation::from_json(&json.to_string())?;
+                let network = TableNetwork::new(stored.features()?, outputs)?;
+                preparation = Some(stored);
+                table_network = Some(network.clone());
+                Box::new(network)
             }
-            &Input::Table { features, .. } => (Some(features), Box::new(mlp(features, outputs)?)),
-            &Input::Text { context } => (None, Box::new(Gpt::new(outputs, context, 128, 4, 3)?)),
+            &Input::Table { features, .. } => {
+                input = Some(Standardize::new(features)?);
+                Box::new(mlp(features, outputs)?)
+            }
+            &Input::Text { context } => {
+                Box::new(Gpt::new(outputs, context, GPT_WIDTH, GPT_HEADS, GPT_LAYERS)?)
+            }
         };
-        let input = features.map(Standardize::new).transpose()?;
         let standardizes_target = description.classes.is_none() && preparation.is_none();
         let output = standardizes_target.then(|| Standardize::new(1)).transpose()?;
         Ok(Self { description, preparation, input, network, output, table_network })
@@ -164,7 +176,10 @@ impl Layer for Model {
     /// Logits; or for a number, its value in its own units, unless a `preparation` has those.
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let scores = self.scores(input)?;
-        self.output.as_ref().map_or(Ok(scores.clone()), |output| output.inverse(&scores))
+        match &self.output {
+            Some(standardize) => standardize.inverse(&scores),
+            None => Ok(scores),
+        }
     }
 }
 

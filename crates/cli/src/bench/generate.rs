@@ -43,7 +43,8 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
     let usual = if is_cuda(Device::current()) { Precision::Bf16 } else { Precision::F32 };
     let dtype = arguments.dtype.unwrap_or(usual);
     let model = LanguageModel::load_as(&Pretrained::open(&arguments.model)?, dtype.into())?;
-    let (depth, context) = (arguments.depth, model.context());
+    let depth = arguments.depth;
+    let context = model.context();
     if depth >= context {
         refuse!("--depth {depth} leaves no room in the model's context of {context}");
     }

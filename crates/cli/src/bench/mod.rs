@@ -86,9 +86,10 @@ fn measure(workload: Workload, arguments: &Arguments, output: Output) -> Result<
     {
         arguments.overwrite.replace(path, output, || task.save(path))?;
     }
-    let training = match arguments.inference {
-        true => task.model.eval().and(task.model.freeze()).map(|()| None)?,
-        false => Some(arguments.sharding.prepare(&world, &task.model, 1e-3)?),
+    let training = if arguments.inference {
+        task.model.eval().and(task.model.freeze()).map(|()| None)?
+    } else {
+        Some(arguments.sharding.prepare(&world, &task.model, 1e-3)?)
     };
     let precision = (arguments.dtype == Precision::Bf16).then_some(DType::BF16);
     let eager = |x: &Tensor, y: &Tensor| {
@@ -100,14 +101,16 @@ fn measure(workload: Workload, arguments: &Arguments, output: Output) -> Result<
     };
     let compiled = compile(eager);
     let step = || {
-        let (started, batch) = (Instant::now(), (&task.input, &task.target));
+        let started = Instant::now();
+        let batch = (&task.input, &task.target);
         let loss = if arguments.eager { eager(batch.0, batch.1) } else { compiled.call(batch) };
         Ok::<_, rushlight::Error>((loss?.item::<f32>()?, started.elapsed().as_secs_f64()))
     };
 
     let (first_loss, first_step_s) = step()?;
     let (mut last_loss, _) = step()?;
-    let (mut times, started) = (Vec::new(), Instant::now());
+    let mut times = Vec::new();
+    let started = Instant::now();
     while times.len() < 3 || decide(&world, started.elapsed() < arguments.seconds)? {
         let (loss, time) = step()?;
         last_loss = loss;
@@ -130,7 +133,8 @@ fn measure(workload: Workload, arguments: &Arguments, output: Output) -> Result<
 
     let name =
         workload.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
-    let (ms, parameters) = (1e3 * times[times.len() / 2], task.model.parameter_count());
+    let ms = 1e3 * times[times.len() / 2];
+    let parameters = task.model.parameter_count();
     let rounded = |value: f64| (value * 1e4).round() / 1e4;
     let json = json!({
         "workload": name,

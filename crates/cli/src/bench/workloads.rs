@@ -117,7 +117,8 @@ struct CharLstm {
 impl CharLstm {
     fn new() -> Result<Self> {
         let options = nn::RNNOptions::default().num_layers(2).batch_first(true);
-        let (embed, lstm) = (nn::Embedding::new(256, 128)?, nn::LSTM::with(128, 256, options)?);
+        let embed = nn::Embedding::new(256, 128)?;
+        let lstm = nn::LSTM::with(128, 256, options)?;
         Ok(Self { embed, lstm, head: Linear::new(256, 256)? })
     }
 }
@@ -142,8 +143,8 @@ struct Residual {
 impl Residual {
     fn new(inputs: usize, outputs: usize) -> Result<Self> {
         let stride = outputs / inputs;
-        let (first, second) =
-            (conv_norm(inputs, outputs, 3, stride)?, conv_norm(outputs, outputs, 3, 1)?);
+        let first = conv_norm(inputs, outputs, 3, stride)?;
+        let second = conv_norm(outputs, outputs, 3, 1)?;
         let skip =
             if stride > 1 { conv_norm(inputs, outputs, 1, stride)? } else { Sequential::new() };
         Ok(Self { branch: sequential![first, Tensor::relu, second], skip })

@@ -30,11 +30,13 @@ const MODES: [Mode; 3] = [
 
 pub fn train(device: Device, tally: &mut Tally) {
     compare("cnn", device, tally, |mode| {
-        let (images, classes) = (Tensor::randn([6, 3, 8, 8])?, Tensor::randint(0, 5, 6)?);
+        let images = Tensor::randn([6, 3, 8, 8])?;
+        let classes = Tensor::randint(0, 5, 6)?;
         losses(&networks::cnn([3, 8, 8], 5)?, &images, &classes, mode)
     });
     compare("gpt", device, tally, |mode| {
-        let (ids, next) = (Tensor::randint(0, 40, [2, 24])?, Tensor::randint(0, 40, 48)?);
+        let ids = Tensor::randint(0, 40, [2, 24])?;
+        let next = Tensor::randint(0, 40, 48)?;
         losses(&Gpt::new(40, 24, 32, 2, 1)?, &ids, &next, mode)
     });
 }
@@ -47,7 +49,8 @@ fn compare(name: &str, device: Device, tally: &mut Tally, run: impl Fn(&Mode) ->
     let run_on = |device: Device, mode| device.scope(|| Generator::new(0)?.scope(|| run(mode)));
     for mode in &MODES {
         tally.count(&format!("{name}, {}", mode.name), || {
-            let (expected, found) = (run_on(Device::cpu(), &EXACT)?, run_on(device, mode)?);
+            let expected = run_on(Device::cpu(), &EXACT)?;
+            let found = run_on(device, mode)?;
             let allowed = mode.tolerance * expected.iter().fold(0.0, |most, x| x.abs().max(most));
             let is_close = |at: usize| (found[at] - expected[at]).abs() <= allowed;
             let wrong = (0..expected.len()).find(|&at| !is_close(at));
@@ -104,7 +107,8 @@ impl Decoder {
     }
 
     fn forward(&self, x: &Tensor, cache: &KvCache) -> Result<Tensor> {
-        let ([query, key, value, out], [gate, up, down]) = (&self.attention, &self.feed_forward);
+        let [query, key, value, out] = &self.attention;
+        let [gate, up, down] = &self.feed_forward;
         let normed = self.norms[0].forward(x)?;
         let positions = cache.positions(1)?;
         let heads = |layer: &Linear| {

@@ -26,7 +26,8 @@ pub fn run(
     texts: &[String],
     output: Output,
 ) -> Result<()> {
-    let (model, name) = (Model::open(&flags.model)?, flags.model.display());
+    let model = Model::open(&flags.model)?;
+    let name = flags.model.display();
     let (&Input::Text { context }, Some(classes)) =
         (&model.description.input, &model.description.classes)
     else {
@@ -37,9 +38,11 @@ pub fn run(
     }
     model.to(DType::from(flags.dtype))?;
 
-    let alphabet: Vec<_> = classes.iter().map(|it| it.as_str().unwrap_or_default()).collect();
-    let id =
-        |letter: char| alphabet.iter().position(|it| it.chars().eq([letter])).map(|it| it as u32);
+    let alphabet: Vec<_> = classes.iter().map(|class| class.as_str().unwrap_or_default()).collect();
+    let id = |letter: char| {
+        let position = alphabet.iter().position(|class| class.chars().eq([letter]))?;
+        Some(position as u32)
+    };
     let encode = |text: &String| match &*normalize_text(text) {
         "" => Ok(vec![id('\n').unwrap_or(0)]),
         text => match text.chars().find(|&letter| id(letter).is_none()) {

@@ -2,17 +2,19 @@
 
 mod characters;
 pub mod chat;
+mod download;
 mod flags;
 
 use std::fs;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use download::DownloadBar;
 use flags::Flags;
 pub use flags::count;
 use rushlight::Result;
-use rushlight_models::{Completion, Detokenizer, DownloadProgress, EncoderDecoder, Finish};
+use rushlight_models::{Completion, Detokenizer, EncoderDecoder, Finish};
 use rushlight_models::{GenerateOptions, LanguageModel, Lora, Predictor, Pretrained};
 use rushlight_models::{TextStream, Tokenizer};
 use serde_json::{Value, json};
@@ -99,14 +101,8 @@ fn read_text(path: &Path) -> Result<String> {
 }
 
 pub fn open(name: &Path) -> Result<Pretrained> {
-    let on_terminal = io::stderr().is_terminal();
-    Pretrained::open_with_progress(name, move |DownloadProgress { file, done, total, .. }| {
-        if on_terminal {
-            let line = format!("downloading {file}: {} of {} MiB", done >> 20, total >> 20);
-            let shown = if done < total { &*line } else { "" };
-            _ = write!(io::stderr(), "\r{shown:<0$}\r", line.len());
-        }
-    })
+    let bar = DownloadBar::default();
+    Pretrained::open_with_progress(name, move |progress| bar.show(progress))
 }
 
 /// Some prompts to continue, and how to show the results.

@@ -75,7 +75,8 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
         refuse!("--keep is for a table, and DATA names none");
     }
 
-    let (mut predictions, forward) = (Vec::new(), compile(|x: &Tensor| model.forward(x)));
+    let mut predictions = Vec::new();
+    let forward = compile(|x: &Tensor| model.forward(x));
     // Decoding is most of the work for pictures.
     let is_pictures = matches!(model.description.input, Input::Pictures { .. });
     let workers = if is_pictures { rushlight::num_threads() } else { 0 };
@@ -98,11 +99,16 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
 
 fn read(arguments: &Arguments, model: &Model, output: Output) -> Result<Examples> {
     let path = &arguments.data;
-    let options = arguments.keep.iter().fold(arguments.form.options(), |it, name| it.keep(name));
+    let mut options = arguments.form.options();
+    for name in &arguments.keep {
+        options = options.keep(name);
+    }
     match (&model.description.input, &model.preparation) {
         (_, Some(preparation)) => {
             let table = Table::read_csv_with(path, preparation.csv_options(options))?;
-            preparation.notes(&table).iter().for_each(|note| output.warn(note));
+            for note in preparation.notes(&table).iter() {
+                output.warn(note);
+            }
             let lines = Lines::of(&table);
             Ok(Examples { inputs: preparation.inputs(table)?, lines })
         }

@@ -22,7 +22,8 @@ pub fn read(
     sides: [usize; 2],
     white: u8,
 ) -> Result<Examples> {
-    let ([height, width], pixels) = (sides, sides[0] * sides[1]);
+    let [height, width] = sides;
+    let pixels = sides[0] * sides[1];
     let is = |extension| has_extension(path, extension);
     let mut lines = Lines::default();
     let images = if let Some(split) = split {
@@ -36,7 +37,7 @@ pub fn read(
         for name in ["digit", "label", "class", "target"].into_iter().chain(kept) {
             _ = table.remove(name);
         }
-        if let Some(text) = table.columns().iter().find(|it| it.categories().is_some()) {
+        if let Some(text) = table.columns().iter().find(|column| column.categories().is_some()) {
             refuse!("the column {:?} holds text, and the model takes pixels", text.name());
         }
         scaled(&table.to_tensor()?, false, white, model).map_err(in_file(path))?
@@ -64,8 +65,10 @@ fn scaled(pixels: &Tensor, is_float: bool, white: u8, model: &Model) -> Result<T
         Some(training) if pixels.numel() > 0 => training,
         _ => return Ok(pixels.clone()),
     };
-    let (mean, deviation) = (training.mean.get().item::<f64>()?, training.std.get().item::<f64>()?);
-    let (most, plausible) = (pixels.max()?.item::<f64>()?, (mean + BRIGHTEST * deviation).max(1.0));
+    let mean = training.mean.get().item::<f64>()?;
+    let deviation = training.std.get().item::<f64>()?;
+    let most = pixels.max()?.item::<f64>()?;
+    let plausible = (mean + BRIGHTEST * deviation).max(1.0);
     // Only bytes are scaled for training.
     let trained_unscaled = mean > 1.0;
     if most <= 1.0 || trained_unscaled || (is_float && most <= plausible) {

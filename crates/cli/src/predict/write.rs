@@ -22,7 +22,8 @@ pub enum Prediction {
 impl Prediction {
     pub fn new(model: &Model, scores: &[f32], with_probabilities: bool) -> Self {
         if model.description.classes.is_none() {
-            let units = model.preparation.as_ref().and_then(|it| it.target_units());
+            let units =
+                model.preparation.as_ref().and_then(|preparation| preparation.target_units());
             return Self::Number(match units {
                 Some((mean, deviation)) => {
                     rounded(mean + deviation * f64::from(scores[0]), deviation)
@@ -67,11 +68,13 @@ impl Report<'_> {
 
     /// Each line's row, if it has one, and its example, unless it is empty.
     fn order(&self) -> Vec<(Option<usize>, Option<usize>)> {
-        let examples =
-            (0..self.predictions.len()).map(|at| (self.lines.rows.get(at).copied(), Some(at)));
-        let mut order = Vec::from_iter(
-            examples.chain(self.lines.empty_rows.iter().map(|&row| (Some(row), None))),
-        );
+        let mut order = Vec::new();
+        for example in 0..self.predictions.len() {
+            order.push((self.lines.rows.get(example).copied(), Some(example)));
+        }
+        for &row in &self.lines.empty_rows {
+            order.push((Some(row), None));
+        }
         order.sort();
         order
     }
@@ -85,17 +88,20 @@ impl Report<'_> {
     }
 
     fn number(&self, value: f64) -> Value {
-        let date = self.model.preparation.as_ref().and_then(|it| it.target_date(value));
+        let date =
+            self.model.preparation.as_ref().and_then(|preparation| preparation.target_date(value));
         date.map_or(json!(value), Value::String)
     }
 
     fn json(&self, mut out: impl Write) -> io::Result<()> {
-        let (labels, names) = (self.model.labels(), self.kept_names());
+        let labels = self.model.labels();
+        let names = self.kept_names();
         let classes = self.model.description.classes.as_deref().unwrap_or_default();
         for (row, example) in self.order() {
             let (prediction, probabilities) = match example.map(|at| &self.predictions[at]) {
                 Some(Prediction::Class(best, chances)) => {
-                    let by_class = labels.iter().cloned().zip(chances.iter().map(|it| json!(it)));
+                    let by_class =
+                        labels.iter().cloned().zip(chances.iter().map(|chance| json!(chance)));
                     (classes[*best].clone(), Value::Object(Map::from_iter(by_class)))
                 }
                 Some(&Prediction::Number(value)) => (self.number(value), Value::Null),
@@ -117,7 +123,8 @@ impl Report<'_> {
     }
 
     fn csv(&self, out: impl Write) -> io::Result<()> {
-        let (mut table, labels) = (CsvWriter::new(out), self.model.labels());
+        let mut table = CsvWriter::new(out);
+        let labels = self.model.labels();
         let mut header = self.kept_names();
         header.push("prediction".into());
         if self.probabilities {

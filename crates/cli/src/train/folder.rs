@@ -35,7 +35,7 @@ pub struct Folder<'a> {
     lock: OnceCell<Option<FolderLock>>,
     /// The name of the note of the checkpoint that is being resumed.
     resumed: Option<&'static str>,
-    has_room: Cell<bool>,
+    are_names_free: Cell<bool>,
 }
 
 impl<'a> Folder<'a> {
@@ -52,16 +52,20 @@ impl<'a> Folder<'a> {
             output,
             lock: OnceCell::new(),
             resumed: None,
-            has_room: Cell::new(false),
+            are_names_free: Cell::new(false),
         };
         // A folder that is not there yet is made only once the data is accepted.
         if !decide(world, folder.path.exists())? {
             return Ok((folder, None));
         }
         folder.lock()?;
-        let (note, earlier) = if arguments.resume { folder.record()? } else { None }.unzip();
-        folder.resumed = note;
-        Ok((folder, earlier))
+        if arguments.resume
+            && let Some((note, earlier)) = folder.record()?
+        {
+            folder.resumed = Some(note);
+            return Ok((folder, Some(earlier)));
+        }
+        Ok((folder, None))
     }
 
     fn lock(&self) -> Result<()> {
@@ -95,14 +99,14 @@ impl<'a> Folder<'a> {
     }
 
     pub fn save(&self, checkpoint: &Checkpoint, best: &Model, record: &Record) -> Result<()> {
-        self.make_room(record)?;
+        self.free_names(record)?;
         let noted = checkpoint.clone().note(RECORD_NOTE, json!(record).to_string());
         noted.with(BEST_PART, best).save(self.path.join(CHECKPOINT_FILE))
     }
 
     /// Writes the model and the plot.
     pub fn publish(&self, model: &Model, record: &Record) -> Result<()> {
-        self.make_room(record)?;
+        self.free_names(record)?;
         if self.world.rank() > 0 {
             return Ok(());
         }
@@ -116,11 +120,11 @@ impl<'a> Folder<'a> {
         format!("Saved {} and {}", model.display(), plot.display())
     }
 
-    fn make_room(&self, record: &Record) -> Result<()> {
-        if self.has_room.replace(true) {
+    fn free_names(&self, record: &Record) -> Result<()> {
+        if self.are_names_free.replace(true) {
             return Ok(());
         }
-        let clear = || self.overwrite.make_room(self.path, &self.not_ours(record), self.output);
+        let clear = || self.overwrite.free_names(self.path, &self.not_ours(record), self.output);
         on_first_rank(self.world, clear).map(drop)
     }
 

@@ -20,7 +20,8 @@ pub struct FolderLock {
 impl FolderLock {
     /// Makes the folder if need be.
     pub fn take(folder: &Path, output: Output) -> Result<Self> {
-        let (path, name) = (folder.join(LOCK_FILE), folder.display());
+        let path = folder.join(LOCK_FILE);
+        let name = folder.display();
         if let Err(error) = fs::create_dir_all(folder) {
             refuse!("cannot make the folder {name}: {error}");
         }

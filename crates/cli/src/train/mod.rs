@@ -1,12 +1,12 @@
 //! `rushlight train`: its settings, which come from the flags, an earlier checkpoint, or the data.
 
+mod datasets;
 mod folder;
 mod lock;
 mod plot;
 mod progress;
 mod report;
 mod score;
-mod source;
 mod training;
 
 use std::num::NonZeroUsize;
@@ -14,15 +14,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use datasets::{Columns, ImageFlags, TrainingData};
 use folder::Folder;
 use rushlight::ErrorKind;
 use rushlight::distributed::World;
-use rushlight::io::CsvOptions;
 use rushlight::prelude::*;
 use score::Epoch;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use source::{Columns, ImageFlags, Source};
 
 use crate::earlier::Overwrite;
 use crate::files::has_extension;
@@ -95,6 +94,34 @@ struct Record {
     history: Vec<Epoch>,
 }
 
+const USUAL_LR: f64 = 0.002;
+const MIN_EPOCHS: usize = 3;
+
+/// How long a run is when no flag says.
+struct Schedule {
+    batch_size: usize,
+    /// The epochs are as many as make about this many steps.
+    steps: usize,
+    max_epochs: usize,
+}
+
+impl Schedule {
+    fn usual(input: &Input, examples: usize) -> Self {
+        // Small data needs small batches to make enough steps. Large data is quicker in large ones.
+        match input {
+            Input::Images { .. } | Input::Pictures { .. } => {
+                let batch_size = if examples > 10_000 { 64 } else { 32 };
+                Self { batch_size, steps: 2000, max_epochs: 25 }
+            }
+            Input::Table { .. } => {
+                let batch_size = if examples > 50_000 { 256 } else { 32 };
+                Self { batch_size, steps: 6000, max_epochs: 100 }
+            }
+            Input::Text { .. } => Self { batch_size: 16, steps: 2000, max_epochs: 30 },
+        }
+    }
+}
+
 pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let world = World::init()?;
     let (folder, earlier) = Folder::open(&world, &arguments, output)?;
@@ -103,37 +130,32 @@ pub fn run(arguments: Arguments, output: Output) -> Result<()> {
     let columns = old.map_or(arguments.columns.clone(), |old| arguments.columns.or(&old.columns));
     let form = arguments.form.or(old.map(|old| old.form).unwrap_or_default());
     let images = old.map_or(arguments.images.clone(), |old| arguments.images.or(&old.images));
-    let source = Device::cpu().scope(|| read(&arguments, old, &columns, form, &images, seed))?;
-    images.expect_use_for(&source.description.input)?;
+    let dataset = Device::cpu().scope(|| read(&arguments, old, &columns, form, &images, seed))?;
+    images.expect_use_for(&dataset.description.input)?;
 
-    let examples = source.train.len();
-    let (usual_batch, usual_steps, most_epochs) = match source.description.input {
-        Input::Images { .. } | Input::Pictures { .. } => {
-            (if examples > 10_000 { 64 } else { 32 }, 2000, 25)
-        }
-        Input::Table { .. } => (if examples > 50_000 { 256 } else { 32 }, 6000, 100),
-        Input::Text { .. } => (16, 2000, 30),
-    };
+    let examples = dataset.train.len();
+    let usual = Schedule::usual(&dataset.description.input, examples);
     let batch_size = arguments.batch_size.map(usize::from);
-    let batch_size = batch_size.or(old.map(|old| old.batch_size)).unwrap_or(usual_batch);
-    let usual_epochs = (usual_steps / examples.div_ceil(batch_size)).clamp(3, most_epochs);
+    let batch_size = batch_size.or(old.map(|old| old.batch_size)).unwrap_or(usual.batch_size);
+    let steps_per_epoch = examples.div_ceil(batch_size);
+    let usual_epochs = (usual.steps / steps_per_epoch).clamp(MIN_EPOCHS, usual.max_epochs);
     let epochs = arguments.epochs.map(usize::from).or(old.map(|old| old.epochs));
     let mut record = Record {
-        description: source.description.clone(),
-        data_checksum: source.checksum,
+        description: dataset.description.clone(),
+        data_checksum: dataset.checksum,
         columns,
         form,
         images,
         epochs: epochs.unwrap_or(usual_epochs),
         batch_size,
-        lr: arguments.lr.or(old.map(|old| old.lr)).unwrap_or(0.002),
+        lr: arguments.lr.or(old.map(|old| old.lr)).unwrap_or(USUAL_LR),
         seed,
         history: Vec::new(),
     };
     if let Some(earlier) = earlier {
         record.continue_from(earlier, &arguments.out)?;
     }
-    training::train(source, record, &folder, &arguments, output)
+    training::train(dataset, record, &folder, &arguments, output)
 }
 
 fn read(
@@ -143,7 +165,7 @@ fn read(
     form: Form,
     images: &ImageFlags,
     seed: u64,
-) -> Result<Source> {
+) -> Result<TrainingData> {
     let for_table = arguments.target.is_some()
         || *columns != Columns::default()
         || form.header
@@ -157,25 +179,26 @@ fn read(
         Some(path)
             if !path.is_dir() && (for_table || target.is_some() || !has_extension(path, "txt")) =>
         {
-            let options = target.into_iter().fold(form.options(), CsvOptions::target);
-            let source = match earlier.map(|old| (old, &old.description.input)) {
-                Some((old, Input::Table { schema, preparation: None, .. })) => {
-                    old.expect_same_columns(target, columns, &arguments.out)?;
-                    Source::unprepared_table(path, options, &old.description, schema, seed)
-                }
-                _ => Source::table(path, options, columns, seed),
+            let mut options = form.options();
+            if let Some(target) = target {
+                options = options.target(target);
+            }
+            let dataset = if let Some(old) = earlier
+                && let Input::Table { schema, preparation: None, .. } = &old.description.input
+            {
+                old.expect_same_columns(target, columns, &arguments.out)?;
+                TrainingData::unprepared_table(path, options, &old.description, schema, seed)
+            } else {
+                TrainingData::table(path, options, columns, seed)
             };
-            match source {
-                Err(error)
-                    if error.kind() == ErrorKind::Format
-                        && !["csv", "tsv", "txt"].iter().any(|kind| has_extension(path, kind)) =>
-                {
-                    refuse!(
-                        "{}; DATA must be an uncompressed table, a .txt file or a folder",
-                        error.message()
-                    )
-                }
-                source => source,
+            let is_named_as_table =
+                ["csv", "tsv", "txt"].iter().any(|kind| has_extension(path, kind));
+            match dataset {
+                Err(error) if error.kind() == ErrorKind::Format && !is_named_as_table => refuse!(
+                    "{}; DATA must be an uncompressed table, a .txt file or a folder",
+                    error.message()
+                ),
+                dataset => dataset,
             }
         }
         _ if for_table => {
@@ -183,12 +206,12 @@ fn read(
                 "--target, --task, --ignore, --categorical and --no-header are for a table, and DATA names none"
             )
         }
-        Some(folder) if folder.is_dir() => Source::folder(folder, images, seed),
+        Some(folder) if folder.is_dir() => TrainingData::folder(folder, images, seed),
         _ if images.has_split() => {
             refuse!("--split is for a folder of IDX files, and DATA names none")
         }
-        Some(text) => Source::text(text),
-        None => Source::digits(seed),
+        Some(text) => TrainingData::text(text),
+        None => TrainingData::digits(seed),
     }
 }
 
@@ -219,7 +242,8 @@ impl Record {
 
     /// Takes over the history of a run with the same settings. Only the epochs may differ.
     fn continue_from(&mut self, earlier: Self, folder: &Path) -> Result<()> {
-        let (folder, remedy) = (folder.display(), "leave out --resume to start again");
+        let folder = folder.display();
+        let remedy = "leave out --resume to start again";
         for (flag, old, new) in [
             ("--batch-size", json!(earlier.batch_size), json!(self.batch_size)),
             ("--lr", json!(earlier.lr), json!(self.lr)),
@@ -235,7 +259,8 @@ impl Record {
         if earlier.description != self.description || earlier.data_checksum != self.data_checksum {
             refuse!("the run in {folder} has other data, or another target; {remedy}");
         }
-        let (done, wanted) = (earlier.history.len(), self.epochs);
+        let done = earlier.history.len();
+        let wanted = self.epochs;
         if done > wanted {
             refuse!("the run in {folder} has done {done} epochs, more than {wanted}; {remedy}");
         }

@@ -12,20 +12,20 @@ const TOP: f64 = 92.0;
 const BOTTOM: f64 = 380.0;
 const INK: &str = "#1f2933";
 const FAINT: &str = "#616e7c";
+const GRID: &str = "#e4e7eb";
+/// What centres a line of text on a height, and the least distance between two lines.
+const HALF_LETTER: f64 = 4.5;
+const LINE_HEIGHT: f64 = 17.0;
+/// With more epochs, their dots would merge, so only the last has one.
+const MAX_DOTS: usize = 30;
+const MAX_NAME_LEN: usize = 40;
 
 pub fn losses(target: &str, history: &[Epoch]) -> String {
     let Some(last) = history.last() else { return String::new() };
-    let curves = [
-        ("training", "#2563eb", Vec::from_iter(history.iter().map(|it| f64::from(it.loss)))),
-        ("test", "#d9480f", Vec::from_iter(history.iter().map(|it| f64::from(it.test_loss)))),
-    ];
-    let highest = curves.iter().flat_map(|curve| &curve.2).fold(1e-12, |most, &it| it.max(most));
-    let (unit, count) = (round_step(highest / 5.0), history.len());
-    let lines = (highest / unit).ceil();
-    let y = |loss: f64| BOTTOM - (BOTTOM - TOP) * loss / (lines * unit);
-    let share =
-        |epoch: usize| if count > 1 { (epoch - 1) as f64 / (count - 1) as f64 } else { 0.5 };
-    let x = |epoch: usize| LEFT + (RIGHT - LEFT) * share(epoch);
+    let training: Vec<f64> = history.iter().map(|epoch| epoch.loss.into()).collect();
+    let test: Vec<f64> = history.iter().map(|epoch| epoch.test_loss.into()).collect();
+    let highest = training.iter().chain(&test).fold(1e-12, |most, &loss| loss.max(most));
+    let axes = Axes::new(history.len(), highest);
 
     let [width, height] = SIZE;
     let mut svg = format!(
@@ -33,43 +33,84 @@ pub fn losses(target: &str, history: &[Epoch]) -> String {
          viewBox='0 0 {width} {height}' font-family='system-ui, sans-serif' font-size='13'>\n\
          <rect width='{width}' height='{height}' fill='white'/>\n"
     );
-    let title = format!("{TITLE} {}", escaped(target));
-    svg += &text([28.0, 38.0], INK, "font-size='19' font-weight='bold'", &title);
-    let measure =
-        if last.test_rmse.is_some() { "Standardised squared error" } else { "Cross-entropy" };
-    let best = last
-        .best_epoch
-        .and_then(|epoch| history.iter().find(|it| it.epoch == epoch))
-        .unwrap_or(last);
-    let subtitle = format!("{measure}. Saved from epoch {}: {}", best.epoch, best.quality());
-    svg += &text([28.0, 61.0], FAINT, "", &subtitle);
-    for line in 0..=lines as usize {
-        let (loss, colour) = (line as f64 * unit, if line == 0 { FAINT } else { "#e4e7eb" });
-        svg += &format!("<path d='M{LEFT} {:.1}H{RIGHT}' stroke='{colour}'/>\n", y(loss));
-        svg += &text([LEFT - 10.0, y(loss) + 4.5], FAINT, "text-anchor='end'", &short(loss));
-    }
-    let every = round_step((count as f64 / 10.0).max(1.0)) as usize;
-    for epoch in (1..=count).filter(|&epoch| epoch == 1 || epoch % every == 0) {
-        svg += &format!("<path d='M{:.1} {BOTTOM}v5' stroke='{FAINT}'/>\n", x(epoch));
-        svg += &text([x(epoch), BOTTOM + 21.0], FAINT, "text-anchor='middle'", &epoch.to_string());
-    }
-    svg += &text([(LEFT + RIGHT) / 2.0, BOTTOM + 44.0], FAINT, "text-anchor='middle'", "epoch");
+    svg += &heading(target, history, last);
+    svg += &axes.draw();
 
     // Each curve is named at its end, and the two names are kept apart.
-    let ends = [y(last.loss.into()), y(last.test_loss.into())];
-    let push = (17.0 - (ends[0] - ends[1]).abs()).max(0.0).copysign(ends[0] - ends[1]) / 2.0;
-    for ((name, colour, values), at) in curves.iter().zip([ends[0] + push, ends[1] - push]) {
-        let points = Vec::from_iter((1..).zip(values).map(|(epoch, &it)| [x(epoch), y(it)]));
+    let training_end = axes.y(last.loss.into());
+    let test_end = axes.y(last.test_loss.into());
+    let gap = training_end - test_end;
+    let push = (LINE_HEIGHT - gap.abs()).max(0.0).copysign(gap) / 2.0;
+    svg += &axes.curve("training", "#2563eb", &training, training_end + push);
+    svg += &axes.curve("test", "#d9480f", &test, test_end - push);
+    svg + "</svg>\n"
+}
+
+fn heading(target: &str, history: &[Epoch], last: &Epoch) -> String {
+    let title = format!("{TITLE} {}", escaped(target));
+    let measure =
+        if last.test_rmse.is_some() { "Standardised squared error" } else { "Cross-entropy" };
+    let best = history.iter().find(|result| Some(result.epoch) == last.best_epoch).unwrap_or(last);
+    let subtitle = format!("{measure}. Saved from epoch {}: {}", best.epoch, best.quality());
+    text([28.0, 38.0], INK, "font-size='19' font-weight='bold'", &title)
+        + &text([28.0, 61.0], FAINT, "", &subtitle)
+}
+
+struct Axes {
+    epochs: usize,
+    /// The loss between two lines of the grid, and how many lines there are above zero.
+    unit: f64,
+    lines: f64,
+}
+
+impl Axes {
+    fn new(epochs: usize, highest_loss: f64) -> Self {
+        let unit = round_step(highest_loss / 5.0);
+        Self { epochs, unit, lines: (highest_loss / unit).ceil() }
+    }
+
+    fn x(&self, epoch: usize) -> f64 {
+        let share =
+            if self.epochs > 1 { (epoch - 1) as f64 / (self.epochs - 1) as f64 } else { 0.5 };
+        LEFT + (RIGHT - LEFT) * share
+    }
+
+    fn y(&self, loss: f64) -> f64 {
+        BOTTOM - (BOTTOM - TOP) * loss / (self.lines * self.unit)
+    }
+
+    fn draw(&self) -> String {
+        let mut svg = String::new();
+        for line in 0..=self.lines as usize {
+            let loss = line as f64 * self.unit;
+            let y = self.y(loss);
+            let colour = if line == 0 { FAINT } else { GRID };
+            svg += &format!("<path d='M{LEFT} {y:.1}H{RIGHT}' stroke='{colour}'/>\n");
+            svg += &text([LEFT - 10.0, y + HALF_LETTER], FAINT, "text-anchor='end'", &short(loss));
+        }
+        let every = round_step((self.epochs as f64 / 10.0).max(1.0)) as usize;
+        for epoch in (1..=self.epochs).filter(|&epoch| epoch == 1 || epoch % every == 0) {
+            let x = self.x(epoch);
+            svg += &format!("<path d='M{x:.1} {BOTTOM}v5' stroke='{FAINT}'/>\n");
+            svg += &text([x, BOTTOM + 21.0], FAINT, "text-anchor='middle'", &epoch.to_string());
+        }
+        svg + &text([(LEFT + RIGHT) / 2.0, BOTTOM + 44.0], FAINT, "text-anchor='middle'", "epoch")
+    }
+
+    fn curve(&self, name: &str, colour: &str, losses: &[f64], label_height: f64) -> String {
+        let point = |(epoch, &loss)| [self.x(epoch), self.y(loss)];
+        let points: Vec<_> = (1..).zip(losses).map(point).collect();
         let path: String = points.iter().map(|[x, y]| format!("{x:.1},{y:.1} ")).collect();
         let style = "fill='none' stroke-width='2.2' stroke-linejoin='round'";
-        svg += &format!("<polyline points='{path}' stroke='{colour}' {style}/>\n");
-        for [x, y] in &points[if count > 30 { count - 1 } else { 0 }..] {
+        let mut svg = format!("<polyline points='{path}' stroke='{colour}' {style}/>\n");
+        let last = self.epochs - 1;
+        let first_dot = if self.epochs > MAX_DOTS { last } else { 0 };
+        for [x, y] in &points[first_dot..] {
             svg += &format!("<circle cx='{x:.1}' cy='{y:.1}' r='3' fill='{colour}'/>\n");
         }
-        let label = format!("{name} {}", short(values[count - 1]));
-        svg += &text([x(count) + 10.0, at + 4.5], colour, "", &label);
+        let label = format!("{name} {}", short(losses[last]));
+        svg + &text([self.x(self.epochs) + 10.0, label_height + HALF_LETTER], colour, "", &label)
     }
-    svg + "</svg>\n"
 }
 
 fn text([x, y]: [f64; 2], colour: &str, style: &str, content: &str) -> String {
@@ -79,7 +120,8 @@ fn text([x, y]: [f64; 2], colour: &str, style: &str, content: &str) -> String {
 /// The least of 1, 2 or 5 times a power of ten that is at least `least`.
 fn round_step(least: f64) -> f64 {
     let power = 10f64.powf(least.log10().floor());
-    [1.0, 2.0, 5.0].map(|it| it * power).into_iter().find(|&it| it >= least).unwrap_or(10.0 * power)
+    let steps = [power, 2.0 * power, 5.0 * power];
+    steps.into_iter().find(|&step| step >= least).unwrap_or(10.0 * power)
 }
 
 /// To three figures.
@@ -91,11 +133,17 @@ pub fn short(value: f64) -> String {
 
 /// As much of a user's text as fits a title, with nothing that XML would act on or refuse.
 fn escaped(name: &str) -> String {
-    let letter = |(i, letter): (usize, char)| match letter {
-        _ if i == 40 => "…".into(),
-        '&' | '<' | '>' => format!("&#{};", letter as u32),
-        _ if letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}') => " ".into(),
-        _ => letter.to_string(),
-    };
-    name.chars().take(41).enumerate().map(letter).collect()
+    let mut text = String::new();
+    for letter in name.chars().take(MAX_NAME_LEN) {
+        match letter {
+            '&' | '<' | '>' => text += &format!("&#{};", letter as u32),
+            '\u{fffe}' | '\u{ffff}' => text.push(' '),
+            _ if letter.is_control() => text.push(' '),
+            _ => text.push(letter),
+        }
+    }
+    if name.chars().count() > MAX_NAME_LEN {
+        text.push('…');
+    }
+    text
 }

@@ -1,53 +1,45 @@
 //! A bar on standard error, if that is a terminal. It is wiped when dropped.
 
-use std::io::{IsTerminal, Write, stderr};
 use std::time::{Duration, Instant};
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rushlight::Result;
 
 use crate::output::Output;
 
-const CELLS: usize = 24;
+const TEMPLATE: &str = "{prefix}  {bar:24}  {pos}/{len}  {msg}  {eta} left";
+/// Reading the loss waits for a GPU, so it is done no more often than anyone could read it.
+const INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Progress {
-    label: String,
-    first: usize,
-    count: usize,
-    started: Instant,
-    /// When to draw again; never, if there is no terminal.
-    due: Option<Instant>,
-    /// The widest line so far.
-    width: usize,
+    bar: ProgressBar,
+    next_update: Instant,
 }
 
 impl Progress {
     /// For `count` steps, of which `first` were done before.
     pub fn new(label: String, first: usize, count: usize, output: Output) -> Self {
-        let started = Instant::now();
-        let due = (stderr().is_terminal() && !output.silent).then_some(started);
-        Self { label, first, count, started, due, width: 0 }
+        let style = ProgressStyle::with_template(TEMPLATE).expect("a valid template");
+        let length = count as u64;
+        let bar = if output.silent { ProgressBar::hidden() } else { ProgressBar::new(length) };
+        let bar = bar
+            .with_style(style.progress_chars("━·"))
+            .with_prefix(label)
+            .with_position(first as u64)
+            .with_finish(ProgressFinish::AndClear);
+        // The steps before a resume must not count towards the pace.
+        bar.tick();
+        bar.reset_eta();
+        Self { bar, next_update: Instant::now() }
     }
 
     pub fn show(&mut self, done: usize, loss: impl Fn() -> Result<f32>) -> Result<()> {
-        if self.due.is_none_or(|due| Instant::now() < due) {
+        if self.bar.is_hidden() || Instant::now() < self.next_update {
             return Ok(());
         }
-        let (label, count, filled) = (&self.label, self.count, CELLS * done / self.count);
-        let bar = "━".repeat(filled) + &"·".repeat(CELLS - filled);
-        let pace = self.started.elapsed().as_secs_f64() / (done - self.first) as f64;
-        let left = pace * (count - done) as f64;
-        let line = format!("{label}  {bar}  {done}/{count}  loss {:.4}  {left:.0} s left", loss()?);
-        self.width = self.width.max(line.chars().count());
-        _ = write!(stderr(), "\r{line:<0$}", self.width);
-        self.due = Some(Instant::now() + Duration::from_millis(100));
+        self.bar.set_position(done as u64);
+        self.bar.set_message(format!("loss {:.4}", loss()?));
+        self.next_update = Instant::now() + INTERVAL;
         Ok(())
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.width > 0 {
-            _ = write!(stderr(), "\r{}\r", " ".repeat(self.width));
-        }
     }
 }

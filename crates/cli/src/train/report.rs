@@ -3,8 +3,8 @@
 use rushlight::prelude::*;
 
 use super::Record;
-use super::score::Epoch;
-use super::source::Source;
+use super::datasets::TrainingData;
+use super::score::{Baseline, Epoch};
 use crate::output::Output;
 use crate::trained::{Input, Model};
 
@@ -17,16 +17,24 @@ fn nouns(input: &Input) -> (&'static str, &'static str) {
     }
 }
 
-pub fn introduction(source: &Source, model: &Model, record: &Record, output: Output) -> Result<()> {
-    source.notes.iter().for_each(|note| output.note(note));
-    let (network, examples) = nouns(&source.description.input);
-    let target = &source.description.target;
-    let goal = match &source.description.classes {
+pub fn introduction(
+    dataset: &TrainingData,
+    model: &Model,
+    record: &Record,
+    output: Output,
+) -> Result<()> {
+    for note in dataset.notes.iter() {
+        output.note(note);
+    }
+    let (network, examples) = nouns(&dataset.description.input);
+    let target = &dataset.description.target;
+    let goal = match &dataset.description.classes {
         Some(classes) => format!("{target:?}, one of {} classes", classes.len()),
         None => format!("the number {target:?}"),
     };
-    let (parameters, train, test) =
-        (model.parameter_count(), source.train.len(), source.test.len());
+    let parameters = model.parameter_count();
+    let train = dataset.train.len();
+    let test = dataset.test.len();
     let resumed = match record.history.len() {
         0 => String::new(),
         done => format!(" Epochs done already: {done} of {}.", record.epochs),
@@ -42,7 +50,8 @@ pub fn epoch(result: Epoch, epochs: usize, output: Output) -> Result<()> {
     // Through text, so that an f32 keeps its own few digits.
     let json = serde_json::to_string(&result).and_then(|text| serde_json::from_str(&text));
     let Epoch { epoch, loss, test_loss, .. } = result;
-    let (width, quality) = (epochs.to_string().len(), result.quality());
+    let width = epochs.to_string().len();
+    let quality = result.quality();
     output.line(
         json.unwrap_or_default(),
         format_args!(
@@ -51,24 +60,22 @@ pub fn epoch(result: Epoch, epochs: usize, output: Output) -> Result<()> {
     )
 }
 
-pub fn conclusion(source: &Source, record: &Record, output: Output) -> Result<()> {
+pub fn conclusion(dataset: &TrainingData, record: &Record, output: Output) -> Result<()> {
     let Some(best) = record.best() else { return Ok(()) };
-    let (epoch, quality) = (best.epoch, best.quality());
-    let (count, (_, examples)) = (source.test.len(), nouns(&source.description.input));
+    let epoch = best.epoch;
+    let quality = best.quality();
+    let count = dataset.test.len();
+    let (_, examples) = nouns(&dataset.description.input);
     output.remark(format_args!(
         "The best was epoch {epoch}, by its loss on the {count} test {examples}, so their score may \
          flatter it: {quality}."
     ))?;
-    match best.baseline() {
-        Some((guess, score, true)) => {
-            output.remark(format_args!("Always predicting {guess} scores {score}."))
-        }
-        Some((guess, score, false)) => {
-            output.warn(format_args!(
-                "the model is no better than always predicting {guess}, which scores {score}"
-            ));
-            Ok(())
-        }
-        None => Ok(()),
+    let Some(Baseline { guess, score, is_beaten }) = best.baseline() else { return Ok(()) };
+    if is_beaten {
+        return output.remark(format_args!("Always predicting {guess} scores {score}."));
     }
+    output.warn(format_args!(
+        "the model is no better than always predicting {guess}, which scores {score}"
+    ));
+    Ok(())
 }

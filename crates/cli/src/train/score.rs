@@ -5,8 +5,8 @@ use rushlight::distributed::World;
 use rushlight::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::datasets::TrainingData;
 use super::plot::short;
-use super::source::Source;
 use crate::refuse;
 use crate::trained::{Input, Model};
 
@@ -51,15 +51,25 @@ impl Epoch {
         text
     }
 
-    /// The trivial guess, its score, and whether the model beats it.
-    pub fn baseline(&self) -> Option<(&'static str, String, bool)> {
+    pub fn baseline(&self) -> Option<Baseline> {
         if let Some(accuracy) = self.baseline_accuracy {
-            let beaten = self.test_accuracy > Some(accuracy);
-            return Some(("the commonest class", percent(accuracy), beaten));
+            return Some(Baseline {
+                guess: "the commonest class",
+                score: percent(accuracy),
+                is_beaten: self.test_accuracy > Some(accuracy),
+            });
         }
         let rmse = self.baseline_rmse?;
-        Some(("the mean", short(rmse.into()), self.test_rmse < Some(rmse)))
+        let is_beaten = self.test_rmse < Some(rmse);
+        Some(Baseline { guess: "the mean", score: short(rmse.into()), is_beaten })
     }
+}
+
+/// A trivial guess, to compare the model with.
+pub struct Baseline {
+    pub guess: &'static str,
+    pub score: String,
+    pub is_beaten: bool,
 }
 
 fn percent(share: f64) -> String {
@@ -77,10 +87,10 @@ pub fn finite(loss: f32) -> Result<f32> {
 pub fn tester<'a>(
     world: &'a World,
     model: &'a Model,
-    source: &'a Source,
+    dataset: &'a TrainingData,
     batch_size: usize,
 ) -> impl Fn() -> Result<Epoch> + use<'a> {
-    let loader = DataLoader::new(source.test.clone(), batch_size).on(Device::current());
+    let loader = DataLoader::new(dataset.test.clone(), batch_size).on(Device::current());
     let loader = loader.shard(world.rank(), world.size());
     let classes = model.description.classes.as_ref().map_or(0, Vec::len);
     let measure = compile(move |x: &Tensor, y: &Tensor| {
@@ -101,7 +111,7 @@ pub fn tester<'a>(
             }
         }
         model.train()?;
-        tally.across(world)?.results(model, source)
+        tally.across(world)?.results(model, dataset)
     }
 }
 
@@ -151,7 +161,7 @@ impl Tally {
         })
     }
 
-    fn results(&self, model: &Model, source: &Source) -> Result<Epoch> {
+    fn results(&self, model: &Model, dataset: &TrainingData) -> Result<Epoch> {
         let test_loss = finite((self.loss / self.count) as f32)?;
         let mut epoch = Epoch { test_loss, ..Epoch::default() };
         if self.seen.is_empty() {
@@ -162,7 +172,7 @@ impl Tally {
             return Ok(epoch);
         }
         epoch.test_accuracy = Some(self.right.iter().sum::<f64>() / self.count);
-        let counts = &source.class_counts;
+        let counts = &dataset.class_counts;
         let commonest = (0..counts.len()).max_by_key(|&class| counts[class]).unwrap_or(0);
         epoch.baseline_accuracy = Some(self.seen[commonest] / self.count);
 

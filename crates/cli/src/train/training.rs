@@ -9,10 +9,10 @@ use rushlight::io::Checkpoint;
 use rushlight::prelude::*;
 use serde_json::json;
 
+use super::datasets::TrainingData;
 use super::folder::Folder;
 use super::progress::Progress;
 use super::score::{finite, tester};
-use super::source::Source;
 use super::{Arguments, Record, report};
 use crate::output::Output;
 use crate::ranks::decide;
@@ -23,36 +23,52 @@ use crate::trained::{Input, Model};
 /// RMSE, and for classes this, which did better in `bench/tables.py` than half of it.
 const CLASS_NOISE: f64 = 0.8;
 
+/// The rate rises for this many steps, and then falls as the root of the step from about that one.
+const WARMUP_STEPS: usize = 10;
+const DECAY_STEPS: f64 = 1000.0;
+/// The most steps that the average of the weights spans.
+const MAX_HORIZON: usize = 200;
+/// Testing keeps nothing for a backward pass, so its batches can be larger.
+const MIN_TEST_BATCH: usize = 256;
+/// Short epochs would spend their time on writing the model and the plot.
+const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
+
 pub fn train(
-    source: Source,
+    dataset: TrainingData,
     mut record: Record,
     folder: &Folder,
     arguments: &Arguments,
     output: Output,
 ) -> Result<()> {
-    let (device, examples) = (Device::current(), source.train.len());
+    let device = Device::current();
+    let examples = dataset.train.len();
     manual_seed(record.seed)?;
-    let model = Model::new(source.description.clone())?;
-    Device::cpu().scope(|| source.fit(&model))?;
-    let source = &source.augmented(&record.images);
+    let model = Model::new(dataset.description.clone())?;
+    Device::cpu().scope(|| dataset.fit(&model))?;
+    let dataset = &dataset.augmented(&record.images);
     let world = World::init()?;
     expect_one_run(&world, &record)?;
-    let loader = DataLoader::new(source.train.clone(), record.batch_size).shuffle(record.seed);
+    let loader = DataLoader::new(dataset.train.clone(), record.batch_size).shuffle(record.seed);
     let loader = loader.shard(world.rank(), world.size()).on(device);
     let (parallel, optimizer) = arguments.sharding.prepare(&world, &model, record.lr)?;
-    let decay = |step: usize| (1.0 + step as f64 / 1000.0).sqrt().recip();
-    let scheduler = optim::Scheduler::new(&optimizer, optim::Warmup::new(decay, 10))?;
+    let decay = |step: usize| (1.0 + step as f64 / DECAY_STEPS).sqrt().recip();
+    let scheduler = optim::Scheduler::new(&optimizer, optim::Warmup::new(decay, WARMUP_STEPS))?;
     // A table's small batches are noisy, so its average spans an epoch.
     let span = if model.preparation.is_some() { loader.len() } else { loader.len() / 4 };
-    let horizon = span.clamp(2, 200);
+    let horizon = span.clamp(2, MAX_HORIZON);
     let average = optim::Ema::new(model.parameters(), 1.0 - 1.0 / horizon as f64)?;
     // The epoch's loss so far stays on the device, so that no step waits for it.
     let total = Variable::buffer(Tensor::zeros(())?)?;
 
-    let checkpoint = Checkpoint::new().with("model", &model).with("optimizer", &optimizer);
-    let checkpoint = checkpoint.with("scheduler", &scheduler).with("average", &average);
-    let checkpoint = checkpoint.with("loader", &loader).with("loss", &total).across(&world);
-    let best = nn::uninitialized(|| Model::new(source.description.clone()))?;
+    let checkpoint = Checkpoint::new()
+        .with("model", &model)
+        .with("optimizer", &optimizer)
+        .with("scheduler", &scheduler)
+        .with("average", &average)
+        .with("loader", &loader)
+        .with("loss", &total)
+        .across(&world);
+    let best = nn::uninitialized(|| Model::new(dataset.description.clone()))?;
     let keep_as_best = || average.scope(|| best.load_state_dict(&model.state_dict()));
     let save = |record: &Record| folder.save(&checkpoint, &best, record);
     if !folder.restore(&checkpoint, &best)? {
@@ -62,7 +78,7 @@ pub fn train(
             last.best_epoch = Some(last.epoch);
         }
     }
-    report::introduction(source, &model, &record, output)?;
+    report::introduction(dataset, &model, &record, output)?;
 
     let step = compile(|x: &Tensor, y: &Tensor| {
         let loss = model.loss(&model.scores(x)?, y)?;
@@ -78,12 +94,14 @@ pub fn train(
         let share = if count > 0 { share } else { share.zeros_like() };
         total.set(&(total.get() + world.all_reduce(&share, Reduce::Sum)?))
     });
-    let test = tester(&world, &model, source, record.batch_size.max(256));
+    let test = tester(&world, &model, dataset, record.batch_size.max(MIN_TEST_BATCH));
     // The first epoch is always published, so that an older run's model does not linger.
     let mut published: Option<Instant> = None;
     for epoch in record.history.len() + 1..=record.epochs {
-        let (mut saved, batches) = (Instant::now(), loader.iter());
-        let (count, first) = (loader.len(), loader.len() - batches.len());
+        let mut saved = Instant::now();
+        let batches = loader.iter();
+        let count = loader.len();
+        let first = loader.len() - batches.len();
         let label = format!("epoch {epoch}/{}", record.epochs);
         let mut progress = Progress::new(label, first, count, output);
         for (done, batch) in (first + 1..).zip(batches) {
@@ -93,14 +111,17 @@ pub fn train(
             let mean = || Ok(finite(total.get().item()?)? * count as f32 / done as f32);
             progress.show(done, mean)?;
             if done < count && decide(&world, saved.elapsed() >= arguments.checkpoint_every)? {
-                mean().and_then(|_| save(&record))?;
+                // A run whose loss is no longer finite must not replace its last good checkpoint.
+                mean()?;
+                save(&record)?;
                 saved = Instant::now();
             }
         }
         let loss = finite(total.get().item()?)?;
         total.set(&Tensor::zeros(())?)?;
         let mut result = average.scope(&test)?;
-        (result.epoch, result.loss) = (epoch, loss);
+        result.epoch = epoch;
+        result.loss = loss;
         let unbeaten = record.best().filter(|best| best.test_loss <= result.test_loss);
         result.best_epoch = Some(unbeaten.map_or(epoch, |best| best.epoch));
         if unbeaten.is_none() {
@@ -109,15 +130,14 @@ pub fn train(
         drop(progress);
         record.history.push(result);
         save(&record)?;
-        if epoch < record.epochs && published.is_none_or(|at| at.elapsed() > Duration::from_secs(1))
-        {
+        if epoch < record.epochs && published.is_none_or(|at| at.elapsed() > PUBLISH_INTERVAL) {
             folder.publish(&best, &record)?;
             published = Some(Instant::now());
         }
         report::epoch(result, record.epochs, output)?;
     }
     folder.publish(&best, &record)?;
-    report::conclusion(source, &record, output)?;
+    report::conclusion(dataset, &record, output)?;
     output.remark(folder.saved())
 }
 

@@ -85,7 +85,9 @@ fn flags_choose_draws_batches_beams_and_an_adapter() {
     assert!(beams.len() == 2 && beams[0] != beams[1]);
 
     let lora = Lora::new(&mut model, LoraOptions::default()).unwrap();
-    lora.parameters().iter().for_each(|it| it.set(&it.get().randn_like().unwrap()).unwrap());
+    lora.parameters()
+        .iter()
+        .for_each(|weight| weight.set(&weight.get().randn_like().unwrap()).unwrap());
     lora.save_pretrained(desk.0.path().join("adapter")).unwrap();
     assert_eq!(texts("--lora adapter"), [spelt(&greedy(&model, &[0, 1], 20))]);
     assert_ne!(texts("--lora adapter"), [plain]);

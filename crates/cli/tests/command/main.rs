@@ -50,7 +50,7 @@ impl Desk {
     fn list(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.0.path().join(folder)).unwrap();
         let mut names =
-            Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
+            Vec::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
         names.sort();
         names
     }

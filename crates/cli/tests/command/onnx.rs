@@ -16,12 +16,13 @@ fn an_exported_run_can_be_inspected() {
     let (exported, saved) =
         (desk.json("inspect iris.onnx"), desk.json("inspect run/model.safetensors"));
     // The scaling of the inputs has no name in the run.
-    let weights = exported.iter().filter(|it| it["name"].as_str().unwrap().starts_with("network"));
+    let weights =
+        exported.iter().filter(|tensor| tensor["name"].as_str().unwrap().starts_with("network"));
     assert!(
-        weights.clone().count() > 6 && weights.clone().all(|it| saved.contains(it)),
+        weights.clone().count() > 6 && weights.clone().all(|tensor| saved.contains(tensor)),
         "{exported:?}"
     );
-    assert!(exported.iter().all(|it| it["dtype"] != "f64"), "{exported:?}");
+    assert!(exported.iter().all(|tensor| tensor["dtype"] != "f64"), "{exported:?}");
 }
 
 /// The raw values of a row, built from nothing but the exported metadata.
@@ -61,7 +62,8 @@ fn an_exported_table_run_gives_the_results_of_predict() -> Result<()> {
         assert!(desk.run("inspect t.onnx").contains(&format!("({dtype} [batch, 5])")));
 
         let exported = proto::Model::decode(&desk.read("t.onnx")[..]).unwrap();
-        let entry = exported.metadata_props.iter().find(|it| it.key == "rushlight.description");
+        let entry =
+            exported.metadata_props.iter().find(|entry| entry.key == "rushlight.description");
         let description: serde_json::Value = serde_json::from_str(&entry.unwrap().value).unwrap();
         let inputs = description["input"]["table"]["preparation"]["inputs"].as_array().unwrap();
         let (mut text, mut raw) = (String::from("size,soil,day,mass\n"), Vec::new());

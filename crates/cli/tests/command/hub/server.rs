@@ -80,9 +80,8 @@ impl Hub {
 
     /// The faults of the store's first answers. The last one repeats.
     pub fn store_answers(&self, faults: &'static [Fault]) {
-        self.script(|request, earlier| match request.to_store {
-            true => faults[earlier.min(faults.len() - 1)],
-            false => Fault::None,
+        self.script(|request, earlier| {
+            if request.to_store { faults[earlier.min(faults.len() - 1)] } else { Fault::None }
         });
     }
 

@@ -7,7 +7,7 @@ use rushlight::data::Lazy;
 use rushlight::data::image::{self, Folder};
 use rushlight::prelude::*;
 
-use super::Source;
+use super::{SPLIT, TrainingData};
 use crate::refuse;
 use crate::trained::{Description, Input};
 
@@ -24,11 +24,12 @@ const TEST_FOLDERS: [&str; 5] = ["val", "valid", "validation", "test", "testing"
 /// Each picture's file, and the position of its class.
 type Samples = Vec<(PathBuf, usize)>;
 
-impl Source {
+impl TrainingData {
     pub(super) fn pictures(root: &Path, longer_side: Option<u16>, seed: u64) -> Result<Self> {
         let (train_folder, test_folder) = splits(root);
         let folder = Folder::open(train_folder.as_deref().unwrap_or(root))?;
-        let (classes, samples) = (folder.classes(), folder.samples());
+        let classes = folder.classes();
+        let samples = folder.samples();
         if classes.len() < 2 || samples.len() < MIN_PICTURES {
             refuse!(
                 "{} has {} pictures in {} subfolder(s), and training needs at least {MIN_PICTURES} \
@@ -42,18 +43,18 @@ impl Source {
         let all = decoded(samples.into(), size)?;
         let [train, test] = match &test_folder {
             Some(test) => [all, decoded(with_classes_of(test, classes)?, size)?],
-            None => all.random_split([0.8, 0.2], seed)?,
+            None => all.random_split(SPLIT, seed)?,
         };
         let description = Description {
             input: Input::Pictures { height, width },
             target: "class".into(),
             classes: Some(classes.iter().map(|class| class.as_str().into()).collect()),
         };
-        let mut source = Self::new(description, train, test)?;
+        let mut dataset = Self::new(description, train, test)?;
         for (verb, folder) in [("training", train_folder), ("testing", test_folder)] {
-            source.notes.extend(folder.map(|folder| format!("{verb} on {}", folder.display())));
+            dataset.notes.extend(folder.map(|folder| format!("{verb} on {}", folder.display())));
         }
-        Ok(source)
+        Ok(dataset)
     }
 }
 
@@ -95,7 +96,8 @@ fn subfolders(folder: &Path) -> Vec<PathBuf> {
 
 /// The pictures of `folder`, labelled by the training set's `classes`.
 fn with_classes_of(folder: &Path, classes: &[String]) -> Result<Samples> {
-    let (found, mut positions) = (Folder::open(folder)?, Vec::new());
+    let found = Folder::open(folder)?;
+    let mut positions = Vec::new();
     for class in found.classes() {
         let Some(position) = classes.iter().position(|known| known == class) else {
             refuse!("{} has the class {class:?}, which the training set lacks", folder.display())

@@ -19,7 +19,14 @@ use crate::trained::{Description, Input, Model};
 /// The characters that a GPT sees at once.
 const CONTEXT: usize = 64;
 
-pub struct Source {
+/// The shares for training and for testing, where the data has no split of its own.
+const SPLIT: [f64; 2] = [0.8, 0.2];
+/// For passes that only read the examples.
+const READING_BATCH: usize = 1024;
+/// The most images from which the mean and the deviation of pixels are estimated.
+const MEASURED_IMAGES: usize = 2000;
+
+pub struct TrainingData {
     pub description: Description,
     pub train: Lazy,
     pub test: Lazy,
@@ -31,12 +38,12 @@ pub struct Source {
     pub notes: Vec<String>,
 }
 
-impl Source {
+impl TrainingData {
     fn new(description: Description, train: Lazy, test: Lazy) -> Result<Self> {
         let mut sum = crc32fast::Hasher::new();
         let mut class_counts = vec![0; description.classes.as_ref().map_or(0, Vec::len)];
         for (part, is_counted) in [(&train, !class_counts.is_empty()), (&test, false)] {
-            for batch in DataLoader::new(part.clone(), 1024) {
+            for batch in DataLoader::new(part.clone(), READING_BATCH) {
                 let (x, y) = batch?;
                 sum.update(&x.to_bytes()?);
                 sum.update(&y.to_bytes()?);
@@ -64,14 +71,18 @@ impl Source {
         let alphabet = Vec::from_iter(BTreeSet::from_iter(text.chars()));
         let id = |letter| alphabet.partition_point(|&other| other < letter) as i64;
         let ids: Vec<i64> = text.chars().map(id).collect();
-        let (len, held) = (ids.len(), ids.len() / 10);
+        let len = ids.len();
+        let held = ids.len() / 10;
         if held < 2 {
             refuse!("{} has {len} characters, and training needs at least 20", path.display());
         }
-        let (ids, context) = (Tensor::from_slice(&ids, len)?, CONTEXT.min(held - 1));
+        let ids = Tensor::from_slice(&ids, len)?;
+        let context = CONTEXT.min(held - 1);
         let passages = |start: usize, len| {
             let windows = ids.narrow(0, start, len)?.unfold(0, context + 1, context)?;
-            let pair = move |it: Tensor| Ok((it.narrow(1, 0, context)?, it.narrow(1, 1, context)?));
+            let pair = move |windows: Tensor| {
+                Ok((windows.narrow(1, 0, context)?, windows.narrow(1, 1, context)?))
+            };
             Ok::<_, rushlight::Error>(TensorDataset::new(windows)?.map_batch(pair))
         };
         let description = Description {
@@ -79,7 +90,8 @@ impl Source {
             target: "character".into(),
             classes: Some(alphabet.iter().map(|letter| letter.to_string().into()).collect()),
         };
-        let (train, test) = (passages(0, len - held)?, passages(len - held, held)?);
+        let train = passages(0, len - held)?;
+        let test = passages(len - held, held)?;
         Self::new(description, train, test)
     }
 
@@ -89,7 +101,8 @@ impl Source {
             Input::Text { .. } | Input::Table { preparation: Some(_), .. } => return Ok(()),
             Input::Table { .. } => self.train.all()?,
             Input::Images { .. } | Input::Pictures { .. } => {
-                let sample = (0..self.train.len()).step_by(self.train.len().div_ceil(2000));
+                let sample =
+                    (0..self.train.len()).step_by(self.train.len().div_ceil(MEASURED_IMAGES));
                 let (x, y) = self.train.get_batch(&Vec::from_iter(sample))?;
                 (x.reshape((-1, 1))?, y)
             }

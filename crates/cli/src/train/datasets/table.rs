@@ -10,7 +10,7 @@ use rushlight::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value, json};
 
-use super::Source;
+use super::{SPLIT, TrainingData};
 use crate::files::in_file;
 use crate::refuse;
 use crate::trained::{Description, Input};
@@ -50,11 +50,20 @@ impl Columns {
     }
 }
 
-impl Source {
+impl TrainingData {
     /// `options` name the target, unless it is the last column.
-    pub fn table(path: &Path, options: CsvOptions, columns: &Columns, seed: u64) -> Result<Self> {
-        let options = columns.ignored.iter().fold(options, |it, name| it.ignore(name));
-        let options = columns.categorical.iter().fold(options, |it, name| it.categorical(name));
+    pub fn table(
+        path: &Path,
+        mut options: CsvOptions,
+        columns: &Columns,
+        seed: u64,
+    ) -> Result<Self> {
+        for name in &columns.ignored {
+            options = options.ignore(name);
+        }
+        for name in &columns.categorical {
+            options = options.categorical(name);
+        }
         let table = Table::read_csv_with(path, options.allow_missing(true))?;
         let options = PrepareOptions::default().seed(seed);
         let options = match columns.task {
@@ -69,8 +78,8 @@ impl Source {
             target: preparation.target().into(),
             classes: preparation.classes().map(class_values),
         };
-        let source = Self::new(description, prepared.train, prepared.test)?;
-        Ok(Self { notes: prepared.notes, ..source })
+        let dataset = Self::new(description, prepared.train, prepared.test)?;
+        Ok(Self { notes: prepared.notes, ..dataset })
     }
 
     /// The rows as a run of version 1 had them: its columns as they stand, and then its target.
@@ -96,13 +105,14 @@ impl Source {
             (None, _) => target.to_tensor()?.unsqueeze(1)?,
             (Some(_), Some(_)) => target.to_tensor()?,
             (Some(numbers), None) => {
-                let class = |&value: &f64| numbers.partition_point(|it| it.as_f64() < Some(value));
+                let class =
+                    |&value: &f64| numbers.partition_point(|number| number.as_f64() < Some(value));
                 let codes = target.values().iter().map(|value| class(value) as i64);
                 Tensor::from_slice(&Vec::from_iter(codes), table.rows())?
             }
         };
         let examples = TensorDataset::new((table.to_tensor()?, answers))?;
-        let [train, test] = examples.random_split([0.8, 0.2], seed)?;
+        let [train, test] = examples.random_split(SPLIT, seed)?;
         Self::new(description.clone(), train, test)
     }
 }
@@ -110,7 +120,7 @@ impl Source {
 /// Numbers, if JSON would spell them all so; and otherwise, as with `007`, text.
 fn class_values(labels: &[String]) -> Vec<Value> {
     let numbers = labels.iter().map(|label| label.parse::<Number>().ok().map(Value::Number));
-    let exact = labels.iter().all(|label| label.len() <= 15);
+    let exact = labels.iter().all(|label| label.len() <= f64::DIGITS as usize);
     match numbers.collect() {
         Some(numbers) if exact => numbers,
         _ => labels.iter().map(|label| label.as_str().into()).collect(),

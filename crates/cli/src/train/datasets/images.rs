@@ -8,7 +8,7 @@ use rushlight::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Source;
+use super::{READING_BATCH, SPLIT, TrainingData};
 use crate::refuse;
 use crate::trained::{Description, Input};
 
@@ -68,10 +68,10 @@ impl ImageFlags {
     }
 }
 
-impl Source {
+impl TrainingData {
     pub fn digits(seed: u64) -> Result<Self> {
         let images = data::digits()?.map_batch(|(x, y)| Ok((x.reshape((-1, 1, 8, 8))?, y)));
-        Self::images(images.random_split([0.8, 0.2], seed)?, "digit", 16)
+        Self::images(images.random_split(SPLIT, seed)?, "digit", 16)
     }
 
     /// IDX files, or pictures in a subfolder for each class.
@@ -111,18 +111,22 @@ impl Source {
         if train.is_empty() || test.is_empty() {
             refuse!("there must be images for both training and testing");
         }
-        let [[_, height, width], [_, rows, columns]] =
-            [train.get(0)?.0.sizes()?, test.get(0)?.0.sizes()?];
+        let [_, height, width] = train.get(0)?.0.sizes()?;
+        let [_, rows, columns] = test.get(0)?.0.sizes()?;
         if (height, width) != (rows, columns) {
             refuse!("training images are {height} by {width}, but test images {rows} by {columns}");
         }
         let mut classes = 0;
-        for batch in [&train, &test].into_iter().flat_map(|it| DataLoader::new(it.clone(), 1024)) {
-            for label in batch?.1.to_vec::<i64>()? {
-                if !(0..MAX_CLASSES as i64).contains(&label) {
-                    refuse!("there is a label {label}, and each must be 0 to {}", MAX_CLASSES - 1);
+        for part in [&train, &test] {
+            for batch in DataLoader::new(part.clone(), READING_BATCH) {
+                let (_, labels) = batch?;
+                for label in labels.to_vec::<i64>()? {
+                    if !(0..MAX_CLASSES as i64).contains(&label) {
+                        let greatest = MAX_CLASSES - 1;
+                        refuse!("there is a label {label}, and each must be 0 to {greatest}");
+                    }
+                    classes = classes.max(label + 1);
                 }
-                classes = classes.max(label + 1);
             }
         }
         let description = Description {
