@@ -142,6 +142,30 @@ fn a_rule_that_misshapes_its_state_changes_nothing() -> Result<()> {
     Ok(())
 }
 
+/// These are large enough that a processor with fast bf16 iterates in that.
+#[test]
+fn muon_steps_along_the_orthogonalised_gradient_of_a_large_matrix() -> Result<()> {
+    manual_seed(0)?;
+    for [rows, columns] in [[64, 96], [130, 70]] {
+        let gradient = Tensor::randn([rows, columns])?;
+        let weight = Variable::parameter(gradient.zeros_like())?;
+        Muon::new([weight.clone()], 1.0)?.step((weight.get() * &gradient).sum(..)?.backward()?)?;
+
+        let mut x = gradient.to(DType::F64)?;
+        x = &x / x.norm(2.0, ..)?;
+        for _ in 0..5 {
+            let gram = x.mm(&x.t()?)?;
+            x = &x * 3.4445 + (&gram * -4.775 + gram.mm(&gram)? * 2.0315).mm(&x)?;
+        }
+        let expected = x * -(rows as f64 / columns as f64).max(1.0).sqrt();
+        let error = (weight.get() - &expected).norm(2.0, ..)? / expected.norm(2.0, ..)?;
+        let error = error.item::<f64>()?;
+        // PyTorch's own step, in bf16, is off by 0.01 to 0.02 at these sizes.
+        assert!(error < 0.03, "[{rows}, {columns}] is off by {error}");
+    }
+    Ok(())
+}
+
 #[test]
 fn misuse_is_explained() -> Result<()> {
     let model = model()?;
