@@ -142,9 +142,12 @@ pub(crate) fn make_two(
 ) -> rush_status {
     call(|| {
         let [first_out, second_out] = outs.map(place);
-        let (first_out, second_out, (first, second)) = (first_out?, second_out?, body()?);
+        let first_out = first_out?;
+        let second_out = second_out?;
+        let (first, second) = body()?;
         second.check()?;
-        (*first_out, *second_out) = (handle(first)?, handle(second)?);
+        *first_out = handle(first)?;
+        *second_out = handle(second)?;
         Ok(())
     })
 }

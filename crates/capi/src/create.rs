@@ -26,7 +26,8 @@ pub unsafe extern "C" fn rush_from_data(
 ) -> rush_status {
     make(out, || {
         // SAFETY: the header asks for arrays of the lengths given.
-        let (shape, dtype) = (unsafe { dims(shape, rank) }?, dtype_of(dtype)?);
+        let shape = unsafe { dims(shape, rank) }?;
+        let dtype = dtype_of(dtype)?;
         // One stored element stands for all, so this only checks the shape.
         let count = Tensor::zeros(shape)?.numel();
         // SAFETY: likewise.
@@ -213,7 +214,8 @@ pub unsafe extern "C" fn rush_set(
 ) -> rush_status {
     call(|| {
         // SAFETY: the header asks for arrays of the lengths given.
-        let (old, index) = (x.get()?, unsafe { dims(index, rank) }?);
+        let old = x.get()?;
+        let index = unsafe { dims(index, rank) }?;
         _ = element(&old, index)?;
         let sizes = index.iter().zip(old.shape());
         let at = sizes.fold(0, |at, (&i, &size)| at * size + i.rem_euclid(size as isize) as usize);

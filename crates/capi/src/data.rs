@@ -31,8 +31,10 @@ pub extern "C" fn rush_shuffle(
     shuffled_y: Option<&mut rush_tensor>,
 ) -> rush_status {
     make_two([shuffled_x, shuffled_y], || {
-        let (x, y) = (x.get()?, y.get()?);
-        let (rows, others) = (x.size(0)?, y.size(0)?);
+        let x = x.get()?;
+        let y = y.get()?;
+        let rows = x.size(0)?;
+        let others = y.size(0)?;
         require!(rows == others, RUSH_ERROR_SHAPE, "cannot shuffle {rows} rows with {others}");
         let order = x.device().scope(|| Tensor::randperm(rows))?;
         Ok((x.index_select(0, &order)?, y.index_select(0, &order)?))

@@ -182,8 +182,11 @@ pub extern "C" fn rush_model_counts(
     outputs: Option<&mut usize>,
 ) -> rush_status {
     call(|| {
-        let (model, inputs, outputs) = (model.get()?, place(inputs)?, place(outputs)?);
-        (*inputs, *outputs) = (model.inputs.len(), model.outputs.len());
+        let model = model.get()?;
+        let inputs = place(inputs)?;
+        let outputs = place(outputs)?;
+        *inputs = model.inputs.len();
+        *outputs = model.outputs.len();
         Ok(())
     })
 }
@@ -231,7 +234,8 @@ pub unsafe extern "C" fn rush_model_variable(
 pub unsafe extern "C" fn rush_model_save(model: rush_model, path: *const c_char) -> rush_status {
     call(|| {
         // SAFETY: the header asks for strings that end with a zero.
-        let (model, path) = (model.get()?, as_path(unsafe { string(path) }?)?);
+        let model = model.get()?;
+        let path = as_path(unsafe { string(path) }?)?;
         match &model.kind {
             Kind::Plan(plan) => Ok(model.memory.scope(|| plan.save(path))?),
             #[cfg(feature = "onnx")]

@@ -73,7 +73,8 @@ pub extern "C" fn rush_pool_release(pool: rush_pool) -> rush_status {
         let innermost = || thread(|thread| thread.pools.last().cloned());
         while let Some((id, inner)) = innermost().filter(|open| open.0 >= pool.id) {
             handles::clear(id);
-            let (released, held) = (inner.release().is_ok(), inner.in_use());
+            let released = inner.release().is_ok();
+            let held = inner.in_use();
             require!(
                 released,
                 RUSH_ERROR_ARGUMENT,

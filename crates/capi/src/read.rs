@@ -45,7 +45,9 @@ pub unsafe extern "C" fn rush_shape(
         require!(rank <= capacity, RUSH_ERROR_ARGUMENT, "{rank} sizes do not fit in {capacity}");
         // SAFETY: the header asks for arrays of the lengths given.
         let shape = unsafe { array_mut(shape, rank) }?;
-        shape.iter_mut().zip(x.shape()).for_each(|(out, &size)| *out = size as isize);
+        for (out, &size) in shape.iter_mut().zip(x.shape()) {
+            *out = size as isize;
+        }
         Ok(())
     })
 }

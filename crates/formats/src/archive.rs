@@ -109,7 +109,9 @@ impl Archive {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let mut archive = parse(bytes, &stem).map_err(|error| error.in_file(path))?;
         let file: Arc<Path> = path.into();
-        archive.entries.iter_mut().for_each(|entry| entry.file = Some(file.clone()));
+        for entry in archive.entries.iter_mut() {
+            entry.file = Some(file.clone());
+        }
         Ok(archive)
     }
 }

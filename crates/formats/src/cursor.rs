@@ -29,7 +29,8 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn take(&mut self, len: u64) -> Result<&[u8]> {
-        let (at, left) = (self.position, self.left());
+        let at = self.position;
+        let left = self.left();
         if len > left as u64 {
             refuse!("truncated or damaged: {len} bytes are needed at {at}, but {left} remain");
         }

@@ -23,13 +23,13 @@ pub struct Entry {
     pub(crate) file: Option<Arc<Path>>,
     element: Element,
     layout: Layout,
-    source: Source,
+    source: StoredBytes,
     pub(crate) big_endian: bool,
 }
 
 /// The bytes that a layout counts from. There may be more than it needs.
 #[derive(Clone, Debug)]
-pub(crate) enum Source {
+pub(crate) enum StoredBytes {
     Plain(Region),
     /// What follows the first `skip` bytes of a member that is unpacked only when it is read.
     #[cfg(any(feature = "numpy", feature = "torch"))]
@@ -39,7 +39,7 @@ pub(crate) enum Source {
     },
 }
 
-impl Source {
+impl StoredBytes {
     fn len(&self) -> u64 {
         match self {
             Self::Plain(bytes) => bytes.len() as u64,
@@ -76,15 +76,17 @@ impl Entry {
         name: String,
         element: Element,
         layout: Layout,
-        source: Source,
+        source: StoredBytes,
         big_endian: bool,
     ) -> Result<Self> {
         let (block_len, block_bytes) = element.block();
-        let (shape, extent) = (&layout.shape, layout.extent());
+        let shape = &layout.shape;
+        let extent = layout.extent();
         if !shape.last().unwrap_or(&1).is_multiple_of(block_len) {
             refuse!("rows of {shape:?} are not whole {element} blocks of {block_len}");
         }
-        let (needed, held) = ((extent / block_len) as u128 * block_bytes as u128, source.len());
+        let needed = (extent / block_len) as u128 * block_bytes as u128;
+        let held = source.len();
         if needed > held.into() {
             refuse!("truncated or damaged: {element} {shape:?} needs {needed} bytes, not {held}");
         }
@@ -149,11 +151,13 @@ impl Entry {
 
     /// The elements in row-major order, which are left in the file if it has them so.
     fn pack(&self) -> Result<Region> {
-        let (size, len) = (self.element.block().1, self.stored_len());
+        let size = self.element.block().1;
+        let len = self.stored_len();
         if len == 0 {
             return Ok(Region::held([]));
         }
-        let (region, start) = (self.source.region()?, self.layout.offset * size);
+        let region = self.source.region()?;
+        let start = self.layout.offset * size;
         if self.layout.is_contiguous() {
             return region.part(start as u64, len as u64);
         }
@@ -167,7 +171,9 @@ impl Entry {
 fn gather(stored: &[u8], layout: &Layout, size: usize) -> Result<Vec<u8>> {
     fn copy_row<const SIZE: usize>(row: &mut [u8], stored: &[u8], stride: usize) {
         let stored = stored.as_chunks::<SIZE>().0;
-        row.as_chunks_mut().0.iter_mut().enumerate().for_each(|(i, to)| *to = stored[i * stride]);
+        for (i, to) in row.as_chunks_mut().0.iter_mut().enumerate() {
+            *to = stored[i * stride];
+        }
     }
     let copy_row =
         [copy_row::<1>, copy_row::<2>, copy_row::<4>, copy_row::<8>][size.ilog2() as usize];

@@ -4,7 +4,7 @@
 use rushlight_kernel::{Layout, Quant};
 
 use crate::cursor::Cursor;
-use crate::entry::{MAX_RANK, Source, checked_shape};
+use crate::entry::{MAX_RANK, StoredBytes, checked_shape};
 use crate::error::{quoted, refuse};
 use crate::region::Region;
 use crate::{Archive, Element, Entry, Format, Result, Value};
@@ -42,7 +42,8 @@ pub(crate) fn parse(bytes: &Region) -> Result<Archive> {
         other => refuse!(Unsupported, "GGUF version {other} is not supported, only 1 to 3"),
     };
     let mut reader = Reader { cursor, width, items: 0 };
-    let (tensor_count, key_count) = (reader.count("tensors")?, reader.count("metadata keys")?);
+    let tensor_count = reader.count("tensors")?;
+    let key_count = reader.count("metadata keys")?;
 
     let mut archive = Archive::new(Format::Gguf);
     for _ in 0..key_count {
@@ -62,7 +63,9 @@ pub(crate) fn parse(bytes: &Region) -> Result<Archive> {
 
     // The data starts after the list, so the list is walked twice in place of being kept.
     let list_start = reader.cursor.position;
-    (0..tensor_count).try_for_each(|_| reader.tensor().map(drop))?;
+    for _ in 0..tensor_count {
+        reader.tensor().map(drop)?;
+    }
     let data_start = (reader.cursor.position as u64).next_multiple_of(alignment);
     reader.cursor.position = list_start;
     for _ in 0..tensor_count {
@@ -73,7 +76,7 @@ pub(crate) fn parse(bytes: &Region) -> Result<Archive> {
             }
             let layout = Layout::contiguous(&checked_shape(&sizes)?);
             let start = if layout.numel() == 0 { 0 } else { data_start.saturating_add(offset) };
-            let data = Source::Plain(bytes.skip(start)?);
+            let data = StoredBytes::Plain(bytes.skip(start)?);
             Entry::new(name, element(kind), layout, data, reader.cursor.big_endian)
         })?;
     }
@@ -98,7 +101,8 @@ fn element(kind: u64) -> Element {
 
 impl Reader<'_> {
     fn count(&mut self, what: &str) -> Result<u64> {
-        let (count, left) = (self.cursor.unsigned(self.width)?, self.cursor.left());
+        let count = self.cursor.unsigned(self.width)?;
+        let left = self.cursor.left();
         if count > left as u64 {
             refuse!("truncated or damaged: {count} {what} cannot fit in the {left} bytes left");
         }
@@ -137,7 +141,8 @@ impl Reader<'_> {
     }
 
     fn tensor(&mut self) -> Result<Tensor> {
-        let (name, rank) = (self.text()?, self.cursor.unsigned(4)?);
+        let name = self.text()?;
+        let rank = self.cursor.unsigned(4)?;
         if rank > MAX_RANK as u64 {
             refuse!("tensor {} has {rank} dimensions, and the limit is {MAX_RANK}", quoted(&name));
         }

@@ -6,7 +6,7 @@ use flate2::read::MultiGzDecoder;
 use rushlight_kernel::Layout;
 
 use crate::cursor::Cursor;
-use crate::entry::{Source, checked_shape};
+use crate::entry::{StoredBytes, checked_shape};
 use crate::error::refuse;
 use crate::region::Region;
 use crate::{Archive, Element, Entry, Error, Format, Result};
@@ -42,7 +42,8 @@ pub(crate) fn parse(bytes: &Region, name: &str) -> Result<Archive> {
     if bytes.len() as u64 > file_len {
         refuse!("stray bytes follow the {element} {:?} that the header describes", layout.shape);
     }
-    let (data, needs_swap) = (Source::Plain(bytes.skip(data_start)?), element.block().1 > 1);
+    let data = StoredBytes::Plain(bytes.skip(data_start)?);
+    let needs_swap = element.block().1 > 1;
     let mut archive = Archive::new(Format::Idx);
     archive.add(name, |name| Entry::new(name, element, layout, data, needs_swap))?;
     Ok(archive)

@@ -37,8 +37,10 @@ impl Minifloat {
 
     /// The value of `code`.
     pub fn decode(self, code: u32) -> f32 {
-        let (size, one) = (code % self.sign_bit(), 1 << self.mantissa);
-        let (exponent, fraction) = (size / one, size % one);
+        let size = code % self.sign_bit();
+        let one = 1 << self.mantissa;
+        let exponent = size / one;
+        let fraction = size % one;
         let value = match self.top {
             Top::Nan if size == self.sign_bit() - 1 => f32::NAN,
             Top::NanForMinusZero if code == self.sign_bit() => f32::NAN,

@@ -5,7 +5,7 @@ use std::io::Write;
 use rushlight_kernel::{DType, Layout};
 
 use crate::cursor::Cursor;
-use crate::entry::{Source, checked_shape};
+use crate::entry::{StoredBytes, checked_shape};
 use crate::error::{quoted, refuse};
 use crate::region::Region;
 use crate::zipped::Member;
@@ -44,7 +44,8 @@ pub fn write_header(out: &mut dyn Write, dtype: DType, shape: &[usize]) -> Resul
 
 pub(crate) fn parse(bytes: &Region, name: &str) -> Result<Archive> {
     let mut archive = Archive::new(Format::Npy);
-    archive.add(name, |name| entry(name, bytes, |skip| bytes.skip(skip).map(Source::Plain)))?;
+    archive
+        .add(name, |name| entry(name, bytes, |skip| bytes.skip(skip).map(StoredBytes::Plain)))?;
     Ok(archive)
 }
 
@@ -55,7 +56,7 @@ pub(crate) fn parse_zip(members: &[Member]) -> Result<Archive> {
             refuse!("this zip is neither .npz nor PyTorch's: it holds {}", quoted(&member.name));
         };
         archive.add(name, |name| {
-            let source = |skip| Ok(Source::Zipped { member: member.clone(), skip });
+            let source = |skip| Ok(StoredBytes::Zipped { member: member.clone(), skip });
             entry(name, &Region::held(member.head(12 + MAX_HEADER)?), source)
         })?;
     }
@@ -63,7 +64,7 @@ pub(crate) fn parse_zip(members: &[Member]) -> Result<Archive> {
 }
 
 /// Describes the array whose file starts with `head`. `data` skips the header, given its size.
-fn entry(name: String, head: &Region, data: impl Fn(u64) -> Result<Source>) -> Result<Entry> {
+fn entry(name: String, head: &Region, data: impl Fn(u64) -> Result<StoredBytes>) -> Result<Entry> {
     let mut cursor = Cursor::new(head);
     if cursor.take(6)? != MAGIC {
         refuse!("it does not start as a .npy file does");
@@ -111,8 +112,8 @@ fn parse_sizes(list: &str) -> Option<Vec<u64>> {
 
 fn element(code: &str) -> Element {
     let mut characters = code.trim_start_matches(['<', '>', '|', '=']).chars();
-    let (kind, bits) =
-        (characters.next(), characters.as_str().parse().map(|n: u16| 8 * u32::from(n)));
+    let kind = characters.next();
+    let bits = characters.as_str().parse().map(|n: u16| 8 * u32::from(n));
     Element::named(&match (kind, bits) {
         (Some('b'), Ok(8)) => "bool".into(),
         (Some(kind @ ('i' | 'u' | 'f')), Ok(bits)) => format!("{kind}{bits}"),

@@ -125,7 +125,8 @@ impl Machine {
             }
             // BUILD. On a state dict it sets only version numbers.
             b'b' => {
-                let (new, target) = (self.pop()?, self.top()?);
+                let new = self.pop()?;
+                let target = self.top()?;
                 if let Object::Call { state, .. } = &mut self.objects[target] {
                     *state = Some(new);
                 }
@@ -165,7 +166,8 @@ impl Machine {
             b'c' => Object::Global(format!("{}.{}", line(cursor)?, line(cursor)?)), // GLOBAL
             // STACK_GLOBAL. Its strings can be used over and over, so it copies only their starts.
             0x93 => {
-                let (name, module) = (self.pop()?, self.pop()?);
+                let name = self.pop()?;
+                let module = self.pop()?;
                 let (Object::Plain(Value::Text(module)), Object::Plain(Value::Text(name))) =
                     (&self.objects[module], &self.objects[name])
                 else {

@@ -75,7 +75,9 @@ fn swap_bytes(stored: &mut [u8], element: &Element) -> Result<()> {
         _ => (&[0], size),
     };
     for block in stored.chunks_exact_mut(size) {
-        starts.iter().for_each(|&start| block[start..start + len].reverse());
+        for &start in starts.iter() {
+            block[start..start + len].reverse();
+        }
     }
     Ok(())
 }

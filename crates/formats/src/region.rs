@@ -59,7 +59,8 @@ impl OpenFile {
         let read = std::os::unix::fs::FileExt::read_exact_at(&self.file, bytes, start);
         #[cfg(not(unix))]
         let read = {
-            let (_turn, mut file) = (self.turn.lock(), &self.file);
+            let _turn = self.turn.lock();
+            let mut file = &self.file;
             file.seek(SeekFrom::Start(start)).and_then(|_| file.read_exact(bytes))
         };
         if stamp_of(&self.file)? != self.stamp {

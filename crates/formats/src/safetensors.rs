@@ -10,7 +10,7 @@ use rushlight_kernel::Layout;
 use serde_json::{Map, Value as Json};
 
 use crate::cursor::Cursor;
-use crate::entry::{Source, checked_shape};
+use crate::entry::{StoredBytes, checked_shape};
 use crate::error::{quoted, refuse};
 use crate::region::Region;
 use crate::{Archive, Element, Entry, Error, Format, Result, Value};
@@ -40,7 +40,8 @@ pub fn write<E: From<Error>>(
     for (index, len) in write_header(out, tensors, metadata)? {
         let mut counted = Counted { out, bytes: 0 };
         fill(index, &mut counted)?;
-        let (name, found) = (&tensors[index].name, counted.bytes);
+        let name = &tensors[index].name;
+        let found = counted.bytes;
         if found != len {
             refuse!("tensor {} has {found} bytes, but its shape needs {len}", quoted(name));
         }
@@ -79,7 +80,9 @@ fn write_header(
     // With the widest elements first, every tensor is aligned.
     let mut order: Vec<_> = tensors.iter().enumerate().collect();
     order.sort_by_key(|(_, tensor)| (std::cmp::Reverse(tensor.element.block().1), &tensor.name));
-    let (mut plan, mut names, mut start) = (Vec::new(), HashSet::from([METADATA]), 0);
+    let mut plan = Vec::new();
+    let mut names = HashSet::from([METADATA]);
+    let mut start = 0;
     for (index, Description { name, element, shape }) in order {
         if !names.insert(name) {
             refuse!("the name {} is taken, by another tensor or by the format", quoted(name));
@@ -92,8 +95,10 @@ fn write_header(
             );
         }
         let len = shape.iter().product::<usize>() * element.block().1;
-        let (dtype, shape) = (element.name().to_uppercase(), Json::from(&shape[..]));
-        let (name, end) = (text(name), start + len as u64);
+        let dtype = element.name().to_uppercase();
+        let shape = Json::from(&shape[..]);
+        let name = text(name);
+        let end = start + len as u64;
         fields.push(format!(
             r#"{name}:{{"dtype":"{dtype}","shape":{shape},"data_offsets":[{start},{end}]}}"#
         ));
@@ -178,11 +183,12 @@ fn entry(name: String, fields: &Json, data: Region) -> Result<Entry> {
     let Some(dtype) = fields["dtype"].as_str() else { refuse!("it has no `dtype`") };
     let element = Element::named(&dtype.to_lowercase());
     let layout = Layout::contiguous(&checked_shape(&integers(fields, "shape")?)?);
-    let (needed, held) = (layout.numel() * element.block().1, data.len());
+    let needed = layout.numel() * element.block().1;
+    let held = data.len();
     if needed != held && element.dtype().is_ok() {
         refuse!("{element} {:?} needs {needed} bytes, but its offsets span {held}", layout.shape);
     }
-    Entry::new(name, element, layout, Source::Plain(data), false)
+    Entry::new(name, element, layout, StoredBytes::Plain(data), false)
 }
 
 fn integers(fields: &Json, key: &str) -> Result<Vec<u64>> {

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use rushlight_kernel::Layout;
 
 use crate::cursor::Cursor;
-use crate::entry::{MAX_RANK, Source, checked_shape};
+use crate::entry::{MAX_RANK, StoredBytes, checked_shape};
 use crate::error::{quoted, refuse};
 use crate::pickle::{self, Id, Object, Pickle};
 use crate::region::Region;
@@ -49,18 +49,19 @@ const TYPES: [(&str, &str, &str); 20] = [
 ];
 
 pub(crate) fn parse_zip(members: &[Member], folder: &str, unnamed: &str) -> Result<Archive> {
-    let inside = members.iter().filter_map(|it| Some((it.name.strip_prefix(folder)?, it)));
+    let inside =
+        members.iter().filter_map(|member| Some((member.name.strip_prefix(folder)?, member)));
     let inside: HashMap<&str, &Member> = inside.collect();
     if inside.contains_key("constants.pkl") {
         refuse!("this is a TorchScript program, {SAVE_STATE_DICT}");
     }
     let big_endian =
-        inside.get("byteorder").map(|it| it.head(3)).transpose()? == Some(b"big".into());
+        inside.get("byteorder").map(|member| member.head(3)).transpose()? == Some(b"big".into());
     let storages = inside.iter().filter_map(|(name, &member)| {
-        let zipped = || Source::Zipped { member: member.clone(), skip: 0 };
+        let zipped = || StoredBytes::Zipped { member: member.clone(), skip: 0 };
         Some((
             name.strip_prefix("data/")?,
-            member.in_place.clone().map_or_else(zipped, Source::Plain),
+            member.in_place.clone().map_or_else(zipped, StoredBytes::Plain),
         ))
     });
     let data = inside["data.pkl"];
@@ -84,7 +85,10 @@ pub(crate) fn parse_legacy(bytes: &Region, unnamed: &str) -> Result<Archive> {
         );
     }
     let mut next = || pickle::read(&mut cursor);
-    let (_version, _system, pickle, keys) = (next()?, next()?, next()?, next()?);
+    let _version = next()?;
+    let _system = next()?;
+    let pickle = next()?;
+    let keys = next()?;
     let pickle_len = cursor.position;
 
     let mut sizes = HashMap::new();
@@ -106,7 +110,7 @@ pub(crate) fn parse_legacy(bytes: &Region, unnamed: &str) -> Result<Archive> {
             refuse!("the storage {} has no known element type", quoted(key));
         };
         let len = cursor.unsigned(8)?.saturating_mul(size);
-        storages.insert(key, Source::Plain(bytes.part(cursor.position as u64, len)?));
+        storages.insert(key, StoredBytes::Plain(bytes.part(cursor.position as u64, len)?));
         cursor.position += len as usize;
     }
     flatten(&pickle, pickle_len, storages, false, unnamed)
@@ -120,7 +124,7 @@ fn element(name: &str) -> Element {
 fn flatten(
     pickle: &Pickle,
     pickle_len: usize,
-    storages: HashMap<&str, Source>,
+    storages: HashMap<&str, StoredBytes>,
     big_endian: bool,
     unnamed: &str,
 ) -> Result<Archive> {
@@ -139,7 +143,7 @@ fn flatten(
 
 struct Walk<'a> {
     pickle: &'a Pickle,
-    storages: HashMap<&'a str, Source>,
+    storages: HashMap<&'a str, StoredBytes>,
     big_endian: bool,
     unnamed: &'a str,
     /// Bytes of work left. Containers that share their contents could otherwise unfold without end.
@@ -190,7 +194,8 @@ impl Walk<'_> {
             &Object::Call { function, arguments, state } => {
                 let function = pickle.global(function).unwrap_or("object");
                 if function.starts_with("torch.") && function.contains("._rebuild") {
-                    let (storages, big_endian) = (&self.storages, self.big_endian);
+                    let storages = &self.storages;
+                    let big_endian = self.big_endian;
                     return self.archive.add(name, |name| {
                         pickle.tensor(name, function, arguments, storages, big_endian)
                     });
@@ -228,7 +233,7 @@ impl Pickle {
         name: String,
         function: &str,
         arguments: Id,
-        storages: &HashMap<&str, Source>,
+        storages: &HashMap<&str, StoredBytes>,
         big_endian: bool,
     ) -> Result<Entry> {
         let (function, arguments) = self.unwrap_tensor(function, arguments)?;
@@ -266,7 +271,8 @@ impl Pickle {
         mut id: Id,
     ) -> Result<(&'a str, &'a [Id])> {
         for _ in 0..MAX_DEPTH {
-            let (name, arguments) = (function.rsplit('.').next().unwrap_or(""), self.sequence(id)?);
+            let name = function.rsplit('.').next().unwrap_or("");
+            let arguments = self.sequence(id)?;
             let inner = match (name, arguments) {
                 ("_rebuild_tensor" | "_rebuild_tensor_v2" | "_rebuild_tensor_v3", _) => {
                     return Ok((name, arguments));
@@ -286,7 +292,8 @@ impl Pickle {
                     quoted(name)
                 ),
             };
-            (function, id) = (self.global(inner.0)?, inner.1);
+            function = self.global(inner.0)?;
+            id = inner.1;
         }
         Err(malformed())
     }

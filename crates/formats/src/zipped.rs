@@ -69,7 +69,8 @@ pub(crate) fn parse(bytes: &Region, unnamed: &str) -> Result<Archive> {
 impl Member {
     /// Up to `len` bytes from the start. The buffer grows only as real data arrives.
     pub fn head(&self, len: u64) -> Result<Vec<u8>> {
-        let (mut zip, mut bytes) = (self.zip.clone(), Vec::new());
+        let mut zip = self.zip.clone();
+        let mut bytes = Vec::new();
         let read = (zip.by_index(self.index).map_err(damaged))
             .and_then(|file| file.take(len).read_to_end(&mut bytes).map_err(damaged));
         read.map_err(|error| error.within(quoted(&self.name)))?;

@@ -34,7 +34,8 @@ impl<'a> Array<'a> {
     }
 
     pub fn load(&self, at: usize) -> Value {
-        let (pointer, dtype) = (self.pointer(at), self.dtype);
+        let pointer = self.pointer(at);
+        let dtype = self.dtype;
         if dtype == DType::F32 {
             // SAFETY: the element lies in the buffer, is aligned, and has been written.
             return Value::Single(unsafe { *pointer.cast() });

@@ -17,7 +17,8 @@ fn lines(of: &Array, dim: usize, visit: &mut dyn FnMut(&[usize]) -> Result<()>) 
 
 pub(crate) fn scan(by: Reduction, dim: usize, input: &Array, output: &Array) -> Result<()> {
     lines(input, dim, &mut |line| {
-        let (mut total, mut best) = (start(by, input.dtype), 0);
+        let mut total = start(by, input.dtype);
+        let mut best = 0;
         for position in 0..input.shape()[dim] {
             let value = input.load(input.along(line, dim, position));
             total = total.binary(by.combine(), value)?;
@@ -100,7 +101,8 @@ pub(crate) fn scatter(
     inputs: &[Array],
     output: &Array,
 ) -> Result<()> {
-    let (indices, source) = (&inputs[1], &inputs[2]);
+    let indices = &inputs[1];
+    let source = &inputs[2];
     combining(Some(&inputs[0]), output, &mut |output| {
         each(indices.shape(), &mut |index| {
             let at = output.along(index, dim, checked(indices.get(index), output.shape()[dim])?);
@@ -124,9 +126,10 @@ pub(crate) fn write_slice(write: &WriteSlice, inputs: &[Array], output: &Array) 
             })
         })
     };
-    match write.add {
-        true => combining(base.first(), output, &mut work),
-        false => copy(base.first(), output).and_then(|()| work(output)),
+    if write.add {
+        combining(base.first(), output, &mut work)
+    } else {
+        copy(base.first(), output).and_then(|()| work(output))
     }
 }
 

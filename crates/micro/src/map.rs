@@ -74,7 +74,9 @@ impl<'a> Machine<'a> {
     ) -> Result<()> {
         each(outputs[0].shape(), &mut |index| {
             self.run(index, product(index)?)?;
-            outputs.iter().zip(self.results()).for_each(|(output, value)| output.set(index, value));
+            for (output, value) in outputs.iter().zip(self.results()) {
+                output.set(index, value);
+            }
             Ok(())
         })
     }
@@ -93,8 +95,10 @@ pub(crate) fn matmul(epilogue: &Map, inputs: &[Array], outputs: &[Array]) -> Res
 }
 
 fn dot(a: &Array, b: &Array, index: &[usize]) -> Result<Value> {
-    let (last, dtype) = (index.len() - 1, a.dtype.widened());
-    let (len, starts) = (a.shape()[last], [a.along(index, last, 0), b.along(index, last - 1, 0)]);
+    let last = index.len() - 1;
+    let dtype = a.dtype.widened();
+    let len = a.shape()[last];
+    let starts = [a.along(index, last, 0), b.along(index, last - 1, 0)];
     let strides = [a.layout.strides[last], b.layout.strides[last - 1]];
     let factors = |k: usize| {
         let at = |side: usize| starts[side].wrapping_add_signed(k as isize * strides[side]);
@@ -118,7 +122,8 @@ pub(crate) fn start(reduction: Reduction, dtype: DType) -> Value {
 }
 
 pub(crate) fn reduce(by: Reduction, map: &Map, inputs: &[Array], outputs: &[Array]) -> Result<()> {
-    let (mut machine, kept) = (Machine::new(map, inputs), outputs[0].shape());
+    let mut machine = Machine::new(map, inputs);
+    let kept = outputs[0].shape();
     let sizes = inputs[0].shape().iter().zip(kept);
     let reduced: Shape = sizes.map(|(&all, &kept)| if kept == 1 { all } else { 1 }).collect();
     let positions = Layout::contiguous(&reduced);
@@ -130,7 +135,9 @@ pub(crate) fn reduce(by: Reduction, map: &Map, inputs: &[Array], outputs: &[Arra
             *total = (start(by, map.program.output_dtype(output)), 0);
         }
         each(&reduced, &mut |inner| {
-            index.iter_mut().enumerate().for_each(|(dim, at)| *at = outer[dim] + inner[dim]);
+            for (dim, at) in index.iter_mut().enumerate() {
+                *at = outer[dim] + inner[dim];
+            }
             machine.run(&index, None)?;
             for ((total, position), value) in totals.iter_mut().zip(machine.results()) {
                 let combined = total.binary(by.combine(), value)?;

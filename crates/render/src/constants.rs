@@ -42,7 +42,8 @@ mod tests {
             let program = builder.finish([1.0 - builder.input(DType::F32) * rate]);
             lift_constants(&program)
         };
-        let ((program, constants), (other, _)) = (lifted(0.25), lifted(7.0));
+        let (program, constants) = lifted(0.25);
+        let (other, _) = lifted(7.0);
         assert_eq!(program, other);
         assert_eq!(constants, [Constant { value: Scalar::Float(0.25), dtype: DType::F32 }]);
         let result = program.evaluate(&[Scalar::Float(8.0), constants[0].value], &[]);

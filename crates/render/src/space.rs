@@ -30,7 +30,9 @@ impl Space {
         };
         if space.sizes.is_empty() {
             space.sizes.push(1);
-            space.strides.iter_mut().for_each(|strides| strides.push(0));
+            for strides in space.strides.iter_mut() {
+                strides.push(0);
+            }
         }
         space
     }
@@ -93,7 +95,8 @@ mod tests {
         for (view, rank) in views {
             let space = Space::in_memory_order(&[&base, &view]);
             assert_eq!(space.rank(), rank, "{view:?}");
-            let (shape, strides) = (space.sizes, space.strides[1].clone());
+            let shape = space.sizes;
+            let strides = space.strides[1].clone();
             let merged = Layout { shape, strides, offset: view.offset };
             assert_eq!(addresses(&merged), addresses(&view), "{view:?}");
         }

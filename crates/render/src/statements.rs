@@ -124,7 +124,8 @@ mod tests {
     #[test]
     fn each_opcode_is_told_the_type_of_its_arguments() {
         let builder = Builder::default();
-        let (x, i) = (builder.input(DType::F16), builder.counter(0));
+        let x = builder.input(DType::F16);
+        let i = builder.counter(0);
         let rendered = render(&builder.finish([x.lt(i).select(x, 2.5)]));
         let expected = "f32 r0 = x0;\ni64 r1 = c0;\nf32 r2 = i64_to_f32(r1);\n\
             bool r3 = Lt_f32(r0, r2);\nf32 r4 = 2.5;\nf32 r5 = select(r4, r0, r3);\n";

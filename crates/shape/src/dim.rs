@@ -96,7 +96,8 @@ impl<N: Name> Size for N {
 /// A name's key: its initial, so that most products read in alphabetical order, and then a hash of
 /// where it was declared. It has at most nine digits.
 pub const fn key(name: &str, place: &str) -> usize {
-    let (mut hash, mut at) = (0x811c_9dc5_u32, 0);
+    let mut hash = 0x811c_9dc5_u32;
+    let mut at = 0;
     while at < place.len() {
         hash = (hash ^ place.as_bytes()[at] as u32).wrapping_mul(0x0100_0193);
         at += 1;

@@ -177,7 +177,8 @@ impl Sizes {
 
     #[inline]
     fn stored(&self, form: &Form) -> Option<usize> {
-        form.number().or_else(|| self.0.iter().find(|(known, _)| *known == form).map(|it| it.1))
+        form.number()
+            .or_else(|| self.0.iter().find(|(known, _)| *known == form).map(|&(_, size)| size))
     }
 
     /// Parts of a size need not be whole, as in `N / 2 + 1 / 2`.
@@ -200,8 +201,10 @@ impl Sizes {
                 return size.whole().is_some();
             }
         };
-        let equals =
-            |it: Option<Fraction>| it.and_then(|it| it.minus(size)).is_none_or(|it| it.0 == 0);
+        let equals = |value: Option<Fraction>| {
+            let difference = value.and_then(|value| value.minus(size));
+            difference.is_none_or(|difference| difference.0 == 0)
+        };
         let (open, needed) = match (form, self.value(a), self.value(b)) {
             (_, None, None) => return true,
             (Form::Product(..), Some(a), Some(b)) => return equals(a.times(b)),

@@ -4,7 +4,7 @@ use rushlight_kernel::{Call, DType, Error, Layout, Result, Spec};
 use rushlight_render::Space;
 
 use crate::abilities::Abilities;
-use crate::shader::Source;
+use crate::shader::ShaderSource;
 
 /// Shaders count in 32 bits, and add two such counts without overflow.
 pub const MOST_ELEMENTS: usize = (1 << 31) - 1;
@@ -16,10 +16,10 @@ pub struct Plan {
     pub abilities: Abilities,
     /// The bytes of each slot.
     pub sizes: Vec<usize>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<Command>,
 }
 
-pub enum Step<Shader = Source> {
+pub enum Command<Shader = ShaderSource> {
     Dispatch { shader: Shader, pages: Vec<Page>, grids: Vec<Grid> },
     Copy { from: (Slot, usize), to: (Slot, usize), bytes: usize },
 }
@@ -67,7 +67,9 @@ impl Plan {
         let mut inputs =
             specs.map(|spec| plan.add_slot(spec.clone())).collect::<Result<Vec<_>>>()?;
         let outputs = inputs.split_off(call.inputs.len());
-        call.in_place.iter().for_each(|&(input, output)| inputs[input].slot = outputs[output].slot);
+        for &(input, output) in call.in_place.iter() {
+            inputs[input].slot = outputs[output].slot;
+        }
         Ok((plan, inputs, outputs))
     }
 

@@ -116,7 +116,8 @@ impl Census {
 
     /// In a column of numbers or dates, any other cell will be reported as stray.
     pub fn verdict(&self, allow_missing: bool) -> Verdict {
-        let (numbers, texts) = (&self.numbers, &self.texts);
+        let numbers = &self.numbers;
+        let texts = &self.texts;
         if self.dates > 0 && self.dates >= 3 * (numbers.count + texts.count) {
             return Verdict::Dates;
         }

@@ -87,7 +87,8 @@ fn names_a_wanted_column(row: &Row, options: &Options) -> bool {
 
 /// Whether someone has put a header on rows like those that had none.
 fn names_quantities(row: &Row, schema: &Schema) -> bool {
-    let mut quantities = schema.fields.iter().filter(|it| !matches!(it.kind, Kind::Categories(_)));
+    let mut quantities =
+        schema.fields.iter().filter(|field| !matches!(field.kind, Kind::Categories(_)));
     let is_gap = |cell: &str| {
         let own = |kind: &Kind| matches!(kind, Kind::Numbers { gap: Some(gap) } if gap == cell);
         is_no_number(cell) || schema.fields.iter().any(|field| own(&field.kind))
@@ -120,7 +121,7 @@ impl Evidence {
         // Files that were joined repeat their header, but only rows of data are repeated often.
         let is_copy = |other: &&Row| cells(&other.cells).eq(cells(&row.cells));
         let has_many_copies = below.iter().filter(is_copy).count() > 2;
-        let below = Vec::from_iter(below.iter().filter(|it| has_many_copies || !is_copy(it)));
+        let below = Vec::from_iter(below.iter().filter(|row| has_many_copies || !is_copy(row)));
 
         let mut evidence = Self::default();
         let mut all_far = true;
@@ -136,7 +137,9 @@ impl Evidence {
                 continue;
             }
             let mut counts = HashMap::<_, usize>::new();
-            column.iter().for_each(|cell| *counts.entry(fold(cell)).or_default() += 1);
+            for cell in column.iter() {
+                *counts.entry(fold(cell)).or_default() += 1;
+            }
             // The share of texts that occur once is about the chance that the next is new.
             let single = counts.values().filter(|&&count| count == 1).count();
             if counts.contains_key(&fold(own)) || own == "?" {
@@ -147,7 +150,7 @@ impl Evidence {
                 evidence.strangers += 1;
             }
         }
-        let next_row_steps_too = below.first().is_some_and(|it| even_steps(it).is_some());
+        let next_row_steps_too = below.first().is_some_and(|row| even_steps(row).is_some());
         let steps = if next_row_steps_too { None } else { even_steps(row) };
         evidence.numbers_stand_apart = steps.is_some() || all_far;
         evidence.counts_columns = steps == Some([0.0, 1.0]);

@@ -15,13 +15,15 @@ pub(super) fn builders(sheet: &Sheet<'_>, options: &Options) -> Result<Vec<Build
     let positions = |listed: &[String]| -> Result<Vec<usize>> {
         listed.iter().map(|name| names.find(name)).collect()
     };
-    let (categorical, ignored) = (positions(&options.categorical)?, positions(&options.ignored)?);
+    let categorical = positions(&options.categorical)?;
+    let ignored = positions(&options.ignored)?;
     for &position in categorical.iter().chain(&ignored) {
         censuses[position] = Census::default();
     }
 
     // A column that does not show its decimal mark or its order of dates takes the whole file's.
-    let (mut marks, mut orders) = (Votes::default(), Votes::default());
+    let mut marks = Votes::default();
+    let mut orders = Votes::default();
     for census in &censuses {
         match census.verdict(options.allow_missing) {
             Verdict::Numbers(_) => marks = marks.join(census.marks),
@@ -51,7 +53,8 @@ pub(super) fn builders(sheet: &Sheet<'_>, options: &Options) -> Result<Vec<Build
     };
     let mut builders = Vec::new();
     for position in wanted {
-        let (name, census) = (sheet.names[position].clone(), &censuses[position]);
+        let name = sheet.names[position].clone();
+        let census = &censuses[position];
         names.find(&name)?;
         let kind = match census.verdict(options.allow_missing) {
             _ if categorical.contains(&position) => Kind::Categories(Vec::new()),

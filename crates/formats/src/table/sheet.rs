@@ -49,7 +49,8 @@ impl<'a> Sheet<'a> {
         let known_width = options.schema.as_ref().and_then(|schema| schema.unnamed_width);
         let (first_row, below) = match header::find(&rows, options)? {
             Start::Header(at) if known_width.is_none() => {
-                let (names, first_row) = (names(&rows[at].cells), rows[at].number + 1);
+                let names = names(&rows[at].cells);
+                let first_row = rows[at].number + 1;
                 return Ok(Self { text, separator, names, unnamed_width: None, first_row });
             }
             Start::Header(at) => (rows[at].number + 1, &rows[at..]),
@@ -66,7 +67,8 @@ impl<'a> Sheet<'a> {
         mut visit: impl FnMut(usize, &StringRecord) -> Result<()>,
     ) -> Result<Vec<usize>> {
         let mut rows = Rows::new(self.text, self.separator);
-        let (mut blanks, mut followed) = (Vec::new(), 0);
+        let mut blanks = Vec::new();
+        let mut followed = 0;
         while rows.advance()? {
             let Row { number, cells } = &rows.row;
             if *number < self.first_row {
@@ -111,7 +113,7 @@ impl<'a> Rows<'a> {
             return Ok(false);
         }
         let empty_lines =
-            self.text.as_bytes()[before..].iter().take_while(|&&it| it == b'\n').count();
+            self.text.as_bytes()[before..].iter().take_while(|&&byte| byte == b'\n').count();
         self.start = before + empty_lines;
         self.row.number += empty_lines + 1;
         let is_last = self.reader.position().byte() as usize == self.text.len();
@@ -160,7 +162,8 @@ fn is_blank(row: &StringRecord) -> bool {
 
 /// The first rows that hold anything. A fault among them is reported when they are read for good.
 fn sample(text: &str, separator: u8) -> Vec<Row> {
-    let (mut rows, mut sample) = (Rows::new(text, separator), Vec::new());
+    let mut rows = Rows::new(text, separator);
+    let mut sample = Vec::new();
     while sample.len() < SAMPLE_ROWS && rows.advance().unwrap_or(true) {
         if !is_blank(&rows.row.cells) {
             sample.push(rows.row.clone());

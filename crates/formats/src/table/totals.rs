@@ -57,18 +57,22 @@ pub(super) fn find(builders: &[Builder], by_sums: bool) -> Vec<usize> {
     if !by_sums {
         return labels.into_keys().collect();
     }
-    let numeric = builders.iter().filter(|it| matches!(it.column.field.kind, Kind::Numbers { .. }));
+    let numeric =
+        builders.iter().filter(|builder| matches!(builder.column.field.kind, Kind::Numbers { .. }));
     let columns = Vec::from_iter(numeric.map(|builder| &builder.column.values[..]));
     let rows = builders[0].column.values.len();
 
     // Labelled rows at the foot need no sums, if they are the only ones: they may hold averages.
     let at_foot = (0..rows).rev().take_while(|row| labels.get(row) >= Some(&Label::Word)).count();
     let only_at_foot =
-        at_foot <= 2 && labels.values().filter(|&&it| it >= Label::Word).count() == at_foot;
+        at_foot <= 2 && labels.values().filter(|&&label| label >= Label::Word).count() == at_foot;
     let mut whole = Sums::new(&columns);
-    (0..rows).filter(|row| !labels.contains_key(row)).for_each(|row| whole.add(row));
+    for row in (0..rows).filter(|row| !labels.contains_key(row)) {
+        whole.add(row);
+    }
 
-    let (mut totals, mut group) = (Vec::new(), Sums::new(&columns));
+    let mut totals = Vec::new();
+    let mut group = Sums::new(&columns);
     for row in 0..rows {
         let is_total = match labels.get(&row) {
             Some(Label::Certain) => true,
@@ -115,7 +119,8 @@ impl<'a> Sums<'a> {
     /// How many numbers of `row` are these sums, in which the row itself was counted `own` times;
     /// or 0, if that is under half of them.
     fn matching(&self, row: usize, own: f64, least_addends: usize) -> usize {
-        let (mut numbers, mut matching) = (0, 0);
+        let mut numbers = 0;
+        let mut matching = 0;
         for (column, &(sum, addends)) in self.columns.iter().zip(&self.sums) {
             let value = column[row];
             if !value.is_nan() && value != 0.0 {

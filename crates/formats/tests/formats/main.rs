@@ -68,7 +68,9 @@ fn values(archive: &Archive, name: &str) -> Vec<f64> {
 /// Each tensor's name, element type and shape.
 fn listing(archive: &Archive) -> Vec<String> {
     let entries = archive.entries().iter();
-    entries.map(|it| format!("{} {} {:?}", it.name(), it.element(), it.shape())).collect()
+    entries
+        .map(|entry| format!("{} {} {:?}", entry.name(), entry.element(), entry.shape()))
+        .collect()
 }
 
 fn metadata(archive: &Archive) -> Vec<String> {

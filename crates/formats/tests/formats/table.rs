@@ -133,7 +133,10 @@ fn new_rows_are_read_against_a_saved_schema() {
     assert_eq!(Schema::from_json(&read(CLEAN).schema().to_json()).unwrap(), read(CLEAN).schema());
     let options = Options { schema: Some(Schema::from_json(saved).unwrap()), ..Options::default() };
     let table = Table::parse(b"New\nKind;notes;WIDTH;Length\nSetosa;;2,5;1\n", &options).unwrap();
-    assert_eq!(table.columns.iter().map(|it| it.values[0]).collect::<Vec<_>>(), [1., 2.5, 1.]);
+    assert_eq!(
+        table.columns.iter().map(|column| column.values[0]).collect::<Vec<_>>(),
+        [1., 2.5, 1.]
+    );
 
     assert_refused("length,kind\n1,setosa\n", &options, "there is no column \"width\"");
     assert_refused(

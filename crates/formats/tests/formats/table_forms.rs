@@ -42,7 +42,11 @@ fn a_column_that_is_mostly_gaps_still_holds_numbers() {
         let rows =
             lines(200, |i| format!("{},a", if i % 20 < 11 { gap.into() } else { i.to_string() }));
         let table = read(&format!("size,soil\n{rows}"));
-        assert_eq!(table.columns[0].values.iter().filter(|it| it.is_nan()).count(), 110, "{gap}");
+        assert_eq!(
+            table.columns[0].values.iter().filter(|value| value.is_nan()).count(),
+            110,
+            "{gap}"
+        );
         let schema = Some(Schema::from_json(&table.schema().to_json()).unwrap());
         let new =
             read_with(&format!("size,soil\n9.999,a\n{gap},a\n"), &Options { schema, ..lenient() });
@@ -209,7 +213,7 @@ fn any_table_reads_the_same_against_its_own_schema() {
             let (schema, header) = (Some(table.schema()), Some(table.unnamed_width.is_none()));
             let again = read_with(&text, &Options { schema, header, ..options });
             let values = |table: &Table| {
-                format!("{:?}", Vec::from_iter(table.columns.iter().map(|it| &it.values)))
+                format!("{:?}", Vec::from_iter(table.columns.iter().map(|column| &column.values)))
             };
             assert_eq!(values(&again), values(&table), "{text}");
             accepted += 1;

@@ -17,7 +17,8 @@ pub trait Batch: Sized + Send + Sync + 'static {
 impl Batch for Tensor {
     fn stack(items: Vec<Self>) -> Result<Self> {
         if let Some([a, b]) = items.windows(2).find(|pair| pair[0].shape() != pair[1].shape()) {
-            let (a, b) = (a.shape(), b.shape());
+            let a = a.shape();
+            let b = b.shape();
             bail!(
                 Shape,
                 "cannot batch {a:?} with {b:?}; resize them, or make the data set `padded`"
@@ -37,7 +38,9 @@ impl<T: Batch> Batch for Vec<T> {
         let mut parts: Vec<Vec<T>> = (0..count).map(|_| Vec::new()).collect();
         for item in items {
             ensure!(item.len() == count, Shape, "cannot batch {count} parts with {}", item.len());
-            parts.iter_mut().zip(item).for_each(|(part, value)| part.push(value));
+            for (part, value) in parts.iter_mut().zip(item) {
+                part.push(value);
+            }
         }
         parts.into_iter().map(T::stack).collect()
     }

@@ -12,7 +12,8 @@ use crate::Result;
 /// The examples of each of `parts` in turn. [`Dataset::chain`] joins two of different types.
 #[doc(alias = "ConcatDataset")]
 pub fn concat<D: Dataset>(parts: impl IntoIterator<Item = D>) -> Lazy<D::Item> {
-    let (mut starts, mut len) = (Vec::new(), 0);
+    let mut starts = Vec::new();
+    let mut len = 0;
     let parts = Vec::from_iter(parts);
     for part in &parts {
         starts.push(len);
@@ -49,28 +50,34 @@ impl<D: Dataset> Dataset for Concat<D> {
 
     /// Each part makes its share as one batch, since that is what its `map_batch` expects.
     fn get_batch(&self, indices: &[usize]) -> Result<D::Item> {
-        let mut places = Vec::from_iter(indices.iter().map(|&index| self.find(index)).enumerate());
-        places.sort_by_key(|&(_, (part, _))| part);
+        // For each part, the rows of the batch that it fills, and its own indices for them.
+        let mut shares = BTreeMap::<usize, (Vec<usize>, Vec<usize>)>::new();
+        for (row, &index) in indices.iter().enumerate() {
+            let (part, index) = self.find(index);
+            let (rows, own) = shares.entry(part).or_default();
+            rows.push(row);
+            own.push(index);
+        }
         let mut examples = Vec::with_capacity(indices.len());
-        for share in places.chunk_by(|(_, (a, _)), (_, (b, _))| a == b) {
-            let (_, (part, _)) = share[0];
-            let own = Vec::from_iter(share.iter().map(|&(_, (_, index))| index));
+        for (part, (rows, own)) in shares {
             let batch = self.parts[part].get_batch(&own)?;
             if own.len() == indices.len() {
                 return Ok(batch);
             }
-            for (row, &(slot, _)) in share.iter().enumerate() {
-                examples.push((slot, batch.map_tensors(&mut |tensor| tensor.select(0, row))?));
+            for (own_row, row) in rows.into_iter().enumerate() {
+                examples.push((row, batch.map_tensors(&mut |tensor| tensor.select(0, own_row))?));
             }
         }
-        examples.sort_by_key(|&(slot, _)| slot);
+        examples.sort_by_key(|&(row, _)| row);
         Batch::stack(examples.into_iter().map(|(_, example)| example).collect())
     }
 
     fn get_each<'a>(&'a self, indices: &[usize]) -> Examples<'a, D::Item> {
         let places = Vec::from_iter(indices.iter().map(|&index| self.find(index)));
         let mut shares = BTreeMap::<usize, Vec<usize>>::new();
-        places.iter().for_each(|&(part, index)| shares.entry(part).or_default().push(index));
+        for &(part, index) in &places {
+            shares.entry(part).or_default().push(index);
+        }
         let each = |(part, own): (usize, Vec<usize>)| (part, self.parts[part].get_each(&own));
         let mut shares = BTreeMap::from_iter(shares.into_iter().map(each));
         Box::new(places.into_iter().map_while(move |(part, _)| shares.get_mut(&part)?.next()))

@@ -1,14 +1,12 @@
-//! Examples by position. Each way of deriving one data set from another passes whole batches
-//! through where it can, so that a batch of tensors in memory stays one gather.
+//! Examples by position.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::fmt;
 
 use super::draws::permutation;
 use super::padding::{pad_alike, pad_each};
-use super::{Batch, concat, pad_batch};
+use super::{Batch, Lazy, concat, pad_batch};
 use crate::context::{self, op};
 use crate::error::ensure;
 use crate::{Result, Scalar, Tensor, host};
@@ -56,7 +54,7 @@ pub trait Dataset: Send + Sync + 'static {
     where
         Self: Sized,
     {
-        Lazy(Arc::new(Mapped(self, f)))
+        Lazy::mapped(self, f)
     }
 
     /// Applies `f` to each whole batch, which is faster than [`map`](Self::map).
@@ -98,7 +96,8 @@ pub trait Dataset: Send + Sync + 'static {
     where
         Self: Sized,
     {
-        let (value, site) = (value.into(), op("padded", context::site));
+        let value = value.into();
+        let site = op("padded", context::site);
         self.collate(move |examples| context::at(site, || pad_alike(&examples, value)))
     }
 
@@ -155,7 +154,7 @@ pub trait Dataset: Send + Sync + 'static {
     {
         let indices = Vec::from_iter(indices);
         op("subset", || within(&indices, self.len()))?;
-        Ok(part(Arc::new(self), indices))
+        Ok(Lazy::part(Arc::new(self), indices))
     }
 
     /// Deals the examples at random into parts of these `shares`, which add up to 1.
@@ -172,7 +171,8 @@ pub trait Dataset: Send + Sync + 'static {
             let whole = (shares.iter().sum::<f64>() - 1.0).abs() < 1e-9;
             let valid = whole && shares.iter().all(|&share| share >= 0.0);
             ensure!(valid, Argument, "the shares must add up to 1, none negative, not {shares:?}");
-            let (order, all) = (permutation(self.len(), seed as i64)?, Arc::new(self));
+            let order = permutation(self.len(), seed as i64)?;
+            let all = Arc::new(self);
             // As in PyTorch, the first parts take what rounding down leaves over.
             let sizes = shares.map(|share| (share * order.len() as f64) as usize);
             let extra = order.len().saturating_sub(sizes.iter().sum());
@@ -180,170 +180,18 @@ pub trait Dataset: Send + Sync + 'static {
             let mut parts = Vec::new();
             for (i, size) in sizes.into_iter().enumerate() {
                 let positions = host::collect(order.by_ref().take(size + usize::from(i < extra)))?;
-                parts.push(part(all.clone(), positions));
+                parts.push(Lazy::part(all.clone(), positions));
             }
             Ok(core::array::from_fn(|i| parts[i].clone()))
         })
     }
 }
 
-struct Mapped<D, F>(D, F);
-
-impl<D, F, T: Batch> Dataset for Mapped<D, F>
-where
-    D: Dataset,
-    F: Fn(D::Item) -> Result<T> + Send + Sync + 'static,
-{
-    type Item = T;
-
-    fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    fn get(&self, index: usize) -> Result<T> {
-        self.1(self.0.get(index)?)
-    }
-
-    fn get_each<'a>(&'a self, indices: &[usize]) -> Examples<'a, T> {
-        Box::new(self.0.get_each(indices).map(|example| self.1(example?)))
-    }
-}
-
-/// The `count` examples of a batch.
-fn rows<'a, T: Batch>(batch: Result<T>, count: usize) -> Examples<'a, T> {
-    Box::new((0..count).map(move |row| {
-        batch.as_ref().map_err(Clone::clone)?.map_tensors(&mut |tensor| {
-            let shape = tensor.shape();
-            ensure!(
-                shape.first() == Some(&count),
-                Shape,
-                "a batch of {count} became {shape:?}, which cannot be split into its examples; put \
-                 `map` before `map_batch` and `collate`"
-            );
-            tensor.select(0, row)
-        })
-    }))
-}
-
-fn part<T: Batch>(whole: Arc<dyn Dataset<Item = T>>, positions: Vec<usize>) -> Lazy<T> {
-    struct Part<T>(Arc<dyn Dataset<Item = T>>, Vec<usize>);
-    impl<T: Batch> Dataset for Part<T> {
-        type Item = T;
-
-        fn len(&self) -> usize {
-            self.1.len()
-        }
-
-        fn get(&self, index: usize) -> Result<T> {
-            self.0.get(self.1[index])
-        }
-
-        fn get_batch(&self, indices: &[usize]) -> Result<T> {
-            self.0.get_batch(&host::collect(indices.iter().map(|&index| self.1[index]))?)
-        }
-
-        fn get_each<'a>(&'a self, indices: &[usize]) -> Examples<'a, T> {
-            self.0.get_each(&Vec::from_iter(indices.iter().map(|&index| self.1[index])))
-        }
-    }
-    Lazy(Arc::new(Part(whole, positions)))
-}
-
-fn within(indices: &[usize], len: usize) -> Result<()> {
-    indices.iter().try_for_each(|&index| {
+pub(super) fn within(indices: &[usize], len: usize) -> Result<()> {
+    for &index in indices {
         ensure!(index < len, Index, "there is no example {index} among {len}");
-        Ok(())
-    })
-}
-
-/// `len` examples, each made by `f` of its position when it is needed.
-pub fn from_fn<T: Batch>(
-    len: usize,
-    f: impl Fn(usize) -> Result<T> + Send + Sync + 'static,
-) -> Lazy<T> {
-    struct Each<F>(usize, F);
-    impl<T: Batch, F: Fn(usize) -> Result<T> + Send + Sync + 'static> Dataset for Each<F> {
-        type Item = T;
-
-        fn len(&self) -> usize {
-            self.0
-        }
-
-        fn get(&self, index: usize) -> Result<T> {
-            self.1(index)
-        }
     }
-    Lazy(Arc::new(Each(len, f)))
-}
-
-/// Any data set, whose examples are found when they are asked for. Clones are cheap.
-pub struct Lazy<T = (Tensor, Tensor)>(pub(super) Arc<dyn Dataset<Item = T>>);
-
-impl<T: Batch> Lazy<T> {
-    /// A data set that makes whole batches. An example is the first row of a batch of one.
-    pub(super) fn new(
-        len: usize,
-        f: impl Fn(&[usize]) -> Result<T> + Send + Sync + 'static,
-    ) -> Self {
-        struct Whole<F>(usize, F);
-        impl<T: Batch, F: Fn(&[usize]) -> Result<T> + Send + Sync + 'static> Dataset for Whole<F> {
-            type Item = T;
-
-            fn len(&self) -> usize {
-                self.0
-            }
-
-            fn get(&self, index: usize) -> Result<T> {
-                self.1(&[index])?.map_tensors(&mut |batch| batch.select(0, 0))
-            }
-
-            fn get_batch(&self, indices: &[usize]) -> Result<T> {
-                self.1(indices)
-            }
-
-            fn get_each<'a>(&'a self, indices: &[usize]) -> Examples<'a, T> {
-                rows(self.1(indices), indices.len())
-            }
-        }
-        Self(Arc::new(Whole(len, f)))
-    }
-}
-
-impl<T: Batch> Dataset for Lazy<T> {
-    type Item = T;
-
-    fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    fn get(&self, index: usize) -> Result<T> {
-        op("get", || within(&[index], self.len()))?;
-        self.0.get(index)
-    }
-
-    fn get_batch(&self, indices: &[usize]) -> Result<T> {
-        op("get_batch", || within(indices, self.len()))?;
-        self.0.get_batch(indices)
-    }
-
-    fn get_each<'a>(&'a self, indices: &[usize]) -> Examples<'a, T> {
-        match op("get_batch", || within(indices, self.len())) {
-            Ok(()) => self.0.get_each(indices),
-            Err(error) => Box::new(core::iter::once(Err(error))),
-        }
-    }
-}
-
-impl<T> Clone for Lazy<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T: Batch> fmt::Debug for Lazy<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Lazy").field("len", &self.len()).finish()
-    }
+    Ok(())
 }
 
 /// Tensors in memory, on any device, whose rows are the examples.
@@ -396,7 +244,9 @@ impl<T: Batch> Dataset for TensorDataset<T> {
             within(indices, self.len)?;
             let rows = host::collect(indices.iter().map(|&index| index as i64))?;
             let rows = Tensor::from_slice(&rows, rows.len())?;
-            self.tensors.map_tensors(&mut |it| it.index_select(0, &rows.moved(it.device())?))
+            let mut gather =
+                |tensor: &Tensor| tensor.index_select(0, &rows.moved(tensor.device())?);
+            self.tensors.map_tensors(&mut gather)
         })
     }
 }

@@ -46,7 +46,8 @@ impl Draws {
     /// From the beta distribution with both parameters `alpha`.
     #[cfg(feature = "image")]
     pub fn beta(&mut self, alpha: f64) -> f64 {
-        let (first, second) = (self.log_gamma(alpha), self.log_gamma(alpha));
+        let first = self.log_gamma(alpha);
+        let second = self.log_gamma(alpha);
         1.0 / (1.0 + libm::exp(second - first))
     }
 

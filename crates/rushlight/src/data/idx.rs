@@ -66,7 +66,7 @@ pub fn idx_split(folder: impl AsRef<Path>, split: &str) -> Result<[Lazy; 2]> {
 }
 
 /// An IDX file, as its name describes it.
-struct File {
+struct IdxFile {
     path: PathBuf,
     /// The name, without what tells a packed file from the same one unpacked.
     stem: String,
@@ -78,12 +78,13 @@ struct File {
     split: String,
 }
 
-impl File {
+impl IdxFile {
     fn new(path: PathBuf, root: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy().to_lowercase();
         let stem = name.trim_end_matches(".gz").replace('.', "-");
         let last = |words: &[&str]| words.iter().filter_map(|word| stem.rfind(word)).max();
-        let (part, kind) = (last(&["train", "t10k", "test"])?, last(&["images", "labels"])?);
+        let part = last(&["train", "t10k", "test"])?;
+        let kind = last(&["images", "labels"])?;
         if !stem.contains("idx") || !path.is_file() {
             return None;
         }
@@ -107,11 +108,11 @@ impl File {
 }
 
 /// The IDX files in `root`; or, if they are no whole set, those further down too.
-fn files(root: &Path) -> Result<Vec<File>> {
+fn files(root: &Path) -> Result<Vec<IdxFile>> {
     let mut files = Vec::new();
     let mut paths = listed(root)?;
     for depth in 0..=DEPTH {
-        files.extend(paths.iter().filter_map(|path| File::new(path.clone(), root)));
+        files.extend(paths.iter().filter_map(|path| IdxFile::new(path.clone(), root)));
         let kinds = BTreeSet::from_iter(files.iter().map(|file| (file.is_test, file.is_labels)));
         if kinds.len() == 4 || depth == DEPTH {
             break;
@@ -133,7 +134,7 @@ fn listed(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn name_splits(files: &mut [File]) {
+fn name_splits(files: &mut [IdxFile]) {
     let Some(first) = files.first() else { return };
     // Each keeps its last word.
     let is_shared = |&at: &usize| {
@@ -146,7 +147,7 @@ fn name_splits(files: &mut [File]) {
     }
 }
 
-fn splits(files: &[File]) -> Vec<String> {
+fn splits(files: &[IdxFile]) -> Vec<String> {
     let names = BTreeSet::from_iter(files.iter().map(|file| &file.split));
     // Four files that make one set are one set, however each is named.
     let kinds = BTreeSet::from_iter(files.iter().map(|file| (file.is_test, file.is_labels)));
@@ -155,14 +156,19 @@ fn splits(files: &[File]) -> Vec<String> {
     names.into_iter().take(count).cloned().collect()
 }
 
-fn load(files: &[File], folder: &Path) -> Result<[Lazy; 2]> {
+fn load(files: &[IdxFile], folder: &Path) -> Result<[Lazy; 2]> {
     let part = |is_test| {
         labelled(find(files, folder, is_test, false)?, find(files, folder, is_test, true)?)
     };
     Ok([part(false)?, part(true)?])
 }
 
-fn find<'a>(files: &'a [File], folder: &Path, is_test: bool, is_labels: bool) -> Result<&'a Path> {
+fn find<'a>(
+    files: &'a [IdxFile],
+    folder: &Path,
+    is_test: bool,
+    is_labels: bool,
+) -> Result<&'a Path> {
     let mut found =
         files.iter().filter(|file| (file.is_test, file.is_labels) == (is_test, is_labels));
     let Some(first) = found.next() else {
@@ -171,7 +177,7 @@ fn find<'a>(files: &'a [File], folder: &Path, is_test: bool, is_labels: bool) ->
         bail!(Io, "{} has no file like {part}-{kind}-ubyte, plain or .gz", folder.display())
     };
     // The same file, packed and unpacked, is no choice. Nor are QMNIST's two forms of its labels.
-    let plain = |file: &File| file.stem.replace("idx2-int", "idx1-ubyte");
+    let plain = |file: &IdxFile| file.stem.replace("idx2-int", "idx1-ubyte");
     match found.find(|other| plain(other) != plain(first)) {
         Some(other) => {
             bail!(Io, "cannot choose between {} and {}", first.path.display(), other.path.display())
@@ -181,8 +187,10 @@ fn find<'a>(files: &'a [File], folder: &Path, is_test: bool, is_labels: bool) ->
 }
 
 fn labelled(images: &Path, labels: &Path) -> Result<Lazy> {
-    let (x, y) = (io::load_tensor(images)?, io::load_tensor(labels)?);
-    let (images, labels) = (images.display(), labels.display());
+    let x = io::load_tensor(images)?;
+    let y = io::load_tensor(labels)?;
+    let images = images.display();
+    let labels = labels.display();
     let &[count, _, _] = x.shape() else {
         bail!(Format, "{images}: expected [count, height, width], not {:?}", x.shape())
     };

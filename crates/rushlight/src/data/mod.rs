@@ -26,6 +26,7 @@ mod draws;
 mod idx;
 #[cfg(feature = "image")]
 pub mod image;
+mod lazy;
 mod loader;
 mod padding;
 mod sampler;
@@ -36,11 +37,12 @@ pub mod table;
 pub use batch::Batch;
 pub use built_in::{digits, iris};
 pub use concat::concat;
-pub use dataset::{Dataset, Lazy, TensorDataset, from_fn};
+pub use dataset::{Dataset, TensorDataset};
 #[cfg(feature = "download")]
 pub use download::{Download, fashion_mnist, mnist};
 #[cfg(feature = "std")]
 pub use idx::{idx_folder, idx_split, idx_splits};
+pub use lazy::{Lazy, from_fn};
 pub use loader::{Batches, DataLoader, StreamBatches, StreamLoader};
 pub use padding::{pad_batch, pad_sequence};
 pub use sampler::{LengthGroupedSampler, Sampler, WeightedRandomSampler};

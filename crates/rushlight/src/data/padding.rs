@@ -11,9 +11,13 @@ use crate::{DType, Result, Scalar, Tensor};
 /// Stacks sequences of `[length, ..]` into `[batch, longest, ..]`, filling their ends with `value`.
 #[track_caller]
 pub fn pad_sequence(sequences: &[impl AsRef<Tensor>], value: impl Into<Scalar>) -> Result<Tensor> {
-    let (sequences, value) = (sequences.iter().map(AsRef::as_ref), value.into());
+    let sequences = sequences.iter().map(AsRef::as_ref);
+    let value = value.into();
     op("pad_sequence", || {
-        let longest = sequences.clone().try_fold(0, |most, it| it.size(0).map(|n| n.max(most)))?;
+        let mut longest = 0;
+        for sequence in sequences.clone() {
+            longest = longest.max(sequence.size(0)?);
+        }
         let padded = sequences.map(|sequence| lengthened(sequence, longest, value));
         Tensor::stack(&padded.collect::<Result<Vec<_>>>()?, 0)
     })
@@ -104,7 +108,8 @@ pub(super) fn pad_each<T: Batch>(examples: &[T], values: &[Scalar]) -> Result<T>
 }
 
 fn padded<T: Batch>(examples: &[T], fields: &[Field], values: &[Scalar]) -> Result<T> {
-    let (tensors, given) = (fields.len(), values.len());
+    let tensors = fields.len();
+    let given = values.len();
     ensure!(
         given == tensors || examples.is_empty(),
         Argument,

@@ -62,7 +62,9 @@ impl WeightedRandomSampler {
             let greatest = weights.iter().copied().fold(0.0, f64::max);
             ensure!(greatest > 0.0, Argument, "some weight must be positive");
             ensure!(num_samples > 0, Argument, "the number of samples must be positive");
-            weights.iter_mut().for_each(|weight| *weight /= greatest);
+            for weight in weights.iter_mut() {
+                *weight /= greatest;
+            }
             Ok(Self { weights, num_samples, replacement: true })
         })
     }
@@ -100,10 +102,14 @@ impl WeightedRandomSampler {
     /// Each example arrives after an exponential wait at its own rate, and the first ones win.
     fn without_replacement(&self, mut draws: Draws) -> Result<Vec<usize>> {
         let mut arrivals = host::with_capacity(self.weights.len())?;
-        for (index, &weight) in self.weights.iter().enumerate().filter(|(_, w)| **w > 0.0) {
-            arrivals.push((libm::log(-libm::log(draws.fraction())) - libm::log(weight), index));
+        for (index, &weight) in self.weights.iter().enumerate() {
+            if weight > 0.0 {
+                let log_wait = libm::log(-libm::log(draws.fraction())) - libm::log(weight);
+                arrivals.push((log_wait, index));
+            }
         }
-        let (wanted, possible) = (self.num_samples, arrivals.len());
+        let wanted = self.num_samples;
+        let possible = arrivals.len();
         ensure!(
             wanted <= possible,
             Argument,

@@ -23,7 +23,8 @@ impl World {
             let state = if self.size() > 1 { distinct(module) } else { Default::default() };
             for (name, variable) in &state {
                 let role = if variable.is_trainable() { "trainable" } else { "fixed" };
-                let (dtype, shape) = (variable.dtype(), variable.shape());
+                let dtype = variable.dtype();
+                let shape = variable.shape();
                 self.agree(&format!("the model's {role} {dtype} {shape:?} called {name}"))?;
             }
             self.agree("the end of the model")?;
@@ -52,7 +53,8 @@ impl World {
     #[track_caller]
     pub fn reduce_scatter(&self, x: &Tensor, reduce: Reduce) -> Result<Tensor> {
         op("reduce_scatter", || {
-            let (shape, ranks) = (x.shape(), self.size());
+            let shape = x.shape();
+            let ranks = self.size();
             let fits = shape.first() == Some(&ranks);
             ensure!(fits, Shape, "expected a row for each of {ranks} ranks, not {shape:?}");
             match reduce {

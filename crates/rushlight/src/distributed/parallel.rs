@@ -123,7 +123,8 @@ impl<'a> Averaging<'a> {
 
     fn add(&mut self, edge: &Edge, grad: Tensor) -> Result<()> {
         if let Some(&place) = self.places.get(&edge.id()) {
-            (self.used[place], self.waiting[place]) = (true, Some(grad));
+            self.used[place] = true;
+            self.waiting[place] = Some(grad);
         }
         while self.next().is_some_and(|bucket| self.used[bucket].iter().all(|&used| used)) {
             self.send_next()?;
@@ -155,7 +156,8 @@ impl<'a> Averaging<'a> {
         let total = self.tally()?;
         let mut gradients = Gradients::empty(self.sharded);
         for (bucket, pending) in self.buckets.into_iter().zip(self.sent) {
-            let (sums, mut at) = (pending.finish()?, 0);
+            let sums = pending.finish()?;
+            let mut at = 0;
             let total = total.moved(sums.device())?;
             for (parameter, &used) in self.parameters[bucket.clone()].iter().zip(&self.used[bucket])
             {
@@ -182,7 +184,8 @@ impl<'a> Averaging<'a> {
         let flags = self.weight.device().scope(|| Tensor::from_slice(&flags, flags.len()))?;
         let own = Tensor::cat(&[self.weight.reshape(1)?, flags], 0)?;
         // A plan cannot wait to learn what the others used, so there they must all use the same.
-        let (some_unused, tracing) = (self.used.contains(&false), trace::is_tracing());
+        let some_unused = self.used.contains(&false);
+        let tracing = trace::is_tracing();
         let note = fingerprint(self.used.iter().map(|&used| used.into()));
         let note = if some_unused && tracing { note } else { 0 };
         let sums = start(Exchange::AllReduce, &own, note)?.finish()?;

@@ -33,7 +33,8 @@ pub fn verified(path: &Path) -> Result<TensorFile> {
         }
         _ => error,
     };
-    let (file, path) = (TensorFile::open(path).map_err(damaged)?, path.display());
+    let file = TensorFile::open(path).map_err(damaged)?;
+    let path = path.display();
     match file.value(VERSION_KEY).map(|version| version.to_string()) {
         None => bail!(Format, "{path} is not a checkpoint, or is damaged: it has no version"),
         Some(other) if other != VERSION => bail!(

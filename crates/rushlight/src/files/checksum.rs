@@ -63,7 +63,9 @@ impl Checksum {
     /// All of a tensor but its `len` bytes, which follow in pieces.
     fn add_tensor(&mut self, name: &str, dtype: &str, shape: &[usize], len: usize) {
         let shape = Vec::from_iter(shape.iter().flat_map(|&size| (size as u64).to_le_bytes()));
-        [name.as_bytes(), dtype.as_bytes(), &shape].iter().for_each(|field| self.add(field));
+        self.add(name.as_bytes());
+        self.add(dtype.as_bytes());
+        self.add(&shape);
         self.0.update(&(len as u64).to_le_bytes());
     }
 

@@ -69,7 +69,8 @@ impl TensorFile {
             if let Some(entry) = self.archive.get(name) {
                 return Ok(StoredTensor(entry.clone()));
             }
-            let file = self.path.as_ref().map_or("the file".into(), |it| it.display().to_string());
+            let file =
+                self.path.as_ref().map_or("the file".into(), |path| path.display().to_string());
             // The usual mistake is a prefix that only one side has.
             let mut names = self.archive.entries().iter().map(Entry::name);
             match names.find(|held| held.ends_with(name) || name.ends_with(held)) {
@@ -88,7 +89,9 @@ impl TensorFile {
     /// Loads every tensor.
     #[track_caller]
     pub fn load_all(&self) -> Result<BTreeMap<String, Tensor>> {
-        op("load_all", || self.tensors().map(|it| Ok((it.name().into(), it.load()?))).collect())
+        op("load_all", || {
+            self.tensors().map(|tensor| Ok((tensor.name().into(), tensor.load()?))).collect()
+        })
     }
 
     /// All that the file holds besides tensors, in the order of the keys.
@@ -190,7 +193,8 @@ pub(super) fn each_piece(
 
 /// A tensor on the current device, from pieces that come to just its bytes.
 fn upload(pieces: Pieces, spec: Spec) -> Result<Tensor> {
-    let (device, mut written) = (Device::current(), 0);
+    let device = Device::current();
+    let mut written = 0;
     // SAFETY: it becomes a tensor only once it is full.
     let mut buffer = unsafe { pool::allocate(device, spec.bytes()) }?;
     each_piece(Ok(pieces), &mut |piece| {

@@ -31,8 +31,10 @@ pub fn save_with_metadata(
     tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>,
     metadata: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
 ) -> Result<()> {
-    let tensors: Vec<(String, Tensor)> =
-        tensors.into_iter().map(|(name, it)| (name.as_ref().into(), it.borrow().clone())).collect();
+    let tensors: Vec<(String, Tensor)> = tensors
+        .into_iter()
+        .map(|(name, tensor)| (name.as_ref().into(), tensor.borrow().clone()))
+        .collect();
     let metadata =
         metadata.into_iter().map(|(k, v)| (k.as_ref().into(), v.as_ref().into())).collect();
     let describe = |(name, tensor): &(String, Tensor)| Description {
@@ -65,7 +67,8 @@ pub fn convert(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
         write_safetensors(to.as_ref(), &described, &metadata, &|index, out| {
             let entry = &entries[index];
             let kept = *entry.element() == described[index].element;
-            let pieces = if kept { entry.stored_pieces() } else { entry.pieces().map(|it| it.1) };
+            let pieces =
+                if kept { entry.stored_pieces() } else { entry.pieces().map(|(_, pieces)| pieces) };
             each_piece(pieces, &mut |piece| Ok(out.write_all(piece)?))
         })
     })

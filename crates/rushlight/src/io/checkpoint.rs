@@ -87,7 +87,8 @@ impl<'a> Checkpoint<'a> {
     #[track_caller]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         op("Checkpoint::save", || {
-            let (mut tensors, writes) = (BTreeMap::new(), self.world.is_none_or(|w| w.rank() == 0));
+            let mut tensors = BTreeMap::new();
+            let writes = self.world.is_none_or(|w| w.rank() == 0);
             for (name, variable) in distinct(&self.everything()?) {
                 let value = self.whole(&name, &variable)?;
                 let repeated = writes && tensors.insert(name.clone(), value).is_some();
@@ -166,7 +167,9 @@ impl<'a> Checkpoint<'a> {
         struct Everything<'a>(&'a [(String, &'a dyn Module)], Generator);
         impl Module for Everything<'_> {
             fn visit(&self, visitor: &mut Visitor<'_>) {
-                self.0.iter().for_each(|(name, part)| visitor.child(name, *part));
+                for (name, part) in self.0.iter() {
+                    visitor.child(name, *part);
+                }
                 visitor.child(RANDOM, &self.1);
             }
         }

@@ -55,7 +55,8 @@ pub fn load(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
 #[track_caller]
 pub fn load_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
     op("load_tensor", || {
-        let (path, file) = (path.as_ref().display(), TensorFile::open(&path)?);
+        let file = TensorFile::open(&path)?;
+        let path = path.as_ref().display();
         let mut tensors = file.tensors();
         match (tensors.len(), tensors.next()) {
             (1, Some(only)) => only.load(),

@@ -65,7 +65,7 @@ macro_rules! norms {
             fn normalize(&self, input: &Tensor) -> Result<Tensor> {
                 let running = self.running_mean.as_ref().zip(self.running_var.as_ref());
                 let training = running.is_none() || self.mode.is_training();
-                let batches = self.num_batches_tracked.as_ref().filter(|_| $across_batch);
+                let batches = if $across_batch { self.num_batches_tracked.as_ref() } else { None };
                 let options = self.options.training(training);
                 let norm = RunningNorm { across_batch: $across_batch, running, batches, options };
                 norm.run(input, get(&self.weight).as_ref(), get(&self.bias).as_ref())
@@ -89,8 +89,8 @@ aliases!(InstanceNorm: InstanceNorm1d 1, InstanceNorm2d 2, InstanceNorm3d 3);
 impl<const N: usize> Layer for BatchNorm<N> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let output = op(Self::NAME, || {
-            let (fits, shape) =
-                (input.rank() == N + 2 || (N, input.rank()) == (1, 2), input.shape());
+            let fits = input.rank() == N + 2 || (N, input.rank()) == (1, 2);
+            let shape = input.shape();
             ensure!(fits, Shape, "expected a batch, channels and {N} more size(s), not {shape:?}");
             self.normalize(input)
         })?;

@@ -11,11 +11,15 @@ use crate::{DType, Device, Result, Tensor};
 
 impl<M: Module> Module for [M] {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().enumerate().for_each(|(i, module)| visitor.child(&i.to_string(), module));
+        for (i, module) in self.iter().enumerate() {
+            visitor.child(&i.to_string(), module);
+        }
     }
 
     fn unshare(&mut self, copies: &Copies) {
-        self.iter_mut().for_each(|module| module.unshare(copies));
+        for module in self.iter_mut() {
+            module.unshare(copies);
+        }
     }
 }
 
@@ -45,7 +49,9 @@ impl<M: Module> Module for Vec<M> {
 
 impl<M: Module> Module for Option<M> {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().for_each(|module| module.visit(visitor));
+        for module in self.iter() {
+            module.visit(visitor);
+        }
     }
 
     fn kind(&self) -> &'static str {
@@ -69,11 +75,15 @@ impl<L: Layer> Layer for Option<L> {
 /// Each module goes under its key, as in PyTorch's `ModuleDict`.
 impl<K: AsRef<str>, M: Module> Module for BTreeMap<K, M> {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().for_each(|(name, module)| visitor.child(name.as_ref(), module));
+        for (name, module) in self.iter() {
+            visitor.child(name.as_ref(), module);
+        }
     }
 
     fn unshare(&mut self, copies: &Copies) {
-        self.values_mut().for_each(|module| module.unshare(copies));
+        for module in self.values_mut() {
+            module.unshare(copies);
+        }
     }
 }
 

@@ -42,9 +42,10 @@ pub type ConvTranspose2d = Conv<2, true>;
 pub type ConvTranspose3d = Conv<3, true>;
 
 impl<const N: usize, const TRANSPOSED: bool> Conv<N, TRANSPOSED> {
-    pub(crate) const NAME: &str = match TRANSPOSED {
-        true => ["ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"][N - 1],
-        false => ["Conv1d", "Conv2d", "Conv3d"][N - 1],
+    pub(crate) const NAME: &str = if TRANSPOSED {
+        ["ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"][N - 1]
+    } else {
+        ["Conv1d", "Conv2d", "Conv3d"][N - 1]
     };
 
     /// A layer from `inputs` to `outputs` channels, with a bias, initialised as PyTorch's is.
@@ -84,7 +85,8 @@ impl<const N: usize, const TRANSPOSED: bool> Conv<N, TRANSPOSED> {
 
 impl<const N: usize, const TRANSPOSED: bool> Layer for Conv<N, TRANSPOSED> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let (weight, bias) = (self.weight.get(), self.bias.as_ref().map(Variable::get));
+        let weight = self.weight.get();
+        let bias = self.bias.as_ref().map(Variable::get);
         let output = op(Self::NAME, || {
             input.convolved(N, TRANSPOSED, &weight, bias.as_ref(), &self.options)
         })?;

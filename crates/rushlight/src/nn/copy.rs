@@ -1,6 +1,7 @@
 //! Deep copies. A module is cloned, which shares its variables, and then each is swapped for a copy.
 
 use alloc::collections::BTreeMap;
+use alloc::string::String;
 
 use super::module::{Item, walk};
 use super::{Hooks, Mode, Module};
@@ -16,7 +17,8 @@ pub struct Copies {
 }
 
 pub(super) fn deep_clone<M: Module + Clone>(module: &M) -> Result<M> {
-    let (mut copy, mut copies) = (module.clone(), Copies::default());
+    let mut copy = module.clone();
+    let mut copies = Copies::default();
     for (_, variable) in module.state() {
         copies.variables.insert(variable.id(), variable.copy()?);
     }
@@ -27,13 +29,18 @@ pub(super) fn deep_clone<M: Module + Clone>(module: &M) -> Result<M> {
     });
     copy.unshare(&copies);
 
-    let mut shared = None;
-    walk(&copy, |path, item| match item {
-        Item::Variable(it) if copies.variables.contains_key(&it.id()) => shared = Some(path.into()),
-        Item::Mode(it) if copies.modes.contains_key(&it.id()) => shared = Some(path.into()),
-        _ => {}
+    let mut still_shared = None;
+    walk(&copy, |path, item| {
+        let is_original = match item {
+            Item::Variable(variable) => copies.variables.contains_key(&variable.id()),
+            Item::Mode(mode) => copies.modes.contains_key(&mode.id()),
+            _ => false,
+        };
+        if is_original {
+            still_shared = Some(String::from(path));
+        }
     });
-    let Some::<alloc::string::String>(name) = shared else { return Ok(copy) };
+    let Some(name) = still_shared else { return Ok(copy) };
     bail!(
         Unsupported,
         "{name} cannot be copied: each layer around it must derive `Clone` and `Module`, and not \

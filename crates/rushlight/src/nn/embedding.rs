@@ -34,21 +34,15 @@ impl Embedding {
     pub fn with_padding(tokens: usize, width: usize, padding_idx: isize) -> Result<Self> {
         op("Embedding::new", || {
             let padding = padding_row(padding_idx, tokens)?;
-            let table = init::normal([tokens, width], 0.0, 1.0)?;
-            let rows = Tensor::positions(tokens, table.device())?.unsqueeze(1)?;
-            let table = match init::is_skipped() {
-                true => table,
-                false => Tensor::map_as([&table, &rows], DType::F32, |[x, row]| {
+            let mut table = init::normal([tokens, width], 0.0, 1.0)?;
+            if !init::is_skipped() {
+                let rows = Tensor::positions(tokens, table.device())?.unsqueeze(1)?;
+                table = Tensor::map_as([&table, &rows], DType::F32, |[x, row]| {
                     row.eq(padding).select(0, x)
-                })?,
-            };
+                })?;
+            }
             let weight = Variable::parameter(table)?;
-            Ok(Self {
-                weight,
-                adapter: None,
-                padding_idx: Some(padding_idx),
-                hooks: Hooks::default(),
-            })
+            Ok(Self { padding_idx: Some(padding_idx), ..Self::from_variable(weight) })
         })
     }
 

@@ -37,7 +37,8 @@ impl SwiGLU {
 
 impl Layer for SwiGLU {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let (gate, up) = (self.gate_proj.forward(input)?, self.up_proj.forward(input)?);
+        let gate = self.gate_proj.forward(input)?;
+        let up = self.up_proj.forward(input)?;
         let output = self.down_proj.forward(&gate.swiglu(&up)?)?;
         self.hooks.apply(output)
     }
@@ -126,8 +127,8 @@ impl MixtureOfExperts {
             let bias = |outputs, inputs| {
                 options.bias.then(|| draw(&[experts, outputs], inputs)).transpose()
             };
-            let (router, both) =
-                (Linear::with_bias(width, experts, options.bias)?, hidden.saturating_mul(2));
+            let router = Linear::with_bias(width, experts, options.bias)?;
+            let both = hidden.saturating_mul(2);
             let experts = Experts {
                 gate_up_proj: draw(&[experts, both, width], width)?,
                 gate_up_proj_bias: bias(both, width)?,
@@ -153,10 +154,14 @@ impl MixtureOfExperts {
     }
 
     fn activated(&self, both: &Tensor) -> Result<Tensor> {
-        let (last, hidden) = (both.rank() - 1, both.size(-1)? / 2);
-        let [gate, up] = [0, 1].map(|part| match self.options.interleaved {
-            true => both.sliced(last, part, hidden, 2),
-            false => both.sliced(last, part * hidden, hidden, 1),
+        let last = both.rank() - 1;
+        let hidden = both.size(-1)? / 2;
+        let [gate, up] = [0, 1].map(|part| {
+            if self.options.interleaved {
+                both.sliced(last, part, hidden, 2)
+            } else {
+                both.sliced(last, part * hidden, hidden, 1)
+            }
         });
         match self.options.swiglu_limit {
             Some(limit) => gate.swiglu_clamped(&up, limit),
@@ -168,13 +173,11 @@ impl MixtureOfExperts {
 impl Layer for MixtureOfExperts {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         op("MixtureOfExperts", || {
-            let ((shares, chosen), experts) = (self.route(input)?, &self.experts);
+            let (shares, chosen) = self.route(input)?;
+            let experts = &self.experts;
             let project = |x: &Tensor, weights: &Variable, biases: &Option<Variable>| {
-                x.indexed_linear(
-                    &chosen,
-                    &weights.get(),
-                    biases.as_ref().map(Variable::get).as_ref(),
-                )
+                let biases = biases.as_ref().map(Variable::get);
+                x.indexed_linear(&chosen, &weights.get(), biases.as_ref())
             };
             let both =
                 project(&input.unsqueeze(-2)?, &experts.gate_up_proj, &experts.gate_up_proj_bias)?;

@@ -116,8 +116,10 @@ pub fn orthogonal(shape: impl IntoShape, gain: f64) -> Result<Tensor> {
     op("init::orthogonal", || {
         fans(&shape)?;
         drawn(&shape, |shape| {
-            let (rows, columns) = (shape[0], shape[1..].iter().product::<usize>());
-            let (count, len) = (rows.min(columns), rows.max(columns));
+            let rows = shape[0];
+            let columns = shape[1..].iter().product::<usize>();
+            let count = rows.min(columns);
+            let len = rows.max(columns);
             let mut vectors = Tensor::randn([count, len])?.to_vec::<f64>()?;
             orthonormalize(&mut vectors, len.max(1));
             let values = crate::host::collect(vectors.iter().map(|x| (x * gain) as f32))?;
@@ -181,9 +183,13 @@ fn orthonormalize(vectors: &mut [f64], len: usize) {
         let vector = &mut rest[..len];
         for earlier in done.chunks(len) {
             let overlap = dot(earlier, vector);
-            vector.iter_mut().zip(earlier).for_each(|(x, earlier)| *x -= overlap * earlier);
+            for (x, earlier) in vector.iter_mut().zip(earlier) {
+                *x -= overlap * earlier;
+            }
         }
         let length = libm::sqrt(dot(vector, vector));
-        vector.iter_mut().for_each(|x| *x /= length);
+        for x in vector.iter_mut() {
+            *x /= length;
+        }
     }
 }

@@ -60,9 +60,14 @@ pub trait Module {
     where
         Self: Sized,
     {
-        let moves = |v: &Variable| target.split().0.is_none() || v.dtype().is_floating_point();
         op("to", || {
-            self.state().iter().filter(|(_, v)| moves(v)).try_for_each(|(_, v)| v.to(target))
+            let (dtype, _) = target.split();
+            for (_, variable) in self.state() {
+                if dtype.is_none() || variable.dtype().is_floating_point() {
+                    variable.to(target)?;
+                }
+            }
+            Ok(())
         })
     }
 
@@ -116,7 +121,8 @@ pub trait Module {
     where
         Self: Sized,
     {
-        crate::files::save(path, distinct(self).into_iter().map(|(name, it)| (name, it.get())))
+        let values = distinct(self).into_iter().map(|(name, variable)| (name, variable.get()));
+        crate::files::save(path, values)
     }
 
     /// [`load_state_dict`](Self::load_state_dict), from a file in any supported format. From a
@@ -128,10 +134,11 @@ pub trait Module {
         Self: Sized,
     {
         op("load", || {
+            let path = path.as_ref();
             let state = self.state();
-            let loaded =
-                super::weights_file::weights_for(path.as_ref(), &state)?.load_into(&state, true);
-            loaded.map(drop).map_err(|e| e.within(format_args!("{}", path.as_ref().display())))
+            let weights = super::weights_file::weights_for(path, &state)?;
+            let in_file = |error: crate::Error| error.within(format_args!("{}", path.display()));
+            weights.load_into(&state, true).map(drop).map_err(in_file)
         })
     }
 
@@ -344,6 +351,8 @@ impl Module for Variable {
     }
 
     fn unshare(&mut self, copies: &Copies) {
-        copies.variables.get(&self.id()).inspect(|copy| self.clone_from(copy));
+        if let Some(copy) = copies.variables.get(&self.id()) {
+            self.clone_from(copy);
+        }
     }
 }

@@ -234,7 +234,8 @@ impl Spectral {
             Variable::buffer(weight.device().scope(|| Tensor::randn_as([len], weight.dtype()))?)
         };
         let [rows, columns] = matrix.sizes()?;
-        let (left, right) = (random(rows)?, random(columns)?);
+        let left = random(rows)?;
+        let right = random(columns)?;
         let spectral = Self { left, right, mode: Mode::default(), dim, options };
         autocast(None, || spectral.iterate(&matrix, FIRST_ITERATIONS))?;
         Ok(spectral)

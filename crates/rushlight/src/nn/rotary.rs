@@ -116,15 +116,14 @@ impl RotaryEmbedding {
                 ensure!(found == pairs, Argument, "expected {pairs} divisors, not {found}");
             }
             let of_feature = |feature: usize| {
-                let (pair, side) = if interleaved {
-                    (feature / 2, feature % 2)
-                } else {
-                    (feature % pairs, feature / pairs)
-                };
-                scaling.frequency(pair, pairs, base) * [-1.0, 1.0][side]
+                let pair = if interleaved { feature / 2 } else { feature % pairs };
+                let is_first =
+                    if interleaved { feature.is_multiple_of(2) } else { feature < pairs };
+                let frequency = scaling.frequency(pair, pairs, base);
+                if is_first { -frequency } else { frequency }
             };
-            let (frequencies, gain) =
-                ((0..width).map(of_feature).collect::<Arc<[_]>>(), scaling.gain());
+            let frequencies = (0..width).map(of_feature).collect::<Arc<[_]>>();
+            let gain = scaling.gain();
             let finite = base > 0.0 && frequencies.iter().chain([&gain]).all(|x| x.is_finite());
             ensure!(finite, Argument, "a base of {base} with {scaling:?} gives no frequencies");
             Ok(Self { frequencies, tables: Arc::default(), gain, interleaved })
@@ -137,14 +136,16 @@ impl RotaryEmbedding {
     pub fn forward(&self, input: &Tensor, positions: &Tensor) -> Result<Tensor> {
         op("RotaryEmbedding", || {
             input.expect_float()?;
-            let (shape, width) = (input.shape(), self.frequencies.len());
+            let shape = input.shape();
+            let width = self.frequencies.len();
             let mut spread = Shape::from_elem(1, shape.len() + 1);
             match (shape, positions.shape()) {
                 (&[.., len, _], &[given]) if given == len => spread[shape.len() - 2] = len,
                 (&[batch, .., len, _], &[rows, given])
                     if given == len && (rows == batch || rows == 1) =>
                 {
-                    (spread[0], spread[shape.len() - 2]) = (rows, len);
+                    spread[0] = rows;
+                    spread[shape.len() - 2] = len;
                 }
                 (_, found) => {
                     bail!(Shape, "positions of {found:?} do not fit an input of {shape:?}")
@@ -163,7 +164,9 @@ impl RotaryEmbedding {
 
     /// With features as a matrix that has pairs along one side, each one's partner is a flip away.
     fn rotated(&self, x: &Tensor, positions: &Tensor) -> Result<Tensor> {
-        let (pairs, last, wide) = (self.frequencies.len() / 2, x.rank() - 1, x.dtype().widened());
+        let pairs = self.frequencies.len() / 2;
+        let last = x.rank() - 1;
+        let wide = x.dtype().widened();
         let matrix = if self.interleaved { [pairs, 2] } else { [2, pairs] };
         let frequencies = self.table(matrix, wide, x.device())?;
         let [cos, sin] =
@@ -228,14 +231,15 @@ impl RotaryScaling {
                 let turning = |turns: f64| {
                     pairs as f64 * libm::log(context as f64 / (turns * TAU)) / libm::log(base)
                 };
-                let (first, last) = (turning(beta_fast), turning(beta_slow));
-                let (first, last) =
-                    if truncate { (libm::floor(first), libm::ceil(last)) } else { (first, last) };
-                let (first, last) = (first.max(0.0), last.min(2.0 * pairs as f64 - 1.0));
-                blend(
-                    factor,
-                    (pair as f64 - first) / if last == first { 1e-3 } else { last - first },
-                )
+                let mut first = turning(beta_fast).max(0.0);
+                let mut last = turning(beta_slow).min(2.0 * pairs as f64 - 1.0);
+                if truncate {
+                    first = libm::floor(first);
+                    last = libm::ceil(last);
+                }
+                // As `transformers` keeps from dividing by zero.
+                let span = if last == first { 1e-3 } else { last - first };
+                blend(factor, (pair as f64 - first) / span)
             }
         }
     }

@@ -158,7 +158,9 @@ impl<L: Layer + 'static> FromIterator<L> for Sequential {
 impl fmt::Debug for Sequential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut list = f.debug_tuple("Sequential");
-        self.members.iter().for_each(|member| _ = list.field(&format_args!("{}", member.name)));
+        for member in &self.members {
+            list.field(&format_args!("{}", member.name));
+        }
         list.finish()
     }
 }

@@ -33,10 +33,10 @@ const BATCH_COUNTER: &str = "num_batches_tracked";
 /// # Ok::<(), rushlight::Error>(())
 /// ```
 #[derive(Clone, Default)]
-pub struct StateDict(BTreeMap<String, Source>);
+pub struct StateDict(BTreeMap<String, StateValue>);
 
 #[derive(Clone)]
-enum Source {
+enum StateValue {
     Memory(Tensor),
     #[cfg(feature = "std")]
     File(alloc::boxed::Box<StoredTensor>),
@@ -59,25 +59,25 @@ impl StateDict {
     #[track_caller]
     pub fn get(&self, name: &str) -> Result<Tensor> {
         op("get", || match self.0.get(name) {
-            Some(Source::Memory(tensor)) => Ok(tensor.clone()),
+            Some(StateValue::Memory(tensor)) => Ok(tensor.clone()),
             #[cfg(feature = "std")]
-            Some(Source::File(stored)) => stored.load(),
+            Some(StateValue::File(stored)) => stored.load(),
             None => bail!(Argument, "there is no tensor {name:?}"),
         })
     }
 
     /// Adds a tensor, in place of any of that name.
     pub fn insert(&mut self, name: impl Into<String>, tensor: Tensor) {
-        self.0.insert(name.into(), Source::Memory(tensor));
+        self.0.insert(name.into(), StateValue::Memory(tensor));
     }
 
     /// Gives each tensor the name that `rename` returns, or drops it for `None`.
     #[track_caller]
     pub fn rename(self, mut rename: impl FnMut(&str) -> Option<String>) -> Result<Self> {
         let mut renamed = BTreeMap::new();
-        for (old, source) in self.0 {
+        for (old, value) in self.0 {
             let Some(new) = rename(&old) else { continue };
-            if renamed.insert(new.clone(), source).is_some() {
+            if renamed.insert(new.clone(), value).is_some() {
                 op("rename", || bail!(Argument, "{old:?} and another would both be {new:?}"))?;
             }
         }
@@ -87,8 +87,9 @@ impl StateDict {
     /// The tensors of the part called `part`, under their names within it.
     #[cfg(feature = "std")]
     pub(crate) fn part(&self, part: &str) -> Self {
-        let own =
-            |(name, source): (&String, &Source)| Some((within(name, part)?.into(), source.clone()));
+        let own = |(name, value): (&String, &StateValue)| {
+            Some((within(name, part)?.into(), value.clone()))
+        };
         Self(self.0.iter().filter_map(own).collect())
     }
 
@@ -106,20 +107,29 @@ impl StateDict {
     ) -> Result<LoadReport> {
         let (report, matches) = self.matched(state);
         ensure!(!strict || report.is_exact(), Format, "the weights do not fit the model\n{report}");
-        let read = |(variable, names): &(&Variable, Vec<&str>)| {
-            let read =
-                |name| self.0[name].read(variable).map_err(|e| e.within(format_args!("{name}")));
-            let (first, value) = (names[0], read(names[0])?);
-            for &other in &names[1..] {
-                let same = read(other)?.to_bytes()? == value.to_bytes()?;
-                ensure!(same, Format, "{first} and {other} are tied, but their values differ");
-            }
-            Ok(value)
-        };
-        let values = matches.iter().map(read).collect::<Result<Vec<_>>>()?;
-        matches.iter().try_for_each(|(variable, _)| variable.announce_load())?;
-        matches.iter().zip(values).try_for_each(|((variable, _), value)| variable.set(&value))?;
+        let values = matches.iter().map(|(variable, names)| self.read_tied(variable, names));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        for (variable, _) in &matches {
+            variable.announce_load()?;
+        }
+        for ((variable, _), value) in matches.iter().zip(values) {
+            variable.set(&value)?;
+        }
         Ok(report)
+    }
+
+    /// The value for `variable`, which must be the same under each of its `names`.
+    fn read_tied(&self, variable: &Variable, names: &[&str]) -> Result<Tensor> {
+        let read = |name: &str| {
+            self.0[name].read(variable).map_err(|error| error.within(format_args!("{name}")))
+        };
+        let first = names[0];
+        let value = read(first)?;
+        for other in &names[1..] {
+            let same = read(other)?.to_bytes()? == value.to_bytes()?;
+            ensure!(same, Format, "{first} and {other} are tied, but their values differ");
+        }
+        Ok(value)
     }
 
     /// Each variable that can be loaded, with those of its names that are here.
@@ -128,22 +138,28 @@ impl StateDict {
         state: &'a [(String, Variable)],
     ) -> (LoadReport, Vec<(&'a Variable, Vec<&'a str>)>) {
         let mut report = LoadReport::default();
-        let (mut matches, mut present) = (BTreeMap::new(), BTreeSet::new());
+        let mut matches = BTreeMap::new();
+        let mut present = BTreeSet::new();
         for (name, variable) in state {
-            let Some(source) = self.0.get(name) else { continue };
+            let Some(value) = self.0.get(name) else { continue };
             present.insert(variable.id());
             let expected = variable.whole_shape().map_or_else(|| variable.shape(), Vec::from);
-            let found = source.shape().to_vec();
+            let found = value.shape().to_vec();
             if expected == found || variable.upgrade().is_some() {
                 report.loaded.push(name.clone());
-                matches.entry(variable.id()).or_insert((variable, vec![])).1.push(name.as_str());
+                let (_, names) = matches.entry(variable.id()).or_insert((variable, vec![]));
+                names.push(name.as_str());
             } else {
                 report.misshapen.push(Misshapen { name: name.clone(), expected, found });
             }
         }
-        let absent = state.iter().filter(|(_, variable)| present.insert(variable.id()));
-        let absent = absent.filter(|(name, _)| name.rsplit('.').next() != Some(BATCH_COUNTER));
-        report.missing = absent.map(|(name, _)| name.clone()).collect();
+        for (name, variable) in state {
+            // A tied variable is missing only once.
+            let is_absent = present.insert(variable.id());
+            if is_absent && name.rsplit('.').next() != Some(BATCH_COUNTER) {
+                report.missing.push(name.clone());
+            }
+        }
         let known: BTreeSet<&str> = state.iter().map(|(name, _)| name.as_str()).collect();
         report.unexpected =
             self.names().filter(|name| !known.contains(name)).map(String::from).collect();
@@ -162,7 +178,7 @@ pub(crate) fn within<'a>(name: &'a str, part: &str) -> Option<&'a str> {
     }
 }
 
-impl Source {
+impl StateValue {
     fn shape(&self) -> &[usize] {
         match self {
             Self::Memory(tensor) => tensor.shape(),
@@ -173,17 +189,22 @@ impl Source {
 
     /// The value, in the dtype and on the device of `variable`.
     fn read(&self, variable: &Variable) -> Result<Tensor> {
-        let (dtype, device) = (variable.dtype(), variable.device());
+        let dtype = variable.dtype();
+        let device = variable.device();
         // Whichever device has the value may lack the other dtype, so the host converts.
         let via = |found| if found == Some(dtype) { device } else { Device::cpu() };
-        let value = match self {
+        let mut value = match self {
             Self::Memory(tensor) => tensor.detach().moved(via(Some(tensor.dtype())))?,
             #[cfg(feature = "std")]
             Self::File(stored) => via(stored.dtype()).scope(|| stored.load())?,
         };
         value.check()?;
-        let value = variable.upgrade().map_or(Ok(value.clone()), |upgrade| upgrade(&value))?;
-        let value = if variable.whole_shape().is_some() { shard::own(&value)? } else { value };
+        if let Some(upgrade) = variable.upgrade() {
+            value = upgrade(&value)?;
+        }
+        if variable.whole_shape().is_some() {
+            value = shard::own(&value)?;
+        }
         value.cast(dtype)?.moved(device)?.packed()
     }
 }
@@ -191,26 +212,25 @@ impl Source {
 #[cfg(feature = "std")]
 impl From<&TensorFile> for StateDict {
     fn from(file: &TensorFile) -> Self {
-        Self(
-            file.tensors()
-                .map(|stored| (stored.name().into(), Source::File(stored.into())))
-                .collect(),
-        )
+        let entry = |stored: StoredTensor| (stored.name().into(), StateValue::File(stored.into()));
+        Self(file.tensors().map(entry).collect())
     }
 }
 
 impl<S: Into<String>> FromIterator<(S, Tensor)> for StateDict {
     fn from_iter<I: IntoIterator<Item = (S, Tensor)>>(tensors: I) -> Self {
         // Collecting would compile a sort for each kind of module.
-        let mut sources = BTreeMap::new();
-        sources.extend(tensors.into_iter().map(|(name, it)| (name.into(), Source::Memory(it))));
-        Self(sources)
+        let mut values = Self::default();
+        for (name, tensor) in tensors {
+            values.insert(name, tensor);
+        }
+        values
     }
 }
 
 impl fmt::Debug for StateDict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.0.iter().map(|(name, source)| (name, source.shape()))).finish()
+        f.debug_map().entries(self.0.iter().map(|(name, value)| (name, value.shape()))).finish()
     }
 }
 
@@ -249,8 +269,9 @@ impl LoadReport {
 
 impl fmt::Display for LoadReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let describe =
-            |it: &Misshapen| format!("{} is {:?}, expected {:?}", it.name, it.found, it.expected);
+        let describe = |fault: &Misshapen| {
+            format!("{} is {:?}, expected {:?}", fault.name, fault.found, fault.expected)
+        };
         let misshapen: Vec<_> = self.misshapen.iter().map(describe).collect();
         write!(f, "  matching: {}", self.loaded.len())?;
         for (kind, names) in [

@@ -27,13 +27,15 @@ pub(super) fn summary(module: &(impl Module + ?Sized)) -> String {
 /// It is not generic, or each kind of module would have a copy.
 fn describe(kind: &str, walk: &dyn Fn(Found)) -> String {
     let row = |path: &str, what: &str, shown| {
-        let (path, what) = (path.into(), what.into());
+        let path = path.into();
+        let what = what.into();
         Row { path, what, count: 0, status: String::new(), shown }
     };
     let mut rows = alloc::vec![row("", kind, true)];
     // The rows of the parts that are being visited, outermost first.
     let mut open = alloc::vec![0];
-    let (mut first_names, mut trainable) = (BTreeMap::<usize, String>::new(), 0);
+    let mut first_names = BTreeMap::<usize, String>::new();
+    let mut trainable = 0;
     walk(&mut |path, item| {
         let here = open[open.len() - 1];
         match item {
@@ -51,8 +53,12 @@ fn describe(kind: &str, walk: &dyn Fn(Found)) -> String {
                 let counted = variable.is_parameter() && first == path;
                 let count = if counted { value.numel() } else { 0 };
                 trainable += if variable.is_trainable() { count } else { 0 };
-                open.iter().for_each(|&i| rows[i].shown = true);
-                open.iter().for_each(|&i| rows[i].count += count);
+                for &i in open.iter() {
+                    rows[i].shown = true;
+                }
+                for &i in open.iter() {
+                    rows[i].count += count;
+                }
                 rows[here].what = format!("{} {:?}", value.dtype(), value.shape());
                 rows[here].status = match () {
                     _ if first != path => format!("tied to {first}"),

@@ -29,7 +29,8 @@ impl Tap {
     pub(super) fn new(hooks: &Hooks) -> Result<Self> {
         let output = Arc::new(Recording::new()?);
         let gradient = Arc::new(Recording::new()?);
-        let (outputs, gradients) = (output.clone(), gradient.clone());
+        let outputs = output.clone();
+        let gradients = gradient.clone();
         let watch_gradient = on_gradient(Arc::new({
             let gradients = gradients.clone();
             move |grad| {

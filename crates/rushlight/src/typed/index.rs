@@ -50,7 +50,8 @@ impl<S: Shape> Typed<S> {
         S: IndexSelect<I, X>,
     {
         run("index_select", &[self, index], || {
-            let (picked, at) = (self.0.index_select(I, &index.0.flatten(0, -1)?)?, self.axis(I)?);
+            let picked = self.0.index_select(I, &index.0.flatten(0, -1)?)?;
+            let at = self.axis(I)?;
             picked.reshape([&self.shape()[..at], index.shape(), &self.shape()[at + 1..]].concat())
         })
     }

@@ -158,7 +158,9 @@ pub(super) fn run_sized<O: Shape>(
 ) -> Result<Typed<O>> {
     op(name, || {
         let mut sizes = Sizes::new();
-        operands.iter().try_for_each(|operand| operand.bind(&mut sizes))?;
+        for operand in operands.iter() {
+            operand.bind(&mut sizes)?;
+        }
         Typed::checked(body(&sizes)?, &mut sizes)
     })
 }

@@ -46,9 +46,9 @@ type Keeps<K, W> =
     And<IsFixed<K>, And<IsEqual<Stride<W>, One>, IsEqual<Span<K, W>, Padded<One, W>>>>;
 type BothFixed<K, D> = And<IsFixed<K>, IsFixed<D>>;
 
-type Room<D, W> =
+type Extent<D, W> =
     Plus<IfNat<<W as Options>::Ceils, Minus<Stride<W>, One>, Zero>, Padded<Value<D>, W>>;
-type Steps<K, D, W> = Quotient<Minus<Room<D, W>, Span<K, W>>, Stride<W>>;
+type Steps<K, D, W> = Quotient<Minus<Extent<D, W>, Span<K, W>>, Stride<W>>;
 /// In ceil mode, a last window that would start past the end is left out.
 type Overshoots<K, D, W> = And<
     <W as Options>::Ceils,
@@ -68,7 +68,7 @@ impl<W> Slide<Nil, W> for Nil {
 impl<K: Size, Ks: Slide<Ds, W::Next>, D: Size, Ds, W: Options> Slide<Cons<D, Ds>, W> for Cons<K, Ks>
 where
     Moves<K, W>: Holds,
-    Or<Keeps<K, W>, Not<And<BothFixed<K, D>, IsLess<Room<D, W>, Span<K, W>>>>>: Holds,
+    Or<Keeps<K, W>, Not<And<BothFixed<K, D>, IsLess<Extent<D, W>, Span<K, W>>>>>: Holds,
 {
     type Output = Cons<If<Keeps<K, W>, D, Maybe<BothFixed<K, D>, Count<K, D, W>>>, Ks::Output>;
 }

@@ -27,7 +27,8 @@ const SET_RESULT: &str =
 /// Whether to take a call. For a few queries, the products of the decomposition spread well over
 /// the keys; but they go through all of them, whatever a cache holds or a window shows.
 pub fn suits(options: &Attention, inputs: Inputs<&Spec>) -> bool {
-    let (q, v) = (&inputs.q.layout.shape, &inputs.v.layout.shape);
+    let q = &inputs.q.layout.shape;
+    let v = &inputs.v.layout.shape;
     let skips_keys = options.start || options.window.is_some();
     inputs.q.dtype != DType::F64
         && q[3].max(v[3]) <= WIDEST_HEAD
@@ -50,7 +51,8 @@ fn read_sinks(shader: &mut Shader, sinks: Option<&Operand>) {
 /// Starts a kernel that computes scores.
 fn scoring(entry: &'static str, options: Attention, inputs: Inputs<&Operand>) -> Shader {
     let mut shader = Shader::new(File::Attention, entry, DType::F32);
-    let (q, v) = (inputs.q.shape(), inputs.v.shape());
+    let q = inputs.q.shape();
+    let v = inputs.v.shape();
     for (name, input) in [("q", inputs.q), ("k", inputs.k), ("v", inputs.v)] {
         shader.read(name, &input.view(HEADS));
     }
@@ -98,7 +100,8 @@ pub fn forward(
     outputs: &[Operand],
 ) -> Result<()> {
     let inputs = options.inputs(inputs);
-    let (out, logsumexp) = (&outputs[0], &outputs[1]);
+    let out = &outputs[0];
+    let logsumexp = &outputs[1];
     if out.shape()[2] < FEWEST_TILED {
         return decode(plan, options, inputs, out, logsumexp);
     }
@@ -119,7 +122,9 @@ fn decode(
     out: &Operand,
     logsumexp: &Operand,
 ) -> Result<()> {
-    let (queries, width, keys) = (out.shape()[2], out.shape()[3], inputs.k.shape()[2]);
+    let queries = out.shape()[2];
+    let width = out.shape()[3];
+    let keys = inputs.k.shape()[2];
     let rows = logsumexp.layout.numel();
     let [behind, ahead] = options.reach(keys);
     let splits = keys.min(behind + 1 + ahead).div_ceil(SPLIT_KEYS).min(MOST_SPLITS);

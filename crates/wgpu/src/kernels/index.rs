@@ -12,11 +12,14 @@ use crate::shader::{File, Shader, VISIT};
 const MOST_PIECES: usize = 4;
 
 pub fn gather(plan: &mut Plan, dim: usize, inputs: &[Operand], output: &Operand) -> Result<()> {
-    let (source, axes) = (&inputs[0], &[&output.layout.order()[..]]);
-    let (size, stride) = (source.shape()[dim], source.layout.strides[dim]);
+    let source = &inputs[0];
+    let axes = &[&output.layout.order()[..]];
+    let size = source.shape()[dim];
+    let stride = source.layout.strides[dim];
     // The first of each line, seen in the output's shape.
     let mut first = source.layout.clone();
-    (first.shape[dim], first.strides[dim]) = (output.shape()[dim], 0);
+    first.shape[dim] = output.shape()[dim];
+    first.strides[dim] = 0;
     Shader::new(File::Index, "gather", output.dtype)
         .read("source", &source.with_layout(first).view(axes).and_axis(size, stride))
         .read("indices", &inputs[1].view(axes))
@@ -33,7 +36,8 @@ fn sort_indices(plan: &mut Plan, dim: usize, index: &Operand, size: usize) -> Re
         distinct.shape[other] = 1;
     }
     let mut scratch = || plan.scratch(DType::I32, &distinct.shape);
-    let (checked, sorted) = (scratch()?, [scratch()?, scratch()?]);
+    let checked = scratch()?;
+    let sorted = [scratch()?, scratch()?];
     let axes = &[&checked.layout.order()[..]];
     Shader::new(File::Index, "check_indices", DType::I64)
         .read("indices", &index.with_layout(distinct).view(axes))
@@ -51,14 +55,18 @@ pub fn scatter(
     inputs: &[Operand],
     output: &Operand,
 ) -> Result<()> {
-    let (base, source, length) = (&inputs[0], &inputs[2], inputs[2].shape()[dim]);
+    let base = &inputs[0];
+    let source = &inputs[2];
+    let length = inputs[2].shape()[dim];
     if length == 0 {
         return map::copy(plan, base, output);
     }
     let [sorted, sorted_from] = sort_indices(plan, dim, &inputs[1], output.shape()[dim])?;
     let axes: &[&[usize]] = &[&output.beside(dim), &[dim]];
-    let (view, dtype) = (output.view(axes), output.dtype);
-    let (lines, along) = (view.size(0), view.nearer(1, 0));
+    let view = output.view(axes);
+    let dtype = output.dtype;
+    let lines = view.size(0);
+    let along = view.nearer(1, 0);
     // However the indices crowd, no thread combines more than a few times this many.
     let span = length.isqrt().max(256);
     let start = |entry| {
@@ -126,8 +134,8 @@ pub fn write_slice(
     // Pieces that cover the output with nothing to spare cannot overlap, so their order is free.
     let elements: usize = pieces.iter().map(|(region, _)| region.numel()).sum();
     let disjoint = write.background == Background::Covered && elements == output.layout.numel();
-    let room = plan.abilities.bindings.saturating_sub(2).clamp(1, MOST_PIECES);
-    for together in pieces.chunks(if disjoint { room } else { 1 }) {
+    let most_together = plan.abilities.bindings.saturating_sub(2).clamp(1, MOST_PIECES);
+    for together in pieces.chunks(if disjoint { most_together } else { 1 }) {
         let mut shader = start("write_piece");
         let place = |region: &Layout| {
             let view = output.with_layout(region.clone()).view(&[&region.order()]);
@@ -166,8 +174,10 @@ pub fn fold(
     if input.layout.numel() == 0 {
         return map::zero(plan, output);
     }
-    let (lines, last) = (output.beside(dim), output.layout.rank());
-    let (view, reach) = (output.view(&[&lines, &[dim]]), (input.shape()[last] - 1) * dilation + 1);
+    let lines = output.beside(dim);
+    let last = output.layout.rank();
+    let view = output.view(&[&lines, &[dim]]);
+    let reach = (input.shape()[last] - 1) * dilation + 1;
     Shader::new(File::Index, "fold", output.dtype)
         .read("source", &input.view(&[&lines, &[dim], &[last]]))
         .write("output", &view)

@@ -37,9 +37,10 @@ impl Items {
 
     /// The output of a reduction or a scan.
     fn result(view: View, reduction: Reduction) -> Self {
-        match reduction.gives_position() {
-            true => Self { values: None, positions: Some(view) },
-            false => Self::values(view),
+        if reduction.gives_position() {
+            Self { values: None, positions: Some(view) }
+        } else {
+            Self::values(view)
         }
     }
 
@@ -100,7 +101,8 @@ pub struct Lines {
 impl Lines {
     /// The lines of a view whose axes are `(line, at)`.
     pub fn of(view: &View, reduction: Reduction, dtype: DType) -> Self {
-        let (count, length) = (view.size(0), view.size(1));
+        let count = view.size(0);
+        let length = view.size(1);
         Self { reduction, dtype: dtype.widened(), count, length, along: view.nearer(1, 0) }
     }
 

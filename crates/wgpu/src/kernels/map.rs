@@ -34,8 +34,8 @@ pub fn batch(plan: &mut Plan, map: &Map, inputs: &[Operand], outputs: &[Operand]
             single(plan, map, inputs, outputs)?;
         }
     }
-    let room = plan.abilities.bindings / (width + map.program.outputs.len());
-    small.chunks(room.clamp(1, MOST_TOGETHER)).try_for_each(|members| match *members {
+    let bindable = plan.abilities.bindings / (width + map.program.outputs.len());
+    small.chunks(bindable.clamp(1, MOST_TOGETHER)).try_for_each(|members| match *members {
         [(inputs, outputs)] => single(plan, map, inputs, outputs),
         _ => together(plan, map, members),
     })
@@ -59,7 +59,8 @@ fn together(plan: &mut Plan, map: &Map, members: &[Operands]) -> Result<()> {
 
 fn single(plan: &mut Plan, map: &Map, inputs: &[Operand], outputs: &[Operand]) -> Result<()> {
     let narrowest = outputs.iter().min_by_key(|output| output.dtype.size()).expect("an output");
-    let (layout, length) = (&narrowest.layout, narrowest.layout.numel());
+    let layout = &narrowest.layout;
+    let length = narrowest.layout.numel();
     let axes = &[&layout.order()[..]];
     // Quads make a quarter as many threads, which pays once there are enough to fill the GPU.
     if length.is_multiple_of(4) && fills_gpu(plan, length) {
@@ -69,9 +70,10 @@ fn single(plan: &mut Plan, map: &Map, inputs: &[Operand], outputs: &[Operand]) -
             .for_each(plan, length / 4);
     }
     let aligned = outputs.iter().all(|x| x.dtype.size() >= 4 || x.layout.matches(layout));
-    let (run, access) = match aligned {
-        true => (4usize.div_ceil(narrowest.dtype.size()), Access::Owned),
-        false => (1, Access::Shared),
+    let (run, access) = if aligned {
+        (4usize.div_ceil(narrowest.dtype.size()), Access::Owned)
+    } else {
+        (1, Access::Shared)
     };
     Shader::new(File::Map, "map", DType::F32)
         .apply("apply", map, (inputs, outputs), axes, access)?

@@ -40,8 +40,11 @@ pub fn accepts(call: &Call, abilities: Abilities) -> bool {
 
 pub fn plan(call: &Call, abilities: Abilities) -> Result<Plan> {
     let (mut result, inputs, outputs) = Plan::new(call, abilities)?;
-    let (plan, inputs, outputs) = (&mut result, &inputs[..], &outputs[..]);
-    let (input, output) = (|| &inputs[0], &outputs[0]);
+    let plan = &mut result;
+    let inputs = &inputs[..];
+    let outputs = &outputs[..];
+    let input = || &inputs[0];
+    let output = &outputs[0];
     match *call.op {
         Op::Map(ref map) => map::batch(plan, map, inputs, outputs),
         Op::Reduce(reduction, ref map) => lines::reduce_map(plan, reduction, map, inputs, outputs),

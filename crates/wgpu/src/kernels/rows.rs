@@ -20,7 +20,8 @@ const SHORTEST_BY_QUADS: usize = 64;
 pub fn row(plan: &mut Plan, row: &Row, inputs: &[Operand], outputs: &[Operand]) -> Result<()> {
     let spec = |input: &Operand| Spec { dtype: input.dtype, layout: input.layout.clone() };
     let stages = row.stages(&inputs.iter().map(spec).collect::<Vec<_>>());
-    let (shape, last) = (inputs[0].shape(), inputs[0].layout.rank() - 1);
+    let shape = inputs[0].shape();
+    let last = inputs[0].layout.rank() - 1;
     let aligned = |x: &Operand, per: Per| x.with_layout(per.aligned(&x.layout, last + 1));
     let whole = |(number, x): (usize, &Operand)| {
         x.with_layout(aligned(x, row.input(number)).layout.expand(shape))
@@ -31,9 +32,11 @@ pub fn row(plan: &mut Plan, row: &Row, inputs: &[Operand], outputs: &[Operand]) 
     let having =
         |per: Per| (0..outputs.len()).filter(|&i| row.output(i) == per).collect::<Vec<_>>();
 
-    let (rows, columns) = (shape[..last].iter().product(), shape[last]);
-    let (name, leading) = (row.formula.name(), Vec::from_iter(0..last));
-    let mut source = Source {
+    let rows = shape[..last].iter().product();
+    let columns = shape[last];
+    let name = row.formula.name();
+    let leading = Vec::from_iter(0..last);
+    let mut source = RowShader {
         shader: Shader::new(File::Rows, name, stages.dtype()),
         stages: &stages,
         inputs: inputs.len(),
@@ -42,10 +45,12 @@ pub fn row(plan: &mut Plan, row: &Row, inputs: &[Operand], outputs: &[Operand]) 
         body: String::new(),
     };
     source.read(&inputs)?;
-    stages.stages.iter().try_for_each(|stage| source.stage(stage))?;
+    for stage in stages.stages.iter() {
+        source.stage(stage)?;
+    }
     source.write(&outputs, &having(Per::Element), &having(Per::Row))?;
 
-    let Source { mut shader, body, .. } = source;
+    let RowShader { mut shader, body, .. } = source;
     let lanes = (columns / COLUMNS_EACH).next_power_of_two().min(THREADS);
     shader
         .define(format!(
@@ -65,7 +70,7 @@ pub fn row(plan: &mut Plan, row: &Row, inputs: &[Operand], outputs: &[Operand]) 
     reduce_map(plan, Reduction::Sum, &terms, &inputs, &sums)
 }
 
-struct Source<'a> {
+struct RowShader<'a> {
     shader: Shader,
     stages: &'a Stages,
     inputs: usize,
@@ -82,7 +87,7 @@ struct Visit {
     statements: Statements,
 }
 
-impl Source<'_> {
+impl RowShader<'_> {
     /// Defines `input0` and so on, and `operand`, which runs the prologue.
     fn read(&mut self, inputs: &[Operand]) -> Result<()> {
         for (number, input) in inputs.iter().enumerate() {

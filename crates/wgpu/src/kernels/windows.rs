@@ -62,7 +62,9 @@ struct Geometry<'a> {
 
 impl<'a> Geometry<'a> {
     fn new(conv: Conv, x: &'a Operand, y: &'a Operand) -> Self {
-        let (x, y, taps) = (x.shape(), y.shape(), conv.window.size[0] * conv.window.size[1]);
+        let x = x.shape();
+        let y = y.shape();
+        let taps = conv.window.size[0] * conv.window.size[1];
         Self { conv, x, y, inputs: x[1] / conv.groups, outputs: y[1] / conv.groups, taps }
     }
 
@@ -161,8 +163,8 @@ pub fn max_pool(
     input: &Operand,
     outputs: &[Operand],
 ) -> Result<()> {
-    let (view, shader) =
-        (outputs[0].view(PIXELS), &mut Shader::new(File::Windows, "max_pool", input.dtype));
+    let view = outputs[0].view(PIXELS);
+    let shader = &mut Shader::new(File::Windows, "max_pool", input.dtype);
     describe(shader, window, input.shape(), outputs[0].shape())
         .read("source", &input.view(PIXELS))
         .write("output", &view)

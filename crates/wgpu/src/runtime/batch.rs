@@ -16,7 +16,7 @@ use super::if_ready;
 use super::pipelines::{Pipeline, Pipelines};
 use super::pool::{Block, Pool};
 use crate::plan::Grid;
-use crate::shader::{PARAM_WORDS, Source};
+use crate::shader::{PARAM_WORDS, ShaderSource};
 
 /// Small enough that the GPU starts while the host is still recording.
 const MOST_COMMANDS: usize = 96;
@@ -31,7 +31,7 @@ pub const RECORD_BYTES: usize = 32;
 pub const PASSES_AT: usize = 20;
 const COPY_RUNS_AT: usize = 24;
 
-enum Command {
+enum QueuedCommand {
     Dispatch { pipeline: Arc<Pipeline>, operands: BindGroup, params: u32, groups: u32 },
     Copy { from: (wgpu::Buffer, usize), to: (wgpu::Buffer, usize), bytes: usize },
 }
@@ -53,7 +53,7 @@ pub struct Batch {
     pub device: wgpu::Device,
     queue: wgpu::Queue,
     number: u64,
-    commands: Vec<Command>,
+    commands: Vec<QueuedCommand>,
     /// The estimated instructions in `commands`, and the most that one submission should have.
     work: u64,
     pub most_work: u64,
@@ -118,7 +118,8 @@ impl Batch {
         most_work: u64,
     ) -> Result<Self> {
         let buffer = |bytes: usize, usage| {
-            let (size, usage) = (bytes as u64, usage | BufferUsages::COPY_DST);
+            let size = bytes as u64;
+            let usage = usage | BufferUsages::COPY_DST;
             device.create_buffer(&wgpu::BufferDescriptor {
                 label: None,
                 size,
@@ -134,7 +135,7 @@ impl Batch {
         let ranges = [(&uniforms, 0, 4 * PARAM_WORDS), (&faults, 0, RECORD_BYTES)];
         let common = [0, 1]
             .map(|i| bind_group(device, &pipelines.common[i], ranges.into_iter().take(i + 1)));
-        let source = Source::without_operands("receipt", include_str!("receipt.wgsl"));
+        let source = ShaderSource::without_operands("receipt", include_str!("receipt.wgsl"));
         let receipt = pipelines.get(source)?;
         let no_operands = bind_group(device, &receipt.operands, std::iter::empty());
         Ok(Self {
@@ -190,12 +191,12 @@ impl Batch {
                 let params = self.add_params(&[self.passes, self.copy_runs]);
                 self.passes = self.passes.wrapping_add(1);
                 let (pipeline, operands) = self.receipt.clone();
-                Command::Dispatch { pipeline, operands, params, groups: 1 }
+                QueuedCommand::Dispatch { pipeline, operands, params, groups: 1 }
             }
             Some(Run::Copies) => {
                 self.copy_runs = self.copy_runs.wrapping_add(1);
                 let from = (self.uniforms.clone(), self.add_params(&[self.copy_runs]) as usize);
-                Command::Copy { from, to: (self.faults.clone(), COPY_RUNS_AT), bytes: 4 }
+                QueuedCommand::Copy { from, to: (self.faults.clone(), COPY_RUNS_AT), bytes: 4 }
             }
         };
         self.commands.push(count);
@@ -213,7 +214,9 @@ impl Batch {
         if self.bind_groups.len() >= MOST_BIND_GROUPS {
             self.forget_bind_groups();
         }
-        ranges.iter().for_each(|range| pool.block(range.0).batch = self.number);
+        for range in ranges.iter() {
+            pool.block(range.0).batch = self.number;
+        }
         let entry = self.bind_groups.entry((pipeline.operands.clone(), ranges));
         let operands = entry.or_insert_with_key(|(layout, ranges)| {
             let resolve = |&(handle, start, most): &Range| {
@@ -230,7 +233,12 @@ impl Batch {
         let operands = operands.clone();
         let params = self.add_params(&grid.params);
         let pipeline = pipeline.clone();
-        self.commands.push(Command::Dispatch { pipeline, operands, params, groups: grid.groups });
+        self.commands.push(QueuedCommand::Dispatch {
+            pipeline,
+            operands,
+            params,
+            groups: grid.groups,
+        });
     }
 
     /// The buffer of a block that this batch is about to use.
@@ -242,7 +250,7 @@ impl Batch {
     pub fn copy(&mut self, from: (wgpu::Buffer, usize), to: (wgpu::Buffer, usize), bytes: usize) {
         if bytes > 0 {
             self.begin(Run::Copies);
-            self.commands.push(Command::Copy { from, to, bytes });
+            self.commands.push(QueuedCommand::Copy { from, to, bytes });
         }
     }
 
@@ -320,7 +328,7 @@ impl Batch {
         let mut pass = None;
         for command in self.commands.drain(..) {
             match command {
-                Command::Dispatch { pipeline, operands, params, groups } => {
+                QueuedCommand::Dispatch { pipeline, operands, params, groups } => {
                     let begin =
                         || encoder.begin_compute_pass(&Default::default()).forget_lifetime();
                     let pass = pass.get_or_insert_with(begin);
@@ -329,7 +337,7 @@ impl Batch {
                     pass.set_bind_group(1, &operands, &[]);
                     pass.dispatch_workgroups(groups, 1, 1);
                 }
-                Command::Copy { from, to, bytes } => {
+                QueuedCommand::Copy { from, to, bytes } => {
                     pass = None;
                     encoder.copy_buffer_to_buffer(
                         &from.0,

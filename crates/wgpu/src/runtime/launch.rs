@@ -6,29 +6,30 @@ use rushlight_kernel::{Buffer, Launch, Result};
 
 use super::pipelines::Pipeline;
 use super::{Gpu, State, Work};
-use crate::plan::{Page, Plan, Slot, Step};
+use crate::plan::{Command, Page, Plan, Slot};
 
 pub struct Prepared {
     state: Arc<State>,
     sizes: Vec<usize>,
     page: usize,
-    steps: Vec<Step<Arc<Pipeline>>>,
+    steps: Vec<Command<Arc<Pipeline>>>,
     /// The slots that some step touches. An overwritten input's own slot is not among them.
     used: Vec<Slot>,
 }
 
 impl Prepared {
     pub fn new(gpu: &Gpu, plan: Plan) -> Result<Self> {
-        let (mut steps, mut used) = (Vec::new(), Vec::new());
+        let mut steps = Vec::new();
+        let mut used = Vec::new();
         for step in plan.steps {
             steps.push(match step {
-                Step::Dispatch { shader, pages, grids } => {
+                Command::Dispatch { shader, pages, grids } => {
                     used.extend(pages.iter().map(|page| page.slot));
-                    Step::Dispatch { shader: gpu.pipelines.get(shader)?, pages, grids }
+                    Command::Dispatch { shader: gpu.pipelines.get(shader)?, pages, grids }
                 }
-                Step::Copy { from, to, bytes } => {
+                Command::Copy { from, to, bytes } => {
                     used.push(from.0);
-                    Step::Copy { from, to, bytes }
+                    Command::Copy { from, to, bytes }
                 }
             });
         }
@@ -69,7 +70,7 @@ impl Prepared {
     fn record(&self, work: &mut Work, handles: &[usize]) {
         for step in &self.steps {
             match *step {
-                Step::Dispatch { ref shader, ref pages, ref grids } => {
+                Command::Dispatch { ref shader, ref pages, ref grids } => {
                     let range =
                         |page: &Page| (handles[page.slot], page.number * self.page, self.page);
                     for grid in grids {
@@ -77,7 +78,7 @@ impl Prepared {
                         work.batch.dispatch(&mut work.pool, shader, ranges, grid);
                     }
                 }
-                Step::Copy { from, to, bytes } => {
+                Command::Copy { from, to, bytes } => {
                     work.copy((handles[from.0], from.1), (handles[to.0], to.1), bytes);
                 }
             }

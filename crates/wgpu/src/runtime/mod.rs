@@ -98,11 +98,13 @@ impl Gpu {
             opened.map_err(|cause| Error::Device(format!("cannot open {name}: {cause}")))?;
 
         let failure = Arc::new(OnceLock::new());
-        let (first, label) = (failure.clone(), name.clone());
+        let first = failure.clone();
+        let label = name.clone();
         device.on_uncaptured_error(Arc::new(move |cause| {
             first.get_or_init(|| Error::Device(format!("{label} failed: {cause}")));
         }));
-        let (first, label) = (failure.clone(), name.clone());
+        let first = failure.clone();
+        let label = name.clone();
         device.set_device_lost_callback(move |reason, text| {
             first.get_or_init(|| {
                 Error::Device(format!("{label} was lost ({reason:?}) {text}").trim_end().into())
@@ -176,7 +178,8 @@ unsafe impl Backend for Gpu {
     unsafe fn write(&self, buffer: &mut Buffer, start: usize, bytes: &[u8]) -> Result<()> {
         // Copies go by whole words, so the last one keeps what it held beyond `bytes`.
         let (words, rest) = bytes.split_at(bytes.len() & !3);
-        let (tail, mut last) = (start + words.len(), [0; 4]);
+        let tail = start + words.len();
+        let mut last = [0; 4];
         if !rest.is_empty() && start + bytes.len() < buffer.bytes() {
             buffer.read(tail, &mut last[..(buffer.bytes() - tail).min(4)])?;
         }

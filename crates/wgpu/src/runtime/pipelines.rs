@@ -8,7 +8,7 @@ use rushlight_system::Lock;
 use wgpu::{BindGroupLayout, BufferBindingType};
 
 use super::catching;
-use crate::shader::Source;
+use crate::shader::ShaderSource;
 
 /// The cache starts afresh at this size. Launches keep their own pipelines alive.
 const MOST_PIPELINES: usize = 2048;
@@ -26,7 +26,7 @@ pub struct Pipelines {
     /// The layouts of group 0, without and with the record of faults.
     pub common: [BindGroupLayout; 2],
     operands: Lock<HashMap<Vec<bool>, BindGroupLayout>>,
-    compiled: Lock<HashMap<Source, Arc<Pipeline>>>,
+    compiled: Lock<HashMap<ShaderSource, Arc<Pipeline>>>,
 }
 
 fn layout(
@@ -62,7 +62,7 @@ impl Pipelines {
         }
     }
 
-    pub fn get(&self, source: Source) -> Result<Arc<Pipeline>> {
+    pub fn get(&self, source: ShaderSource) -> Result<Arc<Pipeline>> {
         if let Some(pipeline) = self.compiled.lock().get(&source) {
             return Ok(pipeline.clone());
         }
@@ -80,9 +80,10 @@ impl Pipelines {
         Ok(pipeline)
     }
 
-    fn compile(&self, source: &Source) -> Pipeline {
+    fn compile(&self, source: &ShaderSource) -> Pipeline {
         let (text, names) = source.link();
-        let (label, reports) = (Some(source.entry), names.contains("faults"));
+        let label = Some(source.entry);
+        let reports = names.contains("faults");
         let kinds = source
             .writable
             .iter()

@@ -35,9 +35,10 @@ pub fn function_name(op: impl Debug, dtype: DType) -> String {
 
 /// Converts between two widened types.
 pub fn convert(value: &str, from: DType, to: DType) -> String {
-    match from == to {
-        true => value.to_string(),
-        false => format!("{}_from_{}({value})", type_name(to), type_name(from)),
+    if from == to {
+        value.to_string()
+    } else {
+        format!("{}_from_{}({value})", type_name(to), type_name(from))
     }
 }
 

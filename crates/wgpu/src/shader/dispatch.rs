@@ -2,9 +2,9 @@
 
 use rushlight_kernel::{DType, Error, Result};
 
-use super::{File, Shader, Source};
+use super::{File, Shader, ShaderSource};
 use crate::abilities::Abilities;
-use crate::plan::{Grid, MOST_ELEMENTS, Plan, Step};
+use crate::plan::{Command, Grid, MOST_ELEMENTS, Plan};
 
 /// The most threads in a group that WebGPU guarantees.
 pub const THREADS: usize = 256;
@@ -91,7 +91,7 @@ impl Shader {
         if plan.abilities.f16 {
             self.include(File::Halves);
         }
-        let shader = Source {
+        let shader = ShaderSource {
             entry: self.entry,
             files: std::mem::take(&mut self.files),
             dtype: self.dtype,
@@ -99,7 +99,7 @@ impl Shader {
             writable: bound.writable,
         };
         let grids = self.grids(groups, threads, plan.abilities);
-        plan.steps.push(Step::Dispatch { shader, pages: bound.pages, grids });
+        plan.steps.push(Command::Dispatch { shader, pages: bound.pages, grids });
         plan.steps.extend(bound.afterwards);
         Ok(())
     }

@@ -12,7 +12,7 @@ use super::{File, series};
 
 /// All that tells one shader from another.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Source {
+pub struct ShaderSource {
     pub entry: &'static str,
     pub(super) files: Vec<File>,
     pub(super) dtype: DType,
@@ -82,7 +82,7 @@ fn instantiate(text: &str, name: &str) -> String {
     result
 }
 
-impl Source {
+impl ShaderSource {
     /// A shader that has its own entry point and parameters, and no operands.
     pub fn without_operands(entry: &'static str, text: &str) -> Self {
         Self {

@@ -17,7 +17,7 @@ use std::fmt::Display;
 pub use dialect::{convert, function_name, quad_type, type_name};
 pub use dispatch::{PARAM_WORDS, THREADS, VISIT};
 pub use elements::{Access, listed};
-pub use link::Source;
+pub use link::ShaderSource;
 pub use quads::for_lanes;
 use rushlight_kernel::{DType, Layout, Map, Result, Scalar};
 use rushlight_render::{Statements, lift_constants, statements, unravel};
@@ -152,8 +152,10 @@ impl Shader {
 
     /// Defines `name(i0, i1, ..)`, which gives a widened element.
     pub fn read(&mut self, name: &str, view: &View) -> &mut Self {
-        let (number, address) = (self.use_slot(view, Access::Read), self.address(view));
-        let (indices, result) = (indices(view.axes.len(), true), type_name(view.dtype));
+        let number = self.use_slot(view, Access::Read);
+        let address = self.address(view);
+        let indices = indices(view.axes.len(), true);
+        let result = type_name(view.dtype);
         self.define(format!(
             "fn {name}({indices}) -> {result} {{ return load{number}({address}); }}"
         ))
@@ -165,8 +167,10 @@ impl Shader {
     }
 
     fn write_with(&mut self, name: &str, view: &View, access: Access) -> &mut Self {
-        let (number, address) = (self.use_slot(view, access), self.address(view));
-        let (indices, value) = (indices(view.axes.len(), true), type_name(view.dtype));
+        let number = self.use_slot(view, access);
+        let address = self.address(view);
+        let indices = indices(view.axes.len(), true);
+        let value = type_name(view.dtype);
         self.define(format!(
             "fn set_{name}({indices}value: {value}) {{ store{number}({address}, value); }}"
         ))

@@ -44,7 +44,8 @@ fn alternating(k: u32) -> f64 {
 
 fn horner(name: &str, float: &str, coefficients: &[f64]) -> String {
     let terms: Vec<_> = coefficients.iter().map(|c| format!("{float}({c:e})")).collect();
-    let (sum, close) = (terms.join(" + x * ("), ")".repeat(terms.len() - 1));
+    let sum = terms.join(" + x * (");
+    let close = ")".repeat(terms.len() - 1);
     format!("fn {name}_series_{float}(x: {float}) -> {float} {{ return {sum}{close}; }}\n")
 }
 

@@ -9,14 +9,14 @@ use rushlight_kernel::{DType, Error, Result};
 
 use super::Shader;
 use super::elements::{Access, Binding, Element, Use};
-use crate::plan::{Page, Plan, Slot, Step, View};
+use crate::plan::{Command, Page, Plan, Slot, View};
 
 /// The result of binding: the pages in order, and the copies to make after the dispatch.
 #[derive(Default)]
 pub struct Bound {
     pub pages: Vec<Page>,
     pub writable: Vec<bool>,
-    pub afterwards: Vec<Step>,
+    pub afterwards: Vec<Command>,
 }
 
 impl Shader {
@@ -52,10 +52,11 @@ impl Shader {
         let mut start = 0;
         for (&number, used) in bundled.iter().zip(members()) {
             let bytes = plan.sizes[used.slot];
-            let (own, shared) = ((used.slot, 0), (bundle, start));
-            plan.steps.push(Step::Copy { from: own, to: shared, bytes });
+            let own = (used.slot, 0);
+            let shared = (bundle, start);
+            plan.steps.push(Command::Copy { from: own, to: shared, bytes });
             if used.access != Access::Read {
-                bound.afterwards.push(Step::Copy { from: shared, to: own, bytes });
+                bound.afterwards.push(Command::Copy { from: shared, to: own, bytes });
             }
             binding.base = self.word((start / 4) as u32);
             self.define(used.functions(number, &binding));

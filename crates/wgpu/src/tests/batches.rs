@@ -9,7 +9,7 @@ use super::calls::{call, plus_one, read, run, twos};
 use super::{as_if_large, open};
 use crate::abilities::Abilities;
 use crate::kernels;
-use crate::plan::{Grid, Step};
+use crate::plan::{Command, Grid};
 use crate::runtime::Gpu;
 
 fn abilities() -> Abilities {
@@ -19,8 +19,8 @@ fn abilities() -> Abilities {
 fn dispatches(op: &Op, inputs: &[Spec], outputs: &[Spec]) -> Vec<Grid> {
     let steps = kernels::plan(&call(op, inputs, outputs), abilities()).unwrap().steps;
     let grids = steps.into_iter().flat_map(|step| match step {
-        Step::Dispatch { grids, .. } => grids,
-        Step::Copy { .. } => Vec::new(),
+        Command::Dispatch { grids, .. } => grids,
+        Command::Copy { .. } => Vec::new(),
     });
     grids.collect()
 }

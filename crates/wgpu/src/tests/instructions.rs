@@ -9,7 +9,7 @@ use super::calls::{call, channels_last, matrix};
 use super::radv::Radv;
 use crate::abilities::Abilities;
 use crate::kernels;
-use crate::plan::Step;
+use crate::plan::Command;
 use crate::runtime::adapters::found;
 
 const FAMILY: &str = "RADV_FORCE_FAMILY";
@@ -158,7 +158,7 @@ fn compile_cases() {
     for case in cases() {
         eprintln!("{HEADING}{}", case.name);
         let plan = kernels::plan(&call(&case.op, &case.inputs, &[case.output]), abilities).unwrap();
-        let Step::Dispatch { shader, .. } = &plan.steps[0] else { panic!("a copy") };
+        let Command::Dispatch { shader, .. } = &plan.steps[0] else { panic!("a copy") };
         radv.compile(shader);
     }
 }

@@ -11,7 +11,7 @@ use wgpu::{Features, Limits};
 use super::calls::{call, channels_last, matrix, read, run};
 use super::{as_if_large, open, open_with};
 use crate::kernels;
-use crate::plan::Step;
+use crate::plan::Command;
 use crate::runtime::Gpu;
 
 fn filled(spec: &Spec, value: impl Fn(usize) -> Scalar) -> Vec<u8> {
@@ -56,8 +56,8 @@ fn on_whole_numbers(
 fn shader(gpu: &Gpu, op: &Op, inputs: &[Spec], output: &Spec) -> String {
     let outputs = [output.clone()];
     match &kernels::plan(&call(op, inputs, &outputs), gpu.abilities).unwrap().steps[0] {
-        Step::Dispatch { shader, .. } => shader.link().0,
-        Step::Copy { .. } => panic!("a copy"),
+        Command::Dispatch { shader, .. } => shader.link().0,
+        Command::Copy { .. } => panic!("a copy"),
     }
 }
 

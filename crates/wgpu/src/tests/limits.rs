@@ -21,7 +21,8 @@ fn names_a_limit<T>(result: Result<T>) -> bool {
 #[test]
 #[ignore = "needs an adapter"]
 fn a_map_goes_past_one_binding_and_one_dispatch() {
-    let (gpu, count) = (open(Some(Limits::defaults())), (1 << 25) + 1);
+    let gpu = open(Some(Limits::defaults()));
+    let count = (1 << 25) + 1;
     let result = read(&twos(gpu, count).unwrap()).unwrap();
     assert!(result.len() == count && result.iter().all(|&x| x == 2f32.to_le_bytes()));
 }
@@ -29,7 +30,8 @@ fn a_map_goes_past_one_binding_and_one_dispatch() {
 #[test]
 #[ignore = "needs an adapter"]
 fn a_vocabulary_is_sorted_in_one_line() {
-    let (gpu, count) = (open(None), 150_000);
+    let gpu = open(None);
+    let count = 150_000;
     let values: Vec<_> = (0..count).rev().flat_map(|x| (x as f32).to_le_bytes()).collect();
     let outputs = [DType::F32, DType::I64].map(|dtype| Spec::contiguous(dtype, &[count]));
     let input = (&outputs[0], &Buffer::from_bytes(gpu, &values).unwrap());
@@ -61,7 +63,8 @@ fn what_an_adapter_cannot_hold_is_an_error_that_names_the_limit() {
     assert!(names_a_limit(blank(gpu, (256 << 20) + 1)));
     assert!(names_a_limit(twos(gpu, 100_000)));
     assert!(names_a_limit(twos(gpu, 1 << 32)));
-    let (spec, one) = (Spec::contiguous(DType::F64, &[]), blank(gpu, 8).unwrap());
+    let spec = Spec::contiguous(DType::F64, &[]);
+    let one = blank(gpu, 8).unwrap();
     let refused = run(
         gpu,
         &Op::Map(Map::identity(DType::F64)),
@@ -99,7 +102,8 @@ fn the_parameters_have_room_where_all_buffers_share_one_limit() {
 #[ignore = "needs an adapter"]
 fn a_very_long_loop_is_right_or_reported() {
     // One thread goes through the whole of a pooling window.
-    let (gpu, size) = (open(None), 300);
+    let gpu = open(None);
+    let size = 300;
     let window = Window { size: [size; 2], stride: [1; 2], padding: [0; 2], dilation: [1; 2] };
     let mut last_wins = vec![0f32.to_le_bytes(); size * size];
     last_wins[size * size - 1] = 1f32.to_le_bytes();

@@ -6,7 +6,7 @@ use naga::back::spv;
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
-use crate::shader::Source;
+use crate::shader::ShaderSource;
 
 const AMD: u32 = 0x1002;
 
@@ -82,7 +82,7 @@ impl Radv {
     }
 
     /// `RADV_DEBUG` says what the driver prints about it.
-    pub fn compile(&self, source: &Source) {
+    pub fn compile(&self, source: &ShaderSource) {
         let storage = vk::DescriptorType::STORAGE_BUFFER;
         let groups = [
             self.group(&[vk::DescriptorType::UNIFORM_BUFFER_DYNAMIC, storage]),

@@ -15,12 +15,12 @@ use wgpu::{Features, Limits};
 
 use crate::abilities::Abilities;
 use crate::kernels;
-use crate::plan::Step;
-use crate::shader::Source;
+use crate::plan::Command;
+use crate::shader::ShaderSource;
 
 struct Translator {
     abilities: Abilities,
-    seen: Lock<HashSet<Source>>,
+    seen: Lock<HashSet<ShaderSource>>,
 }
 
 fn stored_places(block: &naga::Block) -> Vec<naga::Handle<Expression>> {
@@ -82,14 +82,14 @@ fn a_store_that_fxc_refuses_is_recognised() {
 #[test]
 fn no_infinity_or_nan_is_a_constant_that_fast_math_could_fold() {
     let uses = "fn f(x: f32) { infinity_f32(); nan_f32(); is_nan_f32(x); is_finite_f32(x); }";
-    let text = Source::without_operands("f", uses).link().0;
+    let text = ShaderSource::without_operands("f", uses).link().0;
     let special = |line: &&str| line.contains("INFINITE_f32") || line.starts_with("fn nan_f32");
     let functions: Vec<_> =
         text.lines().filter(|line| line.starts_with("fn ")).filter(special).collect();
     assert!(functions.len() == 2 && functions.iter().all(|line| line.contains("p.zero")), "{text}");
 }
 
-fn translate(source: &Source, abilities: Abilities) {
+fn translate(source: &ShaderSource, abilities: Abilities) {
     let text = source.link().0;
     let module = naga::front::wgsl::parse_str(&text);
     let module = module.unwrap_or_else(|error| panic!("{}", error.emit_to_string(&text)));
@@ -115,7 +115,8 @@ fn translate(source: &Source, abilities: Abilities) {
     let plain = !(abilities.f16 || abilities.u16 || abilities.subgroups);
     let shader_model = if plain { hlsl::ShaderModel::V5_1 } else { hlsl::ShaderModel::V6_2 };
     let options = hlsl::Options { shader_model, force_loop_bounding: false, ..Default::default() };
-    let (mut output, pipeline) = (String::new(), Default::default());
+    let mut output = String::new();
+    let pipeline = Default::default();
     let names = hlsl::Writer::new(&mut output, &options, &pipeline).write(&module, &info, None);
     assert!(matches!(names.unwrap().entry_point_names[..], [Ok(_)]), "{text}");
     if let Ok(folder) = std::env::var("RUSHLIGHT_SHADERS") {
@@ -131,7 +132,7 @@ impl Translator {
     fn translate(&self, call: &Call) -> Result<()> {
         for step in kernels::plan(call, self.abilities)?.steps {
             match step {
-                Step::Dispatch { shader, .. } if self.seen.lock().insert(shader.clone()) => {
+                Command::Dispatch { shader, .. } if self.seen.lock().insert(shader.clone()) => {
                     translate(&shader, self.abilities);
                 }
                 _ => {}

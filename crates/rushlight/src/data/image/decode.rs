@@ -117,7 +117,8 @@ fn decode_jpeg(bytes: &[u8], path: &Path) -> Result<(DynamicImage, Orientation),
 /// `[height, width, 3]` bytes; or floats, if the image has more than 8 bits. Each pixel's values
 /// stay side by side in memory, which is what resizing is fastest on.
 fn pixels(image: DynamicImage) -> Result<Tensor> {
-    let (shape, color) = ([image.height() as usize, image.width() as usize, 3], image.color());
+    let shape = [image.height() as usize, image.width() as usize, 3];
+    let color = image.color();
     if color.bytes_per_pixel() == color.channel_count() {
         Tensor::from_slice(image.into_rgb8().as_raw(), shape)
     } else {

@@ -67,7 +67,8 @@ impl Folder {
             warn_left_out("images without a class", &classless, "in no class's folder");
 
             images.sort_by(|a, b| class(a, root).cmp(class(b, root)));
-            let (mut samples, mut classes) = (Vec::new(), Vec::new());
+            let mut samples = Vec::new();
+            let mut classes = Vec::new();
             for members in images.chunk_by(|a, b| class(a, root) == class(b, root)) {
                 samples.extend(members.iter().map(|file| (file.clone(), classes.len())));
                 classes.push(String::from(class(&members[0], root).to_string_lossy()));
@@ -148,7 +149,8 @@ fn find(root: &Path) -> Result<Vec<PathBuf>> {
         let name = entry.file_name().to_string_lossy();
         entry.depth() == 0 || !(name.starts_with('.') || CLUTTER.contains(&&*name))
     };
-    let (mut images, mut unreadable) = (Vec::new(), Vec::new());
+    let mut images = Vec::new();
+    let mut unreadable = Vec::new();
     for entry in WalkDir::new(root).follow_links(true).into_iter().filter_entry(is_wanted) {
         let entry = match entry {
             Ok(entry) => entry,

@@ -59,7 +59,8 @@ pub fn random_crop(image: &Tensor, size: [usize; 2]) -> Result<Tensor> {
 }
 
 fn crop(image: &Tensor, size: [usize; 2], start: fn(usize) -> Result<usize>) -> Result<Tensor> {
-    let (whole @ [height, width], [rows, columns]) = (sides(image)?, size);
+    let whole @ [height, width] = sides(image)?;
+    let [rows, columns] = size;
     ensure!(rows <= height && columns <= width, Shape, "cannot cut {size:?} from {whole:?}");
     image.narrow(-2, start(height - rows)?, rows)?.narrow(-1, start(width - columns)?, columns)
 }
@@ -88,7 +89,8 @@ pub fn random_resized_crop_with(
     options: ResizedCropOptions,
 ) -> Result<Tensor> {
     op("image::random_resized_crop", || {
-        let ([height, width], ResizedCropOptions { scale, ratio }) = (sides(image)?, options);
+        let [height, width] = sides(image)?;
+        let ResizedCropOptions { scale, ratio } = options;
         let mut draws = Draws::new()?;
         let fits = |&[columns, rows]: &[usize; 2]| {
             (1..=height).contains(&rows) && (1..=width).contains(&columns)

@@ -32,7 +32,8 @@ pub fn random_erasing(image: &Tensor) -> Result<Tensor> {
 #[track_caller]
 pub fn random_erasing_with(image: &Tensor, options: ErasingOptions) -> Result<Tensor> {
     op("image::random_erasing", || {
-        let ([height, width], ErasingOptions { p, scale, ratio, value }) = (sides(image)?, options);
+        let [height, width] = sides(image)?;
+        let ErasingOptions { p, scale, ratio, value } = options;
         ensure!((0.0..=1.0).contains(&p), Argument, "the chance must be from 0 to 1, not {p}");
         ensure!(scale.1 <= 1.0, Argument, "the scale {scale:?} goes beyond the whole image");
         let mut draws = Draws::new()?;
@@ -80,11 +81,13 @@ pub fn cutmix(
     alpha: f64,
 ) -> Result<(Tensor, Tensor)> {
     op("image::cutmix", || {
-        let (labels, [height, width]) = (probabilities(images, labels, classes)?, sides(images)?);
+        let labels = probabilities(images, labels, classes)?;
+        let [height, width] = sides(images)?;
         let mut draws = Draws::new()?;
         let reach = (1.0 - share(&mut draws, alpha)?).sqrt() / 2.0;
         let [(top, rows), (left, columns)] = [height, width].map(|len| {
-            let (centre, reach) = (draws.below(len), (reach * len as f64) as usize);
+            let centre = draws.below(len);
+            let reach = (reach * len as f64) as usize;
             let start = centre.saturating_sub(reach);
             (start, (centre + reach).min(len) - start)
         });
@@ -95,7 +98,8 @@ pub fn cutmix(
 }
 
 fn pasted(image: &Tensor, patch: &Tensor, top: usize, left: usize) -> Result<Tensor> {
-    let (rows, columns) = (patch.size(-2)?, patch.size(-1)?);
+    let rows = patch.size(-2)?;
+    let columns = patch.size(-1)?;
     let band = image.narrow(-2, top, rows)?;
     let patch = patch.expand_as(&band.narrow(-1, left, columns)?)?;
     image.slice_scatter(&band.slice_scatter(&patch, -1, left..left + columns)?, -2, top..top + rows)

@@ -24,7 +24,8 @@ pub(super) fn suits(image: &Tensor, size: [usize; 2]) -> bool {
 /// The result is f32, in the units of `image`.
 pub(super) fn resize(image: &Tensor, size: [usize; 2]) -> Result<Tensor> {
     let batch = if image.rank() == 3 { image.unsqueeze(0)? } else { image.clone() };
-    let (shape, strides) = (batch.shape(), &batch.layout().strides);
+    let shape = batch.shape();
+    let strides = &batch.layout().strides;
     let interleaved = shape[1] == 3 && strides[1] == 1 && strides[3] == 3;
     if strides[3] < 0 && shape[3] > 1 {
         // The filter is symmetric, and the result is smaller than a photo.
@@ -34,14 +35,16 @@ pub(super) fn resize(image: &Tensor, size: [usize; 2]) -> Result<Tensor> {
     }
 
     let filters = [Filter::new(shape[2], size[0]), Filter::new(shape[3], size[1])];
-    let (lanes, plane_len) = (if interleaved { 3 } else { 1 }, size[0] * size[1]);
+    let lanes = if interleaved { 3 } else { 1 };
+    let plane_len = size[0] * size[1];
     let zeros = |len| host::filled(len, 0.0f32).map_err(Error::from_backend);
     let mut planes = zeros(plane_len.saturating_mul(shape[0] * shape[1]))?;
     let row_len = shape[3] * lanes;
     let most_taps = filters[0].outputs().map(|(_, weights)| weights.len()).max().unwrap_or(1);
     let mut ring = zeros(most_taps * row_len)?;
     for (index, planes) in planes.chunks_exact_mut(lanes * plane_len).enumerate() {
-        let (example, channel) = (index * lanes / shape[1], index * lanes % shape[1]);
+        let example = index * lanes / shape[1];
+        let channel = index * lanes % shape[1];
         let start = example as isize * strides[0] + channel as isize * strides[1];
         let mut rows = Rows {
             image,
@@ -73,7 +76,8 @@ impl Filter {
     fn new(len: usize, count: usize) -> Self {
         let step = len as f64 / count as f64;
         let reach = step.max(1.0);
-        let (mut spans, mut weights) = (Vec::with_capacity(count), Vec::new());
+        let mut spans = Vec::with_capacity(count);
+        let mut weights = Vec::new();
         for output in 0..count {
             let centre = (output as f64 + 0.5) * step;
             let first = (centre - reach + 0.5) as usize;
@@ -118,7 +122,8 @@ impl Rows<'_> {
     fn read_until(&mut self, end: usize) -> Result<()> {
         let buffer = self.image.buffer().expect("`suits` saw a buffer");
         while self.done < end {
-            let (slot, start) = (self.slot(self.done), self.next_start as usize);
+            let slot = self.slot(self.done);
+            let start = self.next_start as usize;
             let row = &mut self.ring[slot];
             if self.image.dtype() == DType::U8 {
                 self.bytes.resize(self.row_len, 0);
@@ -161,7 +166,8 @@ fn resample<const CHANNELS: usize, const LANES: usize>(
     [down, across]: &[Filter; 2],
     planes: &mut [f32],
 ) -> Result<()> {
-    let (width, plane_len) = (across.spans.len(), planes.len() / CHANNELS);
+    let width = across.spans.len();
+    let plane_len = planes.len() / CHANNELS;
     let mut row = vec![0.0; rows.row_len + LANES - CHANNELS];
     let mut pixels = vec![[0.0; LANES]; width];
     for (y, (top, weights)) in down.outputs().enumerate() {

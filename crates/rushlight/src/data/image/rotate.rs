@@ -50,7 +50,8 @@ pub fn random_rotation_with(
 #[track_caller]
 pub fn rotate_with(image: &Tensor, degrees: f64, options: RotateOptions) -> Result<Tensor> {
     op("image::rotate", || {
-        let ([height, width], mode) = (sides(image)?, options.interpolation);
+        let [height, width] = sides(image)?;
+        let mode = options.interpolation;
         ensure!(degrees.is_finite(), Argument, "cannot turn by {degrees} degrees");
         let known = matches!(mode, Interpolation::Nearest | Interpolation::Bilinear);
         ensure!(known, Argument, "cannot turn with {mode:?} interpolation");
@@ -92,7 +93,8 @@ fn resampled(image: &Tensor, radians: f64, options: RotateOptions) -> Result<Ten
     let sampling = GridSampleOptions::default().mode(options.interpolation);
     let all = Tensor::cat(&[&planes, &ones], 0)?.unsqueeze(0)?;
     let all = all.grid_sample(&grid.unsqueeze(0)?, sampling)?;
-    let (values, inside) = (all.narrow(1, 0, planes.size(0)?)?, all.narrow(1, -1, 1)?);
+    let values = all.narrow(1, 0, planes.size(0)?)?;
+    let inside = all.narrow(1, -1, 1)?;
     let filled = Tensor::map_as([&values, &inside], image.dtype(), |[value, inside]| {
         let mixed = inside.eq(1).select(value, (value - options.fill) * inside + options.fill);
         if image.dtype().is_floating_point() { mixed } else { mixed.round() }

@@ -59,12 +59,14 @@ pub fn make_grid_with(images: &Tensor, options: GridOptions) -> Result<Tensor> {
             return images.select(0, 0);
         }
 
-        let (channels, columns) = (images.size(1)?, nrow.min(count));
+        let channels = images.size(1)?;
+        let columns = nrow.min(count);
         let rows = count.div_ceil(columns);
         let fill = crate::nn::PadMode::Constant(pad_value);
         let cells =
             images.pad_with([padding, 0, padding, 0, 0, 0, 0, rows * columns - count], fill)?;
-        let (height, width) = (height + padding, width + padding);
+        let height = height + padding;
+        let width = width + padding;
         let cells = cells.reshape([rows, columns, channels, height, width])?;
         let grid =
             cells.permute([2, 0, 3, 1, 4])?.reshape([channels, rows * height, columns * width]);

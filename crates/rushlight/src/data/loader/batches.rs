@@ -9,7 +9,7 @@ use super::position::{Cursor, keep_seed};
 use super::settings::{Settings, emptied};
 #[cfg(feature = "std")]
 use super::workers::Workers;
-use super::{DataLoader, Source};
+use super::{BatchSource, DataLoader};
 use crate::data::{Batch, Dataset};
 use crate::error::ensure;
 use crate::{Device, Generator, Result, context};
@@ -19,7 +19,7 @@ use crate::{Device, Generator, Result, context};
 pub struct Batches<T>(Option<Result<Loop<T>>>);
 
 struct Loop<T> {
-    source: Source<T>,
+    source: BatchSource<T>,
     settings: Settings,
     /// Made at the first batch, which is when a loader with no seed takes one.
     pass: Option<Pass<T>>,
@@ -56,14 +56,17 @@ impl<T: Batch> Batches<T> {
 
 impl<T: Batch> Loop<T> {
     fn new(loader: &DataLoader<T>) -> Result<Self> {
-        let (source, settings) = (loader.source.clone(), loader.settings);
+        let source = loader.source.clone();
+        let settings = loader.settings;
         settings.check()?;
         let cursor = loader.position.clone()?.open()?;
-        let (len, done) = (source.len(), cursor.start.rows(settings.batch_size));
+        let len = source.len();
+        let done = cursor.start.rows(settings.batch_size);
         if cursor.start.progress.is_some() {
             ensure!(done <= len, Argument, "{}", other_order(cursor.start, done));
         } else {
-            let (next, count) = (cursor.start.batches, loader.len());
+            let next = cursor.start.batches;
+            let count = loader.len();
             ensure!(next < count.max(1), Argument, "cannot start at batch {next} of {count}");
         }
         let count = settings.batches(len - done);
@@ -73,12 +76,14 @@ impl<T: Batch> Loop<T> {
     fn begin(&self) -> Result<Pass<T>> {
         let Self { source, settings, cursor, .. } = self;
         let mut progress = cursor.progress(settings.seed, settings.batch_size);
-        let (len, key) = (source.dataset.len(), cursor.start.key(progress.seed));
+        let len = source.dataset.len();
+        let key = cursor.start.key(progress.seed);
         let mut order = match &source.sampler {
             Some(sampler) => sampler.order(len, progress.batch_size, key as u64)?,
             None => crate::host::collect(0..len)?,
         };
-        let (found, promised) = (order.len(), source.len());
+        let found = order.len();
+        let promised = source.len();
         ensure!(found == promised, Argument, "the sampler gave {found} examples, not {promised}");
 
         let done = digest(0, &order[..progress.rows]);
@@ -141,8 +146,8 @@ impl<T: Batch> Recipe<T> {
     }
 
     fn make(&self, batch: usize) -> Made<T> {
-        let (examples, part) =
-            (self.examples(batch), self.settings.part(self.start.batches + batch));
+        let examples = self.examples(batch);
+        let part = self.settings.part(self.start.batches + batch);
         let generator = self.start.generator(self.seed, self.dataset.len(), part)?;
         let fetch = || match &examples[part.range(examples.len())] {
             // Only an example can show the shapes.

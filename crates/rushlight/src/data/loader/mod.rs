@@ -34,27 +34,27 @@ use crate::{Result, Tensor};
 /// draws anything at random.
 #[must_use]
 pub struct DataLoader<T = (Tensor, Tensor)> {
-    source: Source<T>,
+    source: BatchSource<T>,
     settings: Settings,
     position: Result<Position>,
 }
 
 /// Where batches come from.
 #[cfg_attr(not(feature = "std"), allow(dead_code))]
-struct Source<T> {
+struct BatchSource<T> {
     dataset: Arc<dyn Dataset<Item = T>>,
     sampler: Option<Arc<dyn Sampler>>,
     workers: usize,
     prefetch: usize,
 }
 
-impl<T> Clone for Source<T> {
+impl<T> Clone for BatchSource<T> {
     fn clone(&self) -> Self {
         Self { dataset: self.dataset.clone(), sampler: self.sampler.clone(), ..*self }
     }
 }
 
-impl<T: Batch> Source<T> {
+impl<T: Batch> BatchSource<T> {
     /// The number of examples in an epoch.
     fn len(&self) -> usize {
         let len = self.dataset.len();
@@ -67,7 +67,12 @@ impl<T: Batch> DataLoader<T> {
     #[track_caller]
     pub fn new(dataset: impl Dataset<Item = T>, batch_size: usize) -> Self {
         Self {
-            source: Source { dataset: Arc::new(dataset), sampler: None, workers: 0, prefetch: 2 },
+            source: BatchSource {
+                dataset: Arc::new(dataset),
+                sampler: None,
+                workers: 0,
+                prefetch: 2,
+            },
             settings: Settings::new("DataLoader", batch_size),
             position: Position::new(),
         }

@@ -86,7 +86,8 @@ macro_rules! loader_methods {
         #[track_caller]
         pub fn position(&self) -> $crate::Result<(usize, usize)> {
             $crate::context::op("position", || {
-                let (place, size) = (self.position.clone()?.get()?, self.settings.batch_size);
+                let place = self.position.clone()?.get()?;
+                let size = self.settings.batch_size;
                 Ok((place.epoch, place.rows(size) / size.max(1)))
             })
         }

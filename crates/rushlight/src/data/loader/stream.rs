@@ -213,7 +213,10 @@ impl<T: Batch, B: Batch> Iterator for StreamBatches<T, B> {
     type Item = Result<B>;
 
     fn next(&mut self) -> Option<Result<B>> {
-        let taken = self.0.as_mut()?.as_mut().map_err(|error| error.clone()).and_then(Loop::take);
+        let taken = match self.0.as_mut()? {
+            Ok(open) => open.take(),
+            Err(error) => Err(error.clone()),
+        };
         if let Ok(Some(batch)) = taken {
             return Some(batch);
         }

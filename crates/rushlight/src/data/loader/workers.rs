@@ -42,6 +42,8 @@ impl<T> Drop for Workers<T> {
     fn drop(&mut self) {
         // Closing every queue first lets the threads all stop at once.
         let threads: VecDeque<_> = self.0.drain(..).map(|(_, thread)| thread).collect();
-        threads.into_iter().for_each(|thread| _ = thread.join());
+        for thread in threads {
+            _ = thread.join();
+        }
     }
 }

@@ -107,7 +107,8 @@ impl Layer for Features {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         op("Features", || {
             input.expect_float()?;
-            let (shape, inputs) = (input.shape(), self.inputs);
+            let shape = input.shape();
+            let inputs = self.inputs;
             ensure!(
                 shape.last() == Some(&inputs),
                 Shape,

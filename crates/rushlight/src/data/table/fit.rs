@@ -84,9 +84,11 @@ pub(super) enum Unit {
 pub(super) fn columns(columns: &[Column], train: &[usize]) -> (Vec<Input>, Vec<Feature>) {
     let numeric = columns.iter().filter(|column| column.field.categories().is_none()).count();
     let bins = (train.len().isqrt() / 2).clamp(4, MOST_BINS).min(MOST_BINS_IN_ALL / numeric.max(1));
-    let (mut inputs, mut features) = (Vec::new(), Vec::new());
+    let mut inputs = Vec::new();
+    let mut features = Vec::new();
     for column in columns {
-        let (first, name) = (inputs.len(), &column.field.name);
+        let first = inputs.len();
+        let name = &column.field.name;
         let mut values = Vec::from_iter(train.iter().map(|&row| column.values[row]));
         values.retain(|value| !value.is_nan());
         if (1..train.len()).contains(&values.len()) {
@@ -154,7 +156,8 @@ fn quantity(input: usize, sorted: &[f64], bins: usize, features: &mut Vec<Featur
     edges.dedup_by(|next, edge| *next - *edge < 1e-3 * edge.abs().max(1.0));
     if edges.len() > 2 {
         for pair in edges.windows(2) {
-            let (start, slope) = (pair[0], 1.0 / (pair[1] - pair[0]));
+            let start = pair[0];
+            let slope = 1.0 / (pair[1] - pair[0]);
             let usual = mean(scaled.iter().map(|value| ((value - start) * slope).clamp(0.0, 1.0)));
             features.push(
                 Feature::new(input, Curve::Ramp)

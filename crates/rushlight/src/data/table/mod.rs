@@ -116,13 +116,15 @@ pub fn prepare(mut table: Table, options: PrepareOptions) -> Result<Prepared> {
         crate::host::expect_room(table.rows().saturating_mul(bytes_a_row))?;
 
         let mut notes = Vec::new();
-        let (unnamed_width, declared) = (table.schema().0.unnamed_width, table.declared());
+        let unnamed_width = table.schema().0.unnamed_width;
+        let declared = table.declared();
         if let Some(width) = unnamed_width {
             notes.push(format!("there is no header, so the columns are called 1 to {width}"));
         }
         let mut columns = Vec::from_iter(table.into_columns());
         select::drop_unlabelled(&mut target, &mut columns, &mut notes);
-        let (rows, name) = (target.values.len(), &target.field.name);
+        let rows = target.values.len();
+        let name = &target.field.name;
         ensure!(
             rows >= MIN_ROWS,
             Argument,
@@ -142,7 +144,8 @@ pub fn prepare(mut table: Table, options: PrepareOptions) -> Result<Prepared> {
         let schema = Schema(rushlight_formats::table::Schema { fields, unnamed_width });
         let preparation = Preparation { schema, inputs, features, target };
         let examples = preparation.examples(columns, answers);
-        let (train, test) = (examples.clone().subset(train)?, examples.subset(test)?);
+        let train = examples.clone().subset(train)?;
+        let test = examples.subset(test)?;
         Ok(Prepared { preparation, train, test, notes })
     })
 }

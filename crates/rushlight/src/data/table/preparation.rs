@@ -109,18 +109,21 @@ impl Preparation {
             ensure!(same, Argument, "the table has other columns; read it with `csv_options`");
             // Each column is freed once it has been copied as f32.
             crate::host::expect_room(table.rows().saturating_mul(size_of::<f64>()))?;
-            let (count, rows) = (table.rows(), self.rows(table.into_columns().collect()));
+            let count = table.rows();
+            let rows = self.rows(table.into_columns().collect());
             Ok(Lazy::new(count, move |positions| rows.batch(positions)))
         })
     }
 
     pub(super) fn examples(&self, columns: Vec<Column>, answers: Answers) -> Lazy {
-        let (count, rows) = (columns[0].values.len(), self.rows(columns));
+        let count = columns[0].values.len();
+        let rows = self.rows(columns);
         Lazy::new(count, move |positions| Ok((rows.batch(positions)?, answers.batch(positions)?)))
     }
 
     fn rows(&self, columns: Vec<Column>) -> Rows {
-        let (mut first, mut sources) = (0, Vec::new());
+        let mut first = 0;
+        let mut sources = Vec::new();
         for column in columns {
             let categories = column.field.categories().map(<[String]>::len);
             let scaling = self.inputs[first].scaling;
@@ -211,7 +214,8 @@ struct Rows {
 impl Rows {
     fn batch(&self, positions: &[usize]) -> Result<Tensor> {
         let mut matrix = Vec::new();
-        let (rows, width) = (positions.len(), self.width);
+        let rows = positions.len();
+        let width = self.width;
         let fits = matrix.try_reserve_exact(rows.saturating_mul(width)).is_ok();
         ensure!(fits, OutOfMemory, "out of memory: cannot hold {rows} rows of {width} inputs");
         for &position in positions {

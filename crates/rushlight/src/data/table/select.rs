@@ -25,7 +25,8 @@ pub(super) fn drop_unlabelled(
     if skipped == 0 {
         return;
     }
-    let (rows, name) = (counted(skipped, "row"), &target.field.name);
+    let rows = counted(skipped, "row");
+    let name = &target.field.name;
     let mut note = format!("skipped {rows} with no {name:?}{}", spellings(&target.gaps));
     if let Some(gap) = target.gaps.iter().find(|gap| !["", "?"].contains(&gap.as_str())) {
         note += &format!("; if {gap} is a class, use `CsvOptions::categorical` for the column");

@@ -66,7 +66,8 @@ fn only_what_is_seen(run: Tensor, views: BTreeSet<Layout>) -> Result<Tensor> {
     if views.iter().any(|view| view.numel() == run.numel() && view.is_dense()) {
         return Ok(run);
     }
-    let (all, size) = (run.to_bytes()?, run.dtype().size());
+    let all = run.to_bytes()?;
+    let size = run.dtype().size();
     let mut seen = host::filled(all.len(), 0)?;
     for view in views {
         view.for_each_index(|index| {

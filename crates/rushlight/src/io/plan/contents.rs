@@ -118,7 +118,9 @@ impl Contents {
         let mut graph = self.saved.graph.clone();
         if let Some(leader) = tensors[..self.variables.len()].first().or(arguments.first()) {
             let device = leader.device();
-            graph.values.iter_mut().for_each(|value| value.device = device.in_graph());
+            for value in graph.values.iter_mut() {
+                value.device = device.in_graph();
+            }
             for constant in &mut tensors[self.variables.len()..] {
                 *constant = constant.moved(device)?;
             }
@@ -138,7 +140,9 @@ impl Contents {
 
 impl Module for Contents {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.named().for_each(|(name, variable)| visitor.child(name, variable));
+        for (name, variable) in self.named() {
+            visitor.child(name, variable);
+        }
     }
 }
 

@@ -139,7 +139,8 @@ fn contents(capture: Capture, options: PlanOptions) -> Result<Contents> {
     );
 
     let Capture { mut graph, origins, .. } = capture;
-    let (mut arguments, mut variables) = (0, Vec::new());
+    let mut arguments = 0;
+    let mut variables = Vec::new();
     for (value, origin) in core::mem::take(&mut graph.inputs).into_iter().zip(origins) {
         // A variable that the function made and dropped is no longer an input.
         let Source::Input(number) = &mut graph.values[value].source else { continue };

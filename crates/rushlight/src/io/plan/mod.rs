@@ -126,7 +126,8 @@ impl Plan {
     #[track_caller]
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         op("Plan::run", || {
-            let (wanted, given) = (self.inputs.len(), inputs.len());
+            let wanted = self.inputs.len();
+            let given = inputs.len();
             ensure!(wanted == given, Argument, "{self:?} takes {wanted} input(s), not {given}");
             for (port, input) in self.inputs.iter().zip(inputs) {
                 port.admit("input", input)?;
@@ -181,7 +182,8 @@ impl PlanPort {
     /// Checks that `tensor` has its dtype and shape. `role` is what a message calls it.
     fn admit(&self, role: &str, tensor: &Tensor) -> Result<()> {
         tensor.check()?;
-        let (dtype, shape) = (tensor.dtype(), tensor.shape());
+        let dtype = tensor.dtype();
+        let shape = tensor.shape();
         if dtype == self.dtype && shape == self.shape {
             return Ok(());
         }

@@ -83,7 +83,8 @@ impl Table {
         let totals = &table.total_rows;
         if !totals.is_empty() {
             let numbers = Vec::from_iter(totals.iter().take(8).map(usize::to_string)).join(", ");
-            let (rows, more) = (if totals.len() > 1 { "rows" } else { "row" }, totals.len() > 8);
+            let rows = if totals.len() > 1 { "rows" } else { "row" };
+            let more = totals.len() > 8;
             let more = if more { " and more" } else { "" };
             warn(
                 "totals",
@@ -178,7 +179,8 @@ impl Table {
             let span = |column: &Column| column.categories().map_or(1, <[_]>::len);
             for column in &self.columns {
                 column.expect_whole()?;
-                let (name, count) = (column.name(), span(column));
+                let name = column.name();
+                let count = span(column);
                 ensure!(
                     count <= MAX_ONE_HOT,
                     Argument,
@@ -186,7 +188,8 @@ impl Table {
                      {MAX_ONE_HOT}; remove it if it holds names or notes"
                 );
             }
-            let (rows, width) = (self.rows(), self.columns.iter().map(span).sum::<usize>());
+            let rows = self.rows();
+            let width = self.columns.iter().map(span).sum::<usize>();
             let mut matrix = Vec::new();
             let fits = matrix.try_reserve_exact(rows.saturating_mul(width)).is_ok();
             ensure!(
@@ -238,7 +241,8 @@ impl Column {
     /// The values as a vector: f32 for numbers, and i64 for categories.
     #[track_caller]
     pub fn to_tensor(&self) -> Result<Tensor> {
-        let (values, rows) = (self.values().iter(), self.values().len());
+        let values = self.values().iter();
+        let rows = self.values().len();
         op("to_tensor", || self.expect_whole())?;
         op("to_tensor", || match self.categories() {
             None => Tensor::from_slice(&crate::host::collect(values.map(|&x| x as f32))?, rows),

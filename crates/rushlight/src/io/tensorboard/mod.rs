@@ -53,7 +53,8 @@ impl SummaryWriter {
         let folder = folder.as_ref();
         op("SummaryWriter::new", || {
             // Readers take the files in order of name.
-            let (seconds, nanoseconds) = (now().as_secs(), now().subsec_nanos());
+            let seconds = now().as_secs();
+            let nanoseconds = now().subsec_nanos();
             let process = std::process::id();
             let path =
                 folder.join(format!("events.out.tfevents.{seconds}.{nanoseconds:09}.{process}"));
@@ -151,7 +152,8 @@ fn at(path: &Path) -> impl Fn(std::io::Error) -> Error {
 fn histogram(values: &Tensor) -> Result<Histogram> {
     let values = values.detach().moved(Device::cpu())?.cast(DType::F64)?;
     ensure!(values.numel() > 0, Shape, "there are no values");
-    let (min, max) = (values.min()?.item::<f64>()?, values.max()?.item::<f64>()?);
+    let min = values.min()?.item::<f64>()?;
+    let max = values.max()?.item::<f64>()?;
     ensure!((max - min).is_finite(), Argument, "the values hold NaN or an infinity");
     let bins = if min < max { BINS } else { 1 };
     let limit = |bin: usize| min + (max - min) * (bin as f64 / bins as f64);

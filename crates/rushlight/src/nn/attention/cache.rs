@@ -117,7 +117,8 @@ impl KvCache {
                 };
                 stores.iter().map(|[k, v]| Ok([copy(k)?, copy(v)?])).collect::<Result<_>>()
             };
-            let (layers, memory) = (copies(&self.layers, change)?, copies(&self.memory, 0)?);
+            let layers = copies(&self.layers, change)?;
+            let memory = copies(&self.memory, 0)?;
             let cache = Self { layers, memory, position: self.position.copy()?, capacity };
             cache.truncate(capacity).map(|()| cache)
         })
@@ -152,17 +153,18 @@ impl CacheLayer {
         let shape = self.stores[0].shape();
         let fits = keys == values && keys.len() == 4 && *resized(keys, 2, shape[2]) == *shape;
         ensure!(fits, Shape, "keys {keys:?} and values {values:?} do not fit a cache of {shape:?}");
-        let (start, len, capacity) = (self.position(), keys[2], shape[2]);
+        let start = self.position();
+        let len = keys[2];
+        let capacity = shape[2];
         ensure!(len <= capacity, Index, "{len} tokens do not fit in a cache of {capacity}");
         let extend = |store: &Variable, new: &Tensor| {
-            store.write_slice(2, &start, &new.cast(store.dtype())?).map_err(|e| {
-                match e.kind() {
-                    ErrorKind::Index => {
-                        e.within(format_args!("a full cache of {capacity} positions"))
-                    }
-                    _ => e,
+            let explain = |error: crate::Error| match error.kind() {
+                ErrorKind::Index => {
+                    error.within(format_args!("a full cache of {capacity} positions"))
                 }
-            })?;
+                _ => error,
+            };
+            store.write_slice(2, &start, &new.cast(store.dtype())?).map_err(explain)?;
             let start = start.clone();
             Ok::<_, crate::Error>(store.get().cast(dtype)?.with_rule(&[new], move |step| {
                 Ok(parts![step.grad().index_select(2, &from_position(&start, len)?)?])

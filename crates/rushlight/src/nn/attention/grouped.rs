@@ -142,8 +142,11 @@ impl GroupedQueryAttention {
             let placed = |projection: &Linear, heads, norm: &Option<RMSNorm>| {
                 let x = projection.forward(input)?;
                 let x = x.reshape((x.shape()[0], len, heads, x.shape()[2] / heads))?;
-                let x = norm.iter().try_fold(x, |x, norm| norm.forward(&x))?.transposed(1, 2);
-                self.rotary.iter().try_fold(x, |x, rotary| rotary.forward(&x, &positions))
+                let x = norm.forward(&x)?.transposed(1, 2);
+                match &self.rotary {
+                    Some(rotary) => rotary.forward(&x, &positions),
+                    None => Ok(x),
+                }
             };
             let q = placed(&self.q_proj, self.heads, &self.q_norm)?;
             let k = placed(&self.k_proj, self.kv_heads, &self.k_norm)?;
@@ -152,10 +155,8 @@ impl GroupedQueryAttention {
             options.sinks = options.sinks.or(self.sinks.as_ref().map(Variable::get));
             options.is_causal = options.is_causal.or(Some(true));
             let options = options.enable_gqa(true);
-            let output = self
-                .o_proj
-                .forward(&merge_heads(&scaled_dot_product_attention(&q, &k, &v, options)?)?)?;
-            self.hooks.apply(output)
+            let mixed = scaled_dot_product_attention(&q, &k, &v, options)?;
+            self.hooks.apply(self.o_proj.forward(&merge_heads(&mixed)?)?)
         })
     }
 }

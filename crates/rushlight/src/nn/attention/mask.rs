@@ -19,7 +19,8 @@ pub(super) struct Masks {
 impl AttentionOptions {
     /// What is added to `scores`, whose dimensions before the heads are `batch`.
     pub(super) fn masks(&self, dtype: DType, scores: &[usize], batch: &[usize]) -> Result<Masks> {
-        let (rank, keys) = (scores.len(), scores[scores.len() - 1]);
+        let rank = scores.len();
+        let keys = scores[scores.len() - 1];
         let mut bias = None;
         let mut padding = None;
         if let Some(mask) = &self.attn_mask {

@@ -111,7 +111,8 @@ impl MultiheadAttention {
             let splits = width > 0 && width.is_multiple_of(heads);
             ensure!(splits, Argument, "cannot split {width} features among {heads} heads");
             let widths = [width, kdim.unwrap_or(width), vdim.unwrap_or(width)];
-            let (packed, all) = (widths == [width; 3], width.saturating_mul(3));
+            let packed = widths == [width; 3];
+            let all = width.saturating_mul(3);
             let weight = |wanted: bool, shape: [usize; 2]| {
                 wanted.then(|| Variable::parameter(init::xavier_uniform(shape, 1.0)?)).transpose()
             };
@@ -175,7 +176,8 @@ impl MultiheadAttention {
         masks: &AttentionMasks,
         options: AttentionOptions,
     ) -> Result<Tensor> {
-        let ([q, k, v], options) = (heads, self.options(query, heads, masks, options)?);
+        let [q, k, v] = heads;
+        let options = self.options(query, heads, masks, options)?;
         self.output(query, &scaled_dot_product_attention(q, k, v, options)?)
     }
 
@@ -185,11 +187,13 @@ impl MultiheadAttention {
         let same = batch(inputs[0])? == batch(inputs[1])? && batch(inputs[1])? == batch(inputs[2])?;
         ensure!(same, Shape, "queries {q:?}, keys {k:?} and values {v:?} differ in their batch");
         let one_input = core::ptr::eq(inputs[0], inputs[1]) && core::ptr::eq(inputs[1], inputs[2]);
-        let Some(weight) = self.in_proj_weight.as_ref().filter(|_| one_input) else {
+        let joint_weight = if one_input { self.in_proj_weight.as_ref() } else { None };
+        let Some(weight) = joint_weight else {
             let [q, k, v] = [0, 1, 2].map(|part| self.project(inputs[part], part));
             return Ok([q?, k?, v?]);
         };
-        let (width, bias) = (self.widths[0], self.in_proj_bias.as_ref().map(Variable::get));
+        let width = self.widths[0];
+        let bias = self.in_proj_bias.as_ref().map(Variable::get);
         let all = self.checked(inputs[0], 0)?.linear(&weight.get(), bias.as_ref())?;
         let [q, k, v] = [0, 1, 2].map(|i| self.in_heads(&all.narrow(-1, i * width, width)?));
         Ok([q?, k?, v?])
@@ -209,13 +213,14 @@ impl MultiheadAttention {
     }
 
     pub(in crate::nn) fn batch_and_positions(&self, x: &Tensor) -> Result<[usize; 2]> {
-        match (x.shape(), self.batch_first) {
-            (&[positions, _], _) => Ok([1, positions]),
-            (&[batch, positions, _], true) | (&[positions, batch, _], false) => {
-                Ok([batch, positions])
+        match *x.shape() {
+            [positions, _] => Ok([1, positions]),
+            [batch, positions, _] if self.batch_first => Ok([batch, positions]),
+            [positions, batch, _] => Ok([batch, positions]),
+            ref shape => {
+                let order = if self.batch_first { "batch, positions" } else { "positions, batch" };
+                bail!(Shape, "expected [{order}, width], not {shape:?}")
             }
-            (shape, true) => bail!(Shape, "expected [batch, positions, width], not {shape:?}"),
-            (shape, false) => bail!(Shape, "expected [positions, batch, width], not {shape:?}"),
         }
     }
 
@@ -225,8 +230,9 @@ impl MultiheadAttention {
     }
 
     fn checked<'a>(&self, x: &'a Tensor, part: usize) -> Result<&'a Tensor> {
-        let (name, width, shape) =
-            (["queries", "keys", "values"][part], self.widths[part], x.shape());
+        let name = ["queries", "keys", "values"][part];
+        let width = self.widths[part];
+        let shape = x.shape();
         self.batch_and_positions(x)?;
         ensure!(
             shape.last() == Some(&width),
@@ -248,11 +254,8 @@ impl MultiheadAttention {
 
     fn output(&self, query: &Tensor, mixed: &Tensor) -> Result<Tensor> {
         let output = self.out_proj.forward(&merge_heads(mixed)?)?;
-        self.hooks.apply(if query.rank() == 2 {
-            output.without(&[0])?
-        } else {
-            self.turned(&output)
-        })
+        let output = if query.rank() == 2 { output.without(&[0])? } else { self.turned(&output) };
+        self.hooks.apply(output)
     }
 
     fn options(
@@ -266,7 +269,8 @@ impl MultiheadAttention {
         let cache = options.cache.clone().transpose()?;
         let keys = cache.map_or(k.shape()[2], |cache| cache.capacity());
         if let Some(mask) = &masks.attn_mask {
-            let (shared, each) = ([queries, keys], [batch * heads, queries, keys]);
+            let shared = [queries, keys];
+            let each = [batch * heads, queries, keys];
             let mask = match mask.shape() {
                 found if found == shared => mask.clone(),
                 found if found == each => mask.reshaped(&[batch, heads, queries, keys])?,

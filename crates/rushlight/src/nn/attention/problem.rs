@@ -25,21 +25,27 @@ impl Problem {
         check_dropout(options.dropout_p)?;
         let window = options.sliding_window;
         ensure!(window != Some(0), Argument, "the sliding window must not be empty");
-        let (q, mut k, mut v) = (q.autocast()?, k.autocast()?, v.autocast()?);
+        let q = q.autocast()?;
+        let mut k = k.autocast()?;
+        let mut v = v.autocast()?;
         q.expect_float()?;
-        q.expect_same_dtype(&k).and(q.expect_same_dtype(&v))?;
+        q.expect_same_dtype(&k)?;
+        q.expect_same_dtype(&v)?;
         let mut start = None;
         if let Some(cache) = options.cache.clone().transpose()? {
             start = Some(cache.position());
             [k, v] = cache.extended([&k, &v], q.dtype())?;
         }
         let (leading, shared_heads) = leading_shape([&q, &k, &v], options.enable_gqa)?;
-        let ([queries, width], [keys, value_width]) = (matrix_of(&q), matrix_of(&v));
+        let [queries, width] = matrix_of(&q);
+        let [keys, value_width] = matrix_of(&v);
         let with_matrix = |matrix| leading.iter().copied().chain(matrix).collect::<Shape>();
-        let (scores, result) = (with_matrix([queries, keys]), with_matrix([queries, value_width]));
-        check_size(&scores).and(check_size(&result))?;
+        let scores = with_matrix([queries, keys]);
+        let result = with_matrix([queries, value_width]);
+        check_size(&scores)?;
+        check_size(&result)?;
 
-        let (heads, batch) = leading.split_last().map_or((1, &[][..]), |(&h, batch)| (h, batch));
+        let (&heads, batch) = leading.split_last().unwrap_or((&1, &[]));
         let sequences = batch.iter().product();
         let sinks = options.sinks.as_ref().map(|sinks| {
             let found = sinks.shape();
@@ -110,9 +116,13 @@ fn leading_shape(operands: [&Tensor; 3], grouped: bool) -> Result<(Shape, usize)
         }
         shape
     };
+    if width != key_width {
+        return refuse("queries and keys differ in width");
+    }
+    if keys != values {
+        return refuse("keys and values differ in number");
+    }
     match broadcast(qs, &as_queries(ks)).and_then(|all| broadcast(&all, &as_queries(vs))) {
-        _ if width != key_width => refuse("queries and keys differ in width"),
-        _ if keys != values => refuse("keys and values differ in number"),
         Err(_) if groups && !grouped && key_heads < heads => {
             refuse("fewer heads need `enable_gqa`")
         }

@@ -37,7 +37,8 @@ impl BceOptions {
         let or_one = |weight: &Option<Tensor>| {
             let one = || Tensor::filled(&[], 1.into(), input.dtype(), input.device());
             let weight = weight.clone().map_or_else(one, Ok)?;
-            let (found, shape) = (weight.shape(), input.shape());
+            let found = weight.shape();
+            let shape = input.shape();
             ensure!(
                 expands_to(found, shape),
                 Shape,
@@ -171,7 +172,8 @@ pub fn focal_loss_with(input: &Tensor, target: &Tensor, options: FocalOptions) -
             (other * gamma).exp() * log
         }
         reduction.over([input, target], |[x, target]| {
-            let (yes, no) = (log_sigmoid(x), log_sigmoid(-x));
+            let yes = log_sigmoid(x);
+            let no = log_sigmoid(-x);
             (target - 1) * damped(no, yes, gamma) * (1.0 - alpha)
                 - target * damped(yes, no, gamma) * alpha
         })

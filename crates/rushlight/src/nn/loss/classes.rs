@@ -100,16 +100,18 @@ fn as_rows(x: &Tensor) -> Result<(Tensor, Shape)> {
     let dim = usize::from(x.rank() > 1);
     let mut shape = Shape::from_slice(x.shape());
     let classes = shape.remove(dim);
-    let turned = match dim + 1 == x.rank() {
-        true => x.clone(),
-        false => x.permuted(&(0..x.rank()).filter(|&d| d != dim).chain([dim]).collect::<Shape>()),
+    let turned = if dim + 1 == x.rank() {
+        x.clone()
+    } else {
+        x.permuted(&(0..x.rank()).filter(|&d| d != dim).chain([dim]).collect::<Shape>())
     };
     Ok((turned.reshaped(&[shape.iter().product(), classes])?, shape))
 }
 
 impl CrossEntropyOptions {
     fn loss(&self, input: &Tensor, target: &Tensor, logits: bool) -> Result<Tensor> {
-        let (dtype, smoothing) = (loss_dtype(&[input])?, self.label_smoothing);
+        let dtype = loss_dtype(&[input])?;
+        let smoothing = self.label_smoothing;
         let valid = (0.0..=1.0).contains(&smoothing);
         ensure!(valid, Argument, "label smoothing must be from 0 to 1, not {smoothing}");
         let (rows, shape) = as_rows(input)?;
@@ -117,10 +119,8 @@ impl CrossEntropyOptions {
         if let Some(found) = self.weight.as_ref().map(Tensor::shape) {
             ensure!(found == [classes], Shape, "expected {classes} class weights, not {found:?}");
         }
-        let log_probs = || match logits {
-            true => rows.cast(dtype.widened())?.log_softmax(1),
-            false => Ok(rows.clone()),
-        };
+        let log_probs =
+            || if logits { rows.cast(dtype.widened())?.log_softmax(1) } else { Ok(rows.clone()) };
         if target.dtype().is_floating_point() && logits {
             self.check_probabilities(input, target)?;
             let losses = self.against_shares(&log_probs()?, &as_rows(target)?.0, smoothing)?;
@@ -129,9 +129,10 @@ impl CrossEntropyOptions {
 
         let labels = labels(input, target, &shape)?;
         let weights = self.weights_of(&labels, dtype.widened())?;
-        let losses = match logits && smoothing == 0.0 {
-            true => self.weighted(fused(&rows, &labels, self.ignore_index)?, &weights)?,
-            false => self.against_labels(&log_probs()?, &labels, &weights)?,
+        let losses = if logits && smoothing == 0.0 {
+            self.weighted(fused(&rows, &labels, self.ignore_index)?, &weights)?
+        } else {
+            self.against_labels(&log_probs()?, &labels, &weights)?
         };
         match self.reduction {
             Reduction::Mean => {
@@ -142,7 +143,9 @@ impl CrossEntropyOptions {
     }
 
     fn check_probabilities(&self, input: &Tensor, target: &Tensor) -> Result<()> {
-        let (x, y, dtype) = (input.shape(), target.shape(), target.dtype());
+        let x = input.shape();
+        let y = target.shape();
+        let dtype = target.dtype();
         ensure!(
             x == y,
             DType,
@@ -192,7 +195,9 @@ impl CrossEntropyOptions {
 
 /// The target as a vector of i64, once it is known to have a label for each row.
 fn labels(input: &Tensor, target: &Tensor, shape: &[usize]) -> Result<Tensor> {
-    let (x, y, dtype) = (input.shape(), target.shape(), target.dtype());
+    let x = input.shape();
+    let y = target.shape();
+    let dtype = target.dtype();
     let whole = matches!(dtype, DType::I64 | DType::I32 | DType::U8);
     ensure!(whole, DType, "labels must be integers, not {dtype}");
     ensure!(

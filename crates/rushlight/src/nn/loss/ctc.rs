@@ -98,7 +98,8 @@ fn lengths(
 
 /// The class of each state: `[batch, 2 · longest + 1]`.
 fn states(targets: &Tensor, lengths: &Tensor, steps: usize, blank: usize) -> Result<Tensor> {
-    let (batch, device) = (lengths.shape()[0], lengths.device());
+    let batch = lengths.shape()[0];
+    let device = lengths.device();
     let (starts, longest) = match *targets.shape() {
         [total] => (lengths.cumsum(0)?.try_sub(lengths)?, total),
         [rows, longest] if rows == batch => {
@@ -109,7 +110,8 @@ fn states(targets: &Tensor, lengths: &Tensor, steps: usize, blank: usize) -> Res
         }
     };
     // A blank goes after the last target, where every state that is no label can read it.
-    let (count, last) = (targets.numel(), Tensor::filled(&[1], blank.into(), DType::I64, device)?);
+    let count = targets.numel();
+    let last = Tensor::filled(&[1], blank.into(), DType::I64, device)?;
     let labels = Tensor::cat(&[targets.as_index()?.reshaped(&[count])?, last], 0)?;
     // No path gets through more labels than there are steps.
     let state = Tensor::positions(2 * longest.min(steps) + 1, device)?;
@@ -124,14 +126,16 @@ fn states(targets: &Tensor, lengths: &Tensor, steps: usize, blank: usize) -> Res
 
 /// The log-likelihood of each target, as a column, given the `lengths` of inputs and of targets.
 fn log_likelihoods(log_probs: &Tensor, states: &Tensor, lengths: [&Tensor; 2]) -> Result<Tensor> {
-    let ([steps, batch, _], count) = (log_probs.sizes()?, states.shape()[1]);
+    let [steps, batch, _] = log_probs.sizes()?;
+    let count = states.shape()[1];
     let index = states.unsqueeze(1)?.expanded(&[batch, steps, count])?;
     let emitted = log_probs.transposed(0, 1).gathered(2, &index)?;
     let margin = Tensor::filled(&[batch, 2], 0.into(), DType::I64, states.device())?;
     let skips = states.ne(Tensor::cat(&[&margin, states], 1)?.sliced(1, 0, count, 1))?;
     #[cfg(any(not(target_os = "none"), target_pointer_width = "64"))]
     if crate::ops::routine::suits_cpu(&emitted) && emitted.dtype() == DType::F32 {
-        let (own_skips, own_lengths) = (skips.clone(), lengths.map(Tensor::clone));
+        let own_skips = skips.clone();
+        let own_lengths = lengths.map(Tensor::clone);
         return crate::ops::routine::ctc::log_likelihoods(
             &emitted,
             &skips,
@@ -159,7 +163,8 @@ fn definition(emitted: &Tensor, skips: &Tensor, [inputs, targets]: [&Tensor; 2])
 /// `[steps + 1, batch, 2 + states]`. Two states that are never reached go first.
 fn paths(emitted: &Tensor, skips: &Tensor) -> Result<Tensor> {
     let [batch, steps, count] = emitted.sizes()?;
-    let (dtype, device) = (emitted.dtype(), emitted.device());
+    let dtype = emitted.dtype();
+    let device = emitted.device();
     let margin = Tensor::filled(&[batch, 2], NEVER.into(), dtype, device)?;
     let first = Tensor::positions(2 + count, device)?.expanded(&[batch, 2 + count])?;
     let mut reached =

@@ -82,7 +82,8 @@ fn loss_dtype(inputs: &[&Tensor]) -> Result<DType> {
 /// Allows a target that broadcasts against its input, but says so: `[n, 1]` against `[n]`
 /// compares every prediction with every target, and the model learns only their mean.
 fn check_target(input: &Tensor, target: &Tensor) -> Result<()> {
-    let (x, y) = (input.shape(), target.shape());
+    let x = input.shape();
+    let y = target.shape();
     let all = broadcast(x, y)?;
     let count: usize = all.iter().product();
     if input.numel() != count || target.numel() != count {
@@ -96,7 +97,8 @@ fn check_target(input: &Tensor, target: &Tensor) -> Result<()> {
 }
 
 fn expect_same_shape(input: &Tensor, target: &Tensor) -> Result<()> {
-    let (x, y) = (input.shape(), target.shape());
+    let x = input.shape();
+    let y = target.shape();
     ensure!(x == y, Shape, "the input is {x:?}, so the target must be too, but it is {y:?}");
     Ok(())
 }

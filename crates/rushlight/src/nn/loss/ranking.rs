@@ -37,7 +37,8 @@ pub fn margin_ranking_loss_with(
     target: &Tensor,
     options: MarginOptions,
 ) -> Result<Tensor> {
-    let (margin, reduction) = (options.margin.unwrap_or(0.0), options.reduction);
+    let margin = options.margin.unwrap_or(0.0);
+    let reduction = options.reduction;
     op("margin_ranking_loss", || {
         expect_same_rank([first, second, target])?;
         check_target(first, target)?;
@@ -59,7 +60,8 @@ pub fn hinge_embedding_loss_with(
     target: &Tensor,
     options: MarginOptions,
 ) -> Result<Tensor> {
-    let (margin, reduction) = (options.margin.unwrap_or(1.0), options.reduction);
+    let margin = options.margin.unwrap_or(1.0);
+    let reduction = options.reduction;
     op("hinge_embedding_loss", || {
         check_target(input, target)?;
         let dtype = loss_dtype(&[input])?;
@@ -85,7 +87,8 @@ pub fn cosine_embedding_loss_with(
     target: &Tensor,
     options: MarginOptions,
 ) -> Result<Tensor> {
-    let (margin, reduction) = (options.margin.unwrap_or(0.0), options.reduction);
+    let margin = options.margin.unwrap_or(0.0);
+    let reduction = options.reduction;
     op("cosine_embedding_loss", || {
         let [a, b, y] = [first, second, target].map(Tensor::shape);
         let fits = y.len() <= 1 && a.len() == y.len() + 1 && b.len() == a.len();
@@ -96,7 +99,9 @@ pub fn cosine_embedding_loss_with(
         );
         let dtype = loss_dtype(&[first, second])?;
         let dot = |a, b| widened_map([a, b], dtype, |[a, b]| a * b)?.sum(-1);
-        let (both, left, right) = (dot(first, second)?, dot(first, first)?, dot(second, second)?);
+        let both = dot(first, second)?;
+        let left = dot(first, first)?;
+        let right = dot(second, second)?;
         check_target(&both, target)?;
         let losses = widened_map([&both, &left, &right, target], dtype, |[both, a, b, target]| {
             let cosine = both / ((a + 1e-12) * (b + 1e-12)).sqrt();
@@ -147,7 +152,8 @@ pub fn triplet_margin_loss_with(
         expect_same_rank([anchor, positive, negative])?;
         let dtype = loss_dtype(&[anchor, positive, negative])?;
         let distance = |a, b| widened_map([a, b], dtype, |[a, b]| a - b + eps)?.norm(p, -1);
-        let (near, mut far) = (distance(anchor, positive)?, distance(anchor, negative)?);
+        let near = distance(anchor, positive)?;
+        let mut far = distance(anchor, negative)?;
         if swap {
             far = far.minimum(distance(positive, negative)?)?;
         }
@@ -183,7 +189,8 @@ pub fn contrastive_loss(
 pub fn info_nce_loss(queries: &Tensor, keys: &Tensor, temperature: f64) -> Result<Tensor> {
     op("info_nce_loss", || {
         ensure!(temperature > 0.0, Argument, "the temperature must be positive, not {temperature}");
-        let (q, k) = (queries.shape(), keys.shape());
+        let q = queries.shape();
+        let k = keys.shape();
         let fits = matches!((q, k), ([m, a], [n, b]) if m <= n && a == b);
         ensure!(
             fits,

@@ -85,9 +85,8 @@ pub fn smooth_l1_loss_with(
     let SmoothL1Options { beta, reduction } = options;
     op("smooth_l1_loss", || {
         ensure!(beta >= 0.0, Argument, "beta must not be negative, but is {beta}");
-        of_error(input, target, reduction, |error| match beta > 0.0 {
-            true => huber(error, beta) / beta,
-            false => error.abs(),
+        of_error(input, target, reduction, |error| {
+            if beta > 0.0 { huber(error, beta) / beta } else { error.abs() }
         })
     })
 }
@@ -177,7 +176,8 @@ pub fn gaussian_nll_loss_with(
     let GaussianNllOptions { full, eps, reduction } = options;
     op("gaussian_nll_loss", || {
         check_target(input, target)?;
-        let (shape, given) = (input.shape(), var.shape());
+        let shape = input.shape();
+        let given = var.shape();
         let lacks_last = shape.split_last().is_some_and(|(_, rest)| rest == given);
         let mut differing = given.iter().zip(shape).filter(|(a, b)| a != b).map(|(&size, _)| size);
         let fits = given.len() == shape.len()
@@ -192,7 +192,8 @@ pub fn gaussian_nll_loss_with(
         reduction.over([input, target, &var, &var.detach()], |[x, target, var, fixed]| {
             // A variance that is raised to `eps` keeps its gradient.
             let raised = var - fixed + eps;
-            let (var, error) = (var.lt(eps).select(raised, var), x - target);
+            let var = var.lt(eps).select(raised, var);
+            let error = x - target;
             let loss = (var.log() + error * error / var) * 0.5;
             if full { loss + 0.5 * libm::log(TAU) } else { loss }
         })
@@ -222,9 +223,12 @@ pub fn kl_div_with(input: &Tensor, target: &Tensor, options: KlDivOptions) -> Re
         check_target(input, target)?;
         input.expect_float()?;
         target.expect_float()?;
-        options.reduction.over([input, target], |[x, target]| match options.log_target {
-            true => target.exp() * (target - x),
-            false => target.eq(0).select(0, target * target.log()) - target * x,
+        options.reduction.over([input, target], |[x, target]| {
+            if options.log_target {
+                target.exp() * (target - x)
+            } else {
+                target.eq(0).select(0, target * target.log()) - target * x
+            }
         })
     })
 }

@@ -25,7 +25,8 @@ pub(super) fn forward<'a>(
         }
         Cell::Lstm => {
             let [input, forget, output] = [0, 1, 3].map(|number| gate(number).sigmoid());
-            let (new, kept) = (gate(2).tanh(), forget * old[1]);
+            let new = gate(2).tanh();
+            let kept = forget * old[1];
             let c = kept + input * new;
             smallvec![output * c.tanh(), c, input, forget, new, output, kept]
         }
@@ -39,7 +40,8 @@ pub(super) fn forward<'a>(
 pub(super) fn backward<'a>(cell: Cell, saved: &[Expr<'a>], grads: &[Expr<'a>]) -> Exprs<'a> {
     let of_sigmoid = |y: Expr<'a>| y * (1 - y);
     let of_tanh = |y: Expr<'a>| 1 - y * y;
-    let (dh, zero) = (grads[0], grads[0].constant(0.0));
+    let dh = grads[0];
+    let zero = grads[0].constant(0.0);
     match (cell, saved) {
         (Cell::Tanh, &[h, _]) => smallvec![dh * of_tanh(h), zero],
         (Cell::Relu, &[h, _]) => smallvec![h.le(0).select(0, dh), zero],

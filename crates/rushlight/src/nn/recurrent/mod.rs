@@ -81,7 +81,8 @@ impl RecurrentWeights {
         let rows = hidden.saturating_mul(cell.gates());
         let draw = |shape: &[usize]| Variable::parameter(init::fan_in_uniform(shape, hidden)?);
         let bias = || bias.then(|| draw(&[rows])).transpose();
-        let (weight_ih, weight_hh) = (draw(&[rows, inputs])?, draw(&[rows, hidden])?);
+        let weight_ih = draw(&[rows, inputs])?;
+        let weight_hh = draw(&[rows, hidden])?;
         Ok(Self { weight_ih, weight_hh, bias_ih: bias()?, bias_hh: bias()? })
     }
 }

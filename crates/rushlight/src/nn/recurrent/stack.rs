@@ -34,7 +34,8 @@ impl Stack {
         check_dropout(dropout)?;
         ensure!(hidden > 0, Argument, "the hidden size must be positive");
         ensure!(num_layers > 0, Argument, "there must be at least one layer");
-        let (directions, mut weights) = (1 + usize::from(bidirectional), Vec::new());
+        let directions = 1 + usize::from(bidirectional);
+        let mut weights = Vec::new();
         for layer in 0..num_layers {
             let inputs = if layer == 0 { inputs } else { directions * hidden };
             for _ in 0..directions {
@@ -68,7 +69,9 @@ impl Stack {
         lengths: Option<&Tensor>,
         states: Option<[&Tensor; N]>,
     ) -> Result<(Tensor, [Tensor; N])> {
-        let (shape, inputs, count) = (input.shape(), self.inputs, self.weights.len());
+        let shape = input.shape();
+        let inputs = self.inputs;
+        let count = self.weights.len();
         let (time, state_shape) = match *shape {
             [_, features] if features == inputs => (0, Shape::from_slice(&[count, self.hidden])),
             [_, _, features] if features == inputs => {
@@ -101,7 +104,9 @@ impl Stack {
                 let mut results =
                     unroll(self.cell, weights, &x, &states, live, direction == 1)?.into_iter();
                 outputs.extend(results.next());
-                finals.iter_mut().zip(results).for_each(|(all, state)| all.push(state));
+                for (all, state) in finals.iter_mut().zip(results) {
+                    all.push(state);
+                }
             }
             x = if outputs.len() == 1 { outputs.remove(0) } else { Tensor::cat(&outputs, 2)? };
         }
@@ -117,7 +122,8 @@ impl Stack {
         input: &Tensor,
         states: Option<[&Tensor; N]>,
     ) -> Result<[Tensor; N]> {
-        let (shape, inputs) = (input.shape(), self.inputs);
+        let shape = input.shape();
+        let inputs = self.inputs;
         let fits = matches!(*shape, [features] | [_, features] if features == inputs);
         ensure!(fits, Shape, "expected [batch, {inputs}] or [{inputs}], not {shape:?}");
         let state_shape: Shape =
@@ -144,7 +150,8 @@ impl Stack {
             let Some(state) = given.map(|states| states[i]) else {
                 return Tensor::filled(shape, 0.into(), input.dtype(), input.device());
             };
-            let (found, input) = (state.shape(), input.shape());
+            let found = state.shape();
+            let input = input.shape();
             ensure!(
                 found == expected,
                 Shape,
@@ -157,7 +164,8 @@ impl Stack {
 
 /// Which steps of `x [steps, batch, ..]` come before the end of their sequence: `[steps, batch, 1]`.
 fn liveness(lengths: &Tensor, x: &Tensor) -> Result<Tensor> {
-    let ([steps, batch, _], found) = (x.sizes()?, lengths.shape());
+    let [steps, batch, _] = x.sizes()?;
+    let found = lengths.shape();
     let fits = found == [batch] || (found.is_empty() && batch == 1);
     ensure!(fits, Shape, "expected a length for each of {batch} sequences, not {found:?}");
     let counts = x.device().scope(|| Tensor::arange(steps + 1))?;

@@ -29,7 +29,9 @@ pub(super) fn unroll(
         return as_whole(cell, weights, x, states, reverse);
     }
     // Only a GRU tells its two biases apart.
-    if let (true, [Some(input), Some(hidden)]) = (cell != Cell::Gru, &biases) {
+    if cell != Cell::Gru
+        && let [Some(input), Some(hidden)] = &biases
+    {
         biases = [Some(input.try_add(hidden)?), None];
     }
     let terms = x.linear(&weights.weight_ih.get(), biases[0].as_ref())?;
@@ -45,9 +47,12 @@ pub(super) fn unroll(
     let (mut outputs, tape) = no_grad(|| layer.forward(&inputs, saves))?;
     if saves {
         let saved = inputs.clone();
-        autograd::record(&operands, &mut outputs, move |step| match autograd::is_grad_enabled() {
-            true => autograd::through(step, &saved, |x| Ok(layer.forward(x, false)?.0)),
-            false => layer.backward(step, &saved, &tape),
+        autograd::record(&operands, &mut outputs, move |step| {
+            if autograd::is_grad_enabled() {
+                autograd::through(step, &saved, |x| Ok(layer.forward(x, false)?.0))
+            } else {
+                layer.backward(step, &saved, &tape)
+            }
         });
     }
     Ok(outputs)
@@ -81,8 +86,12 @@ struct Unrolled {
 impl Unrolled {
     /// The outputs, and the sequences that the backward needs.
     fn forward(&self, inputs: &[Tensor], saves: bool) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
-        let (cell, terms, weight) = (self.cell, &inputs[0], &inputs[1]);
-        let (gates, states, width) = (cell.gates(), cell.states(), weight.shape()[1]);
+        let cell = self.cell;
+        let terms = &inputs[0];
+        let weight = &inputs[1];
+        let gates = cell.gates();
+        let states = cell.states();
+        let width = weight.shape()[1];
         let bias = inputs.get(2 + states).map(|bias| bias.expanded(terms.shape())).transpose()?;
         let mut sequences = Vec::new();
         for whole in [terms].into_iter().chain(&bias) {
@@ -100,8 +109,12 @@ impl Unrolled {
                 |gate| if bias.is_some() { hidden[gate] + x[gates + gate] } else { hidden[gate] };
             let all = cell::forward(cell, x, &(0..gates).map(biased).collect::<Exprs>(), old);
             let new = |state: usize| self.if_live(x, all[state], old[state]);
-            let saved = old[..1].iter().chain(&all[states..]).copied().filter(|_| saves);
-            [0].into_iter().chain(0..states).map(new).chain(saved).collect()
+            let mut results: Exprs = [0].into_iter().chain(0..states).map(new).collect();
+            if saves {
+                results.push(old[0]);
+                results.extend_from_slice(&all[states..]);
+            }
+            results
         })?;
         let outputs = results[..=states].iter().map(|result| result.cast(terms.dtype()));
         Ok((outputs.collect::<Result<_>>()?, [&results[..1], &results[1 + states..]].concat()))
@@ -113,8 +126,12 @@ impl Unrolled {
         inputs: &[Tensor],
         tape: &[Tensor],
     ) -> Result<GradientParts> {
-        let (cell, terms, weight) = (self.cell, &inputs[0], &inputs[1]);
-        let (gates, states, dtype) = (cell.gates(), cell.states(), terms.dtype());
+        let cell = self.cell;
+        let terms = &inputs[0];
+        let weight = &inputs[1];
+        let gates = cell.gates();
+        let states = cell.states();
+        let dtype = terms.dtype();
         let given = |output: usize, like: &Tensor| {
             step.grads.get(output).cloned().flatten().unwrap_or_else(|| like.zeros_like())
         };

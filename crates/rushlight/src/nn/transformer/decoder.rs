@@ -68,7 +68,8 @@ impl TransformerDecoderLayer {
         memory_masks: &AttentionMasks,
     ) -> Result<Tensor> {
         op("TransformerDecoderLayer", || {
-            let (found, expected) = (memory.shape(), target.shape());
+            let found = memory.shape();
+            let expected = target.shape();
             let alike = found.len() == expected.len();
             ensure!(
                 alike,
@@ -76,12 +77,11 @@ impl TransformerDecoderLayer {
                 "the memory {found:?} and the target {expected:?} must both have a batch, or neither"
             );
             let masks = [target_masks, memory_masks];
-            self.run(target, self.recalled(memory)?, masks, AttentionOptions::default())
+            self.run(target, self.keys_and_values(memory)?, masks, AttentionOptions::default())
         })
     }
 
-    /// The keys and values of `memory`.
-    fn recalled(&self, memory: &Tensor) -> Result<[Tensor; 2]> {
+    fn keys_and_values(&self, memory: &Tensor) -> Result<[Tensor; 2]> {
         Ok([self.multihead_attn.project(memory, 1)?, self.multihead_attn.project(memory, 2)?])
     }
 
@@ -89,26 +89,25 @@ impl TransformerDecoderLayer {
         &self,
         x: &Tensor,
         [keys, values]: [Tensor; 2],
-        masks: [&AttentionMasks; 2],
+        [target_masks, memory_masks]: [&AttentionMasks; 2],
         options: AttentionOptions,
     ) -> Result<Tensor> {
-        let (wiring, own, other) = (&self.wiring, &self.self_attn, &self.multihead_attn);
-        let ([batch, _], remembered) = (own.batch_and_positions(x)?, keys.shape()[0]);
+        let wiring = &self.wiring;
+        let own = &self.self_attn;
+        let other = &self.multihead_attn;
+        let [batch, _] = own.batch_and_positions(x)?;
+        let remembered = keys.shape()[0];
         ensure!(
             batch == remembered,
             Shape,
             "a batch of {batch} targets, but of {remembered} memories"
         );
         let x = wiring.residual(x, &self.norm1, |x| {
-            own.attend(x, &own.project_all([x; 3])?, masks[0], options)
+            own.attend(x, &own.project_all([x; 3])?, target_masks, options)
         })?;
         let x = wiring.residual(&x, &self.norm2, |x| {
-            other.attend(
-                x,
-                &[other.project(x, 0)?, keys, values],
-                masks[1],
-                AttentionOptions::default(),
-            )
+            let operands = [other.project(x, 0)?, keys, values];
+            other.attend(x, &operands, memory_masks, AttentionOptions::default())
         })?;
         let output = wiring.residual(&x, &self.norm3, |x| {
             wiring.feed_forward(x, [&self.linear1, &self.linear2])
@@ -160,9 +159,10 @@ impl TransformerDecoder {
         memory_masks: &AttentionMasks,
     ) -> Result<Tensor> {
         op("TransformerDecoder", || {
-            let x = self.layers.iter().try_fold(target.clone(), |x, layer| {
-                layer.forward(&x, memory, target_masks, memory_masks)
-            })?;
+            let mut x = target.clone();
+            for layer in &self.layers {
+                x = layer.forward(&x, memory, target_masks, memory_masks)?;
+            }
             self.hooks.apply(self.norm.forward(&x)?)
         })
     }
@@ -175,7 +175,8 @@ impl TransformerDecoder {
             let [batch, _] = self.attention()?.batch_and_positions(memory)?;
             let mut cache = cache_for(self.attention()?, self.layers.len(), batch, capacity)?;
             for layer in &self.layers {
-                let [keys, values] = no_grad(|| layer.recalled(memory))?.map(Variable::buffer);
+                let [keys, values] =
+                    no_grad(|| layer.keys_and_values(memory))?.map(Variable::buffer);
                 cache.memory.push([keys?, values?]);
             }
             Ok(cache)
@@ -188,8 +189,10 @@ impl TransformerDecoder {
     pub fn restart(&self, cache: &KvCache, memory: &Tensor) -> Result<()> {
         op("TransformerDecoder::restart", || {
             for (layer, stores) in self.layers.iter().zip(self.memory_of(cache)?) {
-                let recalled = no_grad(|| layer.recalled(memory))?;
-                stores.iter().zip(&recalled).try_for_each(|(store, new)| store.set(new))?;
+                let projected = no_grad(|| layer.keys_and_values(memory))?;
+                for (store, new) in stores.iter().zip(&projected) {
+                    store.set(new)?;
+                }
             }
             cache.truncate(0)
         })
@@ -215,8 +218,8 @@ impl TransformerDecoder {
             let mut x = target.clone();
             for (i, (layer, stores)) in self.layers.iter().zip(self.memory_of(cache)?).enumerate() {
                 let options = AttentionOptions::default().cache(cache, i);
-                let recalled = stores.each_ref().map(Variable::get);
-                x = layer.run(&x, recalled, [target_masks, memory_masks], options)?;
+                let projected = stores.each_ref().map(Variable::get);
+                x = layer.run(&x, projected, [target_masks, memory_masks], options)?;
             }
             let output = self.hooks.apply(self.norm.forward(&x)?)?;
             cache.advance(positions).map(|()| output)

@@ -57,7 +57,8 @@ impl TransformerEncoderLayer {
     }
 
     fn run(&self, x: &Tensor, masks: &AttentionMasks, options: AttentionOptions) -> Result<Tensor> {
-        let (wiring, attention) = (&self.wiring, &self.self_attn);
+        let wiring = &self.wiring;
+        let attention = &self.self_attn;
         let x = wiring.residual(x, &self.norm1, |x| {
             attention.attend(x, &attention.project_all([x; 3])?, masks, options)
         })?;
@@ -157,8 +158,10 @@ impl TransformerEncoder {
         masks: &AttentionMasks,
         options: impl Fn(usize) -> AttentionOptions,
     ) -> Result<Tensor> {
-        let mut layers = self.layers.iter().enumerate();
-        let x = layers.try_fold(input.clone(), |x, (i, layer)| layer.run(&x, masks, options(i)))?;
+        let mut x = input.clone();
+        for (number, layer) in self.layers.iter().enumerate() {
+            x = layer.run(&x, masks, options(number))?;
+        }
         self.hooks.apply(self.norm.forward(&x)?)
     }
 }

@@ -72,7 +72,8 @@ impl TransformerOptions {
     }
 
     fn wiring(&self) -> Wiring {
-        let (norm_first, activation) = (self.norm_first, self.activation);
+        let norm_first = self.norm_first;
+        let activation = self.activation;
         Wiring { norm_first, activation, dropout: Dropout::new(self.dropout) }
     }
 }
@@ -93,9 +94,10 @@ impl Wiring {
         norm: &LayerNorm,
         part: impl FnOnce(&Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        match self.norm_first {
-            true => x.try_add(self.dropout.forward(&part(&norm.forward(x)?)?)?),
-            false => norm.forward(&x.try_add(self.dropout.forward(&part(x)?)?)?),
+        if self.norm_first {
+            x.try_add(self.dropout.forward(&part(&norm.forward(x)?)?)?)
+        } else {
+            norm.forward(&x.try_add(self.dropout.forward(&part(x)?)?)?)
         }
     }
 
@@ -117,7 +119,8 @@ fn cache_for(
     batch: usize,
     capacity: usize,
 ) -> Result<KvCache> {
-    let (weight, shape) = (&attention.out_proj.weight, attention.cache_shape(batch, capacity));
+    let weight = &attention.out_proj.weight;
+    let shape = attention.cache_shape(batch, capacity);
     weight.device().scope(|| KvCache::new(layers, shape, weight.dtype()))
 }
 
