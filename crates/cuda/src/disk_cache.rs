@@ -1,12 +1,13 @@
 //! Compiled kernels, kept between runs. Processes share it without locks: a file gets its name
-//! only when it is whole, and carries a checksum in case of a crash. It is safe to delete, and
+//! only when it is whole, and carries a checksum in case of damage. It is safe to delete, and
 //! any fault in it only costs a compilation.
 
 use std::fs;
-use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use rushlight_formats::AtomicFile;
 use rushlight_kernel::Result;
 use rushlight_system::cache_folder;
 
@@ -36,19 +37,16 @@ impl DiskCache {
             return Ok(contents.to_vec());
         }
         let contents = make()?;
-        // The name is random, since processes in different containers may share an id.
-        let partial = path.with_extension(format!("{:016x}", RandomState::new().hash_one(0)));
-        if self.save(&contents, &partial, &path).is_err() {
-            _ = fs::remove_file(partial);
-        }
+        _ = self.save(&contents, &path);
         Ok(contents)
     }
 
-    fn save(&self, contents: &[u8], partial: &Path, path: &Path) -> std::io::Result<()> {
+    fn save(&self, contents: &[u8], path: &Path) -> rushlight_formats::Result<()> {
         fs::create_dir_all(&self.0)?;
-        fs::File::create_new(partial)?
-            .write_all(&[contents, &hash(contents).to_le_bytes()].concat())?;
-        fs::rename(partial, path)
+        let mut file = AtomicFile::create(path)?;
+        file.write_all(contents)?;
+        file.write_all(&hash(contents).to_le_bytes())?;
+        file.commit()
     }
 }
 

@@ -1,7 +1,6 @@
 //! The process may exit while one of our threads is inside a library, whose own handlers then
 //! free what that thread is using. So such threads hold the exit back, and stay out once it starts.
 
-use std::ffi::c_int;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -15,10 +14,6 @@ struct State {
 
 static STATE: Mutex<State> = Mutex::new(State { holders: 0, exiting: false });
 static RELEASED: Condvar = Condvar::new();
-
-unsafe extern "C" {
-    safe fn atexit(handler: extern "C" fn()) -> c_int;
-}
 
 fn state() -> MutexGuard<'static, State> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
@@ -52,5 +47,6 @@ pub fn wait_before_earlier_handlers() {
             drop(RELEASED.wait_timeout_while(state, LONGEST_WAIT, |state| state.holders > 0));
         }
     }
-    atexit(wait);
+    // SAFETY: `wait` is a plain function, which uses only statics and does not unwind.
+    unsafe { libc::atexit(wait) };
 }
