@@ -169,7 +169,7 @@ impl Typed<'_> {
     /// For each register, whether the results need it once the idioms have taken their share.
     fn needed(&self) -> Vec<bool> {
         let mut needed = vec![false; self.intervals.len()];
-        for &output in self.program.outputs.iter() {
+        for &output in &self.program.outputs {
             needed[output] = true;
         }
         for (register, step) in self.program.instructions.iter().enumerate().rev() {

@@ -16,11 +16,11 @@ struct Malloc;
 // SAFETY: `malloc` gives unshared blocks of the size, and any that are misaligned are refused.
 unsafe impl GlobalAlloc for Malloc {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        match layout.align() <= ALIGNMENT {
-            // SAFETY: any size may be asked for.
-            true => unsafe { malloc(layout.size()) },
-            false => core::ptr::null_mut(),
+        if layout.align() > ALIGNMENT {
+            return core::ptr::null_mut();
         }
+        // SAFETY: any size may be asked for.
+        unsafe { malloc(layout.size()) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, _: Layout) {

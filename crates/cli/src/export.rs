@@ -114,16 +114,15 @@ fn run_example(model: &Model, examples: &[PathBuf]) -> Result<Tensor> {
         let row = example.shape()[1..].to_vec();
         let port = Port::of_tensor("input", example.dtype().into(), example.shape());
         example = read_all(examples, &[port])?[0].tensor()?.to(example.dtype())?;
-        let (fits, wanted) = match (&model.description.input, example.shape()) {
-            (Input::Text { context }, shape) => (
-                matches!(shape, [_, length] if (1..=*context).contains(length)),
-                format!("sequences of up to {context}"),
-            ),
-            (_, shape) => (shape.get(1..) == Some(&row), format!("{row:?}")),
-        };
+        let shape = example.shape();
+        let mut fits = shape.get(1..) == Some(&row);
+        let mut wanted = format!("{row:?}");
+        if let Input::Text { context } = model.description.input {
+            fits = matches!(shape, [_, length] if (1..=context).contains(length));
+            wanted = format!("sequences of up to {context}");
+        }
         if !fits {
             let path = examples[0].display();
-            let shape = example.shape();
             refuse!("{path} holds {shape:?}, and the run takes a batch of {wanted}");
         }
     }

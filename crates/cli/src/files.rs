@@ -24,13 +24,13 @@ pub fn inspect(path: &Path, output: Output) -> Result<()> {
         elements += shape.iter().fold(1u64, |all, &size| all.saturating_mul(size as u64)) as u128;
         bytes += tensor.stored_size() as u128;
         let json = json!({ "name": name, "dtype": dtype, "shape": shape });
-        output
-            .line(json, format_args!("{:<width$}  {:<6}  {shape:?}", plain(name), plain(dtype)))?;
+        let text = format!("{:<width$}  {:<6}  {shape:?}", plain(name), plain(dtype));
+        output.line(json, text)?;
     }
     let format = file.format();
     let count = file.tensors().len();
-    output
-        .remark(format_args!("\n{format}: {count} tensors, {elements} elements, {bytes} bytes"))?;
+    let totals = format!("{count} tensors, {elements} elements, {bytes} bytes");
+    output.remark(format_args!("\n{format}: {totals}"))?;
     for (key, value) in file.metadata() {
         let mut text = value.to_string();
         if let Some((end, _)) = text.char_indices().nth(SHOWN) {
@@ -44,10 +44,15 @@ pub fn inspect(path: &Path, output: Output) -> Result<()> {
 
 /// A file's text, with nothing that a terminal would act on.
 pub fn plain(text: &str) -> String {
-    let letter = |letter: char| {
-        if letter.is_control() { letter.escape_debug().collect() } else { letter.to_string() }
-    };
-    text.chars().map(letter).collect()
+    let mut shown = String::new();
+    for letter in text.chars() {
+        if letter.is_control() {
+            shown.extend(letter.escape_debug());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
 }
 
 pub fn convert(from: &Path, to: &Path, overwrite: Overwrite, output: Output) -> Result<()> {
@@ -71,5 +76,5 @@ pub fn has_extension(path: &Path, extension: &str) -> bool {
 /// Refuses a name that promises some other format.
 pub fn safetensors(path: &str) -> Result<PathBuf, &'static str> {
     let named = path.to_ascii_lowercase().ends_with(".safetensors");
-    named.then(|| path.into()).ok_or("the name must end in .safetensors")
+    if named { Ok(path.into()) } else { Err("the name must end in .safetensors") }
 }

@@ -143,17 +143,17 @@ fn write(
     output: Output,
 ) -> Result<()> {
     fs::create_dir_all(folder).map_err(in_file(folder))?;
-    let tensors =
-        Vec::from_iter(results.iter().map(|value| if numpy { value.tensor().ok() } else { None }));
-    let name = |(number, tensor): (usize, &Option<_>)| {
-        format!("output_{number}.{}", if tensor.is_some() { "npy" } else { "pb" })
+    let as_numpy = |number: usize| if numpy { results[number].tensor().ok() } else { None };
+    let name = |number: usize| {
+        let extension = if as_numpy(number).is_some() { "npy" } else { "pb" };
+        format!("output_{number}.{extension}")
     };
-    let names = Vec::from_iter(tensors.iter().enumerate().map(name));
+    let names = Vec::from_iter((0..results.len()).map(name));
     let in_the_way = Vec::from_iter(names.iter().map(String::as_str));
     overwrite.free_names(folder, &in_the_way, output)?;
     for (number, (port, value)) in ports.iter().zip(results).enumerate() {
         let path = folder.join(&names[number]);
-        match tensors[number] {
+        match as_numpy(number) {
             // NumPy has no bf16.
             Some(x) if x.dtype() == DType::BF16 => io::save_npy(&path, &x.to(DType::F32)?)?,
             Some(x) => io::save_npy(&path, x)?,

@@ -109,7 +109,7 @@ impl Archive {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let mut archive = parse(bytes, &stem).map_err(|error| error.in_file(path))?;
         let file: Arc<Path> = path.into();
-        for entry in archive.entries.iter_mut() {
+        for entry in &mut archive.entries {
             entry.file = Some(file.clone());
         }
         Ok(archive)

@@ -30,7 +30,7 @@ impl Space {
         };
         if space.sizes.is_empty() {
             space.sizes.push(1);
-            for strides in space.strides.iter_mut() {
+            for strides in &mut space.strides {
                 strides.push(0);
             }
         }

@@ -87,7 +87,9 @@ fn measure(workload: Workload, arguments: &Arguments, output: Output) -> Result<
         arguments.overwrite.replace(path, output, || task.save(path))?;
     }
     let training = if arguments.inference {
-        task.model.eval().and(task.model.freeze()).map(|()| None)?
+        task.model.eval()?;
+        task.model.freeze()?;
+        None
     } else {
         Some(arguments.sharding.prepare(&world, &task.model, 1e-3)?)
     };
@@ -125,16 +127,34 @@ fn measure(workload: Workload, arguments: &Arguments, output: Output) -> Result<
         done?;
         if !output.silent {
             let trace = profile.to_chrome_trace();
-            arguments.overwrite.replace(path, output, || {
-                io::write_atomically(path, |out| Ok(out.write_all(trace.as_bytes())?))
-            })?;
+            let write = || io::write_atomically(path, |out| Ok(out.write_all(trace.as_bytes())?));
+            arguments.overwrite.replace(path, output, write)?;
         }
     }
+    let measured = Measured {
+        step_s: times[times.len() / 2],
+        first_step_s,
+        first_loss,
+        last_loss,
+        parameters: task.model.parameter_count(),
+    };
+    report(workload, measured, output)
+}
 
+struct Measured {
+    /// The median.
+    step_s: f64,
+    first_step_s: f64,
+    first_loss: f32,
+    last_loss: f32,
+    parameters: usize,
+}
+
+fn report(workload: Workload, measured: Measured, output: Output) -> Result<()> {
+    let Measured { step_s, first_step_s, first_loss, last_loss, parameters } = measured;
     let name =
         workload.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
-    let ms = 1e3 * times[times.len() / 2];
-    let parameters = task.model.parameter_count();
+    let ms = 1e3 * step_s;
     let rounded = |value: f64| (value * 1e4).round() / 1e4;
     let json = json!({
         "workload": name,
@@ -146,8 +166,8 @@ fn measure(workload: Workload, arguments: &Arguments, output: Output) -> Result<
         "peak_mib": peak_bytes() >> 20,
     });
     let losses = format!("loss {first_loss:.4} to {last_loss:.4}");
-    output
-        .line(json, format_args!("{name:<14} {ms:>10.4} ms  {parameters:>9} parameters  {losses}"))
+    let text = format!("{name:<14} {ms:>10.4} ms  {parameters:>9} parameters  {losses}");
+    output.line(json, text)
 }
 
 /// The whole process's peak for the CPU, where the system tells it; or else the allocator's.
@@ -159,5 +179,10 @@ fn peak_bytes() -> usize {
         Some(kib.trim().parse::<usize>().ok()? << 10)
     };
     let device = Device::current();
-    device.is_cpu().then(resident).flatten().unwrap_or(device.memory().peak)
+    if device.is_cpu()
+        && let Some(bytes) = resident()
+    {
+        return bytes;
+    }
+    device.memory().peak
 }

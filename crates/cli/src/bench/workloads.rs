@@ -72,8 +72,8 @@ fn classifier(model: Sequential, classes: i64, shape: &[usize]) -> Result<Task> 
 }
 
 fn language_model(model: impl Layer + 'static, vocabulary: i64, shape: [usize; 2]) -> Result<Task> {
-    let [input, target] =
-        [Tensor::randint(0, vocabulary, shape)?, Tensor::randint(0, vocabulary, shape)?];
+    let input = Tensor::randint(0, vocabulary, shape)?;
+    let target = Tensor::randint(0, vocabulary, shape)?;
     let loss = |logits: &Tensor, ids: &Tensor| {
         nn::cross_entropy(&logits.flatten(0, 1)?, &ids.flatten(0, 1)?)
     };
@@ -125,7 +125,8 @@ impl CharLstm {
 
 impl Layer for CharLstm {
     fn forward(&self, ids: &Tensor) -> Result<Tensor> {
-        self.head.forward(&self.lstm.forward(&self.embed.forward(ids)?, None)?.0)
+        let (outputs, _) = self.lstm.forward(&self.embed.forward(ids)?, None)?;
+        self.head.forward(&outputs)
     }
 }
 

@@ -28,11 +28,10 @@ pub fn run(
 ) -> Result<()> {
     let model = Model::open(&flags.model)?;
     let name = flags.model.display();
-    let (&Input::Text { context }, Some(classes)) =
-        (&model.description.input, &model.description.classes)
-    else {
+    let Input::Text { context } = model.description.input else {
         refuse!("{name} was not trained on text; use `rushlight predict`");
     };
+    let Some(classes) = &model.description.classes else { refuse!("{name} has no alphabet") };
     if flags.lora.is_some() {
         refuse!("{name} is a trained run, which takes no LoRA");
     }

@@ -140,39 +140,39 @@ impl Job<'_> {
             if is_live { show(&std::mem::take(text)) } else { Ok(()) }
         })?;
 
-        for (number, ((stream, text), completion)) in
-            streams.into_iter().zip(&completions).enumerate()
-        {
+        for (number, (stream, text)) in streams.into_iter().enumerate() {
             let text = text + &stream.finish()?;
-            let finish = match completion.finish {
-                Finish::Stop | Finish::StopString => "stop",
-                Finish::Context => "context",
-                Finish::Time => "time",
-                _ => "length",
-            };
-            let mut json = json!({
-                "text": text,
-                "prompt_tokens": self.sources[number / samples],
-                "tokens": completion.tokens,
-                "finish": finish,
-            });
-            if !completion.logprobs.is_empty() {
-                let steps = completion.logprobs.iter();
-                json["logprobs"] = Value::from_iter(steps.clone().map(|step| step.chosen));
-                json["top_logprobs"] = Value::from_iter(steps.map(|step| json!(step.top)));
-            }
+            let json = as_json(&completions[number], &text, &self.sources[number / samples]);
             let gap = if number == 0 { "" } else { "\n" };
             self.output.line(json, format_args!("{gap}{text}"))?;
         }
         if completions.iter().any(|one| one.finish == Finish::Context) && !self.output.json {
-            _ = writeln!(
-                io::stderr(),
-                "note: the model's context of {} is full",
-                predictor.context()
-            );
+            let context = predictor.context();
+            self.output.note(format_args!("the model's context of {context} is full"));
         }
         Ok(completions)
     }
+}
+
+fn as_json(completion: &Completion, text: &str, prompt_tokens: &[u32]) -> Value {
+    let finish = match completion.finish {
+        Finish::Stop | Finish::StopString => "stop",
+        Finish::Context => "context",
+        Finish::Time => "time",
+        _ => "length",
+    };
+    let mut json = json!({
+        "text": text,
+        "prompt_tokens": prompt_tokens,
+        "tokens": completion.tokens,
+        "finish": finish,
+    });
+    let steps = &completion.logprobs;
+    if !steps.is_empty() {
+        json["logprobs"] = steps.iter().map(|step| step.chosen).collect();
+        json["top_logprobs"] = steps.iter().map(|step| json!(step.top)).collect();
+    }
+    json
 }
 
 fn show(piece: &str) -> Result<()> {

@@ -23,7 +23,7 @@ pub fn introduction(
     record: &Record,
     output: Output,
 ) -> Result<()> {
-    for note in dataset.notes.iter() {
+    for note in &dataset.notes {
         output.note(note);
     }
     let (network, examples) = nouns(&dataset.description.input);

@@ -68,7 +68,7 @@ impl<'a> RowSource<'a> {
         _ = writeln!(self.text, "    }}\n    return y{};\n}}", before.len());
 
         self.text += "template <class R> DEVICE void stages(const Args& a, R& row) {\n";
-        for stage in stages.stages.iter() {
+        for stage in &stages.stages {
             self.stage(stage);
         }
         let elements = having(Per::Element);

@@ -16,7 +16,8 @@ fn mutate(original: &[u8], check: impl Fn(&[u8]) -> bool) -> usize {
     };
     let pieces: [&[u8]; 8] =
         [&[0; 4], &[255; 8], &[255, 255, 255, 127], b"99999999999", b"\"", b"\n", b",", b"-"];
-    let accepted = (0..ROUNDS).filter(|_| {
+    let mut accepted = 0;
+    for _ in 0..ROUNDS {
         let mut bytes = original.to_vec();
         for _ in 0..=below(3) {
             let (at, piece) = (below(bytes.len()), pieces[below(pieces.len())]);
@@ -30,9 +31,9 @@ fn mutate(original: &[u8], check: impl Fn(&[u8]) -> bool) -> usize {
                 _ => drop(bytes.remove(at)),
             }
         }
-        check(&bytes)
-    });
-    accepted.count()
+        accepted += usize::from(check(&bytes));
+    }
+    accepted
 }
 
 fn survives(file: &[u8]) {

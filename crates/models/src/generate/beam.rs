@@ -25,7 +25,7 @@ pub(super) fn run(mut job: Job) -> Result<Vec<Completion>> {
         }
         // These idle while other searches go on.
         for search in searches.iter_mut().filter(|search| search.is_over) {
-            for beam in search.live.iter_mut() {
+            for beam in &mut search.live {
                 beam.sequence.push(0);
             }
         }
@@ -143,9 +143,9 @@ impl Search {
             let mut extend =
                 |token, gain: f64| all.push(Extension { score: beam.score + gain, parent, token });
             if !options.is_sampling() {
-                greatest(row, wanted)
-                    .into_iter()
-                    .for_each(|(token, gain)| extend(token, gain.into()));
+                for (token, gain) in greatest(row, wanted) {
+                    extend(token, gain.into());
+                }
                 continue;
             }
             let allowed = candidates(row, options, for_each_beam);

@@ -69,8 +69,8 @@ pub(super) fn candidates(
         keep_likelier(&mut kept, eta.min(eta.sqrt() * (-entropy).exp()), fewest);
     }
     if options.filters_first {
-        for one in kept.iter_mut() {
-            one.weight = one.weight.powf(options.temperature.recip());
+        for candidate in &mut kept {
+            candidate.weight = candidate.weight.powf(options.temperature.recip());
         }
     }
     kept

@@ -32,9 +32,8 @@ pub(super) fn run(mut job: Job, on_token: OnToken) -> Result<Vec<Completion>> {
             sequences.into_iter().flat_map(|row| std::iter::repeat_n(row, sharing)).collect();
         let draws = if options.is_sampling() { job.uniform(count)? } else { Vec::new() };
 
-        for (number, (completion, sequence)) in
-            completions.iter_mut().zip(&mut sequences).enumerate()
-        {
+        for (number, completion) in completions.iter_mut().enumerate() {
+            let sequence = &mut sequences[number];
             if completion.finish != cut_off {
                 // A finished sequence repeats its last token, so that the batch keeps its shape.
                 sequence.extend(completion.tokens.last());

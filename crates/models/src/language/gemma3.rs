@@ -7,7 +7,7 @@ use super::feed_forward::FeedForward;
 use super::llama::{self, Variant};
 use super::rotary;
 use crate::config::{Class, Config};
-use crate::weights::{Weight, Weights};
+use crate::weights::Weights;
 
 pub(super) const GEMMA3: Class = Class {
     defaults: r#"{
@@ -74,9 +74,7 @@ pub(super) fn is_for_images(name: &str) -> bool {
 
 /// GGUF keeps each norm's whole factor.
 pub(super) fn undo_gguf_offset(weights: &mut Weights) {
-    weights.change(NORMS, |whole| {
-        Weight::new(whole.shape.clone(), move || whole.read()?.to(DType::F32)?.try_sub(1.0))
-    });
+    weights.change(NORMS, |whole| whole.mapped(|factor| factor.to(DType::F32)?.try_sub(1.0)));
 }
 
 pub(super) fn initialize_norms(model: &dyn Module) -> Result<()> {

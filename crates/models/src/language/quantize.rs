@@ -41,6 +41,14 @@ pub enum Quantization {
     Q2K,
 }
 
+struct Mix {
+    name: &'static str,
+    main_format: BlockFormat,
+    /// GGUF's `general.file_type`.
+    #[cfg_attr(not(feature = "tokenizer"), expect(dead_code))]
+    file_type: u32,
+}
+
 impl Quantization {
     /// Every mix, from the largest down.
     #[rustfmt::skip]
@@ -48,9 +56,8 @@ impl Quantization {
         Self::Q8_0, Self::Q6K, Self::Q5KM, Self::Q5_0, Self::Q4KM, Self::Q4_0, Self::Q3KM, Self::Q2K,
     ];
 
-    /// Its name, its main format, and its `general.file_type`.
-    fn facts(self) -> (&'static str, BlockFormat, u32) {
-        match self {
+    fn description(self) -> Mix {
+        let (name, main_format, file_type) = match self {
             Self::Q8_0 => ("q8_0", Q8_0, 7),
             Self::Q6K => ("q6_k", Q6K, 18),
             Self::Q5KM => ("q5_k_m", Q5K, 17),
@@ -59,17 +66,18 @@ impl Quantization {
             Self::Q4_0 => ("q4_0", Q4_0, 2),
             Self::Q3KM => ("q3_k_m", Q3K, 12),
             Self::Q2K => ("q2_k", Q2K, 10),
-        }
+        };
+        Mix { name, main_format, file_type }
     }
 
     /// Such as `"q4_k_m"`.
     pub fn name(self) -> &'static str {
-        self.facts().0
+        self.description().name
     }
 
     #[cfg(feature = "tokenizer")]
     pub(super) fn file_type(self) -> u32 {
-        self.facts().2
+        self.description().file_type
     }
 
     /// The mix that a file's tensors are in, if they are in one.
@@ -101,7 +109,7 @@ impl Quantization {
         let words: Vec<_> = name.split('.').collect();
         let wanted = match words[..] {
             ["blk", block, stem, _] => self.in_block(stem, block.parse().ok()?, sizes),
-            ["token_embd", _] if !is_tied => self.facts().1,
+            ["token_embd", _] if !is_tied => self.description().main_format,
             _ if self == Self::Q8_0 => Q8_0,
             _ => Q6K,
         };
@@ -130,7 +138,7 @@ impl Quantization {
             Self::Q3KM if has_values || is_down || stem == "attn_output" => Q4K,
             Self::Q2K if has_values && heads >= 4 * kv_heads => Q4K,
             Self::Q2K if has_values || is_down || stem == "attn_output" => Q3K,
-            _ => self.facts().1,
+            _ => self.description().main_format,
         }
     }
 }

@@ -36,7 +36,9 @@ impl Rotary {
     /// Rotates `[batch, heads, positions, features]`.
     pub fn forward(&self, x: &Tensor, pass: &Pass) -> Result<Tensor> {
         let mut rotated = self.usual.forward(x, &pass.positions)?;
-        if let (Some((long, _)), Some(is_long)) = (&self.long, &pass.is_long) {
+        if let Some((long, _)) = &self.long
+            && let Some(is_long) = &pass.is_long
+        {
             rotated = is_long.where_(long.forward(x, &pass.positions)?, rotated)?;
         }
         if self.gain == 1.0 {

@@ -143,10 +143,8 @@ impl Prompter {
 
     /// The code of the language that `prompt` names.
     pub fn language_of(&self, prompt: &[u32]) -> Option<String> {
-        self.languages
-            .iter()
-            .find(|(_, token)| prompt.contains(token))
-            .map(|(code, _)| code.clone())
+        let (code, _) = self.languages.iter().find(|(_, token)| prompt.contains(token))?;
+        Some(code.clone())
     }
 
     fn language_token(&self, code: &str) -> Result<u32> {

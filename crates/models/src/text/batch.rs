@@ -186,7 +186,7 @@ impl Tokenizer {
             Truncation::OnlyFirst => TruncationStrategy::OnlyFirst,
             Truncation::OnlySecond => TruncationStrategy::OnlySecond,
         };
-        ensure!(room > 0, Argument, "a length of {limit} tokens leaves no room for a text");
+        ensure!(available > 0, Argument, "a length of {limit} tokens leaves no room for a text");
         let direction = if self.settings.truncates_left {
             TruncationDirection::Left
         } else {
@@ -256,7 +256,7 @@ impl Row {
     }
 }
 
-/// Cuts the last text into windows, so that each has at most `room` tokens with the other text.
+/// Cuts the last text into windows, so that each has at most `available` tokens with the other text.
 fn windows(
     first: tokenizers::Encoding,
     second: Option<tokenizers::Encoding>,

@@ -87,15 +87,15 @@ impl TextClassifier {
         &self,
         pairs: &[(impl AsRef<str>, impl AsRef<str>)],
     ) -> Result<Vec<Prediction>> {
-        self.predictions(
-            pairs.iter().map(|(first, second)| (first.as_ref(), Some(second.as_ref()))),
-        )
+        let pairs = pairs.iter().map(|(first, second)| (first.as_ref(), Some(second.as_ref())));
+        self.predictions(pairs)
     }
 
     /// The model's logits for one text or pair, without their dimension for the batch.
     pub fn logits(&self, text: &str, pair: Option<&str>) -> Result<Tensor> {
         let rows = self.rows([(text, pair)].into_iter(), Truncation::LongestFirst)?;
-        Ok(self.run_alone(&rows[0])?.0)
+        let (logits, _) = self.run_alone(&rows[0])?;
+        Ok(logits)
     }
 
     /// The entities in `text`, grouped as the `simple` strategy of `transformers` groups them. A

@@ -79,7 +79,9 @@ fn from_lists(files: &Pretrained, kind: &mut Kind) -> Result<tokenizers::Tokeniz
         let is_merge = |line: &&str| !line.is_empty() && !line.starts_with("#version");
         let merges: Vec<_> = lines.lines().filter(is_merge).collect();
         let suffix = if *kind == Kind::Clip { "</w>" } else { "" };
-        let model = json!({"type": "BPE", "vocab": tokens.map, "merges": merges, "end_of_word_suffix": suffix});
+        let model = json!({
+            "type": "BPE", "vocab": tokens.map, "merges": merges, "end_of_word_suffix": suffix,
+        });
         ("vocab.json and merges.txt", Kind::Gpt2, model)
     } else {
         return Err(files.lacks("tokenizer.json, vocab.txt or vocab.json"));
@@ -159,8 +161,8 @@ fn assemble(
         inner.with_normalizer(stage::<NormalizerWrapper>(&stages.normalizer)?).map_err(failure)?;
         inner.with_pre_tokenizer(stage::<PreTokenizerWrapper>(&stages.pre_tokenizer)?);
         inner.with_decoder(stage::<DecoderWrapper>(&stages.decoder)?);
-        if let (ModelWrapper::WordPiece(model), Some(unknown)) =
-            (inner.get_model(), roles.get("unk_token"))
+        if let ModelWrapper::WordPiece(model) = inner.get_model()
+            && let Some(unknown) = roles.get("unk_token")
             && model.unk_token != *unknown
         {
             let mut model = model.clone();

@@ -81,7 +81,7 @@ impl Tokenizer {
         })?;
         let mut settings = Config::default();
         settings.set("tokenizer_class", "PreTrainedTokenizerFast");
-        for (role, text) in self.roles.iter() {
+        for (role, text) in &self.roles {
             settings.set(role, text.as_str());
         }
         if let Some(templates) = self.saved_templates() {

@@ -150,8 +150,13 @@ fn byte_level(keys: &Keys, vocabulary: Vocab) -> Result<(tokenizers::Tokenizer, 
     let model = BPE::builder().ignore_merges(split.takes_words_whole);
     let model = model.vocab_and_merges(vocabulary, merges).build().map_err(failure)?;
 
-    let step = |&pattern: &&str| json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false});
-    let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
+    let step = |&pattern: &&str| {
+        let pattern = json!({"Regex": pattern});
+        json!({"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": false})
+    };
+    let bytes = json!({
+        "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false,
+    });
     let steps: Vec<_> = split.patterns.iter().map(step).chain([bytes.clone()]).collect();
     let steps: PreTokenizerWrapper = part(json!({"type": "Sequence", "pretokenizers": steps}))?;
     let mut tokenizer = tokenizers::Tokenizer::new(model);

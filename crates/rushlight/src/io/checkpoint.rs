@@ -100,7 +100,9 @@ impl<'a> Checkpoint<'a> {
                 Ok(())
             };
             let outcome = if written.is_ok() { "a saved checkpoint" } else { "a failure to save" };
-            written.and(self.world.map_or(Ok(()), |world| world.agree(outcome)))
+            // The other ranks must hear of a failure before this one returns it.
+            let agreed = self.world.map_or(Ok(()), |world| world.agree(outcome));
+            written.and(agreed)
         })
     }
 
@@ -164,16 +166,19 @@ impl<'a> Checkpoint<'a> {
     }
 
     fn everything(&self) -> Result<impl Module> {
-        struct Everything<'a>(&'a [(String, &'a dyn Module)], Generator);
+        struct Everything<'a> {
+            parts: &'a [(String, &'a dyn Module)],
+            generator: Generator,
+        }
         impl Module for Everything<'_> {
             fn visit(&self, visitor: &mut Visitor<'_>) {
-                for (name, part) in self.0.iter() {
+                for (name, part) in self.parts {
                     visitor.child(name, *part);
                 }
-                visitor.child(RANDOM, &self.1);
+                visitor.child(RANDOM, &self.generator);
             }
         }
-        Ok(Everything(&self.parts, Generator::current()?))
+        Ok(Everything { parts: &self.parts, generator: Generator::current()? })
     }
 }
 

@@ -49,7 +49,7 @@ impl<M: Module> Module for Vec<M> {
 
 impl<M: Module> Module for Option<M> {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        for module in self.iter() {
+        if let Some(module) = self {
             module.visit(visitor);
         }
     }

@@ -45,6 +45,8 @@ impl Module for Mode {
     }
 
     fn unshare(&mut self, copies: &Copies) {
-        copies.modes.get(&self.id()).inspect(|copy| self.clone_from(copy));
+        if let Some(copy) = copies.modes.get(&self.id()) {
+            self.clone_from(copy);
+        }
     }
 }

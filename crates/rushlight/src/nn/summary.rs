@@ -46,25 +46,30 @@ fn describe(kind: &str, walk: &dyn Fn(Found)) -> String {
             }
             Item::Leave => _ = open.pop(),
             Item::Hooks(_) => {}
-            Item::Mode(_) => open.iter().for_each(|&i| rows[i].shown |= i != here),
+            Item::Mode(_) => {
+                for &outer in &open[..open.len() - 1] {
+                    rows[outer].shown = true;
+                }
+            }
             Item::Variable(variable) => {
                 let value = variable.stored();
                 let first = first_names.entry(variable.id()).or_insert_with(|| path.into());
                 let counted = variable.is_parameter() && first == path;
                 let count = if counted { value.numel() } else { 0 };
                 trainable += if variable.is_trainable() { count } else { 0 };
-                for &i in open.iter() {
+                for &i in &open {
                     rows[i].shown = true;
-                }
-                for &i in open.iter() {
                     rows[i].count += count;
                 }
                 rows[here].what = format!("{} {:?}", value.dtype(), value.shape());
-                rows[here].status = match () {
-                    _ if first != path => format!("tied to {first}"),
-                    _ if variable.is_trainable() => "trainable".into(),
-                    _ if variable.is_parameter() => "frozen".into(),
-                    _ => "buffer".into(),
+                rows[here].status = if first != path {
+                    format!("tied to {first}")
+                } else if variable.is_trainable() {
+                    "trainable".into()
+                } else if variable.is_parameter() {
+                    "frozen".into()
+                } else {
+                    "buffer".into()
                 };
             }
         }

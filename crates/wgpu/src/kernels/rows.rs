@@ -45,7 +45,7 @@ pub fn row(plan: &mut Plan, row: &Row, inputs: &[Operand], outputs: &[Operand]) 
         body: String::new(),
     };
     source.read(&inputs)?;
-    for stage in stages.stages.iter() {
+    for stage in &stages.stages {
         source.stage(stage)?;
     }
     source.write(&outputs, &having(Per::Element), &having(Per::Row))?;

@@ -42,15 +42,15 @@ pub(crate) async fn found() -> &'static [wgpu::Adapter] {
     let mut descriptor = InstanceDescriptor::new_without_display_handle();
     descriptor.flags = InstanceFlags::empty();
     let instance = Instance::new(descriptor.with_env());
-    let mut found = match cfg!(target_family = "wasm") {
+    let mut found = if !cfg!(target_family = "wasm") {
+        instance.enumerate_adapters(wgpu::Backends::all()).await
+    } else if wgpu::util::is_browser_webgpu_supported().await {
+        let power_preference = wgpu::PowerPreference::HighPerformance;
+        let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
+        instance.request_adapter(&options).await.into_iter().collect()
+    } else {
         // A page that has no WebGPU at all must not be asked for an adapter.
-        true if !wgpu::util::is_browser_webgpu_supported().await => Vec::new(),
-        true => {
-            let power_preference = wgpu::PowerPreference::HighPerformance;
-            let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
-            instance.request_adapter(&options).await.into_iter().collect()
-        }
-        false => instance.enumerate_adapters(wgpu::Backends::all()).await,
+        Vec::new()
     };
     found.retain(|adapter| {
         let limits = adapter.limits();

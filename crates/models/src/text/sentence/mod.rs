@@ -66,8 +66,8 @@ impl SentenceEncoder {
         }
         let limit = recipe.max_length.or(tokenizer.max_length());
         let max_length = limit.unwrap_or(usize::MAX).min(bert.context());
-        let has_room = max_length > tokenizer.encode("")?.len();
-        ensure!(has_room, Format, "{files}: {max_length} tokens leave no room for a sentence");
+        let fits = max_length > tokenizer.encode("")?.len();
+        ensure!(fits, Format, "{files}: {max_length} tokens leave no room for a sentence");
         let pooling = recipe.pooling.clone().unwrap_or_default();
         let tokenizer = Arc::new(tokenizer);
         let recipe = Arc::new(recipe);

@@ -107,10 +107,8 @@ impl Recipe {
             let context = about(format!("{files}: {name}"));
             match (kind, self.open(files, &name)?) {
                 ("Normalize", settings) => {
-                    steps.push(
-                        SentenceModule::normalize(&settings.unwrap_or_default())
-                            .map_err(context)?,
-                    );
+                    let settings = settings.unwrap_or_default();
+                    steps.push(SentenceModule::normalize(&settings).map_err(context)?);
                 }
                 (_, None) => return Err(files.lacks(&name)),
                 ("Pooling", Some(settings)) => {

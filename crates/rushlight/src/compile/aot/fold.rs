@@ -45,7 +45,7 @@ fn fold_constants(graph: &mut Graph) -> Result<()> {
     let mut late: Vec<Node> = Vec::new();
     for node in core::mem::take(&mut graph.nodes) {
         if node.op().is_some() && node.inputs.iter().all(|input| known[input.value]) {
-            for output in node.outputs.iter() {
+            for output in &node.outputs {
                 known[output.value] = true;
             }
             early.nodes.push(node);

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use alloc::{format, vec};
 
 use rushlight_aot::{ALIGNMENT, Function, KernelCall, Module, Operand, Place, arena, takes};
-use rushlight_graph::{self as graph, Addresses, Graph, Memory, Node, Source, View};
+use rushlight_graph::{self as graph, Addresses, Graph, Memory, Node, View};
 use rushlight_kernel::program::Opcode;
 use rushlight_kernel::{Buffer, Map, Named, Op, Spec};
 

@@ -39,8 +39,8 @@ impl Scaling {
         let offset = first + mean(values.iter().map(|value| value - first));
         // In units of the largest, the squares cannot underflow.
         let largest = values.iter().fold(0.0, |most, value| (value - offset).abs().max(most));
-        let variance =
-            mean(values.iter().map(|value| (value - offset) / largest).map(|it| it * it));
+        let deviations = values.iter().map(|value| (value - offset) / largest);
+        let variance = mean(deviations.map(|deviation| deviation * deviation));
         Self { offset, scale: if largest > 0.0 { largest * variance.sqrt() } else { 1.0 } }
     }
 

@@ -152,10 +152,8 @@ impl Preparation {
                 if raw.dtype() == DType::F64 {
                     Tensor::from_slice(&values, values.len())
                 } else {
-                    Tensor::from_slice(
-                        &Vec::from_iter(values.iter().map(|&it| it as f32)),
-                        values.len(),
-                    )
+                    let rounded: Vec<f32> = values.iter().map(|&value| value as f32).collect();
+                    Tensor::from_slice(&rounded, rounded.len())
                 }
             };
             let offsets = constants(|input| input.scaling.offset)?;

@@ -70,8 +70,8 @@ pub(super) fn fit(
     let (values, answers) = match (&column.field.kind, task) {
         (Kind::Categories(labels), Some(Task::Regress)) => {
             // Numbers with leading zeros were taken for codes.
-            let numbers =
-                labels.iter().map(|label| label.parse().ok().filter(|it: &f64| it.is_finite()));
+            let finite = |label: &String| label.parse::<f64>().ok().filter(|x| x.is_finite());
+            let numbers = labels.iter().map(finite);
             let Some(numbers) = numbers.collect::<Option<Vec<f64>>>() else {
                 bail!(Argument, "column {name:?} holds text, not numbers")
             };

@@ -118,7 +118,7 @@ impl Contents {
         let mut graph = self.saved.graph.clone();
         if let Some(leader) = tensors[..self.variables.len()].first().or(arguments.first()) {
             let device = leader.device();
-            for value in graph.values.iter_mut() {
+            for value in &mut graph.values {
                 value.device = device.in_graph();
             }
             for constant in &mut tensors[self.variables.len()..] {

@@ -19,6 +19,8 @@ use crate::{Error, ErrorKind, Result, Tensor};
 
 /// The most categories that become one-hot features. More are nearly always names or free text.
 const MAX_ONE_HOT: usize = 4096;
+/// How many rows a warning lists, so that it fits a line.
+const MAX_LISTED_ROWS: usize = 8;
 
 /// Named columns of numbers, dates and categories, read from CSV as spreadsheets save it.
 ///
@@ -82,10 +84,10 @@ impl Table {
     fn of(table: table::Table, options: CsvOptions) -> Self {
         let totals = &table.total_rows;
         if !totals.is_empty() {
-            let numbers = Vec::from_iter(totals.iter().take(8).map(usize::to_string)).join(", ");
+            let numbers = Vec::from_iter(totals.iter().take(MAX_LISTED_ROWS).map(usize::to_string))
+                .join(", ");
             let rows = if totals.len() > 1 { "rows" } else { "row" };
-            let more = totals.len() > 8;
-            let more = if more { " and more" } else { "" };
+            let more = if totals.len() > MAX_LISTED_ROWS { " and more" } else { "" };
             warn(
                 "totals",
                 format_args!("left out {rows} {numbers}{more}, as a total of other rows"),
@@ -162,7 +164,10 @@ impl Table {
 
     /// Orders the columns by name, so that their order in the file no longer matters.
     pub fn sort_columns(&mut self) {
-        self.columns.sort_by_cached_key(|it| (table::loosen(it.name()), String::from(it.name())));
+        self.columns.sort_by_cached_key(|column| {
+            let name = column.name();
+            (table::loosen(name), String::from(name))
+        });
     }
 
     /// What [`CsvOptions::schema`] needs to read new rows into these same columns.

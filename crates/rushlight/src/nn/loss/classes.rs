@@ -189,7 +189,10 @@ impl CrossEntropyOptions {
         let terms = widened_map([logs, shares], logs.dtype(), |[log, share]| {
             -(share * (1.0 - smoothing) + even) * log
         })?;
-        self.weight.iter().try_fold(terms, |terms, weight| terms.try_mul(weight))?.sum(1)
+        match &self.weight {
+            Some(weight) => terms.try_mul(weight)?.sum(1),
+            None => terms.sum(1),
+        }
     }
 }
 
