@@ -38,6 +38,7 @@ pub(super) fn block(config: &Config, half: Half) -> Result<BlockDesign> {
     Ok(BlockDesign {
         cross_attention: (half == Half::Decoder).then_some(CROSS_NAMES),
         activation: activation::read(config, "activation_function")?,
+        lists_query_last: true,
         dropouts: Dropouts {
             attention_weights: config.get("attention_dropout")?,
             attention_output: dropout,

@@ -1,6 +1,7 @@
 //! Attention of a sequence to itself, and of a decoder to its encoder.
 
-use rushlight::nn::{AttentionOptions, Linear, Mode, RotaryEmbedding};
+use rushlight::__private::Copies;
+use rushlight::nn::{AttentionOptions, Linear, Mode, RotaryEmbedding, Visitor};
 use rushlight::prelude::*;
 
 use super::{AttentionNames, BlockDesign, Named, Pass, Qkv, named};
@@ -20,16 +21,9 @@ pub(super) struct Attention {
     mode: Mode,
 }
 
-#[derive(Clone, Debug, Module)]
+#[derive(Clone, Debug)]
 enum Inputs {
-    Apart {
-        #[module(flatten)]
-        query: Named<Linear>,
-        #[module(flatten)]
-        key: Named<Linear>,
-        #[module(flatten)]
-        value: Named<Linear>,
-    },
+    Apart { query: Named<Linear>, key: Named<Linear>, value: Named<Linear>, lists_query_last: bool },
     Fused(Named<Linear>),
 }
 
@@ -44,6 +38,7 @@ impl Attention {
                 query: project(query, inner, design.qkv_bias)?,
                 key: project(key, inner, design.qkv_bias && !design.omits_key_bias)?,
                 value: project(value, inner, design.qkv_bias)?,
+                lists_query_last: design.lists_query_last,
             },
             Qkv::Fused(name) => Inputs::Fused(project(name, 3 * inner, design.qkv_bias)?),
         };
@@ -63,7 +58,7 @@ impl Attention {
 
     pub fn attend_to_self(&self, x: &Tensor, layer: usize, pass: &mut Pass) -> Result<Tensor> {
         let projected = match &self.inputs {
-            Inputs::Apart { query, key, value } => {
+            Inputs::Apart { query, key, value, .. } => {
                 vec![query.forward(x)?, key.forward(x)?, value.forward(x)?]
             }
             Inputs::Fused(all) => all.forward(x)?.chunk(3, 2)?,
@@ -124,17 +119,43 @@ impl Attention {
     }
 
     pub fn projections(&mut self) -> Vec<&mut Linear> {
-        match &mut self.inputs {
-            Inputs::Apart { query, key, value } => vec![query, key, value, &mut self.output],
-            Inputs::Fused(all) => vec![all, &mut self.output],
+        let mut projections = self.inputs.projections();
+        projections.push(&mut self.output);
+        projections
+    }
+}
+
+impl Module for Inputs {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        match self {
+            Self::Apart { query, key, value, lists_query_last } => {
+                let order =
+                    if *lists_query_last { [key, value, query] } else { [query, key, value] };
+                for projection in order {
+                    projection.visit(visitor);
+                }
+            }
+            Self::Fused(all) => all.visit(visitor),
+        }
+    }
+
+    fn unshare(&mut self, copies: &Copies) {
+        for projection in self.projections() {
+            projection.unshare(copies);
         }
     }
 }
 
 impl Inputs {
+    fn projections(&mut self) -> Vec<&mut Linear> {
+        match self {
+            Self::Apart { query, key, value, .. } => vec![query, key, value],
+            Self::Fused(all) => vec![all],
+        }
+    }
     fn apart(&self) -> [&Linear; 3] {
         match self {
-            Self::Apart { query, key, value } => [query, key, value],
+            Self::Apart { query, key, value, .. } => [query, key, value],
             Self::Fused(_) => unreachable!("cross-attention projects two different sequences"),
         }
     }

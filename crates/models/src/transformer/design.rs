@@ -75,6 +75,8 @@ pub(crate) struct BlockDesign {
     pub qkv_bias: bool,
     /// Whether the keys alone have none.
     pub omits_key_bias: bool,
+    /// Whether the parameters come as key, value, query. An optimizer's state goes by that order.
+    pub lists_query_last: bool,
     pub attention_output_bias: bool,
     pub feed_forward_bias: bool,
     /// What multiplies attention's scores, if not `1 / sqrt(head_dim)`.
@@ -127,6 +129,7 @@ impl BlockDesign {
             has_attention_norm: true,
             qkv_bias: true,
             omits_key_bias: false,
+            lists_query_last: false,
             attention_output_bias: true,
             feed_forward_bias: true,
             attention_scale: None,
