@@ -216,11 +216,10 @@ pub(crate) fn system_allocate(size: usize) -> Option<usize> {
     Some(block)
 }
 
-/// Numbered as Linux's `madvise` has them.
 enum Advice {
-    Discard = 4,
-    HugePages = 14,
-    NoNewHugePages = 15,
+    Discard,
+    HugePages,
+    NoNewHugePages,
 }
 
 /// Tells the system how some whole pages are used. If it does not listen, only speed or memory is
@@ -231,11 +230,13 @@ enum Advice {
 unsafe fn advise(_pages: Range<usize>, _advice: Advice) {
     #[cfg(all(feature = "std", target_os = "linux", not(miri)))]
     {
-        unsafe extern "C" {
-            fn madvise(start: *mut u8, length: usize, advice: i32) -> i32;
-        }
+        let advice = match _advice {
+            Advice::Discard => libc::MADV_DONTNEED,
+            Advice::HugePages => libc::MADV_HUGEPAGE,
+            Advice::NoNewHugePages => libc::MADV_NOHUGEPAGE,
+        };
         // SAFETY: the caller makes the same promise.
-        unsafe { madvise(_pages.start as *mut u8, _pages.len(), _advice as i32) };
+        unsafe { libc::madvise(_pages.start as *mut libc::c_void, _pages.len(), advice) };
     }
 }
 

@@ -214,11 +214,9 @@ fn dismiss_at_exit() {
             }
         }
     }
-    unsafe extern "C" {
-        safe fn atexit(callback: extern "C" fn()) -> core::ffi::c_int;
-    }
     static ONCE: std::sync::Once = std::sync::Once::new();
-    ONCE.call_once(|| _ = atexit(dismiss));
+    // SAFETY: `dismiss` is a plain function, which uses only statics.
+    ONCE.call_once(|| _ = unsafe { libc::atexit(dismiss) });
 }
 
 /// Waits for something that another thread is about to do.
