@@ -115,8 +115,38 @@ impl<O: Operand, T: Sum> BlockedProduct<O, T> {
             let part =
                 Part { batch: piece / blocks, block: piece % blocks, rows: 0..rows, cols: 0..cols };
             // SAFETY: the part is within the product, and the buffer holds all its columns.
-            unsafe { factors.right(&part, buffer) }
+            unsafe { self.pack_in_parallel(factors, &part, buffer) }
         })
+    }
+
+    /// As [`Factors::right`], for factors that pack, and a part that has all the columns. Most of
+    /// the time goes to faults on new pages, which threads can take side by side.
+    unsafe fn pack_in_parallel(
+        &self,
+        factors: &dyn Factors<O, T>,
+        part: &Part,
+        buffer: *mut O,
+    ) -> Right<O> {
+        let width = self.kernels.width;
+        // The last takes any spare columns too, since alone they would make a narrower panel.
+        let panels = (part.cols.end / width).max(1);
+        let panel = |number: usize| {
+            let end = if number + 1 == panels { part.cols.end } else { (number + 1) * width };
+            Part { cols: number * width..end, ..part.clone() }
+        };
+        // SAFETY: the caller makes the same promise.
+        let first = unsafe { factors.right(&panel(0), buffer) };
+        let start = first.start as usize;
+        let panel_len = first.panel_step as usize;
+        if panels > 1 {
+            pool::run(panels - 1, |task| {
+                let number = task + 1;
+                let to = (start as *mut O).wrapping_add(number * panel_len);
+                // SAFETY: as above; and each panel has its own part of the buffer.
+                unsafe { factors.right(&panel(number), to) };
+            });
+        }
+        first
     }
 }
 
