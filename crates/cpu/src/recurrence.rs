@@ -31,7 +31,7 @@ const FIRST_FINAL_STATE: usize = 1;
 
 /// Fewer steps than this do not repay the packing.
 const FEWEST_STEPS: usize = 4;
-/// The multiply-adds in a step that are worth a thread: about a microsecond, as its wait is.
+/// The multiply-adds in a step that are worth a thread: about a microsecond on a core of Zen 4.
 const THREAD_WORK: usize = 1 << 16;
 /// A thread that takes whole sequences reads all of the weight at each step. That pays if the weight
 /// fits the L2 cache, from this many sequences if it fills it, and from fewer in proportion. On two

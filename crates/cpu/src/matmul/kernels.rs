@@ -30,11 +30,6 @@ pub(crate) struct Microkernels<O, T = O> {
     tiles: [[Microkernel<O, T>; TILE_ROWS]; MOST_VECTORS],
 }
 
-/// The columns in the widest tile of f32.
-pub(crate) const fn panel_width<V: Vector>() -> usize {
-    V::LANES * (V::REGISTERS / REGISTERS_PER_VECTOR)
-}
-
 const fn every_height<I: MultiplyAdd, const VECTORS: usize>()
 -> [Microkernel<I::Operand, SumOf<I>>; TILE_ROWS] {
     [

@@ -38,7 +38,7 @@ use alloc::boxed::Box;
 pub(crate) use axis::{Axis, RowPointers, RowRun};
 pub(crate) use blocked::{BlockState, BlockedProduct, Factors};
 pub(crate) use epilogue::{CallBuffers, ProductEpilogue};
-pub(crate) use kernels::{Microkernels, panel_width};
+pub(crate) use kernels::Microkernels;
 use launch::Matmul;
 pub(crate) use matrix::{Matrix, Terms};
 pub(crate) use microkernel::{Left, Right, TILE_ROWS};

@@ -9,8 +9,7 @@ use super::strategy::PACKED_STREAMS;
 use super::{BLOCK_ROWS, Microkernels, ProductEpilogue, TILE_ROWS};
 use crate::pool;
 
-/// The multiply-adds that are worth a task of their own: some 5 µs with AVX-512, which is several
-/// times what it costs to hand one to another thread.
+/// The multiply-adds that are worth a task of their own: some 5 µs on a core of Zen 4.
 pub(crate) const TASK_WORK: usize = 1 << 18;
 /// A product of less work than this is over before a prefetch could arrive.
 const LEAST_PREFETCHED_WORK: usize = TASK_WORK / 4;

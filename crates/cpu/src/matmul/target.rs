@@ -4,8 +4,8 @@ use super::register::Register;
 use super::{ScratchMatrix, Sum};
 use crate::simd::vectorized;
 
-/// The rows of a result, which become `relu(factor · product + rows + addend)`. Each of the four is
-/// optional.
+/// The rows of a result, which become `relu(factor · product + rows + addend)`. All but the product
+/// are optional.
 #[derive(Clone, Copy)]
 pub(crate) struct Target<'a, T> {
     pub rows: &'a [*mut T],
@@ -95,16 +95,6 @@ impl<T: Sum> Target<'_, T> {
         }
     }
 
-    /// Writes a register's columns from `col`, or as many as there are.
-    ///
-    /// # Safety
-    /// The first element is one of the target's.
-    #[inline(always)]
-    pub unsafe fn write_vector<R: Register<Sum = T>>(&self, row: usize, col: usize, sums: R) {
-        // SAFETY: the caller makes the same promise.
-        unsafe { self.write_tile(row, col, [[sums]]) }
-    }
-
     /// Writes sums that are not in a register, to every `col_step`th column from `first_col`, as far
     /// as the target reaches.
     ///
@@ -152,7 +142,7 @@ pub(super) unsafe fn write_sums<R: Register>(sums: ScratchMatrix<R::Sum>, target
                 // SAFETY: the load stops at the last column.
                 let vector = unsafe { R::get(sums.row(row).add(col), target.cols - col) };
                 // SAFETY: the target has this element.
-                unsafe { target.write_vector(row, col, vector) };
+                unsafe { target.write_tile(row, col, [[vector]]) };
             }
         }
     })

@@ -1,5 +1,6 @@
-//! Passes that make calls which only a GPU gains from. A backend asks for each, by its
-//! [`Extensions`](rushlight_kernel::Extensions) or by accepting the op, and so far only CUDA does.
+//! Passes that make calls which mostly a GPU gains from. A backend asks for each, by its
+//! [`Extensions`](rushlight_kernel::Extensions) or by accepting the op, as CUDA does for all. The
+//! CPU asks only for attention's gradients in one buffer.
 
 mod placement;
 mod projections;
