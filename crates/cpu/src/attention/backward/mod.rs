@@ -109,8 +109,8 @@ impl Backward {
         let bind = |layout: &'a HeadLayout, buffer: &'a Buffer| unsafe { layout.within(buffer) };
         let dsinks = self.dsinks.as_ref().zip(gradients.dsinks);
         let dbias = match self.dbias.as_ref().zip(gradients.dbias) {
-            // SAFETY: as above.
             Some((layout, to)) => {
+                // SAFETY: as above.
                 Some(unsafe { PartialSums::new(problem, &self.teams, layout, to) }?)
             }
             None => None,
