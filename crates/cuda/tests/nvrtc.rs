@@ -69,7 +69,7 @@ fn joined(maps: &[Noted]) -> Noted {
 fn is_in_share(item: usize) -> bool {
     let Ok(share) = std::env::var("RUSHLIGHT_SHARE") else { return true };
     let (own, all) = share.split_once('/').unwrap();
-    item % all.parse::<usize>().unwrap() + 1 == own.parse().unwrap()
+    item % all.parse::<usize>().unwrap() + 1 == own.parse::<usize>().unwrap()
 }
 
 /// Compiles this run's share of the calls' kernels, and returns the names of all their entry points.

@@ -74,8 +74,8 @@ impl Pool {
     pub fn release(&mut self, handle: usize) {
         let size = self.block(handle).bytes;
         self.free.entry(size).or_default().push(handle);
-        self.usage.in_use = self.usage.in_use - size;
-        self.usage.cached = self.usage.cached + size;
+        self.usage.in_use -= size;
+        self.usage.cached += size;
     }
 
     pub fn block(&mut self, handle: usize) -> &mut Block {
@@ -85,8 +85,8 @@ impl Pool {
     /// The commands that use the free blocks must have been submitted.
     pub fn empty_cache(&mut self) {
         let handles = self.free.drain().flat_map(|(_, handles)| handles);
-        for x in handles.filter_map(|handle| self.blocks.remove(&handle)) {
-            x.buffer.destroy();
+        for block in handles.filter_map(|handle| self.blocks.remove(&handle)) {
+            block.buffer.destroy();
         }
         self.usage.cached = 0;
     }

@@ -1,7 +1,5 @@
 //! What AMD's compiler makes of the hot shaders, as planned for the adapter that RADV describes.
 
-use std::process::Command;
-
 use rushlight_kernel::named::{Conv, Window};
 use rushlight_kernel::{DType, Map, Named, Op, Quant, Spec};
 
@@ -169,7 +167,7 @@ fn hot_loops_are_within_their_budgets_on_amd() {
     if std::env::var_os(FAMILY).is_some() {
         return compile_cases();
     }
-    let output = Command::new(std::env::current_exe().unwrap())
+    let output = std::process::Command::new(std::env::current_exe().unwrap())
         .args(["--ignored", "--nocapture", "hot_loops_are_within"])
         .env(FAMILY, "navi21")
         .env("RADV_DEBUG", "shaders,shaderstats,nocache")
