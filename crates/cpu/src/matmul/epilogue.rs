@@ -4,7 +4,7 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 
-use rushlight_kernel::program::{Binary, Opcode, Unary};
+use rushlight_kernel::epilogue::{Activation, BiasActivation};
 use rushlight_kernel::{Buffer, Call, DType, Layout, Map, Op, Program, Result, Shape, Spec};
 use smallvec::SmallVec;
 
@@ -64,23 +64,14 @@ impl AddAndRelu {
 
     /// `None` if the program does anything else, or uses another dtype.
     pub fn of(program: &Program, dtype: DType) -> Option<Self> {
-        let &[result] = &program.outputs[..] else { return None };
-        let instruction = |register: usize| {
-            let instruction = &program.instructions[register];
-            (instruction.dtype == dtype).then_some(instruction)
-        };
-        let last = instruction(result)?;
-        let relu = last.opcode == Opcode::Unary(Unary::Relu);
-        let sum = if relu { instruction(last.arg(0))? } else { last };
-        if sum.opcode == Opcode::Input(0) {
-            return Some(Self { adds: false, relu });
-        }
-        if sum.opcode != Opcode::Binary(Binary::Add) {
+        if program.outputs.len() != 1 || dtype != dtype.widened() {
             return None;
         }
-        let terms = [instruction(sum.arg(0))?.opcode, instruction(sum.arg(1))?.opcode];
-        let adds_inputs = terms.contains(&Opcode::Input(0)) && terms.contains(&Opcode::Input(1));
-        adds_inputs.then_some(Self { adds: true, relu })
+        let form = BiasActivation::recognize(program, 0, dtype)?;
+        let adds = form.addends[..] == [0];
+        let relu = form.activation == Some(Activation::Relu);
+        let is_all = (adds || form.addends.is_empty()) && (relu || form.activation.is_none());
+        is_all.then_some(Self { adds, relu })
     }
 }
 
