@@ -25,8 +25,14 @@ pub struct NormOptions {
 
 impl Default for NormOptions {
     fn default() -> Self {
-        let (affine, track_running_stats, training) = (None, None, None);
-        Self { eps: None, momentum: Some(0.1), affine, bias: true, track_running_stats, training }
+        Self {
+            eps: None,
+            momentum: Some(0.1),
+            affine: None,
+            bias: true,
+            track_running_stats: None,
+            training: None,
+        }
     }
 }
 
@@ -102,7 +108,8 @@ impl Tensor {
             let x = &self.in_safe_dtype()?;
             let weight = weight.map(Self::in_safe_dtype).transpose()?;
             let bias = bias.map(Self::in_safe_dtype).transpose()?;
-            let ([weight, bias], shape) = (affine(x, weight.as_ref(), bias.as_ref())?, x.shape());
+            let [weight, bias] = affine(x, weight.as_ref(), bias.as_ref())?;
+            let shape = x.shape();
             let splits = shape[1] > 0 && shape[1].is_multiple_of(groups);
             ensure!(splits, Shape, "the channels of {shape:?} do not split into {groups} group(s)");
             let several = x.numel() != groups;
@@ -120,9 +127,8 @@ impl Tensor {
                 x.reshaped(&shape)
             };
             let axes: Shape = (2..=x.rank()).collect();
-            standardize([&split(x)?, &split(&weight)?, &split(&bias)?], &axes, eps)?
-                .0
-                .reshaped(shape)
+            let (y, _) = standardize([&split(x)?, &split(&weight)?, &split(&bias)?], &axes, eps)?;
+            y.reshaped(shape)
         })
     }
 }
@@ -144,7 +150,8 @@ impl RunningNorm<'_> {
         bias: Option<&Tensor>,
     ) -> Result<Tensor> {
         let [weight, bias] = affine(x, weight, bias)?;
-        let (inputs, eps) = ([x, &weight, &bias], self.options.eps_or_default());
+        let inputs = [x, &weight, &bias];
+        let eps = self.options.eps_or_default();
         let running = self.running.map(|(mean, variance)| {
             let mean = per_channel(x, "running mean", &mean.get().detach())?;
             let variance = per_channel(x, "running variance", &variance.get().detach())?;
@@ -153,10 +160,12 @@ impl RunningNorm<'_> {
         let training = self.options.training.unwrap_or(!self.across_batch);
         let valid = !self.across_batch || eps > 0.0 || (eps == 0.0 && !training);
         ensure!(valid, Argument, "eps must be positive, or 0 outside training, not {eps}");
-        match (running.transpose()?, training) {
-            (_, true) => {}
-            (Some(moments), false) => return rescale(inputs, &moments, eps),
-            (None, false) => bail!(Argument, "outside training there must be running statistics"),
+        let running = running.transpose()?;
+        if !training {
+            let Some(moments) = running else {
+                bail!(Argument, "outside training there must be running statistics");
+            };
+            return rescale(inputs, &moments, eps);
         }
         let axes: Shape = self.across_batch.then_some(0).into_iter().chain(2..x.rank()).collect();
         let count = x.count(&axes);
@@ -183,7 +192,8 @@ impl RunningNorm<'_> {
         let per_channel = |x: &Tensor| {
             if self.across_batch { x.clone() } else { x.averaged(&[0])? }.reshaped(&x.shape()[1..2])
         };
-        let (mean, variance) = (per_channel(&moments.mean)?, per_channel(&moments.variance)?);
+        let mean = per_channel(&moments.mean)?;
+        let variance = per_channel(&moments.variance)?;
         match (self.options.momentum, self.batches) {
             (Some(momentum), _) => {
                 Variable::update(running.into(), [&mean, &variance], |old, new| {

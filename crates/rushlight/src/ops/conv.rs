@@ -93,7 +93,8 @@ impl Tensor {
         bias: Option<&Tensor>,
         options: &ConvOptions,
     ) -> Result<Self> {
-        let (w, groups) = (weight.shape(), options.groups);
+        let w = weight.shape();
+        let groups = options.groups;
         let outputs = self.convolved_channels(dims, transposed, w, groups)?;
         let lens = self.spatial(dims)?;
         if let Some(found) = bias.map(Tensor::shape) {
@@ -101,9 +102,10 @@ impl Tensor {
         }
         self.autocast()?.batched(dims, |x| {
             ensure!(x.dtype() != DType::Bool, DType, "cannot convolve bools");
-            let (x, slides) = match transposed {
-                true => (x.clone(), options.slides_from(lens, &w[2..])?),
-                false => options.slides_over(x, &w[2..])?,
+            let (x, slides) = if transposed {
+                (x.clone(), options.slides_from(lens, &w[2..])?)
+            } else {
+                options.slides_over(x, &w[2..])?
             };
             let mut operands: Tensors = smallvec![x];
             for operand in [weight].into_iter().chain(bias) {
@@ -158,7 +160,8 @@ impl Convolution {
     /// of one plane stay together within each group, so that whole runs of them are copied.
     fn by_planes(mut self, mut operands: Tensors) -> Result<Tensor> {
         let depth = self.slides.remove(0);
-        let ([batch, channels, _, height, width], w) = (operands[0].sizes()?, operands[1].shape());
+        let [batch, channels, _, height, width] = operands[0].sizes()?;
+        let w = operands[1].shape();
         let weight = operands[1].transposed(1, 2).reshaped(&[w[0], w[2] * w[1], w[3], w[4]])?;
         let planes = self.split(&operands[0], 1)?.permuted(&[0, 1, 2, 4, 5, 3]);
         let planes = planes.slid(&[depth], 0.into())?;
@@ -172,11 +175,12 @@ impl Convolution {
     }
 
     fn fused(self, operands: &[Tensor], shape: &[usize]) -> Result<Tensor> {
-        let (x, dtype) = (&operands[0], operands[0].dtype());
+        let x = &operands[0];
+        let dtype = operands[0].dtype();
         let conv = Conv { window: named_window(&self.slides), groups: self.groups };
-        let kernel = |transposed: bool, epilogue: Map| match transposed {
-            true => Op::Named(Named::ConvBackwardInput(conv, epilogue)),
-            false => Op::Named(Named::Conv(conv, epilogue)),
+        let kernel = |transposed: bool, epilogue: Map| {
+            let named = if transposed { Named::ConvBackwardInput } else { Named::Conv };
+            Op::Named(named(conv, epilogue))
         };
         let channels_last =
             |shape| Spec { dtype, layout: Layout::dense(shape, [0, 2, 3, 1].into_iter()) };
@@ -187,7 +191,9 @@ impl Convolution {
         let inputs: SmallVec<[_; 3]> = operands.iter().collect();
         let mut forward =
             Kernel::new(kernel(self.transposed, epilogue.into()), &inputs, [channels_last(shape)]);
-        forward.views[2..].iter_mut().for_each(|view| view.layout = view.layout.expand(shape));
+        if let Some(bias) = forward.views.get_mut(2) {
+            bias.layout = bias.layout.expand(shape);
+        }
 
         let of_input = BackwardKernel {
             op: kernel(!self.transposed, Map::identity(dtype)),
@@ -196,9 +202,10 @@ impl Convolution {
         };
         let of_weight = BackwardKernel {
             op: Op::Named(Named::ConvBackwardWeight(conv)),
-            reads: match self.transposed {
-                true => smallvec![FusedOperand::Input(0), FusedOperand::Grad],
-                false => smallvec![FusedOperand::Grad, FusedOperand::Input(0)],
+            reads: if self.transposed {
+                smallvec![FusedOperand::Input(0), FusedOperand::Grad]
+            } else {
+                smallvec![FusedOperand::Grad, FusedOperand::Input(0)]
             },
             gives: smallvec![(1, Spec::contiguous(dtype, operands[1].shape()))],
         };
@@ -207,8 +214,11 @@ impl Convolution {
     }
 
     fn definition(&self, operands: &[Tensor]) -> Result<Tensor> {
-        let (x, weight, groups) = (&operands[0], &operands[1], self.groups);
-        let (grouped, weight) = (self.split(x, 1)?, self.split(weight, 0)?);
+        let x = &operands[0];
+        let weight = &operands[1];
+        let groups = self.groups;
+        let grouped = self.split(x, 1)?;
+        let weight = self.split(weight, 0)?;
         let result = match operands.get(2) {
             bias if self.transposed => self.spread(&grouped, &weight, bias)?,
             bias if groups > 1 && weight.shape()[2] == 1 => {
@@ -222,9 +232,12 @@ impl Convolution {
     /// For each group, a matrix with a row for each window, times the weight. Channels run
     /// fastest in both, so that filling the matrix copies whole runs of a channels-last input.
     fn collect(&self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-        let (dims, groups, each) = (self.slides.len(), self.groups, self.outputs / self.groups);
+        let dims = self.slides.len();
+        let groups = self.groups;
+        let each = self.outputs / self.groups;
         let places = shape_of(&[groups, x.shape()[0]], &self.slides, |slide| slide.count);
-        let (rows, terms) = (places[1..].iter().product(), weight.shape()[2..].iter().product());
+        let rows = places[1..].iter().product();
+        let terms = weight.shape()[2..].iter().product();
         let windows = channels_last(&x.slid(&self.slides, 0.into())?.transposed(0, 1));
         let weight = channels_last(weight).reshaped(&[groups, each, terms])?.transposed(1, 2);
         let bias = bias.map(|bias| bias.reshaped(&[groups, 1, each])).transpose()?;
@@ -235,7 +248,8 @@ impl Convolution {
 
     /// With one channel in each group, the matrices would be too thin to be worth making.
     fn depthwise(&self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-        let (dims, wide) = (self.slides.len(), x.dtype().widened());
+        let dims = self.slides.len();
+        let wide = x.dtype().widened();
         let everywhere = shape_of(&weight.shape()[..2], &self.slides, |_| 1);
         let weight = weight.reshaped(&shape_of(&everywhere, &self.slides, |slide| slide.size))?;
         let windows = x.slid(&self.slides, 0.into())?;
@@ -246,12 +260,14 @@ impl Convolution {
 
     /// The transpose: a product makes a window of each input position, and those are added up.
     fn spread(&self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-        let (groups, channels) = (self.groups, x.shape()[2]);
+        let groups = self.groups;
+        let channels = x.shape()[2];
         let places = shape_of(&[groups, x.shape()[0]], &self.slides, |slide| slide.count);
         let mut shape = shape_of(&places, &self.slides, |slide| slide.size);
         shape.push(self.outputs / groups);
         check_size(&shape)?;
-        let (rows, columns) = (places[1..].iter().product(), weight.shape()[2..].iter().product());
+        let rows = places[1..].iter().product();
+        let columns = weight.shape()[2..].iter().product();
         let rows = channels_last(&x.transposed(0, 1)).reshaped(&[groups, rows, channels])?;
         let weight = channels_last(weight).reshaped(&[groups, channels, columns])?;
         let wide = x.dtype().widened();
@@ -262,9 +278,13 @@ impl Convolution {
 
     /// The gradient of the weight, as `[groups, outputs in one, inputs in one, ..]`.
     fn of_weight(&self, grad: &Tensor, x: &Tensor) -> Result<Tensor> {
-        let (dims, groups, each) = (self.slides.len(), self.groups, self.outputs / self.groups);
-        let (grad, x) = (self.split(grad, 1)?, self.split(x, 1)?);
-        let (channels, windows) = (x.shape()[2], x.slid(&self.slides, 0.into())?);
+        let dims = self.slides.len();
+        let groups = self.groups;
+        let each = self.outputs / self.groups;
+        let grad = self.split(grad, 1)?;
+        let x = self.split(x, 1)?;
+        let channels = x.shape()[2];
+        let windows = x.slid(&self.slides, 0.into())?;
         if groups > 1 && channels == 1 {
             let grad = grad.reshaped(&shape_of(grad.shape(), &self.slides, |_| 1))?;
             let axes: Shape = [0].into_iter().chain(3..3 + dims).collect();
@@ -298,7 +318,8 @@ impl Convolution {
 /// The three named ops of convolution, as [`define`](super::define) needs them.
 pub(super) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<Tensors> {
     let wide = |x: &Tensor| x.cast(x.dtype().widened());
-    let (first, second) = (wide(&inputs[0])?, wide(&inputs[1])?);
+    let first = wide(&inputs[0])?;
+    let second = wide(&inputs[1])?;
     let shape = &outputs[0].layout.shape;
     let convolution = |conv: &Conv, lens, counts, channels, transposed| Convolution {
         slides: slides_of(&conv.window, lens, counts),

@@ -116,7 +116,9 @@ impl ConvOptions {
         let zeros = self.pads_with_zeros();
         ensure!(zeros || !transposed, Argument, "a transposed convolution only pads with zeros");
         let along = |dim: usize| {
-            let (stride, dilation, output_padding) = (stride[dim], dilation[dim], extra[dim]);
+            let stride = stride[dim];
+            let dilation = dilation[dim];
+            let output_padding = extra[dim];
             let lost = span(sizes[dim], dilation) - 1;
             let padding = match self.padding {
                 Padding::Both(_) | Padding::Uneven { .. } => [before[dim], after[dim]],

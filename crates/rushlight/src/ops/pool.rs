@@ -103,7 +103,8 @@ impl PoolOptions {
 
 /// The spatial sizes of `x`, of which only the batch may be empty.
 fn poolable(x: &Tensor, dims: usize) -> Result<&[usize]> {
-    let (lens, shape) = (x.spatial(dims)?, x.shape());
+    let lens = x.spatial(dims)?;
+    let shape = x.shape();
     let empty = shape[shape.len() - dims - 1..].contains(&0);
     ensure!(!empty, Shape, "only the batch may be empty, but the input is {shape:?}");
     Ok(lens)
@@ -113,11 +114,13 @@ fn poolable(x: &Tensor, dims: usize) -> Result<&[usize]> {
 /// `ceil((i + 1) * len / count)`. Each slide has the size of its longest window, and describes
 /// them fully if `count` divides `len`.
 pub(super) fn adaptive_slides(x: &Tensor, dims: usize, output_size: &[isize]) -> Result<Slides> {
-    let (lens, counts) = (x.spatial(dims)?, per_dim("output size", output_size, dims, 0)?);
+    let lens = x.spatial(dims)?;
+    let counts = per_dim("output size", output_size, dims, 0)?;
     ensure!(!lens.contains(&0), Shape, "the input {:?} has no extent", x.shape());
     let slide = |(&len, &count): (&usize, &usize)| {
         check_size(&[len, count])?;
-        let (stride, rest) = (len / count.max(1), len % count.max(1));
+        let stride = len / count.max(1);
+        let rest = len % count.max(1);
         if arrays::windows_vary() {
             // A window may be longer than it need be, and this length suits any remainder.
             return Ok(Slide { len, size: stride + 2, stride, count, ..Slide::STILL });
@@ -243,10 +246,12 @@ impl Tensor {
         kernel: &[isize],
         options: &PoolOptions,
     ) -> Result<Self> {
-        let (dense, divisor) = (options.dilation.iter().all(|&d| d == 1), options.divisor_override);
+        let dense = options.dilation.iter().all(|&d| d == 1);
+        let divisor = options.divisor_override;
         ensure!(dense, Argument, "an average takes no dilation");
         ensure!(divisor != Some(0), Argument, "the divisor must not be 0");
-        let (slides, shape) = (options.slides(self, dims, kernel)?, self.shape());
+        let slides = options.slides(self, dims, kernel)?;
+        let shape = self.shape();
         // PyTorch asks this of volumes alone.
         let fits = dims < 3 || slides.iter().all(|slide| slide.size <= slide.len);
         ensure!(fits, Shape, "the kernel {kernel:?} is larger than the input {shape:?}");

@@ -1,5 +1,6 @@
-//! Average pooling: sums over windows, one dimension at a time, divided by what each holds.
+//! Average pooling: sums over windows, divided by what each holds.
 
+use alloc::vec;
 use alloc::vec::Vec;
 
 use rushlight_kernel::program::Builder;
@@ -11,61 +12,124 @@ use super::window::{Slide, shape_of};
 use crate::autograd::parts;
 use crate::error::ensure;
 use crate::trace::arrays;
-use crate::{DType, Error, Result, Tensor};
+use crate::{DType, Expr, Result, Tensor};
 
-/// The longest window that is added up by a map.
-const SHORT: usize = 5;
+/// The most elements of a window that are added up by a map: those of a 3×3 one. A reduce spends
+/// more on each total than on so few, and a map has a stream of memory for each.
+const MOST_MAP_TERMS: usize = 9;
+/// The same for a window along one dimension, which is a pass of its own.
+const MOST_LINE_TERMS: usize = 5;
 
 pub(super) fn mean(x: &Tensor, slides: &[Slide], options: &PoolOptions) -> Result<Tensor> {
-    let (dtype, wide) = (x.dtype(), x.dtype().widened());
+    let dtype = x.dtype();
     ensure!(dtype != DType::Bool, DType, "cannot average bools");
-    let inside = slides.iter().all(Slide::stays_inside);
-    // One window over everything needs no view, and its gradient no memory.
-    let sums = if inside && slides.iter().all(|slide| slide.size == slide.len) {
-        x.summed(&(x.rank() - slides.len()..x.rank()).collect::<Shape>(), wide)?
-    } else {
-        let last = x.rank() - 1;
-        (x.rank() - slides.len()..).zip(slides).try_fold(x.clone(), |sums, (dim, &slide)| {
-            let windows = sums.transposed(dim, last).slid(&[slide], 0.into())?;
-            Ok::<_, Error>(window_sums(&windows)?.without(&[last + 1])?.transposed(dim, last))
-        })?
-    };
-    let full = || slides.iter().map(|slide| slide.size as i64).product();
-    if let Some(divisor) = options.divisor_override.or_else(|| inside.then(full)) {
-        return Tensor::map_as([&sums], dtype, |[sum]| sum / divisor);
+    let is_inside = slides.iter().all(Slide::stays_inside);
+    if !is_inside && options.divisor_override.is_none() {
+        let sums = sums_by_dimension(x, slides)?;
+        let counts = counts(x, slides, options.count_include_pad)?;
+        return Tensor::map_as([&sums, &counts], dtype, |[sum, count]| sum / count);
     }
-    let spec = Spec::contiguous(wide, &shape_of(&[], slides, |slide| slide.count));
-    let divisors = Tensor::tabulate(spec, x.device(), [], |mut place, []| {
-        slides.iter().rev().fold(place.constant(1), |divisor, slide| {
-            let start = place % slide.count * slide.stride - slide.padding;
-            place = place / slide.count;
-            let margin = if options.count_include_pad { slide.padding } else { 0 };
-            let end = (start + slide.size).minimum(slide.len + margin);
-            divisor * (end - start.maximum(-(margin as i64)))
-        })
-    })?;
-    Tensor::map_as([&sums, &divisors], dtype, |[sum, divisor]| sum / divisor)
+    let area = slides.iter().fold(1, |area, slide| slide.size.saturating_mul(area));
+    let divisor = options.divisor_override.unwrap_or(area as i64);
+    // One window over everything needs no view, and its gradient no memory.
+    let sums = if is_inside && slides.iter().all(|slide| slide.size == slide.len) {
+        x.summed(&(x.rank() - slides.len()..x.rank()).collect::<Shape>(), dtype.widened())?
+    } else if !arrays::is_active() && area <= MOST_MAP_TERMS && slides.iter().all(Slide::tiles) {
+        return mean_of_tiles(x, slides, divisor);
+    } else {
+        sums_by_dimension(x, slides)?
+    };
+    Tensor::map_as([&sums], dtype, |[sum]| sum / divisor)
 }
 
-/// The widened sums over the last dimension. A reduce spends more on each total than on a few
-/// elements, so a short window is added up by a map.
-fn window_sums(windows: &Tensor) -> Result<Tensor> {
-    let (last, wide) = (windows.rank() - 1, windows.dtype().widened());
-    let (shape, plain) = (Shape::from_slice(windows.shape()), windows.detach());
-    if !(2..=SHORT).contains(&shape[last]) || arrays::is_active() {
-        return windows.summed(&[last], wide);
+/// Where each element is in just one small window, both directions are one map.
+fn mean_of_tiles(x: &Tensor, slides: &[Slide], divisor: i64) -> Result<Tensor> {
+    let dtype = x.dtype();
+    let first = x.rank() - slides.len();
+    let mut terms = vec![x.detach()];
+    for (dim, slide) in (first..).zip(slides) {
+        let every = |term: &Tensor, tap| term.sliced(dim, tap, slide.count, slide.stride);
+        let taps = terms.iter().flat_map(|term| (0..slide.size).map(move |tap| (term, tap)));
+        terms = taps.map(|(term, tap)| every(term, tap)).collect();
     }
-    let terms: Vec<_> = (0..shape[last]).map(|k| plain.sliced(last, k, 1, 1)).collect();
+    let means = sum_of(&terms, dtype, |sum| sum / divisor)?;
+
+    // The gradient is spread with the dimensions in the input's order in memory, and so keeps that.
+    let order = x.layout().order();
+    let mut back = order.clone();
+    let mut pooled = Shape::new();
+    let mut tiled = Shape::new();
+    for (place, &dim) in order.iter().enumerate() {
+        back[dim] = place;
+        pooled.extend([means.shape()[dim], 1]);
+        tiled.extend([means.shape()[dim], if dim < first { 1 } else { slides[dim - first].size }]);
+    }
+    let whole: Shape = order.iter().map(|&dim| x.shape()[dim]).collect();
+    Ok(means.with_rule(&[x], move |step| {
+        let spread = step.grad().permuted(&order).reshaped(&pooled)?.expanded(&tiled)?;
+        let shares = Tensor::map_as([&spread], dtype, |[grad]| grad / divisor)?;
+        Ok(parts![shares.reshaped(&whole)?.permuted(&back)])
+    }))
+}
+
+/// The widened sum of each window.
+fn sums_by_dimension(x: &Tensor, slides: &[Slide]) -> Result<Tensor> {
+    let last = x.rank() - 1;
+    let mut sums = x.clone();
+    for (dim, &slide) in (x.rank() - slides.len()..).zip(slides) {
+        let windows = sums.transposed(dim, last).slid(&[slide], 0.into())?;
+        sums = window_sums(&windows)?.without(&[last + 1])?.transposed(dim, last);
+    }
+    Ok(sums)
+}
+
+/// The elements in each window, without any that hang past the padding.
+fn counts(x: &Tensor, slides: &[Slide], counts_padding: bool) -> Result<Tensor> {
+    let spec = Spec::contiguous(x.dtype().widened(), &shape_of(&[], slides, |slide| slide.count));
+    Tensor::tabulate(spec, x.device(), [], |mut place, []| {
+        let mut count = place.constant(1);
+        for slide in slides.iter().rev() {
+            let start = place % slide.count * slide.stride - slide.padding;
+            place = place / slide.count;
+            let margin = if counts_padding { slide.padding } else { 0 };
+            let end = (start + slide.size).minimum(slide.len + margin);
+            count = count * (end - start.maximum(-(margin as i64)));
+        }
+        count
+    })
+}
+
+/// The widened sums over the last dimension.
+fn window_sums(windows: &Tensor) -> Result<Tensor> {
+    let dtype = windows.dtype();
+    let shape = Shape::from_slice(windows.shape());
+    let last = windows.rank() - 1;
+    if !(2..=MOST_LINE_TERMS).contains(&shape[last]) || arrays::is_active() {
+        return windows.summed(&[last], dtype.widened());
+    }
+    let detached = windows.detach();
+    let terms: Vec<_> = (0..shape[last]).map(|tap| detached.sliced(last, tap, 1, 1)).collect();
+    let sums = sum_of(&terms, dtype.widened(), |sum| sum)?;
+    Ok(sums
+        .with_rule(&[windows], move |step| Ok(parts![step.grad().cast(dtype)?.expanded(&shape)?])))
+}
+
+/// Adds up one or more tensors in one map, and stores what `finish` makes of that as `dtype`.
+fn sum_of(
+    terms: &[Tensor],
+    dtype: DType,
+    finish: impl for<'a> FnOnce(Expr<'a>) -> Expr<'a>,
+) -> Result<Tensor> {
     let builder = Builder::default();
     let sum = terms.iter().map(|term| builder.input(term.dtype())).reduce(|sum, term| sum + term);
-    let sums = Tensor::apply(builder.finish(sum), &Vec::from_iter(&terms), &[wide])?.swap_remove(0);
-    let own = windows.dtype();
-    Ok(sums.with_rule(&[windows], move |step| Ok(parts![step.grad().cast(own)?.expanded(&shape)?])))
+    let program = builder.finish(sum.map(finish));
+    Ok(Tensor::apply(program, &Vec::from_iter(terms), &[dtype])?.swap_remove(0))
 }
 
 /// Over windows of uneven sizes, one dimension at a time.
 pub(super) fn adaptive(x: &Tensor, slides: &[Slide]) -> Result<Tensor> {
-    let (mut means, wide) = (x.cast(x.dtype().widened())?, x.dtype().widened());
+    let wide = x.dtype().widened();
+    let mut means = x.cast(wide)?;
     for (dim, slide) in (x.rank() - slides.len()..).zip(slides) {
         let windows = means.adaptive_windows(dim, slide)?;
         let mut shape = Shape::from_elem(1, windows.rank() - dim);

@@ -67,7 +67,8 @@ pub(crate) fn greatest_bytes(
 
 /// The named op, if it can express this pool.
 fn named<'a>(inputs: &'a [&'a Tensor; 1], slides: &[Slide]) -> Result<Option<Kernel<'a>>> {
-    let (x, positions) = (inputs[0], slides.iter().fold(1, |all, s| s.size.saturating_mul(all)));
+    let x = inputs[0];
+    let positions = slides.iter().fold(1, |all, s| s.size.saturating_mul(all));
     let images =
         (x.rank(), slides.len()) == (4, 2) && x.dtype().is_floating_point() && x.numel() > 0;
     if !images || positions > MOST_NAMED || may_miss(slides) || arrays::is_active() {
@@ -108,7 +109,8 @@ fn chosen_by(choices: Tensor, x: &Tensor, slides: &[Slide]) -> Result<(Tensor, T
 
 /// The two named ops of max pooling, as [`define`](super::define) needs them.
 pub(super) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<Tensors> {
-    let (first, shape) = (&inputs[0], &outputs[0].layout.shape);
+    let first = &inputs[0];
+    let shape = &outputs[0].layout.shape;
     match op {
         Named::MaxPool(window) => {
             let slides = slides_of(window, first.shape(), shape);
@@ -161,7 +163,9 @@ fn real_position<'a>(slide: &Slide, i: Expr<'a>, k: Expr<'a>) -> Expr<'a> {
 }
 
 pub(super) fn adaptive(x: &Tensor, slides: &[Slide]) -> Result<(Tensor, Tensor)> {
-    let (first, mut windows, mut axes) = (x.rank() - slides.len(), x.detach(), Shape::new());
+    let first = x.rank() - slides.len();
+    let mut windows = x.detach();
+    let mut axes = Shape::new();
     for (dim, slide) in (first..).step_by(2).zip(slides) {
         windows = windows.adaptive_windows(dim, slide)?;
         axes.push(dim + 1);
@@ -188,13 +192,17 @@ fn locate(
     let mut inputs: Tensors = smallvec![choices];
     let builder = Builder::default();
     let mut choice = builder.input(DType::I64);
-    let (mut index, mut inside, mut step) = (choice.constant(0), choice.ge(0), 1);
+    let mut index = choice.constant(0);
+    let mut inside = choice.ge(0);
+    let mut step = 1;
     for (later, slide) in slides.iter().rev().enumerate() {
         let shape = resized(&Shape::from_elem(1, later + 1), 0, slide.count);
         inputs.push(Tensor::positions(slide.count, device)?.reshaped(&shape)?);
         let at = position(slide, builder.input(DType::I64), choice % slide.size);
-        (index, inside) = (index + at.minimum(slide.len - 1) * step, inside & at.lt(slide.len));
-        (choice, step) = (choice / slide.size, step * slide.len);
+        index = index + at.minimum(slide.len - 1) * step;
+        inside = inside & at.lt(slide.len);
+        choice = choice / slide.size;
+        step *= slide.len;
     }
     let inputs: SmallVec<[_; 4]> = inputs.iter().collect();
     let found =

@@ -10,7 +10,7 @@ use crate::dispatch::Kernel;
 use crate::trace::arrays;
 use crate::{Result, Tensor};
 
-/// A rough mean is taken from one part in this many.
+/// A rough mean is taken from one part in this many. [`moments`] says why that is enough.
 const SAMPLE: usize = 16;
 
 /// The mean and biased variance, widened and without gradients.
@@ -83,7 +83,8 @@ fn moments(x: &Tensor, over: &Axes) -> Result<Moments> {
     };
     let [origin] =
         sums([&sample], &over.inner, |[x]| [x * (1.0 / sample.count(&over.all) as f64)])?;
-    let (origin, count) = (over.shared(origin)?, x.count(&over.all));
+    let origin = over.shared(origin)?;
+    let count = x.count(&over.all);
     let [first, second] =
         sums([x, &origin], &over.inner, |[x, origin]| [x - origin, (x - origin) * (x - origin)])?;
     let totals = [&origin, &over.shared(first)?, &over.shared(second)?];
@@ -100,7 +101,8 @@ fn sums<const N: usize, const M: usize>(
     axes: &[usize],
     terms: impl for<'a> FnOnce([Expr<'a>; N]) -> [Expr<'a>; M],
 ) -> Result<[Tensor; M]> {
-    let (builder, all) = (Builder::default(), inputs[0]);
+    let builder = Builder::default();
+    let all = inputs[0];
     let program = builder.finish(terms(inputs.map(|input| builder.input(input.dtype()))));
     let mut shape = Shape::from_slice(all.shape());
     axes.iter().for_each(|&axis| shape[axis] = 1);

@@ -41,23 +41,24 @@ impl Slide {
         [before, after]: [usize; 2],
         ceil: bool,
     ) -> Result<Self> {
-        let (padded, span) =
-            (len.saturating_add(before).saturating_add(after), span(size, dilation));
+        let padded = len.saturating_add(before).saturating_add(after);
+        let span = span(size, dilation);
         check_size(&[padded])?;
-        let room = padded + if ceil { stride - 1 } else { 0 };
+        let available = padded + if ceil { stride - 1 } else { 0 };
         ensure!(
-            span <= room,
+            span <= available,
             Shape,
             "a window spanning {span} does not fit in a size of {len}, padded to {padded}"
         );
         check_size(&[span])?;
-        let mut count = (room - span) / stride + 1;
+        let mut count = (available - span) / stride + 1;
         if ceil && (count - 1) * stride >= len + before {
             count -= 1;
         }
         // Distances that are never travelled may be of any size, and must not reach an address.
         let farthest = padded.max(if arrays::is_active() { LONGEST_EXPORTED } else { 1 });
-        let (stride, dilation) = (stride.min(farthest), dilation.min(span));
+        let stride = stride.min(farthest);
+        let dilation = dilation.min(span);
         Ok(Self { len, size, stride, dilation, padding: before, count })
     }
 
@@ -74,6 +75,12 @@ impl Slide {
     /// Whether no window leaves the dimension.
     pub fn stays_inside(&self) -> bool {
         self.padded() == self.len
+    }
+
+    /// Whether each position is in exactly one window.
+    pub fn tiles(&self) -> bool {
+        let is_dense = self.dilation == 1 && self.stride == self.size;
+        is_dense && self.padding == 0 && self.count * self.size == self.len
     }
 }
 
@@ -126,7 +133,8 @@ impl Tensor {
     /// Checks that this is `[channels, ..]` or `[batch, channels, ..]` with `dims` more sizes,
     /// and returns those.
     pub(crate) fn spatial(&self, dims: usize) -> Result<&[usize]> {
-        let (shape, names) = (self.shape(), ["length", "height, width", "depth, height, width"]);
+        let shape = self.shape();
+        let names = ["length", "height, width", "depth, height, width"];
         ensure!(
             shape.len() == dims + 1 || shape.len() == dims + 2,
             Shape,
@@ -160,7 +168,8 @@ impl Tensor {
 
     /// The adjoint of [`slid`](Self::slid): adds the windows up where they overlap.
     pub(super) fn overlapped(&self, slides: &[Slide]) -> Result<Self> {
-        let (first, mut sum) = (self.rank() - 2 * slides.len(), self.clone());
+        let first = self.rank() - 2 * slides.len();
+        let mut sum = self.clone();
         for (dim, slide) in slides.iter().enumerate().rev().map(|(i, slide)| (first + i, slide)) {
             let last = sum.rank() - 1;
             let shape = resized(&sum.shape()[..last], dim, slide.padded());

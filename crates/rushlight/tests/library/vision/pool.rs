@@ -62,6 +62,26 @@ fn an_average_counts_padding_but_not_what_hangs_past_it() -> Result<()> {
 }
 
 #[test]
+fn an_average_of_tiles_shares_its_gradient_in_any_order_of_strides() -> Result<()> {
+    on_each_device(|| {
+        let planes = tensor![
+            [[1.0, 2.0, 3.0, 4.0], [5.0, 6.0, 7.0, 8.0]],
+            [[0.0, 4.0, 0.0, 0.0], [0.0, 0.0, 8.0, 0.0]]
+        ];
+        let channels_last = planes.permute([1, 2, 0])?.contiguous().permute([2, 0, 1])?;
+        for x in [planes, channels_last] {
+            let x = x.with_grad()?;
+            let y = x.avg_pool2d(2)?;
+            assert_close(&y, &[3.5, 5.5, 1.0, 2.0]);
+            let weighted = y.try_mul(&tensor![[[4.0, 8.0]], [[12.0, 16.0]]])?;
+            let lines = [[1.0, 1.0, 2.0, 2.0], [3.0, 3.0, 4.0, 4.0]];
+            assert_close(&gradient(&weighted, &x)?, &lines.map(|line| [line; 2]).concat().concat());
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn uneven_adaptive_windows_overlap() -> Result<()> {
     let x = tensor![[1.0, 2.0, 6.0, 4.0, f32::INFINITY]];
     assert_close(&nn::AdaptiveAvgPool1d::new(3).forward(&x)?, &[1.5, 4.0, f64::INFINITY]);
@@ -74,6 +94,7 @@ fn pools_have_two_derivatives() -> Result<()> {
     let (image, ragged) = (&[&[1, 2, 4, 5][..]], options().stride(2).padding(1).ceil_mode(true));
     check_gradients(image, |x| x[0].max_pool2d_with(3, ragged.clone().dilation([1, 2])))?;
     check_gradients(image, |x| x[0].avg_pool2d_with(3, ragged.clone()))?;
+    check_gradients(image, |x| x[0].avg_pool2d([2, 1]))?;
     check_gradients(image, |x| x[0].max_pool3d(2))?;
     check_gradients(image, |x| x[0].adaptive_max_pool2d([3, 2]))?;
     check_gradients(image, |x| x[0].adaptive_avg_pool2d([3, 7]))?;
