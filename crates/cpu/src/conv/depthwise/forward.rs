@@ -7,7 +7,8 @@ use rushlight_kernel::named::Conv;
 use rushlight_kernel::{Buffer, Call, DType, Launch, Result, Spec};
 
 use super::filter::DepthwiseFilter;
-use super::kernels::{DepthwiseKernels, TILE};
+use super::kernels::DepthwiseKernels;
+use super::line::TILE;
 use super::lookahead::Lookahead;
 use super::source::SourceImages;
 use super::strips::{Strip, Strips, TASK_WORK};
@@ -43,7 +44,7 @@ pub(crate) struct Depthwise {
 impl Depthwise {
     /// `None` unless the correlation's groups [suit](super::suits) this method.
     pub(in crate::conv) fn of_floats(level: Level, correlation: &Correlation) -> Option<Self> {
-        if !super::suits(level, correlation.channels()) {
+        if !super::suits(level, correlation.channels(), correlation.slides) {
             return None;
         }
         let source = SourceImages::of_floats(level, correlation.image(), correlation.slides);
@@ -62,7 +63,7 @@ impl Depthwise {
         let correlation = Correlation::of_conv(conv, call);
         let channels = correlation.channels();
         let terms = conv.window.size[0] * conv.window.size[1] * channels.inputs;
-        if !super::suits(level, channels) || terms > EXACT_TERMS {
+        if !super::suits(level, channels, correlation.slides) || terms > EXACT_TERMS {
             return None;
         }
         let source = SourceImages::of_bytes(level, correlation.image(), correlation.slides, zero);

@@ -2,7 +2,7 @@
 //! take that for a stream. On Zen 4, asking for the next line as it goes makes a 3×3 convolution of
 //! images that come from memory twice as fast.
 
-use super::kernels::TILE;
+use super::line::TILE;
 use crate::matmul::prefetch;
 
 /// Pixels that will soon be needed, in step with a line of windows. Distances are in bytes.

@@ -10,6 +10,7 @@
 mod filter;
 mod forward;
 mod kernels;
+mod line;
 mod lookahead;
 mod source;
 mod strips;
@@ -19,13 +20,20 @@ pub(crate) use forward::Depthwise;
 pub(super) use weight::DepthwiseGradient;
 
 use super::correlation::Channels;
+use super::slide::Slide;
 use crate::Level;
 use crate::simd::{HAS_VECTORS, Vector, with_vector};
 
+/// The greatest stride, dilation or padding. The kernels know padding by its offset in a line, which
+/// must not wrap round.
+const MOST_DISTANCE: usize = 1 << 12;
+
 /// Whether there are several groups, each with as many inputs as outputs, and a whole number of
 /// them fill a vector. A group that fills one alone is quicker as a product of its own.
-fn suits(level: Level, channels: Channels) -> bool {
+fn suits(level: Level, channels: Channels, slides: [Slide; 2]) -> bool {
     let Channels { groups, inputs, outputs } = channels;
     let lanes = with_vector!(level, V => V::LANES);
-    HAS_VECTORS && groups > 1 && inputs == outputs && inputs < lanes && inputs.is_power_of_two()
+    let is_narrow = groups > 1 && inputs == outputs && inputs < lanes && inputs.is_power_of_two();
+    let longest = |slide: &Slide| slide.stride.max(slide.dilation).max(slide.origin.unsigned_abs());
+    HAS_VECTORS && is_narrow && slides.iter().all(|slide| longest(slide) <= MOST_DISTANCE)
 }

@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use rushlight_kernel::{Buffer, DType, Result, Spec};
 
-use super::kernels::WindowLine;
+use super::line::WindowLine;
 use super::lookahead::Lookahead;
 use super::strips::Strip;
 use crate::conv::slide::{Slide, inside};

@@ -3,7 +3,7 @@
 
 use core::ops::Range;
 
-use super::kernels::TILE;
+use super::line::TILE;
 use super::source::SourceImages;
 use crate::simd::MAX_LANES;
 

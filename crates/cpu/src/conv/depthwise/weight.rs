@@ -31,7 +31,7 @@ pub(in crate::conv) struct DepthwiseGradient {
 impl DepthwiseGradient {
     /// `None` unless the convolution's groups [suit](super::suits) this method.
     pub fn new(level: Level, gradient: &WeightGradient) -> Option<Self> {
-        if !super::suits(level, gradient.channels) {
+        if !super::suits(level, gradient.channels, gradient.slides) {
             return None;
         }
         let [down, across] = gradient.slides;
