@@ -1,5 +1,5 @@
 //! Dynamic quantisation, as a [routine](crate::routine): floats become bytes whose 256 steps just
-//! cover their range. As two reductions and a map it takes six passes through the interpreter.
+//! cover their range. It takes two passes, where its definition launches five kernels.
 
 use core::mem::MaybeUninit;
 use core::slice::from_raw_parts_mut;
@@ -9,7 +9,8 @@ use rushlight_system::Lock;
 use crate::pool;
 use crate::routine::{Input, Outcome, Output, vectorized};
 
-/// The values that are worth a task: some two microseconds of work, as is waking a thread twice.
+/// The fewest values in a task. Each of the two passes hands out its tasks and waits for them, which
+/// a much smaller part would not repay.
 const TASK_VALUES: usize = 1 << 14;
 /// Adding this leaves a small float's nearest integer in the low bits, with ties to even.
 const ROUNDER: f32 = (3 << 22) as f32;

@@ -1,7 +1,7 @@
 //! The microkernel: a tile of i32 sums in registers, which takes four terms of each at a step.
 
 use super::pack::{self, Pack};
-use crate::memory::prefetch;
+use crate::matmul::prefetch;
 
 /// The terms of a sum that one step adds. They are the bytes of one lane.
 pub(super) const STEP: usize = 4;
@@ -9,8 +9,9 @@ pub(super) const STEP: usize = 4;
 pub(super) const MAX_ROWS: usize = 6;
 const MAX_VECTORS: usize = 4;
 pub(super) const MAX_WIDTH: usize = 64;
+const CACHE_LINE: usize = 64;
 /// How far a lone tile fetches ahead of what it reads. On two cores of Zen 4, one row by 81 MB of
-/// weights took 1.2 ms so, 1.35 when it fetched a whole panel ahead, and 1.8 with a quarter of that.
+/// weights took about a tenth longer with half this distance, and longer still with a whole panel.
 const STREAM_AHEAD: usize = 2048;
 
 /// A way to add four products of an unsigned and a signed byte to each lane of a register.
@@ -160,7 +161,9 @@ unsafe fn tile<D: Dot, const ROWS: usize, const VECTORS: usize>(operands: &Opera
             let mut sums = [starts; ROWS];
             let terms = panel.start.cast::<D::Lanes>().add(VECTORS);
             for step in 0..panel.steps {
-                prefetch(ahead.wrapping_add(step * ahead_step), size_of::<[D::Lanes; VECTORS]>());
+                for line in (0..size_of::<[D::Lanes; VECTORS]>()).step_by(CACHE_LINE) {
+                    prefetch(ahead as usize + step * ahead_step + line);
+                }
                 let mut weights = [D::weights(starts[0]); VECTORS];
                 for j in 0..VECTORS {
                     weights[j] = D::weights(*terms.add(step * VECTORS + j));
