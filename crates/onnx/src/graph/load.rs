@@ -125,7 +125,8 @@ impl<'a> Loader<'a> {
             let slot = self.define(&input.name, SlotSource::Computed);
             self.top().graph.inputs.push(slot);
         }
-        let (path, roles) = (self.path, super::weights::roles(&stored.node));
+        let path = self.path;
+        let roles = super::weights::roles(&stored.node);
         let dense = stored
             .initializer
             .iter()
@@ -176,16 +177,13 @@ impl<'a> Loader<'a> {
             );
             let inputs = self.find_all(&node.input)?;
             // In a function, an attribute may stand for one of the call's.
-            let resolve = |given: &'a proto::Attribute| match &*given.ref_attr_name {
-                "" => Some((&*given.name, given)),
-                other => Some((
-                    &*given.name,
-                    *scope
-                        .arguments
-                        .iter()
-                        .find(|argument| argument.0 == other)
-                        .map(|argument| &argument.1)?,
-                )),
+            let resolve = |given: &'a proto::Attribute| {
+                if given.ref_attr_name.is_empty() {
+                    return Some((&*given.name, given));
+                }
+                let &(_, argument) =
+                    scope.arguments.iter().find(|(name, _)| *name == given.ref_attr_name)?;
+                Some((&*given.name, argument))
             };
             let attributes: Vec<_> = node.attribute.iter().filter_map(resolve).collect();
             match function(&self.functions, node) {

@@ -141,12 +141,12 @@ impl Graph {
     fn prune(&mut self) {
         let mut live = vec![false; self.sources.len()];
         self.outputs.iter().for_each(|&slot| live[slot] = true);
-        self.nodes.reverse();
-        self.nodes.retain(|node| {
-            let needed = node.outputs.iter().flatten().any(|&slot| live[slot]);
-            node.reads().for_each(|slot| live[slot] |= needed);
-            needed
-        });
+        for node in mem::take(&mut self.nodes).into_iter().rev() {
+            if node.outputs.iter().flatten().any(|&slot| live[slot]) {
+                node.reads().for_each(|slot| live[slot] = true);
+                self.nodes.push(node);
+            }
+        }
         self.nodes.reverse();
         self.renumber();
     }
@@ -232,7 +232,11 @@ impl<'a> Frame<'a> {
 pub(crate) fn device_of<'a>(values: impl IntoIterator<Item = &'a Value>) -> Device {
     let mut device = Device::cpu();
     for value in values {
-        value.each(&mut |tensor| device = if device.is_cpu() { tensor.device() } else { device });
+        value.each(&mut |tensor| {
+            if device.is_cpu() {
+                device = tensor.device();
+            }
+        });
     }
     device
 }

@@ -17,7 +17,8 @@ pub(super) fn sorted(nodes: &[Node]) -> Result<Vec<&Node>> {
             ensure!(makers.insert(&**name, at).is_none(), Format, "two nodes make {name:?}");
         }
     }
-    let (mut readers, mut waits) = (vec![Vec::new(); nodes.len()], vec![0; nodes.len()]);
+    let mut readers = vec![Vec::new(); nodes.len()];
+    let mut waits = vec![0; nodes.len()];
     for (at, node) in nodes.iter().enumerate() {
         for &maker in reads(node).into_iter().filter_map(|name| makers.get(name)) {
             readers[maker].push(at);
@@ -31,7 +32,9 @@ pub(super) fn sorted(nodes: &[Node]) -> Result<Vec<&Node>> {
         order.push(&nodes[at]);
         for &reader in &readers[at] {
             waits[reader] -= 1;
-            ready.extend((waits[reader] == 0).then_some(Reverse(reader)));
+            if waits[reader] == 0 {
+                ready.push(Reverse(reader));
+            }
         }
     }
     match waits.iter().position(|&count| count > 0) {

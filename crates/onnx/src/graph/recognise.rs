@@ -106,10 +106,14 @@ impl<'a> View<'a> {
         }
         let split = || {
             if let Some([a, b]) = self.of(slot, "Mul") {
-                let ((x, left), (y, right)) =
-                    (self.factors(a, depth - 1), self.factors(b, depth - 1));
+                let (x, left) = self.factors(a, depth - 1);
+                let (y, right) = self.factors(b, depth - 1);
                 return Some((x * y, [left, right].concat()));
             } else if let Some([a, b]) = self.of(slot, "Div") {
+                // A quotient of integers is truncated.
+                if !self.constant(b)?.dtype().is_floating_point() {
+                    return None;
+                }
                 let (number, slots) = self.factors(a, depth - 1);
                 return Some((number / self.number(b)?, slots));
             }
@@ -129,7 +133,8 @@ impl<'a> View<'a> {
 
     /// `0.5 · x · (1 + erf(x / √2))`, or the same with `tanh(√(2/π) · (x + 0.044715 · x³))`.
     fn gelu(self, slot: Slot) -> Option<Replacement> {
-        let (half, slots) = self.node(slot, "Mul").map(|_| self.factors(slot, 2))?;
+        self.node(slot, "Mul")?;
+        let (half, slots) = self.factors(slot, 2);
         let &[a, b] = &slots[..] else { return None };
         let approximation = |x: Slot, gate: Slot| {
             let gate = self.plus(gate, 1.0)?;

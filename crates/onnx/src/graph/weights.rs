@@ -19,7 +19,8 @@ pub(super) enum Role {
 
 /// The names that these nodes use as something other than a weight.
 pub(super) fn roles(nodes: &[proto::Node]) -> HashMap<&str, Role> {
-    let (mut roles, mut copies) = (HashMap::new(), Vec::new());
+    let mut roles = HashMap::new();
+    let mut copies = Vec::new();
     for node in nodes {
         let (role, inputs): (_, &[usize]) = match &*node.op_type {
             "BatchNormalization" => (Role::Statistic, &[3, 4]),

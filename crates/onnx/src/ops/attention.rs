@@ -10,8 +10,8 @@ use crate::Value;
 use crate::error::ensure;
 
 const HIDDEN: f64 = f64::NEG_INFINITY;
-/// The multiply-adds in the scores from which [`hiding`] is tried. Its two launches then add about a
-/// tenth of attention's time, or less.
+/// The multiply-adds in the scores from which [`hiding`] is tried. With much fewer, its two launches
+/// would take longer than the keys that it lets the kernel skip.
 const WORTH_SKIPPING: usize = 1 << 21;
 
 pub(super) const OPERATORS: &[Operator] = &[

@@ -57,7 +57,9 @@ fn moments(x: &Tensor, axes: &[isize]) -> Result<[Tensor; 2]> {
 
 /// The first input over `axes`, times the second and plus the third.
 pub(super) fn normalize(n: &Call, axes: &[isize], centred: bool) -> Result<Tensor> {
-    let (x, epsilon, mut affine) = (n.x(0)?, n.float("epsilon", 1e-5), [n.maybe(1)?, n.maybe(2)?]);
+    let x = n.x(0)?;
+    let epsilon = n.float("epsilon", 1e-5);
+    let mut affine = [n.maybe(1)?, n.maybe(2)?];
     let first = x.rank() - axes.len();
     let y = if axes.iter().all(|&axis| axis as usize >= first) {
         let shape = &x.shape()[first..];

@@ -22,9 +22,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     moves("Flatten", |n, x| {
         let at_end = n.int("axis", 1) == x.rank() as i64;
         let axis = if at_end { x.rank() } else { n.axis(1, x.rank())? as usize };
-        x.reshape(
-            [&x.shape()[..axis], &x.shape()[axis..]].map(|sizes| sizes.iter().product::<usize>()),
-        )
+        let (rows, columns) = x.shape().split_at(axis);
+        x.reshape([rows.iter().product::<usize>(), columns.iter().product()])
     })
     .on_bytes(),
     moves("Squeeze", |n, x| {

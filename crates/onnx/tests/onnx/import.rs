@@ -267,6 +267,18 @@ fn attention_takes_on_the_scales_of_its_queries_and_keys() -> Result<()> {
 }
 
 #[test]
+fn attention_does_not_take_on_a_division_of_integers() -> Result<()> {
+    let mut lines = nodes(
+        "Div q two > halved; MatMul halved k > sums; Softmax scores > weights; MatMul weights v > y",
+    );
+    lines.push(node("Cast sums > scores", [Attribute::int("to", 1)]));
+    let model = load(&file(18, graph("q k v > y", lines, &[("two", Tensor::new(2i64))])))?;
+    let inputs = [tensor![[[3i64]]], tensor![[[0i64, 1]]], tensor![[[0f32], [1.0]]]];
+    assert_close(&run(&model, &inputs)[0], &tensor![[[1f32]]].sigmoid());
+    Ok(())
+}
+
+#[test]
 fn only_weights_are_parameters_and_plans_see_them_train() -> Result<()> {
     manual_seed(0)?;
     let lines = "Gemm x w b > h; BatchNormalization h scale shift mean var > n; Dropout n > d; Mul d half > y";

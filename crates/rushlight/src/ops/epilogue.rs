@@ -69,7 +69,8 @@ impl Tensor {
         row.integer_matmul(0, self).map(drop)
     }
 
-    /// [`integer_matmul_then`](Self::integer_matmul_then) as one kernel, if that can run at once and no gradient is wanted.
+    /// [`integer_matmul_then`](Self::integer_matmul_then) as one kernel, if that can run at once
+    /// and no gradient is wanted.
     fn fused(
         &self,
         zero: u8,
