@@ -80,7 +80,7 @@ impl ImageWindows {
     /// Whether it has a few channels, each with its pixels adjacent, and is best packed so too.
     pub fn suits_channels_first(&self) -> bool {
         let Matrix { shape: [_, channels], strides: [pixel_stride, _], .. } = self.first_line;
-        (2..=FEW_CHANNELS).contains(&channels) && pixel_stride == 1 && self.adjacent_taps > 1
+        channels <= FEW_CHANNELS && pixel_stride == 1 && self.adjacent_taps > 1
     }
 
     /// For sums over pixels in pairs. Two images have the same padding at each place, where two
@@ -96,20 +96,24 @@ impl ImageWindows {
         self.images * self.down * self.across
     }
 
+    #[inline]
     pub fn taps(&self) -> usize {
         self.slides[0].size * self.slides[1].size
     }
 
+    #[inline]
     pub fn planes(&self) -> usize {
         self.taps() / self.adjacent_taps
     }
 
     /// The pixels in a plane for this many windows on this many lines.
+    #[inline]
     fn plane_pixels(&self, windows: usize, lines: usize) -> usize {
         windows * self.window_pixels + lines * (self.adjacent_taps - self.window_pixels)
     }
 
     /// The operands that hold this many channels of one pixel.
+    #[inline]
     fn operands(&self, channels: usize) -> usize {
         match self.packing {
             Packing::ChannelsLast { terms } => channels.div_ceil(terms),
@@ -124,6 +128,7 @@ impl ImageWindows {
     }
 
     /// Cuts `windows` at the ends of lines.
+    #[inline]
     pub fn runs(&self, windows: Range<usize>) -> impl Iterator<Item = WindowRun> {
         let lines_before = windows.start / self.across;
         let mut image = lines_before / self.down;
@@ -150,6 +155,7 @@ impl ImageWindows {
     }
 
     /// How some channels of some windows are laid out once they are packed.
+    #[inline]
     pub fn packed(&self, windows: Range<usize>, channels: Range<usize>) -> PackedWindows<'_> {
         let lines = (windows.end - 1) / self.across + 1 - windows.start / self.across;
         let pixels = self.plane_pixels(windows.len(), lines);
@@ -177,21 +183,25 @@ pub(super) struct PackedWindows<'a> {
 }
 
 impl PackedWindows<'_> {
+    #[inline]
     pub fn runs(&self) -> impl Iterator<Item = WindowRun> {
         self.source.runs(self.windows.clone())
     }
 
     /// Where the first window of a run starts.
+    #[inline]
     pub fn run_offset(&self, run: &WindowRun) -> usize {
         run.first_pixel * self.pixel_step
     }
 
     /// The offset from one window of a run to the next.
+    #[inline]
     pub fn window_step(&self) -> usize {
         self.source.window_pixels * self.pixel_step
     }
 
     /// The offset from the start of a window to the first channel of a tap.
+    #[inline]
     pub fn tap_offset(&self, tap: usize) -> usize {
         let adjacent = self.source.adjacent_taps;
         tap / adjacent * self.plane_step + tap % adjacent * self.pixel_step
