@@ -26,16 +26,20 @@ pub fn ctc(
     with_gradient: bool,
     outputs: [Output; 2],
 ) -> Outcome {
-    let (batch, steps, states) = (emitted.shape()[0], emitted.shape()[1], emitted.shape()[2]);
-    let (emitted, skips, lengths) =
-        (emitted.packed::<f32>(), skips.packed::<f32>(), lengths.packed::<i64>());
+    let batch = emitted.shape()[0];
+    let steps = emitted.shape()[1];
+    let states = emitted.shape()[2];
+    let emitted = emitted.packed::<f32>();
+    let skips = skips.packed::<f32>();
+    let lengths = lengths.packed::<i64>();
     let pitch = states.next_multiple_of(MAX_LANES) + MAX_LANES;
     let kept = if with_gradient { steps * MOVES * pitch } else { 0 };
     share_batch(batch, steps * states * COST, outputs, &|Share { items, outputs, .. }| {
         let [mut likelihoods, mut gradients] = outputs;
         let mut workspace = Workspace::new::<f32>(kept + 2 * pitch)?;
         let mut memory = workspace.output();
-        let (rows, shares) = (memory.take(2 * pitch), memory.take(kept));
+        let rows = memory.take(2 * pitch);
+        let shares = memory.take(kept);
         for item in items {
             let likelihood = &mut likelihoods.take(1)[0];
             let gradient = gradients.take(if with_gradient { steps * states } else { 0 });
@@ -86,7 +90,8 @@ impl Paths<'_> {
     /// unless that is empty, with a row for each step and move.
     fn forward<V: Vector>(&self, rows: &mut [f32], shares: &mut [f32]) -> [f32; 2] {
         vectorized!(V, {
-            let (live, never) = (self.skips.len(), V::splat(NEVER));
+            let live = self.skips.len();
+            let never = V::splat(NEVER);
             rows.fill(NEVER);
             let (mut before, mut after) = rows.split_at_mut(self.pitch);
             before[MARGIN] = 0.0;

@@ -84,7 +84,8 @@ impl Indexed {
         visit_row: impl Fn(*mut T, *mut T, usize),
     ) -> Result<()> {
         let [list_step, index_step, table_step] = self.nest.steps();
-        let (size, stride) = (self.size, self.stride);
+        let size = self.size;
+        let stride = self.stride;
         // SAFETY: the run lies in the nest, and each position is checked before it is used.
         unsafe {
             if !self.moves_rows {
@@ -178,7 +179,9 @@ fn combiner(dtype: DType, op: Binary) -> Mover {
 struct Gather(Indexed);
 
 pub(crate) fn gather(dim: usize, call: &Call) -> Box<dyn Launch> {
-    let (source, index, output) = (&call.inputs[0], &call.inputs[1], &call.outputs[0]);
+    let source = &call.inputs[0];
+    let index = &call.inputs[1];
+    let output = &call.outputs[0];
     Box::new(Gather(Indexed::new(dim, [output, index, source], copier(output.dtype, true), false)))
 }
 
@@ -186,7 +189,8 @@ impl Launch for Gather {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
         let (Self(indexed), buffers) =
             (self, [outputs[0], inputs[1], inputs[0]].map(Buffer::handle));
-        let (numel, all) = (indexed.nest.numel(), 0..indexed.size);
+        let numel = indexed.nest.numel();
+        let all = 0..indexed.size;
         let tasks = task_count(indexed.work, numel);
         // SAFETY: the buffers are the call's, and each element of the output goes to one task.
         pool::try_run(tasks, |task| unsafe {
@@ -211,7 +215,9 @@ pub(crate) fn scatter(
         staged::for_update(call, reduction.is_some() && operand != 0, operand, spec)
     };
     staged::prepare(level, call, &replace, &|call| {
-        let (index, source, output) = (&call.inputs[1], &call.inputs[2], &call.outputs[0]);
+        let index = &call.inputs[1];
+        let source = &call.inputs[2];
+        let output = &call.outputs[0];
         let mover = match reduction {
             Some(reduction) => combiner(output.dtype, reduction.combine()),
             None => copier(output.dtype, false),
@@ -229,9 +235,11 @@ impl Launch for Scatter {
             // SAFETY: the pass copies the call's first input to its output.
             unsafe { base.run(&inputs[..1], outputs) }?;
         }
-        let (indexed, buffers) =
-            (&self.indexed, [inputs[2], inputs[1], outputs[0]].map(Buffer::handle));
-        let (numel, cols, size) = (indexed.nest.numel(), indexed.nest.sizes()[COLS], indexed.size);
+        let indexed = &self.indexed;
+        let buffers = [inputs[2], inputs[1], outputs[0]].map(Buffer::handle);
+        let numel = indexed.nest.numel();
+        let cols = indexed.nest.sizes()[COLS];
+        let size = indexed.size;
         // All that goes to one place must go in order, on one thread. So tasks either take whole
         // lines, or each read every index and move the rows that fall in its own range.
         let by_position = indexed.moves_rows;

@@ -134,9 +134,12 @@ impl Nest {
         elements: Range<usize>,
         mut visit: impl FnMut([*mut u8; N], usize) -> Result<()>,
     ) -> Result<()> {
-        let (cols, rows, mut next) = (self.sizes[COLS], self.sizes[ROWS], elements.start);
+        let cols = self.sizes[COLS];
+        let rows = self.sizes[ROWS];
+        let mut next = elements.start;
         while next < elements.end {
-            let (row, mut col) = (next / cols, next % cols);
+            let row = next / cols;
+            let mut col = next % cols;
             let mut starts: [*mut u8; N] =
                 from_fn(|i| buffers[i].wrapping_add_signed(self.offset(i, ROWS, row)) as _);
             let end = elements.end.min((row / rows + 1) * rows * cols);

@@ -176,7 +176,8 @@ fn add_rows<V: Vector>(all: Entries, mut matrices: Matrices) -> Result<()> {
 /// The least and the greatest of some `indices`, which must be below `size`.
 #[inline(always)]
 fn checked_span(indices: &[i64], size: usize) -> Result<[usize; 2]> {
-    let (mut least, mut greatest) = (i64::MAX, i64::MIN);
+    let mut least = i64::MAX;
+    let mut greatest = i64::MIN;
     for &index in indices {
         least = least.min(index);
         greatest = greatest.max(index);
@@ -196,8 +197,10 @@ unsafe fn add_strip<V: Vector, const N: usize>(
     to: &mut Matrices,
     start: usize,
 ) -> usize {
-    let (rows, count) = (entries.rows, entries.rows.len());
-    let (columns, values) = (&entries.columns[..count], &entries.values[..count]);
+    let rows = entries.rows;
+    let count = entries.rows.len();
+    let columns = &entries.columns[..count];
+    let values = &entries.values[..count];
     let width = to.width;
     let len = (width - start).min(N * V::LANES);
     let dense = to.dense[start..].as_ptr();

@@ -19,11 +19,13 @@ pub(crate) fn prepare(
     replace: &dyn Fn(usize, &Spec) -> Option<Spec>,
     prepare: &dyn Fn(&Call) -> Box<dyn Launch>,
 ) -> Box<dyn Launch> {
-    let (inputs, operands) = (call.inputs.len(), call.inputs.iter().chain(call.outputs));
+    let inputs = call.inputs.len();
+    let operands = call.inputs.iter().chain(call.outputs);
     if operands.clone().enumerate().all(|(number, spec)| replace(number, spec).is_none()) {
         return prepare(call);
     }
-    let (mut specs, mut copies) = (Vec::new(), Vec::new());
+    let mut specs = Vec::new();
+    let mut copies = Vec::new();
     for (operand, spec) in operands.enumerate() {
         let Some(staged) = replace(operand, spec) else {
             specs.push(spec.clone());
@@ -50,7 +52,8 @@ pub(crate) fn copy(level: Level, from: &Spec, to: &Spec) -> Pass {
 /// What stands in for an operand that must be of `dtype`, with its last dimension in `order`
 /// adjacent; or `None` if it is.
 pub(crate) fn adjacent(spec: &Spec, dtype: DType, order: &[usize]) -> Option<Spec> {
-    let (layout, inner) = (&spec.layout, order[order.len() - 1]);
+    let layout = &spec.layout;
+    let inner = order[order.len() - 1];
     let suits = spec.dtype == dtype && (layout.strides[inner] == 1 || layout.shape[inner] == 1);
     let dense = || Layout::dense(&layout.shape, order.iter().copied());
     (!suits).then(|| Spec { dtype, layout: dense() })
@@ -64,7 +67,8 @@ pub(crate) fn for_update(
     operand: usize,
     spec: &Spec,
 ) -> Option<Spec> {
-    let (output, is_input) = (&call.outputs[0], operand < call.inputs.len());
+    let output = &call.outputs[0];
+    let is_input = operand < call.inputs.len();
     let widens = accumulates && matches!(spec.dtype, DType::F16 | DType::BF16);
     let at_risk = !call.in_place.is_empty()
         && is_input

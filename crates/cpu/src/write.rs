@@ -59,8 +59,10 @@ pub(crate) fn fold(
 ) -> Box<dyn Launch> {
     let replace = |operand, spec: &Spec| staged::for_update(call, operand == 1, operand, spec);
     staged::prepare(level, call, &replace, &|call| {
-        let (input, output) = (&call.inputs[0], &call.outputs[0]);
-        let (shape, within) = (&input.layout.shape, output.layout.rank());
+        let input = &call.inputs[0];
+        let output = &call.outputs[0];
+        let shape = &input.layout.shape;
+        let within = output.layout.rank();
         let mut windows = Layout { shape: shape.clone(), ..output.layout.clone() };
         windows.strides.push(output.layout.strides[dim] * dilation as isize);
         windows.strides[dim] *= step as isize;
@@ -130,7 +132,8 @@ impl Job {
             return None;
         }
         let dim = output.order().into_iter().find(|&dim| output.shape[dim] > 1)?;
-        let (len, stride) = (output.shape[dim], output.strides[dim]);
+        let len = output.shape[dim];
+        let stride = output.strides[dim];
         let height = (wanted / stride as usize).max(1);
         let suits = |Piece { source, region, .. }: &Piece| {
             region.shape.get(dim) == Some(&len)
@@ -171,7 +174,8 @@ impl Job {
             Fill::Copy(source) => Some(staged::copy(level, source, output)),
         };
         let builder = Builder::default();
-        let (new, old) = (builder.input(output.dtype), builder.input(output.dtype));
+        let new = builder.input(output.dtype);
+        let old = builder.input(output.dtype);
         let map = Map::from(builder.finish([if self.add { old + new } else { new }]));
         let pass = |piece: &Piece| {
             let inputs = [piece.source.clone(), Spec { layout: piece.region.clone(), ..*output }];

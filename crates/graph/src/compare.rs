@@ -5,7 +5,7 @@ use alloc::collections::BTreeSet;
 use rushlight_kernel::Result;
 
 use crate::constants::same_contents;
-use crate::{Graph, Node, Source, Value, ValueId, View, Work};
+use crate::{Graph, Node, Value, ValueId, ValueSource, View, Work};
 
 impl Graph {
     /// Whether `other` does the same. `same_input` says whether an input of this graph and one of
@@ -78,9 +78,9 @@ fn sources_agree(
         return Ok(false);
     }
     match (&left.source, &right.source) {
-        (&Source::Input(a), &Source::Input(b)) => Ok(same_input(a, b)),
+        (&ValueSource::Input(a), &ValueSource::Input(b)) => Ok(same_input(a, b)),
         // Constants that cannot be read are taken to be unchanged.
-        (Source::Constant(a), Source::Constant(b)) => {
+        (ValueSource::Constant(a), ValueSource::Constant(b)) => {
             Ok(same_contents(left.device, a, b)?.unwrap_or(true))
         }
         _ => Ok(false),

@@ -10,7 +10,7 @@ use alloc::vec::Vec;
 
 use rushlight_kernel::{Buffer, Result};
 
-use crate::{Device, Graph, Source};
+use crate::{Device, Graph, ValueSource};
 
 /// A smaller constant takes less memory than the nodes that read it.
 const MIN_SHARED_BYTES: usize = 1 << 10;
@@ -48,7 +48,7 @@ impl Graph {
         let mut by_size: BTreeMap<usize, SameSize> = BTreeMap::new();
         let mut addresses = BTreeSet::new();
         for value in &earlier.values {
-            if let Source::Constant(buffer) = &value.source
+            if let ValueSource::Constant(buffer) = &value.source
                 && buffer.bytes() >= MIN_SHARED_BYTES
             {
                 by_size.entry(buffer.bytes()).or_default().constants.push((value.device, buffer));
@@ -56,7 +56,7 @@ impl Graph {
             }
         }
         for value in &mut self.values {
-            let Source::Constant(buffer) = &mut value.source else { continue };
+            let ValueSource::Constant(buffer) = &mut value.source else { continue };
             let is_shared_already = addresses.contains(&Arc::as_ptr(buffer));
             if !is_shared_already
                 && let Some(same_size) = by_size.get_mut(&buffer.bytes())

@@ -39,7 +39,7 @@ pub struct Graph {
 #[derive(Clone)]
 pub struct Value {
     /// Where they come from.
-    pub source: Source,
+    pub source: ValueSource,
     /// The array that fills it.
     pub spec: Spec,
     /// Where it is.
@@ -48,7 +48,7 @@ pub struct Value {
 
 /// Where a value comes from.
 #[derive(Clone)]
-pub enum Source {
+pub enum ValueSource {
     /// This position in [`Graph::inputs`].
     Input(usize),
     /// It is the same in every call.
@@ -68,14 +68,14 @@ pub struct View {
 
 impl Graph {
     /// Adds a value, and returns a view of all of it.
-    pub fn add_value(&mut self, source: Source, spec: Spec, device: Device) -> View {
+    pub fn add_value(&mut self, source: ValueSource, spec: Spec, device: Device) -> View {
         self.values.push(Value { source, spec: spec.clone(), device });
         View { value: self.values.len() - 1, spec }
     }
 
     /// Adds the next input.
     pub fn add_input(&mut self, spec: Spec, device: Device) -> View {
-        let view = self.add_value(Source::Input(self.inputs.len()), spec, device);
+        let view = self.add_value(ValueSource::Input(self.inputs.len()), spec, device);
         self.inputs.push(view.value);
         view
     }
@@ -87,7 +87,7 @@ impl Graph {
 
     /// Whether a node writes `value`, so that it is neither an input nor a constant.
     pub(crate) fn is_computed(&self, value: ValueId) -> bool {
-        matches!(self.values[value].source, Source::Computed)
+        matches!(self.values[value].source, ValueSource::Computed)
     }
 
     /// The memory that a value takes on top of the inputs and constants.

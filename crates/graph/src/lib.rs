@@ -51,7 +51,7 @@ pub mod vmap;
 
 pub use device::Device;
 pub use failure::{Cause, Failure, Site};
-pub use graph::{Graph, Source, Value, ValueId, View};
+pub use graph::{Graph, Value, ValueId, ValueSource, View};
 pub use host::{HostOp, HostOperand};
 pub use memory::{Addresses, Block, Memory, Place};
 pub use node::{Node, Work};

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use rushlight_kernel::Op;
 
-use crate::{Graph, Node, Source, ValueId};
+use crate::{Graph, Node, ValueId, ValueSource};
 
 impl Graph {
     /// Replaces each named op that the target does not `take` by the graph that `define` gives.
@@ -51,7 +51,7 @@ impl Graph {
         let mut outer = Vec::with_capacity(definition.values.len());
         for value in definition.values {
             outer.push(match value.source {
-                Source::Input(number) => node.inputs[number].value,
+                ValueSource::Input(number) => node.inputs[number].value,
                 source => self.add_value(source, value.spec, value.device).value,
             });
         }

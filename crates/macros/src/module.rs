@@ -22,7 +22,8 @@ pub fn derive(input: DeriveInput) -> Result<TokenStream> {
         Data::Enum(data) => {
             for variant in &data.variants {
                 only_on_fields(&variant.attrs)?;
-                let (name, fields) = (&variant.ident, &variant.fields);
+                let name = &variant.ident;
+                let fields = &variant.fields;
                 let wrapper = matches!(fields, Fields::Unnamed(_)) && fields.len() == 1;
                 arms.push(arm(quote!(Self::#name), fields, wrapper, &mut visited)?);
             }
@@ -68,8 +69,10 @@ fn arm<'a>(
     wrapper: bool,
     visited: &mut Vec<&'a Type>,
 ) -> Result<(TokenStream, TokenStream)> {
-    let (mut members, mut values) = (Vec::new(), Vec::new());
-    let (mut calls, mut names) = (Vec::new(), Vec::new());
+    let mut members = Vec::new();
+    let mut values = Vec::new();
+    let mut calls = Vec::new();
+    let mut names = Vec::new();
     let visitor = visitor();
     for (index, (field, member)) in fields.iter().zip(fields.members()).enumerate() {
         // With the span of the field's type, "does not implement `Module`" points at that field.

@@ -116,7 +116,8 @@ impl ElementType {
     /// `x` as this type, in the dtype that holds it. Integers wrap. Small floats round, and stop
     /// at their greatest value if they `saturate`.
     pub(crate) fn convert(self, x: &Tensor, saturate: bool) -> Result<Tensor> {
-        let (holder, unused) = (self.dtype(), i64::from(64 - self.bits()));
+        let holder = self.dtype();
+        let unused = i64::from(64 - self.bits());
         match self.kind() {
             Kind::Native => x.to(holder),
             _ if self == Self::U64 && x.dtype().is_floating_point() => {

@@ -25,7 +25,8 @@ pub(crate) fn read(entries: &[Entry], model: Option<&Path>, needed: usize) -> Re
         Some(Err(_)) => bail!(Format, "its {key} is not a number of bytes"),
     };
     let read = || {
-        let (offset, length) = (number("offset", 0)?, number("length", needed as u64)?);
+        let offset = number("offset", 0)?;
+        let length = number("length", needed as u64)?;
         ensure!(length == needed as u64, Format, "{needed} bytes are needed, not {length}");
         let mut file = File::open(locate(location, model)?)?;
         let size = file.metadata()?.len();

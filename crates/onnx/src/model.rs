@@ -104,7 +104,8 @@ impl Model {
     fn evaluate(&self, inputs: &[Value], manner: Manner) -> Result<Vec<Value>> {
         if inputs.len() != self.inputs.len() {
             let ports: Vec<_> = self.inputs.iter().map(Port::to_string).collect();
-            let (wanted, found) = (ports.len(), inputs.len());
+            let wanted = ports.len();
+            let found = inputs.len();
             bail!(Argument, "the model takes {wanted} input(s), not {found}: {}", ports.join(", "));
         }
         let admitted = self.inputs.iter().zip(inputs).map(|(port, value)| port.admit(value));

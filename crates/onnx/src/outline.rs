@@ -67,10 +67,12 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// The outline of the message that runs from here to `end`.
     fn message(&mut self, kind: Kind, end: u64, depth: usize) -> Option<Vec<u8>> {
-        let (mut outline, mut skipped) = (Vec::new(), None);
+        let mut outline = Vec::new();
+        let mut skipped = None;
         while self.position < end {
             let key = self.varint()?;
-            let (tag, wire_type) = (key >> 3, WireType::try_from(key & 7).ok()?);
+            let tag = key >> 3;
+            let wire_type = WireType::try_from(key & 7).ok()?;
             let len = match wire_type {
                 WireType::LengthDelimited => self.varint()?,
                 WireType::SixtyFourBit => 8,

@@ -88,7 +88,8 @@ impl Port {
     /// Reads a value for it, to the current device, from a serialised `TensorProto`,
     /// `SequenceProto` or `OptionalProto`, whichever it takes.
     pub fn decode(&self, bytes: impl Into<Vec<u8>>) -> Result<Value> {
-        let (bytes, device) = (bytes.into().into(), Device::current());
+        let bytes = bytes.into().into();
+        let device = Device::current();
         let value = Device::cpu().scope(|| match self.form {
             Form::Tensor => wire::read(&wire::decode(bytes, "an ONNX tensor")?, None),
             Form::Sequence => {

@@ -148,7 +148,8 @@ impl Value {
         join: impl FnOnce(&[Tensor]) -> Result<Tensor>,
     ) -> Result<Self> {
         ensure!(!parts.is_empty(), Shape, "there is nothing to join");
-        let (mut tensors, mut all) = (Vec::new(), Vec::new());
+        let mut tensors = Vec::new();
+        let mut all = Vec::new();
         let element = parts[0].array()?.1;
         for part in parts {
             let (tensor, found) = part.array()?;

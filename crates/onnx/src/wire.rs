@@ -114,7 +114,8 @@ fn typed_bytes(stored: &proto::Tensor, element: ElementType) -> Result<Vec<u8>> 
 /// The low `bits` of each code, end to end, least significant first.
 pub(crate) fn pack(codes: impl ExactSizeIterator<Item = u64>, bits: u32) -> Result<Vec<u8>> {
     let mut bytes = with_capacity(codes.len().saturating_mul(bits as usize).div_ceil(8))?;
-    let (mut pending, mut filled) = (0u128, 0);
+    let mut pending = 0u128;
+    let mut filled = 0;
     for code in codes {
         pending |= u128::from(code & (u64::MAX >> (64 - bits))) << filled;
         filled += bits;
@@ -148,8 +149,10 @@ pub(crate) fn read_sparse(stored: &proto::SparseTensor, model: Option<&Path>) ->
     let (Some(values), Some(indices)) = (&stored.values, &stored.indices) else {
         bail!(Format, "a sparse tensor needs values and indices");
     };
-    let (values, indices) = (read(values, model)?, read(indices, model)?);
-    let (items, mut places) = (values.tensor()?, indices.tensor()?.clone());
+    let values = read(values, model)?;
+    let indices = read(indices, model)?;
+    let items = values.tensor()?;
+    let mut places = indices.tensor()?.clone();
     let (shape, count) = shape(&stored.dims)?;
     let honest = count / MAX_SPARSITY <= items.numel();
     ensure!(honest, Unsupported, "it stores fewer than one in {MAX_SPARSITY} of its elements");

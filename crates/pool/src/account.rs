@@ -12,14 +12,14 @@ use crate::region::Region;
 
 /// Lends blocks, and counts them.
 pub struct Account {
-    source: Source,
+    source: PoolMemory,
     /// Blocks are a multiple of this.
     alignment: usize,
     /// Locked before the parent's.
     tally: Lock<Tally>,
 }
 
-enum Source {
+enum PoolMemory {
     Region(Lock<Region>),
     Heap(&'static dyn Backend),
     Parent(Arc<Account>),
@@ -55,20 +55,20 @@ pub enum Refusal {
 impl Account {
     /// Lends from `memory`, at multiples of `alignment`: a power of two, of two words or more.
     pub fn in_region(memory: &'static mut [MaybeUninit<u8>], alignment: usize) -> Arc<Self> {
-        Self::new(Source::Region(Lock::new(Region::new(memory, alignment))), alignment)
+        Self::new(PoolMemory::Region(Lock::new(Region::new(memory, alignment))), alignment)
     }
 
     /// Lends what `backend` allocates.
     pub fn on_heap(backend: &'static dyn Backend, alignment: usize) -> Arc<Self> {
-        Self::new(Source::Heap(backend), alignment)
+        Self::new(PoolMemory::Heap(backend), alignment)
     }
 
     /// Lends what this account does.
     pub fn nested(self: &Arc<Self>) -> Arc<Self> {
-        Self::new(Source::Parent(self.clone()), self.alignment)
+        Self::new(PoolMemory::Parent(self.clone()), self.alignment)
     }
 
-    fn new(source: Source, alignment: usize) -> Arc<Self> {
+    fn new(source: PoolMemory, alignment: usize) -> Arc<Self> {
         Arc::new(Self { source, alignment, tally: Lock::default() })
     }
 
@@ -108,9 +108,9 @@ impl Account {
     /// The least size of the region that would have served so far.
     pub fn high_water(&self) -> Option<usize> {
         match &self.source {
-            Source::Region(region) => Some(region.lock().high_water()),
-            Source::Heap(_) => None,
-            Source::Parent(parent) => parent.high_water(),
+            PoolMemory::Region(region) => Some(region.lock().high_water()),
+            PoolMemory::Heap(_) => None,
+            PoolMemory::Parent(parent) => parent.high_water(),
         }
     }
 
@@ -122,13 +122,13 @@ impl Account {
         let mut tally = self.tally.lock();
         let address = match &self.source {
             _ if tally.closed => return Err(Refusal::Closed),
-            Source::Region(region) => {
+            PoolMemory::Region(region) => {
                 let mut region = region.lock();
                 let taken = region.take(size);
                 taken.map_err(|needed| Refusal::TooSmall { size: region.size(), needed })?
             }
-            Source::Heap(backend) => backend.allocate(size).map_err(Refusal::Heap)?,
-            Source::Parent(parent) => parent.take(size)?,
+            PoolMemory::Heap(backend) => backend.allocate(size).map_err(Refusal::Heap)?,
+            PoolMemory::Parent(parent) => parent.take(size)?,
         };
         tally.blocks += 1;
         tally.in_use += size;
@@ -140,13 +140,14 @@ impl Account {
 impl Lender for Account {
     unsafe fn take_back(&self, address: usize, bytes: usize) {
         // Held throughout, since whoever sees no blocks out may reuse the region at once.
-        let (mut tally, size) = (self.tally.lock(), self.block_size(bytes));
+        let mut tally = self.tally.lock();
+        let size = self.block_size(bytes);
         // SAFETY: `take` got the block from this source with this size.
         unsafe {
             match &self.source {
-                Source::Region(region) => region.lock().give_back(address, size),
-                Source::Heap(backend) => backend.release(address, size),
-                Source::Parent(parent) => parent.take_back(address, size),
+                PoolMemory::Region(region) => region.lock().give_back(address, size),
+                PoolMemory::Heap(backend) => backend.release(address, size),
+                PoolMemory::Parent(parent) => parent.take_back(address, size),
             }
         }
         tally.blocks -= 1;

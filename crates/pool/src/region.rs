@@ -42,7 +42,8 @@ impl Region {
 
     /// The address of a block; or, failing that, the size that the region would have needed.
     pub fn take(&mut self, size: usize) -> Result<usize, usize> {
-        let (mut below, mut at) = (0, self.first);
+        let mut below = 0;
+        let mut at = self.first;
         while at != 0 {
             let gap = *self.gap(at);
             if gap.size >= size {
@@ -65,7 +66,9 @@ impl Region {
     /// # Safety
     /// `start` came from `take(size)`, and is not used again.
     pub unsafe fn give_back(&mut self, mut start: usize, size: usize) {
-        let (mut below, mut at, mut end) = (0, self.first, start + size);
+        let mut below = 0;
+        let mut at = self.first;
+        let mut end = start + size;
         while at != 0 && at <= end {
             let gap = *self.gap(at);
             if at + gap.size == start {

@@ -113,7 +113,8 @@ impl Parser {
 
     /// The tokens up to the next of `marks` that is outside angle brackets.
     fn until(&mut self, marks: &[char]) -> TokenStream {
-        let (mut path, mut depth) = (TokenStream::new(), 0);
+        let mut path = TokenStream::new();
+        let mut depth = 0;
         while let Some(token) = self.rest.pop_if(|token| depth > 0 || !is_any(token, marks)) {
             depth += i32::from(is_mark(&token, '<')) - i32::from(is_mark(&token, '>'));
             path.extend([token]);
@@ -127,7 +128,8 @@ impl Parser {
         else {
             return Err((literal.span(), "a size is a whole decimal number of up to 12 digits"));
         };
-        let (mut groups, plain) = (String::new(), lead < PLAIN);
+        let mut groups = String::new();
+        let plain = lead < PLAIN;
         while !plain && lead >= 1000 {
             groups = format!(", @::digits::_{:03}{groups}", lead % 1000);
             lead /= 1000;

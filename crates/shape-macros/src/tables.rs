@@ -8,8 +8,11 @@ fn each(count: u64, entry: impl Fn(u64) -> String) -> String {
 
 pub fn digits() -> String {
     let pairs = each(100, |pair| {
-        let (a, b) = (pair / 10, pair % 10);
-        let (sum, difference, product) = (a + b, 10 + a - b, a * b);
+        let a = pair / 10;
+        let b = pair % 10;
+        let sum = a + b;
+        let difference = 10 + a - b;
+        let product = a * b;
         format!(
             "pub struct P{a}{b};
             impl Pair for P{a}{b} {{
@@ -30,7 +33,8 @@ pub fn digits() -> String {
     let [any, pairs_only, pages_only] =
         ["", ": Pair", ": Page"].map(|bound| each(10, |i| format!("A{i}{bound},")));
     let digits = each(10, |a| {
-        let (alone, row) = (spelled(a), each(10, |b| format!("P{a}{b},")));
+        let alone = spelled(a);
+        let row = each(10, |b| format!("P{a}{b},"));
         format!(
             "pub struct D{a};
             impl Digit for D{a} {{
@@ -76,7 +80,9 @@ pub fn numbers() -> String {
 
 pub fn groups() -> String {
     each(1000, |n| {
-        let (hundreds, tens, units) = (n / 100, n / 10 % 10, n % 10);
+        let hundreds = n / 100;
+        let tens = n / 10 % 10;
+        let units = n % 10;
         format!(
             "#[doc = \"Three digits.\"] pub struct _{n:03};
             impl Group for _{n:03} {{

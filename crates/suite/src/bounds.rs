@@ -174,7 +174,8 @@ impl Value<'_> {
     }
 
     fn binary(self, op: Binary, other: Self) -> Self {
-        let (a, b) = (self.bounds, other.bounds);
+        let a = self.bounds;
+        let b = other.bounds;
         let rival = |bounds| if op.compares() { bounds } else { Anything };
         let pairs = a.samples(rival(b)).flat_map(|x| b.samples(rival(a)).map(move |y| (x, y)));
         let results = pairs.map(|(x, y)| match op.evaluate(x, y) {

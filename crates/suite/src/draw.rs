@@ -140,7 +140,8 @@ impl Draw {
         }
         if !shape.is_empty() && self.one_in(2) {
             let dim = self.between(0, shape.len() - 1);
-            let (start, step) = (self.between(0, 3), self.pick(&[1, 1, 2, 3]));
+            let start = self.between(0, 3);
+            let step = self.pick(&[1, 1, 2, 3]);
             let whole = resized(shape, dim, start + shape[dim] * step + self.between(0, 2));
             layout = self.dense(&whole).slice(dim, start, shape[dim], step);
         }

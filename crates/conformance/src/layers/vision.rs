@@ -41,7 +41,8 @@ fn conv<const N: usize, const TRANSPOSED: bool>(a: &Args) -> Result<Built> {
     } else {
         padded(a)?.padding_mode(pad_mode(a.text("padding_mode"), None))
     };
-    let (inputs, outputs) = (a.size("in_channels")?, a.size("out_channels")?);
+    let inputs = a.size("in_channels")?;
+    let outputs = a.size("out_channels")?;
     let kernel = a.ints("kernel_size");
     let options = options.bias(a.flag("bias"));
     Ok(layer(nn::Conv::<N, TRANSPOSED>::with(inputs, outputs, kernel, options)?))

@@ -48,7 +48,8 @@ fn indices(a: &Args) -> Vec<Index> {
 }
 
 fn range(a: &Args) -> Result<Slice> {
-    let (start, end) = (a.maybe("start", Args::int), a.maybe("end", Args::int));
+    let start = a.maybe("start", Args::int);
+    let end = a.maybe("end", Args::int);
     Ok(step(start.unwrap_or(0)..end.unwrap_or(isize::MAX), a.size("step")?))
 }
 

@@ -34,7 +34,8 @@ table! { |a| -> Vec<Tensor>;
     "norm" => a.input().norm(a.float("p"), &*a.dims())?;
     "normalize" => a.input().normalize_with(a.int("dim"), distance(a))?;
     "pairwise_distance" => {
-        let (x1, x2) = (a.tensor("x1"), a.tensor("x2"));
+        let x1 = a.tensor("x1");
+        let x2 = a.tensor("x2");
         let distances = x1.pairwise_distance_with(x2, distance(a))?;
         let kept = a.flag("keepdim") && x1.rank() + x2.rank() > 0;
         if kept { distances.unsqueeze(-1)? } else { distances }

@@ -120,7 +120,8 @@ fn running(a: &Args, op: Norm, training: &str) -> Result<Tensor> {
         let variable = Variable::buffer(value.zeros_like())?;
         variable.set(value).map(|()| Some(variable))
     };
-    let (mean, variance) = (variable("running_mean")?, variable("running_var")?);
+    let mean = variable("running_mean")?;
+    let variance = variable("running_var")?;
     let options = NormOptions::default().momentum(a.float("momentum")).eps(a.float("eps"));
     let running = mean.as_ref().zip(variance.as_ref());
     op(a.input(), running, weight(a), bias(a), options.training(a.flag(training)))

@@ -19,7 +19,8 @@ pub(super) struct HeadLayout {
 
 impl HeadLayout {
     pub fn new(spec: &Spec, key_heads: usize) -> Self {
-        let (shape, strides) = (&spec.layout.shape, &spec.layout.strides);
+        let shape = &spec.layout.shape;
+        let strides = &spec.layout.strides;
         let group = shape[1] / key_heads;
         let heads = [(shape[0], strides[0]), (key_heads, strides[1] * group as isize)];
         let rows = [(shape[2], strides[2]), (group, strides[1])];

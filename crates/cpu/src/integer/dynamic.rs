@@ -91,7 +91,8 @@ impl Extremes {
 unsafe fn round(values: &[f32], scale: f32, zero: u8, to: *mut u8) {
     // SAFETY: the caller has these bytes, which need not hold values yet.
     let bytes: &mut [MaybeUninit<u8>] = unsafe { from_raw_parts_mut(to.cast(), values.len()) };
-    let (low, high) = (-f32::from(zero), GREATEST_BYTE - f32::from(zero));
+    let low = -f32::from(zero);
+    let high = GREATEST_BYTE - f32::from(zero);
     vectorized(
         #[inline(always)]
         move || {

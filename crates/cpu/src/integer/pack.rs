@@ -76,7 +76,8 @@ impl Weight {
 
     /// Cuts `columns` into those of each panel.
     pub fn panels(&self, columns: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let (width, end) = (self.kernels.width, columns.end);
+        let width = self.kernels.width;
+        let end = columns.end;
         columns.step_by(width).map(move |first| first..end.min(first + width))
     }
 
@@ -115,7 +116,8 @@ pub(super) unsafe fn pack<D: Dot>(
     columns: Range<usize>,
     to: *mut u8,
 ) {
-    let (count, stride) = (columns.len(), weight.column_stride);
+    let count = columns.len();
+    let stride = weight.column_stride;
     let vectors = count.div_ceil(D::LANES);
     let first = start.wrapping_offset(columns.start as isize * stride);
     D::enter(

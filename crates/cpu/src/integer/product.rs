@@ -52,7 +52,8 @@ impl Product {
     /// The number of tasks down the rows of a group, and across its panels. The longer side is cut
     /// first, since every task reads all of the other.
     fn grid(&self, is_packed: bool) -> [usize; 2] {
-        let (rows, columns) = (self.windows.count(), self.weight.columns);
+        let rows = self.windows.count();
+        let columns = self.weight.columns;
         let is_streamed = is_packed && rows <= BLOCK_ROWS;
         let panels = columns.div_ceil(self.weight.kernels.width);
         // Rows that are read where they lie cost a task nothing, so tasks can be small.
@@ -72,7 +73,8 @@ impl Product {
 
     /// The columns of one of so many `shares` of the panels.
     fn columns(&self, shares: usize, share: usize) -> Range<usize> {
-        let (columns, width) = (self.weight.columns, self.weight.kernels.width);
+        let columns = self.weight.columns;
+        let width = self.weight.kernels.width;
         let panels = pool::split(columns.div_ceil(width), shares, share);
         panels.start * width..columns.min(panels.end * width)
     }
@@ -84,7 +86,8 @@ impl Product {
             let memory = PackedMemory::allocate(weight.position(weight.groups, 0))?;
             let [_, shares] = self.grid(false);
             pool::run(weight.groups * shares, |task| {
-                let (group, columns) = (task / shares, self.columns(shares, task % shares));
+                let group = task / shares;
+                let columns = self.columns(shares, task % shares);
                 let to = memory.start::<u8>().wrapping_add(weight.position(group, columns.start));
                 // SAFETY: the buffer is the weight's, and each task has its panels to itself.
                 unsafe { weight.pack(buffer.handle(), group, columns, to) };

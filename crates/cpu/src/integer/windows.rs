@@ -44,7 +44,8 @@ impl Windows {
     }
 
     pub fn of_images(layout: &Layout, conv: &Conv, output: &Spec, zero: u8) -> Self {
-        let (shape, counts) = (&layout.shape, [2, 3].map(|dim| output.layout.shape[dim]));
+        let shape = &layout.shape;
+        let counts = [2, 3].map(|dim| output.layout.shape[dim]);
         let channels = shape[1] / conv.groups;
         if conv.window == ONE_PIXEL && counts == shape[2..] {
             let pixels = [shape[0] * shape[2] * shape[3], shape[1]];
@@ -90,18 +91,22 @@ impl Windows {
         unfolded: *mut u8,
     ) -> Left {
         let first = (address + self.offset + group * self.channels) as *const u8;
-        let (rows, zero, pitch) = (windows.len(), self.zero, self.unfolded_bytes());
+        let rows = windows.len();
+        let zero = self.zero;
+        let pitch = self.unfolded_bytes();
         if pitch == 0 {
             let pitch = self.strides[2];
             let start = first.wrapping_offset(windows.start as isize * pitch);
             return Left { start, pitch, rows, zero };
         }
         let [down, across] = self.counts;
-        let (mut line, mut column) = (windows.start / across, windows.start % across);
+        let mut line = windows.start / across;
+        let mut column = windows.start % across;
         let mut done = 0;
         while done < rows {
             let image = first.wrapping_offset((line / down) as isize * self.strides[0]);
-            let (y, len) = (line % down, (rows - done).min(across - column));
+            let y = line % down;
+            let len = (rows - done).min(across - column);
             for at in 0..len {
                 // SAFETY: this is one of the caller's windows, and its part of that memory.
                 unsafe {

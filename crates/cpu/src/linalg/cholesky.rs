@@ -84,12 +84,14 @@ impl<T: Real> Solver<T> {
 
     /// `target -= factorᵀ · factor`, in the upper triangle and a little of the lower.
     fn subtract_gram(&self, target: Block<T>, factor: View<T>) -> Outcome {
-        let (depth, side) = (factor.rows, factor.columns);
+        let depth = factor.rows;
+        let side = factor.columns;
         if side <= 2 * COLUMN_GROUP {
             return self.subtract_product(target, factor.transposed(), factor);
         }
         let half = (side / 2).next_multiple_of(COLUMN_GROUP);
-        let (first, second) = (factor.part(0..depth, 0..half), factor.part(0..depth, half..side));
+        let first = factor.part(0..depth, 0..half);
+        let second = factor.part(0..depth, half..side);
         let (top, bottom) = target.split_rows(half);
         let (corner, beside) = top.split_columns(half);
         self.subtract_gram(corner, first)?;

@@ -112,7 +112,8 @@ impl<T: Real> Solver<T> {
         self.factor_lu(left.lend(), early)?;
 
         let (corner, mut below) = left.split_rows(half);
-        let (corner, early) = (corner.view(), &*early);
+        let corner = corner.view();
+        let early = &*early;
         let cost = cost_of([half, half, right.columns]);
         self.share_columns(right.lend(), cost, &|solver, mut right| {
             solver.swap_all(right.lend(), early, false);
@@ -198,7 +199,8 @@ fn solve_batch<T: Real>(
         return Ok(());
     }
     assert!(swaps.stride(1) == 1);
-    let (all_swaps, apart) = (swaps.values::<i64>(), swaps.stride(0));
+    let all_swaps = swaps.values::<i64>();
+    let apart = swaps.stride(0);
     let cost = cost_of([b.rows, b.rows, b.columns]);
     share_batch(b.count, cost, x, &|Share { mut items, outputs: [mut output], threads }| {
         let solver = Solver::new(threads);

@@ -80,7 +80,8 @@ impl<T: Real> Factors<'_, T> {
     fn factor_panel(&mut self, solver: &Solver<T>, panel: Range<usize>) -> Outcome {
         if panel.len() == 1 {
             let step = panel.start;
-            let (column, r) = (self.columns.row(step), self.r.row(step));
+            let column = self.columns.row(step);
+            let r = self.r.row(step);
             r[..step].copy_from_slice(&column[..step]);
             column[..step].fill(T::ZERO);
             (r[step], self.taus[step]) = vectorized(
@@ -130,7 +131,8 @@ fn make_reflection<T: Real>(column: &mut [T]) -> (T, T) {
         divide(column, tiny);
         rest = length(&column[1..]);
     }
-    let (first, unit) = (column[0], if is_tiny { tiny } else { T::ONE });
+    let first = column[0];
+    let unit = if is_tiny { tiny } else { T::ONE };
     if rest == T::ZERO {
         // With `v` at zero, any `τ` leaves everything as it is.
         column[0] = T::ZERO;
@@ -153,7 +155,8 @@ impl<T: Real> Solver<T> {
         taus: &[T],
         backwards: bool,
     ) -> Outcome {
-        let (count, rows) = (vectors.rows, target.rows);
+        let count = vectors.rows;
+        let rows = target.rows;
         if count <= FEW || rows <= FEW {
             vectorized(
                 #[inline(always)]

@@ -56,10 +56,12 @@ where
 
 impl<const N: usize, K: Fn(Group<N>) -> Result<()> + Send + Sync> Launch for Lines<N, K> {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
-        let (nest, is_side_by_side) = (&self.nest, self.is_side_by_side);
+        let nest = &self.nest;
+        let is_side_by_side = self.is_side_by_side;
         let buffers: [usize; N] =
             from_fn(|i| if i == 0 { inputs[0] } else { outputs[i - 1] }.handle());
-        let (len, rows) = (nest.sizes()[COLS], nest.sizes()[ROWS]);
+        let len = nest.sizes()[COLS];
+        let rows = nest.sizes()[ROWS];
         let height = if is_side_by_side {
             rows.div_ceil(pool::threads()).next_multiple_of(2 * NARROWEST).min(WIDEST)
         } else {
@@ -70,7 +72,8 @@ impl<const N: usize, K: Fn(Group<N>) -> Result<()> + Send + Sync> Launch for Lin
         let tasks = task_count(nest.numel().saturating_mul(self.cost), groups);
         pool::try_run(tasks, |task| {
             pool::split(groups, tasks, task).try_for_each(|group| {
-                let (plane, row) = (group / down, group % down * height);
+                let plane = group / down;
+                let row = group % down * height;
                 let views = from_fn(|i| View {
                     start: buffers[i].wrapping_add_signed(nest.offset(i, ROWS, plane * rows + row))
                         as _,

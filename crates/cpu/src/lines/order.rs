@@ -32,7 +32,8 @@ impl Spread {
 /// The least and the greatest.
 #[inline(always)]
 pub(super) fn bounds(keys: &[u64]) -> [u64; 2] {
-    let (mut least, mut greatest) = (u64::MAX, 0);
+    let mut least = u64::MAX;
+    let mut greatest = 0;
     for &key in keys {
         least = least.min(key);
         greatest = greatest.max(key);
@@ -119,7 +120,8 @@ unsafe fn sort_words<'a>(
     // The least significant digit comes first, and each pass keeps the order of the last.
     for pass in 0..passes {
         let width = bits.div_ceil(passes);
-        let (shift, mask) = (lowest + pass * width, (1 << width) - 1);
+        let shift = lowest + pass * width;
+        let mask = (1 << width) - 1;
         let starts = &mut all_starts[..=mask];
         // SAFETY: the caller or the last pass filled it.
         let words = unsafe { slice::from_raw_parts(from, len) };

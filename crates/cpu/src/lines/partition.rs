@@ -71,8 +71,10 @@ impl Buckets {
         bucket_of: &[u16],
         next: &mut [usize],
     ) {
-        let (bucket_of, next) = (&bucket_of[..BINS], &mut next[..BINS]);
-        let (elements, positions) = (self.elements.pointer::<T>(), self.positions.pointer::<u32>());
+        let bucket_of = &bucket_of[..BINS];
+        let next = &mut next[..BINS];
+        let elements = self.elements.pointer::<T>();
+        let positions = self.positions.pointer::<u32>();
         let run = line.run;
         line.for_chunks(task, |first, keys| {
             for (position, &key) in (first..).zip(keys) {
@@ -116,7 +118,8 @@ fn place(counts: &[Lock<Vec<usize>>]) -> Result<(Vec<u16>, Vec<usize>)> {
     let mut counts: Vec<_> = counts.iter().map(Lock::lock).collect();
     let mut bucket_of = host::filled(BINS, 0)?;
     let mut starts = alloc::vec![0];
-    let (mut first_bin, mut total) = (0, 0);
+    let mut first_bin = 0;
+    let mut total = 0;
     for bin in 0..BINS {
         let bucket = starts.len() - 1;
         bucket_of[bin] = bucket as u16;

@@ -72,7 +72,8 @@ fn kernel<T: Scanned>(reduction: Reduction) -> Kernel {
 #[inline(always)]
 unsafe fn totals<T: Scanned>(group: &Group<2>, reduction: Reduction) {
     let Group { views: [input, output], lines, len, is_side_by_side } = *group;
-    let (identity, op) = (T::Total::of(reduction.identity(T::DTYPE)), reduction.combine());
+    let identity = T::Total::of(reduction.identity(T::DTYPE));
+    let op = reduction.combine();
     // SAFETY: the caller vouches for the group.
     unsafe {
         if is_side_by_side {
@@ -90,11 +91,13 @@ unsafe fn totals<T: Scanned>(group: &Group<2>, reduction: Reduction) {
         for line in 0..lines {
             let read = |position| -> T::Total { (*input.at(line, position).cast::<T>()).into() };
             let write = |position, total| *output.at(line, position).cast() = T::of(total);
-            let (mut total, mut position) = (identity, 0);
+            let mut total = identity;
+            let mut position = 0;
             // Each addition waits for the last, so a pair is added first. In f64, no pair of f32
             // can overflow.
             while op == Binary::Add && T::DTYPE == DType::F32 && position + 1 < len {
-                let (first, second) = (read(position), read(position + 1));
+                let first = read(position);
+                let second = read(position + 1);
                 write(position, total.combine(op, first));
                 total = total.combine(op, first.combine(op, second));
                 write(position + 1, total);

@@ -25,8 +25,10 @@ fn search_as<T: Element + PartialOrd>(
     right: bool,
     outputs: [Output; 1],
 ) -> Outcome {
-    let (count, len) = (values.shape()[1], sorted.shape()[1]);
-    let (values, sorted) = (values.packed::<T>(), sorted.packed::<T>());
+    let count = values.shape()[1];
+    let len = sorted.shape()[1];
+    let values = values.packed::<T>();
+    let sorted = sorted.packed::<T>();
     let cost = HALVING_COST * halvings(len);
     share_batch(values.len(), cost, outputs, &|Share {
                                                    mut items, outputs: [mut output], ..

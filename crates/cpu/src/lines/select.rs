@@ -17,7 +17,8 @@ const SPARE: usize = 16;
 
 /// The first `count` positions of each line in sorted order, where `0 < count <= len`.
 pub fn first([x]: [Input; 1], count: usize, descending: bool, outputs: [Output; 1]) -> Outcome {
-    let (lines, len) = (x.shape()[0], x.shape()[1]);
+    let lines = x.shape()[0];
+    let len = x.shape()[1];
     let capacity = len.min(count + count.max(SPARE));
     share_batch(
         lines,
@@ -89,7 +90,8 @@ fn hopeless(keys: &[u64], threshold: u64) -> usize {
 pub fn ranked([x, ranks]: [Input; 2], outputs: [Output; 1]) -> Outcome {
     /// Finding a rank takes about as long as this many multiply-adds for each element.
     const COST: usize = 8;
-    let (lines, len) = (x.shape()[0], x.shape()[1]);
+    let lines = x.shape()[0];
+    let len = x.shape()[1];
     let rank = |number| ranks.values::<i64>()[number * ranks.stride(1)] as usize;
     let count = if lines == 0 { 0 } else { ranks.shape()[1] };
     let mut rising = host::collect((0..count).map(|number| (rank(number), number)))?;
@@ -107,7 +109,8 @@ pub fn ranked([x, ranks]: [Input; 2], outputs: [Output; 1]) -> Outcome {
                     copy.copy_from_nonoverlapping(keys, len);
                     (slice::from_raw_parts(keys, len), slice::from_raw_parts_mut(copy, len))
                 };
-                let (positions, mut settled) = (output.take::<i64>(count), 0);
+                let positions = output.take::<i64>(count);
+                let mut settled = 0;
                 for &(rank, number) in &rising {
                     if rank >= settled {
                         copy[settled..].select_nth_unstable(rank - settled);

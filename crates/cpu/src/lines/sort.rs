@@ -75,7 +75,8 @@ impl Sort {
         // SAFETY: the caller vouches for the line.
         let buckets = unsafe { Buckets::new(self.level, line.input, len, self.descending) }?;
         pool::try_run(buckets.count(), |bucket| {
-            let (elements, positions) = (buckets.elements(bucket), buckets.positions(bucket));
+            let elements = buckets.elements(bucket);
+            let positions = buckets.positions(bucket);
             let ranks = buckets.ranks(bucket);
             // One that is overfull has a bin whose keys crowd together.
             let spread = if ranks.len() < LONG { Spread::Even } else { Spread::Unknown };

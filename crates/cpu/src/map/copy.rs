@@ -37,7 +37,8 @@ unsafe fn copy<T: Copy>(sweep: &mut Sweep) {
         return;
     }
     for row in 0..rows {
-        let (source, target) = (from.at(row, 0).cast::<T>(), to.at(row, 0).cast::<T>());
+        let source = from.at(row, 0).cast::<T>();
+        let target = to.at(row, 0).cast::<T>();
         // SAFETY: the caller vouches for the views. Where they overlap they are the same.
         unsafe {
             if from.col == size && to.col == size {
@@ -76,7 +77,8 @@ unsafe fn copy_words<V: Vector>(sweep: &mut Sweep) {
 unsafe fn copy_rows<V: Vector>(from: View, to: View, rows: usize, cols: usize) {
     vectorized!(V, {
         for row in 0..rows {
-            let (source, target) = (from.at(row, 0).cast::<f32>(), to.at(row, 0).cast::<f32>());
+            let source = from.at(row, 0).cast::<f32>();
+            let target = to.at(row, 0).cast::<f32>();
             for col in (0..cols).step_by(V::LANES) {
                 // SAFETY: no more than the rest of the row is touched.
                 unsafe {
@@ -133,7 +135,8 @@ pub(super) unsafe fn count<V: Vector>(sweep: &mut Sweep) {
     vectorized!(V, {
         let Sweep { views: [to, from, ..], rows, cols, .. } = *sweep;
         for row in 0..rows {
-            let (first, target) = (from.at(row, 0) as usize as i64, to.at(row, 0).cast::<i64>());
+            let first = from.at(row, 0) as usize as i64;
+            let target = to.at(row, 0).cast::<i64>();
             for col in 0..cols {
                 // SAFETY: the caller vouches for the result's view, whose columns are adjacent.
                 unsafe { *target.add(col) = first + col as i64 * from.col as i64 };

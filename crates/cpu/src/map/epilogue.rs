@@ -35,7 +35,8 @@ impl Epilogue {
     /// As [`Self::new`], for tiles of `dtype`.
     pub fn on_sums(level: Level, call: &Call, order: &[usize], dtype: DType) -> Self {
         let map = call.op.epilogue().expect("an op with an epilogue");
-        let (inputs, outputs) = (&call.inputs[2..], call.outputs);
+        let inputs = &call.inputs[2..];
+        let outputs = call.outputs;
         // This stands in for the tiles: its columns are adjacent, and it never stops a merge.
         let product = Layout::dense(&outputs[0].layout.shape, order.iter().copied());
         let mut operands = Operands::new();
@@ -123,8 +124,8 @@ impl Tiles<'_> {
         rows: Range<usize>,
         cols: Range<usize>,
     ) -> Result<()> {
-        let (capacity, plane_rows) =
-            (self.epilogue.code.capacity(), self.epilogue.nest.sizes()[ROWS]);
+        let capacity = self.epilogue.code.capacity();
+        let plane_rows = self.epilogue.nest.sizes()[ROWS];
         let mut col = cols.start;
         while col < cols.end {
             let width = capacity.min(cols.end - col);

@@ -68,7 +68,9 @@ impl<'a> Frame<'a> {
         let memory = Scratch::new::<u8>(STAGES + code.register_bytes + table)?;
         let registers = memory.pointer::<u8>().wrapping_add(STAGES);
         let views = registers.wrapping_add(code.register_bytes).cast::<View>();
-        let (offsets, cols, rows) = (nest.offsets(), nest.strides(COLS), nest.strides(ROWS));
+        let offsets = nest.offsets();
+        let cols = nest.strides(COLS);
+        let rows = nest.strides(ROWS);
         let narrow = nest.sizes()[COLS] == 1;
         for (slot, value) in code.values.iter().enumerate() {
             let size = value.dtype.size() as isize;
@@ -97,7 +99,8 @@ impl<'a> Frame<'a> {
             stages: memory.pointer(),
             divided_by_zero: Cell::new(false),
         };
-        let (extent, corner) = ((0, 0), (0, 0, 0));
+        let extent = (0, 0);
+        let corner = (0, 0, 0);
         Ok(Self {
             code,
             nest,
@@ -121,7 +124,8 @@ impl<'a> Frame<'a> {
     /// Moves to another block, of no more than the code's capacity.
     #[inline]
     pub fn seek(&mut self, plane: usize, rows: Range<usize>, cols: Range<usize>) {
-        let (code, nest) = (self.code, self.nest);
+        let code = self.code;
+        let nest = self.nest;
         let (mut old_plane, old_row, old_col) = self.corner;
         let new_rows = (rows.start, rows.len()) != (old_row, self.extent.0);
         let new_cols = (cols.start, cols.len()) != (old_col, self.extent.1);
@@ -138,7 +142,8 @@ impl<'a> Frame<'a> {
         }
         self.shift(COLS, old_col, cols.start);
         self.shift(ROWS, old_row, rows.start);
-        let (mut new_plane, mut level) = (plane, 2);
+        let mut new_plane = plane;
+        let mut level = 2;
         while old_plane != new_plane {
             let size = nest.sizes()[level];
             self.shift(level, old_plane % size, new_plane % size);
@@ -151,7 +156,8 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     fn shift(&mut self, level: usize, from: usize, to: usize) {
         if from != to {
-            let (strides, steps) = (self.nest.strides(level), to as isize - from as isize);
+            let strides = self.nest.strides(level);
+            let steps = to as isize - from as isize;
             for (view, stride) in self.views().iter_mut().zip(strides) {
                 view.start = view.start.wrapping_offset(steps * stride);
             }
@@ -185,7 +191,8 @@ impl<'a> Frame<'a> {
             return unsafe { kernel(view(step.result).start, args) };
         }
         let along = |loops, size| if step.varies.along(loops) { size } else { 1 };
-        let (rows, cols) = (along(Varies::ROWS, self.extent.0), along(Varies::COLS, self.extent.1));
+        let rows = along(Varies::ROWS, self.extent.0);
+        let cols = along(Varies::COLS, self.extent.1);
         let sweep = &mut self.sweep;
         let mut flat = true;
         let mut take = |slot| {

@@ -110,7 +110,8 @@ pub(super) unsafe fn divide<V: Vector, D: Division>(sweep: &mut Sweep) {
             let mut results = [0; MAX_LANES];
             let mut magnitudes = 0;
             for lane in 0..V::LANES {
-                let (a, b) = (dividends[lane], divisors[lane]);
+                let a = dividends[lane];
+                let b = divisors[lane];
                 // A zero divisor counts as huge.
                 magnitudes |= a.unsigned_abs() | b.unsigned_abs().wrapping_sub(1);
                 let [quotient, rest] = divide_small(a, b);
@@ -118,7 +119,8 @@ pub(super) unsafe fn divide<V: Vector, D: Division>(sweep: &mut Sweep) {
             }
             if magnitudes >> SMALL_BITS != 0 {
                 for lane in 0..V::LANES {
-                    let (a, b) = (dividends[lane], divisors[lane]);
+                    let a = dividends[lane];
+                    let b = divisors[lane];
                     if b == 0 {
                         sweep.divided_by_zero.set(true);
                     } else {
@@ -136,7 +138,8 @@ pub(super) unsafe fn divide<V: Vector, D: Division>(sweep: &mut Sweep) {
 fn divide_small(a: i64, b: i64) -> [i64; 2] {
     let bits = ROUNDER.to_bits();
     let magnitude = |x: i64| f64::from_bits(x.unsigned_abs().wrapping_add(bits)) - ROUNDER;
-    let (dividend, divisor) = (magnitude(a), magnitude(b));
+    let dividend = magnitude(a);
+    let divisor = magnitude(b);
     let nearest = dividend / divisor + ROUNDER - ROUNDER;
     let quotient = if nearest * divisor > dividend { nearest - 1.0 } else { nearest };
     let signed = |x: f64, sign: i64| {

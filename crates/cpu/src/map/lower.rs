@@ -31,7 +31,8 @@ impl<'a> Lowering<'a> {
     /// Starts with the dtype of each of the nest's operands. Any that are left over are counters.
     pub fn new(level: Level, nest: &'a Nest, mut dtypes: impl Iterator<Item = DType>) -> Self {
         let mut values = Vec::with_capacity(nest.operands() + 5);
-        let (cols, rows) = (nest.strides(COLS), nest.strides(ROWS));
+        let cols = nest.strides(COLS);
+        let rows = nest.strides(ROWS);
         let once = |level| nest.sizes()[level] == 1;
         values.extend((0..nest.operands()).map(|i| {
             let planes = (2..nest.depth()).any(|level| nest.strides(level)[i] != 0);
@@ -39,7 +40,8 @@ impl<'a> Lowering<'a> {
                 (cols, rows) if (cols || once(COLS)) && (rows || once(ROWS)) => Varies::ALWAYS,
                 (cols, rows) => Varies::COLS.when(cols).or(Varies::ROWS.when(rows)),
             };
-            let (dtype, place) = (dtypes.next().unwrap_or(DType::I64), Place::Operand);
+            let dtype = dtypes.next().unwrap_or(DType::I64);
+            let place = Place::Operand;
             Value { dtype, varies: varies.or(Varies::PLANES.when(planes)), place }
         }));
         let in_lanes = with_vector!(level, V => sweep::in_lanes::<V> as unsafe fn(_, &mut _));
@@ -116,7 +118,8 @@ impl<'a> Lowering<'a> {
     /// Adds the steps of a map's program, and returns its results. Those that are inputs have not
     /// been widened. The map's counters are the last operands.
     pub fn program(&mut self, map: &Map) -> Slots {
-        let (program, counters) = (&map.program, self.nest.operands() - map.counters.len());
+        let program = &map.program;
+        let counters = self.nest.operands() - map.counters.len();
         let mut slots = Slots::new();
         for (register, instruction) in program.instructions.iter().enumerate() {
             let dtype = instruction.dtype;

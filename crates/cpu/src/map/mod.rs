@@ -52,7 +52,8 @@ pub(crate) fn addresses<'a>(buffers: &'a [&Buffer]) -> impl Iterator<Item = usiz
 }
 
 pub(crate) fn prepare(level: Level, map: &Map, call: &Call) -> Box<dyn Launch> {
-    let (inputs, outputs) = (map.program.inputs, map.program.outputs.len());
+    let inputs = map.program.inputs;
+    let outputs = map.program.outputs.len();
     if call.outputs.len() == outputs {
         return Box::new(Pass::new(level, map, call.inputs, call.outputs, call.in_place));
     }

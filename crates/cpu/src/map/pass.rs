@@ -49,7 +49,8 @@ impl Pass {
         let shares = |input, output| may_share(inputs, outputs, in_place, input, output);
         let code = Lowering::new(level, &nest, dtypes).map(map, outputs, shares);
 
-        let (rows, cols) = (nest.sizes()[ROWS], nest.sizes()[COLS]);
+        let rows = nest.sizes()[ROWS];
+        let cols = nest.sizes()[COLS];
         let (block, grid) = if rows * cols <= code.capacity() {
             ((rows, cols), (1, 1))
         } else {
@@ -102,7 +103,8 @@ impl Pass {
 
     unsafe fn drive(&self, frame: &mut Frame, blocks: Range<usize>) -> Result<()> {
         let ((height, width), (down, across)) = (self.block, self.grid);
-        let (rows, cols) = (self.nest.sizes()[ROWS], self.nest.sizes()[COLS]);
+        let rows = self.nest.sizes()[ROWS];
+        let cols = self.nest.sizes()[COLS];
         let (mut plane, mut row, mut col) = match blocks.start {
             0 => (0, 0, 0),
             first => {
@@ -140,7 +142,8 @@ pub(crate) struct Passes {
 
 impl FromIterator<Pass> for Passes {
     fn from_iter<I: IntoIterator<Item = Pass>>(passes: I) -> Self {
-        let (mut end, mut work) = (0, 0usize);
+        let mut end = 0;
+        let mut work = 0usize;
         let passes = passes.into_iter().map(|pass| {
             (end, work) = (end + pass.blocks, work.saturating_add(pass.work));
             (pass, end)
@@ -169,7 +172,8 @@ impl Passes {
             while !share.is_empty() {
                 let number = self.passes.partition_point(|&(_, end)| end <= share.start);
                 let (pass, end) = &self.passes[number];
-                let (first, end) = (end - pass.blocks, share.end.min(*end));
+                let first = end - pass.blocks;
+                let end = share.end.min(*end);
                 // SAFETY: the caller vouches for the buffers, and no other task has these blocks.
                 unsafe { pass.run_blocks(addresses(number), share.start - first..end - first) }?;
                 share.start = end;

@@ -29,8 +29,8 @@ struct Matcher<'a> {
 impl Matcher<'_> {
     /// Whether the program computes `found` as the pattern does `wanted`.
     fn fits(&mut self, wanted: Register, found: Register) -> bool {
-        let (model, instruction) =
-            (&self.pattern.instructions[wanted], &self.program.instructions[found]);
+        let model = &self.pattern.instructions[wanted];
+        let instruction = &self.program.instructions[found];
         if model.dtype != instruction.dtype {
             return false;
         }

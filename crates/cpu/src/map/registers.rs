@@ -40,16 +40,19 @@ impl Code {
     pub(super) fn allocate(&mut self, last_reads: &[u32]) {
         let mut shared = SmallVec::<[Shared; 8]>::new();
         for (number, step) in (1..).zip(&self.steps) {
-            let (always, result) = (step.varies == Varies::ALWAYS, step.result as usize);
+            let always = step.varies == Varies::ALWAYS;
+            let result = step.result as usize;
             if always {
                 self.cost += steps::cost(step.operation, self.values[step.args[0] as usize].dtype);
             }
-            let (value, last_read) = (&mut self.values[result], last_reads[result]);
+            let value = &mut self.values[result];
+            let last_read = last_reads[result];
             if value.place != Place::Unplaced {
                 continue;
             }
             // Hoisted values last from block to block. Others may overwrite their own arguments.
-            let (element_size, offset) = (value.dtype.size(), self.register_bytes);
+            let element_size = value.dtype.size();
+            let offset = self.register_bytes;
             let is_free = |register: &&mut Shared| {
                 always && register.element_size == element_size && register.last_read <= number
             };

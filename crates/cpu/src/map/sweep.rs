@@ -63,7 +63,8 @@ pub(super) unsafe fn in_lanes<V: Vector>(kernel: Loop, sweep: &mut Sweep) {
         while V::LANES > 1 && sweep.sizes[arg] != 0 {
             match sweep.views[arg] {
                 view @ View { col: 0, row: 0, .. } => {
-                    let (to, size) = (sweep.stages.add(arg * STAGE), sweep.sizes[arg].into());
+                    let to = sweep.stages.add(arg * STAGE);
+                    let size = sweep.sizes[arg].into();
                     stage::<V>(view.start, 0, V::LANES, size, to);
                     sweep.views[arg].start = to;
                 }
@@ -119,7 +120,8 @@ unsafe fn long_rows<V: Vector>(
             sweep.views[i] = to;
         }
     }
-    let (last, result) = (cols - V::LANES, sweep.views[0]);
+    let last = cols - V::LANES;
+    let result = sweep.views[0];
     let ends = stage_of(sweep, 0, result.col);
     let is_ragged = !cols.is_multiple_of(V::LANES);
     sweep.rows = rows.len();
@@ -200,7 +202,8 @@ unsafe fn short_rows<V: Vector>(
     }
     let bytes = cols * usize::from(sweep.sizes[0]);
     for (place, row) in rows.enumerate() {
-        let (from, to) = (sweep.stages.wrapping_add(place * bytes), views[0].at(row, 0));
+        let from = sweep.stages.wrapping_add(place * bytes);
+        let to = views[0].at(row, 0);
         // SAFETY: the kernel filled the stage, and the caller vouches for the result's view.
         unsafe {
             match (sweep.sizes[0], cols) {

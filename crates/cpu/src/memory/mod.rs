@@ -43,7 +43,8 @@ pub unsafe fn release(address: usize, bytes: usize) {
 
 /// What the allocator holds, in whole blocks.
 pub fn usage() -> MemoryUse {
-    let (heap, mut usage) = (HEAP.lock(), MemoryUse::default());
+    let heap = HEAP.lock();
+    let mut usage = MemoryUse::default();
     (usage.in_use, usage.cached, usage.peak) = (heap.in_use, heap.cached, heap.peak);
     usage
 }

@@ -33,7 +33,8 @@ impl Run for Halves {
 
     intrinsics! {
         fn field(self, from: usize, bits: usize, to: usize) -> Self = {
-            let (by, mask) = (vdupq_n_s8(to as i8 - from as i8), vdupq_n_u8(((1 << bits) - 1) << to));
+            let by = vdupq_n_s8(to as i8 - from as i8);
+            let mask = vdupq_n_u8(((1 << bits) - 1) << to);
             Self(self.0.map(|half| vandq_u8(vshlq_u8(half, by), mask)))
         };
         fn or(self, other: Self) -> Self = Self([0, 1].map(|i| vorrq_u8(self.0[i], other.0[i])));

@@ -180,7 +180,8 @@ pub(super) unsafe fn factors<V: Vector, const FORMAT: usize>(
         }
         let (mut halves, mut wide) = ([0; BATCH], [[0.0; BATCH]; 2]);
         for first in (0..count).step_by(BATCH) {
-            let (blocks, count) = (blocks.add(first * bytes), BATCH.min(count - first));
+            let blocks = blocks.add(first * bytes);
+            let count = BATCH.min(count - first);
             let to = [scales.add(first * groups), mins.wrapping_add(first * groups)];
             for side in 0..1 + usize::from(has_mins(format)) {
                 for (i, half) in halves[..count].iter_mut().enumerate() {
@@ -220,7 +221,8 @@ pub(super) unsafe fn small_factors(format: Quant, block: *const u8) -> [[i8; 16]
     let (scales, mins) = match format {
         Quant::Q2K => (bytes(0) & nibbles, bytes(0) >> 4 & nibbles),
         Quant::Q3K => {
-            let (low, high) = ((bytes(94) >> 16) as u64, (bytes(94) >> 80) as u32);
+            let low = (bytes(94) >> 16) as u64;
+            let high = (bytes(94) >> 80) as u32;
             let low = (u128::from(low) | u128::from(low >> 4) << 64) & nibbles;
             let high = (0..4)
                 .fold(0, |all, i| all | u128::from(high >> (2 * i) & 0x0303_0303) << (32 * i));

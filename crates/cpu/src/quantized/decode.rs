@@ -26,10 +26,13 @@ impl Decode {
 
 impl Launch for Decode {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
-        let (kernels, format) = (&self.kernels, self.kernels.format);
-        let (per_task, groups) = (TASK / format.block_len(), TASK / group_len(format) + MAX_LANES);
+        let kernels = &self.kernels;
+        let format = self.kernels.format;
+        let per_task = TASK / format.block_len();
+        let groups = TASK / group_len(format) + MAX_LANES;
         pool::try_run(self.count.div_ceil(per_task), |task| {
-            let (first, len) = (task * per_task, format.block_len());
+            let first = task * per_task;
+            let len = format.block_len();
             let count = per_task.min(self.count - first);
             let (_scratch, [integers, scales, mins]) =
                 Scratch::parts::<f32, 3>([TASK / 4, groups, groups])?;

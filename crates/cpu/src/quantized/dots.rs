@@ -98,7 +98,8 @@ unsafe fn small_blocks<R: Run, const FORMAT: usize>(
     row: Row,
     starts: [*const u8; COLUMNS],
 ) -> [R::Vector; COLUMNS] {
-    let (format, bytes) = (const { Quant::ALL[FORMAT] }, sizes::<FORMAT>().1);
+    let format = const { Quant::ALL[FORMAT] };
+    let bytes = sizes::<FORMAT>().1;
     let splat = R::Vector::splat;
     let mut totals = [R::Vector::zero(); COLUMNS];
     let share = 1.0 / R::Vector::LANES as f32;
@@ -163,7 +164,8 @@ unsafe fn large_blocks<R: Run, const FORMAT: usize>(row: Row, start: *const u8) 
             macro_rules! runs {
                 ($($run:literal)*) => {$(
                     let x = R::load(row.integers.add(i * len + $run * RUN).cast());
-                    let (weights, total) = (run::<R, FORMAT>(block, $run), totals[$run % 2]);
+                    let weights = run::<R, FORMAT>(block, $run);
+                    let total = totals[$run % 2];
                     totals[$run % 2] = match groups {
                         8 => weights.products(is_signed(format), x).mul_add(R::Vector::splat(scales[$run]), total),
                         _ => weights.add_halves(x, [scales[2 * $run], scales[2 * $run + 1]], total),

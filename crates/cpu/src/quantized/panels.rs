@@ -60,7 +60,8 @@ pub(super) unsafe fn pack<M: Multiplier>(
         move || unsafe {
             let format = kernels.format;
             let lanes = M::Vector::LANES;
-            let (len, groups) = (layout.len, layout.groups());
+            let len = layout.len;
+            let groups = layout.groups();
             let words = len * size_of::<M::Integer>() / 4;
             let steps = words / groups;
             let step_bits = steps.ilog2();
@@ -153,7 +154,8 @@ pub(super) unsafe fn multiply<M: Multiplier>(
         #[inline(always)]
         // SAFETY: the rows and the strip are as the layout says, and `out` holds a whole tile.
         move || unsafe {
-            let (rows, layout) = (*rows, *layout);
+            let rows = *rows;
+            let layout = *layout;
             let lanes = M::Vector::LANES;
             let groups = layout.groups();
             let words = layout.len * size_of::<M::Integer>() / 4;

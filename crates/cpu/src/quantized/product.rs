@@ -72,12 +72,15 @@ type Sink<'a> = dyn FnMut(*const f32, usize, Range<usize>, Range<usize>) -> Resu
 
 impl Product {
     pub fn new(level: Level, kernels: Kernels, call: &Call) -> Self {
-        let (x, blocks) = (call.inputs[0].layout.clone(), &call.inputs[1].layout);
-        let (format, columns) = (kernels.format, call.outputs[0].layout.shape[1]);
+        let x = call.inputs[0].layout.clone();
+        let blocks = &call.inputs[1].layout;
+        let format = kernels.format;
+        let columns = call.outputs[0].layout.shape[1];
         let (finish, choices) = match call.op.epilogue() {
             Some(_) => (Finish::Epilogue(Box::new(Epilogue::new(level, call, &[0, 1]))), 1),
             None => {
-                let (index, choices) = (call.inputs[2].layout.clone(), blocks.shape[0]);
+                let index = call.inputs[2].layout.clone();
+                let choices = blocks.shape[0];
                 (Finish::Indexed { index, choices }, choices)
             }
         };
@@ -104,7 +107,8 @@ impl Product {
 
     /// Rounds each row of the input, in the order that `source` gives.
     fn round(&self, x: &Buffer, source: impl Fn(usize) -> usize + Sync) -> Result<Scratch> {
-        let (rows, layout) = (self.x.shape[0], &self.layout);
+        let rows = self.x.shape[0];
+        let layout = &self.layout;
         let rounded = Scratch::new::<u8>(rows * layout.bytes)?;
         let tasks = (self.x.numel() / ROUNDED_PER_TASK).clamp(1, rows);
         pool::run(tasks, |task| {
@@ -154,7 +158,8 @@ impl Product {
         columns: Range<usize>,
         sink: &mut Sink,
     ) -> Result<()> {
-        let (layout, width) = (&self.layout, columns.len());
+        let layout = &self.layout;
+        let width = columns.len();
         let out = Scratch::new::<f32>(rows.len() * width)?;
         // SAFETY: the rows and columns are the caller's, and have room in the scratch.
         unsafe {
@@ -235,7 +240,8 @@ impl Product {
         inputs: &[&Buffer],
         outputs: &[&Buffer],
     ) -> Result<()> {
-        let (rows, parts) = (self.x.shape[0], self.parts());
+        let rows = self.x.shape[0];
+        let parts = self.parts();
         let rounded = self.round(inputs[0], |row| row)?;
         let cuts = cuts_of_rows(rows, parts);
         let output = self.output.map(|output| output.within(outputs[0]));
@@ -263,7 +269,8 @@ impl Product {
         inputs: &[&Buffer],
         output: &Buffer,
     ) -> Result<()> {
-        let (rows, parts) = (self.x.shape[0], self.parts());
+        let rows = self.x.shape[0];
+        let parts = self.parts();
         let mut order = host::with_capacity(rows)?;
         for row in 0..rows {
             // SAFETY: the index has an element for each row.

@@ -66,7 +66,8 @@ unsafe fn round<V: Vector, T: From<i8>, const RAISED: u8, const PAIRED: bool>(
     // SAFETY: the caller's row has `len` values, and `to` has room for all that the layout holds,
     // whose arrays are whole vectors long.
     vectorized!(V, unsafe {
-        let (groups, group_len) = (layout.groups(), layout.group_len);
+        let groups = layout.groups();
+        let group_len = layout.group_len;
         for first in (0..groups).step_by(V::LANES) {
             let count = V::LANES.min(groups - first);
             let array = |start: usize| to.add(start).cast::<f32>().add(first);

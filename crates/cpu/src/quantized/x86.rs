@@ -17,7 +17,8 @@ intrinsics! {
     fn add_pairs(words: __m256i) -> Avx2 =
         vector(_mm256_madd_epi16(words, _mm256_set1_epi16(1))).bits_to_float();
     fn in_halves(values: [f32; 2]) -> Avx2 = {
-        let (low, high) = (bits(Avx2::splat(values[0])), bits(Avx2::splat(values[1])));
+        let low = bits(Avx2::splat(values[0]));
+        let high = bits(Avx2::splat(values[1]));
         vector(_mm256_blend_epi32::<0xf0>(low, high))
     };
 }

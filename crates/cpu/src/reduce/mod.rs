@@ -99,7 +99,8 @@ pub(crate) fn prepare(
     map: &Map,
     call: &Call,
 ) -> Box<dyn Launch> {
-    let (inputs, results) = (call.inputs.len(), call.outputs.len());
+    let inputs = call.inputs.len();
+    let results = call.outputs.len();
     let leader = call.inputs.iter().find(|spec| !spec.layout.is_broadcast());
     let leader = &leader.unwrap_or(&call.inputs[0]).layout;
     let shape = &leader.shape;
@@ -134,7 +135,8 @@ pub(crate) fn prepare(
             let value = lowering.with_columns(value);
             ([value, counter.unwrap_or(value)], fold_of(widened))
         });
-        let (operand, dtype) = (inputs + number, spec.dtype);
+        let operand = inputs + number;
+        let dtype = spec.dtype;
         outputs.push(Output { operand, dtype, widened, slots, fold, merge: fold_of(total) });
     }
     let code = lowering.finish(&outputs.iter().flat_map(|output| output.slots).collect::<Slots>());
@@ -170,7 +172,8 @@ fn positions(shape: &[usize], output: &Layout) -> Layout {
 
 /// The kept and the reduced loops, in blocks of up to `capacity` elements.
 fn cut_into_blocks(nest: &Nest, across: bool, first_kept: usize, capacity: usize) -> [Axis; 2] {
-    let (rows, cols) = (nest.sizes()[ROWS], nest.sizes()[COLS]);
+    let rows = nest.sizes()[ROWS];
+    let cols = nest.sizes()[COLS];
     let (reduced_planes, kept_planes) = nest.sizes()[2..].split_at(first_kept - 2);
     if across {
         let width = cols.clamp(1, capacity.min(4 * BLOCK));
@@ -206,7 +209,9 @@ fn arrange(nest: &mut Nest, output: usize) -> (bool, usize) {
 
 impl Launch for Reduce {
     unsafe fn run(&self, inputs: &[&Buffer], outputs: &[&Buffer]) -> Result<()> {
-        let (strips, blocks, size) = (self.kept.count(), self.reduced.count(), self.totals_len());
+        let strips = self.kept.count();
+        let blocks = self.reduced.count();
+        let size = self.totals_len();
         let frame = || Frame::new(&self.code, &self.nest, addresses(inputs));
         // Parts leave their totals here: all those of one strip, then those of the next.
         let parts = (self.parts > 1)
@@ -218,7 +223,8 @@ impl Launch for Reduce {
         };
         if self.parts > 1 {
             pool::try_run(strips * self.parts, |task| {
-                let (strip, number) = (task % strips, task / strips);
+                let strip = task % strips;
+                let number = task / strips;
                 let totals = part(strip, number).expect("room for the parts");
                 // SAFETY: the buffers are the call's, and only this task has these totals.
                 unsafe {
@@ -234,7 +240,8 @@ impl Launch for Reduce {
         let work = if self.parts > 1 { strips * self.parts * size * MERGE_COST } else { self.work };
         let tasks = task_count(work, strips);
         pool::try_run(tasks, |task| {
-            let (mut frame, scratch) = (frame()?, Scratch::new::<u64>(size)?);
+            let mut frame = frame()?;
+            let scratch = Scratch::new::<u64>(size)?;
             for strip in pool::split(strips, tasks, task) {
                 // SAFETY: the buffers are the call's, and only this task has the strip.
                 unsafe {

@@ -142,7 +142,8 @@ fn join_into<V: Vector, J: Join>(totals: &mut [f64], lanes: V) {
 /// Joins the vectors of one row.
 #[inline(always)]
 unsafe fn join_row<V: Vector, J: Join>(terms: impl Terms, row: usize, cols: usize) -> V {
-    let (vectors, rest) = (cols / V::LANES, cols % V::LANES);
+    let vectors = cols / V::LANES;
+    let rest = cols % V::LANES;
     let mut lanes = join_all::<V, J>(
         vectors,
         // SAFETY: the caller vouches for the row, which has this many whole vectors.

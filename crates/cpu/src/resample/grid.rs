@@ -58,7 +58,8 @@ macro_rules! for_corners {
 pub fn grid_sample([x, grid]: [Input; 2], options: Grid, outputs: [Output; 1]) -> Outcome {
     let problem = Problem::new(x, grid, options);
     let zeros = host::filled(problem.channels, 0.0)?;
-    let (count, cost) = (x.shape()[0] * problem.points, POINT_COST + problem.channels);
+    let count = x.shape()[0] * problem.points;
+    let cost = POINT_COST + problem.channels;
     share_batch(count, cost, outputs, &|Share { items, outputs: [output], .. }| {
         for_corners!(problem, forward(&problem, items, &zeros, output));
         Ok(())
@@ -71,8 +72,10 @@ pub fn grid_sample_backward(
     options: Grid,
     outputs: [Output; 2],
 ) -> Outcome {
-    let (problem, grad) = (Problem::new(x, grid, options), grad.packed::<f32>());
-    let (points, channels) = (problem.points, problem.channels);
+    let problem = Problem::new(x, grid, options);
+    let grad = grad.packed::<f32>();
+    let points = problem.points;
+    let channels = problem.channels;
     let cost = points * (POINT_COST + channels);
     share_batch(x.shape()[0], cost, outputs, &|Share {
                                                    items,
@@ -143,9 +146,12 @@ impl<'a> Problem<'a> {
     #[inline(always)]
     fn neighbours<V: Vector>(&self, coordinate: V, len: usize) -> Neighbours<V> {
         let Grid { nearest, outside, align_corners } = self.options;
-        let (zero, one, last) = (V::zero(), V::splat(1.0), V::splat((len - 1) as f32));
+        let zero = V::zero();
+        let one = V::splat(1.0);
+        let last = V::splat((len - 1) as f32);
         let (low, span) = if align_corners { (0.0, len - 1) } else { (-0.5, len) };
-        let (low, period) = (V::splat(low), V::splat(2.0 * span as f32));
+        let low = V::splat(low);
+        let period = V::splat(2.0 * span as f32);
         let mut slope = V::splat(span as f32 / 2.0);
         let mut at = (coordinate + one) * slope + low;
         if outside == Outside::Reflection && span > 0 {
@@ -189,7 +195,8 @@ impl<'a> Problem<'a> {
             _ => self.lens.len(),
         };
         let grid = &self.grid[points.start * dims..points.end * dims];
-        let (zero, one) = (V::zero(), V::splat(1.0));
+        let zero = V::zero();
+        let one = V::splat(1.0);
         let mut axes = [Neighbours { positions: [zero; 2], weights: [one; 2], slope: zero }; 3];
         let mut strides = [zero; 3];
         let mut stride = 1;
@@ -207,7 +214,8 @@ impl<'a> Problem<'a> {
         for corner in 0..N {
             let (mut place, mut weight, mut slopes) = (zero, one, [one; 3]);
             for axis in 0..dims {
-                let (side, neighbours) = (corner >> axis & 1, axes[axis]);
+                let side = corner >> axis & 1;
+                let neighbours = axes[axis];
                 place = neighbours.positions[side].mul_add(strides[axis], place);
                 weight = weight * neighbours.weights[side];
                 let own = if side == 1 { neighbours.slope } else { -neighbours.slope };
@@ -248,12 +256,13 @@ fn forward<V: Vector, const N: usize>(
     mut output: Output,
 ) {
     vectorized!(V, {
-        let (channels, mut corners, mut next) =
-            (problem.channels, Corners::<N>::EMPTY, points.start);
+        let channels = problem.channels;
+        let mut corners = Corners::<N>::EMPTY;
+        let mut next = points.start;
         while next < points.end {
             let item = next / problem.points;
-            let (image, end) =
-                (problem.image(item).as_ptr(), points.end.min((item + 1) * problem.points));
+            let image = problem.image(item).as_ptr();
+            let end = points.end.min((item + 1) * problem.points);
             for start in (next..end).step_by(V::LANES) {
                 let count = V::LANES.min(end - start);
                 problem.find::<V, N, false>(start..start + count, &mut corners);
@@ -289,8 +298,9 @@ fn backward<V: Vector, const N: usize>(
 ) {
     vectorized!(V, {
         let Problem { channels, points, places, .. } = *problem;
-        let (image, dims, mut corners) =
-            (problem.image(item), problem.lens.len(), Corners::<N>::EMPTY);
+        let image = problem.image(item);
+        let dims = problem.lens.len();
+        let mut corners = Corners::<N>::EMPTY;
         for start in (0..points).step_by(V::LANES) {
             let count = V::LANES.min(points - start);
             let first = item * points + start;

@@ -56,16 +56,21 @@ pub fn resize(
     adjoint: bool,
     outputs: [Output; 1],
 ) -> Outcome {
-    let (items, len, width) = (x.shape()[0], x.shape()[1], x.shape()[2]);
+    let items = x.shape()[0];
+    let len = x.shape()[1];
+    let width = x.shape()[2];
     if items == 0 {
         return Ok(());
     }
-    let (depth, columns) = (positions.shape()[1], positions.shape()[2]);
-    let (all_positions, all_weights) = (positions.values::<i64>(), weights.values::<f32>());
+    let depth = positions.shape()[1];
+    let columns = positions.shape()[2];
+    let all_positions = positions.values::<i64>();
+    let all_weights = weights.values::<f32>();
     let entries = (0..depth).flat_map(|tap| (0..columns).map(move |column| (tap, column)));
     let entries = entries.map(|(tap, column)| {
         let at = |table: Input| tap * table.stride(1) + column * table.stride(2);
-        let (position, weight) = (all_positions[at(positions)] as usize, all_weights[at(weights)]);
+        let position = all_positions[at(positions)] as usize;
+        let weight = all_weights[at(weights)];
         if adjoint { (position, column, weight) } else { (column, position, weight) }
     });
     let taps = Taps::new(count, entries)?;
@@ -98,7 +103,8 @@ fn across_rows<V: Vector>(
 ) {
     vectorized!(V, {
         let count = taps.count();
-        let (mut item, mut row) = (rows.start / count, rows.start % count);
+        let mut item = rows.start / count;
+        let mut row = rows.start % count;
         for _ in rows {
             let source = x[item * len * width..][..len * width].as_ptr();
             let sources =
@@ -114,7 +120,8 @@ fn across_rows<V: Vector>(
 /// a lane and nothing need be gathered.
 fn along_lines<V: Vector>(x: &[f32], len: usize, taps: &Taps, mut output: Output) -> Outcome {
     let scratch = Scratch::new::<V>(len.next_multiple_of(V::LANES))?;
-    let (columns, count) = (scratch.pointer::<V>(), taps.count());
+    let columns = scratch.pointer::<V>();
+    let count = taps.count();
     // SAFETY: the scratch holds a vector for each position, and is filled before it is read. Each
     // line of the output is written whole.
     vectorized!(V, unsafe {

@@ -103,7 +103,8 @@ impl Rows {
     }
 
     fn operands(&self, buffers: &[usize], batch: usize) -> Operands {
-        let (formula, cols) = (self.formula, self.cols);
+        let formula = self.formula;
+        let cols = self.cols;
         let mut call = Operands {
             formula,
             cols,
@@ -134,7 +135,8 @@ impl Rows {
             // SAFETY: the caller makes the same promise.
             return unsafe { (self.kernel)(&call, rows) };
         }
-        let (cols, height) = (self.cols, (CACHED / self.cols).max(1));
+        let cols = self.cols;
+        let height = (CACHED / self.cols).max(1);
         let (_scratch, [before, after]) = Scratch::parts::<f32, 2>([height * cols; 2])?;
         let mut prologue = self.prologue.as_ref().map(|end| end.start(buffers)).transpose()?;
         let mut epilogue = self.epilogue.as_ref().map(|end| end.start(buffers)).transpose()?;
@@ -192,14 +194,16 @@ impl Rows {
         let threads = pool::partial_sums(1, worthwhile.min(self.rows / LEAST_IN_PART));
         let parts = threads * self.rows.div_ceil(threads * MOST_IN_PART);
         let pitch = self.cols.next_multiple_of(memory::ALIGNMENT / size_of::<f32>());
-        let (count, width) = (self.batches * parts, (self.outputs.len() - 1) * pitch);
+        let count = self.batches * parts;
+        let width = (self.outputs.len() - 1) * pitch;
         let scratch = Scratch::new::<f32>(count * width)?;
         let sums = |part: usize| scratch.pointer::<f32>().wrapping_add(part * width);
 
         let tasks = self.tasks(count);
         pool::try_run(tasks, |task| {
             for part in pool::split(count, tasks, task) {
-                let (batch, rows) = (part / parts, pool::split(self.rows, parts, part % parts));
+                let batch = part / parts;
+                let rows = pool::split(self.rows, parts, part % parts);
                 let rows = batch * self.rows + rows.start..batch * self.rows + rows.end;
                 let mut call = self.operands(buffers, batch);
                 for (which, place) in call.outputs[1..self.outputs.len()].iter_mut().enumerate() {

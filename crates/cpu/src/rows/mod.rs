@@ -66,7 +66,8 @@ pub(crate) fn prepare(level: Level, row: &Row, call: &Call) -> Box<dyn Launch> {
         row.epilogue = conversion(&call.outputs[0]);
     }
 
-    let (inputs, outputs) = (own_inputs(&row), own_outputs(&row));
+    let inputs = own_inputs(&row);
+    let outputs = own_outputs(&row);
     let replace = |number: usize, spec: &Spec| {
         let (is_own, per) = match number.checked_sub(call.inputs.len()) {
             None => (inputs.contains(&number), row.input(number)),
@@ -110,7 +111,8 @@ fn column_stride(spec: &Spec) -> isize {
 /// The bytes from row to row, or for an operand per column from batch to batch, if the loops can
 /// use the operand where it lies.
 fn stride(spec: &Spec, per: Per) -> Option<isize> {
-    let (shape, strides) = (&spec.layout.shape[..], &spec.layout.strides[..]);
+    let shape = &spec.layout.shape[..];
+    let strides = &spec.layout.strides[..];
     let leading = shape.len() - usize::from(per != Per::Row);
     let is_adjacent = per == Per::Row || shape[leading] == 1 || strides[leading] == 1;
     let is_readable = spec.dtype == DType::F32 || (spec.dtype, per) == (DType::I64, Per::Row);

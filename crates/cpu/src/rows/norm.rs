@@ -28,7 +28,8 @@ unsafe fn forward<V: Vector, const CENTERED: bool, const PREFETCHES: bool>(
     // SAFETY: the caller vouches for the operands and the rows.
     vectorized!(V, unsafe {
         let ([x, weight, bias, ..], [y, rstd, mean]) = (call.inputs, call.outputs);
-        let (cols, count) = (call.cols, call.cols as f32);
+        let cols = call.cols;
+        let count = call.cols as f32;
         let bias = call.row(if CENTERED { bias } else { weight }, 0);
         let weight = call.row(weight, 0);
         let mean_of = |row| if CENTERED { *mean.at::<f32>(row) } else { 0.0 };
@@ -43,7 +44,8 @@ unsafe fn forward<V: Vector, const CENTERED: bool, const PREFETCHES: bool>(
                 }
             }
             for row in rows.clone() {
-                let (x, mean) = (call.row(x, row), V::splat(mean_of(row)));
+                let x = call.row(x, row);
+                let mean = V::splat(mean_of(row));
                 let [squares] = sums!(span in cols => {
                     if PREFETCHES { call.ahead.request(0, row, span); }
                     let offset = span.read::<V>(x) - mean;
@@ -52,8 +54,10 @@ unsafe fn forward<V: Vector, const CENTERED: bool, const PREFETCHES: bool>(
                 *rstd.at(row) = 1.0 / V::splat(squares / count + eps as f32).sqrt().to_array()[0];
             }
             for row in rows {
-                let (x, y) = (call.row(x, row), call.row_mut(y, row));
-                let (mean, rstd) = (V::splat(mean_of(row)), V::splat(*rstd.at(row)));
+                let x = call.row(x, row);
+                let y = call.row_mut(y, row);
+                let mean = V::splat(mean_of(row));
+                let rstd = V::splat(*rstd.at(row));
                 for_spans!(span in 0..cols => {
                     if PREFETCHES { call.ahead.request(1, row, span); }
                     let normal = (span.read::<V>(x) - mean) * rstd;
@@ -73,15 +77,20 @@ unsafe fn backward<V: Vector, const CENTERED: bool, const PREFETCHES: bool>(
     // SAFETY: the caller vouches for the operands and the rows, and has the sums to itself.
     vectorized!(V, unsafe {
         let ([grad, x, weight, rstd, mean], [dx, dweight, dbias]) = (call.inputs, call.outputs);
-        let (cols, weight, dweight) = (call.cols, call.row(weight, 0), call.row_mut(dweight, 0));
+        let cols = call.cols;
+        let weight = call.row(weight, 0);
+        let dweight = call.row_mut(dweight, 0);
         let dbias = if CENTERED { call.row_mut(dbias, 0) } else { &mut [] };
         for row in rows {
-            let (grad, x, dx) = (call.row(grad, row), call.row(x, row), call.row_mut(dx, row));
+            let grad = call.row(grad, row);
+            let x = call.row(x, row);
+            let dx = call.row_mut(dx, row);
             let mean = V::splat(if CENTERED { *mean.at(row) } else { 0.0 });
             let rstd = V::splat(*rstd.at(row));
             let [sum, dot] = sums!(span in cols => {
                 if PREFETCHES { call.ahead.request(0, row, span); }
-                let (grad, normal) = (span.read::<V>(grad), (span.read::<V>(x) - mean) * rstd);
+                let grad = span.read::<V>(grad);
+                let normal = (span.read::<V>(x) - mean) * rstd;
                 let scaled = grad * span.read(weight);
                 let moment = grad.mul_add(normal, span.read(dweight));
                 if CENTERED {

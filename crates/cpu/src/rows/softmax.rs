@@ -28,7 +28,8 @@ unsafe fn log_sum_exp<V: Vector>(call: &Operands, rows: Range<usize>) -> [[f32; 
         *top = greatest::<V>(row(i));
     }
     for (i, rest) in rests[..rows.len()].iter_mut().enumerate() {
-        let (x, top) = (row(i), V::splat(tops[i]));
+        let x = row(i);
+        let top = V::splat(tops[i]);
         [*rest] = sums!(span in x.len() => [span.or(span.read::<V>(x) - top, 0.0).exp()]);
     }
     for sums in rests.chunks_exact_mut(V::LANES).take(rows.len().div_ceil(V::LANES)) {
@@ -40,14 +41,17 @@ unsafe fn log_sum_exp<V: Vector>(call: &Operands, rows: Range<usize>) -> [[f32; 
 pub(super) unsafe fn forward<V: Vector>(call: &Operands, rows: Range<usize>) -> Result<()> {
     // SAFETY: the caller vouches for the operands and the rows.
     vectorized!(V, unsafe {
-        let (x, y) = (call.inputs[0], call.outputs[0]);
+        let x = call.inputs[0];
+        let y = call.outputs[0];
         for rows in call.groups(rows) {
             let (mut tops, mut scales) = ([0.0; GROUP], [0.0; GROUP]);
             for (top, row) in tops.iter_mut().zip(rows.clone()) {
                 *top = greatest::<V>(call.row(x, row));
             }
             for (i, row) in rows.clone().enumerate() {
-                let (x, y, top) = (call.row(x, row), call.row_mut(y, row), V::splat(tops[i]));
+                let x = call.row(x, row);
+                let y = call.row_mut(y, row);
+                let top = V::splat(tops[i]);
                 let [sum] = sums!(span in x.len() => {
                     let power = span.or(span.read::<V>(x) - top, 0.0).exp();
                     span.write(y, power);
@@ -70,12 +74,15 @@ pub(super) unsafe fn forward<V: Vector>(call: &Operands, rows: Range<usize>) -> 
 pub(super) unsafe fn log_forward<V: Vector>(call: &Operands, rows: Range<usize>) -> Result<()> {
     // SAFETY: the caller vouches for the operands and the rows.
     vectorized!(V, unsafe {
-        let (x, y) = (call.inputs[0], call.outputs[0]);
+        let x = call.inputs[0];
+        let y = call.outputs[0];
         for rows in call.groups(rows) {
             let [tops, rests] = log_sum_exp::<V>(call, rows.clone());
             for (i, row) in rows.enumerate() {
-                let (x, y) = (call.row(x, row), call.row_mut(y, row));
-                let (top, rest) = (V::splat(tops[i]), V::splat(rests[i]));
+                let x = call.row(x, row);
+                let y = call.row_mut(y, row);
+                let top = V::splat(tops[i]);
+                let rest = V::splat(rests[i]);
                 for_spans!(span in 0..x.len() => span.write(y, span.read::<V>(x) - top - rest));
             }
         }
@@ -127,7 +134,8 @@ pub(super) unsafe fn cross_entropy<V: Vector>(call: &Operands, rows: Range<usize
         for rows in call.groups(rows) {
             let [tops, rests] = log_sum_exp::<V>(call, rows.clone());
             for (i, row) in rows.enumerate() {
-                let (logits, class) = (call.row(logits, row), class(call, *target.at(row))?);
+                let logits = call.row(logits, row);
+                let class = class(call, *target.at(row))?;
                 *loss.at(row) = class.map_or(0.0, |class| tops[i] - logits[class] + rests[i]);
                 *logsumexp.at(row) = tops[i] + rests[i];
             }
@@ -144,8 +152,10 @@ pub(super) unsafe fn cross_entropy_backward<V: Vector>(
     vectorized!(V, unsafe {
         let ([logits, target, logsumexp, grad, _], dlogits) = (call.inputs, call.outputs[0]);
         for row in rows {
-            let (logits, dlogits) = (call.row(logits, row), call.row_mut(dlogits, row));
-            let (total, grad) = (V::splat(*logsumexp.at(row)), V::splat(*grad.at(row)));
+            let logits = call.row(logits, row);
+            let dlogits = call.row_mut(dlogits, row);
+            let total = V::splat(*logsumexp.at(row));
+            let grad = V::splat(*grad.at(row));
             let Some(class) = class(call, *target.at(row))? else {
                 dlogits.fill(0.0);
                 continue;

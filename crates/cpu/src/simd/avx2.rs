@@ -19,8 +19,10 @@ impl Avx2 {
         // Transposes four rows within each half of the registers.
         fn transpose_halves(rows: &[Self]) -> [__m256; 4] = {
             let [a, b, c, d] = [rows[0].0, rows[1].0, rows[2].0, rows[3].0];
-            let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
-            let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+            let ab_low = _mm256_unpacklo_ps(a, b);
+            let ab_high = _mm256_unpackhi_ps(a, b);
+            let cd_low = _mm256_unpacklo_ps(c, d);
+            let cd_high = _mm256_unpackhi_ps(c, d);
             [
                 _mm256_shuffle_ps::<0b01_00_01_00>(ab_low, cd_low),
                 _mm256_shuffle_ps::<0b11_10_11_10>(ab_low, cd_low),
@@ -84,7 +86,8 @@ impl Vector for Avx2 {
             _mm256_cvtss_f32(join(x, Self(_mm256_permute_ps::<0b10_11_00_01>(x.0))).0)
         };
         fn transpose(rows: &mut [Self]) -> () = {
-            let (top, bottom) = (Self::transpose_halves(rows), Self::transpose_halves(&rows[4..]));
+            let top = Self::transpose_halves(rows);
+            let bottom = Self::transpose_halves(&rows[4..]);
             for row in 0..4 {
                 rows[row] = Self(_mm256_permute2f128_ps::<0x20>(top[row], bottom[row]));
                 rows[row + 4] = Self(_mm256_permute2f128_ps::<0x31>(top[row], bottom[row]));
@@ -104,7 +107,8 @@ impl Vector for Avx2 {
             Self::of_bits(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))).shift_left(16);
         fn store_upper(self, to: *mut u16) -> () = {
             let words = self.shift_right(16).bits();
-            let (low, high) = (_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words));
+            let low = _mm256_castsi256_si128(words);
+            let high = _mm256_extracti128_si256::<1>(words);
             _mm_storeu_si128(to.cast(), _mm_packs_epi32(low, high));
         };
     }

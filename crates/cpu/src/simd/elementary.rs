@@ -167,7 +167,8 @@ pub(crate) trait Elementary: Real + Lanewise {
 
     #[inline(always)]
     fn atan2(self, x: Self) -> Self {
-        let (rise, run) = (self.abs(), x.abs());
+        let rise = self.abs();
+        let run = x.abs();
         let is_steep = run.lt(rise);
         let lesser = Self::select(is_steep, run, rise);
         let greater = Self::select(is_steep, rise, run);
@@ -182,7 +183,8 @@ pub(crate) trait Elementary: Real + Lanewise {
 
     #[inline(always)]
     fn sinh(self) -> Self {
-        let (x, half) = (self.abs(), Self::of(0.5));
+        let x = self.abs();
+        let half = Self::of(0.5);
         let is_large = Self::of(NEAR_OVERFLOW).lt(x);
         let grown = Self::select(is_large, x * half, x).expm1();
         let near = (grown + grown / (grown + Self::of(1.0))) * half;
@@ -191,7 +193,8 @@ pub(crate) trait Elementary: Real + Lanewise {
 
     #[inline(always)]
     fn cosh(self) -> Self {
-        let (x, half) = (self.abs(), Self::of(0.5));
+        let x = self.abs();
+        let half = Self::of(0.5);
         let is_large = Self::of(NEAR_OVERFLOW).lt(x);
         let grown = Self::select(is_large, x * half, x).exp();
         Self::select(is_large, grown * half * grown, grown.mul_add(half, half / grown))
@@ -199,7 +202,8 @@ pub(crate) trait Elementary: Real + Lanewise {
 
     #[inline(always)]
     fn asinh(self) -> Self {
-        let (x, one) = (self.abs(), Self::of(1.0));
+        let x = self.abs();
+        let one = Self::of(1.0);
         inverse_hyperbolic(x, x + x * x / (one + x.mul_add(x, one).sqrt())).xor(self.sign())
     }
 
@@ -221,7 +225,9 @@ pub(crate) trait Elementary: Real + Lanewise {
     /// C's `fmod`, which is exact. It needs a fused multiply-add.
     #[inline(always)]
     fn fmod(self, divisor: Self) -> Self {
-        let (a, b, zero) = (self.abs(), divisor.abs(), Self::of(0.0));
+        let a = self.abs();
+        let b = divisor.abs();
+        let zero = Self::of(0.0);
         // An infinite divisor makes this NaN.
         let quotient = b.mul_add(zero, a / b);
         let is_exact = quotient.lt(Self::of(Self::PRECISION.rounder));
@@ -236,7 +242,9 @@ pub(crate) trait Elementary: Real + Lanewise {
     /// C's `pow`, given the function for a base that is not negative and a finite exponent.
     #[inline(always)]
     fn pow_by(self, exponent: Self, of_magnitude: impl Fn(Self, Self) -> Self) -> Self {
-        let (greatest, zero, one) = (Self::PRECISION.greatest, Self::of(0.0), Self::of(1.0));
+        let greatest = Self::PRECISION.greatest;
+        let zero = Self::of(0.0);
+        let one = Self::of(1.0);
         let y = exponent.at_most(greatest).at_least(-greatest);
         let magnitude = of_magnitude(self.abs(), y);
         let half = y * Self::of(0.5);

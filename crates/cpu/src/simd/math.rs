@@ -76,7 +76,8 @@ pub(crate) trait Math: Vector {
     /// Rounds to nearest, ties to even.
     #[inline(always)]
     fn round(self) -> Self {
-        let (x, whole) = (self.abs(), Self::splat((1 << 23) as f32));
+        let x = self.abs();
+        let whole = Self::splat((1 << 23) as f32);
         Self::select(x.lt(whole), (x + whole - whole).xor(sign(self)), self)
     }
 
@@ -159,7 +160,8 @@ pub(crate) trait Math: Vector {
             return finite;
         }
         let positive = Self::select(self.lt(Self::splat(f32::INFINITY)), finite, self);
-        let (zero, least) = (Self::zero(), Self::splat(f32::NEG_INFINITY));
+        let zero = Self::zero();
+        let least = Self::splat(f32::NEG_INFINITY);
         let other = Self::select(self.eq(zero), least, Self::splat(f32::NAN));
         Self::select(zero.lt(self), positive, other)
     }

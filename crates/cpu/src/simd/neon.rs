@@ -63,8 +63,10 @@ impl Vector for Neon {
             vgetq_lane_f32::<0>(join(x, Self(vrev64q_f32(x.0))).0)
         };
         fn transpose(rows: &mut [Self]) -> () = {
-            let (even, odd) = (vzipq_f32(rows[0].0, rows[2].0), vzipq_f32(rows[1].0, rows[3].0));
-            let (low, high) = (vzipq_f32(even.0, odd.0), vzipq_f32(even.1, odd.1));
+            let even = vzipq_f32(rows[0].0, rows[2].0);
+            let odd = vzipq_f32(rows[1].0, rows[3].0);
+            let low = vzipq_f32(even.0, odd.0);
+            let high = vzipq_f32(even.1, odd.1);
             rows[..4].copy_from_slice(&[Self(low.0), Self(low.1), Self(high.0), Self(high.1)]);
         };
     }

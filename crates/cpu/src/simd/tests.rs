@@ -58,7 +58,8 @@ fn converts<V: Vector, T: Float>() {
     // Steps of 2^12 meet every tie of both types.
     let ties = (0..=u32::MAX).step_by(7 << 12);
     for (i, bits) in ties.chain((0..=u32::MAX).step_by(100_003)).enumerate() {
-        let (value, lane) = (f32::from_bits(bits), i % V::LANES);
+        let value = f32::from_bits(bits);
+        let lane = i % V::LANES;
         let mut stored = [T::default(); MAX_LANES];
         let vector = V::select(V::iota().eq(V::splat(lane as f32)), V::splat(value), V::zero());
         // SAFETY: the array holds a whole vector.

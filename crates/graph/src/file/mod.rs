@@ -19,7 +19,7 @@ use op::StoredOp;
 use rushlight_kernel::{DType, Spec};
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, Graph, Node, Source, ValueId, View, Work};
+use crate::{Device, Graph, Node, ValueId, ValueSource, View, Work};
 pub use validate::Invalid;
 use validate::{Checked, require, validate};
 
@@ -146,7 +146,7 @@ impl Saved {
         let writable = arguments.len()..first_constant;
         for &(value, _) in &graph.writes {
             require!(
-                matches!(graph.values[value].source, Source::Input(number) if writable.contains(&number)),
+                matches!(graph.values[value].source, ValueSource::Input(number) if writable.contains(&number)),
                 "value {value} is written, but is no variable"
             );
         }
@@ -183,7 +183,7 @@ impl StoredNode {
         let work = Work::Kernel(self.op.read(&dtypes)?);
         let mut outputs = Vec::new();
         for output in &self.outputs {
-            outputs.push(graph.add_value(Source::Computed, output.read()?, device));
+            outputs.push(graph.add_value(ValueSource::Computed, output.read()?, device));
         }
         graph.nodes.push(Node { work, inputs, outputs, site: None, recomputed: self.recomputed });
         Ok(())

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use rushlight_kernel::{Map, Spec};
 
-use crate::{Graph, Node, Source, ValueId, View};
+use crate::{Graph, Node, ValueId, ValueSource, View};
 
 /// Adds copies until each write's last value can be computed straight into its variable, and
 /// nothing that outlives the call, or that a host op sees, lies in a variable that is written.
@@ -115,7 +115,7 @@ pub(super) fn can_overwrite(node: &Node, value: ValueId, output: usize) -> bool 
 fn append_copy(graph: &mut Graph, view: &View) -> View {
     let dtype = view.spec.dtype;
     let spec = Spec::contiguous(dtype, &view.spec.layout.shape);
-    let copy = graph.add_value(Source::Computed, spec, graph.values[view.value].device);
+    let copy = graph.add_value(ValueSource::Computed, spec, graph.values[view.value].device);
     graph.nodes.push(Node::of_map(Map::identity(dtype), vec![view.clone()], vec![copy.clone()]));
     copy
 }

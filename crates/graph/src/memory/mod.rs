@@ -12,7 +12,7 @@ use core::ops::RangeInclusive;
 
 use rushlight_kernel::Buffer;
 
-use crate::{Device, Graph, Node, Source, ValueId, View};
+use crate::{Device, Graph, Node, ValueId, ValueSource, View};
 
 /// Where the values of a graph lie.
 pub struct Memory {
@@ -114,9 +114,9 @@ impl Memory {
         for (id, value) in graph.values.iter().enumerate() {
             let Some(last_use) = last_uses[id] else { continue };
             let place = match &value.source {
-                Source::Input(number) => Place::Input(*number),
-                Source::Constant(buffer) => Place::Constant(buffer.clone()),
-                Source::Computed => continue,
+                ValueSource::Input(number) => Place::Input(*number),
+                ValueSource::Constant(buffer) => Place::Constant(buffer.clone()),
+                ValueSource::Computed => continue,
             };
             self.add_block(graph, id, place, 0..=last_use);
         }

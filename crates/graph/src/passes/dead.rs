@@ -3,7 +3,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use crate::{Graph, Node, Source, ValueId};
+use crate::{Graph, Node, ValueId, ValueSource};
 
 /// Goes from the last node to the first, so that all the readers of a value are seen before its
 /// writer.
@@ -32,8 +32,8 @@ pub(super) fn remove_nodes(graph: &mut Graph) {
 pub(super) fn release_constants(graph: &mut Graph) {
     let uses = graph.use_counts();
     for (value, uses) in graph.values.iter_mut().zip(uses) {
-        if uses == 0 && matches!(value.source, Source::Constant(_)) {
-            value.source = Source::Computed;
+        if uses == 0 && matches!(value.source, ValueSource::Constant(_)) {
+            value.source = ValueSource::Computed;
         }
     }
 }

@@ -5,7 +5,8 @@
 #[inline(always)]
 pub fn threefry(key: i64, counter: i64) -> i64 {
     const ROTATIONS: [[u32; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
-    let (low, high) = (key as u32, (key >> 32) as u32);
+    let low = key as u32;
+    let high = (key >> 32) as u32;
     let keys = [low, high, 0x1BD1_1BDA ^ low ^ high];
     let mut a = (counter as u32).wrapping_add(low);
     let mut b = ((counter >> 32) as u32).wrapping_add(high);

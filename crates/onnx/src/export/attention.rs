@@ -46,7 +46,8 @@ impl Draft {
         let can_hide_all = mask.is_some();
         let mut mask = mask;
         if options.causal {
-            let (query, key) = (self.positions(&[queries, 1]), self.positions(&[keys]));
+            let query = self.positions(&[queries, 1]);
+            let key = self.positions(&[keys]);
             let seen = self.zip("LessOrEqual", &[&key, &query]);
             mask = Some(self.hide_unless(&seen, mask, &q));
         }
@@ -58,7 +59,8 @@ impl Draft {
             None => self.zip("Softmax", &[&scores]),
         };
         if can_hide_all {
-            let (blind, zero) = (self.zip("IsNaN", &[&weights]), self.scalar(0, q.dtype));
+            let blind = self.zip("IsNaN", &[&weights]);
+            let zero = self.scalar(0, q.dtype);
             weights = self.zip("Where", &[&blind, &zero, &weights]);
         }
         Ok(self.op("MatMul", &[&weights, &v], &[], shape))
@@ -82,7 +84,8 @@ impl Draft {
             });
         }
         if let Some(window) = options.window {
-            let (query, key) = (self.positions(&[q.shape[2], 1]), self.positions(&[keys]));
+            let query = self.positions(&[q.shape[2], 1]);
+            let key = self.positions(&[keys]);
             let difference = self.zip("Sub", &[&query, &key]);
             let distance = self.zip("Abs", &[&difference]);
             let seen = self.with("Less", &distance, i64::try_from(window).unwrap_or(i64::MAX));
@@ -105,7 +108,8 @@ impl Draft {
     }
 
     fn softmax_with_sinks(&mut self, scores: Wire, sinks: &View) -> Result<Wire> {
-        let (dtype, keys) = (scores.dtype, scores.shape[3]);
+        let dtype = scores.dtype;
+        let keys = scores.shape[3];
         let sinks = self.whole(sinks)?;
         let sinks = self.reshape(&sinks, &[&sinks.shape[..], &[1]].concat());
         let scores = self.cast(&scores, sinks.dtype);

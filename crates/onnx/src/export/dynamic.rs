@@ -82,7 +82,8 @@ fn from_samples(survey: &Survey, dims: &[Dim]) -> Result<General> {
 }
 
 fn shapes(draft: &Draft, samples: &[&Sample]) -> Shapes {
-    let (mut shapes, mut end) = (Shapes::new(), 0);
+    let mut shapes = Shapes::new();
+    let mut end = 0;
     for wire in &draft.wires {
         let across = |at: usize| samples.iter().map(|sample| sample.sizes[at] as i128).collect();
         shapes.insert(wire.name.clone(), (end..end + wire.shape.len()).map(across).collect());
@@ -96,9 +97,11 @@ type Varying = HashMap<String, (Wire, Option<Vec<Quantity>>)>;
 
 /// Goes through the graph in order, so that a formula uses only sizes that are there before it.
 fn explain(draft: &Draft, samples: &[&Sample], shapes: &Shapes, sizes: &[Quantity]) -> Varying {
-    let (mut known, mut varying) = (Known::default(), Varying::new());
+    let mut known = Known::default();
+    let mut varying = Varying::new();
     sizes.iter().for_each(|size| known.add(size.clone()));
-    let (mut numbers, mut end) = (draft.numbers.iter().peekable(), 0);
+    let mut numbers = draft.numbers.iter().peekable();
+    let mut end = 0;
     for wire in &draft.wires {
         let Some((_, values)) = numbers.next_if(|number| number.0.name == wire.name) else {
             for (dim, values) in shapes[&wire.name].iter().enumerate() {

@@ -30,7 +30,8 @@ pub(super) fn write(
             "the name {name:?} is empty or used twice"
         );
     }
-    let (results, output_names) = (draft.results.clone(), &names[draft.arguments.len()..]);
+    let results = draft.results.clone();
+    let output_names = &names[draft.arguments.len()..];
     for (result, name) in results.iter().zip(output_names) {
         draft.zip("Identity", &[result]);
         draft.nodes.last_mut().expect("that node").output = vec![name.clone()];
@@ -62,7 +63,8 @@ pub(super) fn write(
     let weights = weights::place(path, &draft.tensors, options.external_data)?;
 
     let info = |((wire, name), dim): ((&Wire, String), _)| {
-        let (elem_type, shape) = (ElementType::from(wire.dtype) as i32, Some(proto::Shape { dim }));
+        let elem_type = ElementType::from(wire.dtype) as i32;
+        let shape = Some(proto::Shape { dim });
         let kind = proto::Type {
             tensor: Some(proto::TensorType { elem_type, shape }),
             ..Default::default()

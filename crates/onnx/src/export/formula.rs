@@ -95,7 +95,8 @@ impl Emitted {
                 draft.op("Shape", &[&x], &bounds, &[1])
             }
             Formula::Apply(operator, a, b) => {
-                let (mut a, b) = (self.wire(draft, a), self.wire(draft, b));
+                let mut a = self.wire(draft, a);
+                let b = self.wire(draft, b);
                 // ONNX's division rounds towards zero.
                 if *operator == Operator::Div {
                     let rest = draft.zip("Mod", &[&a, &b]);
@@ -277,7 +278,8 @@ fn slopes(least: i128, feet: &[(i128, i128)]) -> Vec<(i128, i128)> {
     let mut slopes = vec![(first.1 - least, 1)];
     // A bound may cut the highest stair short, so the one below is tried too.
     for last in feet.iter().rev().take(2).filter(|last| last.0 > first.0) {
-        let (run, rise) = (last.0 - first.0, last.1 - first.1);
+        let run = last.0 - first.0;
+        let rise = last.1 - first.1;
         slopes.push(((rise + run / 2) / run, 1));
         for a in 1..=MOST_NUMERATOR {
             let nearest = (a.saturating_mul(run) + rise / 2) / rise;
@@ -297,7 +299,8 @@ fn remainder(target: &Target, x: &Quantity) -> Option<Quantity> {
         .map(|dividend| Quantity::number(dividend, x.values.len()).apply(Operator::Mod, &divisor));
 
     let values = || target.exact.iter().map(|point| point.1);
-    let (least, period) = (values().min()?, values().max()? - values().min()? + 1);
+    let least = values().min()?;
+    let period = values().max()? - values().min()? + 1;
     let by_constant = [1, -1].map(|sign| {
         let phase = (value - least - sign * largest).rem_euclid(period);
         let turned = x.with(Operator::Mul, sign).with(Operator::Add, phase);

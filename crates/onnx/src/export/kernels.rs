@@ -21,7 +21,8 @@ pub(super) fn broadcasts(work: &Work) -> bool {
 impl Draft {
     /// The outputs of a node of the trace, in any dtypes.
     pub fn step(&mut self, node: &Node) -> Result<Vec<Wire>> {
-        let (inputs, output) = (&node.inputs[..], &node.outputs[0].spec);
+        let inputs = &node.inputs[..];
+        let output = &node.outputs[0].spec;
         let shape = &output.layout.shape[..];
         let op = match &node.work {
             Work::Kernel(op) => return self.kernel(op, inputs, shape),
@@ -68,7 +69,8 @@ impl Draft {
             }
             Op::Matmul(epilogue) => return self.matmul(epilogue, inputs, shape),
             Op::Scan { reduction: Reduction::Sum, dim } => {
-                let (x, dim) = (self.whole(&inputs[0])?, self.scalar(*dim, DType::I64));
+                let x = self.whole(&inputs[0])?;
+                let dim = self.scalar(*dim, DType::I64);
                 let x = self.cast(&x, x.dtype.widened().max(DType::I64));
                 self.op("CumSum", &[&x, &dim], &[], shape)
             }
@@ -96,7 +98,8 @@ impl Draft {
                 )
             }
             Op::Sort { dim, descending } => {
-                let (x, k) = (self.whole(&inputs[0])?, self.sizes(&shape[*dim..=*dim]));
+                let x = self.whole(&inputs[0])?;
+                let k = self.sizes(&shape[*dim..=*dim]);
                 let x = self.cast(&x, x.dtype.widened().max(DType::I64));
                 let attributes = [axis(*dim), Attribute::int("largest", (*descending).into())];
                 return Ok(self.node(

@@ -99,7 +99,8 @@ pub fn export<Signature, F: Function<Signature>>(
     example: F::Arguments<'_>,
     options: ExportOptions,
 ) -> Result<()> {
-    let (example, state) = (F::flatten(example), module.state());
+    let example = F::flatten(example);
+    let state = module.state();
     let draft = |shapes: &[Vec<usize>], sizes, inputs: &[String]| {
         Draft::of(
             &Arrays::trace(&function, &example, shapes, sizes)?,
@@ -169,7 +170,8 @@ fn dims(options: &ExportOptions, inputs: &[String], example: &[Tensor]) -> Resul
         let Some(input) = inputs.iter().position(|known| known == input) else {
             bail!(Argument, "there is no input {input:?} among {inputs:?}");
         };
-        let (place, size) = ((input, *dim), example[input].size(*dim as isize)?);
+        let place = (input, *dim);
+        let size = example[input].size(*dim as isize)?;
         let renames = dims.iter().any(|other| other.name != *name && other.places.contains(&place));
         ensure!(!renames, Argument, "dimension {dim} of {:?} has two names", inputs[input]);
         match dims.iter_mut().find(|known| known.name == *name) {

@@ -128,7 +128,8 @@ impl Draft {
         }
         let [x, weight] = [x, weight].map(|wire| self.cast(&wire, wire.dtype.widened()));
         let last = x.shape.len() - 1;
-        let (squares, axes) = (self.zip("Mul", &[&x, &x]), self.sizes(&[last]));
+        let squares = self.zip("Mul", &[&x, &x]);
+        let axes = self.sizes(&[last]);
         let mean =
             self.op("ReduceMean", &[&squares, &axes], &[], &[&x.shape[..last], &[1]].concat());
         let variance = self.with("Add", &mean, norm.eps);
@@ -147,7 +148,8 @@ impl Draft {
         };
         let given = self.all(inputs)?;
         let (x, (states, weights)) = (&given[0], given[1..].split_at(cell.states()));
-        let (batch, width) = (x.shape[1], states[0].shape[1]);
+        let batch = x.shape[1];
+        let width = states[0].shape[1];
         let reorder = |weight: &Wire| {
             let bounds =
                 |gate: usize| [gate * width, (gate + 1) * width, 1].map(|bound| bound as i64);
@@ -167,7 +169,8 @@ impl Draft {
         let attributes = Vec::from_iter(
             [Attribute::int("hidden_size", width as i64), direction].into_iter().chain(setting),
         );
-        let (every, last) = ([x.shape[0], 1, batch, width], [1, batch, width]);
+        let every = [x.shape[0], 1, batch, width];
+        let last = [1, batch, width];
         let outputs = [&every[..], &last, &last].map(|shape| (x.dtype, shape));
         let results = self.node(
             op,

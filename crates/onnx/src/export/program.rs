@@ -121,7 +121,8 @@ impl Draft {
                 };
                 let half = self.with("Mul", x, if op == Unary::Expm1 { 0.5 } else { -0.5 });
                 let factor = self.with("Add", &half, 1);
-                let (near, size) = (self.zip("Mul", &[x, &factor]), self.zip("Abs", &[x]));
+                let near = self.zip("Mul", &[x, &factor]);
+                let size = self.zip("Abs", &[x]);
                 self.if_below(&size, if x.dtype == DType::F64 { 1e-5 } else { 5e-3 }, &near, &far)
             }
             // The rest have ONNX's names.
@@ -155,8 +156,10 @@ impl Draft {
             }
             Binary::Atan2 => {
                 let [zero, up, down] = [0.0, PI, -PI].map(|angle| self.scalar(angle, a.dtype));
-                let (slope, turn) = (self.zip("Div", &[a, b]), self.if_below(a, 0.0, &down, &up));
-                let (level, angle) = (self.test("Equal", a, &zero), self.zip("Atan", &[&slope]));
+                let slope = self.zip("Div", &[a, b]);
+                let turn = self.if_below(a, 0.0, &down, &up);
+                let level = self.test("Equal", a, &zero);
+                let angle = self.zip("Atan", &[&slope]);
                 let angle = self.zip("Where", &[&level, &zero, &angle]);
                 let turn = self.if_below(b, 0.0, &turn, &zero);
                 self.zip("Add", &[&angle, &turn])

@@ -110,7 +110,8 @@ pub(super) fn survey(
     let mut nonempty = surveyor.outcomes.iter().filter(|(point, _)| !is_empty(point));
     let difference = nonempty.find_map(|(point, outcome)| surveyor.describe(point, outcome));
 
-    let (mixtures, mut can_fail) = (surveyor.mixtures(&bounds), false);
+    let mixtures = surveyor.mixtures(&bounds);
+    let mut can_fail = false;
     for point in &mixtures {
         can_fail |= !surveyor.is_alike(point);
         if let Some(how) = surveyor.describe(point, &surveyor.outcomes[point]) {

@@ -60,7 +60,8 @@ pub(super) fn skip_idle_nodes(draft: &mut Draft, shapes: &Shapes, can_fail: bool
 /// Makes `node` a plain `Gather`, if its `index` before broadcasting runs along its axis alone.
 fn gather_whole_slices(draft: &mut Draft, node: &mut Node, index: &str, shapes: &Shapes) {
     let axis = node.attribute[0].i.unwrap_or(0) as usize;
-    let (own, result) = (&shapes[index], &shapes[&node.output[0]]);
+    let own = &shapes[index];
+    let result = &shapes[&node.output[0]];
     let fits = |dim: usize| {
         if dim == axis { own[dim] == result[dim] } else { own[dim].iter().all(|&size| size == 1) }
     };
@@ -74,7 +75,9 @@ fn gather_whole_slices(draft: &mut Draft, node: &mut Node, index: &str, shapes: 
 
 /// Keeps one of each set of equal numbers, and of nodes that do the same to the same.
 pub(super) fn share(draft: &mut Draft) {
-    let (mut renamed, mut numbers, mut nodes) = (HashMap::new(), HashMap::new(), HashMap::new());
+    let mut renamed = HashMap::new();
+    let mut numbers = HashMap::new();
+    let mut nodes = HashMap::new();
     for (wire, values) in &draft.numbers {
         let bits =
             Vec::from_iter(values.iter().map(|value| (value.to_f64().to_bits(), value.to_i64())));

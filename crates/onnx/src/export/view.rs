@@ -35,7 +35,8 @@ impl Draft {
         }
         // Nothing reads these, but the bounds are found in terms of them.
         self.sizes(&[cut.len, cut.step]);
-        let (start, len) = (cut.start as i64, cut.len as i64);
+        let start = cut.start as i64;
+        let len = cut.len as i64;
         let part = self.slice(x, cut.dim, [start, start + len * step, step], cut.len);
         // `Slice` cuts its bounds to fit, where our op would fail. This fails in its place.
         self.reshape(&part, &part.shape)
@@ -50,7 +51,9 @@ impl Draft {
         dilation: usize,
         shape: &[usize],
     ) -> Wire {
-        let (rank, count, size) = (x.shape.len(), shape[dim], shape[shape.len() - 1]);
+        let rank = x.shape.len();
+        let count = shape[dim];
+        let size = shape[shape.len() - 1];
         let starts = self.positions(&[count, 1]);
         let starts = self.with("Mul", &starts, step);
         let offsets = self.positions(&[size]);
@@ -125,7 +128,8 @@ impl Draft {
             let amounts = self.sizes(&amounts);
             return Ok(self.op("Pad", &[&pieces[0], &amounts, &background], &[], shape));
         }
-        let (mut all, positions) = (self.expand(&background, shape), self.positions(shape));
+        let mut all = self.expand(&background, shape);
+        let positions = self.positions(shape);
         for (span, piece) in spans.iter().zip(&pieces) {
             let places = self.spanned(&positions, span);
             all = self.place(&all, &places, piece, add);
@@ -143,7 +147,8 @@ impl Draft {
         shape: &[usize],
     ) -> Wire {
         let zero = self.scalar(0, windows.dtype);
-        let (zeros, positions) = (self.expand(&zero, shape), self.positions(shape));
+        let zeros = self.expand(&zero, shape);
+        let positions = self.positions(shape);
         let places = self.windows(&positions, dim, step, dilation, &windows.shape);
         self.place(&zeros, &places, windows, true)
     }

@@ -60,7 +60,8 @@ pub(super) fn place<'a>(
             let Some(tensor) = inline.take_if(|tensor| size(tensor) >= LEAST_EXTERNAL) else {
                 continue;
             };
-            let (length, padded) = (size(tensor), size(tensor).next_multiple_of(ALIGNMENT));
+            let length = size(tensor);
+            let padded = size(tensor).next_multiple_of(ALIGNMENT);
             tensor.write_bytes(out)?;
             out.write_all(&[0; ALIGNMENT][..padded - length])?;
             message.data_location = 1;

@@ -127,7 +127,8 @@ impl Node {
 
 impl Graph {
     pub fn run(self: &Arc<Self>, inputs: Vec<Value>, run: Run) -> Result<Vec<Value>> {
-        let (wanted, found) = (self.inputs.len(), inputs.len());
+        let wanted = self.inputs.len();
+        let found = inputs.len();
         ensure!(wanted == found, Format, "a graph of {wanted} inputs is given {found}");
         let mut frame = Frame::new(self, self.inputs.iter().copied().zip(inputs));
         match run.manner {

@@ -72,7 +72,8 @@ impl<'a> View<'a> {
         let (operator, node) =
             operators.into_iter().find_map(|known| Some((known, self.node(slot, known.name)?)))?;
         let [x, weight, bias] = padded(node);
-        let (x, weight) = (self.dequantizing(x)?, self.dequantizing(weight)?);
+        let x = self.dequantizing(x)?;
+        let weight = self.dequantizing(weight)?;
         // Any other constant is better dequantised once.
         if let SlotSource::Constant(value) = &self.graph.sources[padded::<1>(weight)[0]?]
             && !matches!(value.element_type(), Some(ElementType::I8 | ElementType::U8))

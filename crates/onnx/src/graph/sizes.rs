@@ -121,14 +121,16 @@ impl Lists<'_> {
     }
 
     fn gather(&self, node: &Node) -> Option<SizeList> {
-        let (tensor, index) = (self.input(node, 0)?.whole_shape()?, self.input(node, 1)?);
+        let tensor = self.input(node, 0)?.whole_shape()?;
+        let index = self.input(node, 1)?;
         let terms = vec![Term::Size { tensor, axis: index.number()? }];
         is_first_axis(int_or(node, "axis", 0)?).then_some(SizeList { terms, ..index })
     }
 
     fn slice(&self, node: &Node) -> Option<SizeList> {
         let tensor = self.input(node, 0)?.whole_shape()?;
-        let (start, end) = (self.setting(node, 1, "starts")?, self.setting(node, 2, "ends")?);
+        let start = self.setting(node, 1, "starts")?;
+        let end = self.setting(node, 2, "ends")?;
         let is_plain = is_first_axis(self.setting_or(node, 3, "axes", 0)?)
             && self.setting_or(node, 4, "steps", 1)? == 1;
         is_plain.then(|| SizeList::vector(vec![Term::Sizes { tensor, start, end }]))
@@ -156,7 +158,8 @@ impl Lists<'_> {
 
 fn shape(node: &Node) -> Option<SizeList> {
     let tensor = (*node.inputs.first()?)?;
-    let (start, end) = (int_or(node, "start", 0)?, int_or(node, "end", i64::MAX)?);
+    let start = int_or(node, "start", 0)?;
+    let end = int_or(node, "end", i64::MAX)?;
     Some(SizeList::vector(vec![Term::Sizes { tensor, start, end }]))
 }
 

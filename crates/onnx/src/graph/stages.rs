@@ -152,7 +152,8 @@ impl Carried {
 
     fn value(&self) -> Result<Value> {
         if let Some((code, tensor)) = &self.passed {
-            let (tensor, element) = (tensor.clone(), ElementType::from_code(*code)?);
+            let tensor = tensor.clone();
+            let element = ElementType::from_code(*code)?;
             Ok(match self.is_signed {
                 Some(is_signed) => Bytes { tensor, element, is_signed }.into(),
                 None => Value::held(tensor, element),

@@ -72,7 +72,8 @@ pub(super) fn merge_heads(x: &Tensor) -> Result<Tensor> {
 
 /// `x` with each head repeated, to make `heads` of them.
 pub(super) fn repeat_heads(x: &Tensor, heads: usize) -> Result<Tensor> {
-    let (mut shape, own) = (x.shape().to_vec(), x.size(1)?);
+    let mut shape = x.shape().to_vec();
+    let own = x.size(1)?;
     ensure!(own > 0 && heads.is_multiple_of(own), Shape, "{heads} heads cannot share {own}");
     shape.insert(2, heads / own);
     x.unsqueeze(2)?.expand(shape)?.flatten(1, 2)
@@ -128,7 +129,8 @@ fn bias(
     let mut bias = match n.maybe(3)? {
         Some(mask) => {
             let mask = if mask.dtype() == DType::Bool { mask.where_(0.0, HIDDEN)? } else { mask };
-            let (last, missing) = (axis(-1, mask.rank())?, keys.saturating_sub(mask.size(-1)?));
+            let last = axis(-1, mask.rank())?;
+            let missing = keys.saturating_sub(mask.size(-1)?);
             Some(framed(&mask.to(dtype)?, last, [0, missing as i64], &Tensor::full((), HIDDEN)?)?)
         }
         None => None,
@@ -160,10 +162,14 @@ fn attention(n: &Call) -> Result<Vec<Value>> {
     let cached = |new: Tensor, past| {
         n.maybe(past)?.map_or(Ok(new.clone()), |past| Tensor::cat(&[past, new], 2))
     };
-    let (q, new_keys) = (heads(0, "q_num_heads")?, heads(1, "kv_num_heads")?);
-    let (k, v) = (cached(new_keys.clone(), 4)?, cached(heads(2, "kv_num_heads")?, 5)?);
+    let q = heads(0, "q_num_heads")?;
+    let new_keys = heads(1, "kv_num_heads")?;
+    let k = cached(new_keys.clone(), 4)?;
+    let v = cached(heads(2, "kv_num_heads")?, 5)?;
     let ([_, count, queries, _], [_, _, keys, _]) = (q.sizes()?, k.sizes()?);
-    let (scale, cap, past) = (scale(n, &q)?, n.float("softcap", 0.0), keys - new_keys.size(2)?);
+    let scale = scale(n, &q)?;
+    let cap = n.float("softcap", 0.0);
+    let past = keys - new_keys.size(2)?;
     let merged = |y: Tensor| if packed { merge_heads(&y) } else { Ok(y) };
 
     if cap <= 0.0 && !n.wants(3) && v.dtype() == q.dtype() {
@@ -189,7 +195,9 @@ fn attention(n: &Call) -> Result<Vec<Value>> {
 }
 
 fn flexible(n: &Call) -> Result<Tensor> {
-    let (q, k, v) = (n.x(0)?, n.x(1)?, n.x(2)?);
+    let q = n.x(0)?;
+    let k = n.x(1)?;
+    let v = n.x(2)?;
     let modified = |x: Tensor, name| match n.graph(name)? {
         Some(graph) => match &graph.call(vec![x.into()])?[..] {
             [result] => result.tensor().cloned(),
@@ -198,7 +206,8 @@ fn flexible(n: &Call) -> Result<Tensor> {
         None => Ok(x),
     };
     let scores = scores(&q, &k, scale(n, &q)?)?;
-    let (wide, precision) = (scores.dtype(), n.element_named("softmax_precision")?);
+    let wide = scores.dtype();
+    let precision = n.element_named("softmax_precision")?;
     let scores =
         modified(scores.to(precision.map_or(wide, |element| element.dtype()))?, "score_mod")?;
     let weights = modified(scores.softmax(-1)?, "prob_mod")?.to(wide)?;
@@ -206,13 +215,14 @@ fn flexible(n: &Call) -> Result<Tensor> {
 }
 
 fn rotary(n: &Call) -> Result<Tensor> {
-    let (given, interleaved) = (n.x(0)?, n.flag("interleaved"));
+    let given = n.x(0)?;
+    let interleaved = n.flag("interleaved");
     let packed = given.rank() == 3;
     let x = if packed { split_heads(&given, n.count("num_heads", None)?)? } else { given };
     let [_, _, _, width] = x.sizes()?;
     let turned = Some(size("rotary_embedding_dim", n.int("rotary_embedding_dim", 0), 0)?);
-    let (half, pair) =
-        (turned.filter(|&dims| dims > 0).unwrap_or(width) / 2, if interleaved { -1 } else { -2 });
+    let half = turned.filter(|&dims| dims > 0).unwrap_or(width) / 2;
+    let pair = if interleaved { -1 } else { -2 };
     let table = |input| {
         let table = n
             .maybe(3)?

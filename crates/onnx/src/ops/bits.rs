@@ -14,7 +14,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     same("BitwiseNot", |n| Ok(n.x(0)?.bitwise_not())),
     same("BitShift", shift),
     many("BitCast", |n| {
-        let (x, from, to) = (n.x(0)?, n.element(0)?, ElementType::from_code(n.int("to", 0))?);
+        let x = n.x(0)?;
+        let from = n.element(0)?;
+        let to = ElementType::from_code(n.int("to", 0))?;
         ensure!(from.bits() == to.bits(), DType, "{from} and {to} differ in size");
         Ok(vec![from_raw(wire::raw(&x, from)?, x.shape(), to)?])
     }),
@@ -23,7 +25,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn shift(n: &Call) -> Result<Tensor> {
-    let (element, left) = (n.element(0)?, n.choice("direction", &["LEFT", "RIGHT"])? == "LEFT");
+    let element = n.element(0)?;
+    let left = n.choice("direction", &["LEFT", "RIGHT"])? == "LEFT";
     zip([&n.x(0)?, &n.x(1)?], |[x, by]| {
         let inside = by.ge(0) & by.lt(i64::from(element.bits()));
         match element {
@@ -79,12 +82,15 @@ fn by_rows(
     element: ElementType,
     f: impl Fn(&[u8]) -> Result<Vec<u8>>,
 ) -> Result<Vec<Value>> {
-    let (x, from) = (n.x(0)?, n.element(0)?);
+    let x = n.x(0)?;
+    let from = n.element(0)?;
     let axis = n.axis(-1, x.rank())?;
     let rows = x.movedim(axis, -1)?;
-    let (bytes, row) = (wire::raw(&rows, from)?, x.size(axis)? * from.bits() as usize / 8);
+    let bytes = wire::raw(&rows, from)?;
+    let row = x.size(axis)? * from.bits() as usize / 8;
     let shape = [&rows.shape()[..x.rank() - 1], &[len]].concat();
-    let (rows, each) = (bytes.chunks(row.max(1)), len * element.bits() as usize / 8);
+    let rows = bytes.chunks(row.max(1));
+    let each = len * element.bits() as usize / 8;
     let mut results = crate::memory::with_capacity(rows.len().saturating_mul(each))?;
     for row in rows {
         results.extend(f(row)?);
@@ -94,7 +100,8 @@ fn by_rows(
 }
 
 fn pack(n: &Call) -> Result<Vec<Value>> {
-    let (packing, x) = (Packing::of(n)?, n.x(0)?);
+    let packing = Packing::of(n)?;
+    let x = n.x(0)?;
     let word = n.element_named("output_type")?.unwrap_or(ElementType::U8);
     let valid = x.dtype() == DType::U8 && matches!(word, ElementType::U8 | ElementType::U32);
     ensure!(valid, DType, "it packs u8 into u8 or u32");
@@ -109,7 +116,10 @@ fn pack(n: &Call) -> Result<Vec<Value>> {
 }
 
 fn unpack(n: &Call) -> Result<Vec<Value>> {
-    let (packing, x, word, count) = (Packing::of(n)?, n.x(0)?, n.element(0)?, n.size(1, "count")?);
+    let packing = Packing::of(n)?;
+    let x = n.x(0)?;
+    let word = n.element(0)?;
+    let count = n.size(1, "count")?;
     ensure!(matches!(word, ElementType::U8 | ElementType::U32), DType, "it unpacks u8 or u32");
     let words = x.size(n.axis(-1, x.rank())?)?;
     let fits = packing.bytes(count, word) * 8 == words * word.bits() as usize;

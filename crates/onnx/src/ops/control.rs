@@ -19,7 +19,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     many("Loop", repeat),
     many("Scan", |n| if n.opset < 9 { scan_batches(n) } else { scan(n, &n.rest(0)?) }),
     many("SequenceMap", |n| {
-        let (body, inputs, len) = (n.body("body")?, n.rest(0)?, n.value(0)?.items()?.len());
+        let body = n.body("body")?;
+        let inputs = n.rest(0)?;
+        let len = n.value(0)?.items()?.len();
         let alike = inputs.iter().all(|input| !input.items().is_ok_and(|items| items.len() != len));
         ensure!(alike, Shape, "the sequences differ in length");
         let mut results = vec![Vec::new(); body.output_count()];
@@ -54,7 +56,8 @@ fn stacked(body: &Subgraph, output: usize, steps: &[Value], along: i64) -> Resul
 }
 
 fn repeat(n: &Call) -> Result<Vec<Value>> {
-    let (body, mut carried) = (n.body("body")?, n.rest(2)?);
+    let body = n.body("body")?;
+    let mut carried = n.rest(2)?;
     let first = 1 + carried.len();
     ensure!(body.output_count() >= first, Format, "the body has too few outputs");
     let mut gathered = vec![Vec::new(); body.output_count() - first];
@@ -79,7 +82,8 @@ fn repeat(n: &Call) -> Result<Vec<Value>> {
 }
 
 fn scan(n: &Call, inputs: &[Value]) -> Result<Vec<Value>> {
-    let (body, count) = (n.body("body")?, n.count("num_scan_inputs", None)?);
+    let body = n.body("body")?;
+    let count = n.count("num_scan_inputs", None)?;
     let fits = count <= inputs.len() && body.output_count() + count >= inputs.len();
     ensure!(fits, Format, "its inputs do not fit its body");
     let (states, scanned) = inputs.split_at(inputs.len() - count);
@@ -126,7 +130,8 @@ fn rows(arrays: &[Value], at: usize) -> Result<Vec<Value>> {
 /// In version 8, everything has a batch in front.
 fn scan_batches(n: &Call) -> Result<Vec<Value>> {
     ensure!(n.given(0).is_none(), Unsupported, "sequence_lens is not supported");
-    let (body, inputs) = (n.body("body")?, n.rest(1)?);
+    let body = n.body("body")?;
+    let inputs = n.rest(1)?;
     let mut results = vec![Vec::new(); body.output_count()];
     for at in 0..common_length(&inputs)? {
         append(&mut results, scan(n, &rows(&inputs, at)?)?);

@@ -44,9 +44,13 @@ pub(super) fn convolve(
 }
 
 fn transposed(n: &Call) -> Result<Tensor> {
-    let (x, weight, mode) = (n.x(0)?, n.x(1)?, auto_pad(n)?);
-    let (lens, windows) = (spatial(&x)?, Windows::declared(n, spatial(&weight)?)?);
-    let (dims, options) = (windows.sizes.len(), options(n, &windows)?);
+    let x = n.x(0)?;
+    let weight = n.x(1)?;
+    let mode = auto_pad(n)?;
+    let lens = spatial(&x)?;
+    let windows = Windows::declared(n, spatial(&weight)?)?;
+    let dims = windows.sizes.len();
+    let options = options(n, &windows)?;
     let mut y = match dims {
         _ if lens.len() != dims => {
             bail!(Shape, "{:?} does not suit {:?}", weight.shape(), x.shape())
@@ -61,7 +65,8 @@ fn transposed(n: &Call) -> Result<Tensor> {
     let wanted =
         n.ints("output_shape").and_then(|shape| shape.get(shape.len().checked_sub(dims)?..));
     for dim in 0..dims {
-        let (axis, extra) = (dim as isize + 2, extra[dim] as i64);
+        let axis = dim as isize + 2;
+        let extra = extra[dim] as i64;
         let full = y.size(axis)? as i64 + extra;
         let len = match wanted {
             Some(shape) => Some(size("output_shape", shape[dim], 0)? as i64),
@@ -83,16 +88,22 @@ fn transposed(n: &Call) -> Result<Tensor> {
 
 /// Samples the input where each tap has moved to, and multiplies as a plain convolution would.
 fn deformable(n: &Call) -> Result<Tensor> {
-    let (x, weight, offsets) = (n.x(0)?, n.x(1)?, n.x(2)?);
-    let (lens, places) = (spatial(&x)?, spatial(&offsets)?);
+    let x = n.x(0)?;
+    let weight = n.x(1)?;
+    let offsets = n.x(2)?;
+    let lens = spatial(&x)?;
+    let places = spatial(&offsets)?;
     let windows = Windows::over(n, lens, spatial(&weight)?)?;
-    let (batch, dims, taps) = (x.size(0)?, lens.len(), windows.sizes.iter().product::<usize>());
+    let batch = x.size(0)?;
+    let dims = lens.len();
+    let taps = windows.sizes.iter().product::<usize>();
     ensure!(
         matches!(dims, 2 | 3) && places.len() == dims,
         Unsupported,
         "it takes images or volumes"
     );
-    let (groups, sets) = (n.count("group", Some(1))?, n.count("offset_group", Some(1))?);
+    let groups = n.count("group", Some(1))?;
+    let sets = n.count("offset_group", Some(1))?;
     let count = places.iter().product::<usize>();
     let offsets = widened(&offsets)?.reshape([batch, sets, taps, dims, count])?.flatten(0, 1)?;
     let coordinate = |dim: usize| {
@@ -121,7 +132,9 @@ fn deformable(n: &Call) -> Result<Tensor> {
 }
 
 fn causal(n: &Call) -> Result<Vec<Value>> {
-    let (x, weight, dilation) = (n.x(0)?, n.x(1)?, n.count("dilation", Some(1))?);
+    let x = n.x(0)?;
+    let weight = n.x(1)?;
+    let dilation = n.count("dilation", Some(1))?;
     let ([batch, channels, len], taps) =
         (x.sizes()?, size("the kernel", weight.size(2)? as i64, 1)?);
     let kept = (taps - 1) * dilation;
@@ -144,8 +157,10 @@ fn col2im(n: &Call) -> Result<Tensor> {
     let sizes = |input| {
         n.read(input)?.into_iter().map(|given| size("a size", given, 1)).collect::<Result<Vec<_>>>()
     };
-    let (x, lens) = (n.x(0)?, sizes(1)?);
-    let (windows, dims) = (Windows::over(n, &lens, &sizes(2)?)?, lens.len() as isize);
+    let x = n.x(0)?;
+    let lens = sizes(1)?;
+    let windows = Windows::over(n, &lens, &sizes(2)?)?;
+    let dims = lens.len() as isize;
     // Counting from 1 leaves place 0 to collect what falls in the padding.
     let image = positions(&[&[1, 1], &lens[..]].concat())?.try_add(1)?;
     let places =

@@ -69,7 +69,9 @@ fn typed(n: &Call, x: &Tensor, default: ElementType) -> Result<Vec<Value>> {
 fn range(n: &Call) -> Result<Tensor> {
     let dtype = n.element(0)?.dtype();
     let [start, limit, delta] = [0, 1, 2].map(|input| n.value(input)?.tensor()?.reshape(()));
-    let (start, limit, delta) = (start?, limit?, delta?);
+    let start = start?;
+    let limit = limit?;
+    let delta = delta?;
     let span = limit.to(dtype.widened())?.try_sub(&start)?;
     let count = (span.item::<f64>()? / delta.item::<f64>()?).ceil();
     ensure!(
@@ -82,8 +84,10 @@ fn range(n: &Call) -> Result<Tensor> {
 }
 
 fn one_hot(n: &Call) -> Result<Vec<Value>> {
-    let (indices, depth) = (n.x(0)?.to(DType::I64)?, n.size(1, "the depth")?);
-    let (axis, wraps) = (n.axis(-1, indices.rank() + 1)?, n.opset >= 11);
+    let indices = n.x(0)?.to(DType::I64)?;
+    let depth = n.size(1, "the depth")?;
+    let axis = n.axis(-1, indices.rank() + 1)?;
+    let wraps = n.opset >= 11;
     let indices = indices.map(|i| (i.lt(0) & wraps).select(i + depth, i)).unsqueeze(axis)?;
     let hot = indices.eq(along(&Tensor::arange(depth)?, axis, indices.rank())?)?;
     let choose = |pair: &Tensor| {
@@ -94,7 +98,8 @@ fn one_hot(n: &Call) -> Result<Vec<Value>> {
 }
 
 fn cast(n: &Call, to: ElementType) -> Result<Vec<Value>> {
-    let (from, saturate) = (n.element(0)?, n.int("saturate", 1) != 0);
+    let from = n.element(0)?;
+    let saturate = n.int("saturate", 1) != 0;
     if from == to {
         return Ok(vec![n.value(0)?.clone()]);
     } else if from == ElementType::String || to == ElementType::String {
@@ -113,12 +118,14 @@ fn cast(n: &Call, to: ElementType) -> Result<Vec<Value>> {
 }
 
 fn uniform(n: &Call, shape: &[usize], default: ElementType) -> Result<Vec<Value>> {
-    let (low, high) = (n.float("low", 0.0), n.float("high", 1.0));
+    let low = n.float("low", 0.0);
+    let high = n.float("high", 1.0);
     typed(n, &Tensor::rand(shape)?.map(|x| x * (high - low) + low), default)
 }
 
 fn normal(n: &Call, shape: &[usize], default: ElementType) -> Result<Vec<Value>> {
-    let (mean, scale) = (n.float("mean", 0.0), n.float("scale", 1.0));
+    let mean = n.float("mean", 0.0);
+    let scale = n.float("scale", 1.0);
     typed(n, &Tensor::randn(shape)?.map(|x| x * scale + mean), default)
 }
 

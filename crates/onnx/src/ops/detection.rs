@@ -37,24 +37,24 @@ fn regions(
 fn align(n: &Call) -> Result<Tensor> {
     let transform =
         n.choice("coordinate_transformation_mode", &["half_pixel", "output_half_pixel"])?;
-    let (centred, scale) =
-        (transform == "half_pixel" && n.opset >= 16, n.float("spatial_scale", 1.0));
+    let centred = transform == "half_pixel" && n.opset >= 16;
+    let scale = n.float("spatial_scale", 1.0);
     let bins = [n.count("output_height", Some(1))?, n.count("output_width", Some(1))?];
-    let (ratio, averages) = (
-        size("sampling_ratio", n.int("sampling_ratio", 0), 0)?,
-        n.choice("mode", &["avg", "max"])? == "avg",
-    );
+    let ratio = size("sampling_ratio", n.int("sampling_ratio", 0), 0)?;
+    let averages = n.choice("mode", &["avg", "max"])? == "avg";
     // Along one axis: each sample's two neighbours times their weights, as `[bins, samples, 2]`.
     let sample = |x: &Tensor, axis: isize, ends: [f64; 2], bins: usize| {
         let [start, end] = ends.map(|at| at * scale - if centred { 0.5 } else { 0.0 });
         let bin = if centred { end - start } else { (end - start).max(1.0) } / bins as f64;
-        let (len, samples) =
-            (x.size(axis)? as f64, if ratio > 0 { ratio } else { bin.ceil() as usize });
+        let len = x.size(axis)? as f64;
+        let samples = if ratio > 0 { ratio } else { bin.ceil() as usize };
         ensure!(samples.saturating_mul(bins) <= MAX_SAMPLES, Unsupported, "a region is too large");
-        let (mut places, mut weights) = (Vec::new(), Vec::new());
+        let mut places = Vec::new();
+        let mut weights = Vec::new();
         for number in 0..bins * samples.max(1) {
             let at = start + (number as f64 + 0.5) * bin / samples as f64;
-            let (counts, at) = (f64::from((-1.0..=len).contains(&at)), at.max(0.0).min(len - 1.0));
+            let counts = f64::from((-1.0..=len).contains(&at));
+            let at = at.max(0.0).min(len - 1.0);
             places.extend([at as i64, (at + 1.0).min(len - 1.0) as i64]);
             weights.extend([1.0 - at.fract(), at.fract()].map(|weight| (weight * counts) as f32));
         }
@@ -62,7 +62,8 @@ fn align(n: &Call) -> Result<Tensor> {
         let found = x.index_select(axis, &Tensor::from_slice(&places, places.len())?)?;
         found.try_mul(weights.to(x.dtype())?)?.unflatten(axis, (bins, -1, 2))
     };
-    let (corners, images) = (n.read::<f64>(1)?, n.read::<i64>(2)?);
+    let corners = n.read::<f64>(1)?;
+    let images = n.read::<i64>(2)?;
     ensure!(
         corners.len() == 4 * images.len(),
         Shape,
@@ -76,12 +77,14 @@ fn align(n: &Call) -> Result<Tensor> {
 }
 
 fn max_pool(n: &Call) -> Result<Tensor> {
-    let (bins, scale, rows) =
-        (n.sizes("pooled_shape", 2, 1)?, n.float("spatial_scale", 1.0), n.read::<f64>(1)?);
+    let bins = n.sizes("pooled_shape", 2, 1)?;
+    let scale = n.float("spatial_scale", 1.0);
+    let rows = n.read::<f64>(1)?;
     // Along one axis: the greatest in each bin, and which bins are empty.
     let pool = |x: &Tensor, axis: isize, ends: [f64; 2], bins: usize| {
         let [start, end] = ends.map(|at| (at * scale).round());
-        let (len, bin) = (x.size(axis)?, (end - start + 1.0).max(1.0) as f32 / bins as f32);
+        let len = x.size(axis)?;
+        let bin = (end - start + 1.0).max(1.0) as f32 / bins as f32;
         let one = |number: usize| {
             let edges = [(number as f32 * bin).floor(), ((number + 1) as f32 * bin).ceil()];
             let [low, high] = edges.map(|edge| ((start + f64::from(edge)) as usize).min(len));
@@ -106,8 +109,10 @@ fn suppress(n: &Call) -> Result<Tensor> {
         Shape,
         "the boxes must be [{batch}, {count}, 4], not {found:?}"
     );
-    let (most, overlap) = (n.item::<i64>(2)?.unwrap_or(0), n.item::<f32>(3)?.unwrap_or(0.0));
-    let (least, centred) = (n.item::<f32>(4)?, n.flag("center_point_box"));
+    let most = n.item::<i64>(2)?.unwrap_or(0);
+    let overlap = n.item::<f32>(3)?.unwrap_or(0.0);
+    let least = n.item::<f32>(4)?;
+    let centred = n.flag("center_point_box");
     // Each box as its low and high edge along each axis.
     let edges = |&[a, b, c, d]: &[f32; 4]| {
         if centred {
@@ -128,8 +133,8 @@ fn suppress(n: &Call) -> Result<Tensor> {
     let most_kept = count.min(most.max(0) as usize);
     let mut chosen = memory::with_capacity(3 * batch * classes * most_kept)?;
     for (row, scores) in n.read::<f32>(1)?.chunks(count.max(1)).enumerate() {
-        let (boxes, mut kept) =
-            (&boxes[row / classes * count..], memory::with_capacity::<usize>(most_kept)?);
+        let boxes = &boxes[row / classes * count..];
+        let mut kept = memory::with_capacity::<usize>(most_kept)?;
         let mut order = memory::collect(0..count)?;
         order.retain(|&at| least.is_none_or(|least| scores[at] > least));
         order.sort_unstable_by(|&a, &b| scores[b].total_cmp(&scores[a]).then(a.cmp(&b)));

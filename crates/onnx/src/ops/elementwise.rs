@@ -68,7 +68,8 @@ pub(super) const MATHS: &[Operator] = &[
         Ok(n.x(0)?.map(|x| (x.eq(f64::NEG_INFINITY) & below) | (x.eq(f64::INFINITY) & above)))
     }),
     many("Where", |n| {
-        let (condition, branches) = (n.x(0)?, [n.value(1)?.clone(), n.value(2)?.clone()]);
+        let condition = n.x(0)?;
+        let branches = [n.value(1)?.clone(), n.value(2)?.clone()];
         Ok(vec![Value::joined(&branches, n.device, |x| condition.where_(&x[0], &x[1]))?])
     }),
 ];
@@ -85,7 +86,8 @@ pub(super) const ACTIVATIONS: &[Operator] = &[
     same("Elu", |n| Ok(n.x(0)?.elu(n.float("alpha", 1.0)))),
     same("Celu", |n| n.x(0)?.celu(n.float("alpha", 1.0))),
     same("Selu", |n| {
-        let (alpha, gamma) = (n.float("alpha", 1.673_263_2), n.float("gamma", 1.050_701));
+        let alpha = n.float("alpha", 1.673_263_2);
+        let gamma = n.float("gamma", 1.050_701);
         Ok(n.x(0)?.map(|x| x.gt(0).select(x, x.expm1() * alpha) * gamma))
     }),
     same("HardSigmoid", |n| {
@@ -93,7 +95,8 @@ pub(super) const ACTIVATIONS: &[Operator] = &[
     }),
     same("ThresholdedRelu", |n| Ok(n.x(0)?.map(|x| x.gt(n.float("alpha", 1.0)).select(x, 0)))),
     same("Shrink", |n| {
-        let (bias, limit) = (n.float("bias", 0.0), n.float("lambd", 0.5));
+        let bias = n.float("bias", 0.0);
+        let limit = n.float("lambd", 0.5);
         Ok(n.x(0)?.map(|x| x.lt(-limit).select(x + bias, x.gt(limit).select(x - bias, 0))))
     }),
     same("PRelu", |n| zip([&n.x(0)?, &n.x(1)?], |[x, slope]| x.gt(0).select(x, x * slope))),
@@ -125,7 +128,8 @@ fn compare(n: &Call, test: fn(Tensor, Tensor) -> Result<Tensor>) -> Result<Tenso
 }
 
 fn pow(n: &Call) -> Result<Tensor> {
-    let (base, exponent) = (n.x(0)?, n.x(1)?);
+    let base = n.x(0)?;
+    let exponent = n.x(1)?;
     if !base.dtype().is_floating_point() && exponent.dtype().is_floating_point() {
         // A whole power must not be truncated from just below its value.
         let power = base.to(DType::F64)?.pow(exponent.to(DType::F64)?)?;
@@ -173,7 +177,8 @@ fn gelu<const N: usize>(
 }
 
 fn over_axis(n: &Call, f: impl Fn(&Tensor, isize) -> Result<Tensor>) -> Result<Tensor> {
-    let (x, flattens) = (n.x(0)?, n.opset < 13);
+    let x = n.x(0)?;
+    let flattens = n.opset < 13;
     rows(&x, n.axis(if flattens { 1 } else { -1 }, x.rank())?, flattens, f)
 }
 

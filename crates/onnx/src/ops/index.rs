@@ -9,12 +9,14 @@ use crate::error::ensure;
 
 pub(super) const OPERATORS: &[Operator] = &[
     moves("Gather", |n, x| {
-        let (axis, indices) = (n.axis(0, x.rank())?, n.x(1)?);
+        let axis = n.axis(0, x.rank())?;
+        let indices = n.x(1)?;
         // Taking one size from a shape, as models do all the time, needs no kernel.
         if n.is_constant(1) && indices.rank() == 0 && indices.dtype() == DType::I64 {
             return x.select(axis, n.item::<i64>(1)?.unwrap_or_default());
         }
-        let (before, after) = (&x.shape()[..axis as usize], &x.shape()[axis as usize + 1..]);
+        let before = &x.shape()[..axis as usize];
+        let after = &x.shape()[axis as usize + 1..];
         let flat = wrapped(&indices, x.size(axis)?)?.reshape(indices.numel())?;
         x.index_select(axis, &flat)?.reshape([before, indices.shape(), after].concat())
     })
@@ -83,7 +85,8 @@ pub(super) fn reversed(x: &Tensor, lengths: &Tensor, time: isize) -> Result<Tens
 /// For tuples of indices: `x` as a matrix, the row that each picks, and the shape of them all.
 fn rows(x: &Tensor, indices: &Tensor, batch: i64) -> Result<(Tensor, Tensor, Vec<usize>)> {
     let batch = axis(batch, indices.rank())? as usize;
-    let (outer, end) = (&indices.shape()[..indices.rank() - 1], batch + indices.size(-1)?);
+    let outer = &indices.shape()[..indices.rank() - 1];
+    let end = batch + indices.size(-1)?;
     let fits = end <= x.rank() && outer[..batch] == x.shape()[..batch];
     ensure!(fits, Shape, "indices of {:?} do not fit {:?}", indices.shape(), x.shape());
     let (leading, trailing) = x.shape().split_at(end);

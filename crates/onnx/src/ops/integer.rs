@@ -116,7 +116,8 @@ impl Weight {
             let shift = Bytes::offset(bytes.element) + i64::from(i8::MIN);
             let zero = Tensor::map_all(&[&zero], DType::I32, &|zero| zero[0] + shift)?;
             let is_symmetric = zero.to_vec::<i32>().is_ok_and(|all| all.iter().all(|&b| b == 0));
-            let (bytes, zero) = (bytes.with_sign(true)?.tensor, (!is_symmetric).then_some(zero));
+            let bytes = bytes.with_sign(true)?.tensor;
+            let zero = (!is_symmetric).then_some(zero);
             Ok(Some(Arc::new(Self { bytes, zero, sums: OnceLock::new() })))
         })
     }
@@ -176,7 +177,8 @@ impl Product {
         let (Some(Input { bytes: mut x, zero }), Some(weight)) = (input, weight) else {
             return Ok(None);
         };
-        let (filters, rank) = (weight.bytes.clone(), x.rank());
+        let filters = weight.bytes.clone();
+        let rank = x.rank();
         let windows = Windows::over(n, spatial(&x)?, spatial(&filters)?)?;
         let by_channel = |vector: &Tensor| along(vector, 1, rank);
         let mut corrections = Vec::new();
@@ -200,7 +202,8 @@ impl Product {
             options = options.uneven_padding(&windows.before, &windows.after);
         }
         if let Some(weight_zero) = &weight.zero {
-            let (groups, outputs) = (n.count("group", Some(1))?, filters.size(0)?);
+            let groups = n.count("group", Some(1))?;
+            let outputs = filters.size(0)?;
             let each_group = ones(&[&[groups], &filters.shape()[1..]].concat())?;
             let mut window_sums = x.integer_conv(zero, &each_group, options.clone())?;
             if groups > 1 && groups < outputs {

@@ -10,18 +10,21 @@ use crate::error::ensure;
 pub(super) const OPERATORS: &[Operator] = &[many("LinearAttention", linear_attention)];
 
 fn linear_attention(n: &Call) -> Result<Vec<Value>> {
-    let (query_heads, key_heads) = (n.count("q_num_heads", None)?, n.count("kv_num_heads", None)?);
+    let query_heads = n.count("q_num_heads", None)?;
+    let key_heads = n.count("kv_num_heads", None)?;
     let heads = if n.flag("v_num_heads") { n.count("v_num_heads", None)? } else { key_heads };
     let split = |input, heads| split_heads(&n.x(input)?.to(DType::F32)?, heads);
     let q = repeat_heads(&split(0, query_heads)?, query_heads.max(heads))?;
-    let (k, v) = (repeat_heads(&split(1, key_heads)?, heads)?, split(2, heads)?);
+    let k = repeat_heads(&split(1, key_heads)?, heads)?;
+    let v = split(2, heads)?;
     let ([batch, readers, steps, rows], columns) = (q.sizes()?, v.size(3)?);
 
     let rule = n.choice("update_rule", &["gated_delta", "linear", "gated", "delta"])?;
     let decay =
         rule.contains("gated").then(|| split(4, heads).map(|decay| decay.exp())).transpose()?;
     let rate = rule.contains("delta").then(|| split(5, n.x(5)?.size(2)?.max(1))).transpose()?;
-    let (dtype, shape) = (n.element(0)?.dtype(), [batch, heads, rows, columns]);
+    let dtype = n.element(0)?.dtype();
+    let shape = [batch, heads, rows, columns];
     let initial = n.maybe(3)?.map_or_else(|| Tensor::full_as(shape, 0, dtype), Ok)?;
     ensure!(
         initial.shape() == shape,

@@ -20,7 +20,9 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// `MatMul` and then `Add`, recognised as one.
 pub(crate) static SPELLED_LINEAR: Operator = same("MatMul and Add", |n| {
-    let (x, weight, bias) = (n.x(0)?, n.x(1)?, n.x(2)?);
+    let x = n.x(0)?;
+    let weight = n.x(1)?;
+    let bias = n.x(2)?;
     let fits = matches!((weight.shape(), bias.shape()), ([_, outputs], [len]) if outputs == len);
     if fits && x.shape().last() == weight.shape().first() && bias.dtype() == x.dtype() {
         return x.linear(&weight.t()?, Some(&bias));
@@ -35,8 +37,10 @@ pub(super) fn gemm(n: &Call) -> Result<Tensor> {
 /// `Gemm` of these operands, with the node's attributes.
 pub(super) fn gemm_of(n: &Call, a: Tensor, b: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
     let turned = |x: Tensor, name| if n.flag(name) && x.rank() > 1 { x.mt() } else { Ok(x) };
-    let (a, b) = (turned(a, "transA")?, turned(b, "transB")?);
-    let (alpha, beta) = (n.float("alpha", 1.0), n.float("beta", 1.0));
+    let a = turned(a, "transA")?;
+    let b = turned(b, "transB")?;
+    let alpha = n.float("alpha", 1.0);
+    let beta = n.float("beta", 1.0);
     let bias = if beta == 0.0 { None } else { bias };
     match bias {
         bias if alpha == 1.0 && (beta == 1.0 || bias.is_none()) => a.linear(&b.t()?, bias.as_ref()),

@@ -14,7 +14,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     same("InstanceNormalization", |n| group_norm(n, n.x(0)?.size(1)?)),
     same("GroupNormalization", |n| group_norm(n, n.count("num_groups", None)?)),
     same("MeanVarianceNormalization", |n| {
-        let (x, epsilon) = (n.x(0)?, n.float("epsilon", 1e-9));
+        let x = n.x(0)?;
+        let epsilon = n.float("epsilon", 1e-9);
         let given = Some(n.ints("axes").unwrap_or(&[0, 2, 3])).filter(|axes| !axes.is_empty());
         let [mean, variance] = moments(&x, &axes(given, x.rank())?)?;
         zip([&x, &mean, &variance], |[x, mean, variance]| (x - mean) / (variance.sqrt() + epsilon))?
@@ -26,9 +27,11 @@ pub(super) const OPERATORS: &[Operator] = &[
         zip([&x, &norm], |[x, norm]| norm.eq(0).select(0, x / norm))?.to(x.dtype())
     }),
     same("LRN", |n| {
-        let (x, size) = (n.x(0)?, n.count("size", None)?);
-        let (alpha, beta, bias) =
-            (n.float("alpha", 1e-4), n.float("beta", 0.75), n.float("bias", 1.0));
+        let x = n.x(0)?;
+        let size = n.count("size", None)?;
+        let alpha = n.float("alpha", 1e-4);
+        let beta = n.float("beta", 0.75);
+        let bias = n.float("bias", 1.0);
         let margins = [(size - 1) / 2, size / 2].map(|margin| margin as i64);
         let squares = framed(
             &widened(&x)?.square(),
@@ -106,7 +109,8 @@ fn group_norm(n: &Call, groups: usize) -> Result<Tensor> {
 }
 
 fn batch_norm(n: &Call) -> Result<Vec<Value>> {
-    let (x, epsilon) = (n.x(0)?, n.float("epsilon", 1e-5));
+    let x = n.x(0)?;
+    let epsilon = n.float("epsilon", 1e-5);
     let spread = |input| match n.x(input)? {
         each if each.rank() > 1 => widened(&each),
         vector => along(&widened(&vector)?, x.rank().min(2) as isize - 1, x.rank()),

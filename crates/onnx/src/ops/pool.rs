@@ -83,7 +83,8 @@ fn max_pool(n: &Call) -> Result<Vec<Value>> {
 }
 
 fn average(n: &Call, x: &Tensor) -> Result<Tensor> {
-    let (windows, counts_padding) = (windows(n, x)?, n.flag("count_include_pad"));
+    let windows = windows(n, x)?;
+    let counts_padding = n.flag("count_include_pad");
     if windows.dilations == [1, 1]
         && let Some(options) = library_options(x, &windows)
     {

@@ -43,7 +43,8 @@ pub(crate) static QUANTIZED_MATMUL: Operator = plain("MatMul", |n| {
 .weighted_by(WEIGHT[0]);
 
 pub(crate) static QUANTIZED_GEMM: Operator = plain("Gemm", |n| {
-    let (bias, transposes) = (n.maybe(BIAS)?, n.flag("transB"));
+    let bias = n.maybe(BIAS)?;
+    let transposes = n.flag("transB");
     let is_plain = !n.flag("transA") && n.float("alpha", 1.0) == 1.0 && n.float("beta", 1.0) == 1.0;
     if is_plain
         && let Some(scale) = scale(n, if transposes { 0 } else { 1 })?

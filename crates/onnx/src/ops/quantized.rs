@@ -64,12 +64,14 @@ impl Blocks {
 }
 
 pub(super) fn quantize_linear(n: &Call) -> Result<Vec<Value>> {
-    let (x, default) = (n.x(0)?, n.given(2).map(|_| n.element(2)).transpose()?);
+    let x = n.x(0)?;
+    let default = n.given(2).map(|_| n.element(2)).transpose()?;
     let element = n.element_named("output_dtype")?.or(default).unwrap_or(ElementType::U8);
     let precision = n.element_named("precision")?.unwrap_or(n.element(1)?).dtype();
     let precision = if precision.is_floating_point() { precision } else { DType::F32 };
     let blocks = Blocks::of(n)?;
-    let (scale, zero) = (blocks.spread(&x, Some(n.x(1)?))?, blocks.spread(&x, n.maybe(2)?)?);
+    let scale = blocks.spread(&x, Some(n.x(1)?))?;
+    let zero = blocks.spread(&x, n.maybe(2)?)?;
     let quotient: Formula = &|x| (x[0].cast(precision) / x[1].cast(precision)).cast(precision);
     if let Kind::Small(_) = element.kind() {
         let scaled = Tensor::map_all(&[&x, &scale], precision, quotient)?;
@@ -163,7 +165,8 @@ pub(super) fn product(n: &Call, left: [usize; 2], right: [usize; 2]) -> Result<T
     if let Some(product) = Product::matmul(Input::of(n, left)?, Weight::of(n, right)?, false)? {
         return product.sums();
     }
-    let (a, b) = (centred(n, left, by_row)?, centred(n, right, Ok)?);
+    let a = centred(n, left, by_row)?;
+    let b = centred(n, right, Ok)?;
     if n.element(left[0])?.dtype().is_floating_point() {
         return a.matmul(&b);
     }
@@ -173,7 +176,8 @@ pub(super) fn product(n: &Call, left: [usize; 2], right: [usize; 2]) -> Result<T
 /// The i32 product of small integers in f32, from the fast float kernel, a few terms at a time. It
 /// serves where no [`Product`] does.
 pub(super) fn exact_product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let (terms, inner) = (a.size(-1)?, if b.rank() == 1 { 0 } else { -2 });
+    let terms = a.size(-1)?;
+    let inner = if b.rank() == 1 { 0 } else { -2 };
     ensure!(terms == b.size(inner)?, Shape, "cannot multiply {:?} by {:?}", a.shape(), b.shape());
     let part = |start: usize| {
         let len = EXACT_TERMS.min(terms - start);

@@ -72,9 +72,11 @@ fn rnn(cell: &Cell, x: &Tensor, states: &[Tensor]) -> Result<Vec<Tensor>> {
 }
 
 fn gru(cell: &Cell, x: &Tensor, states: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (h, width) = (&states[0], states[0].size(1)?);
+    let h = &states[0];
+    let width = states[0].size(1)?;
     let gates = cell.activate(0, x.narrow(1, 0, 2 * width)?.try_add(cell.hidden(h, 0, 2)?)?)?;
-    let (keep, reset) = (gates.narrow(1, 0, width)?, gates.narrow(1, width, width)?);
+    let keep = gates.narrow(1, 0, width)?;
+    let reset = gates.narrow(1, width, width)?;
     let recalled = if cell.n.flag("linear_before_reset") {
         cell.hidden(h, 2, 1)?.try_mul(reset)?
     } else {
@@ -85,7 +87,8 @@ fn gru(cell: &Cell, x: &Tensor, states: &[Tensor]) -> Result<Vec<Tensor>> {
 }
 
 fn lstm(cell: &Cell, x: &Tensor, states: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (c, width) = (&states[1], states[0].size(1)?);
+    let c = &states[1];
+    let width = states[0].size(1)?;
     let terms = x.try_add(cell.hidden(&states[0], 0, 4)?)?;
     let gate = |number: usize, c: &Tensor| {
         let term = terms.narrow(1, number * width, width)?;
@@ -111,7 +114,9 @@ fn activations(n: &Call, defaults: &[&str], directions: usize) -> Result<Vec<Act
         .map(|name| n.floats(name).unwrap_or_default().iter());
     let mut next = |list: usize, default: f32| f64::from(*lists[list].next().unwrap_or(&default));
     let one = |name: &str| -> Result<Activation> {
-        let (name, mut alpha, mut beta) = (name.to_lowercase(), 0.0, 0.0);
+        let name = name.to_lowercase();
+        let mut alpha = 0.0;
+        let mut beta = 0.0;
         match &*name {
             "leakyrelu" => alpha = next(0, 0.01),
             "thresholdedrelu" | "elu" => alpha = next(0, 1.0),
@@ -144,7 +149,8 @@ fn layer(n: &Call, gates: usize, defaults: &[&str], step: CellStep) -> Result<Ve
     let activations = activations(n, defaults, directions)?;
     let turned = |x: Tensor| if n.flag("layout") { x.transpose(0, 1) } else { Ok(x) };
     let x = multiplied(n, &turned(n.x(0)?)?)?;
-    let (input_weights, hidden_weights) = (weights(n, 1)?, weights(n, 2)?);
+    let input_weights = weights(n, 1)?;
+    let hidden_weights = weights(n, 2)?;
     let ([steps, batch, _], [_, rows, width]) = (x.sizes()?, hidden_weights.sizes()?);
     ensure!(
         rows == gates * width,

@@ -30,7 +30,8 @@ fn float(x: &Tensor) -> Result<Tensor> {
 }
 
 fn reduce(n: &Call, f: impl Fn(&Tensor, Axes) -> Result<Tensor>) -> Result<Tensor> {
-    let (x, given) = (n.x(0)?, n.list(1, "axes")?.filter(|axes| !axes.is_empty()));
+    let x = n.x(0)?;
+    let given = n.list(1, "axes")?.filter(|axes| !axes.is_empty());
     // Over no axes, what comes before and after the reduction still applies.
     if x.rank() == 0 || (given.is_none() && n.flag("noop_with_empty_axes")) {
         return f(&x.unsqueeze(0)?, Keep(&[0]))?.reshape_as(&x)?.to(x.dtype());
@@ -76,7 +77,8 @@ fn position(n: &Call, f: fn(&Tensor, isize) -> Result<Tensor>) -> Result<Tensor>
 
 /// `x` moved `by` places later along `axis`, with `fill` in front.
 fn delayed(x: &Tensor, axis: isize, by: usize, fill: impl Into<Scalar>) -> Result<Tensor> {
-    let (len, front) = (x.size(axis)?, x.narrow(axis, 0, by.min(x.size(axis)?))?.full_like(fill));
+    let len = x.size(axis)?;
+    let front = x.narrow(axis, 0, by.min(x.size(axis)?))?.full_like(fill);
     Tensor::cat(&[front, x.narrow(axis, 0, len.saturating_sub(by))?], axis)
 }
 
@@ -91,7 +93,9 @@ fn running(n: &Call, start: i32, f: fn(&Tensor, isize) -> Result<Tensor>) -> Res
 /// By doubling, since no one shift keeps every prefix in range.
 fn log_cumulative(n: &Call) -> Result<Tensor> {
     let x = n.x(0)?;
-    let (axis, mut total, mut reach) = (n.axis(0, x.rank())?, widened(&x)?, 1);
+    let axis = n.axis(0, x.rank())?;
+    let mut total = widened(&x)?;
+    let mut reach = 1;
     while reach < x.size(axis)? {
         let earlier = delayed(&total, axis, reach, f64::NEG_INFINITY)?;
         let sum = total.logaddexp(&earlier)?;

@@ -65,7 +65,8 @@ fn stretches(n: &Call, x: &Tensor) -> Result<Vec<Stretch>> {
         None => (read(1)?, read(2)?, read(3)?),
     };
     let axes = axes(n.ints("axes"), x.rank())?;
-    let (lens, count) = (axes.iter().map(|&axis| x.shape()[axis as usize] as f64), axes.len());
+    let lens = axes.iter().map(|&axis| x.shape()[axis as usize] as f64);
+    let count = axes.len();
     let fits = scales.len() + sizes.len() == count && (scales.is_empty() || sizes.is_empty());
     ensure!(fits, Shape, "it needs {count} scales or {count} sizes");
     let ratios = sizes.iter().zip(lens.clone()).map(|(size, len)| size / len);
@@ -94,7 +95,9 @@ fn stretches(n: &Call, x: &Tensor) -> Result<Vec<Stretch>> {
 impl Stretch {
     /// Where in the input a place in the output lies.
     fn source(&self, transform: &str, place: usize) -> f64 {
-        let (at, from, to) = (place as f64, self.from as f64, self.to as f64);
+        let at = place as f64;
+        let from = self.from as f64;
+        let to = self.to as f64;
         let (centred, [start, end]) = ((at + 0.5) / self.scale - 0.5, self.crop);
         match transform {
             "align_corners" | "pytorch_half_pixel" if self.to == 1 => 0.0,
@@ -133,7 +136,8 @@ impl Stretch {
 
     fn filtered(&self, n: &Call, x: &Tensor, sources: &[f64], cubic: bool) -> Result<Tensor> {
         let squeeze = if n.flag("antialias") { self.scale.min(1.0) } else { 1.0 };
-        let (a, excludes) = (n.float("cubic_coeff_a", -0.75), n.flag("exclude_outside"));
+        let a = n.float("cubic_coeff_a", -0.75);
+        let excludes = n.flag("exclude_outside");
         let reach = (if cubic { 2.0 } else { 1.0 } / squeeze).ceil();
         ensure!(2.0 * reach * self.to as f64 <= MAX_TAPS, Unsupported, "the filter is too large");
         let taps = 2 * reach as usize;
@@ -161,13 +165,15 @@ impl Stretch {
 }
 
 fn resize(n: &Call) -> Result<Tensor> {
-    let (x, mode) = (n.x(0)?, n.choice("mode", &["nearest", "linear", "bilinear", "cubic"])?);
+    let x = n.x(0)?;
+    let mode = n.choice("mode", &["nearest", "linear", "bilinear", "cubic"])?;
     let transform = if n.opset < 11 {
         "asymmetric"
     } else {
         n.choice("coordinate_transformation_mode", TRANSFORMS)?
     };
-    let (crops, floats) = (transform == "tf_crop_and_resize", x.dtype().is_floating_point());
+    let crops = transform == "tf_crop_and_resize";
+    let floats = x.dtype().is_floating_point();
     let mut y = match mode {
         "nearest" => x.clone(),
         _ if floats => widened(&x)?,

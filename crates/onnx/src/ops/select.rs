@@ -54,7 +54,8 @@ fn groups<T>(
     let mut places = memory::collect(0..count)?;
     // A stable sort would allocate, and abort if it could not.
     places.sort_unstable_by(|a, b| compare(a, b).then(a.cmp(b)));
-    let (mut groups, mut firsts) = (memory::with_capacity(count)?, memory::filled(count, 0)?);
+    let mut groups = memory::with_capacity(count)?;
+    let mut firsts = memory::filled(count, 0)?;
     for members in places.chunk_by(|a, b| compare(a, b).is_eq()) {
         members.iter().for_each(|&place| firsts[place] = members[0]);
         groups.push(Group { first: members[0], count: members.len() });
@@ -65,7 +66,8 @@ fn groups<T>(
 fn unique(n: &Call) -> Result<Vec<Value>> {
     let value = n.value(0)?;
     let (x, axis) = flat_unless_axis(n, value.array()?.0)?;
-    let (rows, count) = (x.movedim(axis, 0)?, x.size(axis)?);
+    let rows = x.movedim(axis, 0)?;
+    let count = x.size(axis)?;
     super::call::size("the length", count as i64, 0)?;
     let (mut groups, mut inverse) = match n.element(0)? {
         ElementType::String => groups(&value.holding(rows).to_strings()?, count, Ord::cmp),

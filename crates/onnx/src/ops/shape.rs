@@ -61,7 +61,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     moves("Slice", slice).on_bytes(),
     many("Pad", pad),
     moves("CenterCropPad", |n, x| {
-        let (sizes, axes) = (n.read::<i64>(1)?, axes(n.ints("axes"), x.rank())?);
+        let sizes = n.read::<i64>(1)?;
+        let axes = axes(n.ints("axes"), x.rank())?;
         ensure!(sizes.len() == axes.len(), Shape, "there must be a size for each axis");
         axes.into_iter().zip(sizes).try_fold(x.clone(), |x, (axis, wanted)| {
             let extra = size("a size", wanted, 0)? as i64 - x.size(axis)? as i64;
@@ -144,10 +145,12 @@ fn reshape(n: &Call, x: &Tensor, mut sizes: Vec<i64>) -> Result<Tensor> {
 }
 
 fn split(n: &Call) -> Result<Vec<Value>> {
-    let (value, count) = (n.value(0)?, n.output_count());
+    let value = n.value(0)?;
+    let count = n.output_count();
     let x = value.array()?.0;
     let axis = n.axis(0, x.rank())?;
-    let (len, each) = (x.size(axis)?, x.size(axis)?.div_ceil(count));
+    let len = x.size(axis)?;
+    let each = x.size(axis)?.div_ceil(count);
     let sizes = match n.list(1, "split")?.filter(|sizes| !sizes.is_empty()) {
         Some(sizes) => {
             sizes.into_iter().map(|len| size("a part", len, 0)).collect::<Result<Vec<_>>>()?
@@ -199,7 +202,8 @@ pub(super) fn framed(x: &Tensor, axis: isize, amounts: [i64; 2], fill: &Tensor) 
 }
 
 fn pad(n: &Call) -> Result<Vec<Value>> {
-    let (x, amounts) = (n.x(0)?, n.list(1, "pads")?.unwrap_or_default());
+    let x = n.x(0)?;
+    let amounts = n.list(1, "pads")?.unwrap_or_default();
     let axes = axes(n.list(3, "axes")?.as_deref(), x.rank())?;
     ensure!(amounts.len() == 2 * axes.len(), Shape, "{amounts:?} is not two amounts for each axis");
     let mode = n.choice("mode", &["constant", "reflect", "edge", "wrap"])?;
@@ -216,7 +220,8 @@ fn pad(n: &Call) -> Result<Vec<Value>> {
         // The margins may be wider than the tensor, so each place looks up its source.
         let kept = framed(&result, axis, pair.map(|amount| amount.min(0)), &fill)?;
         let [before, after] = pair.map(|amount| size("padding", amount.max(0), 0));
-        let (before, len) = (before?, kept.size(axis)?);
+        let before = before?;
+        let len = kept.size(axis)?;
         let sources = Tensor::arange(before + len + after?)?.try_sub(before)?;
         let period = (2 * len).saturating_sub(2).max(1);
         let sources = match mode {

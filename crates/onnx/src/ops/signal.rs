@@ -67,7 +67,9 @@ fn forward(x: &Tensor, axis: isize, len: usize, onesided: bool) -> Result<Tensor
 }
 
 fn dft(n: &Call) -> Result<Tensor> {
-    let (x, inverse, onesided) = (n.x(0)?, n.flag("inverse"), n.flag("onesided"));
+    let x = n.x(0)?;
+    let inverse = n.flag("inverse");
+    let onesided = n.flag("onesided");
     let axis =
         axis(if n.opset < 20 { n.int("axis", 1) } else { n.item(2)?.unwrap_or(-2) }, x.rank())?;
     let natural =
@@ -83,7 +85,8 @@ fn dft(n: &Call) -> Result<Tensor> {
 }
 
 fn stft(n: &Call) -> Result<Tensor> {
-    let (x, window) = (n.x(0)?, n.maybe(2)?);
+    let x = n.x(0)?;
+    let window = n.maybe(2)?;
     let len = match (n.given(3), &window) {
         (None, Some(window)) => window.numel(),
         (None, None) => x.size(1)?,
@@ -99,12 +102,14 @@ fn stft(n: &Call) -> Result<Tensor> {
 }
 
 fn mel(n: &Call) -> Result<Vec<Value>> {
-    let (bands, len, rate) =
-        (n.size(0, "the bins")?, n.size(1, "the length")?, n.size(2, "the rate")?);
+    let bands = n.size(0, "the bins")?;
+    let len = n.size(1, "the length")?;
+    let rate = n.size(2, "the rate")?;
     let to_mel = |input| {
         Ok::<_, rushlight::Error>((1.0 + n.value(input)?.tensor()?.item::<f64>()? / 700.0).ln())
     };
-    let (low, high) = (to_mel(3)?, to_mel(4)?);
+    let low = to_mel(3)?;
+    let high = to_mel(4)?;
     let edges = Tensor::arange_as(0, bands + 2, 1, float(n))?.map(|at| {
         let hertz = (at * ((high - low) / (bands + 2) as f64) + low).expm1() * 700.0;
         (hertz * (len + 1) / rate).floor()

@@ -36,10 +36,11 @@ type Pair = (String, String);
 
 /// The first two inputs, broadcast together.
 fn pairs(n: &Call) -> Result<(Vec<Pair>, Vec<usize>)> {
-    let (a, b) = (n.value(0)?, n.value(1)?);
+    let a = n.value(0)?;
+    let b = n.value(1)?;
     let both = Tensor::broadcast_tensors(&[a.array()?.0, b.array()?.0])?;
-    let (a, b) =
-        (a.holding(both[0].clone()).to_strings()?, b.holding(both[1].clone()).to_strings()?);
+    let a = a.holding(both[0].clone()).to_strings()?;
+    let b = b.holding(both[1].clone()).to_strings()?;
     Ok((a.into_iter().zip(b).collect(), both[0].shape().to_vec()))
 }
 
@@ -81,14 +82,16 @@ pub(super) fn cast(value: &Value, to: ElementType) -> Result<Value> {
 }
 
 fn split(n: &Call) -> Result<Vec<Value>> {
-    let (items, shape) = (n.value(0)?.to_strings()?, n.value(0)?.array()?.0.shape());
+    let items = n.value(0)?.to_strings()?;
+    let shape = n.value(0)?.array()?.0.shape();
     let cuts =
         n.integer("maxsplit").and_then(|most| usize::try_from(most).ok()).unwrap_or(usize::MAX);
     let parts = |item: &String| -> Vec<String> {
         if let Some(delimiter) = n.string("delimiter").filter(|delimiter| !delimiter.is_empty()) {
             return item.splitn(cuts.saturating_add(1), delimiter).map(Into::into).collect();
         }
-        let (mut parts, mut rest) = (Vec::new(), item.trim_start());
+        let mut parts = Vec::new();
+        let mut rest = item.trim_start();
         while !rest.is_empty() {
             let cut = if parts.len() < cuts { rest.split_once(char::is_whitespace) } else { None };
             parts.push(cut.map_or(rest, |cut| cut.0).into());
@@ -107,7 +110,8 @@ fn split(n: &Call) -> Result<Vec<Value>> {
 }
 
 fn normalize(n: &Call) -> Result<Vec<Value>> {
-    let (mut items, shape) = (n.value(0)?.to_strings()?, n.value(0)?.array()?.0.shape());
+    let mut items = n.value(0)?.to_strings()?;
+    let shape = n.value(0)?.array()?.0.shape();
     ensure!(matches!(shape, [_] | [1, _]), Shape, "expected [count] or [1, count], not {shape:?}");
     let key = |word: &String| {
         if n.flag("is_case_sensitive") { word.clone() } else { word.to_lowercase() }
@@ -131,7 +135,8 @@ fn ngrams(n: &Call) -> Result<Tensor> {
         None => (words(&n.read(0)?), words(n.ints("pool_int64s").unwrap_or_default())),
     };
     let list = |name| super::create::shape(n.ints(name).unwrap_or_default());
-    let (mut starts, columns) = (list("ngram_counts")?, list("ngram_indexes")?);
+    let mut starts = list("ngram_counts")?;
+    let columns = list("ngram_indexes")?;
     starts.push(pool.len());
     ensure!(starts.is_sorted(), Format, "ngram_counts do not fit the pool");
     let grams =
@@ -141,9 +146,10 @@ fn ngrams(n: &Call) -> Result<Tensor> {
 
     let shape = n.value(0)?.array()?.0.shape();
     ensure!(matches!(shape.len(), 1 | 2), Shape, "expected a vector or a matrix, not {shape:?}");
-    let (len, width) = (shape[shape.len() - 1], columns.iter().max().map_or(0, |last| last + 1));
-    let (shortest, longest) =
-        (n.count("min_gram_length", None)?, n.count("max_gram_length", None)?);
+    let len = shape[shape.len() - 1];
+    let width = columns.iter().max().map_or(0, |last| last + 1);
+    let shortest = n.count("min_gram_length", None)?;
+    let longest = n.count("max_gram_length", None)?;
     let skips = super::call::size("max_skip_count", n.int("max_skip_count", 0), 0)?.min(len);
     let zeros = Tensor::zeros([&shape[..shape.len() - 1], &[width]].concat())?;
     let mut found = Vec::new();

@@ -31,7 +31,8 @@ impl Windows {
         let dims = sizes.len();
         ensure!(!sizes.contains(&0), Shape, "the kernel {sizes:?} is empty");
         let mut before = n.sizes("pads", 2 * dims, 0)?;
-        let (strides, dilations) = (n.sizes("strides", dims, 1)?, n.sizes("dilations", dims, 1)?);
+        let strides = n.sizes("strides", dims, 1)?;
+        let dilations = n.sizes("dilations", dims, 1)?;
         let after = before.split_off(dims);
         Ok(Self { sizes: sizes.to_vec(), strides, dilations, before, after, beyond: vec![0; dims] })
     }
@@ -39,9 +40,11 @@ impl Windows {
     /// The same over `lens`, with automatic padding and ceiling mode worked out.
     pub fn over(n: &Call, lens: &[usize], sizes: &[usize]) -> Result<Self> {
         ensure!(lens.len() == sizes.len(), Shape, "a kernel of {sizes:?} does not suit {lens:?}");
-        let (mut windows, mode) = (Self::declared(n, sizes)?, auto_pad(n)?);
+        let mut windows = Self::declared(n, sizes)?;
+        let mode = auto_pad(n)?;
         for (dim, &len) in lens.iter().enumerate() {
-            let (stride, span) = (windows.strides[dim], windows.span(dim));
+            let stride = windows.strides[dim];
+            let span = windows.span(dim);
             if mode == "VALID" {
                 (windows.before[dim], windows.after[dim]) = (0, 0);
             }

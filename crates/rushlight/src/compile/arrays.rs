@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
-use rushlight_graph::{Graph, Source, ValueId};
+use rushlight_graph::{Graph, ValueId, ValueSource};
 use rushlight_kernel::Spec;
 
 use super::{Flat, Function};
@@ -63,7 +63,7 @@ impl Arrays {
     /// What `value` holds, if it is a constant. It has size 1 wherever it is seen repeated.
     pub fn constant(&self, value: ValueId) -> Option<Tensor> {
         let value = &self.graph.values[value];
-        let Source::Constant(buffer) = &value.source else { return None };
+        let ValueSource::Constant(buffer) = &value.source else { return None };
         Some(Tensor::of(value.spec.clone(), Device(value.device.0), Data::Buffer(buffer.clone())))
     }
 
@@ -73,7 +73,7 @@ impl Arrays {
         value: ValueId,
         names: &'a [(String, Variable)],
     ) -> Option<(Tensor, Option<&'a String>)> {
-        let Source::Input(input) = self.graph.values[value].source else { return None };
+        let ValueSource::Input(input) = self.graph.values[value].source else { return None };
         let Origin::Variable(variable) = &self.origins[input] else { return None };
         let name = names.iter().find(|(_, named)| named == variable).map(|(name, _)| name);
         Some((variable.stored().storage().clone(), name))

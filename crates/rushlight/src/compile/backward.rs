@@ -11,7 +11,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-use rushlight_graph::{Graph, Source, ValueId, View};
+use rushlight_graph::{Graph, ValueId, ValueSource, View};
 use rushlight_system::Lock;
 
 use super::Flat;
@@ -107,7 +107,8 @@ impl Tape {
     pub fn keep(&mut self, trace: &Trace, arguments: usize) {
         let traced = &trace.graph;
         let held = trace.still_held();
-        let is_input = |value: &ValueId| matches!(traced.values[*value].source, Source::Input(_));
+        let is_input =
+            |value: &ValueId| matches!(traced.values[*value].source, ValueSource::Input(_));
         self.saved = held.iter().copied().filter(|value| !is_input(value)).collect();
         let needed = traced.ancestry(held.iter().copied());
         self.needs_input = traced.inputs.iter().map(|&input| needed[input]).collect();
@@ -170,7 +171,7 @@ impl Tape {
             &ours.graph.values[a].source,
             &theirs.graph.values[b].source,
         ) {
-            (&Source::Input(a), &Source::Input(b)) => same_input(a, b),
+            (&ValueSource::Input(a), &ValueSource::Input(b)) => same_input(a, b),
             _ => ours.saved.binary_search(&a) == theirs.saved.binary_search(&b),
         };
         let same_origin = |a: &Origin, b: &Origin| match (a, b) {
@@ -340,7 +341,7 @@ impl Frame {
 
     fn value(&self, value: ValueId, saved: &[Tensor]) -> Option<Tensor> {
         match self.tape().graph.values[value].source {
-            Source::Input(input) => self.inputs[input].clone(),
+            ValueSource::Input(input) => self.inputs[input].clone(),
             _ => Some(saved[self.tape().saved.binary_search(&value).ok()?].clone()),
         }
     }

@@ -5,7 +5,7 @@ use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use rushlight_graph::{Graph, Source, Value};
+use rushlight_graph::{Graph, Value, ValueSource};
 use rushlight_kernel::Spec;
 use rushlight_system::Lock;
 
@@ -242,7 +242,7 @@ fn settle_variables(trace: &mut Trace) -> Vec<VariableUse> {
         if let Some(buffer) = variable.stored().storage().buffer()
             && variable.is_unique()
         {
-            trace.graph.values[first].source = Source::Constant(buffer.clone());
+            trace.graph.values[first].source = ValueSource::Constant(buffer.clone());
             continue;
         }
         let written = current.value != first;

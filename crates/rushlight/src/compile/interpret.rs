@@ -6,7 +6,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use rushlight_graph::{Graph, Node, Source, View, Work};
+use rushlight_graph::{Graph, Node, ValueSource, View, Work};
 use smallvec::SmallVec;
 
 use crate::context::{self, Ambient, Site};
@@ -25,13 +25,13 @@ pub(crate) struct Interpreted {
 /// Runs `graph`. There is a tensor for each input that it uses, laid out as that input's value is.
 pub(crate) fn interpret(graph: &Graph, mut inputs: Vec<Option<Tensor>>) -> Result<Interpreted> {
     let given = |value: &rushlight_graph::Value| match &value.source {
-        Source::Input(number) => inputs[*number].take(),
-        Source::Constant(buffer) => Some(Tensor::of(
+        ValueSource::Input(number) => inputs[*number].take(),
+        ValueSource::Constant(buffer) => Some(Tensor::of(
             value.spec.clone(),
             Device(value.device.0),
             Data::Buffer(buffer.clone()),
         )),
-        Source::Computed => None,
+        ValueSource::Computed => None,
     };
     let mut values: Vec<Option<Tensor>> = graph.values.iter().map(given).collect();
     let seen = |values: &[Option<Tensor>], view: &View| {

@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
-use rushlight_graph::{Graph, Source, View};
+use rushlight_graph::{Graph, ValueSource, View};
 
 use super::Compiled;
 use super::capture::Capture;
@@ -37,8 +37,10 @@ fn diagram(graph: &Graph, origins: &[Origin]) -> Diagram {
         let step = |view: &View| {
             let value = &graph.values[view.value];
             let name = match value.source {
-                Source::Input(input) if matches!(origins[input], Origin::Variable(_)) => "variable",
-                Source::Input(_) => "argument",
+                ValueSource::Input(input) if matches!(origins[input], Origin::Variable(_)) => {
+                    "variable"
+                }
+                ValueSource::Input(_) => "argument",
                 _ => "constant",
             };
             *steps

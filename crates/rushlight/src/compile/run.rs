@@ -115,7 +115,8 @@ impl Capture {
         if self.tape.is_some() || self.takes_gradients() {
             return vec![];
         }
-        let is_constant = |value: &graph::Value| matches!(value.source, graph::Source::Constant(_));
+        let is_constant =
+            |value: &graph::Value| matches!(value.source, graph::ValueSource::Constant(_));
         let mut frozen: Vec<bool> = graph.values.iter().map(is_constant).collect();
         for used in &self.variables {
             frozen[graph.inputs[used.input]] = !used.written && !used.variable.is_trainable();
@@ -128,7 +129,7 @@ impl Capture {
         for (value, &is_frozen) in graph.values.iter().zip(frozen) {
             // Whoever lent some memory may write to it unseen.
             if is_frozen
-                && let graph::Source::Constant(buffer) = &value.source
+                && let graph::ValueSource::Constant(buffer) = &value.source
                 && buffer.lender().is_none()
             {
                 buffer.mark_constant();
@@ -236,7 +237,7 @@ impl Capture {
         graph.prune();
         let done = interpret(&graph, inputs)?;
         for ((first, _), last) in graph.writes.iter().zip(done.writes) {
-            if let graph::Source::Input(input) = graph.values[*first].source
+            if let graph::ValueSource::Input(input) = graph.values[*first].source
                 && let Origin::Variable(variable) = &self.origins[input]
             {
                 variable.store(last)?;

@@ -211,7 +211,8 @@ impl Distribution for Categorical {
 
     fn log_prob(&self, value: &Tensor) -> Result<Tensor> {
         op("log_prob", || {
-            let (shape, count) = (check_events(self, value)?, self.count());
+            let shape = check_events(self, value)?;
+            let count = self.count();
             let message = format_args!("a value lies outside the support: 0 to {}", count - 1);
             value.refuse_saying(Fault::OutsideSupport, message, |x| !(COUNT.1(x) & x.lt(count)))?;
             // Indexing the flat table spares its gradient a copy for each draw.
@@ -242,7 +243,8 @@ impl Distribution for Categorical {
 
 impl KlDivergence for Categorical {
     fn kl(&self, q: &Self) -> Result<Tensor> {
-        let (own, other) = (self.count(), q.count());
+        let own = self.count();
+        let other = q.count();
         ensure!(own == other, Shape, "cannot compare {own} classes with {other}");
         kl_terms(&self.probs, &self.exact_logits(), &q.exact_logits())?.sum(-1)
     }

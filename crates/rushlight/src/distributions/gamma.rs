@@ -38,7 +38,8 @@ impl Distribution for Gamma {
 
     fn rsample(&self, shape: impl IntoShape) -> Result<Tensor> {
         op("rsample", || {
-            let (shape, dtype) = (draws_of(shape, self.batch_shape())?, self.rate.dtype());
+            let shape = draws_of(shape, self.batch_shape())?;
+            let dtype = self.rate.dtype();
             let inputs = [&log_gamma_draws(&self.concentration, &shape)?, &self.rate];
             // A draw of 0 would have no finite density.
             Tensor::map_as(inputs, dtype, |[log, rate]| (log.exp() / rate).maximum(tiny(dtype)))
@@ -75,7 +76,8 @@ impl Distribution for Gamma {
 
 impl KlDivergence for Gamma {
     fn kl(&self, q: &Self) -> Result<Tensor> {
-        let (a, b) = (&self.concentration, &q.concentration);
+        let a = &self.concentration;
+        let b = &q.concentration;
         let inputs = [a, b, &self.rate, &q.rate, &b.lgamma().try_sub(a.lgamma())?, &a.digamma()];
         formula(inputs, |[a, b, p_rate, q_rate, lgammas, digamma]| {
             b * (p_rate / q_rate).log() + lgammas + (a - b) * digamma + (q_rate / p_rate - 1) * a
@@ -130,8 +132,8 @@ impl Distribution for Dirichlet {
 
     fn rsample(&self, shape: impl IntoShape) -> Result<Tensor> {
         op("rsample", || {
-            let (shape, dtype) =
-                (draws_of(shape, self.concentration.shape())?, self.concentration.dtype());
+            let shape = draws_of(shape, self.concentration.shape())?;
+            let dtype = self.concentration.dtype();
             // As logarithms, draws of small concentrations keep their ratios where they underflow.
             let shares = log_gamma_draws(&self.concentration, &shape)?.softmax(-1)?;
             let below_one = 1.0 - epsilon(dtype) / 2.0;
@@ -175,7 +177,8 @@ impl Distribution for Dirichlet {
 
 impl KlDivergence for Dirichlet {
     fn kl(&self, q: &Self) -> Result<Tensor> {
-        let (own, other) = (self.event_shape(), q.event_shape());
+        let own = self.event_shape();
+        let other = q.event_shape();
         ensure!(own == other, Shape, "cannot compare events of {own:?} and {other:?}");
         let inputs = [&self.concentration, &q.concentration, &self.mean_log()?];
         let terms = formula(inputs, |[a, b, log]| (a - b) * log)?;

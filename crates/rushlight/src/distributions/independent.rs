@@ -71,7 +71,8 @@ impl<D: Distribution> Distribution for Independent<D> {
 
 impl<P: Distribution + KlDivergence<Q>, Q> KlDivergence<Independent<Q>> for Independent<P> {
     fn kl(&self, q: &Independent<Q>) -> Result<Tensor> {
-        let (own, other) = (&self.event_shape, &q.event_shape);
+        let own = &self.event_shape;
+        let other = &q.event_shape;
         ensure!(own == other, Shape, "cannot compare events of {own:?} and {other:?}");
         self.summed(self.base.kl(&q.base)?)
     }

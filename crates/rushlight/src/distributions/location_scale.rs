@@ -77,7 +77,8 @@ impl Distribution for Normal {
 impl KlDivergence for Normal {
     fn kl(&self, q: &Self) -> Result<Tensor> {
         formula([&self.loc, &self.scale, &q.loc, &q.scale], |[p_loc, p_scale, q_loc, q_scale]| {
-            let (ratio, gap) = (p_scale / q_scale, (p_loc - q_loc) / q_scale);
+            let ratio = p_scale / q_scale;
+            let gap = (p_loc - q_loc) / q_scale;
             (ratio * ratio + gap * gap - 1) * 0.5 - ratio.log()
         })
     }
@@ -141,7 +142,8 @@ impl Distribution for Laplace {
 impl KlDivergence for Laplace {
     fn kl(&self, q: &Self) -> Result<Tensor> {
         formula([&self.loc, &self.scale, &q.loc, &q.scale], |[p_loc, p_scale, q_loc, q_scale]| {
-            let (ratio, gap) = (p_scale / q_scale, (p_loc - q_loc).abs());
+            let ratio = p_scale / q_scale;
+            let gap = (p_loc - q_loc).abs();
             gap / q_scale + ratio * (-gap / p_scale).exp() - ratio.log() - 1
         })
     }

@@ -155,7 +155,8 @@ fn draws_of(shape: impl IntoShape, like: &[usize]) -> Result<Shape> {
 
 /// Checks that `value` holds events of `distribution`, and gives the shape of their densities.
 fn check_events(distribution: &dyn Distribution, value: &Tensor) -> Result<Shape> {
-    let (found, event) = (value.shape(), distribution.event_shape());
+    let found = value.shape();
+    let event = distribution.event_shape();
     ensure!(found.ends_with(event), Shape, "expected values that end in {event:?}, not {found:?}");
     broadcast(&found[..found.len() - event.len()], distribution.batch_shape())
 }

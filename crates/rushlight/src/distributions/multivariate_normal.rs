@@ -49,7 +49,8 @@ impl MultivariateNormal {
     fn of(loc: &Tensor, scale_tril: Tensor) -> Result<Self> {
         loc.expect_float()?;
         loc.expect_same_dtype(&scale_tril)?;
-        let (vectors, matrices) = (loc.shape(), scale_tril.shape());
+        let vectors = loc.shape();
+        let matrices = scale_tril.shape();
         let fits = matches!(*vectors, [.., len] if matrices.ends_with(&[len, len]));
         ensure!(fits, Shape, "means of {vectors:?} do not go with matrices of {matrices:?}");
         REAL.check_parameter("loc", loc)?;
@@ -106,7 +107,8 @@ impl Distribution for MultivariateNormal {
 
     fn rsample(&self, shape: impl IntoShape) -> Result<Tensor> {
         op("rsample", || {
-            let (loc, shape) = (&self.loc, draws_of(shape, self.loc.shape())?);
+            let loc = &self.loc;
+            let shape = draws_of(shape, self.loc.shape())?;
             // Each member's draws are the columns of one matrix.
             let count = shape[..shape.len() - loc.rank()].iter().product();
             let columns: Shape = loc.shape().iter().copied().chain([count]).collect();
@@ -147,7 +149,8 @@ impl Distribution for MultivariateNormal {
 
 impl KlDivergence for MultivariateNormal {
     fn kl(&self, q: &Self) -> Result<Tensor> {
-        let (own, other) = (self.event_shape(), q.event_shape());
+        let own = self.event_shape();
+        let other = q.event_shape();
         ensure!(own == other, Shape, "cannot compare events of {own:?} and {other:?}");
         let trace = q.squared_lengths(&self.scale_tril)?;
         let gap = q.squared_lengths(&self.loc.try_sub(&q.loc)?.unsqueeze(-1)?)?;

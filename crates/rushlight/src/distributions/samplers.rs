@@ -138,7 +138,8 @@ fn large_poisson_draw<'a>(key: Expr<'a>, rate: Expr<'a>) -> Expr<'a> {
         let margin = 0.5 - (u - 0.5).abs();
         let count = ((a * 2 / margin + b) * (u - 0.5) + 0.43 + rate).floor();
         // By Stirling's series, in a form whose terms do not grow with the rate.
-        let (z, gap) = (count + 1, count - rate + 1);
+        let z = count + 1;
+        let gap = count - rate + 1;
         let log_mass = gap - count * (gap / rate).log1p() - stirling_remainder(z) - HALF_LOG_TAU;
         let bar = v * envelope * z.sqrt() / (a / (margin * margin) + b);
         (count.ge(0) & bar.log().le(log_mass)).select(count, kept)

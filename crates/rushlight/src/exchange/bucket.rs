@@ -13,7 +13,9 @@ pub(crate) fn runs<'a>(
     parameters: impl IntoIterator<Item = &'a Variable>,
     bytes: usize,
 ) -> Vec<Range<usize>> {
-    let (mut runs, mut filled, mut kind) = (Vec::<Range<usize>>::new(), 0, None);
+    let mut runs = Vec::<Range<usize>>::new();
+    let mut filled = 0;
+    let mut kind = None;
     for (index, value) in parameters.into_iter().map(Variable::stored).enumerate() {
         let alike = kind.replace((value.dtype(), value.device())) == kind;
         match runs.last_mut().filter(|_| alike && filled < bytes) {

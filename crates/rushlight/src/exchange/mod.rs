@@ -60,7 +60,8 @@ pub(crate) fn start(exchange: Exchange, x: &Tensor, note: u64) -> Result<Pending
         Exchange::AllReduce | Exchange::Broadcast(_) => {}
     }
     let Some(link) = Link::get() else { return x.reshape(&shape[..]).map(Pending::Ready) };
-    let (turn, ticket) = (link.turn(x.device())?, TICKETS.fetch_add(1, Ordering::Relaxed));
+    let turn = link.turn(x.device())?;
+    let ticket = TICKETS.fetch_add(1, Ordering::Relaxed);
     ensure!(!x.is_batched(), Unsupported, "`vmap` cannot batch an exchange between ranks");
     trace::with_trace(|trace| trace.exchanges = true);
     let begin = move |inputs: &[Tensor]| {
@@ -82,7 +83,8 @@ impl Pending {
             Self::Ready(result) => return Ok(result),
             Self::Started { link, turn, ticket, result } => (link, turn, ticket, result),
         };
-        let (device, spec) = (turn.device(), result.clone());
+        let device = turn.device();
+        let spec = result.clone();
         let end = move |inputs: &[Tensor]| {
             let result = link.finish(ticket, spec.clone(), device).map_err(Error::from_backend)?;
             Ok(smallvec![inputs[0].clone(), result])

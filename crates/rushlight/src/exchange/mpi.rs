@@ -96,7 +96,8 @@ impl Courier {
         let handle = handle.map_err(|e| Error::Device(format!("cannot start a thread: {e}")))?;
         let place =
             told.recv().map_err(|_| Error::Device("something else has started MPI".into()))?;
-        let (thread, timeout) = (handle.thread().clone(), Lock::new(DEFAULT_TIMEOUT));
+        let thread = handle.thread().clone();
+        let timeout = Lock::new(DEFAULT_TIMEOUT);
         Ok((Self { timeout, working: Lock::new(Some((jobs, handle))), thread, awaited }, place))
     }
 
@@ -172,7 +173,9 @@ impl Post {
         let own = fingerprint(point.bytes()) as i64;
         let (bounds, mut found) = ([own, !own], [0i64; 2]);
         request::scope(|scope| {
-            let (from, to, max) = (&bounds[..], &mut found[..], SystemOperation::max());
+            let from = &bounds[..];
+            let to = &mut found[..];
+            let max = SystemOperation::max();
             self.finish(self.world.immediate_all_reduce_into(scope, from, to, max));
         });
         if found[0] == !found[1] {
@@ -184,7 +187,8 @@ impl Post {
         self.world.all_gather_into(&text[..], &mut all[..]);
         let points = Vec::from_iter(all.chunks(POINT_BYTES).map(String::from_utf8_lossy));
         let other = points.iter().position(|point| *point != points[0]).unwrap_or(1);
-        let (first, second) = (points[0].trim_end(), points[other].trim_end());
+        let first = points[0].trim_end();
+        let second = points[other].trim_end();
         Err(Error::Device(format!(
             "the ranks disagree: rank 0 is at {first}, but rank {other} is at {second}"
         )))
@@ -202,19 +206,21 @@ impl Post {
     }
 
     fn deliver_as<T: Pod + Equivalence>(&self, exchange: Exchange, mut x: Bytes) -> Result<Bytes> {
-        let (world, sum) = (&self.world, SystemOperation::sum());
+        let world = &self.world;
+        let sum = SystemOperation::sum();
         let len = exchange.result_size(x.1, world.size() as usize);
         if len.max(x.1) / size_of::<T>() > i32::MAX as usize {
             return Err(Error::Unsupported("MPI moves under 2^31 elements at a time".into()));
         }
         if let Exchange::Broadcast(root) = exchange {
-            let (root, all) =
-                (world.process_at_rank(root as i32), cast_slice_mut::<_, T>(x.as_mut()));
+            let root = world.process_at_rank(root as i32);
+            let all = cast_slice_mut::<_, T>(x.as_mut());
             request::scope(|scope| self.finish(root.immediate_broadcast_into(scope, all)));
             return Ok(x);
         }
         let mut result = Bytes::zeroed(len)?;
-        let (from, to) = (cast_slice::<_, T>(x.as_ref()), cast_slice_mut::<_, T>(result.as_mut()));
+        let from = cast_slice::<_, T>(x.as_ref());
+        let to = cast_slice_mut::<_, T>(result.as_mut());
         request::scope(|scope| {
             self.finish(match exchange {
                 Exchange::AllGather => world.immediate_all_gather_into(scope, from, to),

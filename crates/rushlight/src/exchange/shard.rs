@@ -15,7 +15,9 @@ pub(crate) fn len(shape: &[usize]) -> usize {
 
 /// The shards of `x`, a row each.
 pub(crate) fn rows(x: &Tensor) -> Result<Tensor> {
-    let (ranks, len, flat) = (place().1, len(x.shape()), x.reshape(x.numel())?);
+    let ranks = place().1;
+    let len = len(x.shape());
+    let flat = x.reshape(x.numel())?;
     let missing = ranks * len - x.numel();
     (if missing > 0 { flat.pad([0, missing])? } else { flat }).reshape([ranks, len])
 }

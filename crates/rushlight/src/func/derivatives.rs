@@ -92,7 +92,8 @@ struct Transposed {
 impl Call {
     #[track_caller]
     fn of(arguments: &[&Tensor], f: impl FnOnce(&[Tensor]) -> Result<Tensor>) -> Result<Self> {
-        let (start, is_recording) = (Moment::now(), is_grad_enabled());
+        let start = Moment::now();
+        let is_recording = is_grad_enabled();
         // Fresh nodes keep an argument apart from the same tensor, if the function captures it.
         let mut inputs = Vec::new();
         for &argument in arguments {

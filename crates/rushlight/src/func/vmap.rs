@@ -91,7 +91,8 @@ impl Entry {
     /// Replaces each batch among the `arguments` by one example of it.
     fn new(arguments: &mut [Tensor], dims: Option<&[Option<isize>]>) -> Result<Self> {
         static LEVELS: AtomicUsize = AtomicUsize::new(0);
-        let (given, needed) = (dims.map_or(arguments.len(), <[_]>::len), arguments.len());
+        let given = dims.map_or(arguments.len(), <[_]>::len);
+        let needed = arguments.len();
         ensure!(given == needed, Argument, "`in_dims` has {given} entries for {needed} tensors");
         let mut batches = Vec::new();
         for (number, argument) in arguments.iter_mut().enumerate() {

@@ -105,7 +105,8 @@ impl Tensor {
     ) -> Result<Self> {
         op("slice_scatter", || {
             let span = self.span(dim, range.into())?;
-            let (shape, found) = (span.of(self.layout()).shape, source.shape());
+            let shape = span.of(self.layout()).shape;
+            let found = source.shape();
             ensure!(*found == *shape, Shape, "expected a source of {shape:?}, not {found:?}");
             self.replaced(span, source.cast(self.dtype())?)
         })
@@ -130,11 +131,13 @@ struct Selection {
 
 impl Selection {
     fn new(x: &Tensor, indices: &[Index]) -> Result<Self> {
-        let (own, used) = (x.shape(), indices.iter().map(dims_used).sum::<usize>());
+        let own = x.shape();
+        let used = indices.iter().map(dims_used).sum::<usize>();
         ensure!(used <= own.len(), Index, "{used} indices are too many for the shape {own:?}");
         let ellipses = indices.iter().filter(|index| matches!(index, Index::Ellipsis)).count();
         ensure!(ellipses <= 1, Index, "an index can have only one ellipsis");
-        let (mut all, mut dim) = (Self::default(), 0);
+        let mut all = Self::default();
+        let mut dim = 0;
         for index in indices {
             let len =
                 if matches!(index, Index::Ellipsis) { own.len() - used } else { dims_used(index) };
@@ -201,7 +204,8 @@ impl Selection {
     }
 
     fn lookup(&self, x: &Tensor) -> Result<Lookup> {
-        let (dim, count) = (self.place(), self.dims.len());
+        let dim = self.place();
+        let count = self.dims.len();
         let places: Shape = (dim..dim + count).collect();
         let turned = self.view(x)?.permuted(&moving(self.shape.len(), &self.dims, &places));
         let merged = turned.flatten(dim as isize, (dim + count - 1) as isize)?;
@@ -288,7 +292,8 @@ fn write(
         shape.resize(x.rank(), 1);
         return x.masked_fill(&mask.moved(x.device())?.reshaped(&shape)?, values);
     }
-    let (selection, values) = (Selection::new(x, indices)?, values.to_write(x, &[])?);
+    let selection = Selection::new(x, indices)?;
+    let values = values.to_write(x, &[])?;
     let view = if selection.dims.is_empty() {
         let values = fitted(&values, &selection.shape)?;
         if add { selection.view(x)?.try_add(values)? } else { values }

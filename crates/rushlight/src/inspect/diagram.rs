@@ -72,7 +72,8 @@ impl Tensor {
     /// The steps that a backward pass from this tensor would go through, and the lines that made
     /// them. It is empty if the tensor has no gradient.
     pub fn diagram(&self) -> Diagram {
-        let (mut diagram, mut numbers) = (Diagram::default(), BTreeMap::new());
+        let mut diagram = Diagram::default();
+        let mut numbers = BTreeMap::new();
         for node in crate::autograd::nodes_behind(self.edge(), |_| false) {
             let inputs = node
                 .inputs

@@ -65,7 +65,8 @@ pub fn span<T>(name: &str, f: impl FnOnce() -> T) -> T {
     if !is_profiling() {
         return f();
     }
-    let (start, result) = (Instant::now(), f());
+    let start = Instant::now();
+    let result = f();
     note(What::Span(name.into()), start);
     result
 }
@@ -106,7 +107,8 @@ fn stored_bytes(spec: &Spec) -> usize {
 }
 
 fn note(what: What, start: Instant) {
-    let (time, site) = (start.elapsed(), context::site());
+    let time = start.elapsed();
+    let site = context::site();
     Current::with(|recorder| {
         if let Some(recorder) = recorder {
             let start = start.saturating_duration_since(recorder.started);
@@ -197,7 +199,8 @@ impl Profile {
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (ops, spans) = (self.ops(), self.spans());
+        let ops = self.ops();
+        let spans = self.spans();
         let width =
             ops.iter().chain(&spans).map(|row| row.name.chars().count()).fold(4, usize::max);
         let ms = |row: &Row| row.time.as_secs_f64() * 1e3;
@@ -208,7 +211,8 @@ impl fmt::Display for Profile {
             "op", "ms", "calls", "share", "MiB"
         )?;
         for row in &ops {
-            let (share, mib) = (100.0 * ms(row) / total, row.bytes as f64 / f64::from(1 << 20));
+            let share = 100.0 * ms(row) / total;
+            let mib = row.bytes as f64 / f64::from(1 << 20);
             let Row { name, calls, fallbacks, .. } = row;
             write!(
                 f,

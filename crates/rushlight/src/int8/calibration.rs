@@ -3,7 +3,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use rushlight_graph::{Graph, Source, ValueId, View};
+use rushlight_graph::{Graph, ValueId, ValueSource, View};
 
 use super::graphs::results_of;
 use crate::{DType, Result, Tensor};
@@ -31,7 +31,8 @@ impl Calibration {
         for node in &graph.nodes {
             if node.op().is_some_and(|op| op.epilogue().is_some()) {
                 let value = node.inputs[0].value;
-                is_multiplied[value] = !matches!(graph.values[value].source, Source::Constant(_));
+                is_multiplied[value] =
+                    !matches!(graph.values[value].source, ValueSource::Constant(_));
             }
         }
 

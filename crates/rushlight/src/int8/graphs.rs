@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use rushlight_graph::{Graph, Node, Source};
+use rushlight_graph::{Graph, Node, ValueSource};
 use rushlight_kernel::{Named, Op};
 
 use crate::compile::aot::folded;
@@ -55,7 +55,7 @@ pub(super) fn results_of(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>
 }
 
 pub(super) fn is_constant(graph: &Graph, value: usize) -> bool {
-    matches!(graph.values[value].source, Source::Constant(_))
+    matches!(graph.values[value].source, ValueSource::Constant(_))
 }
 
 pub(super) fn is_integer_product(node: &Node) -> bool {

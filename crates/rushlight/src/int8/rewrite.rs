@@ -7,7 +7,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use rushlight_graph::{Graph, Node, Source, ValueId, View};
+use rushlight_graph::{Graph, Node, ValueId, ValueSource, View};
 use rushlight_kernel::{Map, Named, Op};
 
 use super::calibration::Calibration;
@@ -57,7 +57,7 @@ impl<'a> Rewriter<'a> {
             left_in_floats: Vec::new(),
         };
         for (id, value) in graph.values.iter().enumerate() {
-            if let Source::Constant(buffer) = &value.source {
+            if let ValueSource::Constant(buffer) = &value.source {
                 let data = Data::Buffer(buffer.clone());
                 rewriter.values[id].tensor =
                     Some(Tensor::of(value.spec.clone(), Device::cpu(), data));

@@ -49,7 +49,8 @@ impl Tensor {
         // PyTorch's slope is a sixth rounded to f32, even in f64, where its values are exact.
         let slope = 1.0f32 / 6.0;
         op("hardsigmoid", || {
-            let (y, x) = (self.detach().floating("hardsigmoid", hardsigmoid), self.detach());
+            let y = self.detach().floating("hardsigmoid", hardsigmoid);
+            let x = self.detach();
             y.with_rule(&[self], move |step| {
                 let grad = Self::map_as([step.grad(), &x], x.dtype(), |[grad, x]| {
                     x.abs().lt(3).select(grad * slope, 0)
@@ -122,10 +123,12 @@ impl Tensor {
     #[track_caller]
     pub fn prelu(&self, weight: &Tensor) -> Result<Tensor> {
         op("prelu", || {
-            let (input, weight) = (self.autocast()?, weight.autocast()?);
+            let input = self.autocast()?;
+            let weight = weight.autocast()?;
             input.expect_float()?;
             input.expect_same_dtype(&weight)?;
-            let (shape, slopes) = (input.shape(), weight.shape());
+            let shape = input.shape();
+            let slopes = weight.shape();
             let channels = shape.get(1).copied().unwrap_or(1);
             let fits = slopes.len() <= 1 && [1, channels].contains(&weight.numel());
             ensure!(fits, Shape, "{shape:?} needs 1 or {channels} slopes, not {slopes:?}");
@@ -142,7 +145,8 @@ impl Tensor {
     pub fn glu(&self, dim: isize) -> Result<Tensor> {
         op("glu", || {
             self.expect_float()?;
-            let (dim, shape) = (self.axis_among(dim, self.rank())?, self.shape());
+            let dim = self.axis_among(dim, self.rank())?;
+            let shape = self.shape();
             let half = shape[dim] / 2;
             ensure!(shape[dim] == 2 * half, Shape, "cannot halve dimension {dim} of {shape:?}");
             let [value, gate] = [0, half].map(|start| self.sliced(dim, start, half, 1));

@@ -35,7 +35,8 @@ impl Tensor {
     #[track_caller]
     pub fn movedim(&self, source: impl Dims, destination: impl Dims) -> Result<Self> {
         op("movedim", || {
-            let (from, to) = (self.axes(&source)?, self.axes(&destination)?);
+            let from = self.axes(&source)?;
+            let to = self.axes(&destination)?;
             ensure!(from.len() == to.len(), Shape, "cannot move dimensions {from:?} to {to:?}");
             Ok(self.permuted(&moving(self.rank(), &from, &to)))
         })
@@ -45,7 +46,8 @@ impl Tensor {
     #[track_caller]
     pub fn unflatten(&self, dim: isize, sizes: impl IntoShape) -> Result<Self> {
         op("unflatten", || {
-            let (dim, sizes) = (self.axis_among(dim, self.rank())?, sizes.signed_sizes());
+            let dim = self.axis_among(dim, self.rank())?;
+            let sizes = sizes.signed_sizes();
             let mut shape = Shape::from_slice(self.shape());
             let Some(parts) = super::view::fit(shape.remove(dim), &sizes).filter(|s| !s.is_empty())
             else {
@@ -83,7 +85,9 @@ impl Tensor {
     #[track_caller]
     pub fn split_with_sizes(&self, sizes: &[usize], dim: isize) -> Result<Vec<Self>> {
         op("split_with_sizes", || {
-            let (axis, len, mut end) = (self.axis(dim)?, self.size(dim)?, 0);
+            let axis = self.axis(dim)?;
+            let len = self.size(dim)?;
+            let mut end = 0;
             let total = sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size));
             ensure!(total == Some(len), Shape, "the sizes {sizes:?} do not add up to {len}");
             let piece = |&size: &usize| {
@@ -110,7 +114,8 @@ impl Tensor {
     #[track_caller]
     pub fn unbind(&self, dim: isize) -> Result<Vec<Self>> {
         op("unbind", || {
-            let (axis, pieces) = (self.axis(dim)?, self.pieces(dim, self.size(dim)?, 1)?);
+            let axis = self.axis(dim)?;
+            let pieces = self.pieces(dim, self.size(dim)?, 1)?;
             pieces.iter().map(|piece| piece.without(&[axis])).collect()
         })
     }
@@ -151,7 +156,8 @@ impl Tensor {
     fn pieces(&self, dim: isize, count: usize, size: usize) -> Result<Vec<Self>> {
         self.check()?;
         ensure!(count <= MAX_PIECES, Argument, "{count} pieces is over the limit of {MAX_PIECES}");
-        let (axis, len) = (self.axis(dim)?, self.size(dim)?);
+        let axis = self.axis(dim)?;
+        let len = self.size(dim)?;
         Ok((0..count).map(|i| self.sliced(axis, i * size, size.min(len - i * size), 1)).collect())
     }
 }

@@ -88,7 +88,8 @@ impl Tensor {
     /// `self + alpha · other` in one pass, as `torch.add` with `alpha`.
     #[track_caller]
     pub fn add_scaled(&self, other: impl Operand, alpha: impl Into<Scalar>) -> Result<Tensor> {
-        let (values, alpha) = ([Value::Tensor(self), other.value()], alpha.into());
+        let values = [Value::Tensor(self), other.value()];
+        let alpha = alpha.into();
         op("add", || {
             let alpha = factor(alpha, result_type(&values))?;
             elementwise(values, Yields::Promoted, |[a, b]| a + b * alpha)
@@ -98,7 +99,8 @@ impl Tensor {
     /// `self - alpha · other` in one pass, as `torch.sub` with `alpha`.
     #[track_caller]
     pub fn sub_scaled(&self, other: impl Operand, alpha: impl Into<Scalar>) -> Result<Tensor> {
-        let (values, alpha) = ([Value::Tensor(self), other.value()], alpha.into());
+        let values = [Value::Tensor(self), other.value()];
+        let alpha = alpha.into();
         op("sub", || {
             expect_subtractable(values)?;
             let alpha = factor(alpha, result_type(&values))?;
@@ -109,7 +111,8 @@ impl Tensor {
     /// `self + value · a · b`.
     #[track_caller]
     pub fn addcmul(&self, a: &Tensor, b: &Tensor, value: impl Into<Scalar>) -> Result<Tensor> {
-        let (values, value) = ([self, a, b].map(Value::Tensor), value.into());
+        let values = [self, a, b].map(Value::Tensor);
+        let value = value.into();
         let value = value.cast(result_type(&values).widened());
         op("addcmul", || elementwise(values, Yields::Number, |[x, a, b]| x + a * value * b))
     }
@@ -117,7 +120,8 @@ impl Tensor {
     /// `self + value · a / b`.
     #[track_caller]
     pub fn addcdiv(&self, a: &Tensor, b: &Tensor, value: impl Into<Scalar>) -> Result<Tensor> {
-        let (values, value) = ([self, a, b].map(Value::Tensor), value.into());
+        let values = [self, a, b].map(Value::Tensor);
+        let value = value.into();
         op("addcdiv", || {
             a.expect_float().or(b.expect_float())?;
             elementwise(values, Yields::Promoted, |[x, a, b]| x + a * value / b)
@@ -220,7 +224,8 @@ pub(super) fn floor_divide<'a>(a: Expr<'a>, b: Expr<'a>) -> Expr<'a> {
 }
 
 pub(crate) fn logaddexp<'a>(a: Expr<'a>, b: Expr<'a>) -> Expr<'a> {
-    let (high, low) = (a.gt(b).select(a, b), a.gt(b).select(b, a));
+    let high = a.gt(b).select(a, b);
+    let low = a.gt(b).select(b, a);
     // Equal infinities have no difference.
     let gap = (a.eq(b) & a.abs().eq(f64::INFINITY)).select(0, low - high);
     high + gap.exp().log1p()

@@ -144,7 +144,8 @@ impl Tensor {
 
     /// Checks that `other` has this tensor's dtype, for ops that do not promote.
     pub(crate) fn expect_same_dtype(&self, other: &Self) -> Result<()> {
-        let (a, b) = (self.dtype(), other.dtype());
+        let a = self.dtype();
+        let b = other.dtype();
         ensure!(a == b, DType, "expected one dtype, but found {a} and {b}; convert with `to`");
         Ok(())
     }

@@ -12,13 +12,15 @@ impl Tensor {
     #[track_caller]
     pub fn cross(&self, other: &Tensor, dim: isize) -> Result<Self> {
         op("cross", || {
-            let (a, b) = (self.shape(), other.shape());
+            let a = self.shape();
+            let b = other.shape();
             ensure!(a.len() == b.len(), Shape, "expected one rank, but found {a:?} and {b:?}");
             let fits = self.size(dim)? == 3 && other.size(dim)? == 3;
             ensure!(fits, Shape, "dimension {dim} of {a:?} and of {b:?} must have size 3");
             self.expect_same_dtype(other)?;
             ensure!(self.dtype() != DType::Bool, DType, "expected numbers, not bool");
-            let (a, b) = (self.unbind(dim)?, other.unbind(dim)?);
+            let a = self.unbind(dim)?;
+            let b = other.unbind(dim)?;
             let inputs = [&a[0], &a[1], &a[2], &b[0], &b[1], &b[2]];
             let parts = Self::zip_map(inputs, |[a0, a1, a2, b0, b1, b2]| {
                 [a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0]
@@ -72,7 +74,8 @@ fn tensordot(a: &Tensor, b: &Tensor, a_axes: &[usize], b_axes: &[usize]) -> Resu
         Shape,
         "cannot pair dimensions {a_axes:?} with {b_axes:?}"
     );
-    let (mut left, mut right) = (a.clone(), b.clone());
+    let mut left = a.clone();
+    let mut right = b.clone();
     for (&a_axis, &b_axis) in a_axes.iter().zip(b_axes) {
         // As in PyTorch, a size of 1 broadcasts, which leaves a plain sum of the other side.
         match (a.shape()[a_axis], b.shape()[b_axis]) {
@@ -80,7 +83,8 @@ fn tensordot(a: &Tensor, b: &Tensor, a_axes: &[usize], b_axes: &[usize]) -> Resu
             (_, 1) => left = left.summed(&[a_axis], a.dtype())?,
             (1, _) => right = right.summed(&[b_axis], b.dtype())?,
             (first, second) => {
-                let (a, b) = (a.shape(), b.shape());
+                let a = a.shape();
+                let b = b.shape();
                 bail!(Shape, "cannot contract {a:?} with {b:?}: {first} against {second}")
             }
         }

@@ -28,7 +28,8 @@ impl Tensor {
     #[track_caller]
     pub fn diagonal(&self, offset: isize, rows: isize, columns: isize) -> Result<Self> {
         op("diagonal", || {
-            let (rank, pair) = (self.rank(), self.plane(rows, columns, self.rank())?);
+            let rank = self.rank();
+            let pair = self.plane(rows, columns, self.rank())?;
             let [rows, columns] = pair.map(|dim| self.shape()[dim]);
             let flat =
                 self.permuted(&moving(rank, &pair, &[rank - 2, rank - 1])).flatten(-2, -1)?;
@@ -42,7 +43,8 @@ impl Tensor {
     pub fn diag_embed(&self, offset: isize, rows: isize, columns: isize) -> Result<Self> {
         op("diag_embed", || {
             let size = self.size(-1)?.saturating_add(offset.unsigned_abs());
-            let (last, pair) = (self.rank() - 1, self.plane(rows, columns, self.rank() + 1)?);
+            let last = self.rank() - 1;
+            let pair = self.plane(rows, columns, self.rank() + 1)?;
             let with =
                 |sizes: &[usize]| self.shape()[..last].iter().chain(sizes).copied().collect();
             let shape: Shape = with(&[size, size]);
@@ -87,7 +89,8 @@ impl Tensor {
         Self::map_as([self, &row, &column], self.dtype(), |[x, row, column]| {
             // Floats are the quicker to compare, where they hold every column exactly.
             let dtype = if columns <= 1 << f32::MANTISSA_DIGITS { DType::F32 } else { DType::I64 };
-            let (column, diagonal) = (column.cast(dtype), (row + offset).cast(dtype));
+            let column = column.cast(dtype);
+            let diagonal = (row + offset).cast(dtype);
             let is_kept = if upper { column.ge(diagonal) } else { column.le(diagonal) };
             is_kept.select(x, false)
         })

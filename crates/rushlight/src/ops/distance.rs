@@ -111,7 +111,8 @@ impl Tensor {
 /// The norm in the widened dtype, with `axes` left at size 1.
 fn norm(x: &Tensor, p: f64, axes: &[usize]) -> Result<Tensor> {
     x.expect_float()?;
-    let (wide, shape) = (x.dtype().widened(), x.shape());
+    let wide = x.dtype().widened();
+    let shape = x.shape();
     ensure!(
         p >= 0.0 || x.count(axes) > 0,
         Shape,

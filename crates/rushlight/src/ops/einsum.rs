@@ -137,7 +137,8 @@ fn labels(term: &str, unnamed: impl Fn(usize) -> usize) -> Result<Vec<Label>> {
         text.chars().filter(|letter| !letter.is_whitespace()).map(label).collect()
     };
     let Some((before, after)) = term.split_once("...") else { return letters(term) };
-    let (before, after) = (letters(before)?, letters(after)?);
+    let before = letters(before)?;
+    let after = letters(after)?;
     let between = (-(unnamed(before.len() + after.len()) as isize)..0).map(Label::Unnamed);
     Ok(before.into_iter().chain(between).chain(after).collect())
 }
@@ -149,7 +150,8 @@ fn align(x: &Tensor, mut own: Vec<Label>, labels: &[Label]) -> Result<Tensor> {
         let places =
             |own: &[Label]| (0..own.len()).filter(|&dim| own[dim] == label).collect::<Shape>();
         while let [first, second, ..] = places(&own)[..] {
-            let (a, b) = (x.shape()[first], x.shape()[second]);
+            let a = x.shape()[first];
+            let b = x.shape()[second];
             ensure!(a == b, Shape, "{label} has sizes {a} and {b} in one operand");
             x = x.diagonal(0, first as isize, second as isize)?;
             own.remove(second);
@@ -168,7 +170,8 @@ fn contract(left: &Factor, right: &Factor, dims: &[usize]) -> Result<Tensor> {
         let own: Shape = dims.iter().copied().filter(|&dim| has[dim] && !other.has[dim]).collect();
         x.summed(&own, if own.is_empty() { x.dtype() } else { x.total_dtype() })
     };
-    let (mut a, mut b) = (alone(left, right)?, alone(right, left)?);
+    let mut a = alone(left, right)?;
+    let mut b = alone(right, left)?;
     // A sum of integers is i64, and the other operand has to follow.
     if a.dtype().max(b.dtype()) == DType::I64 {
         (a, b) = (a.cast(DType::I64)?, b.cast(DType::I64)?);
@@ -179,8 +182,10 @@ fn contract(left: &Factor, right: &Factor, dims: &[usize]) -> Result<Tensor> {
         };
         (0..a.rank()).filter(belongs).collect()
     };
-    let (batch, inner) = (group(true, true, false), group(true, true, true));
-    let (rows, columns) = (group(true, false, false), group(false, true, false));
+    let batch = group(true, true, false);
+    let inner = group(true, true, true);
+    let rows = group(true, false, false);
+    let columns = group(false, true, false);
     if inner.is_empty() {
         return a.try_mul(b);
     }
@@ -194,7 +199,8 @@ fn contract(left: &Factor, right: &Factor, dims: &[usize]) -> Result<Tensor> {
     let product = matrices(&a, [&batch, &rows, &inner])?
         .matmul(&matrices(&b, [&batch, &inner, &columns])?)?;
 
-    let (whole, order) = (broadcast(a.shape(), b.shape())?, order([&batch, &rows, &columns]));
+    let whole = broadcast(a.shape(), b.shape())?;
+    let order = order([&batch, &rows, &columns]);
     let sizes: Shape =
         order.iter().map(|&dim| if dims.contains(&dim) { 1 } else { whole[dim] }).collect();
     let places: Shape = (0..order.len()).collect();

@@ -119,7 +119,8 @@ fn factors(input: &Tensor, weight: &Tensor, options: &BagOptions) -> Result<Tens
         return Tensor::filled(&[input.numel()], 1.into(), weight.dtype(), weight.device());
     };
     ensure!(options.mode == BagMode::Sum, Argument, "only a sum takes `per_sample_weights`");
-    let (found, shape) = (factors.shape(), input.shape());
+    let found = factors.shape();
+    let shape = input.shape();
     ensure!(found == shape, Shape, "expected `per_sample_weights` of {shape:?}, not {found:?}");
     factors.reshaped(&[input.numel()])
 }
@@ -147,7 +148,8 @@ fn greatest(rows: &Tensor, bag_of: &Tensor, bags: usize) -> Result<Tensor> {
     let [count, width] = rows.sizes()?;
     let filled =
         |value: crate::Scalar, dtype| Tensor::filled(&[bags, width], value, dtype, rows.device());
-    let (values, bag_of) = (rows.detach(), bag_of.spread_along(0, rows.shape())?);
+    let values = rows.detach();
+    let bag_of = bag_of.spread_along(0, rows.shape())?;
     let lowest = filled(f64::NEG_INFINITY.into(), rows.dtype())?;
     let best = lowest.scattered(0, &bag_of, &values, Some(Reduction::Max))?.gathered(0, &bag_of)?;
     let positions = Tensor::positions(count, rows.device())?.unsqueeze(1)?;

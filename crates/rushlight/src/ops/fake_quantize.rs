@@ -77,7 +77,8 @@ impl Tensor {
         [low, high]: [i64; 2],
     ) -> Result<Self> {
         self.expect_float()?;
-        let (x, dtype) = (self.detach(), self.dtype());
+        let x = self.detach();
+        let dtype = self.dtype();
         // The integers are a tensor of their own, by which the quantiser knows the grid.
         let stored = if high - low <= i64::from(u8::MAX) { DType::U8 } else { DType::I64 };
         let integers = Tensor::map_as([&x, scale, zero], stored, |[x, scale, zero]| {
@@ -87,7 +88,8 @@ impl Tensor {
         let rounded = Tensor::map_as([&integers, scale, zero], dtype, |[q, scale, zero]| {
             ((q + low).cast(DType::F32) - zero) * scale
         })?;
-        let (scale, zero) = (scale.clone(), zero.clone());
+        let scale = scale.clone();
+        let zero = zero.clone();
         Ok(rounded.with_rule(&[self], move |step| {
             let inputs = [step.grad(), &x, &scale, &zero];
             Ok(parts![Tensor::map_as(inputs, dtype, |[grad, x, scale, zero]| {

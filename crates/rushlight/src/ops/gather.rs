@@ -19,7 +19,8 @@ impl Tensor {
             if index.numel() == 0 {
                 return self.flatten(0, -1)?.sliced(0, 0, 0, 1).reshaped(index.shape());
             }
-            let (source, lifted) = (self.at_least_1d()?, index.as_index()?.at_least_1d()?);
+            let source = self.at_least_1d()?;
+            let lifted = index.as_index()?.at_least_1d()?;
             source.trimmed_to(&lifted, Some(dim))?.gathered(dim, &lifted)?.reshaped(index.shape())
         })
     }
@@ -28,7 +29,8 @@ impl Tensor {
     #[track_caller]
     pub fn index_select(&self, dim: isize, index: &Tensor) -> Result<Self> {
         op("index_select", || {
-            let (dim, source) = (self.axis(dim)?, self.at_least_1d()?);
+            let dim = self.axis(dim)?;
+            let source = self.at_least_1d()?;
             let picked = source.gathered(dim, &index.spread_along(dim, source.shape())?)?;
             if self.rank() == 0 { picked.reshape(()) } else { Ok(picked) }
         })
@@ -39,8 +41,9 @@ impl Tensor {
     #[track_caller]
     pub fn take_along_dim(&self, index: &Tensor, dim: isize) -> Result<Self> {
         op("take_along_dim", || {
-            let (dim, own, found) =
-                (self.axis_among(dim, self.rank())?, self.shape(), index.shape());
+            let dim = self.axis_among(dim, self.rank())?;
+            let own = self.shape();
+            let found = index.shape();
             ensure!(own.len() == found.len(), Shape, "an index of {found:?} does not fit {own:?}");
             let common = broadcast(&resized(own, dim, 1), &resized(found, dim, 1))?;
             let index = index.wrapped(own[dim])?.expand(&resized(&common, dim, found[dim])[..])?;
@@ -85,7 +88,8 @@ impl Tensor {
 
     /// Where [`trimmed_to`](Self::trimmed_to) lies.
     pub(super) fn leading(&self, index: &Tensor, but: Option<usize>) -> Result<Span> {
-        let (own, wanted) = (self.shape(), index.shape());
+        let own = self.shape();
+        let wanted = index.shape();
         let others = || (0..own.len()).filter(|&dim| Some(dim) != but);
         let fits = own.len() == wanted.len() && others().all(|dim| wanted[dim] <= own[dim]);
         ensure!(fits, Shape, "an index of {wanted:?} does not fit within {own:?}");
@@ -125,8 +129,8 @@ impl Tensor {
         index: &Tensor,
         source: &Tensor,
     ) -> Result<Self> {
-        let (sum, index) =
-            (self.scattered(dim, index, source, Some(Reduction::Sum))?, index.clone());
+        let sum = self.scattered(dim, index, source, Some(Reduction::Sum))?;
+        let index = index.clone();
         Ok(sum.with_rule(&[self, source], move |step| {
             Ok(parts![step.grad().clone(), step.when(1, || step.grad().gathered(dim, &index))?])
         }))

@@ -64,7 +64,8 @@ impl GridSampleOptions {
         } else {
             (coordinate + 1) * (len as f64 / 2.0) - 0.5
         };
-        let (inside, cubic) = (self.bounded(at, len), at.floor() + tap - 1);
+        let inside = self.bounded(at, len);
+        let cubic = at.floor() + tap - 1;
         let fraction = inside - inside.floor();
         match taps {
             1 => [inside.round(), at.constant(1)],
@@ -91,7 +92,8 @@ impl Tensor {
     pub fn affine_grid(&self, shape: impl IntoShape, align_corners: bool) -> Result<Self> {
         op("affine_grid", || {
             self.expect_float()?;
-            let (shape, own) = (sizes(&shape.signed_sizes())?, self.shape());
+            let shape = sizes(&shape.signed_sizes())?;
+            let own = self.shape();
             let dims = shape.len().saturating_sub(2);
             let fits = matches!(dims, 2 | 3) && own == [shape[0], dims, dims + 1];
             ensure!(fits, Shape, "transforms of {own:?} do not suit an output of {shape:?}");
@@ -99,7 +101,8 @@ impl Tensor {
             let points = Spec::contiguous(self.dtype(), &[lens.iter().product(), dims + 1]);
             check_size(&points.layout.shape)?;
             let points = Self::tabulate(points, self.device(), [], |i, []| {
-                let (mut place, mut value) = (i / (dims + 1), i.constant(1));
+                let mut place = i / (dims + 1);
+                let mut value = i.constant(1);
                 for (column, &len) in lens.iter().rev().enumerate() {
                     let twice = (place % len * 2 - (len as i64 - 1)).cast(self.dtype().widened());
                     let across = len.saturating_sub(align_corners.into()).max(1);
@@ -117,7 +120,9 @@ impl Tensor {
 fn sample(x: &Tensor, grid: &Tensor, options: GridSampleOptions) -> Result<Tensor> {
     x.expect_float()?;
     x.expect_same_dtype(grid)?;
-    let (shape, found, dims) = (x.shape(), grid.shape(), x.rank().saturating_sub(2));
+    let shape = x.shape();
+    let found = grid.shape();
+    let dims = x.rank().saturating_sub(2);
     let fits = matches!(dims, 2 | 3) && found.len() == dims + 2 && found[dims + 1] == dims;
     let fits = fits && found[0] == shape[0] && !shape[2..].contains(&0);
     ensure!(fits, Shape, "cannot sample an image or volume of {shape:?} at a grid of {found:?}");
@@ -133,7 +138,8 @@ fn sample(x: &Tensor, grid: &Tensor, options: GridSampleOptions) -> Result<Tenso
         use super::routine::resample;
         let GridSampleOptions { padding_mode, align_corners, .. } = options;
         if let Some(how) = resample::sampling(x, grid, taps, padding_mode, align_corners) {
-            let (wide, grid) = (x.cast(DType::F32)?, grid.cast(DType::F32)?);
+            let wide = x.cast(DType::F32)?;
+            let grid = grid.cast(DType::F32)?;
             let definition = move |x: &Tensor, grid: &Tensor| definition(x, grid, taps, options);
             return resample::grid_sample(&wide, &grid, how, definition)?.cast(x.dtype());
         }
@@ -148,9 +154,14 @@ fn definition(
     taps: usize,
     options: GridSampleOptions,
 ) -> Result<Tensor> {
-    let (shape, found, dims) = (x.shape(), grid.shape(), x.rank() - 2);
-    let (batch, channels, wide) = (shape[0], shape[1], x.dtype().widened());
-    let (corners, points) = (taps.pow(dims as u32), found[1..=dims].iter().product());
+    let shape = x.shape();
+    let found = grid.shape();
+    let dims = x.rank() - 2;
+    let batch = shape[0];
+    let channels = shape[1];
+    let wide = x.dtype().widened();
+    let corners = taps.pow(dims as u32);
+    let points = found[1..=dims].iter().product();
     let all = [batch, channels, corners, points];
     check_size(&all)?;
     let result: Shape = shape[..2].iter().chain(&found[1..=dims]).copied().collect();

@@ -83,7 +83,8 @@ fn on_the_cpu(
 ) -> Result<Tensors> {
     ensure!(!inputs.is_empty() && !outputs.is_empty(), Argument, "it needs an input and an output");
     outputs.iter().try_for_each(|(_, shape)| check_size(shape))?;
-    let (device, site) = (inputs[0].device(), context::site());
+    let device = inputs[0].device();
+    let site = context::site();
     let all_to = |tensors: &[Tensor], device| {
         tensors.iter().map(|tensor| tensor.moved(device)).collect::<Result<Tensors>>()
     };

@@ -35,7 +35,8 @@ impl Tensor {
                 );
             };
             let with_last = |last| index.shape().iter().copied().chain([last]).collect::<Shape>();
-            let (found, expected) = (self.shape(), with_last(inputs));
+            let found = self.shape();
+            let expected = with_last(inputs);
             let fits = found.last() == Some(&inputs) && expands_to(found, &expected);
             ensure!(
                 fits,
@@ -65,7 +66,8 @@ impl Tensor {
 
 /// The named op on quantised weights, as [`define`](super::define) needs it.
 pub(super) fn define(format: BlockFormat, inputs: &[Tensor]) -> Result<Tensors> {
-    let (rows, choice) = (&inputs[0], &inputs[2]);
+    let rows = &inputs[0];
+    let choice = &inputs[2];
     let weights = Quantized::of_blocks(format, &inputs[1]).to_tensor().cast(rows.dtype())?;
     let products = Stack { weights: &weights, biases: None }.in_blocks(rows, choice)?;
     Ok(Tensors::from_elem(products, 1))
@@ -79,7 +81,8 @@ struct Stack<'a> {
 impl Stack<'_> {
     /// Reads the choices, and runs one product for each weight that is chosen, where it lies.
     fn in_groups(&self, rows: &Tensor, choice: &Tensor) -> Result<Tensor> {
-        let (choice, choices) = (choice.to_vec::<i64>()?, self.weights.shape()[0]);
+        let choice = choice.to_vec::<i64>()?;
+        let choices = self.weights.shape()[0];
         if let Some(wrong) = choice.iter().find(|&&i| !(0..choices as i64).contains(&i)) {
             bail!(Index, "index {wrong} is out of range for {choices} weights");
         }
@@ -89,11 +92,13 @@ impl Stack<'_> {
         order.iter().zip(0..).for_each(|(&row, place)| places[row as usize] = place);
         let upload = |list: &[i64]| rows.device().scope(|| Tensor::from_slice(list, list.len()));
 
-        let (sorted, mut start, mut results) =
-            (rows.index_select(0, &upload(&order)?)?, 0, Vec::new());
+        let sorted = rows.index_select(0, &upload(&order)?)?;
+        let mut start = 0;
+        let mut results = Vec::new();
         for group in order.chunk_by(|&a, &b| choice[a as usize] == choice[b as usize]) {
             let own = |all: &Tensor| all.select(0, choice[group[0] as usize]);
-            let (weight, bias) = (own(self.weights)?, self.biases.map(own).transpose()?);
+            let weight = own(self.weights)?;
+            let bias = self.biases.map(own).transpose()?;
             results.push(sorted.sliced(0, start, group.len(), 1).linear(&weight, bias.as_ref())?);
             start += group.len();
         }
@@ -111,7 +116,8 @@ impl Stack<'_> {
             return self.products(&rows.unsqueeze(1)?, choice)?.without(&[1]);
         }
         let size = count.div_ceil(choices);
-        let (blocks, device) = ((count + choices * (size - 1)) / size, rows.device());
+        let blocks = (count + choices * (size - 1)) / size;
+        let device = rows.device();
         let column = choice.unsqueeze(1)?;
         let so_far = column.eq(Tensor::positions(choices, device)?)?.cumsum(0)?;
         let needed = so_far.select(0, -1)?.map(|total| (total + (size - 1)) / size);

@@ -34,10 +34,12 @@ impl Tensor {
     pub fn integer_matmul(&self, zero: u8, weight: &Tensor) -> Result<Self> {
         op("integer_matmul", || {
             expect_bytes(self, weight)?;
-            let (x, w) = (self.shape(), weight.shape());
+            let x = self.shape();
+            let w = weight.shape();
             let fits = w.len() == 2 && x.last() == w.first();
             ensure!(fits, Shape, "expected [.., k] and [k, n], not {x:?} and {w:?}");
-            let (depth, columns) = (w[0], w[1]);
+            let depth = w[0];
+            let columns = w[1];
             let leading = &x[..x.len() - 1];
             let shape: Shape = leading.iter().copied().chain([columns]).collect();
             check_size(&shape)?;
@@ -72,7 +74,8 @@ impl Tensor {
                 let leading = [x.shape()[0], channels];
                 let shape = shape_of(&leading, &slides, |slide| slide.count);
                 check_size(&shape)?;
-                let (mut x, mut weight) = (x.clone(), weight.clone());
+                let mut x = x.clone();
+                let mut weight = weight.clone();
                 if dims == 1 {
                     slides.insert(0, Slide::STILL);
                     (x, weight) = (x.unsqueeze(2)?, weight.unsqueeze(2)?);
@@ -98,7 +101,8 @@ impl Tensor {
                 return Ok(results);
             }
             let [scale, zero] = Self::zip_map([&self.min()?, &self.max()?], |[low, high]| {
-                let (low, high) = (low.minimum(0), high.maximum(0));
+                let low = low.minimum(0);
+                let high = high.maximum(0);
                 let scale = high.eq(low).select(1, (high - low) / 255);
                 [scale, (-low / scale).minimum(255).round()]
             })?;
@@ -113,7 +117,8 @@ impl Tensor {
 fn expect_bytes(x: &Tensor, weight: &Tensor) -> Result<()> {
     x.check()?;
     weight.check()?;
-    let (x, weight) = (x.dtype(), weight.dtype());
+    let x = x.dtype();
+    let weight = weight.dtype();
     ensure!(x == DType::U8 && weight == DType::U8, DType, "expected u8, not {x} and {weight}");
     Ok(())
 }
@@ -137,7 +142,8 @@ fn signed(weight: &Tensor) -> Result<Tensor> {
 
 /// The two integer products, as [`define`](super::define) needs them.
 pub(super) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<Tensors> {
-    let (weight, others) = (signed(&inputs[1])?, &inputs[2..]);
+    let weight = signed(&inputs[1])?;
+    let others = &inputs[2..];
     match op {
         Named::IntegerMatmul(zero, epilogue) => {
             let sums = product(&centred(&inputs[0], *zero)?, &weight, None)?;

@@ -122,13 +122,15 @@ fn resize(
     }
     let x = &x.in_safe_dtype()?;
     let counts = per_dim("output size", size, dims, 1)?;
-    let (wide, aligned) = (x.dtype().widened().max(DType::F32), align_corners == Some(true));
+    let wide = x.dtype().widened().max(DType::F32);
+    let aligned = align_corners == Some(true);
     let mut y = if taps == 1 { x.clone() } else { x.expect_float().and_then(|()| x.cast(wide))? };
     // Whole rows are the cheapest to blend, so the last dimension goes when the tensor is smallest.
     let shrinks = !arrays::is_active() && counts[dims - 1] < lens[dims - 1];
     for turn in 0..dims {
         let i = if shrinks { turn } else { dims - 1 - turn };
-        let (len, count) = (lens[i], counts[i]);
+        let len = lens[i];
+        let count = counts[i];
         let step = match factors {
             _ if aligned && count == 1 => 0.0,
             _ if aligned => (len - 1) as f64 / (count - 1) as f64,
@@ -194,7 +196,9 @@ impl Axis {
     }
 
     fn filtered(&self, x: &Tensor, taps: usize, normalize: bool, filter: Filter) -> Result<Tensor> {
-        let (dim, count, wide) = (self.dim, self.count, self.wide);
+        let dim = self.dim;
+        let count = self.count;
+        let wide = self.wide;
         let mut shape = Shape::from_elem(1, x.rank() - dim + 1);
         shape[..2].copy_from_slice(&[taps, count]);
         check_size(&shape)?;
@@ -204,7 +208,8 @@ impl Axis {
                 [position.cast(DType::I64).maximum(0).minimum(self.len - 1), weight][column]
             })
         };
-        let (positions, mut weights) = (table(DType::I64, 0)?, table(wide, 1)?);
+        let positions = table(DType::I64, 0)?;
+        let mut weights = table(wide, 1)?;
         if normalize {
             weights = weights.try_div(weights.summed(&[0], wide)?)?;
         }

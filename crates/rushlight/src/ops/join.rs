@@ -27,7 +27,8 @@ impl Tensor {
     pub fn stack(tensors: &[impl AsRef<Tensor>], dim: isize) -> Result<Self> {
         op("stack", || {
             let lifted = tensors.iter().map(|tensor| {
-                let (first, shape) = (tensors[0].as_ref().shape(), tensor.as_ref().shape());
+                let first = tensors[0].as_ref().shape();
+                let shape = tensor.as_ref().shape();
                 ensure!(first == shape, Shape, "cannot stack {first:?} with {shape:?}");
                 tensor.as_ref().unsqueeze(dim)
             });
@@ -116,9 +117,11 @@ fn cat(tensors: &[&Tensor], dim: isize) -> Result<Tensor> {
     let tensors_that_count = || tensors.iter().filter(|tensor| tensor.shape() != [0]);
     let Some(first) = tensors_that_count().next() else { return tensors[0].cast(dtype) };
     let dim = first.axis_among(dim, first.rank())?;
-    let (mut pieces, mut end) = (Vec::new(), 0usize);
+    let mut pieces = Vec::new();
+    let mut end = 0usize;
     for tensor in tensors_that_count() {
-        let (expected, found) = (first.shape(), tensor.shape());
+        let expected = first.shape();
+        let found = tensor.shape();
         let fits =
             found.len() == expected.len() && resized(found, dim, expected[dim])[..] == *expected;
         ensure!(fits, Shape, "cannot join {expected:?} and {found:?} along dimension {dim}");

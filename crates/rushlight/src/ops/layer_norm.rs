@@ -46,7 +46,8 @@ impl Tensor {
         given: &Tensor,
         shape: &[usize],
     ) -> Result<()> {
-        let (own, found) = (self.shape(), given.shape());
+        let own = self.shape();
+        let found = given.shape();
         ensure!(
             found == shape,
             Shape,
@@ -65,7 +66,9 @@ fn normalize(
 ) -> Result<Tensor> {
     x.expect_float()?;
     let x = &x.in_safe_dtype()?;
-    let (shape, own, dtype) = (sizes(shape)?, x.shape(), x.dtype());
+    let shape = sizes(shape)?;
+    let own = x.shape();
+    let dtype = x.dtype();
     let fits = !shape.is_empty() && own.ends_with(&shape);
     ensure!(fits, Shape, "cannot normalise {own:?} over last dimensions of {shape:?}");
     let columns = shape.iter().product();
@@ -79,9 +82,10 @@ fn normalize(
     };
     let run = |rows: &Tensor| {
         use FusedOperand::{Grad, Input, Output};
-        let (forward, backward) = (Formula::Norm(norm), Formula::NormBackward(norm));
-        let (weight, reads) =
-            (vector("weight", weight, 1)?, [Grad, Input(0), Input(1), Output(1), Output(2)]);
+        let forward = Formula::Norm(norm);
+        let backward = Formula::NormBackward(norm);
+        let weight = vector("weight", weight, 1)?;
+        let reads = [Grad, Input(0), Input(1), Output(1), Output(2)];
         if norm.centered {
             row::run(forward, &[rows, &weight, &vector("bias", bias, 0)?], (backward, &reads))
         } else {

@@ -64,7 +64,8 @@ impl Tensor {
             DType::F64 => f64::MAX,
             _ => return self.clone(),
         };
-        let (high, low) = (options.posinf.unwrap_or(greatest), options.neginf.unwrap_or(-greatest));
+        let high = options.posinf.unwrap_or(greatest);
+        let low = options.neginf.unwrap_or(-greatest);
         self.unary("nan_to_num", |x| {
             let other = x.isnan().select(options.nan, x.gt(0).select(x.constant(high), low));
             x.abs().lt(f64::INFINITY).select(x, other)
@@ -92,7 +93,8 @@ fn clamp(x: &Tensor, min: Value, max: Value) -> Result<Tensor> {
 }
 
 fn clamp_one_side(x: &Tensor, bound: Value, above: bool) -> Result<Tensor> {
-    let (values, plain) = ([Value::Tensor(x), bound], is_plain(bound));
+    let values = [Value::Tensor(x), bound];
+    let plain = is_plain(bound);
     elementwise(values, Yields::Promoted, |[x, bound]| match (plain, above) {
         (true, true) => clamped(x, None, Some(bound)),
         (true, false) => clamped(x, Some(bound), None),

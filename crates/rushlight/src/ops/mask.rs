@@ -15,7 +15,8 @@ impl Tensor {
     #[track_caller]
     pub fn nonzero(&self) -> Result<Self> {
         op("nonzero", || {
-            let (mut rest, mut coordinates) = (self.true_positions()?, Tensors::new());
+            let mut rest = self.true_positions()?;
+            let mut coordinates = Tensors::new();
             if self.rank() == 0 {
                 return Self::filled(&[rest.numel(), 0], 0.into(), DType::I64, self.device());
             }
@@ -98,7 +99,8 @@ impl Tensor {
 
     /// One more than the greatest of these class numbers.
     fn class_count(&self) -> Result<usize> {
-        let (least, greatest) = (self.min()?.item::<i64>()?, self.max()?.item::<i64>()?);
+        let least = self.min()?.item::<i64>()?;
+        let greatest = self.max()?.item::<i64>()?;
         ensure!(least >= 0, Index, "expected no negative values, but found {least}");
         Ok(usize::try_from(greatest).unwrap_or(usize::MAX).saturating_add(1))
     }

@@ -58,7 +58,8 @@ impl Tensor {
             let Some(&[only]) = dim.list().as_deref() else {
                 bail!(Argument, "expected one dimension; `quantile` takes several");
             };
-            let (axis, x) = (self.axis(only)?, self.at_least_1d()?);
+            let axis = self.axis(only)?;
+            let x = self.at_least_1d()?;
             let len = x.shape()[axis];
             ensure!(len > 0, Shape, "dimension {axis} of {:?} holds no elements", self.shape());
             // Where there is a NaN, this is the first.
@@ -104,7 +105,8 @@ impl Tensor {
                 bail!(Argument, "q must be from 0 to 1, not {wrong}");
             }
             let axes = self.axes(&dims)?;
-            let (mut order, mut shape) = (Vec::new(), alloc::vec![q.len()]);
+            let mut order = Vec::new();
+            let mut shape = alloc::vec![q.len()];
             for (axis, &size) in self.shape().iter().enumerate() {
                 if !axes.contains(&axis) {
                     order.push(axis);
@@ -162,7 +164,8 @@ impl Tensor {
             let x = self.detach().reshaped(&[self.numel()])?;
             let wide = x.dtype().widened();
             let limit = |value: f64| Self::filled(&[], value.into(), wide, x.device());
-            let (mut low, mut high) = (limit(min)?, limit(max)?);
+            let mut low = limit(min)?;
+            let mut high = limit(max)?;
             if min == max && x.numel() > 0 {
                 (low, high) = (x.min()?, x.max()?);
                 high.try_sub(&low)?.refuse(Fault::NoRange, |width| !width.lt(f64::INFINITY))?;
@@ -184,7 +187,8 @@ fn unique_by_counting(x: &Tensor) -> Result<Option<(Tensor, Tensor, Tensor)>> {
     if x.numel() == 0 || !matches!(x.dtype(), DType::U8 | DType::I32 | DType::I64) {
         return Ok(None);
     }
-    let (least, greatest) = (x.min()?.item::<i64>()?, x.max()?.item::<i64>()?);
+    let least = x.min()?.item::<i64>()?;
+    let greatest = x.max()?.item::<i64>()?;
     let range = greatest.abs_diff(least);
     if range >= x.numel() as u64 {
         return Ok(None);
@@ -217,7 +221,9 @@ fn positions_at(x: &Tensor, axis: usize, ranks: &[usize]) -> Result<Tensor> {
 /// `[lines, quantiles]`, from `[lines, len]`.
 fn quantiles(lines: &Tensor, q: &[f64], interpolation: QuantileInterpolation) -> Result<Tensor> {
     let last = lines.shape()[1] - 1;
-    let (mut below, mut above, mut weights) = (Vec::new(), Vec::new(), Vec::new());
+    let mut below = Vec::new();
+    let mut above = Vec::new();
+    let mut weights = Vec::new();
     for q in q {
         let exact = q * last as f64;
         let rank = match interpolation {

@@ -75,13 +75,15 @@ fn padded(x: &Tensor, pad: &[isize], mode: PadMode) -> Result<Tensor> {
     );
     // Mirrors and edges can still see what is cut away; the other modes cut first.
     let cuts_first = matches!(mode, PadMode::Constant(_) | PadMode::Circular);
-    let (mut shape, mut kept, mut place) =
-        (Shape::from_slice(own), Span::default(), Span::default());
+    let mut shape = Shape::from_slice(own);
+    let mut kept = Span::default();
+    let mut place = Span::default();
     let sides = || (0..own.len()).rev().zip(pad.chunks(2)).map(|(dim, two)| (dim, two[0], two[1]));
     for (dim, before, after) in sides() {
         let [front, back] = [before, after].map(|amount| amount.min(0).unsigned_abs());
         let [before, after] = [before, after].map(|amount| amount.max(0) as usize);
-        let (cut, whole) = (front.saturating_add(back), own[dim].saturating_add(before + after));
+        let cut = front.saturating_add(back);
+        let whole = own[dim].saturating_add(before + after);
         let leaves = if cuts_first { cut <= own[dim] } else { cut < whole };
         ensure!(leaves, Shape, "the padding {pad:?} cuts more than there is of {own:?}");
         let len = own[dim].saturating_sub(cut);

@@ -27,15 +27,18 @@ impl Tensor {
     #[track_caller]
     pub fn cdist(&self, other: &Tensor, p: f64) -> Result<Self> {
         op("cdist", || {
-            let (own, found) = (self.shape(), other.shape());
+            let own = self.shape();
+            let found = other.shape();
             let fits = own.len() >= 2 && found.len() >= 2 && own.last() == found.last();
             ensure!(fits, Shape, "expected rows of one width, not {own:?} and {found:?}");
             ensure!(p >= 0.0, Argument, "p must be 0 or more, not {p}");
-            let (a, b) = (self.in_safe_dtype()?, other.in_safe_dtype()?);
+            let a = self.in_safe_dtype()?;
+            let b = other.in_safe_dtype()?;
             a.expect_float()?;
             a.expect_same_dtype(&b)?;
             let wide = a.dtype().widened();
-            let (a, b) = (a.cast(wide)?, b.cast(wide)?);
+            let a = a.cast(wide)?;
+            let b = b.cast(wide)?;
             let pairs = broadcast(a.unsqueeze(-2)?.shape(), b.unsqueeze(-3)?.shape())?;
             check_size(&pairs)?;
 
@@ -58,7 +61,8 @@ fn by_product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     // A square below this share of its terms is only their rounding.
     const NOISE: f64 = 8.0 * f32::EPSILON as f64;
     let centre = b.detach().mean(Keep(-2))?.map(|x| x.abs().lt(f64::INFINITY).select(x, 0));
-    let (a, b) = (a.try_sub(&centre)?, b.try_sub(&centre)?.mt()?);
+    let a = a.try_sub(&centre)?;
+    let b = b.try_sub(&centre)?.mt()?;
     let inputs = [&a.matmul(&b)?, &a.square().sum(Keep(-1))?, &b.square().sum(Keep(-2))?];
     Tensor::map_as(inputs, a.dtype(), |[product, left, right]| {
         let square = left + right - product * 2;
@@ -97,8 +101,10 @@ fn directly(a: &Tensor, b: &Tensor, p: f64) -> Result<Tensor> {
 
 /// The distances as one map, which has two inputs for each coordinate.
 fn unrolled(left: &Tensor, right: &Tensor, p: f64) -> Result<Tensor> {
-    let (builder, dtype) = (Builder::default(), left.dtype());
-    let (mut inputs, mut terms) = (Vec::new(), Vec::new());
+    let builder = Builder::default();
+    let dtype = left.dtype();
+    let mut inputs = Vec::new();
+    let mut terms = Vec::new();
     for coordinate in 0..left.size(-2)? {
         inputs.extend([left.narrow(-2, coordinate, 1)?, right.narrow(-2, coordinate, 1)?]);
         terms.push(term(builder.input(dtype), builder.input(dtype), p));

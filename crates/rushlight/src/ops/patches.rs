@@ -71,8 +71,9 @@ impl Tensor {
             let ([channels, height, width], area) = self.image(factor)?;
             let splits = channels.is_multiple_of(area);
             ensure!(splits, Shape, "the channels of {:?} do not divide by {area}", self.shape());
-            let (channels, tall, wide) =
-                (channels / area, height.saturating_mul(factor), width.saturating_mul(factor));
+            let channels = channels / area;
+            let tall = height.saturating_mul(factor);
+            let wide = width.saturating_mul(factor);
             self.regrouped(
                 [channels, factor, factor, height, width],
                 [0, 3, 1, 4, 2],
@@ -88,8 +89,9 @@ impl Tensor {
             let ([channels, height, width], area) = self.image(factor)?;
             let splits = height.is_multiple_of(factor) && width.is_multiple_of(factor);
             ensure!(splits, Shape, "the sides of {:?} do not divide by {factor}", self.shape());
-            let (deep, height, width) =
-                (channels.saturating_mul(area), height / factor, width / factor);
+            let deep = channels.saturating_mul(area);
+            let height = height / factor;
+            let width = width / factor;
             self.regrouped(
                 [channels, height, factor, width, factor],
                 [0, 2, 4, 1, 3],

@@ -22,7 +22,8 @@ impl Tensor {
     pub fn dot(&self, other: &Tensor) -> Result<Self> {
         op("dot", || {
             // As in PyTorch, `autocast` does not narrow this product.
-            let (a, b) = (self.autocast_beside(other)?, other.autocast_beside(self)?);
+            let a = self.autocast_beside(other)?;
+            let b = other.autocast_beside(self)?;
             crate::autocast(None, || product(&a, &b, [1, 1], "two vectors"))
         })
     }
@@ -79,8 +80,10 @@ impl Tensor {
     }
 
     fn added_to(&self, product: &Tensor, options: AddmmOptions) -> Result<Self> {
-        let (addend, dtype) = (self.autocast()?, product.dtype());
-        let (found, shape) = (self.shape(), product.shape());
+        let addend = self.autocast()?;
+        let dtype = product.dtype();
+        let found = self.shape();
+        let shape = product.shape();
         ensure!(expands_to(found, shape), Shape, "cannot add {found:?} to a product of {shape:?}");
         addend.expect_same_dtype(product)?;
         let [beta, alpha] =
@@ -97,7 +100,8 @@ fn product(a: &Tensor, b: &Tensor, ranks: [usize; 2], expected: &str) -> Result<
 }
 
 fn expect_ranks(a: &Tensor, b: &Tensor, ranks: [usize; 2], expected: &str) -> Result<()> {
-    let (a, b) = (a.shape(), b.shape());
+    let a = a.shape();
+    let b = b.shape();
     let fits = [a.len(), b.len()] == ranks && (a.len() < 3 || a[0] == b[0]);
     ensure!(fits, Shape, "expected {expected}, not {a:?} and {b:?}");
     Ok(())

@@ -15,7 +15,8 @@ impl Tensor {
     #[track_caller]
     pub fn repeat(&self, repeats: impl IntoShape) -> Result<Self> {
         op("repeat", || {
-            let (repeats, shape) = (repeats.signed_sizes(), self.shape());
+            let repeats = repeats.signed_sizes();
+            let shape = self.shape();
             let enough = repeats.len() >= shape.len();
             ensure!(enough, Shape, "{repeats:?} lacks a count for some dimension of {shape:?}");
             self.tile(&repeats[..])
@@ -51,7 +52,8 @@ impl Tensor {
                 Value::Scalar(Scalar::Int(count)) => self.stretched(axis, to_count(count)?),
                 Value::Scalar(other) => bail!(Argument, "cannot repeat {other} times"),
                 Value::Tensor(counts) => {
-                    let (len, found) = (self.shape()[axis], counts.shape());
+                    let len = self.shape()[axis];
+                    let found = counts.shape();
                     let fits = found.len() <= 1 && [1, len].contains(&counts.numel());
                     ensure!(fits, Shape, "expected 1 or {len} counts, not {found:?}");
                     self.index_select(dim, &runs(&counts.as_index()?.expanded(&[len])?)?)
@@ -82,7 +84,8 @@ fn to_count(count: i64) -> Result<usize> {
 
 /// Each position of `counts`, as many times as its count.
 fn runs(counts: &Tensor) -> Result<Tensor> {
-    let (values, mut total) = (counts.to_vec()?, 0usize);
+    let values = counts.to_vec()?;
+    let mut total = 0usize;
     for &count in &values {
         total = total.saturating_add(to_count(count)?);
     }

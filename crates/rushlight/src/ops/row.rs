@@ -48,7 +48,8 @@ fn outputs(forward: Formula, x: &Tensor) -> Specs {
 pub(super) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<Tensors> {
     let Named::Row(row) = op else { unreachable!("{} is no row kernel", op.name()) };
     let stages = row.stages(&inputs.iter().map(|input| input.spec().clone()).collect::<Vec<_>>());
-    let (shape, rank) = (inputs[0].shape(), inputs[0].rank());
+    let shape = inputs[0].shape();
+    let rank = inputs[0].rank();
 
     let mut values = Vec::with_capacity(stages.values.len());
     for (number, input) in inputs.iter().enumerate() {
@@ -85,7 +86,8 @@ pub(super) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<
 
 /// A value for each row keeps a last dimension of 1.
 fn run_stage(work: &Work, reads: &[&Tensor], shape: &[usize]) -> Result<Tensors> {
-    let (x, last) = (reads[0], shape.len() - 1);
+    let x = reads[0];
+    let last = shape.len() - 1;
     let sum = |terms: &Tensor| terms.summed(&[last], terms.dtype());
     // What is subtracted for the sake of precision cancels, so it needs no gradient. An empty row
     // has nothing to subtract.

@@ -49,7 +49,8 @@ impl Tensor {
     #[track_caller]
     pub fn diff(&self, dim: isize) -> Result<Self> {
         op("diff", || {
-            let (axis, size) = (self.axis(dim)?, self.size(dim)?);
+            let axis = self.axis(dim)?;
+            let size = self.size(dim)?;
             let len = size.saturating_sub(1);
             let [later, earlier] = [size - len, 0].map(|start| self.sliced(axis, start, len, 1));
             if self.dtype() == DType::Bool { later.ne(earlier) } else { later.try_sub(earlier) }
@@ -67,7 +68,8 @@ impl Tensor {
     }
 
     fn running_winner(&self, reduction: Reduction, dim: isize) -> Result<(Self, Self)> {
-        let (axis, x) = (self.axis(dim)?, self.at_least_1d()?);
+        let axis = self.axis(dim)?;
+        let x = self.at_least_1d()?;
         let positions = x.scanned(reduction, axis, DType::I64)?;
         Ok((
             x.gathered(axis, &positions)?.reshaped(self.shape())?,
@@ -110,7 +112,8 @@ fn running_logsumexp(x: &Tensor, axis: usize) -> Result<Tensor> {
     }
     let join = |a: &Tensor, b: &Tensor| Tensor::map_as([a, b], x.dtype(), |[a, b]| logaddexp(a, b));
     let every_other = |start, count| Span::along(axis, start, count, 2);
-    let (pairs, between) = (len / 2, (len - 1) / 2);
+    let pairs = len / 2;
+    let between = (len - 1) / 2;
     let joined = join(&x.spanned(every_other(0, pairs)), &x.spanned(every_other(1, pairs)))?;
     let odd = running_logsumexp(&joined, axis)?;
     let mut pieces = alloc::vec![(every_other(0, 1), x.sliced(axis, 0, 1, 1))];
@@ -129,7 +132,8 @@ fn running_product(x: &Tensor, axis: usize) -> Result<Tensor> {
     Ok(x.scanned(Reduction::Prod, axis, x.dtype())?.with_rule(&[x], move |step| {
         let x = saved.cast(saved.dtype().widened())?;
         let mut sums = step.grad().cast(x.dtype())?.reversed(axis);
-        let (mut factors, mut reach) = (x.reversed(axis).shifted(axis, 1, 0.into())?, 1);
+        let mut factors = x.reversed(axis).shifted(axis, 1, 0.into())?;
+        let mut reach = 1;
         while reach < x.shape()[axis] {
             sums = sums.addcmul(&factors, &sums.shifted(axis, reach, 0.into())?, 1)?;
             factors = factors.try_mul(factors.shifted(axis, reach, 0.into())?)?;

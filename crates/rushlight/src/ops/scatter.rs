@@ -102,7 +102,8 @@ impl Tensor {
 
     /// The scatter kernel, overwriting.
     pub(crate) fn overwritten(&self, dim: usize, index: &Tensor, source: &Tensor) -> Result<Self> {
-        let (result, index) = (self.scattered(dim, index, source, None)?, index.clone());
+        let result = self.scattered(dim, index, source, None)?;
+        let index = index.clone();
         Ok(result.with_rule(&[self, source], move |step| {
             let grad = step.grad();
             Ok(parts![
@@ -127,7 +128,8 @@ impl Tensor {
 
     /// Gives `write` operands that fit the kernel. The index may be smaller than both the others.
     fn scattering(&self, dim: isize, index: &Tensor, source: Value, write: Write) -> Result<Self> {
-        let (dim, base) = (self.axis(dim)?, self.at_least_1d()?);
+        let dim = self.axis(dim)?;
+        let base = self.at_least_1d()?;
         let source = source.to_write(self, index.shape())?.at_least_1d()?;
         if index.numel() == 0 {
             return Ok(self.clone());
@@ -147,7 +149,8 @@ impl Tensor {
         source: Value,
         write: fn(&Self, usize, &Self, &Self) -> Result<Self>,
     ) -> Result<Self> {
-        let (dim, base) = (self.axis(dim)?, self.at_least_1d()?);
+        let dim = self.axis(dim)?;
+        let base = self.at_least_1d()?;
         let shape: Shape = resized(base.shape(), dim, index.numel());
         let index = index.spread_along(dim, base.shape())?;
         let source = source.to_write(self, &shape)?.at_least_1d()?;
@@ -169,7 +172,8 @@ fn combine(
 ) -> Result<Tensor> {
     let dtype = original.dtype();
     let wide = dtype.widened().max(DType::I64);
-    let (original, source) = (original.cast(wide)?, source.cast(wide)?);
+    let original = original.cast(wide)?;
+    let source = source.cast(wide)?;
     let reduction = match reduce {
         Reduce::Sum | Reduce::Mean => Reduction::Sum,
         Reduce::Prod => Reduction::Prod,
@@ -238,7 +242,8 @@ fn extreme(
     let saved = [result.clone(), source.detach(), index.clone()];
     Ok(result.with_rule(&[base, source], move |step| {
         let [result, source, index] = &saved;
-        let (stayed, won) = (original.eq(result)?, source.eq(result.gathered(dim, index)?)?);
+        let stayed = original.eq(result)?;
+        let won = source.eq(result.gathered(dim, index)?)?;
         let dtype = result.dtype();
         let share = step.grad().try_div(stayed.cast(dtype)?.scatter_added(
             dim,

@@ -63,7 +63,8 @@ impl Tensor {
 
     /// The first `k` values in order, or all of them, and their positions.
     fn ranked(&self, dim: isize, descending: bool, k: Option<usize>) -> Result<(Self, Self)> {
-        let (dim, x) = (self.axis(dim)?, self.at_least_1d()?);
+        let dim = self.axis(dim)?;
+        let x = self.at_least_1d()?;
         let len = x.shape()[dim];
         let wants_greatest = k == Some(1) && descending;
         let k = k.unwrap_or(len);
@@ -88,13 +89,17 @@ impl Tensor {
 
 /// A binary search for all the values at once, with a gather for each halving.
 fn bisect(sorted: &Tensor, values: &Tensor, right: bool) -> Result<Tensor> {
-    let (shape, found, last) = (sorted.shape(), values.shape(), sorted.rank().saturating_sub(1));
+    let shape = sorted.shape();
+    let found = values.shape();
+    let last = sorted.rank().saturating_sub(1);
     let fits = shape.len() == 1
         || (shape.len() > 1 && found.len() == shape.len() && found[..last] == shape[..last]);
     ensure!(fits, Shape, "cannot search rows of {shape:?} for values of {found:?}");
     let dtype = result_type(&[sorted, values].map(Value::Tensor));
     let flat = if last == 0 { values.flatten(0, -1)? } else { values.clone() };
-    let (sorted, flat, len) = (sorted.cast(dtype)?, flat.cast(dtype)?, shape[last]);
+    let sorted = sorted.cast(dtype)?;
+    let flat = flat.cast(dtype)?;
+    let len = shape[last];
     #[cfg(any(not(target_os = "none"), target_pointer_width = "64"))]
     if let Some(positions) = super::routine::select::searched(&sorted, &flat, right)? {
         return positions.reshaped(found);

@@ -58,7 +58,8 @@ impl SparseTensor {
         shape: [usize; 2],
     ) -> Result<Self> {
         op("SparseTensor::csr", || {
-            let (found, rows) = (offsets.shape(), shape[0]);
+            let found = offsets.shape();
+            let rows = shape[0];
             let fits = matches!(found, &[len] if len.checked_sub(1) == Some(rows));
             ensure!(fits, Shape, "{rows} rows need one more offset than that, not {found:?}");
             Self::checked(&offsets.segment_of_each(columns.numel())?, columns, values, shape)
@@ -88,7 +89,8 @@ impl SparseTensor {
     pub fn with_values(&self, values: &Tensor) -> Result<Self> {
         op("SparseTensor::with_values", || {
             values.check()?;
-            let (found, count) = (values.shape(), self.rows.numel());
+            let found = values.shape();
+            let count = self.rows.numel();
             ensure!(found == [count], Shape, "expected a vector of {count} values, not {found:?}");
             Ok(Self { values: values.clone(), ..self.clone() })
         })
@@ -150,7 +152,8 @@ impl SparseTensor {
     #[track_caller]
     pub fn mm(&self, dense: &Tensor) -> Result<Tensor> {
         op("SparseTensor::mm", || {
-            let (own, found) = (self.shape, dense.shape());
+            let own = self.shape;
+            let found = dense.shape();
             let fits = found.len() == 2 && found[0] == own[1];
             ensure!(fits, Shape, "cannot multiply a sparse {own:?} by {found:?}");
             check_size(&[own[0], found[1]])?;

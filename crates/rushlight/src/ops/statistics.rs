@@ -96,7 +96,8 @@ impl Tensor {
     #[track_caller]
     pub fn cov_with(&self, options: CovOptions) -> Result<Self> {
         op("cov", || {
-            let (shape, own) = (self.shape(), self.dtype());
+            let shape = self.shape();
+            let own = self.dtype();
             ensure!(shape.len() <= 2, Shape, "expected a vector or a matrix, not {shape:?}");
             ensure!(own != DType::Bool, DType, "expected numbers, not bool");
             let dtype = if own.is_floating_point() { own } else { DType::F32 };
@@ -109,7 +110,8 @@ impl Tensor {
 }
 
 fn covariance(rows: &Tensor, options: &CovOptions) -> Result<Tensor> {
-    let (count, dtype) = (rows.shape()[1], rows.dtype());
+    let count = rows.shape()[1];
+    let dtype = rows.dtype();
     let checked = |name: &str, weights: &Option<Tensor>, floats: bool| {
         let Some(weights) = weights else {
             return Tensor::filled(&[count], 1.into(), dtype, rows.device());
@@ -141,7 +143,8 @@ fn variance(x: &Tensor, axes: &[usize], correction: f64) -> Result<Tensor> {
     let divisor = divisor(x, axes, correction);
     let [scaled, scale] = scaled_variance(&x.detach(), axes, divisor)?;
     let result = Tensor::map_as([&scaled, &scale], x.dtype(), |[v, scale]| v / scale / scale)?;
-    let (input, axes) = (x.clone(), Shape::from_slice(axes));
+    let input = x.clone();
+    let axes = Shape::from_slice(axes);
     Ok(result.with_rule(&[x], move |step| {
         let operands = [step.grad(), &centered(&input, &axes)?];
         Ok(parts![
@@ -154,7 +157,9 @@ fn deviation(x: &Tensor, axes: &[usize], correction: f64) -> Result<Tensor> {
     let divisor = divisor(x, axes, correction);
     let [scaled, scale] = scaled_variance(&x.detach(), axes, divisor)?;
     let result = Tensor::map_as([&scaled, &scale], x.dtype(), |[v, scale]| v.sqrt() / scale)?;
-    let (input, saved, axes) = (x.clone(), result.clone(), Shape::from_slice(axes));
+    let input = x.clone();
+    let saved = result.clone();
+    let axes = Shape::from_slice(axes);
     Ok(result.with_rule(&[x], move |step| {
         let operands = [step.grad(), &centered(&input, &axes)?, &step.output(0, &saved)];
         Ok(parts![Tensor::map_as(operands, input.dtype(), |[grad, x, deviation]| {
@@ -179,8 +184,8 @@ fn scaled_variance(x: &Tensor, axes: &[usize], divisor: f64) -> Result<[Tensor; 
     }
     // The scale must itself be a normal number.
     let limit = if wide == DType::F64 { 1022 } else { 126 };
-    let (most, least) =
-        (x.reduced(Reduction::Max, axes, wide)?, x.reduced(Reduction::Min, axes, wide)?);
+    let most = x.reduced(Reduction::Max, axes, wide)?;
+    let least = x.reduced(Reduction::Min, axes, wide)?;
     let scale = Tensor::map_as([&most, &least], wide, |[most, least]| {
         let exponent = (most.maximum(-least).log() * core::f64::consts::LOG2_E).round();
         most.constant(0.5).pow(exponent.maximum(-limit).minimum(limit))

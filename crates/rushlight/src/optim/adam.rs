@@ -88,7 +88,8 @@ impl Rule for RAdamOptions {
     fn update<'a>(&self, at: Update<'a>, state: &mut [Expr<'a>]) -> Expr<'a> {
         let (grad, kept) = decay(at, self.weight_decay, self.decoupled_weight_decay, self.maximize);
         let [mean, square] = blend(at, grad, self.betas.1, state);
-        let (beta, log_beta) = (self.betas.1, libm::log(self.betas.1));
+        let beta = self.betas.1;
+        let log_beta = libm::log(self.betas.1);
         let limit = 2.0 / (1.0 - beta) - 1.0;
         // The length of the average is `limit - 2t / (β^-t - 1)`. Early on those terms nearly
         // cancel, which f32 cannot bear, so there a series stands for the second.
@@ -130,7 +131,8 @@ options! {
 
 impl Rule for SparseAdamOptions {
     fn update<'a>(&self, at: Update<'a>, state: &mut [Expr<'a>]) -> Expr<'a> {
-        let (is_idle, old) = (at.grad.eq(0), [state[0], state[1]]);
+        let is_idle = at.grad.eq(0);
+        let old = [state[0], state[1]];
         let [mean, square] = blend(at, descent(at, 0.0, self.maximize), self.betas.1, state);
         state.iter_mut().zip(old).for_each(|(new, old)| *new = is_idle.select(old, *new));
         let root = correction(at, at.step.constant(libm::log(self.betas.1))).sqrt();

@@ -100,7 +100,8 @@ impl Ema {
         op("Ema::update", || {
             self.live.iter().zip(&self.shadow).try_for_each(|(live, shadow)| {
                 shadow.to(live.device())?;
-                let (decay, is_float) = (self.decay, shadow.dtype().is_floating_point());
+                let decay = self.decay;
+                let is_float = shadow.dtype().is_floating_point();
                 Variable::update([shadow], [&live.get()], |[shadow], [live]| {
                     if is_float {
                         return [shadow + (live - shadow) * (1.0 - decay)];

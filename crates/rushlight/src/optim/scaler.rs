@@ -96,10 +96,8 @@ impl GradScaler {
             optimizer.step_if(gradients, Some(&good))?;
             self.to(good.device())?;
             Variable::update([&self.scale, &self.streak], [&good], |[scale, streak], [good]| {
-                let (due, grown) = (
-                    (streak + 1).ge(self.options.growth_interval),
-                    scale * self.options.growth_factor,
-                );
+                let due = (streak + 1).ge(self.options.growth_interval);
+                let grown = scale * self.options.growth_factor;
                 let raised = (due & grown.lt(f64::INFINITY)).select(grown, scale);
                 [
                     good.select(raised, scale * self.options.backoff_factor),

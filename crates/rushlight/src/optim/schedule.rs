@@ -307,7 +307,8 @@ setters! { OneCycleLR:
 
 impl Schedule for OneCycleLR {
     fn rate(&self, _: f64, step: usize) -> Result<f64> {
-        let (total, share) = (positive("total_steps", self.total_steps)?, self.pct_start);
+        let total = positive("total_steps", self.total_steps)?;
+        let share = self.pct_start;
         ensure!((0.0..=1.0).contains(&share), Argument, "pct_start must be in [0, 1], not {share}");
         ensure!(step <= total, Argument, "step {step} is past the cycle's {total} steps");
         let first = self.max_lr / self.div_factor;

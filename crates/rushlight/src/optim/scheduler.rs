@@ -86,7 +86,8 @@ impl<S: Schedule> Scheduler<S> {
     }
 
     fn next_rate(&self, group: &Group, step: usize) -> Result<f64> {
-        let (base, current) = (group.initial_lr.get()?, group.learning_rate()?);
+        let base = group.initial_lr.get()?;
+        let current = group.learning_rate()?;
         let expected = match step {
             0 => base,
             _ => self.schedule.rate(base, step - 1)?,
@@ -173,7 +174,8 @@ impl ReduceLROnPlateau {
             super::group::fraction("the factor", options.factor)?;
             let best =
                 Number::new(if options.maximize { f64::NEG_INFINITY } else { f64::INFINITY })?;
-            let (bad_steps, cooldown) = (Number::new(0.0)?, Number::new(0.0)?);
+            let bad_steps = Number::new(0.0)?;
+            let cooldown = Number::new(0.0)?;
             Ok(Self { groups: optimizer.groups().into(), options, best, bad_steps, cooldown })
         })
     }
@@ -184,7 +186,8 @@ impl ReduceLROnPlateau {
         op("ReduceLROnPlateau::step", || {
             let PlateauOptions { maximize, factor, threshold, relative, min_lr, eps, .. } =
                 self.options;
-            let (best, margin) = (self.best.get()?, if maximize { threshold } else { -threshold });
+            let best = self.best.get()?;
+            let margin = if maximize { threshold } else { -threshold };
             let bar = if relative { best * (1.0 + margin) } else { best + margin };
             let improved = if maximize { metric > bar } else { metric < bar };
             let mut cooldown = self.cooldown.get()?;

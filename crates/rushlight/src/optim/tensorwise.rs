@@ -112,7 +112,8 @@ impl<R: TensorRule> Tensorwise<R> {
             options.check()?;
             let group = self.0.new_group(Vec::from_iter(parameters), lr, options.momentum())?;
             let states = group.parameters().iter().map(|parameter| {
-                let (dtype, device) = (parameter.dtype().widened(), parameter.device());
+                let dtype = parameter.dtype().widened();
+                let device = parameter.device();
                 let weight = Tensor::filled(&parameter.shape(), 0.into(), dtype, device)?;
                 State::new(parameter, device.scope(|| options.state(&weight))?, false)
             });
@@ -160,7 +161,8 @@ fn step(
     state: &State,
     condition: Option<&Tensor>,
 ) -> Result<()> {
-    let (dtype, device) = (parameter.dtype().widened(), parameter.device());
+    let dtype = parameter.dtype().widened();
+    let device = parameter.device();
     let variables = state.beside(parameter)?;
     let momentum = match &group.momentum {
         Some(momentum) => momentum.on(device)?.cast(dtype)?,

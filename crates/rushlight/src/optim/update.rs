@@ -158,7 +158,8 @@ impl<R: Rule> Optimizer for Elementwise<R> {
         op("step", || {
             let condition = condition.map(single_bool).transpose()?;
             let gradients = gradients.for_step(self.groups().iter().flat_map(Group::parameters))?;
-            let (divided, mut shards) = (gradients.is_sharded(), Vec::new());
+            let divided = gradients.is_sharded();
+            let mut shards = Vec::new();
             let fits = self.is_sharded() || !divided;
             ensure!(fits, Gradient, "sharded gradients need an optimiser made by `sharded`");
             for (group, rule, parameter, state) in self.groups.trainable() {
@@ -250,7 +251,8 @@ impl Step<'_> {
 
     /// The new weight and state of an element, from the `old`.
     fn formula<'a>(&self, old: Vec<Expr<'a>>, inputs: &[Expr<'a>]) -> Vec<Expr<'a>> {
-        let (weight, mut new) = (old[0], old.clone());
+        let weight = old[0];
+        let mut new = old.clone();
         let [grad, step, lr] = [0, 1, 2].map(|i| inputs[i].cast(weight.dtype()));
         let momentum = match self.group.momentum {
             Some(_) => inputs[3].cast(weight.dtype()),

@@ -105,7 +105,8 @@ impl Blocks<'_> {
 
     /// `len` fields. The lowest bits of `run` bytes come first, then the next bits of the same.
     fn field(&self, [at, bits, run]: [usize; 3], len: usize) -> Result<Tensor> {
-        let (count, per_byte) = (self.0.shape()[0], 8 / bits);
+        let count = self.0.shape()[0];
+        let per_byte = 8 / bits;
         let bytes =
             self.bytes(at, len / per_byte).reshaped(&[count, len / per_byte / run, 1, run])?;
         let pass = Tensor::positions(per_byte, bytes.device())?.unsqueeze(1)?;
@@ -123,7 +124,8 @@ impl Blocks<'_> {
         zero: i64,
         len: usize,
     ) -> Result<Tensor> {
-        let (shift, low) = (low[1], self.field(low, len)?);
+        let shift = low[1];
+        let low = self.field(low, len)?;
         let high = high.map_or_else(|| Ok(low.zeros_like()), |high| self.field(high, len))?;
         Tensor::map_as([&low, &high], DType::I32, |[low, high]| (low | high << shift) - zero)
     }
@@ -131,7 +133,8 @@ impl Blocks<'_> {
     /// The f16 whose bytes start `at`, as f32.
     fn half(&self, at: usize) -> Result<Tensor> {
         Tensor::map_as([&self.bytes(at, 1), &self.bytes(at + 1, 1)], DType::F32, |[low, high]| {
-            let (exponent, fraction) = (high >> 2 & 31, (high & 3) << 8 | low);
+            let exponent = high >> 2 & 31;
+            let fraction = (high & 3) << 8 | low;
             let digits = exponent.eq(0).select(fraction, fraction + 1024).cast(DType::F32);
             let power = (exponent.constant(1) << (exponent.maximum(1) - 1)).cast(DType::F32);
             let special = fraction.eq(0).select(digits.constant(f32::INFINITY), f32::NAN);

@@ -56,7 +56,8 @@ impl Quantized {
 fn encode(format: BlockFormat, values: &[f32], blocks: &mut [u8]) -> bool {
     /// Fewer values take less time than starting a thread does.
     const LEAST_SHARE: usize = 1 << 16;
-    let (len, bytes) = (format.block_len(), format.block_bytes());
+    let len = format.block_len();
+    let bytes = format.block_bytes();
     let share = values.len().div_ceil(crate::num_threads()).max(LEAST_SHARE).div_ceil(len);
     let mut shares = values.chunks(share * len).zip(blocks.chunks_mut(share * bytes));
     std::thread::scope(|scope| {

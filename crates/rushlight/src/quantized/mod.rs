@@ -30,7 +30,8 @@ impl Quantized {
         op("Quantized::from_bytes", || {
             let shape = sizes(&shape.signed_sizes())?;
             Self::from_blocks(&shape, format, |spec| {
-                let (needed, given) = (spec.bytes(), bytes.len());
+                let needed = spec.bytes();
+                let given = bytes.len();
                 ensure!(
                     needed == given,
                     Shape,
@@ -67,7 +68,8 @@ impl Quantized {
                 found[0],
                 found[1]
             );
-            let (nibbles, groups) = (blocks.shape(), scales.shape());
+            let nibbles = blocks.shape();
+            let groups = scales.shape();
             ensure!(
                 !groups.is_empty() && nibbles.split_last() == Some((&16, groups)),
                 Shape,
@@ -150,7 +152,8 @@ impl Quantized {
     pub fn cat(weights: &[&Self], dim: isize) -> Result<Self> {
         op("cat", || {
             let Some(first) = weights.first() else { bail!(Argument, "there is nothing to join") };
-            let (format, dim) = (first.format, first.outer(dim)?);
+            let format = first.format;
+            let dim = first.outer(dim)?;
             let others = |weight: &Self| {
                 let sizes = weight.shape().into_iter().zip(0..);
                 sizes.filter(|&(_, at)| at != dim).collect::<Vec<_>>()

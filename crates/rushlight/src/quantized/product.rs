@@ -57,7 +57,8 @@ pub(crate) fn define(op: &Named, inputs: &[Tensor], outputs: &[Spec]) -> Result<
             Ok(Tensors::from_elem(in_plain_ops(format, &inputs[0], outputs[0].dtype)?, 1))
         }
         Named::QuantizedMatmul(format, epilogue) => {
-            let (x, blocks) = (&inputs[0], &inputs[1]);
+            let x = &inputs[0];
+            let blocks = &inputs[1];
             let weight = decode(*format, &blocks.flatten(0, 1)?, x.dtype())?;
             let weight = weight.reshaped(&[blocks.shape()[0], x.shape()[1]])?.transposed(0, 1);
             let operands: SmallVec<[_; 4]> = [x, &weight].into_iter().chain(&inputs[2..]).collect();

@@ -11,7 +11,8 @@ impl Tensor {
     /// The blocks behind this tensor, if it stands for a [`Quantized`] weight or a run of its rows.
     pub fn quantized(&self) -> Option<Quantized> {
         let Data::Quantized(whole) = self.data() else { return None };
-        let (format, layout) = (whole.format, self.layout());
+        let format = whole.format;
+        let layout = self.layout();
         let aligned = [*layout.shape.last()?, layout.offset]
             .iter()
             .all(|size| size.is_multiple_of(format.block_len()));
@@ -46,7 +47,8 @@ impl Tensor {
     /// Decodes only the blocks that `view` spans, and makes it a view of the result.
     pub(crate) fn decoded_for(&self, view: &mut Spec) -> Result<Self> {
         let Data::Quantized(whole) = self.data() else { return Ok(self.clone()) };
-        let (layout, len) = (&mut view.layout, whole.format.block_len());
+        let layout = &mut view.layout;
+        let len = whole.format.block_len();
         let backwards =
             |(size, stride): (usize, isize)| size.saturating_sub(1) * stride.min(0).unsigned_abs();
         let (first, end) = match layout.numel() {

@@ -10,7 +10,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use rushlight_graph::array::{ArrayOp, ViewOp};
-use rushlight_graph::{Source, ValueId, View, Work};
+use rushlight_graph::{ValueId, ValueSource, View, Work};
 use rushlight_kernel::{Layout, Spec};
 
 use super::{Trace, escaped, with_trace};
@@ -145,7 +145,7 @@ fn record(
     Ok(current(|trace| {
         let add = |spec: &Spec| {
             let row_major = Spec::contiguous(spec.dtype, &spec.layout.shape);
-            trace.graph.add_value(Source::Computed, row_major, device.in_graph())
+            trace.graph.add_value(ValueSource::Computed, row_major, device.in_graph())
         };
         let outputs: Vec<View> = outputs.iter().map(add).collect();
         trace.add_node(work, inputs, outputs.clone());
@@ -183,7 +183,7 @@ pub(crate) fn operand(x: &Tensor, shape: &[usize]) -> Result<View> {
 fn whole_value(trace: &mut Trace, view: &View) -> Option<ValueId> {
     let Spec { dtype, layout } = &view.spec;
     let value = trace.graph.values[view.value].clone();
-    if !matches!(value.source, Source::Constant(_)) {
+    if !matches!(value.source, ValueSource::Constant(_)) {
         return value.spec.layout.matches(layout).then_some(view.value);
     }
     let spec = Spec { dtype: *dtype, layout: unrepeated(layout) };

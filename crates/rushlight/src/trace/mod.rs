@@ -11,7 +11,7 @@ use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use rushlight_graph::{Graph, Node, Source, ValueId, View, Work};
+use rushlight_graph::{Graph, Node, ValueId, ValueSource, View, Work};
 use rushlight_kernel::{Buffer, Layout, Spec};
 pub(crate) use state::{depend_on, has_used, read, write};
 pub(crate) use walks::{Walks, note_look, note_source, note_walk};
@@ -122,7 +122,7 @@ impl Trace {
 
     fn constant(&mut self, buffer: &Arc<Buffer>, tensor: &Tensor) -> ValueId {
         *self.constants.entry(Arc::as_ptr(buffer) as usize).or_insert_with(|| {
-            let source = Source::Constant(buffer.clone());
+            let source = ValueSource::Constant(buffer.clone());
             self.graph.add_value(source, tensor.spec().clone(), tensor.device().in_graph()).value
         })
     }
@@ -198,7 +198,7 @@ pub(crate) fn record<'a>(
     let outputs = with_trace(|trace| {
         let inputs = inputs.map(|(input, spec)| Some(View { spec, ..trace.view(input)? }));
         let inputs = inputs.collect::<Option<_>>()?;
-        let add = |spec| trace.graph.add_value(Source::Computed, spec, device.in_graph());
+        let add = |spec| trace.graph.add_value(ValueSource::Computed, spec, device.in_graph());
         let outputs: Vec<_> = outputs.into_iter().map(add).collect();
         let tensors = outputs.iter().map(|view| trace.tensor(view.clone())).collect();
         trace.add_node(work, inputs, outputs);

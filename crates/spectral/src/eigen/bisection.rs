@@ -37,8 +37,10 @@ pub(super) fn singular_values<T: Real>(
     par: Par,
     stack: &mut MemStack,
 ) {
-    let (side, zero) = (a.ncols(), T::narrowed(0.0));
-    let (mut left, mut right) = (Mat::zeros(1, side), Mat::zeros(1, side - 1));
+    let side = a.ncols();
+    let zero = T::narrowed(0.0);
+    let mut left = Mat::zeros(1, side);
+    let mut right = Mat::zeros(1, side - 1);
     bidiag_in_place(a.as_mut(), left.as_mut(), right.as_mut(), par, stack, Spec::default());
     let above = |column: usize| if column == 0 { zero } else { a[(column - 1, column)] };
     let elements = (0..side).flat_map(|column| [above(column), a[(column, column)]]);
@@ -95,7 +97,8 @@ fn bisect<T: Real>(rows: &[Row<T>], skipped: usize) -> [T; LANES] {
 /// The eigenvalues below each shift are as many as the negative pivots of the shifted matrix.
 #[inline(always)]
 fn count_below<T: Real>(rows: &[Row<T>], shifts: [T; LANES]) -> [u32; LANES] {
-    let (zero, tiny) = (T::narrowed(0.0), min_positive::<T>());
+    let zero = T::narrowed(0.0);
+    let tiny = min_positive::<T>();
     let (mut pivots, mut counts) = ([T::narrowed(1.0); LANES], [0; LANES]);
     for row in rows {
         for ((pivot, count), &shift) in pivots.iter_mut().zip(&mut counts).zip(&shifts) {

@@ -84,8 +84,8 @@ macro_rules! real {
 
             #[inline(always)]
             fn ranked(place: u64) -> Self {
-                let (place, sign) =
-                    ((place >> (64 - <$bits>::BITS)) as $bits, !(<$bits>::MAX >> 1));
+                let place = (place >> (64 - <$bits>::BITS)) as $bits;
+                let sign = !(<$bits>::MAX >> 1);
                 Self::from_bits(if place >= sign { place - sign } else { !place })
             }
         }
@@ -127,7 +127,8 @@ fn eigh_as<T: Real>(a: Input, with_vectors: bool, outputs: [Output; 2]) -> Outco
 }
 
 fn svd_as<T: Real>(a: Input, vectors: Vectors, outputs: [Output; 3]) -> Outcome {
-    let (rows, columns) = (a.shape()[1], a.shape()[2]);
+    let rows = a.shape()[1];
+    let columns = a.shape()[2];
     let [left_count, right_count] = vectors.counts(rows, columns);
     let wanted = match vectors {
         Vectors::None => ComputeSvdVectors::No,
@@ -224,7 +225,8 @@ fn scaled<'a, T: Real>(
     lower: bool,
     mut workspace: Output<'a>,
 ) -> Outcome<(MatMut<'a, T>, f64)> {
-    let (rows, columns) = (a.shape()[1], a.shape()[2]);
+    let rows = a.shape()[1];
+    let columns = a.shape()[2];
     let (source, [apart, down, across]) = (a.values::<T>(), [0, 1, 2].map(|dim| a.stride(dim)));
     let pitch = pitch(rows);
     let copy = workspace.take::<T>(pitch * columns);

@@ -42,7 +42,8 @@ impl<T: Real> Halved<T> {
         scale: T,
         scratch: &mut [Complex<T>],
     ) {
-        let (half, mixed) = (self.fft.len(), cast_slice_mut::<T, Complex<T>>(signals));
+        let half = self.fft.len();
+        let mixed = cast_slice_mut::<T, Complex<T>>(signals);
         let whole_lines = mixed.len() - 1;
         self.fft.process_with_scratch(&mut mixed[..whole_lines], scratch);
         let halving = scale / (T::one() + T::one());
@@ -63,14 +64,16 @@ impl<T: Real> Halved<T> {
 
     /// The imaginary parts of the first and last terms are ignored, as a real signal has none.
     pub fn inverse(&self, spectra: &[T], signals: &mut [T], scale: T, scratch: &mut [Complex<T>]) {
-        let (half, mixed) = (self.fft.len(), cast_slice_mut::<T, Complex<T>>(signals));
+        let half = self.fft.len();
+        let mixed = cast_slice_mut::<T, Complex<T>>(signals);
         let spectra = cast_slice::<T, Complex<T>>(spectra).chunks_exact(half + 1);
         vectorized(
             #[inline(always)]
             || {
                 for (terms, line) in spectra.zip(mixed.chunks_exact_mut(half)) {
                     self.untangle(terms, line, scale);
-                    let (first, last) = (terms[0].re, terms[half].re);
+                    let first = terms[0].re;
+                    let last = terms[half].re;
                     line[0] = Complex::new((first + last) * scale, (first - last) * scale);
                 }
             },
@@ -82,10 +85,14 @@ impl<T: Real> Halved<T> {
     #[inline(always)]
     fn untangle(&self, from: &[Complex<T>], to: &mut [Complex<T>], scale: T) {
         let half = self.twiddles[0].len();
-        let (real, imag) = (&self.twiddles[0][..half], &self.twiddles[1][..half]);
-        let (terms, mirrored, to) = (&from[..half], &from[1..][..half], &mut to[..half]);
+        let real = &self.twiddles[0][..half];
+        let imag = &self.twiddles[1][..half];
+        let terms = &from[..half];
+        let mirrored = &from[1..][..half];
+        let to = &mut to[..half];
         for k in 0..half {
-            let (term, mirror) = (terms[k], mirrored[half - 1 - k].conj());
+            let term = terms[k];
+            let mirror = mirrored[half - 1 - k].conj();
             to[k] = (term + mirror + Complex::new(real[k], imag[k]) * (term - mirror)) * scale;
         }
     }

@@ -25,7 +25,8 @@ impl<'a, T: Element> Lines<'a, T> {
         let along = input.shape().len() - 1 - usize::from(is_complex);
         let mut outer = Vec::<(usize, usize)>::new();
         for dim in (0..along).rev() {
-            let (size, stride) = (input.shape()[dim], input.stride(dim));
+            let size = input.shape()[dim];
+            let stride = input.stride(dim);
             match outer.last_mut() {
                 Some(inner) if inner.0 * inner.1 == stride => inner.0 *= size,
                 _ if size == 1 => {}

@@ -147,7 +147,8 @@ fn run<T: Real>(input: Input, transform: Transform, plan: Plan<T>, output: [Outp
 
         for first in items.clone().step_by(group) {
             let group = first..items.end.min(first + group);
-            let (read, written) = (group.len() * input_len, group.len() * output_len);
+            let read = group.len() * input_len;
+            let written = group.len() * output_len;
             match &plan {
                 Plan::Complex(fft) => {
                     let values = lines.copy(group, &mut output);
@@ -162,7 +163,8 @@ fn run<T: Real>(input: Input, transform: Transform, plan: Plan<T>, output: [Outp
                     halved.inverse(lines.read(group, spare), output.take(written), scale, scratch);
                 }
                 Plan::FromOdd(fft) => {
-                    let (signals, spectra) = (&mut spare[..read], output.take::<T>(written));
+                    let signals = &mut spare[..read];
+                    let spectra = output.take::<T>(written);
                     lines.copy_to(group, signals);
                     for (signal, terms) in
                         signals.chunks_mut(input_len).zip(spectra.chunks_mut(output_len))
@@ -173,7 +175,8 @@ fn run<T: Real>(input: Input, transform: Transform, plan: Plan<T>, output: [Outp
                     multiply(spectra, scale);
                 }
                 Plan::ToOdd(fft) => {
-                    let (spectra, signals) = (&mut spare[..read], output.take::<T>(written));
+                    let spectra = &mut spare[..read];
+                    let signals = output.take::<T>(written);
                     lines.copy_to(group, spectra);
                     for (terms, signal) in
                         spectra.chunks_mut(input_len).zip(signals.chunks_mut(output_len))

@@ -64,7 +64,8 @@ fn region(draw: &mut Draw, whole: &Layout) -> Layout {
     let mut region = whole.clone();
     for (dim, &size) in whole.shape.iter().enumerate() {
         if draw.one_in(2) {
-            let (start, step) = (draw.between(0, size - 1), draw.pick(&[1, 1, 2, 3]));
+            let start = draw.between(0, size - 1);
+            let step = draw.pick(&[1, 1, 2, 3]);
             let most = (size - start).div_ceil(step);
             region = region.slice(dim, start, draw.between(most / 3, most), step);
         }

@@ -103,7 +103,8 @@ pub fn casts(backend: &'static dyn Backend, options: &Options) -> Report {
     let cases = dtypes.len().pow(2);
     family(backend, &Options { cases, ..*options }, |draw| {
         let at = draw.seed as usize % cases;
-        let (from, to) = (dtypes[at / dtypes.len()], dtypes[at % dtypes.len()]);
+        let from = dtypes[at / dtypes.len()];
+        let to = dtypes[at % dtypes.len()];
         let inputs = special_inputs(draw, from, 1);
         let builder = Builder::default();
         let x = builder.input(from);

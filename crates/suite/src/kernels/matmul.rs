@@ -97,9 +97,11 @@ pub fn matmul(backend: &'static dyn Backend, options: &Options) -> Report {
             false => draw.array(dtype, &shape(k, n), values),
         };
         let layout = draw.dense(&shape(m, n));
-        let (left, right) = (a.values(), b.values());
+        let left = a.values();
+        let right = b.values();
         let product = (0..layout.numel()).map(|at| {
-            let (row, column) = (at / n * k, at / (m * n) * k * n + at % n);
+            let row = at / n * k;
+            let column = at / (m * n) * k * n + at % n;
             dot(dtype, (0..k).map(|i| (left[row + i], right[column + i * n])))
         });
         with_epilogue(draw, Op::Matmul, vec![a, b], product.collect(), (layout, rank + 1))

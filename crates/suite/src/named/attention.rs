@@ -168,7 +168,8 @@ impl Problem {
         let [_, h, l, s] = self.scores;
         let Inputs { q, k, bias, padding, start, .. } = &self.inputs;
         let d = q.shape()[3];
-        let (q, k) = (elements(q), elements(k));
+        let q = elements(q);
+        let k = elements(k);
         let bias = bias.as_ref().map(|bias| elements(&bias.clone().expand(&self.scores)));
         let padding = padding.as_ref().map(elements);
         let starts = start.as_ref().map(Array::values);
@@ -209,7 +210,8 @@ impl Problem {
         let s = self.scores[3];
         let gain = Noisy::exact(1.0 / (1.0 - self.options.dropout)).through(self.dtype.widened());
         let each = |(at, &x): (usize, &Noisy)| {
-            let (query, j) = ((at / s) as i64, (at % s) as i64);
+            let query = (at / s) as i64;
+            let j = (at % s) as i64;
             let drawn = (threefry(seed, (query << 32) + j / 4) >> (j % 4 * 16)) as u16;
             let is_kept = f64::from(drawn) >= (self.options.dropout * 65536.0).round();
             if is_kept { x * gain } else { Noisy::default() }

@@ -36,7 +36,8 @@ pub fn integer_matmul(backend: &'static dyn Backend, options: &Options) -> Repor
             draw.array(DType::U8, &[k, n], Values::Wide)
         };
         let zero = zero_point(draw);
-        let (left, right) = (centred(&x, zero), signed(&weight));
+        let left = centred(&x, zero);
+        let right = signed(&weight);
         let sum = |at: usize| (0..k).map(|i| left[at / n * k + i] * right[i * n + at % n]).sum();
         let sums = (0..m * n).map(sum).map(|sum: i64| Bounds::Exactly(sum.into())).collect();
         let op = |map| Op::Named(Named::IntegerMatmul(zero, map));
@@ -64,10 +65,13 @@ pub fn integer_conv(backend: &'static dyn Backend, options: &Options) -> Report 
         let weight = image(draw, DType::U8, &shapes[1], Values::Wide);
         let zero = zero_point(draw);
 
-        let (left, right) = (centred(&x, zero), signed(&weight));
+        let left = centred(&x, zero);
+        let right = signed(&weight);
         let mut sums = vec![0i64; shapes[0].iter().product()];
         Layout::contiguous(&[batch, groups * to, from]).for_each_index(|index| {
-            let (image, filter, channel) = (index[0], index[1], index[2]);
+            let image = index[0];
+            let filter = index[1];
+            let channel = index[2];
             let sums = &mut sums[(image * groups * to + filter) * outputs..];
             let left = &left[((image * groups + filter / to) * from + channel) * inputs..];
             let right = &right[(filter * from + channel) * taps..];

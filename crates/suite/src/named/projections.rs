@@ -48,7 +48,8 @@ struct Problem {
 impl Problem {
     fn new(draw: &mut Draw) -> Self {
         let dtype = draw.pick(&[DType::F32, DType::F16, DType::BF16]);
-        let (first, second) = (Some(draw.pick(Quant::ALL)), Some(draw.pick(Quant::ALL)));
+        let first = Some(draw.pick(Quant::ALL));
+        let second = Some(draw.pick(Quant::ALL));
         let formats = draw.pick(&[[None, None], [first, second], [first, None]]);
         let step = formats.iter().flatten().map(|format| format.block_len()).max().unwrap_or(8);
         let m = draw.pick(&[1, 1, 2, 3, if formats.contains(&None) { 4 } else { MAX_ROWS }]);

@@ -143,7 +143,8 @@ pub fn quantized_matmul(backend: &'static dyn Backend, options: &Options) -> Rep
     family(backend, options, |draw| {
         let format = format_of(draw);
         let most = draw.pick(&[[3, 1200, 150], [60, 600, 70], [9, 5000, 5], [1, 256, 700]]);
-        let (m, n) = (draw.scaled(14, most[0]), draw.scaled(40, most[2]));
+        let m = draw.scaled(14, most[0]);
+        let n = draw.scaled(40, most[2]);
         let k = draw.scaled(300, most[1]).next_multiple_of(format.block_len());
         let choices = draw.one_in(3).then(|| draw.between(1, 4));
         let shape: Vec<_> = choices.into_iter().chain([n, k]).collect();

@@ -57,7 +57,8 @@ impl Operand {
         let shape = self.array.shape().to_vec();
         let mut row = Row::from(formula);
         let plain = named_case(Named::Row(formula.into()), others, results);
-        let (mut inputs, mut outputs) = (plain.inputs, plain.outputs);
+        let mut inputs = plain.inputs;
+        let mut outputs = plain.outputs;
         let mut expected = plain.expected.expect("results");
 
         if let Some((map, leading)) = self.prologue {

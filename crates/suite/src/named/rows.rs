@@ -14,7 +14,8 @@ use crate::{Options, Report};
 /// zero. With them, those dimensions and the number of columns.
 fn rows(draw: &mut Draw) -> (Array, Vec<usize>, usize) {
     let most = draw.pick(&[[2000, 40], [150, 800], [4, 30_000]]);
-    let (rows, cols) = (draw.scaled(9, most[0]), draw.scaled(70, most[1]));
+    let rows = draw.scaled(9, most[0]);
+    let cols = draw.scaled(70, most[1]);
     let leading = match draw.between(0, 11) {
         0 => vec![],
         1 | 2 => vec![3, rows.div_ceil(3)],
@@ -48,7 +49,9 @@ pub fn norm(backend: &'static dyn Backend, options: &Options) -> Report {
         let batch = if draw.one_in(4) { draw.between(0, leading.len()) } else { 0 };
         let vector = [&leading[..batch], &[cols]].concat();
         let [weight, bias] = [0; 2].map(|_| draw.array(dtype, &vector, Values::Moderate));
-        let (x, w, b) = (elements(&input), elements(&weight), elements(&bias));
+        let x = elements(&input);
+        let w = elements(&weight);
+        let b = elements(&bias);
         // The elements in a batch, and the place in a vector that goes with an element.
         let each = x.len() / (w.len() / cols);
         let place = |at: usize| at / each * cols + at % cols;

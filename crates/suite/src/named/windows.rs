@@ -86,10 +86,13 @@ pub fn conv(backend: &'static dyn Backend, options: &Options) -> Report {
         // Output, weight and input are the three sides of one sum: any two give the third.
         let [wanted, left, right] = [[0, 2, 1], [2, 0, 1], [1, 0, 2]][draw.seed as usize % 3];
         let inputs = [left, right].map(|side| image(draw, dtype, &shapes[side], Values::Moderate));
-        let (a, b) = (inputs[0].floats(), inputs[1].floats());
+        let a = inputs[0].floats();
+        let b = inputs[1].floats();
         let mut totals = vec![Total::default(); shapes[wanted].iter().product()];
         Layout::contiguous(&[n, groups * to, from]).for_each_index(|index| {
-            let (image, o, c) = (index[0], index[1], index[2]);
+            let image = index[0];
+            let o = index[1];
+            let c = index[2];
             let first =
                 [image * groups * to + o, o * from + c, (image * groups + o / to) * from + c];
             let first = [0, 1, 2].map(|side| first[side] * planes[side][0] * planes[side][1]);
@@ -119,7 +122,8 @@ pub fn max_pool(backend: &'static dyn Backend, options: &Options) -> Report {
         let dtype = float_dtype(draw);
         let slide = Sliding::new(draw, true);
         let leading = [draw.between(1, 3), draw.scaled(9, 100)];
-        let (from, to) = ([leading, slide.input].concat(), [leading, slide.output].concat());
+        let from = [leading, slide.input].concat();
+        let to = [leading, slide.output].concat();
         let values = draw.pick(&[Values::Moderate, Values::Whole, Values::NonFinite(3)]);
         let input = image(draw, dtype, &from, values);
         let x = input.floats();
@@ -130,7 +134,8 @@ pub fn max_pool(backend: &'static dyn Backend, options: &Options) -> Report {
         for plane in (0..x.len()).step_by(area) {
             winners.extend(slide.taps.chunk_by(|a, b| a[0] == b[0]).filter_map(|taps| {
                 taps.iter().map(|tap| (tap[1], plane + tap[2])).reduce(|best, next| {
-                    let (old, new) = (x[best.1], x[next.1]);
+                    let old = x[best.1];
+                    let new = x[next.1];
                     if new > old || new.is_nan() && !old.is_nan() { next } else { best }
                 })
             }));

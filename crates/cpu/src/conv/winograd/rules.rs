@@ -25,8 +25,10 @@ fn both<V: Vector>(even: V, factor: f32, odd: V) -> [V; 2] {
 /// Four pixels, from the products at ±`P`, ±`Q` and infinity.
 #[inline(always)]
 fn pixels<V: Vector>(m: [V; 5]) -> [V; 4] {
-    let (even_p, odd_p) = (m[0] + m[1], m[0] - m[1]);
-    let (even_q, odd_q) = (m[2] + m[3], m[2] - m[3]);
+    let even_p = m[0] + m[1];
+    let odd_p = m[0] - m[1];
+    let even_q = m[2] + m[3];
+    let odd_q = m[2] - m[3];
     [
         even_p + even_q,
         add(odd_p * V::splat(P), Q, odd_q),
@@ -54,7 +56,8 @@ pub(super) mod three_taps {
 
     #[inline(always)]
     pub fn image<V: Vector>(x: [V; 6]) -> [V; 6] {
-        let (even, odd) = (add(x[4], -Q2, x[2]), add(x[3], -Q2, x[1]));
+        let even = add(x[4], -Q2, x[2]);
+        let odd = add(x[3], -Q2, x[1]);
         let p = both(even, P, odd);
         let q = both(add(x[4], -P2, x[2]), Q, add(x[3], -P2, x[1]));
         let zero = add(even, -P2, add(x[2], -Q2, x[0]));
@@ -83,7 +86,8 @@ pub(super) mod three_taps {
 
     #[inline(always)]
     pub fn weight_gradient<V: Vector>(m: [V; 6]) -> [V; 3] {
-        let (even_p, even_q) = ((m[1] + m[2]) * V::splat(FOR_P), (m[3] + m[4]) * V::splat(FOR_Q));
+        let even_p = (m[1] + m[2]) * V::splat(FOR_P);
+        let even_q = (m[3] + m[4]) * V::splat(FOR_Q);
         [
             add(even_p + even_q, FOR_ZERO, m[0]),
             add((m[1] - m[2]) * V::splat(P * FOR_P), Q * FOR_Q, m[3] - m[4]),
@@ -111,7 +115,8 @@ pub(super) mod two_taps {
     #[inline(always)]
     pub fn weight<V: Vector>(w: [V; 2]) -> [V; 5] {
         let even = w[0] * V::splat(FOR_P);
-        let (p, q) = (both(even, P * FOR_P, w[1]), both(-even, -Q * FOR_P, w[1]));
+        let p = both(even, P * FOR_P, w[1]);
+        let q = both(-even, -Q * FOR_P, w[1]);
         [p[0], p[1], q[0], q[1], w[1]]
     }
 

@@ -240,8 +240,8 @@ impl<R: Register> Doubles<R> {
             exponent,
             #[inline(always)]
             |x, y| {
-                let (x, y) =
-                    (Self::from_doubles(x.to_doubles()), Self::from_doubles(y.to_doubles()));
+                let x = Self::from_doubles(x.to_doubles());
+                let y = Self::from_doubles(y.to_doubles());
                 let (power, f) = split_normal_log(x);
                 let log = log_at_edges(x, power.mul_add(of(LN_2), log1p_excess(f, LOG_SHORT) + f));
                 let (power, rest) =

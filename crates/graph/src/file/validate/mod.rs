@@ -20,7 +20,7 @@ pub(crate) use call::plain_epilogue;
 pub(crate) use layout::shape;
 use rushlight_kernel::{Named, Op};
 
-use crate::{Graph, Node, Source, ValueId, View, Work};
+use crate::{Graph, Node, ValueId, ValueSource, View, Work};
 
 const MAX_RANK: usize = 32;
 /// The most elements in a value or view, and the greatest stride. Their bytes must fit an `isize`.
@@ -104,7 +104,7 @@ impl<'a> Validator<'a> {
     fn input(&mut self, value: ValueId) -> Checked {
         self.write(value, Writer::Caller)?;
         let given = &self.graph.values[value];
-        require!(matches!(given.source, Source::Input(_)), "value {value} is no input");
+        require!(matches!(given.source, ValueSource::Input(_)), "value {value} is no input");
         require!(given.spec.layout.is_contiguous(), "it is not in row-major order");
         Ok(())
     }
@@ -119,7 +119,8 @@ impl<'a> Validator<'a> {
         for output in &node.outputs {
             self.write(output.value, Writer::Node(node))?;
             let value = &self.graph.values[output.value];
-            let is_whole = matches!(value.source, Source::Computed) && value.spec == output.spec;
+            let is_whole =
+                matches!(value.source, ValueSource::Computed) && value.spec == output.spec;
             require!(is_whole, "an output is not the whole of a computed value");
         }
         node.with_call(&[], call::check).unwrap_or(Ok(()))?;

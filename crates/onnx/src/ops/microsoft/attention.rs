@@ -40,7 +40,9 @@ fn packed(
         let start: usize = widths[..number].iter().sum();
         split_heads(&projected.narrow(-1, start, widths[number])?, heads)
     };
-    let (q, mut k, mut v) = (part(0)?, part(1)?, part(2)?);
+    let q = part(0)?;
+    let mut k = part(1)?;
+    let mut v = part(2)?;
     if let Some(past) = past {
         k = Tensor::cat(&[past.select(0, 0)?, k], 2)?;
         v = Tensor::cat(&[past.select(0, 1)?, v], 2)?;
@@ -52,7 +54,8 @@ fn packed(
 fn separate(n: &Call) -> Result<Vec<Value>> {
     let shares_buffer = n.given(8).is_some() || n.given(9).is_some();
     ensure!(!shares_buffer, Unsupported, "a past that shares its buffer is not supported");
-    let (heads, mut start) = (n.count("num_heads", None)?, 0);
+    let heads = n.count("num_heads", None)?;
+    let mut start = 0;
     let mut part = |input: usize| {
         let x = n.x(input)?;
         match x.rank() {
@@ -72,7 +75,9 @@ fn separate(n: &Call) -> Result<Vec<Value>> {
         Some(past) => Tensor::cat(&[past, new], 2),
         None => Ok(new),
     };
-    let (q, k, v) = (part(0)?, after(6, part(1)?)?, after(7, part(2)?)?);
+    let q = part(0)?;
+    let k = after(6, part(1)?)?;
+    let v = after(7, part(2)?)?;
     values([attend(n, [&q, &k, &v], n.maybe(4)?, n.maybe(5)?)?, k, v])
 }
 

@@ -36,7 +36,8 @@ pub(in crate::ops) const OPERATORS: &[Operator] = &[
         with_sum(n, layer_norm(n, &sum, &n.x(2)?, n.maybe(3)?.as_ref())?, sum)
     }),
     many("com.microsoft.SkipSimplifiedLayerNormalization", |n| {
-        let (sum, epsilon) = (plus(n, n.x(0)?.try_add(n.x(1)?)?, 3)?, n.float("epsilon", 1e-12));
+        let sum = plus(n, n.x(0)?.try_add(n.x(1)?)?, 3)?;
+        let epsilon = n.float("epsilon", 1e-12);
         with_sum(n, sum.rms_norm([sum.size(-1)?], Some(&n.x(2)?), epsilon)?, sum)
     }),
     many("com.microsoft.EmbedLayerNormalization", |n| embed(n, n.maybe(8)?, &|input| n.x(input))),

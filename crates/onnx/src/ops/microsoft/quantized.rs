@@ -117,7 +117,9 @@ pub(super) fn scaled_product(
     right: [usize; 3],
     bias: usize,
 ) -> Result<Tensor> {
-    let (input, weight, left_scale) = ([left[0], left[2]], [right[0], right[2]], n.x(left[1])?);
+    let input = [left[0], left[2]];
+    let weight = [right[0], right[2]];
+    let left_scale = n.x(left[1])?;
     let scales = [&by_row(widened(&left_scale)?)?, &n.x(right[1])?];
     if let Some(product) = Product::matmul(Input::of(n, input)?, Weight::of(n, weight)?, false)? {
         return product.scaled(&scales, n.maybe(bias)?.as_ref(), left_scale.dtype());
@@ -192,13 +194,16 @@ fn from_groups(
 
 fn matmul_on_blocks(n: &Call) -> Result<Tensor> {
     ensure!(!n.flag("weight_prepacked"), Unsupported, "weight_prepacked is not supported");
-    let (x, weight) = (n.x(0)?, n.kept(&[1, 2, 3, 4], || weight_of_blocks(n))?);
+    let x = n.x(0)?;
+    let weight = n.kept(&[1, 2, 3, 4], || weight_of_blocks(n))?;
     x.linear(&weight.to(x.dtype())?, n.maybe(5)?.as_ref())
 }
 
 fn weight_of_blocks(n: &Call) -> Result<Tensor> {
-    let (bits, block) = (bits(n)?, n.count("block_size", None)?);
-    let (outputs, inputs) = (n.count("N", None)?, n.count("K", None)?);
+    let bits = bits(n)?;
+    let block = n.count("block_size", None)?;
+    let outputs = n.count("N", None)?;
+    let inputs = n.count("K", None)?;
     let by_output = |x: Tensor| x.reshape((outputs, -1));
     let integers = unpacked(&by_output(n.x(1)?)?, bits)?.narrow(1, 0, inputs)?;
     let zeros = match n.maybe(3)? {
@@ -214,7 +219,9 @@ fn weight_of_blocks(n: &Call) -> Result<Tensor> {
 }
 
 fn gather_blocks(n: &Call) -> Result<Tensor> {
-    let (data, indices, block) = (n.x(0)?, n.x(1)?, n.count("block_size", Some(128))?);
+    let data = n.x(0)?;
+    let indices = n.x(1)?;
+    let block = n.count("block_size", Some(128))?;
     let gathered = axis(n.int("gather_axis", 0), data.rank())?;
     let quantized = axis(n.int("quantize_axis", 1), data.rank())?;
     let flat = wrapped(&indices, data.size(gathered)?)?.reshape(indices.numel())?;

@@ -50,7 +50,8 @@ pub(super) enum Aggregate {
 impl Forest {
     /// Makes sure that every walk stays among the nodes, and ends.
     pub fn checked(self) -> Result<Self> {
-        let (branches, nodes) = (self.branches.len(), self.branches.len() + self.leaves.len());
+        let branches = self.branches.len();
+        let nodes = self.branches.len() + self.leaves.len();
         let mut parents = vec![0usize; nodes];
         for &node in self.branches.iter().flat_map(|branch| &branch.next).chain(&self.roots) {
             ensure!(node < nodes, Format, "a tree leads to a node that is not there");
@@ -138,7 +139,8 @@ impl Forest {
                 let x = rows[row * width + branch.feature];
                 let passes = match &branch.test {
                     Test::Order(passes) => {
-                        let (reaches, exceeds) = (x >= branch.threshold, x > branch.threshold);
+                        let reaches = x >= branch.threshold;
+                        let exceeds = x > branch.threshold;
                         passes[usize::from(reaches)
                             + usize::from(exceeds)
                             + 3 * usize::from(x.is_nan())]

@@ -12,7 +12,8 @@ pub(in crate::ops) const OPERATORS: &[Operator] = &[
     many("ai.onnx.ml.LabelEncoder", encode),
     plain("ai.onnx.ml.OneHotEncoder", |n| {
         let categories = list(n, ["cats_strings", "cats_int64s", "", ""])?;
-        let (places, count) = (places(&categories, n.value(0)?)?, categories.array()?.0.numel());
+        let places = places(&categories, n.value(0)?)?;
+        let count = categories.array()?.0.numel();
         if n.int("zeros", 1) == 0 {
             let unknown = places.eq(count)?.any(..)?.item::<bool>()?;
             ensure!(!unknown, Argument, "a value is none of the categories");
@@ -71,7 +72,8 @@ fn keys(value: &Value, like: ElementType) -> Result<Vec<Key>> {
 /// Where each element of `x` is among the `known`; or else their number.
 fn places(known: &Value, x: &Value) -> Result<Tensor> {
     let (vector, element) = known.array()?;
-    let (wanted, count) = (keys(x, element)?, vector.numel() as i64);
+    let wanted = keys(x, element)?;
+    let count = vector.numel() as i64;
     let table: HashMap<Key, i64> = keys(known, element)?.into_iter().zip(0..).collect();
     let places = Vec::from_iter(wanted.iter().map(|key| *table.get(key).unwrap_or(&count)));
     Tensor::from_slice(&places, x.array()?.0.shape())

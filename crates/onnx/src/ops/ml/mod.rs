@@ -47,12 +47,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     plain("ai.onnx.ml.LinearRegressor", |n| {
         let scores = linear(n)?;
-        let (targets, found) = (n.count("targets", Some(1))?, scores.size(-1)?);
+        let targets = n.count("targets", Some(1))?;
+        let found = scores.size(-1)?;
         ensure!(found == targets, Shape, "the coefficients give {found} targets, not {targets}");
         transformed(&scores, n.choice("post_transform", &TRANSFORMS)?)
     }),
     many("ai.onnx.ml.LinearClassifier", |n| {
-        let (scores, transform) = (linear(n)?, n.choice("post_transform", &TRANSFORMS)?);
+        let scores = linear(n)?;
+        let transform = n.choice("post_transform", &TRANSFORMS)?;
         let labels = labels::of_classes(n, "classlabels_ints")?;
         if scores.size(-1)? > 1 {
             return classified(&labels, &scores, transformed(&scores, transform)?);

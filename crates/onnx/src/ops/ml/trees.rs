@@ -100,8 +100,8 @@ fn classify(n: &Call) -> Result<Vec<Value>> {
         }
         Ensemble::new(n, forest)
     })?;
-    let (scores, transform) =
-        (ensemble.scores(n, DType::F32)?, n.choice("post_transform", &TRANSFORMS)?);
+    let scores = ensemble.scores(n, DType::F32)?;
+    let transform = n.choice("post_transform", &TRANSFORMS)?;
     if ensemble.forest.targets == classes {
         return classified(&labels, &scores, transformed(&scores, transform)?);
     }
@@ -218,7 +218,8 @@ fn by_ids(
 
 /// The form of version 5, in which branches and leaves are known by their places in two lists.
 fn by_places(n: &Call) -> Result<Forest> {
-    let (modes, thresholds) = (reals(n, "", "nodes_modes")?, reals(n, "", "nodes_splits")?);
+    let modes = reals(n, "", "nodes_modes")?;
+    let thresholds = reals(n, "", "nodes_splits")?;
     let count = modes.len();
     ensure!(thresholds.len() == count, Format, "nodes_splits and nodes_modes differ in length");
     let names = [
@@ -235,7 +236,8 @@ fn by_places(n: &Call) -> Result<Forest> {
         _ => usize::MAX,
     };
     // A NaN ends each set.
-    let (members, mut start) = (reals(n, "", "membership_values")?, 0);
+    let members = reals(n, "", "membership_values")?;
+    let mut start = 0;
     let branch = |row: usize| {
         let test = if modes[row] as usize == TESTS.len() {
             let rest = members.get(start..).unwrap_or_default();

@@ -5,7 +5,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use rushlight_graph::{Graph, Node, Source, View};
+use rushlight_graph::{Graph, Node, ValueSource, View};
 use rushlight_kernel::Buffer;
 
 use crate::compile::capture::{Capture, VariableUse};
@@ -20,7 +20,7 @@ pub(crate) fn folded(capture: &Capture, is_constant: impl Fn(&Variable) -> bool)
     for used in &capture.variables {
         let buffer = contents(capture, used)?;
         if is_constant(&used.variable) {
-            graph.values[graph.inputs[used.input]].source = Source::Constant(buffer);
+            graph.values[graph.inputs[used.input]].source = ValueSource::Constant(buffer);
         }
     }
     fold_constants(&mut graph)?;
@@ -39,7 +39,8 @@ pub(super) fn contents(capture: &Capture, used: &VariableUse) -> Result<Arc<Buff
 
 /// Runs each kernel that reads only constants, and keeps what the others need of its outputs.
 fn fold_constants(graph: &mut Graph) -> Result<()> {
-    let is_constant = |value: &rushlight_graph::Value| matches!(value.source, Source::Constant(_));
+    let is_constant =
+        |value: &rushlight_graph::Value| matches!(value.source, ValueSource::Constant(_));
     let mut known: Vec<bool> = graph.values.iter().map(is_constant).collect();
     let mut early = Graph { values: graph.values.clone(), ..Graph::default() };
     let mut late: Vec<Node> = Vec::new();
@@ -63,7 +64,7 @@ fn fold_constants(graph: &mut Graph) -> Result<()> {
     let inputs = graph.inputs.iter().map(|_| None).collect();
     for (view, result) in needed.iter().zip(interpret(&early, inputs)?.results) {
         let buffer = result.storage().buffer().ok_or_else(crate::trace::escaped)?;
-        graph.values[view.value].source = Source::Constant(buffer.clone());
+        graph.values[view.value].source = ValueSource::Constant(buffer.clone());
     }
     Ok(())
 }

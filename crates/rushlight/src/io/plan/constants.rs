@@ -4,7 +4,7 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
-use rushlight_graph::{Graph, Source, ValueId};
+use rushlight_graph::{Graph, ValueId, ValueSource};
 use rushlight_kernel::{Layout, Spec};
 
 use crate::tensor::Data;
@@ -17,7 +17,7 @@ pub(super) fn extract(graph: &mut Graph) -> Result<Vec<Tensor>> {
     let inputs = graph.nodes.iter_mut().flat_map(|node| &mut node.inputs);
     let written = graph.writes.iter_mut().map(|(_, last)| last);
     for view in inputs.chain(written).chain(&mut graph.results).chain(&mut graph.checks) {
-        if matches!(graph.values[view.value].source, Source::Constant(_)) {
+        if matches!(graph.values[view.value].source, ValueSource::Constant(_)) {
             readers.entry(view.value).or_default().push(&mut view.spec.layout);
         }
     }
@@ -31,8 +31,10 @@ pub(super) fn extract(graph: &mut Graph) -> Result<Vec<Tensor>> {
         let len = layouts.iter().map(|layout| layout.extent()).max().unwrap_or(0);
 
         let value = &mut graph.values[id];
-        let source = core::mem::replace(&mut value.source, Source::Input(graph.inputs.len()));
-        let Source::Constant(buffer) = source else { unreachable!("only constants have readers") };
+        let source = core::mem::replace(&mut value.source, ValueSource::Input(graph.inputs.len()));
+        let ValueSource::Constant(buffer) = source else {
+            unreachable!("only constants have readers")
+        };
         value.spec = Spec::contiguous(value.spec.dtype, &[len]);
         graph.inputs.push(id);
 

@@ -6,7 +6,7 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use std::path::Path;
 
-use rushlight_graph::Source;
+use rushlight_graph::ValueSource;
 use rushlight_graph::file::Saved;
 
 use super::{PlanPort, damaged};
@@ -130,7 +130,7 @@ impl Contents {
             arguments.iter().chain(&tensors).map(|input| input.decoded()?.packed().map(Some));
         let done = interpret(&graph, packed.collect::<Result<_>>()?)?;
         for ((variable, _), value) in graph.writes.iter().zip(done.writes) {
-            if let Source::Input(number) = graph.values[*variable].source {
+            if let ValueSource::Input(number) = graph.values[*variable].source {
                 self.variables[number - arguments.len()].set(&value)?;
             }
         }

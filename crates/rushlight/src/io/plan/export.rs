@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use core::fmt;
 use std::path::Path;
 
-use rushlight_graph::Source;
+use rushlight_graph::ValueSource;
 use rushlight_graph::file::Saved;
 
 use super::constants;
@@ -143,7 +143,7 @@ fn contents(capture: Capture, options: PlanOptions) -> Result<Contents> {
     let mut variables = Vec::new();
     for (value, origin) in core::mem::take(&mut graph.inputs).into_iter().zip(origins) {
         // A variable that the function made and dropped is no longer an input.
-        let Source::Input(number) = &mut graph.values[value].source else { continue };
+        let ValueSource::Input(number) = &mut graph.values[value].source else { continue };
         *number = graph.inputs.len();
         graph.inputs.push(value);
         match origin {

@@ -97,7 +97,8 @@ impl<'a> Definition<'a> {
 
     fn backward(&self, saved: Saved<&Tensor>, wants_bias: bool) -> Result<Tensors> {
         let Inputs { q, k, v, bias, sinks, .. } = self.inputs;
-        let (wide, scale) = (self.wide, self.options.scale);
+        let wide = self.wide;
+        let scale = self.options.scale;
         let scores = self.scores()?;
         let kept = self.kept()?;
         let logsumexp = saved.logsumexp.unsqueeze(3)?;

@@ -159,8 +159,10 @@ impl ComplexTensor {
                 let is_spread = !part.layout().is_dense() && !part.layout().is_broadcast();
                 if is_spread { part.packed() } else { Ok(part.clone()) }
             };
-            let (a, b) = (gathered(&self.real)?, gathered(&self.imag)?);
-            let (c, d) = (gathered(&other.real)?, gathered(&other.imag)?);
+            let a = gathered(&self.real)?;
+            let b = gathered(&self.imag)?;
+            let c = gathered(&other.real)?;
+            let d = gathered(&other.imag)?;
             Self::of(&f(&a, &c)?.try_sub(f(&b, &d)?)?, &f(&a, &d)?.try_add(f(&b, &c)?)?)
         })
     }

@@ -65,7 +65,8 @@ impl Tensor {
             self.expect_float()?;
             let shape = self.shape();
             ensure!(shape.last() == Some(&2), Shape, "the last size of {shape:?} must be 2");
-            let (real, imag) = (self.select(-1, 0)?, self.select(-1, 1)?);
+            let real = self.select(-1, 0)?;
+            let imag = self.select(-1, 1)?;
             Ok(ComplexTensor { real, imag, pairs: Some(self.clone()) })
         })
     }
@@ -76,9 +77,11 @@ impl ComplexTensor {
     pub(super) fn of(real: &Tensor, imag: &Tensor) -> Result<Self> {
         real.expect_float()?;
         imag.expect_float()?;
-        let (first, second) = (real.device(), imag.device());
+        let first = real.device();
+        let second = imag.device();
         ensure!(first == second, Device, "the parts are on two devices, {first} and {second}");
-        let (shape, dtype) = (broadcast_all(&[real, imag])?, real.dtype().promote(imag.dtype()));
+        let shape = broadcast_all(&[real, imag])?;
+        let dtype = real.dtype().promote(imag.dtype());
         let fit = |part: &Tensor| part.cast(dtype)?.expanded(&shape);
         Ok(Self::of_alike(fit(real)?, fit(imag)?))
     }
@@ -134,7 +137,8 @@ impl ComplexTensor {
     /// ```
     #[track_caller]
     pub fn map_parts(&self, f: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
-        let (real, imag) = (f(&self.real)?, f(&self.imag)?);
+        let real = f(&self.real)?;
+        let imag = f(&self.imag)?;
         op("map_parts", || Self::of(&real, &imag))
     }
 

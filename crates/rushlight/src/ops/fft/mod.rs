@@ -154,7 +154,8 @@ fn transform(
         let len = lens[i];
         let read = if kind == Kind::ToReal { len / 2 + 1 } else { len };
         let transform = Transform { kind, len, scale: if pass == last { scale } else { 1.0 } };
-        let (axis, end) = ([axes[i]], [like.rank() - 1]);
+        let axis = [axes[i]];
+        let end = [like.rank() - 1];
         let fitted = fitted(&x, axes[i], read)?;
         let result = lines::transform(&fitted.permuted(&moving(x.rank(), &axis, &end)), transform)?;
         x = result.permuted(&moving(result.rank(), &end, &axis));

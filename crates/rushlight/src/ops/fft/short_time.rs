@@ -129,7 +129,8 @@ impl ComplexTensor {
     pub fn istft(&self, n_fft: usize, options: StftOptions) -> Result<Tensor> {
         op("istft", || {
             let shape = self.shape();
-            let (half, rank) = (n_fft / 2 + 1, shape.len());
+            let half = n_fft / 2 + 1;
+            let rank = shape.len();
             let fits = matches!(rank, 2 | 3)
                 && [half, n_fft].contains(&shape[rank - 2])
                 && shape[rank - 1] > 0;

@@ -49,7 +49,8 @@ fn eigh(a: &Tensor) -> Result<[Tensor; 2]> {
         };
         let d_values = step.grads[0].clone().unwrap_or_else(|| values.zeros_like()).unsqueeze(1)?;
         let turn = vectors.mt()?.matmul(d_vectors)?;
-        let (row_value, column_value) = (values.unsqueeze(2)?, values.unsqueeze(1)?);
+        let row_value = values.unsqueeze(2)?;
+        let column_value = values.unsqueeze(1)?;
         let inputs = [&turn, &turn.mt()?, &row_value, &column_value, &d_values, &identity(&turn)?];
         let middle =
             Tensor::map_as(inputs, turn.dtype(), |[x, mirror, row, column, d, diagonal]| {

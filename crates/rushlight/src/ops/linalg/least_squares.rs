@@ -67,10 +67,12 @@ fn pseudo_inverse(a: &Tensor, rtol: f64) -> Result<Tensor> {
         })?;
         vh.mt()?.try_mul(reciprocals.unsqueeze(1)?)?.matmul(&u.mt()?)
     })?;
-    let (matrices, saved) = (a.clone(), inverse.clone());
+    let matrices = a.clone();
+    let saved = inverse.clone();
     // It holds for any constant rank, and no product in it is larger than the matrix.
     let backward = rule(move |step| {
-        let (p, grad) = (step.output(0, &saved), step.grad().mt()?);
+        let p = step.output(0, &saved);
+        let grad = step.grad().mt()?;
         let overlap = p.matmul(&grad)?;
         let spread = grad.matmul(&p.matmul(&p.mt()?)?)?;
         let beyond_columns = spread.try_sub(matrices.matmul(&p.matmul(&spread)?)?)?;

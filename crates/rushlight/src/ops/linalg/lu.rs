@@ -66,11 +66,14 @@ impl Tensor {
 /// Solves by `a`, or by its transpose. Gradients of every order reuse its `factors`.
 fn solve(a: &Tensor, factors: &Factors, b: &Tensor, transposed: bool) -> Result<Tensor> {
     let x = exactly(|| factors.solve(b, transposed))?;
-    let (matrices, factors, saved) = (a.clone(), factors.clone(), x.clone());
+    let matrices = a.clone();
+    let factors = factors.clone();
+    let saved = x.clone();
     let backward = rule(move |step| {
         let db = solve(&matrices, &factors, step.grad(), !transposed)?;
         let da = step.when(0, || {
-            let (x, minus_db) = (step.output(0, &saved), db.neg());
+            let x = step.output(0, &saved);
+            let minus_db = db.neg();
             if transposed { x.matmul(&minus_db.mt()?) } else { minus_db.matmul(&x.mt()?) }
         })?;
         Ok(parts![da, db])
@@ -91,7 +94,8 @@ fn inverse(a: &Tensor, factors: &Factors) -> Result<Tensor> {
 /// The gradient is the matrix of cofactors: the determinant times the inverse, transposed.
 fn determinant(a: &Tensor, factors: &Factors) -> Result<Tensor> {
     let value = factors.signed(&factors.pivots()?.prod(1)?)?;
-    let (matrices, factors) = (a.clone(), factors.clone());
+    let matrices = a.clone();
+    let factors = factors.clone();
     let backward = rule(move |step| {
         // Tiny pivots would not cancel in a gradient of this one.
         let factors =
@@ -203,7 +207,8 @@ impl Factors {
 
     /// With tiny pivots in place of zeros, which then cancel between determinant and inverse.
     fn regular(&self) -> Result<Self> {
-        let (packed, dtype) = (&self.packed, self.packed.dtype());
+        let packed = &self.packed;
+        let dtype = self.packed.dtype();
         let tiny = if dtype == DType::F64 { 1e-30 } else { 1e-12 };
         let packed = Tensor::map_as([packed, &identity(packed)?], dtype, |[x, diagonal]| {
             x.eq(0).select(diagonal * tiny, x)

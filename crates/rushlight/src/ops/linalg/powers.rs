@@ -86,7 +86,8 @@ fn scale_and_square(a: &Tensor) -> Result<Tensor> {
         (norm.gt(SERIES_NORM) & norm.lt(f64::INFINITY)).select(needed, 0)
     });
     let mut result = series(&a.try_mul(halvings.map(|count| count.constant(0.5).pow(count)))?)?;
-    let (fewest, most) = (halvings.min()?.item::<i64>()?, halvings.max()?.item::<i64>()?);
+    let fewest = halvings.min()?.item::<i64>()?;
+    let most = halvings.max()?.item::<i64>()?;
     for done in 0..most {
         let square = result.matmul(&result)?;
         result =
@@ -102,8 +103,10 @@ fn series(a: &Tensor) -> Result<Tensor> {
     for power in 1..=degree {
         factors.push(factors[power - 1] / power as f64);
     }
-    let (one, square) = (identity(a)?, a.matmul(a)?);
-    let (cube, fourth) = (square.matmul(a)?, square.matmul(&square)?);
+    let one = identity(a)?;
+    let square = a.matmul(a)?;
+    let cube = square.matmul(a)?;
+    let fourth = square.matmul(&square)?;
     let mut sum = fourth.try_mul(factors[degree])?;
     for (group, factors) in factors[..degree].chunks(STRIDE).enumerate().rev() {
         let terms = [&sum, &cube, &square, a, &one];

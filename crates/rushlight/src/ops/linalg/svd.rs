@@ -84,8 +84,10 @@ fn gradient(step: &BackwardStep, saved: &[Tensor; 3]) -> Result<Tensor> {
     let count = s.shape()[1];
     let left = |u: &Tensor| u.sliced(2, 0, count, 1);
     let right = |vh: &Tensor| vh.sliced(1, 0, count, 1).transposed(1, 2);
-    let (u, v) = (left(&step.output(0, &saved[0])), right(&step.output(2, &saved[2])));
-    let (du, dv) = (step.grads[0].as_ref().map(left), step.grads[2].as_ref().map(right));
+    let u = left(&step.output(0, &saved[0]));
+    let v = right(&step.output(2, &saved[2]));
+    let du = step.grads[0].as_ref().map(left);
+    let dv = step.grads[2].as_ref().map(right);
     let ds = step.grads[1].clone().unwrap_or_else(|| s.zeros_like()).unsqueeze(1)?;
     if du.is_none() && dv.is_none() {
         return u.try_mul(&ds)?.matmul(&v.mt()?);
@@ -96,9 +98,12 @@ fn gradient(step: &BackwardStep, saved: &[Tensor; 3]) -> Result<Tensor> {
         Some(grad) => vectors.mt()?.matmul(grad),
         None => ds.zeros_like().expanded(&[s.shape()[0], count, count]),
     };
-    let (u_turn, v_turn) = (turn(&u, &du)?, turn(&v, &dv)?);
-    let (u_skew, v_skew) = (u_turn.try_sub(u_turn.mt()?)?, v_turn.try_sub(v_turn.mt()?)?);
-    let (row_value, column_value) = (s.unsqueeze(2)?, s.unsqueeze(1)?);
+    let u_turn = turn(&u, &du)?;
+    let v_turn = turn(&v, &dv)?;
+    let u_skew = u_turn.try_sub(u_turn.mt()?)?;
+    let v_skew = v_turn.try_sub(v_turn.mt()?)?;
+    let row_value = s.unsqueeze(2)?;
+    let column_value = s.unsqueeze(1)?;
     let inputs = [&u_skew, &v_skew, &row_value, &column_value, &ds, &identity(&u_turn)?];
     let middle = Tensor::map_as(inputs, s.dtype(), |[u, v, row, column, d, diagonal]| {
         diagonal.ne(0).select(d, (u * column + v * row) / (column + row) / (column - row))

@@ -50,7 +50,8 @@ impl Tensor {
             if options.left {
                 return solve_batches(self, b, &|a, b| solve(a, b, options));
             }
-            let (a_shape, b_shape) = (self.shape(), b.shape());
+            let a_shape = self.shape();
+            let b_shape = b.shape();
             ensure!(sides(b)?[1] == size, Shape, "cannot solve {a_shape:?} for {b_shape:?}");
             solve_batches(&self.mt()?, &b.mt()?, &|a, b| solve(a, b, options.flipped()))?.mt()
         })
@@ -63,7 +64,8 @@ pub(super) fn solve(a: &Tensor, b: &Tensor, options: TriangularOptions) -> Resul
         prefer_routine!(suits_routine(a), super::routines::substitute(a, b, options));
         substitute(a, b, options)
     })?;
-    let (matrices, saved) = (a.clone(), x.clone());
+    let matrices = a.clone();
+    let saved = x.clone();
     let backward = rule(move |step| {
         let db = solve(&matrices.mt()?, step.grad(), options.flipped())?;
         let da = step.when(0, || {

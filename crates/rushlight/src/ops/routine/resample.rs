@@ -26,8 +26,10 @@ pub(crate) fn resize(
     let order = x.layout().order();
     let mut back = order.clone();
     order.iter().enumerate().for_each(|(to, &from)| back[from] = to);
-    let (x, dim) = (x.permuted(&order), back[dim]);
-    let (shape, count) = (x.shape(), positions.shape()[1]);
+    let x = x.permuted(&order);
+    let dim = back[dim];
+    let shape = x.shape();
+    let count = positions.shape()[1];
     let [items, width] = [&shape[..dim], &shape[dim + 1..]].map(|sizes| sizes.iter().product());
     let taps = positions.shape()[0];
     let for_all = |table: &Tensor| table.reshaped(&[taps, count])?.expanded(&[items, taps, count]);
@@ -76,11 +78,15 @@ pub(crate) fn grid_sample(
     options: Grid,
     definition: impl Fn(&Tensor, &Tensor) -> Result<Tensor> + Send + Sync + 'static,
 ) -> Result<Tensor> {
-    let (rank, found) = (x.rank(), grid.shape());
-    let (batch, channels, dims) = (x.shape()[0], x.shape()[1], rank - 2);
+    let rank = x.rank();
+    let found = grid.shape();
+    let batch = x.shape()[0];
+    let channels = x.shape()[1];
+    let dims = rank - 2;
     let points = [batch, found[1..=dims].iter().product(), dims];
     let rows = [batch, points[1], channels];
-    let (to_last, to_second) = (moving(rank, &[1], &[rank - 1]), moving(rank, &[rank - 1], &[1]));
+    let to_last = moving(rank, &[1], &[rank - 1]);
+    let to_second = moving(rank, &[rank - 1], &[1]);
     let operands = [x.detach().permuted(&to_last), grid.detach().reshaped(&points)?];
     let Grid { nearest, outside, align_corners } = options;
     let fingerprint = 4 * outside as u64 + 2 * u64::from(nearest) + u64::from(align_corners);

@@ -77,7 +77,8 @@ fn on_lines(
     count: usize,
     find: impl FnOnce(&Tensor, &[usize]) -> Result<[Tensor; 1]>,
 ) -> Result<Tensor> {
-    let (rank, len) = (x.rank(), x.shape()[dim]);
+    let rank = x.rank();
+    let len = x.shape()[dim];
     let turned = x.detach().permuted(&moving(rank, &[dim], &[rank - 1]));
     let lines = x.numel() / len;
     let [positions] = find(&turned.reshaped(&[lines, len])?, &[lines, count])?;

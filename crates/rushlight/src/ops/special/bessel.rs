@@ -8,7 +8,8 @@ use crate::Expr;
 /// The power series, whose terms are all positive, up to where the asymptotic one takes over.
 pub(super) fn first_kind(order: usize, x: Expr<'_>) -> Expr<'_> {
     let (limit, power_terms, asymptotic_terms) = by_precision(x, (10, 18, 9), (20, 36, 22));
-    let (n, size) = (order as f64, x.abs());
+    let n = order as f64;
+    let size = x.abs();
 
     let quarter_square = size * size * 0.25;
     let series = (1..=power_terms)

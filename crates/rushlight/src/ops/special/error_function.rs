@@ -120,7 +120,8 @@ fn refined_erfinv(x: Expr<'_>) -> Expr<'_> {
     let size = x.abs();
     let is_central = size.lt(CROSSOVER);
     let logarithm = is_central.select((-size * size).log1p(), ((1 - size) * (size + 1)).log());
-    let (middle, excess) = (logarithm * 0.5 + 2.0 / (PI * SHAPE), logarithm / -SHAPE);
+    let middle = logarithm * 0.5 + 2.0 / (PI * SHAPE);
+    let excess = logarithm / -SHAPE;
     let mut y = (excess / ((middle * middle + excess).sqrt() + middle)).sqrt();
     for _ in 0..2 {
         let miss = is_central.select(y.erf() - size, (1 - size) - tail(y));

@@ -39,7 +39,8 @@ const NEAR_TWO: [f64; 26] = {
 /// `Σ n⁻ˢ` from `n = 2`, with Euler and Maclaurin's formula for the tail.
 const fn zeta_less_one(s: usize) -> f64 {
     const TAIL: usize = 200;
-    let (z, power) = (TAIL as f64, s as f64);
+    let z = TAIL as f64;
+    let power = s as f64;
     let third = power * (power + 1.0) * (power + 2.0) / (720.0 * z * z * z);
     let mut sum = inverse_power(z, s) * (z / (power - 1.0) + 0.5 + power / (12.0 * z) - third);
     let mut n = TAIL - 1;
@@ -51,7 +52,8 @@ const fn zeta_less_one(s: usize) -> f64 {
 }
 
 const fn inverse_power(base: f64, exponent: usize) -> f64 {
-    let (mut power, mut done) = (1.0, 0);
+    let mut power = 1.0;
+    let mut done = 0;
     while done < exponent {
         power *= base;
         done += 1;

@@ -96,7 +96,8 @@ impl Tensor {
     pub fn logit_with(&self, eps: f64) -> Self {
         self.sensitive("logit", |x| {
             let x = real(x);
-            let (low, high) = (x.constant(eps), x.constant(1.0 - eps));
+            let low = x.constant(eps);
+            let high = x.constant(1.0 - eps);
             // The gradient passes at the limits themselves.
             (x.ge(low) & x.le(high)).select(logit(x), logit(clamped(x, Some(low), Some(high))))
         })

@@ -60,7 +60,8 @@ impl History {
 
     /// Minus the inverse Hessian times `grad`, by Nocedal's two loops.
     pub fn direction(&self, grad: &Tensor) -> Result<Tensor> {
-        let (count, size) = (self.count.get()? as usize, self.pairs.len());
+        let count = self.count.get()? as usize;
+        let size = self.pairs.len();
         let kept = (count.saturating_sub(size)..count).map(|number| {
             let Pair { moved, change, curvature } = &self.pairs[number % size];
             [moved, change, curvature].map(Variable::get)

@@ -30,7 +30,8 @@ pub(super) fn strong_wolfe(
     resolution: f64,
     try_at: &mut dyn FnMut(f64) -> Result<Trial>,
 ) -> Result<Trial> {
-    let (first_loss, first_slope) = (start.loss, start.slope);
+    let first_loss = start.loss;
+    let first_slope = start.slope;
     // A minimum lies between the best point so far and, once there is one, the other end.
     let mut best = start;
     let mut other: Option<Trial> = None;
@@ -55,7 +56,8 @@ pub(super) fn strong_wolfe(
             None => cubic_minimum(&previous, &best, GROWTH.map(|factor| factor * best.length)),
             Some(other) if (other.length - best.length).abs() < resolution => break,
             Some(other) => {
-                let (low, high) = (best.length.min(other.length), best.length.max(other.length));
+                let low = best.length.min(other.length);
+                let high = best.length.max(other.length);
                 let margin = MARGIN * (high - low);
                 cubic_minimum(&best, other, [low + margin, high - margin])
             }
