@@ -18,9 +18,9 @@ pub(crate) fn runs<'a>(
     let mut kind = None;
     for (index, value) in parameters.into_iter().map(Variable::stored).enumerate() {
         let alike = kind.replace((value.dtype(), value.device())) == kind;
-        match runs.last_mut().filter(|_| alike && filled < bytes) {
-            Some(run) => run.end += 1,
-            None => {
+        match runs.last_mut() {
+            Some(run) if alike && filled < bytes => run.end += 1,
+            _ => {
                 runs.push(index..index + 1);
                 filled = 0;
             }

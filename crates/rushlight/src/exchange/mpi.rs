@@ -238,13 +238,13 @@ impl Post {
         let mut idle_since = Instant::now();
         while let Err(unfinished) = request.test() {
             request = unfinished;
-            match self.awaited.load(Relaxed) {
-                true if idle_since.elapsed() < Duration::from_millis(20) => thread::yield_now(),
-                true => thread::sleep(Duration::from_micros(100)),
-                false => {
-                    thread::park_timeout(Duration::from_millis(1));
-                    idle_since = Instant::now();
-                }
+            if !self.awaited.load(Relaxed) {
+                thread::park_timeout(Duration::from_millis(1));
+                idle_since = Instant::now();
+            } else if idle_since.elapsed() < Duration::from_millis(20) {
+                thread::yield_now();
+            } else {
+                thread::sleep(Duration::from_micros(100));
             }
         }
     }

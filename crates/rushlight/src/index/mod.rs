@@ -84,9 +84,12 @@ impl Slice {
     /// Its positions in dimension `dim`, which has this `size`.
     fn within(self, dim: usize, size: usize) -> Result<Cut> {
         ensure!(self.step > 0, Argument, "the step must be positive");
-        let [start, end] = [self.start, self.end].map(|bound| match bound < 0 {
-            true => size.saturating_sub(bound.unsigned_abs()),
-            false => size.min(bound as usize),
+        let [start, end] = [self.start, self.end].map(|bound| {
+            if bound < 0 {
+                size.saturating_sub(bound.unsigned_abs())
+            } else {
+                size.min(bound as usize)
+            }
         });
         let len = end.saturating_sub(start).div_ceil(self.step);
         Ok(Cut { dim, start, len, step: self.step, range: Some([self.start, self.end]) })

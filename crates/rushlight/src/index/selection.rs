@@ -225,9 +225,10 @@ impl Selection {
             return Ok(only.clone());
         }
         let mut merged = Tensor::filled(shape, 0.into(), DType::I64, self.positions[0].device())?;
-        for (&dim, positions) in
-            self.dims.iter().zip(&self.positions).filter(|_| !shape.contains(&0))
-        {
+        if shape.contains(&0) {
+            return Ok(merged);
+        }
+        for (&dim, positions) in self.dims.iter().zip(&self.positions) {
             // Looking each position up checks it, before it can spill into the next dimension.
             let valid = Tensor::positions(self.shape[dim], positions.device())?;
             let checked =

@@ -15,11 +15,11 @@ use crate::context::Site;
 /// Steps and the earlier steps that each reads. It prints as a numbered list.
 #[derive(Clone, Debug, Default)]
 pub struct Diagram {
-    steps: Vec<Step>,
+    steps: Vec<DiagramNode>,
 }
 
 #[derive(Clone, Debug)]
-struct Step {
+struct DiagramNode {
     label: String,
     inputs: Vec<usize>,
     site: Option<Site>,
@@ -38,7 +38,7 @@ impl Diagram {
         label.extend(
             outputs.into_iter().map(|spec| format!(" {}{:?}", spec.dtype, spec.layout.shape)),
         );
-        self.steps.push(Step { label, inputs, site });
+        self.steps.push(DiagramNode { label, inputs, site });
         self.steps.len() - 1
     }
 
@@ -47,7 +47,7 @@ impl Diagram {
         let mut dot = String::from("digraph {\n  node [shape=box, fontname=monospace];\n");
         let quoted =
             |text: String| text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
-        for (number, Step { label, inputs, site }) in self.steps.iter().enumerate() {
+        for (number, DiagramNode { label, inputs, site }) in self.steps.iter().enumerate() {
             let line = site.map(|site| format!("\\n{}", quoted(site.location.to_string())));
             let _ = writeln!(dot, "  {number} [label=\"{label}{}\"];", line.unwrap_or_default());
             dot.extend(inputs.iter().map(|input| format!("  {input} -> {number};\n")));
@@ -58,7 +58,7 @@ impl Diagram {
 
 impl fmt::Display for Diagram {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (number, Step { label, inputs, site }) in self.steps.iter().enumerate() {
+        for (number, DiagramNode { label, inputs, site }) in self.steps.iter().enumerate() {
             write!(f, "%{number} = {label}{}", if inputs.is_empty() { "" } else { " from" })?;
             inputs.iter().try_for_each(|input| write!(f, " %{input}"))?;
             site.iter().try_for_each(|site| write!(f, "  (at {})", site.location))?;
@@ -81,7 +81,10 @@ impl Tensor {
                 .flatten()
                 .map(|edge| numbers[&Arc::as_ptr(&edge.node)])
                 .collect();
-            let name = node.site.filter(|_| !node.inputs.is_empty()).map_or("leaf", |site| site.op);
+            let name = match node.site {
+                Some(site) if !node.inputs.is_empty() => site.op,
+                _ => "leaf",
+            };
             numbers.insert(
                 Arc::as_ptr(node),
                 diagram.add(name, node.outputs.lock().iter(), inputs, node.site),

@@ -163,7 +163,7 @@ impl<R: Rule> Optimizer for Elementwise<R> {
             let fits = self.is_sharded() || !divided;
             ensure!(fits, Gradient, "sharded gradients need an optimiser made by `sharded`");
             for (group, rule, parameter, state) in self.groups.trainable() {
-                let step = Step { group, rule, state, condition: condition.as_ref() };
+                let step = ParameterStep { group, rule, state, condition: condition.as_ref() };
                 if rule.is_sparse()
                     && !self.is_sharded()
                     && let Some((values, Some(rows))) = gradients.entry(parameter)
@@ -204,14 +204,14 @@ fn first_state(parameter: &Variable, rule: &dyn Rule, sharded: bool) -> Result<S
 }
 
 /// One step of one parameter.
-struct Step<'a> {
+struct ParameterStep<'a> {
     group: &'a Group,
     rule: &'a dyn Rule,
     state: &'a State,
     condition: Option<&'a Tensor>,
 }
 
-impl Step<'_> {
+impl ParameterStep<'_> {
     fn take(&self, parameter: &Variable, grad: &Tensor) -> Result<()> {
         let variables = self.state.beside(parameter)?;
         let inputs = self.begin(grad)?;

@@ -38,10 +38,10 @@ impl Kernel<'_> {
 impl Tensor {
     /// Each of these rows by the one of `weights` that its `choice` picks. It has no gradient.
     pub(crate) fn indexed_on_blocks(&self, choice: &Self, weights: &Self) -> Result<Option<Self>> {
-        let Some(stack) = weights.quantized().filter(|_| !autograd::wanted(&[self, weights]))
-        else {
+        let Some(stack) = weights.quantized() else { return Ok(None) };
+        if autograd::wanted(&[self, weights]) {
             return Ok(None);
-        };
+        }
         let rows = self.autocast()?;
         rows.expect_same_dtype(&weights.autocast()?)?;
         let output = Spec::contiguous(rows.dtype(), &[rows.shape()[0], weights.shape()[1]]);

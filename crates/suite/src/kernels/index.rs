@@ -109,10 +109,11 @@ pub fn write_slice(backend: &'static dyn Backend, options: &Options) -> Report {
             inputs.push(Array::filled(DType::I64, layout, || draw.between(0, size - 1).into()));
         }
         let op = Op::WriteSlice(WriteSlice { background, regions, add, shift });
-        let case = match add {
+        let case = if add {
             // Each piece may be rounded to the output's dtype as it is added.
-            true => accumulating(op, inputs, output, Terms::Sum(count), dtype),
-            false => Case::exact(op, inputs, vec![output]),
+            accumulating(op, inputs, output, Terms::Sum(count), dtype)
+        } else {
+            Case::exact(op, inputs, vec![output])
         };
         case.reusing_inputs(draw)
     })

@@ -88,13 +88,12 @@ pub fn matmul(backend: &'static dyn Backend, options: &Options) -> Report {
         let kinds = [Values::Moderate, Values::Moderate, Values::Whole, Values::NonFinite(9 * k)];
         let values = if dtype.is_floating_point() { draw.pick(&kinds) } else { Values::Wide };
         let a = draw.combinable(dtype, &shape(m, k), values);
-        let b = match draw.one_in(3) {
+        let b = if draw.one_in(3) {
             // A layer's weight: transposed, and shared by the batch.
-            true => {
-                let weight = Layout::contiguous(&[n, k]).permute(&[1, 0]);
-                draw.fill(dtype, weight.expand(&shape(k, n)), values)
-            }
-            false => draw.array(dtype, &shape(k, n), values),
+            let weight = Layout::contiguous(&[n, k]).permute(&[1, 0]);
+            draw.fill(dtype, weight.expand(&shape(k, n)), values)
+        } else {
+            draw.array(dtype, &shape(k, n), values)
         };
         let layout = draw.dense(&shape(m, n));
         let left = a.values();
