@@ -139,3 +139,35 @@ fn no_value_of_an_encoders_setting_panics() -> Result<()> {
     }
     Ok(())
 }
+
+/// A checkpoint holds an optimiser's state by the position of each parameter.
+#[test]
+fn parameters_keep_the_order_that_checkpoints_rely_on() -> Result<()> {
+    fn weights(model: &impl Module, layer: &str) -> String {
+        let names = model.named_parameters().into_iter().map(|(name, _)| name);
+        let in_layer =
+            |name: String| Some(name.strip_prefix(layer)?.strip_suffix(".weight")?.to_owned());
+        names.filter_map(in_layer).collect::<Vec<_>>().join(" ")
+    }
+
+    let bert = Bert::from_config(&small("bert").to_string())?;
+    assert_eq!(
+        weights(&bert, "embeddings."),
+        "word_embeddings position_embeddings token_type_embeddings LayerNorm"
+    );
+    assert_eq!(
+        weights(&bert, "encoder.layer.0."),
+        "attention.self.query attention.self.key attention.self.value attention.output.dense \
+         attention.output.LayerNorm intermediate.dense output.dense output.LayerNorm"
+    );
+    assert_eq!(
+        weights(&random(&config("gpt2"))?, "transformer.h.0."),
+        "ln_1 attn.c_attn attn.c_proj ln_2 mlp.c_fc mlp.c_proj"
+    );
+    assert_eq!(
+        weights(&random(&config("llama"))?, "model.layers.0."),
+        "input_layernorm self_attn.q_proj self_attn.k_proj self_attn.v_proj self_attn.o_proj \
+         post_attention_layernorm mlp.gate_proj mlp.up_proj mlp.down_proj"
+    );
+    Ok(())
+}
