@@ -20,7 +20,7 @@
 //! | `Buffer` | Bytes on a device. |
 //! | `Layout` | A shape, strides and an offset, which say where each element lies in a buffer. It is *dense* if its elements fill a range without gaps, in any order of dimensions. Two layouts *match* if they put every element in the same place. |
 //! | `Spec` | A dtype and a layout. |
-//! | `Program` | A few scalar instructions, from one element of each input to one of each output. A `Builder` records one, and can `replay` another into it. |
+//! | `Program` | A few scalar instructions, from one element of each input to one of each output. A `Builder` records one as arithmetic is done on its `Expr`s. Its `replay` copies in another program, while a closure stands values in for chosen instructions, such as the inputs. |
 //! | `Map` | A program and its *counters*: inputs without a buffer, whose value is an element's address in some layout. Ranges and random numbers start from them. |
 //! | `Op` | A kernel. A *map* runs a program on each element. A *reduce* runs one and combines its results. A *product* (a matmul or convolution) multiplies its first two inputs, and gives each element to a program, its *epilogue*. |
 //! | `Named` | A larger op, such as attention, which a backend may decline. |

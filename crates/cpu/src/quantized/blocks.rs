@@ -197,10 +197,10 @@ pub(super) unsafe fn factors<V: Vector, const FORMAT: usize>(
             if groups == 1 {
                 continue;
             }
-            for i in 0..count {
+            for (i, &scale) in wide[0].iter().enumerate().take(count) {
                 let [small_scales, small_mins] = small_factors(format, blocks.add(i * bytes));
                 for (group, &small) in small_scales[..groups].iter().enumerate() {
-                    *to[0].add(i * groups + group) = wide[0][i] * f32::from(small);
+                    *to[0].add(i * groups + group) = scale * f32::from(small);
                 }
                 if has_mins(format) {
                     for (group, &small) in small_mins[..groups].iter().enumerate() {

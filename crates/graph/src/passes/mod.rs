@@ -40,7 +40,7 @@ impl Graph {
         common::share(self, allowance);
         maps::fuse_maps(self, allowance, Self::accepts);
         rows::fuse_ends(self, allowance);
-        // The passes in `gpu` make calls that only CUDA takes. They change no other graph.
+        // The passes in `gpu` make unusual calls, and only for a backend that asks for them.
         gpu::fuse(self, allowance);
         batch::batch(self, allowance);
         gpu::place(self);

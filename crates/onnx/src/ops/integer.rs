@@ -68,7 +68,7 @@ impl Input {
 
     pub fn new(bytes: Bytes, zero: Option<Tensor>) -> Result<Self> {
         let offset = Bytes::offset(bytes.element);
-        let known = zero.as_ref().map_or(Some(0), |zero| known_integer(zero));
+        let known = zero.as_ref().map_or(Some(0), known_integer);
         let known = known.and_then(|zero| u8::try_from(zero.saturating_add(offset)).ok());
         let zero = match (known, zero) {
             (None, Some(zero)) => {

@@ -60,9 +60,9 @@ unary_ops! {
     /// `log(1 + x)`, accurate near 0.
     log1p: sensitive |x| x.log1p();
     /// The logarithm in base 2.
-    log2: sensitive |x| log2(x);
+    log2: sensitive log2;
     /// The logarithm in base 10.
-    log10: sensitive |x| log10(x);
+    log10: sensitive log10;
     /// The sine.
     sin: unary |x| x.sin();
     /// The cosine.
