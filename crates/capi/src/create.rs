@@ -213,8 +213,8 @@ pub unsafe extern "C" fn rush_set(
     value: f64,
 ) -> rush_status {
     call(|| {
-        // SAFETY: the header asks for arrays of the lengths given.
         let old = x.get()?;
+        // SAFETY: the header asks for arrays of the lengths given.
         let index = unsafe { dims(index, rank) }?;
         _ = element(&old, index)?;
         let sizes = index.iter().zip(old.shape());

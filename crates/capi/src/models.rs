@@ -233,8 +233,8 @@ pub unsafe extern "C" fn rush_model_variable(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rush_model_save(model: rush_model, path: *const c_char) -> rush_status {
     call(|| {
-        // SAFETY: the header asks for strings that end with a zero.
         let model = model.get()?;
+        // SAFETY: the header asks for strings that end with a zero.
         let path = as_path(unsafe { string(path) }?)?;
         match &model.kind {
             Kind::Plan(plan) => Ok(model.memory.scope(|| plan.save(path))?),

@@ -73,7 +73,7 @@ fn an_average_of_tiles_shares_its_gradient_in_any_order_of_strides() -> Result<(
             let x = x.with_grad()?;
             let y = x.avg_pool2d(2)?;
             assert_close(&y, &[3.5, 5.5, 1.0, 2.0]);
-            let weighted = y.try_mul(&tensor![[[4.0, 8.0]], [[12.0, 16.0]]])?;
+            let weighted = y.try_mul(tensor![[[4.0, 8.0]], [[12.0, 16.0]]])?;
             let lines = [[1.0, 1.0, 2.0, 2.0], [3.0, 3.0, 4.0, 4.0]];
             assert_close(&gradient(&weighted, &x)?, &lines.map(|line| [line; 2]).concat().concat());
         }
