@@ -1,7 +1,7 @@
 //! Makes a doctest of each Rust block in the manual, named for its page and line.
 //!
 //! A git host would show rustdoc's hidden lines, so the pages have none. Instead, a block with no
-//! `main` becomes the body of one that has the prelude and runs in an empty folder.
+//! `main` becomes the body of one that has the prelude. Every block runs in an empty folder.
 
 use std::error::Error;
 use std::fmt::Write;
@@ -9,7 +9,6 @@ use std::path::Path;
 use std::{env, fs};
 
 const OPENING: &str = "fn main() -> rushlight::Result<()> {
-use rushlight::prelude::*;
 let empty_folder = tempfile::tempdir()?;
 std::env::set_current_dir(&empty_folder)?;
 {";
@@ -45,8 +44,13 @@ fn doctests(page: &str) -> Vec<(usize, String)> {
     while let Some((number, fence)) = lines.find(|(_, line)| line.starts_with("```rust")) {
         let code = lines.by_ref().map(|(_, line)| line).take_while(|line| *line != "```");
         let code = Vec::from_iter(code).join("\n");
-        let program =
-            if code.contains("fn main(") { code } else { [OPENING, &code, CLOSING].join("\n") };
+        let body = if code.contains("fn main(") {
+            let run = "pub fn run() -> rushlight::Result<()> { main() }";
+            format!("mod program {{\n{code}\n{run}\n}}\nprogram::run()?;")
+        } else {
+            format!("use rushlight::prelude::*;\n{{\n{code}\n}}")
+        };
+        let program = [OPENING, &body, CLOSING].join("\n");
         found.push((number, format!("{fence}\n{program}\n```")));
     }
     found
