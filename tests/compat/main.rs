@@ -1,5 +1,8 @@
 //! Each release's programs, in one binary, since each binary costs a link.
 
+// As the manifest says, even where the command line denies warnings.
+#![allow(warnings)]
+
 #[path = "0.1/main.rs"]
 mod release_0_1;
 #[path = "0.2/main.rs"]

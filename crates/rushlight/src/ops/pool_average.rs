@@ -52,7 +52,7 @@ fn mean_of_tiles(x: &Tensor, slides: &[Slide], divisor: i64) -> Result<Tensor> {
         let taps = terms.iter().flat_map(|term| (0..slide.size).map(move |tap| (term, tap)));
         terms = taps.map(|(term, tap)| every(term, tap)).collect();
     }
-    let means = sum_of(&terms, dtype, |sum| sum / divisor)?;
+    let means = sum_of(&terms, slides.iter().map(|slide| slide.size), dtype, |sum| sum / divisor)?;
 
     // The gradient is spread with the dimensions in the input's order in memory, and so keeps that.
     let order = x.layout().order();
@@ -109,20 +109,28 @@ fn window_sums(windows: &Tensor) -> Result<Tensor> {
     }
     let detached = windows.detach();
     let terms: Vec<_> = (0..shape[last]).map(|tap| detached.sliced(last, tap, 1, 1)).collect();
-    let sums = sum_of(&terms, dtype.widened(), |sum| sum)?;
+    let sums = sum_of(&terms, [terms.len()], dtype.widened(), |sum| sum)?;
     Ok(sums
         .with_rule(&[windows], move |step| Ok(parts![step.grad().cast(dtype)?.expanded(&shape)?])))
 }
 
 /// Adds up one or more tensors in one map, and stores what `finish` makes of that as `dtype`.
+/// The terms are a window of these `sizes`. It is summed one dimension at a time, so that it rounds
+/// as [`sums_by_dimension`] does.
 fn sum_of(
     terms: &[Tensor],
+    sizes: impl IntoIterator<Item = usize>,
     dtype: DType,
     finish: impl for<'a> FnOnce(Expr<'a>) -> Expr<'a>,
 ) -> Result<Tensor> {
     let builder = Builder::default();
-    let sum = terms.iter().map(|term| builder.input(term.dtype())).reduce(|sum, term| sum + term);
-    let program = builder.finish(sum.map(finish));
+    let mut sums: Vec<Expr> = terms.iter().map(|term| builder.input(term.dtype())).collect();
+    for size in sizes {
+        let rest = sums.len() / size;
+        let along = |first: usize| sums[first..].iter().step_by(rest).copied().reduce(|a, b| a + b);
+        sums = (0..rest).filter_map(along).collect();
+    }
+    let program = builder.finish([finish(sums[0])]);
     Ok(Tensor::apply(program, &Vec::from_iter(terms), &[dtype])?.swap_remove(0))
 }
 
